@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# What ./dev installs: Debian packages, an s390x sysroot and a Python environment.
+
+# Needed for both architectures.
+LIBRARY_PACKAGES=(
+  libabsl-dev libc-ares-dev libgmock-dev libgrpc++-dev libgrpc-dev libgtest-dev libprotobuf-dev
+  libre2-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev zlib1g-dev
+  libcli11-dev nlohmann-json3-dev
+)
+
+install_debian_packages() {
+  local package missing=() as_root=()
+  for package; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  if ((${#missing[@]} == 0)); then return; fi
+  if ((EUID != 0)); then as_root=(sudo); fi
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  install_debian_packages g++ cmake ninja-build ccache mold pkg-config protobuf-compiler \
+    "${LIBRARY_PACKAGES[@]}"
+}
+
+# Unpacks Debian's s390x libraries into build/s390x/sysroot. apt works in a private state folder,
+# so the system's own package database learns nothing of the second architecture.
+install_s390x_sysroot() {
+  install_debian_packages g++-s390x-linux-gnu qemu-user
+  local sysroot=$ROOT/build/s390x/sysroot state=$ROOT/build/s390x/apt
+  local packages=(libc6-dev libstdc++-12-dev "${LIBRARY_PACKAGES[@]}")
+  if [[ $(cat "$sysroot/.packages" 2>/dev/null) == "${packages[*]}" ]]; then return; fi
+
+  echo "Unpacking s390x libraries into $sysroot"
+  rm -rf "$sysroot" "$state"
+  mkdir -p "$sysroot" "$state/lists/partial" "$state/cache/archives/partial"
+  touch "$state/status"
+  local apt=(apt-get -qq -oAPT::Architecture=s390x -oAPT::Architectures=s390x
+    "-oDir::State::Lists=$state/lists" "-oDir::State::status=$state/status"
+    "-oDir::Cache=$state/cache" -oDebug::NoLocking=true "-oAPT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" install -y --download-only --no-install-recommends "${packages[@]}"
+
+  local file
+  for file in "$state"/cache/archives/*.deb; do dpkg -x "$file" "$sysroot"; done
+  find "$sysroot" -type l -lname '/*' | while read -r file; do
+    ln -sfnr "$sysroot$(readlink "$file")" "$file"
+  done
+  rm -rf "$state"
+  echo "${packages[*]}" >"$sysroot/.packages"
+}
+
+# build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.
+install_python_environment() {
+  local venv=$ROOT/build/venv wanted
+  wanted=$(cat tools/conda-packages.txt tools/requirements.txt)
+  if [[ $(cat "$venv/.packages" 2>/dev/null) == "$wanted" ]]; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    echo "This command needs micromamba on the PATH: https://mamba.readthedocs.io" >&2
+    exit 1
+  fi
+
+  echo "Creating $venv"
+  install_debian_packages ca-certificates git
+  rm -rf "$venv"
+  micromamba create --quiet --yes --prefix "$venv" --override-channels --channel conda-forge \
+    --file tools/conda-packages.txt
+  "$venv/bin/pip" install --quiet --root-user-action=ignore --requirement tools/requirements.txt
+  echo "$wanted" >"$venv/.packages"
+}
