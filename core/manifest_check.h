@@ -1,0 +1,19 @@
+// The rules that a manifest must obey. All other code may rely on them.
+#pragma once
+
+#include <string_view>
+
+#include "core/status.h"
+#include "tensorkeep/v1/manifest.pb.h"
+
+namespace tensorkeep {
+
+// Takes time linear in the manifest.
+Status CheckManifest(const v1::Manifest& manifest);
+
+// The parts of CheckManifest that are useful early: the lengths of the lists, one blob, one path.
+Status CheckManifestCounts(const v1::Manifest& manifest);
+Status CheckBlob(const v1::Blob& blob);
+Status CheckFilePath(std::string_view path);
+
+}  // namespace tensorkeep

@@ -1,0 +1,33 @@
+// The names of checkpoints: [PROJECT/]RUN[@VERSION].
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace tensorkeep {
+
+inline constexpr std::string_view kDefaultProject = "default";
+
+struct Name {
+  enum class Version : uint8_t { kNone, kStep, kTag, kLatest, kHealthy };
+
+  std::string project;
+  std::string run;
+  Version version = Version::kNone;
+  uint64_t step = 0;
+  std::string tag;
+
+  // PROJECT/RUN.
+  std::string RunName() const;
+  std::string ToString() const;
+};
+
+StatusOr<Name> ParseName(std::string_view text);
+
+Status CheckProject(std::string_view project);
+Status CheckTag(std::string_view tag);
+
+}  // namespace tensorkeep

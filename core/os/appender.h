@@ -1,0 +1,46 @@
+// Writing a file front to back at the speed of the disk.
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <memory>
+
+#include "core/buffer_pool.h"
+#include "core/os/os.h"
+
+namespace tensorkeep {
+
+// The caller fills one buffer while the other is being written. For one thread.
+class Appender {
+ public:
+  // The most that Reserve can be asked for.
+  static constexpr uint64_t kMaxReserveBytes = 2 * kMiB;
+
+  // Creates the file, with room for `max_size` bytes.
+  static StatusOr<std::unique_ptr<Appender>> Create(Os& os, const Path& path, uint64_t max_size);
+
+  // Memory in which to build the next bytes. They count once Advance is called.
+  StatusOr<MutableBytes> Reserve(uint64_t size);
+  void Advance(uint64_t size) { filled_ += size; }
+
+  Status Append(Bytes bytes);
+
+  // Writes the rest and syncs the file, but not its directory. Without this call, the destructor
+  // leaves a partial file behind.
+  Status Finish();
+
+ private:
+  Appender(std::unique_ptr<File> file, uint64_t buffer_bytes);
+
+  Status AwaitWrite() { return write_.valid() ? write_.get() : OkStatus(); }
+
+  const std::unique_ptr<File> file_;
+  PooledBuffer filling_;
+  PooledBuffer writing_;
+  uint64_t offset_ = 0;  // In the file, of `filling_`.
+  uint64_t filled_ = 0;
+  // Last, so that its destructor waits before the file and the buffers go.
+  std::future<Status> write_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,19 @@
+#include "core/os/os.h"
+
+namespace tensorkeep {
+
+Status MakeDirectories(Os& os, const Path& path) {
+  const StatusOr<FileInfo> existing = os.Stat(path);
+  if (existing.ok() && existing->kind != FileInfo::Kind::kDirectory) {
+    return Invalid("{} is not a folder", path.string());
+  }
+  if (!absl::IsNotFound(existing.status())) return existing.status();
+
+  const Path parent = path.has_parent_path() ? path.parent_path() : ".";
+  if (parent == path) return existing.status();
+  TK_RETURN_IF_ERROR(MakeDirectories(os, parent));
+  TK_RETURN_IF_ERROR(os.MakeDirectory(path));
+  return os.SyncDirectory(parent);
+}
+
+}  // namespace tensorkeep

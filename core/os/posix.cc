@@ -1,0 +1,186 @@
+// The real Os.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+
+#include "core/os/os.h"
+
+namespace tensorkeep {
+namespace {
+
+Status SystemError(int error, std::string_view action, const Path& path) {
+  if (error == 0) return OkStatus();
+  StatusCode code = StatusCode::kInternal;
+  if (error == ENOENT) code = StatusCode::kNotFound;
+  if (error == ENOSPC || error == EDQUOT) code = StatusCode::kResourceExhausted;
+  // The disk, or a file system with checksums, could not give back what was written.
+  if (action == "read" && (error == EIO || error == EBADMSG)) code = StatusCode::kDataLoss;
+  return Error(code, "cannot {} {}: {}", action, path.string(),
+               std::generic_category().message(error));
+}
+
+// For a call that returns -1 and sets errno.
+Status CheckCall(int64_t result, std::string_view action, const Path& path) {
+  return SystemError(result < 0 ? errno : 0, action, path);
+}
+
+FileInfo ToFileInfo(const struct stat& status) {
+  FileInfo::Kind kind = FileInfo::Kind::kOther;
+  if (S_ISREG(status.st_mode)) kind = FileInfo::Kind::kFile;
+  if (S_ISDIR(status.st_mode)) kind = FileInfo::Kind::kDirectory;
+  return {
+      .kind = kind,
+      .size = static_cast<uint64_t>(status.st_size),
+      .executable = (status.st_mode & S_IXUSR) != 0,
+      .modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
+      .device = status.st_dev,
+      .inode = status.st_ino,
+  };
+}
+
+class PosixFile final : public File {
+ public:
+  PosixFile(int fd, Path path) : fd_(fd), path_(std::move(path)) {}
+  PosixFile(const PosixFile&) = delete;
+  PosixFile& operator=(const PosixFile&) = delete;
+  ~PosixFile() override { close(fd_); }
+
+  Status ReadAt(uint64_t offset, MutableBytes into) override {
+    while (!into.empty()) {
+      const ssize_t size =
+          TEMP_FAILURE_RETRY(pread(fd_, into.data(), into.size(), static_cast<off_t>(offset)));
+      TK_RETURN_IF_ERROR(CheckCall(size, "read", path_));
+      if (size == 0)
+        return Error(StatusCode::kOutOfRange, "{} ends before byte {}", path_.string(), offset);
+      offset += size;
+      into = into.subspan(size);
+    }
+    return OkStatus();
+  }
+
+  Status WriteAt(uint64_t offset, Bytes bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t size =
+          TEMP_FAILURE_RETRY(pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+      TK_RETURN_IF_ERROR(CheckCall(size, "write", path_));
+      offset += size;
+      bytes = bytes.subspan(size);
+    }
+    return OkStatus();
+  }
+
+  Status Allocate(uint64_t size) override {
+    const int64_t result = TEMP_FAILURE_RETRY(fallocate(fd_, 0, 0, static_cast<off_t>(size)));
+    return result < 0 && errno == EOPNOTSUPP ? OkStatus()
+                                             : CheckCall(result, "find room for", path_);
+  }
+
+  Status Truncate(uint64_t size) override {
+    return CheckCall(TEMP_FAILURE_RETRY(ftruncate(fd_, static_cast<off_t>(size))), "truncate",
+                     path_);
+  }
+
+  Status Sync() override { return CheckCall(fsync(fd_), "sync", path_); }
+
+  StatusOr<bool> TryLock() override {
+    if (flock(fd_, LOCK_EX | LOCK_NB) == 0) return true;
+    if (errno == EWOULDBLOCK) return false;
+    return SystemError(errno, "lock", path_);
+  }
+
+  StatusOr<FileInfo> Stat() override {
+    struct stat status{};
+    TK_RETURN_IF_ERROR(CheckCall(fstat(fd_, &status), "examine", path_));
+    return ToFileInfo(status);
+  }
+
+ private:
+  const int fd_;
+  const Path path_;
+};
+
+class PosixOs final : public Os {
+ public:
+  int64_t NowUnixMs() override {
+    return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+  }
+
+  StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) override {
+    int flags = O_RDONLY;
+    if (mode == OpenMode::kOpenOrCreate) flags = O_RDWR | O_CREAT;
+    if (mode == OpenMode::kCreateDirect) flags = O_WRONLY | O_CREAT | O_EXCL;
+    const int fd = open(path.c_str(), flags | O_CLOEXEC, 0666);
+    TK_RETURN_IF_ERROR(CheckCall(fd, mode == OpenMode::kCreateDirect ? "create" : "open", path));
+    // Set apart from `open`, so that a file system that refuses it still gets its file.
+    if (mode == OpenMode::kCreateDirect) fcntl(fd, F_SETFL, O_DIRECT);
+    return std::make_unique<PosixFile>(fd, path);
+  }
+
+  StatusOr<FileInfo> Stat(const Path& path) override {
+    struct stat status{};
+    TK_RETURN_IF_ERROR(CheckCall(stat(path.c_str(), &status), "open", path));
+    return ToFileInfo(status);
+  }
+
+  Status MakeExecutable(const Path& path) override {
+    struct stat status{};
+    TK_RETURN_IF_ERROR(CheckCall(stat(path.c_str(), &status), "open", path));
+    const mode_t for_all_who_read = (status.st_mode & 0444) >> 2;
+    return CheckCall(chmod(path.c_str(), status.st_mode | for_all_who_read), "change", path);
+  }
+
+  Status Rename(const Path& from, const Path& to) override {
+    return CheckCall(rename(from.c_str(), to.c_str()), "move into place", to);
+  }
+
+  Status Remove(const Path& path) override {
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+    return SystemError(error.value() == ENOENT ? 0 : error.value(), "remove", path);
+  }
+
+  Status MakeDirectory(const Path& path) override {
+    std::error_code error;
+    std::filesystem::create_directory(path, error);
+    return SystemError(error.value(), "create", path);
+  }
+
+  StatusOr<std::vector<std::string>> List(const Path& directory) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator it(directory, error), end; !error && it != end;
+         it.increment(error)) {
+      names.push_back(it->path().filename());
+    }
+    TK_RETURN_IF_ERROR(SystemError(error.value(), "list", directory));
+    std::ranges::sort(names);
+    return names;
+  }
+
+  Status SyncDirectory(const Path& directory) override {
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, Open(directory, OpenMode::kRead));
+    return file->Sync();
+  }
+
+  StatusOr<DiskSpace> Space(const Path& directory) override {
+    std::error_code error;
+    const std::filesystem::space_info space = std::filesystem::space(directory, error);
+    TK_RETURN_IF_ERROR(SystemError(error.value(), "measure", directory));
+    return DiskSpace{space.capacity, space.available};
+  }
+};
+
+}  // namespace
+
+Os& Os::Real() {
+  static PosixOs os;
+  return os;
+}
+
+}  // namespace tensorkeep

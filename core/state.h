@@ -1,0 +1,59 @@
+// The state tree: the plain values around a checkpoint's tensors, and the structure that holds
+// both.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/status.h"
+#include "tensorkeep/v1/manifest.pb.h"
+
+namespace tensorkeep {
+
+// A node with its children. Default-constructed, it is null.
+class State {
+ public:
+  static State Bool(bool value);
+  static State Int(int64_t value);
+  // Two's complement, least significant byte first.
+  static State BigInt(std::string bytes);
+  static State Float(double value);
+  static State String(std::string text);
+  static State Binary(std::string bytes);
+  static State Blob(uint32_t index);
+  static State View(uint32_t index);
+  static State List(std::vector<State> items);
+  static State Tuple(std::vector<State> items);
+  static State Set(std::vector<State> items);
+  static State Map(std::vector<std::pair<State, State>> entries);
+  static State Tagged(std::string tag, std::vector<State> items);
+
+  // The tree of a checked manifest; null if it has none.
+  static State Of(const v1::Manifest& manifest);
+
+  // Replaces the manifest's tree.
+  void StoreIn(v1::Manifest& manifest) const;
+
+  const v1::StateNode& node() const { return node_; }
+  // A map's children are each key and then its value.
+  const std::vector<State>& children() const { return children_; }
+  // A map's value for `key`, or null.
+  const State* Find(const State& key) const;
+
+  // Floats are compared by their bits, so a NaN equals itself.
+  bool operator==(const State& other) const;
+
+ private:
+  static State Take(const v1::Manifest& manifest, int& position);
+  void AppendTo(v1::Manifest& manifest) const;
+
+  v1::StateNode node_;
+  std::vector<State> children_;
+};
+
+// Part of CheckManifest.
+Status CheckStateTree(const v1::Manifest& manifest);
+
+}  // namespace tensorkeep

@@ -1,0 +1,39 @@
+#include "core/wire/stream.h"
+
+#include <algorithm>
+
+#include <google/protobuf/descriptor.h>
+
+namespace tensorkeep::wire {
+
+uint64_t Payload::size() const {
+  uint64_t total = 0;
+  for (const Bytes piece : pieces) total += piece.size();
+  return total;
+}
+
+Bytes PayloadReader::Next(uint64_t size) {
+  while (offset_ == rest_.front().size()) {
+    rest_ = rest_.subspan(1);
+    offset_ = 0;
+  }
+  const Bytes run = rest_.front().subspan(offset_, std::min(size, rest_.front().size() - offset_));
+  offset_ += run.size();
+  left_ -= run.size();
+  return run;
+}
+
+void PayloadReader::CopyTo(MutableBytes into) {
+  while (!into.empty()) {
+    const Bytes run = Next(into.size());
+    std::ranges::copy(run, into.begin());
+    into = into.subspan(run.size());
+  }
+}
+
+std::string MethodPath(const google::protobuf::Descriptor& request) {
+  const std::string name(request.name());
+  return fmt::format("/{}/{}", kServiceName, name.substr(0, name.rfind("Request")));
+}
+
+}  // namespace tensorkeep::wire
