@@ -1,0 +1,6 @@
+add_subdirectory(objects)
+add_subdirectory(segments)
+add_subdirectory(catalog)
+add_subdirectory(checkpoints)
+add_subdirectory(rpc)
+add_subdirectory(app)

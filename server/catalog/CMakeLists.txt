@@ -1,0 +1,6 @@
+tk_library(tk_catalog
+  SOURCES
+    catalog.cc checkpoint_table.cc label_tables.cc lease_table.cc object_tables.cc project_tables.cc
+    schema.cc sqlite.cc usage_queries.cc
+  PUBLIC tk_os
+  PRIVATE PkgConfig::sqlite)

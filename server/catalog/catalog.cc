@@ -1,0 +1,59 @@
+#include "server/catalog/catalog.h"
+
+#include "server/catalog/schema.h"
+
+namespace tensorkeep::server {
+namespace {
+
+Status RunOn(SqlConnection& connection, Access access,
+             absl::FunctionRef<Status(Transaction&)> body) {
+  TK_ASSIGN_OR_RETURN(const int64_t now_ms, connection.Begin(access));
+  Transaction tx(connection, now_ms);
+  const Status result = body(tx);
+  // After a failed statement the body saw no rows, so its own verdict means nothing.
+  TK_RETURN_IF_ERROR(tx.status());
+  TK_RETURN_IF_ERROR(result);
+  if (!tx.discarded()) return connection.Commit();
+  connection.Rollback();
+  return OkStatus();
+}
+
+}  // namespace
+
+void Catalog::Pool::Add(std::unique_ptr<SqlConnection> connection) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(connection));
+  added_.notify_one();
+}
+
+std::unique_ptr<SqlConnection> Catalog::Pool::Take() {
+  std::unique_lock lock(mutex_);
+  added_.wait(lock, [this] { return !idle_.empty(); });
+  std::unique_ptr<SqlConnection> connection = std::move(idle_.back());
+  idle_.pop_back();
+  return connection;
+}
+
+StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const Connect& connect) {
+  constexpr int kReaders = 4;
+  auto catalog = std::make_unique<Catalog>();
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<SqlConnection> writer, connect(Access::kWrite));
+  catalog->writer_.Add(std::move(writer));
+  TK_RETURN_IF_ERROR(catalog->Write(MigrateSchema));
+  for (int i = 0; i < kReaders; ++i) {
+    TK_ASSIGN_OR_RETURN(std::unique_ptr<SqlConnection> reader, connect(Access::kRead));
+    catalog->readers_.Add(std::move(reader));
+  }
+  return catalog;
+}
+
+Status Catalog::Run(Access access, absl::FunctionRef<Status(Transaction&)> body) {
+  Pool& pool = access == Access::kWrite ? writer_ : readers_;
+  std::unique_ptr<SqlConnection> connection = pool.Take();
+  Status status = RunOn(*connection, access, body);
+  if (!status.ok()) connection->Rollback();
+  pool.Add(std::move(connection));
+  return status;
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,80 @@
+// The database of names, reservations and references.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "server/catalog/sql.h"
+#include "server/catalog/transaction.h"
+
+namespace tensorkeep::server {
+
+// Safe to use from several threads. Readers never wait for the writer. Transactions do not nest.
+class Catalog {
+ public:
+  using Connect = std::function<StatusOr<std::unique_ptr<SqlConnection>>(Access)>;
+
+  // Creates the tables, or brings them up to date.
+  static StatusOr<std::unique_ptr<Catalog>> Open(const Connect& connect);
+
+  // Runs `body` in a transaction, which commits unless it returns an error. The body returns a
+  // Status, a StatusOr, a plain value or nothing.
+  template <typename Body>
+  auto Write(Body body) {
+    return Transact(Access::kWrite, body);
+  }
+  template <typename Body>
+  auto Read(Body body) {
+    return Transact(Access::kRead, body);
+  }
+
+ private:
+  class Pool {
+   public:
+    void Add(std::unique_ptr<SqlConnection> connection);
+    // Waits for one to be idle.
+    std::unique_ptr<SqlConnection> Take();
+
+   private:
+    std::mutex mutex_;
+    std::condition_variable added_;
+    std::vector<std::unique_ptr<SqlConnection>> idle_;
+  };
+
+  template <typename Body>
+  auto Transact(Access access, Body& body) {
+    using Result = std::invoke_result_t<Body, Transaction&>;
+    if constexpr (std::is_void_v<Result>) {
+      return Run(access, [&](Transaction& tx) {
+        body(tx);
+        return OkStatus();
+      });
+    } else if constexpr (std::is_same_v<Result, Status>) {
+      return Run(access, body);
+    } else {
+      std::conditional_t<requires(Result result) { result.status(); }, Result, StatusOr<Result>>
+          result;
+      const Status status = Run(access, [&](Transaction& tx) {
+        result = decltype(result)(body(tx));
+        return result.status();
+      });
+      if (!status.ok()) result = status;
+      return result;
+    }
+  }
+
+  Status Run(Access access, absl::FunctionRef<Status(Transaction&)> body);
+
+  // In this order, so that the writer closes last and folds the log into the database.
+  Pool writer_;
+  Pool readers_;
+};
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,23 @@
+// Readers' leases. One counts until it is removed, so its holder can renew it a little late.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "server/catalog/transaction.h"
+
+namespace tensorkeep::server {
+
+// Adds the lease, or extends it.
+void PutLease(Transaction& tx, const std::string& id, const std::string& checkpoint,
+              int64_t until_ms);
+void RemoveLease(Transaction& tx, const std::string& id);
+void RemoveExpiredLeases(Transaction& tx);
+void ExtendAllLeases(Transaction& tx, int64_t until_ms);
+
+// The checkpoint that the lease holds.
+std::optional<std::string> FindLease(Transaction& tx, const std::string& id);
+bool IsBeingRead(Transaction& tx, const std::string& checkpoint);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,115 @@
+#include "server/catalog/object_tables.h"
+
+#include <map>
+
+#include "server/catalog/checkpoint_table.h"
+
+namespace tensorkeep::server {
+namespace {
+
+template <typename... Parameters>
+void KillAttempts(Transaction& tx, std::string_view condition, const Parameters&... parameters) {
+  tx.Run(fmt::format("UPDATE objects SET state = $1 WHERE state = $2 {}", condition),
+         ObjectState::kDead, ObjectState::kWriting, parameters...);
+}
+
+}  // namespace
+
+void InsertObject(Transaction& tx, const ObjectRow& row) {
+  tx.RunWith("INSERT INTO objects VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", row);
+}
+
+std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id) {
+  return tx.First<ObjectRow>("SELECT * FROM objects WHERE id = $1", id);
+}
+
+std::vector<ObjectRow> ListDeadObjects(Transaction& tx, uint64_t limit) {
+  return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1 LIMIT $2", ObjectState::kDead,
+                           limit);
+}
+
+bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind) {
+  return tx.Number(
+             "SELECT COUNT(*) FROM objects WHERE state = $1 AND checkpoint = $2 AND kind = $3",
+             ObjectState::kDead, checkpoint, kind) != 0;
+}
+
+bool RemoveObject(Transaction& tx, const Hash& id) {
+  return tx.First<Hash>("DELETE FROM objects WHERE id = $1 RETURNING id", id).has_value();
+}
+
+void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes) {
+  tx.Run("UPDATE objects SET state = $2, bytes = $3 WHERE id = $1", row.id, ObjectState::kLive,
+         bytes);
+  KillAttempts(tx, "AND checkpoint = $3 AND kind = $4 AND number = $5", row.checkpoint, row.kind,
+               row.number);
+}
+
+void MarkDead(Transaction& tx, const Hash& id) {
+  tx.Run("UPDATE objects SET state = $2 WHERE id = $1", id, ObjectState::kDead);
+}
+
+void AbandonAttempt(Transaction& tx, const Hash& id) { KillAttempts(tx, "AND id = $3", id); }
+
+void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint) {
+  KillAttempts(tx, "AND checkpoint = $3", checkpoint);
+}
+
+void AbandonAllAttempts(Transaction& tx) { KillAttempts(tx, ""); }
+
+void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object) {
+  tx.Run("INSERT INTO refs VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint, object);
+}
+
+void DropReferences(Transaction& tx, const std::string& checkpoint) {
+  tx.Run(
+      "UPDATE objects SET state = $2 WHERE id IN (SELECT object FROM refs WHERE checkpoint = $1) "
+      "AND NOT EXISTS (SELECT 1 FROM refs WHERE object = objects.id AND refs.checkpoint <> $1)",
+      checkpoint, ObjectState::kDead);
+  tx.Run("DELETE FROM refs WHERE checkpoint = $1", checkpoint);
+  tx.Run("DELETE FROM segments WHERE checkpoint = $1", checkpoint);
+}
+
+uint64_t BytesHeldOnlyBy(Transaction& tx, std::span<const std::string> checkpoints) {
+  struct Held {
+    Hash id;
+    uint64_t bytes = 0;
+    auto Columns() { return std::tie(id, bytes); }
+  };
+  std::map<Hash, std::pair<uint64_t, uint64_t>> bytes_and_holders;
+  for (const std::string& checkpoint : checkpoints) {
+    for (const Held& held : tx.All<Held>(
+             "SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1",
+             checkpoint)) {
+      auto& [bytes, holders] = bytes_and_holders[held.id];
+      bytes = held.bytes;
+      ++holders;
+    }
+  }
+  uint64_t total = 0;
+  for (const auto& [id, held] : bytes_and_holders) {
+    const uint64_t all_holders = tx.Number(
+        "SELECT COUNT(*) FROM refs JOIN checkpoints ON id = checkpoint WHERE object = $1 AND "
+        "+state < $2",
+        id, CheckpointState::kEnded);
+    if (all_holders == held.second) total += held.first;
+  }
+  return total;
+}
+
+void InsertSegment(Transaction& tx, const SegmentRow& row) {
+  tx.RunWith("INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", row);
+}
+
+std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,
+                                      uint32_t number) {
+  return tx.First<SegmentRow>("SELECT * FROM segments WHERE checkpoint = $1 AND number = $2",
+                              checkpoint, number);
+}
+
+std::vector<SegmentRow> ListSegments(Transaction& tx, const std::string& checkpoint) {
+  return tx.All<SegmentRow>("SELECT * FROM segments WHERE checkpoint = $1 ORDER BY number",
+                            checkpoint);
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,83 @@
+// The store's objects, who refers to them, and which of them is which segment.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/catalog/transaction.h"
+
+namespace tensorkeep::server {
+
+// A row only moves down this list, and may skip kLive.
+enum class ObjectState : uint8_t {
+  // The row comes first, so that no object exists that the catalog could not later delete.
+  kWriting = 1,
+  // Durable, and some checkpoint or upload refers to it.
+  kLive = 2,
+  // Nothing can refer to it again. Only these are ever deleted.
+  kDead = 3,
+};
+
+struct ObjectRow {
+  Hash id;
+  std::string kind;
+  // Who wrote it, and as which of its segments. The checkpoint may since have gone.
+  std::string project;
+  std::string run;
+  std::string checkpoint;
+  uint32_t number = 0;
+  ObjectState state = ObjectState::kWriting;
+  // What it adds to its project's stored bytes: nothing until it is live.
+  uint64_t bytes = 0;
+
+  auto Columns() { return std::tie(id, kind, project, run, checkpoint, number, state, bytes); }
+};
+
+struct SegmentRow {
+  std::string checkpoint;
+  uint32_t number = 0;
+  Hash object;
+  uint32_t size = 0;
+  uint32_t index_size = 0;
+  Hash index_checksum;
+  Hash digest_terms;
+  uint64_t nan_count = 0;
+  uint64_t inf_count = 0;
+
+  auto Columns() {
+    return std::tie(checkpoint, number, object, size, index_size, index_checksum, digest_terms,
+                    nan_count, inf_count);
+  }
+};
+
+void InsertObject(Transaction& tx, const ObjectRow& row);
+std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
+std::vector<ObjectRow> ListDeadObjects(Transaction& tx, uint64_t limit);
+bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind);
+// False if the row was already gone.
+bool RemoveObject(Transaction& tx, const Hash& id);
+
+// Makes the object live, and kills any other attempt at the same one.
+void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes);
+void MarkDead(Transaction& tx, const Hash& id);
+// Kills the attempts that are under way, or were cut off: one object's, one upload's, or all.
+void AbandonAttempt(Transaction& tx, const Hash& id);
+void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);
+void AbandonAllAttempts(Transaction& tx);
+
+void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object);
+// Forgets the checkpoint's segments, and kills the objects that nothing else refers to.
+void DropReferences(Transaction& tx, const std::string& checkpoint);
+// The size of the objects that these checkpoints refer to, and no other that has not ended.
+uint64_t BytesHeldOnlyBy(Transaction& tx, std::span<const std::string> checkpoints);
+
+void InsertSegment(Transaction& tx, const SegmentRow& row);
+std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,
+                                      uint32_t number);
+// By number.
+std::vector<SegmentRow> ListSegments(Transaction& tx, const std::string& checkpoint);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,79 @@
+#include "server/catalog/project_tables.h"
+
+namespace tensorkeep::server {
+namespace {
+
+constexpr int64_t kMinuteMs = 60'000;
+constexpr int64_t kWeekMinutes = int64_t{7} * 24 * 60;
+
+}  // namespace
+
+ProjectRow GetProject(Transaction& tx, const std::string& name) {
+  return tx.First<ProjectRow>("SELECT * FROM projects WHERE name = $1", name)
+      .value_or(ProjectRow{name});
+}
+
+void PutProject(Transaction& tx, const ProjectRow& row) {
+  tx.RunWith(
+      "INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT (name) "
+      "DO UPDATE SET stored_bytes = $2, quota_bytes = $3, compress = $4",
+      row);
+}
+
+std::vector<ProjectRow> ListProjects(Transaction& tx) {
+  return tx.All<ProjectRow>("SELECT * FROM projects ORDER BY name");
+}
+
+void AddStoredBytes(Transaction& tx, const std::string& project, int64_t change) {
+  tx.Run("UPDATE projects SET stored_bytes = stored_bytes + $2 WHERE name = $1", project, change);
+}
+
+void NoteUsage(Transaction& tx, const std::string& project) {
+  const int64_t minute = tx.now_ms() / kMinuteMs;
+  tx.Run(
+      "INSERT INTO usage_history VALUES ($1, $2, $3) ON CONFLICT (project, minute) DO UPDATE SET "
+      "stored_bytes = $3",
+      project, minute, GetProject(tx, project).stored_bytes);
+  tx.Run("DELETE FROM usage_history WHERE project = $1 AND minute < $2", project,
+         minute - kWeekMinutes);
+}
+
+double GrowthBytesPerSecond(Transaction& tx, const std::string& project) {
+  struct Note {
+    int64_t minute = 0;
+    int64_t stored_bytes = 0;
+    auto Columns() { return std::tie(minute, stored_bytes); }
+  };
+  const int64_t minute = tx.now_ms() / kMinuteMs;
+  const auto note_at_end = [&](std::string_view direction) {
+    return tx.First<Note>(fmt::format("SELECT minute, stored_bytes FROM usage_history WHERE "
+                                      "project = $1 AND minute >= $2 ORDER BY minute {} LIMIT 1",
+                                      direction),
+                          project, minute - kWeekMinutes);
+  };
+  const std::optional<Note> oldest = note_at_end("ASC");
+  const std::optional<Note> newest = note_at_end("DESC");
+  if (!oldest || !newest || oldest->minute >= minute) return 0;
+  return static_cast<double>(newest->stored_bytes - oldest->stored_bytes) /
+         static_cast<double>(60 * (minute - oldest->minute));
+}
+
+void PutPolicy(Transaction& tx, const PolicyRow& row) {
+  RemovePolicy(tx, row.project, row.run);
+  tx.RunWith("INSERT INTO policies VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", row);
+}
+
+void RemovePolicy(Transaction& tx, const std::string& project, const std::string& run) {
+  tx.Run("DELETE FROM policies WHERE project = $1 AND run = $2", project, run);
+}
+
+std::optional<PolicyRow> PolicyInForce(Transaction& tx, const std::string& project,
+                                       const std::string& run) {
+  return tx.First<PolicyRow>(
+      "SELECT * FROM policies WHERE project = $1 AND run IN ($2, '') ORDER BY run DESC", project,
+      run);
+}
+
+bool HasAnyPolicy(Transaction& tx) { return tx.Number("SELECT 1 FROM policies LIMIT 1") != 0; }
+
+}  // namespace tensorkeep::server

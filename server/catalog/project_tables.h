@@ -1,0 +1,58 @@
+// Projects: their settings, their stored bytes now and in the past, and their retention policies.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/catalog/transaction.h"
+
+namespace tensorkeep::server {
+
+struct ProjectRow {
+  std::string name;
+  // The sum over its objects, dead ones included until they are deleted.
+  uint64_t stored_bytes = 0;
+  std::optional<uint64_t> quota_bytes;
+  bool compress = false;
+
+  auto Columns() { return std::tie(name, stored_bytes, quota_bytes, compress); }
+};
+
+// As v1::RetentionPolicy. An empty run stands for the project's default.
+struct PolicyRow {
+  std::string project;
+  std::string run;
+  uint64_t last = 0;
+  uint64_t every = 0;
+  uint64_t best = 0;
+  std::string metric;
+  bool higher_is_better = false;
+  uint64_t max_age_seconds = 0;
+
+  auto Columns() {
+    return std::tie(project, run, last, every, best, metric, higher_is_better, max_age_seconds);
+  }
+};
+
+// A project that has not been used is empty, and has the default settings.
+ProjectRow GetProject(Transaction& tx, const std::string& name);
+void PutProject(Transaction& tx, const ProjectRow& row);
+// Those that have been used, sorted.
+std::vector<ProjectRow> ListProjects(Transaction& tx);
+void AddStoredBytes(Transaction& tx, const std::string& project, int64_t change);
+
+// Notes the project's stored bytes for this minute, and forgets notes older than a week.
+void NoteUsage(Transaction& tx, const std::string& project);
+// From the oldest note to the newest, over the time since the oldest.
+double GrowthBytesPerSecond(Transaction& tx, const std::string& project);
+
+void PutPolicy(Transaction& tx, const PolicyRow& row);
+void RemovePolicy(Transaction& tx, const std::string& project, const std::string& run);
+// The run's own policy, or else the project's.
+std::optional<PolicyRow> PolicyInForce(Transaction& tx, const std::string& project,
+                                       const std::string& run);
+bool HasAnyPolicy(Transaction& tx);
+
+}  // namespace tensorkeep::server

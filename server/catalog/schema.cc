@@ -1,0 +1,77 @@
+#include "server/catalog/schema.h"
+
+#include <iterator>
+
+#include <absl/strings/str_split.h>
+
+namespace tensorkeep::server {
+namespace {
+
+// Migration N leads to schema version N + 1; a released one never changes. The row structs beside
+// this file say what the columns mean.
+constexpr const char* kMigrations[] = {
+    R"sql(
+CREATE TABLE projects (
+  name TEXT PRIMARY KEY, stored_bytes BIGINT NOT NULL, quota_bytes BIGINT, compress BIGINT NOT NULL);
+CREATE TABLE usage_history (
+  project TEXT, minute BIGINT, stored_bytes BIGINT NOT NULL, PRIMARY KEY (project, minute));
+CREATE TABLE policies (
+  project TEXT, run TEXT, keep_last BIGINT NOT NULL, keep_every BIGINT NOT NULL,
+  keep_best BIGINT NOT NULL, metric TEXT NOT NULL, higher_is_better BIGINT NOT NULL,
+  max_age_seconds BIGINT NOT NULL, PRIMARY KEY (project, run));
+
+CREATE TABLE checkpoints (
+  id TEXT PRIMARY KEY, project TEXT NOT NULL, run TEXT NOT NULL, step BIGINT NOT NULL,
+  sequence BIGINT NOT NULL, begin_key TEXT NOT NULL, tag TEXT NOT NULL, overwrite BIGINT NOT NULL,
+  compress BIGINT NOT NULL, lossy BIGINT NOT NULL, has_tensors BIGINT NOT NULL,
+  manifest_size BIGINT NOT NULL, manifest_checksum TEXT NOT NULL, segment_count BIGINT NOT NULL,
+  blob_count BIGINT NOT NULL, logical_bytes BIGINT NOT NULL, began_ms BIGINT NOT NULL,
+  state BIGINT NOT NULL, manifest_object TEXT, commit_object TEXT, reserved_bytes BIGINT NOT NULL,
+  stored_bytes BIGINT NOT NULL, lease_until_ms BIGINT NOT NULL, committed_ms BIGINT,
+  digest TEXT NOT NULL, nan_count BIGINT NOT NULL, inf_count BIGINT NOT NULL,
+  damaged BIGINT NOT NULL, marked_bad BIGINT NOT NULL, superseded BIGINT NOT NULL,
+  ended_ms BIGINT NOT NULL, end_reason TEXT NOT NULL, delete_key TEXT NOT NULL);
+CREATE UNIQUE INDEX checkpoints_by_sequence ON checkpoints (project, run, sequence);
+CREATE UNIQUE INDEX checkpoints_by_key ON checkpoints (project, begin_key);
+CREATE INDEX checkpoints_by_step ON checkpoints (project, run, step, sequence);
+CREATE INDEX checkpoints_by_state ON checkpoints (state, ended_ms, committed_ms);
+CREATE TABLE tags (
+  project TEXT, run TEXT, tag TEXT, checkpoint TEXT NOT NULL, PRIMARY KEY (project, run, tag));
+CREATE INDEX tags_by_checkpoint ON tags (checkpoint);
+CREATE TABLE metrics (
+  checkpoint TEXT, name TEXT, value_bits BIGINT NOT NULL, PRIMARY KEY (checkpoint, name));
+CREATE TABLE leases (id TEXT PRIMARY KEY, checkpoint TEXT NOT NULL, until_ms BIGINT NOT NULL);
+CREATE INDEX leases_by_checkpoint ON leases (checkpoint);
+
+CREATE TABLE objects (
+  id TEXT PRIMARY KEY, kind TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,
+  checkpoint TEXT NOT NULL, number BIGINT NOT NULL, state BIGINT NOT NULL, bytes BIGINT NOT NULL);
+CREATE INDEX objects_by_state ON objects (state, checkpoint);
+CREATE TABLE refs (checkpoint TEXT, object TEXT, PRIMARY KEY (checkpoint, object));
+CREATE INDEX refs_by_object ON refs (object);
+CREATE TABLE segments (
+  checkpoint TEXT, number BIGINT, object TEXT NOT NULL, size BIGINT NOT NULL,
+  index_size BIGINT NOT NULL, index_checksum TEXT NOT NULL, digest_terms TEXT NOT NULL,
+  nan_count BIGINT NOT NULL, inf_count BIGINT NOT NULL, PRIMARY KEY (checkpoint, number))
+)sql",
+};
+
+}  // namespace
+
+Status MigrateSchema(Transaction& tx) {
+  tx.Run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
+  uint64_t version = tx.Number("SELECT MAX(version) FROM schema_versions");
+  if (version > std::size(kMigrations)) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "the catalog has schema version {}, and this server knows {}; use a newer server",
+                 version, std::size(kMigrations));
+  }
+  for (; version < std::size(kMigrations); ++version) {
+    for (const absl::string_view statement : absl::StrSplit(kMigrations[version], ';'))
+      tx.Run(std::string(statement));
+    tx.Run("INSERT INTO schema_versions VALUES ($1)", version + 1);
+  }
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,39 @@
+// What the catalog needs of a database driver.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/status.h"
+
+namespace tensorkeep::server {
+
+// NULL, BIGINT or TEXT.
+using SqlValue = std::variant<std::monostate, int64_t, std::string>;
+using SqlRow = std::vector<SqlValue>;
+
+enum class Access : uint8_t { kRead, kWrite };
+
+// For one thread at a time. A reading transaction sees one snapshot; writing ones are serializable.
+class SqlConnection {
+ public:
+  virtual ~SqlConnection() = default;
+
+  // Returns the time by the database's clock, in Unix milliseconds.
+  virtual StatusOr<int64_t> Begin(Access access) = 0;
+
+  // One statement, in which $1, $2 ... stand for the parameters.
+  virtual StatusOr<std::vector<SqlRow>> Run(const std::string& sql,
+                                            std::span<const SqlValue> parameters) = 0;
+
+  // OK means durable.
+  virtual Status Commit() = 0;
+
+  // Harmless where there is no transaction.
+  virtual void Rollback() = 0;
+};
+
+}  // namespace tensorkeep::server

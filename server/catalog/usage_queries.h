@@ -1,0 +1,34 @@
+// Sums over the catalog's tables.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "server/catalog/transaction.h"
+
+namespace tensorkeep::server {
+
+uint64_t TotalStoredBytes(Transaction& tx);
+uint64_t TotalReservedBytes(Transaction& tx);
+uint64_t ReservedBytes(Transaction& tx, const std::string& project);
+
+// As v1::Usage.
+struct RunUsageRow {
+  std::string run;
+  uint64_t checkpoint_count = 0;
+  uint64_t logical_bytes = 0;
+  uint64_t stored_bytes = 0;
+  uint64_t reserved_bytes = 0;
+  uint64_t reclaimable_bytes = 0;
+
+  auto Columns() {
+    return std::tie(run, checkpoint_count, logical_bytes, stored_bytes, reserved_bytes,
+                    reclaimable_bytes);
+  }
+};
+
+// For each run that has a checkpoint, an upload or an object, sorted.
+std::vector<RunUsageRow> UsageByRun(Transaction& tx, const std::string& project);
+
+}  // namespace tensorkeep::server

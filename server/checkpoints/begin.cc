@@ -1,0 +1,163 @@
+#include "server/checkpoints/begin.h"
+
+#include <algorithm>
+
+#include "core/manifest.h"
+#include "core/quantity.h"
+#include "server/checkpoints/attempt.h"
+#include "server/checkpoints/collection.h"
+#include "server/checkpoints/labels.h"
+#include "server/checkpoints/rows.h"
+#include "server/checkpoints/space.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// The part of an upload's row that needs no look at the catalog.
+CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, const Layout& layout,
+                          std::string_view manifest_object) {
+  const std::string id = RandomHash().Hex();
+  const Hash checksum = HashOf(AsBytes(manifest_object));
+  // Only the very same request is a repeat; one whose stream broke off early is not.
+  const std::string key = fmt::format("{} {} {}", name.ToString(), checksum.Hex(), request.key());
+  return {
+      .id = id,
+      .project = name.project,
+      .run = name.run,
+      .step = name.step,
+      .begin_key = request.key().empty() ? id : HashOf(AsBytes(key)).Hex(),
+      .tag = name.tag,
+      .overwrite = request.overwrite(),
+      .lossy = std::ranges::any_of(
+          layout.manifest.blobs(),
+          [](const v1::Blob& blob) { return StoredDtype(blob) != blob.dtype(); }),
+      .has_tensors = layout.digest.covers_anything(),
+      .manifest_size = manifest_object.size(),
+      .manifest_checksum = checksum,
+      .segment_count = layout.plan.segments().size(),
+      .blob_count = ListEntries(layout.manifest).size(),
+      .logical_bytes = LogicalBytes(layout.manifest),
+      .reserved_bytes = layout.MaxStoredBytes(),
+  };
+}
+
+// Gives the draft its step and its reservation, or refuses it.
+Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, const Name& name,
+             CheckpointRow& upload) {
+  if (name.version != Name::Version::kStep) {
+    upload.step = HighestStep(tx, name) + 1;
+    if (static_cast<int64_t>(upload.step) < 0)
+      return Invalid("{} has no next step; name one", name.RunName());
+  }
+  TK_RETURN_IF_ERROR(FindReplaced(tx, upload).status());
+
+  const ProjectRow project = GetProject(tx, name.project);
+  TK_ASSIGN_OR_RETURN(const Room room, RoomFor(store, tx, project));
+  if (upload.reserved_bytes > room.available_bytes) {
+    return Error(StatusCode::kResourceExhausted,
+                 "{} does not fit: it needs {}, and {} is available under {}; delete checkpoints "
+                 "or make more room",
+                 upload.name(), FormatExactSize(upload.reserved_bytes),
+                 FormatExactSize(room.available_bytes), room.limited_by);
+  }
+  TK_ASSIGN_OR_RETURN(upload.compress, ShouldCompress(request.compression(), project.compress));
+  upload.sequence = LastSequence(tx, name) + 1;
+  upload.began_ms = tx.now_ms();
+  PutProject(tx, project);
+  InsertCheckpoint(tx, upload);
+  return SetMetrics(tx, upload.id, request.metrics());
+}
+
+Status AbortOlder(Store& store, const Name& run, const std::string& key) {
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+    if (FindByBeginKey(tx, run.project, key)) return;
+    for (const CheckpointRow& older : ListRun(tx, run, CheckpointState::kUploading)) {
+      EndCheckpoint(tx, older, "aborted by a newer save of its run");
+    }
+  }));
+  return Collect(store);
+}
+
+StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std::string& id,
+                                      const std::string& object) {
+  const Status written = WriteObject(store.objects, attempt.name(), object);
+  TK_ASSIGN_OR_RETURN(
+      CheckpointRow result, store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
+        TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
+        if (upload.manifest_object) return upload;
+        if (!written.ok()) {
+          // The client never learns the id, so it could not abort.
+          EndCheckpoint(tx, upload, "aborted because its manifest could not be stored");
+          return upload;
+        }
+        TK_RETURN_IF_ERROR(attempt.Record(tx, upload, object.size()));
+        upload.manifest_object = attempt.id();
+        UpdateCheckpoint(tx, upload);
+        return upload;
+      }));
+  if (!result.manifest_object) return written;
+  return result;
+}
+
+}  // namespace
+
+StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default) {
+  if (!v1::Compression_IsValid(requested))
+    return Invalid("unknown compression {}", static_cast<int>(requested));
+  return requested == v1::COMPRESSION_UNSPECIFIED ? project_default
+                                                  : requested == v1::COMPRESSION_ON;
+}
+
+StatusOr<std::optional<CheckpointRow>> FindReplaced(Transaction& tx, const CheckpointRow& upload) {
+  const Name by_step = {upload.project, upload.run, Name::Version::kStep, upload.step};
+  const Name by_tag = {upload.project, upload.run, Name::Version::kTag, 0, upload.tag};
+  std::optional<CheckpointRow> replaced = ResolveName(tx, by_step);
+  if (replaced && replaced->superseded) replaced.reset();
+  if (!upload.overwrite && (replaced || ResolveName(tx, by_tag))) {
+    return Error(StatusCode::kAlreadyExists,
+                 "{} already exists; choose another version, or overwrite it",
+                 (replaced ? by_step : by_tag).ToString());
+  }
+  return replaced;
+}
+
+Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply) {
+  TK_ASSIGN_OR_RETURN(const Name name, ParseName(request.name()));
+  if (name.version == Name::Version::kLatest || name.version == Name::Version::kHealthy) {
+    return Invalid("{} can only be read; save to a step or a tag, or to {} for the next step",
+                   name.ToString(), name.RunName());
+  }
+  TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
+  TK_ASSIGN_OR_RETURN(const auto layout, Layout::Create(std::move(*request.mutable_manifest()),
+                                                        store.settings.segment_bytes));
+  const std::string manifest_object = layout->Encode();
+  CheckpointRow upload = DraftUpload(request, name, *layout, manifest_object);
+  if (request.abort_older()) TK_RETURN_IF_ERROR(AbortOlder(store, name, upload.begin_key));
+
+  Attempt attempt(store, kManifestKind);
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
+    if (const auto earlier = FindByBeginKey(tx, upload.project, upload.begin_key)) {
+      TK_ASSIGN_OR_RETURN(upload, RequireUpload(tx, earlier->id, /*or_committed=*/true));
+    } else {
+      TK_RETURN_IF_ERROR(Admit(store, tx, request, name, upload));
+    }
+    if (!upload.manifest_object) attempt.Start(tx, upload);
+    UpdateCheckpoint(tx, upload);
+    return OkStatus();
+  }));
+  if (!upload.manifest_object) {
+    TK_ASSIGN_OR_RETURN(upload, StoreManifest(store, attempt, upload.id, manifest_object));
+  }
+  store.layouts.Put(upload, layout);
+
+  Pager pager(reply);
+  pager.page().set_upload_id(upload.id);
+  pager.page().set_name(upload.name());
+  pager.page().set_reserved_bytes(layout->MaxStoredBytes());
+  pager.page().set_lease_seconds(store.settings.lease.count());
+  if (!request.omit_plan()) TK_RETURN_IF_ERROR(AddWholePlan(layout->plan, pager));
+  return pager.Send();
+}
+
+}  // namespace tensorkeep::server

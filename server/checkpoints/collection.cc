@@ -1,0 +1,78 @@
+// Two invariants fix the order of the steps. The catalog has a row for every object that it made,
+// so a crash leaks nothing; and no commit record outlives its data, so the store alone never
+// describes a checkpoint that is not whole.
+//
+//   1. Ending a checkpoint marks its commit record dead.
+//   2. Dead objects are deleted, durably, and only then their rows.
+//   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references.
+//      Objects left with none are marked dead, in the same transaction.
+//   4. Step 2 again.
+//
+// Nothing else deletes, so an object of which the catalog knows nothing stays.
+#include "server/checkpoints/collection.h"
+
+#include <set>
+
+#include "server/catalog/lease_table.h"
+#include "server/catalog/object_tables.h"
+#include "server/catalog/project_tables.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+namespace {
+
+void ForgetDeleted(Transaction& tx, const std::vector<ObjectRow>& deleted) {
+  std::set<std::string> projects;
+  for (const ObjectRow& object : deleted) {
+    if (!RemoveObject(tx, object.id) || object.bytes == 0) continue;
+    AddStoredBytes(tx, object.project, -static_cast<int64_t>(object.bytes));
+    projects.insert(object.project);
+  }
+  for (const std::string& project : projects) NoteUsage(tx, project);
+}
+
+Status DeleteDeadObjects(Store& store) {
+  constexpr uint64_t kBatch = 1024;
+  while (true) {
+    TK_ASSIGN_OR_RETURN(const std::vector<ObjectRow> dead, store.catalog.Read([](Transaction& tx) {
+      return ListDeadObjects(tx, kBatch);
+    }));
+    if (dead.empty()) return OkStatus();
+    std::vector<std::string> names;
+    names.reserve(dead.size());
+    for (const ObjectRow& object : dead) names.push_back(ObjectName(object.id, object.kind));
+    TK_RETURN_IF_ERROR(store.objects.Delete(names));
+    TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) { ForgetDeleted(tx, dead); }));
+  }
+}
+
+std::vector<CheckpointRow> ListReleasable(Transaction& tx) {
+  std::vector<CheckpointRow> ended = ListInState(tx, CheckpointState::kEnded);
+  std::erase_if(ended, [&](const CheckpointRow& row) {
+    return IsBeingRead(tx, row.id) || HasDeadObject(tx, row.id, kCommitKind);
+  });
+  return ended;
+}
+
+}  // namespace
+
+Status Collect(Store& store) {
+  const std::scoped_lock lock(store.collecting);
+  TK_RETURN_IF_ERROR(DeleteDeadObjects(store));
+  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> releasable,
+                      store.catalog.Read(ListReleasable));
+  if (releasable.empty()) return OkStatus();
+
+  // An ended checkpoint can gain no reader, so the list still holds.
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+    for (CheckpointRow row : releasable) {
+      DropReferences(tx, row.id);
+      row.state = CheckpointState::kReleased;
+      UpdateCheckpoint(tx, row);
+    }
+  }));
+  for (const CheckpointRow& row : releasable) store.layouts.Forget(row.id);
+  return DeleteDeadObjects(store);
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,11 @@
+// Freeing the space of checkpoints and uploads that have ended.
+#pragma once
+
+#include "server/checkpoints/store.h"
+
+namespace tensorkeep::server {
+
+// On success, all that had ended before the call is gone from the store, unless it is being read.
+Status Collect(Store& store);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,66 @@
+#include "server/checkpoints/layout_cache.h"
+
+#include <algorithm>
+
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+
+StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const CheckpointRow& row) {
+  if (!row.manifest_object) {
+    return Error(StatusCode::kFailedPrecondition, "the upload {} has no manifest yet; repeat Begin",
+                 row.id);
+  }
+  const std::string name = ObjectName(*row.manifest_object, kManifestKind);
+  TK_ASSIGN_OR_RETURN(const std::string object, ReadObject(objects, name, 0, row.manifest_size));
+  if (HashOf(AsBytes(object)) != row.manifest_checksum)
+    return Damaged("{} does not match its checksum", name);
+  StatusOr<std::shared_ptr<const Layout>> layout = Layout::Decode(AsBytes(object));
+  return layout.ok() ? layout : Annotate(layout.status(), name);
+}
+
+std::shared_ptr<LayoutCache::Slot> LayoutCache::SlotFor(const CheckpointRow& row) {
+  // A layout takes about ten times its manifest's size. A few are kept whatever their size, so that
+  // a large save and a large read do not evict each other.
+  constexpr uint64_t kMostManifestBytes = 16 * kMiB;
+  constexpr size_t kFewestSlots = 3;
+  constexpr size_t kMostSlots = 2048;
+
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(slots_, row.id, &Slot::id);
+  if (found != slots_.end()) {
+    slots_.splice(slots_.begin(), slots_, found);
+    return slots_.front();
+  }
+  slots_.push_front(std::make_shared<Slot>(row.id, row.manifest_size));
+  uint64_t bytes = 0;
+  size_t count = 0;
+  slots_.remove_if([&](const std::shared_ptr<Slot>& slot) {
+    bytes += slot->manifest_size;
+    return ++count > kFewestSlots && (bytes > kMostManifestBytes || count > kMostSlots);
+  });
+  return slots_.front();
+}
+
+StatusOr<std::shared_ptr<const Layout>> LayoutCache::Get(ObjectStore& objects,
+                                                         const CheckpointRow& row) {
+  const std::shared_ptr<Slot> slot = SlotFor(row);
+  const std::scoped_lock lock(slot->loading);
+  if (!slot->layout) {
+    TK_ASSIGN_OR_RETURN(slot->layout, LoadLayout(objects, row));
+  }
+  return slot->layout;
+}
+
+void LayoutCache::Put(const CheckpointRow& row, std::shared_ptr<const Layout> layout) {
+  const std::shared_ptr<Slot> slot = SlotFor(row);
+  const std::scoped_lock lock(slot->loading);
+  slot->layout = std::move(layout);
+}
+
+void LayoutCache::Forget(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  slots_.remove_if([&](const std::shared_ptr<Slot>& slot) { return slot->id == id; });
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,40 @@
+// The layouts of the checkpoints in use, so that not every call parses and plans a manifest.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "server/catalog/checkpoint_table.h"
+#include "server/objects/object_store.h"
+#include "server/segments/layout.h"
+
+namespace tensorkeep::server {
+
+// Reads the manifest object, and checks it against the row.
+StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const CheckpointRow& row);
+
+// Safe to use from several threads. Of many who want the same layout at once, one loads it.
+class LayoutCache {
+ public:
+  StatusOr<std::shared_ptr<const Layout>> Get(ObjectStore& objects, const CheckpointRow& row);
+  void Put(const CheckpointRow& row, std::shared_ptr<const Layout> layout);
+  void Forget(const std::string& id);
+
+ private:
+  struct Slot {
+    std::string id;
+    uint64_t manifest_size = 0;
+    std::mutex loading;
+    std::shared_ptr<const Layout> layout;
+  };
+
+  std::shared_ptr<Slot> SlotFor(const CheckpointRow& row);
+
+  std::mutex mutex_;
+  std::list<std::shared_ptr<Slot>> slots_;  // The last used first.
+};
+
+}  // namespace tensorkeep::server

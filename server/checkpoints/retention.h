@@ -1,0 +1,15 @@
+// Deciding which of a run's checkpoints stay.
+#pragma once
+
+#include "server/checkpoints/reply.h"
+#include "server/checkpoints/store.h"
+#include "tensorkeep/v1/manage.pb.h"
+
+namespace tensorkeep::server {
+
+Status Retain(Store& store, const v1::RetainRequest& request, Reply<v1::RetainResponse> reply);
+
+// Ends the checkpoints that the run's policy, if it has one, does not keep. Does not collect.
+Status ApplyPolicy(Store& store, const Name& run);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,38 @@
+// What the rules of this folder work on. They are free functions of a Store, each safe to call from
+// several threads; most answer the RPC of their name.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "server/catalog/catalog.h"
+#include "server/checkpoints/layout_cache.h"
+#include "server/objects/object_store.h"
+#include "server/segments/plan.h"
+
+namespace tensorkeep::server {
+
+struct Settings {
+  // The most that all projects together may store and reserve. The disk's free space binds too.
+  std::optional<uint64_t> capacity_bytes;
+  std::chrono::seconds lease{300};
+  uint64_t segment_bytes = kMaxSegmentBytes;
+};
+
+struct Store {
+  Catalog& catalog;
+  ObjectStore& objects;
+  const Settings settings;
+
+  LayoutCache layouts;
+  // Held while collecting, so that a caller who waits for it finds the work done.
+  std::mutex collecting;
+
+  int64_t NewLeaseEnd(const Transaction& tx) const {
+    return tx.now_ms() + std::chrono::milliseconds(settings.lease).count();
+  }
+};
+
+}  // namespace tensorkeep::server

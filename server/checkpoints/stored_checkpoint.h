@@ -1,0 +1,46 @@
+// A committed checkpoint, for the length of one call.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/catalog/object_tables.h"
+#include "server/checkpoints/store.h"
+#include "server/segments/index.h"
+
+namespace tensorkeep::server {
+
+SegmentLocation LocationOf(const SegmentRow& row);
+
+// For one thread.
+class StoredCheckpoint {
+ public:
+  static StatusOr<StoredCheckpoint> Find(Store& store, const std::string& id);
+  StoredCheckpoint(Store& store, CheckpointRow row) : store_(&store), row_(std::move(row)) {}
+
+  const CheckpointRow& row() const { return row_; }
+
+  StatusOr<std::shared_ptr<const Layout>> GetLayout();
+
+  // All of them, by number.
+  StatusOr<std::vector<SegmentRow>> Segments();
+
+  // Valid until the next call.
+  StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
+
+  // What to tell the caller of an error in reading. DATA_LOSS marks the checkpoint as damaged,
+  // unless the bytes are gone because it has been deleted meanwhile.
+  Status Report(const Status& status);
+
+ private:
+  Store* store_;
+  CheckpointRow row_;
+  std::map<uint32_t, SegmentIndex> indexes_;
+  uint64_t cached_chunks_ = 0;
+};
+
+// NOT_FOUND if the checkpoint has been deleted and released.
+Status SetDamaged(Store& store, const std::string& id, bool damaged);
+
+}  // namespace tensorkeep::server

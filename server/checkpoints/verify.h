@@ -1,0 +1,12 @@
+// Checking every stored byte of a checkpoint.
+#pragma once
+
+#include "server/checkpoints/reply.h"
+#include "server/checkpoints/store.h"
+#include "tensorkeep/v1/read.pb.h"
+
+namespace tensorkeep::server {
+
+Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply);
+
+}  // namespace tensorkeep::server

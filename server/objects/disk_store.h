@@ -1,0 +1,14 @@
+// Objects as the files of one folder.
+#pragma once
+
+#include <memory>
+
+#include "core/os/os.h"
+#include "server/objects/object_store.h"
+
+namespace tensorkeep::server {
+
+// Creates the folder if need be. `os` must outlive the store.
+StatusOr<std::unique_ptr<ObjectStore>> OpenDiskStore(Os& os, const Path& folder);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,62 @@
+// Immutable bytes under unique names.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/status.h"
+
+namespace tensorkeep::server {
+
+// For one thread. Until Finish succeeds, the object may exist in part; its creator must delete it.
+class ObjectWriter {
+ public:
+  virtual ~ObjectWriter() = default;
+
+  // Memory, up to 2 MiB, in which to build the next bytes. They count once Advance is called.
+  virtual StatusOr<MutableBytes> Reserve(uint64_t size) = 0;
+  virtual void Advance(uint64_t size) = 0;
+
+  virtual Status Append(Bytes bytes) = 0;
+
+  // OK means that the object survives a loss of power.
+  virtual Status Finish() = 0;
+};
+
+// For one thread.
+class ObjectReader {
+ public:
+  virtual ~ObjectReader() = default;
+
+  // OUT_OF_RANGE if the object ends first.
+  virtual Status ReadAt(uint64_t offset, MutableBytes into) = 0;
+};
+
+// Safe to use from several threads.
+class ObjectStore {
+ public:
+  virtual ~ObjectStore() = default;
+
+  // The name must be new, and at most `max_size` bytes may follow.
+  virtual StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
+                                                         uint64_t max_size) = 0;
+
+  // NOT_FOUND if there is no such object.
+  virtual StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) = 0;
+
+  // Durably. A name that does not exist is no error.
+  virtual Status Delete(std::span<const std::string> names) = 0;
+
+  // Sorted.
+  virtual StatusOr<std::vector<std::string>> List() = 0;
+
+  // How much more may be promised to saves. Empty if the store has no end that it knows of.
+  virtual StatusOr<std::optional<uint64_t>> FreeBytes() = 0;
+};
+
+}  // namespace tensorkeep::server

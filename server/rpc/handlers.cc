@@ -1,0 +1,152 @@
+#include "server/rpc/handlers.h"
+
+#include <spdlog/spdlog.h>
+
+#include "core/manifest_parts.h"
+#include "core/quantity.h"
+#include "server/checkpoints/begin.h"
+#include "server/checkpoints/claims.h"
+#include "server/checkpoints/commit.h"
+#include "server/checkpoints/deletion.h"
+#include "server/checkpoints/estimate.h"
+#include "server/checkpoints/inspect.h"
+#include "server/checkpoints/labels.h"
+#include "server/checkpoints/listing.h"
+#include "server/checkpoints/open.h"
+#include "server/checkpoints/read.h"
+#include "server/checkpoints/retention.h"
+#include "server/checkpoints/uploads.h"
+#include "server/checkpoints/usage.h"
+#include "server/checkpoints/verify.h"
+#include "server/checkpoints/write.h"
+
+namespace tensorkeep::server {
+namespace {
+
+template <typename Request>
+StatusOr<Request> ReceiveFirst(wire::Stream& stream) {
+  Request request;
+  TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(request));
+  if (!received) return Invalid("the call ended without a request");
+  return request;
+}
+
+// Leaves the whole manifest in `first`. Stops at the end of the stream, or after the message that
+// `is_last` accepts, which is left in `last`.
+template <typename Request, typename IsLast>
+Status ReceiveManifest(wire::Stream& stream, Request& first, Request& last, IsLast is_last) {
+  ManifestJoiner joiner;
+  last = first;
+  while (true) {
+    TK_RETURN_IF_ERROR(joiner.Add(last.manifest()));
+    if (is_last(last)) break;
+    last.Clear();
+    TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(last));
+    if (!received) break;
+  }
+  *first.mutable_manifest() = joiner.Take();
+  return OkStatus();
+}
+
+auto ReplyOn(wire::Stream& stream) {
+  return [&stream](const google::protobuf::Message& response) { return stream.Send(response); };
+}
+
+template <typename Request, typename Response>
+Handler Bind(Store& store, StatusOr<Response> (*rule)(Store&, const Request&)) {
+  return {Request::descriptor(), false, [&store, rule](wire::Stream& stream) -> Status {
+            TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
+            TK_ASSIGN_OR_RETURN(const Response response, rule(store, request));
+            return stream.Send(response);
+          }};
+}
+
+template <typename Request, typename Response>
+Handler Bind(Store& store, Status (*rule)(Store&, const Request&, Reply<Response>),
+             bool moves_data = false) {
+  return {Request::descriptor(), moves_data, [&store, rule](wire::Stream& stream) -> Status {
+            TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
+            return rule(store, request, ReplyOn(stream));
+          }};
+}
+
+Status HandleEstimate(Store& store, wire::Stream& stream) {
+  TK_ASSIGN_OR_RETURN(auto first, ReceiveFirst<v1::EstimateRequest>(stream));
+  v1::EstimateRequest next;
+  TK_RETURN_IF_ERROR(ReceiveManifest(stream, first, next, [](const v1::EstimateRequest& message) {
+    return !message.samples().empty() || !message.reuse().empty();
+  }));
+  TK_ASSIGN_OR_RETURN(Estimator estimator, Estimator::Create(store, std::move(first)));
+  while (true) {
+    TK_RETURN_IF_ERROR(estimator.Refine(next));
+    TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(next));
+    if (!received) return estimator.Answer(ReplyOn(stream));
+    if (next.has_manifest()) return Invalid("a part of the manifest follows samples or claims");
+  }
+}
+
+Status HandleBegin(Store& store, wire::Stream& stream) {
+  TK_ASSIGN_OR_RETURN(auto first, ReceiveFirst<v1::BeginRequest>(stream));
+  v1::BeginRequest next;
+  TK_RETURN_IF_ERROR(
+      ReceiveManifest(stream, first, next, [](const v1::BeginRequest&) { return false; }));
+  return Begin(store, std::move(first), ReplyOn(stream));
+}
+
+Status HandleWrite(Store& store, wire::Stream& stream) {
+  TK_RETURN_IF_ERROR(Write(store, stream));
+  return stream.Send(v1::WriteResponse());
+}
+
+Status HandleRead(Store& store, wire::Stream& stream) {
+  TK_ASSIGN_OR_RETURN(const auto request, ReceiveFirst<v1::ReadRequest>(stream));
+  return Read(store, request, stream);
+}
+
+StatusOr<v1::CommitResponse> CommitAndLog(Store& store, const v1::CommitRequest& request) {
+  TK_ASSIGN_OR_RETURN(v1::CommitResponse response, Commit(store, request));
+  const v1::CheckpointInfo& info = response.checkpoint();
+  spdlog::info("committed {}: {}, stored in {}", info.name(), FormatSize(info.logical_bytes()),
+               FormatSize(info.stored_bytes()));
+  return response;
+}
+
+Status DeleteAndLog(Store& store, const v1::DeleteRequest& request,
+                    Reply<v1::DeleteResponse> reply) {
+  return Delete(store, request, [&](const v1::DeleteResponse& response) {
+    for (const std::string& name : response.names()) {
+      if (!request.dry_run()) spdlog::info("deleted {}", name);
+    }
+    return reply(response);
+  });
+}
+
+}  // namespace
+
+std::vector<Handler> CheckpointHandlers(Store& store) {
+  return {
+      {v1::EstimateRequest::descriptor(), false, std::bind_front(HandleEstimate, std::ref(store))},
+      {v1::BeginRequest::descriptor(), false, std::bind_front(HandleBegin, std::ref(store))},
+      {v1::WriteRequest::descriptor(), true, std::bind_front(HandleWrite, std::ref(store))},
+      {v1::ReadRequest::descriptor(), true, std::bind_front(HandleRead, std::ref(store))},
+      Bind(store, Verify, /*moves_data=*/true),
+      Bind(store, ListMissing),
+      Bind(store, ListChunks),
+      Bind(store, CommitAndLog),
+      Bind(store, Abort),
+      Bind(store, Renew),
+      Bind(store, Open),
+      Bind(store, Close),
+      Bind(store, Inspect),
+      Bind(store, List),
+      Bind(store, DeleteAndLog),
+      Bind(store, Label),
+      Bind(store, Rollback),
+      Bind(store, Retain),
+      Bind(store, ConfigureProject),
+      Bind(store, GetUsage),
+      Bind(store, ListUploads),
+  };
+}
+
+}  // namespace tensorkeep::server

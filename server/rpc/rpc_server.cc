@@ -1,0 +1,198 @@
+// On the wire every kind of call is a stream of messages each way. So all are registered as that,
+// on raw buffers, through the classes that generated stubs use; core/wire then codes the messages
+// without copying their data.
+#include "server/rpc/rpc_server.h"
+
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/rpc_service_method.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/method_handler.h>
+#include <grpcpp/support/sync_stream.h>
+#include <spdlog/spdlog.h>
+
+#include "core/limits.h"
+#include "core/quantity.h"
+#include "core/text.h"
+#include "core/wire/byte_buffer.h"
+
+namespace tensorkeep::server {
+namespace {
+
+using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+using SteadyClock = std::chrono::steady_clock;
+
+class ServerCall final : public wire::Stream {
+ public:
+  ServerCall(grpc::ServerContext& context, RawStream& stream)
+      : context_(context), stream_(stream) {}
+
+  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
+    TK_ASSIGN_OR_RETURN(const grpc::ByteBuffer buffer, wire::Encode(message, payload));
+    return WaitForClient([&] { return stream_.Write(buffer); }) ? OkStatus() : ClientGone();
+  }
+
+  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
+    grpc::ByteBuffer buffer;
+    if (!WaitForClient([&] { return stream_.Read(&buffer); })) {
+      if (context_.IsCancelled()) return ClientGone();
+      return false;
+    }
+    TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
+    return true;
+  }
+
+  // From any thread.
+  void CancelIfWaitingSince(SteadyClock::time_point time) {
+    if (waiting_since_.load() < time) context_.TryCancel();
+  }
+
+ private:
+  static Status ClientGone() {
+    return Error(StatusCode::kCancelled, "the client has gone or stalled");
+  }
+
+  bool WaitForClient(absl::FunctionRef<bool()> operation) {
+    waiting_since_ = SteadyClock::now();
+    const bool done = operation();
+    waiting_since_ = SteadyClock::time_point::max();
+    return done;
+  }
+
+  grpc::ServerContext& context_;
+  RawStream& stream_;
+  std::atomic<SteadyClock::time_point> waiting_since_ = SteadyClock::time_point::max();
+};
+
+void LogOutcome(std::string_view path, const Status& status) {
+  spdlog::level::level_enum level = spdlog::level::info;
+  if (status.ok() || absl::IsUnavailable(status) || absl::IsNotFound(status))
+    level = spdlog::level::debug;
+  if (absl::IsResourceExhausted(status)) level = spdlog::level::warn;
+  if (absl::IsInternal(status) || absl::IsDataLoss(status)) level = spdlog::level::err;
+  spdlog::log(level, "{}: {}", path.substr(path.rfind('/') + 1),
+              status.ok() ? "ok" : Printable(MessageOf(status)));
+}
+
+void Configure(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // With it on, a second server would share the port in silence.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // gRPC inflates a message before it checks the size.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+
+  const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+class GrpcServer final : public RpcServer, private grpc::Service {
+ public:
+  explicit GrpcServer(RpcOptions options) : options_(std::move(options)) {}
+
+  ~GrpcServer() override {
+    if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(5));
+  }
+
+  void Add(Handler handler) {
+    const std::string& path = paths_.emplace_back(wire::MethodPath(*handler.request));
+    const auto serve = [&path, handler = std::move(handler)](
+                           GrpcServer* self, grpc::ServerContext* context, RawStream* stream) {
+      const Status status = self->Serve(handler, ServerCall(*context, *stream));
+      LogOutcome(path, status);
+      return grpc::Status(static_cast<grpc::StatusCode>(status.code()),
+                          std::string(MessageOf(status)));
+    };
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
+        new grpc::internal::BidiStreamingHandler<GrpcServer, grpc::ByteBuffer, grpc::ByteBuffer>(
+            serve, this)));
+  }
+
+  Status Listen() {
+    const size_t colon = options_.listen.rfind(':');
+    if (colon == std::string::npos ||
+        ParseWhole(options_.listen.substr(colon + 1)).value_or(~0U) > 65535) {
+      return Invalid("cannot listen on {}: write HOST:PORT, such as {}", Quoted(options_.listen),
+                     wire::kDefaultAddress);
+    }
+    static std::once_flag plugins;
+    std::call_once(plugins, [] {
+      grpc::EnableDefaultHealthCheckService(true);
+      grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    });
+
+    grpc::ServerBuilder builder;
+    Configure(builder);
+    int port = 0;
+    builder.AddListeningPort(options_.listen, grpc::InsecureServerCredentials(), &port);
+    builder.RegisterService(this);
+    server_ = builder.BuildAndStart();
+    if (!server_) {
+      return Error(StatusCode::kFailedPrecondition,
+                   "cannot listen on {}: the port is in use, perhaps by another server, or the "
+                   "address is not this machine's",
+                   Printable(options_.listen));
+    }
+    server_->GetHealthCheckService()->SetServingStatus(std::string(wire::kServiceName), true);
+    address_ = fmt::format("{}:{}", options_.listen.substr(0, colon), port);
+    return OkStatus();
+  }
+
+  const std::string& address() const override { return address_; }
+
+  void CancelStalledCalls() override {
+    const std::scoped_lock lock(mutex_);
+    for (ServerCall* call : calls_)
+      call->CancelIfWaitingSince(SteadyClock::now() - options_.stall_limit);
+  }
+
+ private:
+  Status Serve(const Handler& handler, ServerCall call) {
+    const int slots = handler.moves_data ? 1 : 0;
+    std::unique_lock lock(mutex_);
+    if (slots_in_use_ + slots > options_.data_slots) {
+      return Error(StatusCode::kUnavailable, "{}: all {} slots for data are in use; try again",
+                   wire::kBusy, options_.data_slots);
+    }
+    slots_in_use_ += slots;
+    const auto registered = calls_.insert(calls_.end(), &call);
+    lock.unlock();
+    Status status = handler.run(call);
+    lock.lock();
+    calls_.erase(registered);
+    slots_in_use_ -= slots;
+    return status;
+  }
+
+  const RpcOptions options_;
+  std::list<std::string> paths_;  // gRPC keeps pointers into these.
+  std::string address_;
+  std::mutex mutex_;
+  int slots_in_use_ = 0;
+  std::list<ServerCall*> calls_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
+                                                      std::vector<Handler> handlers) {
+  auto server = std::make_unique<GrpcServer>(options);
+  for (Handler& handler : handlers) server->Add(std::move(handler));
+  TK_RETURN_IF_ERROR(server->Listen());
+  return std::unique_ptr<RpcServer>(std::move(server));
+}
+
+}  // namespace tensorkeep::server

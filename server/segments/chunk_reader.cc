@@ -1,0 +1,35 @@
+#include "server/segments/chunk_reader.h"
+
+#include "core/limits.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+
+Status ChunkReader::ReadStored(const ChunkEntry& chunk, MutableBytes into) {
+  constexpr size_t kMostOpen = 8;
+  auto object = open_.find(chunk.holder);
+  if (object == open_.end()) {
+    if (open_.size() == kMostOpen) open_.clear();
+    TK_ASSIGN_OR_RETURN(auto opened, objects_.Open(ObjectName(chunk.holder, kSegmentKind)));
+    object = open_.emplace(chunk.holder, std::move(opened)).first;
+  }
+  return object->second->ReadAt(chunk.offset, into);
+}
+
+Status ChunkReader::Read(const ChunkEntry& chunk, MutableBytes into) {
+  const bool raw = chunk.codec == Codec::kRaw;
+  if (!raw && !decoder_) {
+    decoder_.emplace();
+    encoded_ = PooledBuffer(kMaxChunkBytes);
+  }
+  const MutableBytes stored = raw ? into : encoded_.bytes().first(chunk.stored_size);
+  if (const Status status = ReadStored(chunk, stored); !status.ok()) {
+    return MissingIsDamage(status, ObjectName(chunk.holder, kSegmentKind));
+  }
+  if ((raw || decoder_->Decode(stored, into).ok()) && HashOf(into) == chunk.checksum)
+    return OkStatus();
+  return Damaged("the chunk at byte {} of {} does not match its checksum", chunk.offset,
+                 ObjectName(chunk.holder, kSegmentKind));
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,34 @@
+// The one way by which stored chunks are read, so that none is served unchecked.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "core/buffer_pool.h"
+#include "server/objects/object_store.h"
+#include "server/segments/codec.h"
+#include "server/segments/index.h"
+
+namespace tensorkeep::server {
+
+// For one thread. Keeps a few objects open.
+class ChunkReader {
+ public:
+  explicit ChunkReader(ObjectStore& objects) : objects_(objects) {}
+
+  // Gives the chunk's canonical bytes; `into` has their size. DATA_LOSS unless they match the
+  // entry's checksum.
+  Status Read(const ChunkEntry& chunk, MutableBytes into);
+
+ private:
+  Status ReadStored(const ChunkEntry& chunk, MutableBytes into);
+
+  ObjectStore& objects_;
+  std::map<Hash, std::unique_ptr<ObjectReader>> open_;
+  // Made for the first compressed chunk.
+  std::optional<PlaneDecoder> decoder_;
+  PooledBuffer encoded_;
+};
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,50 @@
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+
+std::string ObjectName(const Hash& id, std::string_view kind) {
+  return fmt::format("{}.{}", id.Hex(), kind);
+}
+
+void AppendSignature(std::string_view magic, std::string& to) {
+  to += magic;
+  AppendLittle(kFormatVersion, to);
+}
+
+Status TakeSignature(std::string_view magic, ByteReader& reader) {
+  if (AsText(reader.Take(magic.size())) != magic)
+    return Damaged("it lacks the signature {}", magic);
+  const auto version = reader.TakeLittle<uint32_t>();
+  if (version == kFormatVersion) return OkStatus();
+  return Error(StatusCode::kFailedPrecondition,
+               "it is in format {}, and this server reads format {}; use a newer server", version,
+               kFormatVersion);
+}
+
+Hash TakeHash(ByteReader& reader) {
+  return Hash::Decode(AsText(reader.Take(Hash::kSize))).value_or(Hash());
+}
+
+Status MissingIsDamage(const Status& status, const std::string& name) {
+  if (absl::IsNotFound(status)) return Damaged("{} is missing from the store", name);
+  if (absl::IsOutOfRange(status)) return Damaged("{} is cut short", name);
+  return status;
+}
+
+StatusOr<std::string> ReadObject(ObjectStore& objects, const std::string& name, uint64_t offset,
+                                 uint64_t size) {
+  const StatusOr<std::unique_ptr<ObjectReader>> object = objects.Open(name);
+  TK_RETURN_IF_ERROR(MissingIsDamage(object.status(), name));
+  std::string bytes(size, '\0');
+  TK_RETURN_IF_ERROR(MissingIsDamage((*object)->ReadAt(offset, AsMutableBytes(bytes)), name));
+  return bytes;
+}
+
+Status WriteObject(ObjectStore& objects, const std::string& name, std::string_view bytes) {
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<ObjectWriter> object,
+                      objects.Create(name, bytes.size()));
+  TK_RETURN_IF_ERROR(object->Append(AsBytes(bytes)));
+  return object->Finish();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,43 @@
+// What all stored objects have in common. docs/format.md specifies them to the byte.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/hash.h"
+#include "core/os/os.h"
+#include "server/objects/object_store.h"
+
+namespace tensorkeep::server {
+
+inline constexpr uint32_t kFormatVersion = 1;
+
+// The kinds of object, as the endings of their names.
+inline constexpr std::string_view kManifestKind = "manifest";
+inline constexpr std::string_view kSegmentKind = "segment";
+inline constexpr std::string_view kCommitKind = "commit";
+
+std::string ObjectName(const Hash& id, std::string_view kind);
+
+// What an object of this size counts for, against quotas and the capacity.
+constexpr uint64_t StoredSize(uint64_t size) { return RoundUp(size, kBlockBytes); }
+
+// Eight bytes of magic, and the format version.
+inline constexpr uint64_t kSignatureBytes = 12;
+void AppendSignature(std::string_view magic, std::string& to);
+Status TakeSignature(std::string_view magic, ByteReader& reader);
+
+Hash TakeHash(ByteReader& reader);
+
+// An object that the catalog knows of cannot be missing or short, except by damage.
+Status MissingIsDamage(const Status& status, const std::string& name);
+
+// Reads a range of an object.
+StatusOr<std::string> ReadObject(ObjectStore& objects, const std::string& name, uint64_t offset,
+                                 uint64_t size);
+
+// Writes a whole object, durably.
+Status WriteObject(ObjectStore& objects, const std::string& name, std::string_view bytes);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,97 @@
+#include "server/segments/segment_writer.h"
+
+#include "core/byte_order.h"
+#include "core/manifest.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+
+StatusOr<SegmentWriter> SegmentWriter::Create(ObjectStore& objects, const Hash& object,
+                                              const Layout& layout, const Hash& checkpoint,
+                                              uint32_t number, bool compress) {
+  const Plan::Segment& segment = layout.plan.segments()[number];
+  const uint64_t max_size = segment.bytes + SegmentIndex::EncodedSize(segment.chunk_count);
+  TK_ASSIGN_OR_RETURN(auto out, objects.Create(ObjectName(object, kSegmentKind), max_size));
+  SegmentWriter writer(std::move(out), object, layout, {checkpoint, number});
+  if (compress) writer.encoder_.emplace();
+  return writer;
+}
+
+SegmentWriter::SegmentWriter(std::unique_ptr<ObjectWriter> out, const Hash& object,
+                             const Layout& layout, SegmentIndex index)
+    : out_(std::move(out)),
+      layout_(&layout),
+      planned_(layout.plan.ChunksOf(index.number)),
+      index_(std::move(index)) {
+  written_.location.object = object;
+}
+
+const v1::Blob& SegmentWriter::NextBlob() const {
+  return BlobAt(layout_->manifest, planned_[position()].shard->blob);
+}
+
+StatusOr<MutableBytes> SegmentWriter::NextBuffer() {
+  TK_ASSIGN_OR_RETURN(buffer_, out_->Reserve(planned_[position()].size()));
+  return buffer_;
+}
+
+Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum) {
+  if (HashOf(buffer_) != wire_checksum) {
+    return Damaged(
+        "{}: chunk {} of segment {} does not match the checksum that came with it; it "
+        "changed while it was being sent",
+        Describe(NextBlob()), position(), index_.number);
+  }
+  const v1::Dtype dtype = StoredDtype(NextBlob());
+  ConvertOrder(dtype, order, kCanonicalOrder, buffer_);
+  Store(NeedsConversion(dtype, order, kCanonicalOrder) ? HashOf(buffer_) : wire_checksum);
+  return OkStatus();
+}
+
+void SegmentWriter::AddCopy(const ChunkEntry& older) { Store(older.checksum); }
+
+void SegmentWriter::AddBorrowed(ChunkEntry older) {
+  // The same bytes may have been of another dtype before.
+  older.non_finite = CountNonFinite(StoredDtype(NextBlob()), buffer_);
+  Record(older);
+}
+
+void SegmentWriter::Store(const Hash& checksum) {
+  const v1::Dtype dtype = StoredDtype(NextBlob());
+  const NonFinite non_finite = CountNonFinite(dtype, buffer_);
+  const std::optional<uint64_t> encoded =
+      encoder_ ? encoder_->Encode(dtype, buffer_, buffer_) : std::nullopt;
+  const auto stored_size = static_cast<uint32_t>(encoded.value_or(buffer_.size()));
+  Record({
+      .checksum = checksum,
+      .size = static_cast<uint32_t>(buffer_.size()),
+      .non_finite = non_finite,
+      .holder = written_.location.object,
+      .offset = written_.location.size,
+      .stored_size = stored_size,
+      .codec = encoded ? Codec::kPlanes : Codec::kRaw,
+  });
+  out_->Advance(stored_size);
+  written_.location.size += stored_size;
+}
+
+void SegmentWriter::Record(const ChunkEntry& entry) {
+  const Plan::Chunk& chunk = planned_[position()];
+  const Hash placed =
+      PlacedChunk(layout_->plan.BoxOf(*chunk.shard), chunk.in_shard, entry.checksum);
+  written_.digest_terms += layout_->digest.OfChunk(chunk.shard->blob, placed);
+  written_.non_finite += entry.non_finite;
+  index_.chunks.push_back(entry);
+}
+
+StatusOr<WrittenSegment> SegmentWriter::Finish() {
+  const std::string index = index_.Encode(written_.location.object);
+  TK_RETURN_IF_ERROR(out_->Append(AsBytes(index)));
+  TK_RETURN_IF_ERROR(out_->Finish());
+  written_.location.index_size = index.size();
+  written_.location.index_checksum = HashOf(AsBytes(index));
+  written_.location.size += index.size();
+  return written_;
+}
+
+}  // namespace tensorkeep::server

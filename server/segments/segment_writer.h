@@ -1,0 +1,64 @@
+// Building one segment object from its chunks, as they arrive.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "server/objects/object_store.h"
+#include "server/segments/index.h"
+#include "server/segments/layout.h"
+
+namespace tensorkeep::server {
+
+struct WrittenSegment {
+  SegmentLocation location;
+  Hash digest_terms;
+  NonFinite non_finite;
+};
+
+// For each chunk in turn, the caller fills NextBuffer() and calls one of the three Add methods.
+// Each does all its work while the chunk is in cache. For one thread.
+class SegmentWriter {
+ public:
+  // `layout` must outlive the writer.
+  static StatusOr<SegmentWriter> Create(ObjectStore& objects, const Hash& object,
+                                        const Layout& layout, const Hash& checkpoint,
+                                        uint32_t number, bool compress);
+
+  uint32_t position() const { return index_.chunks.size(); }
+  uint32_t chunk_count() const { return planned_.size(); }
+
+  // Has the size of the next chunk. Requires that there is one.
+  StatusOr<MutableBytes> NextBuffer();
+
+  // The buffer holds what a client sent. DATA_LOSS unless that matches the checksum.
+  Status AddReceived(v1::ByteOrder order, const Hash& wire_checksum);
+
+  // The buffer holds an older chunk's canonical bytes, already checked. The first stores them
+  // again; the second only points to them.
+  void AddCopy(const ChunkEntry& older);
+  void AddBorrowed(ChunkEntry older);
+
+  // Requires every chunk. OK means durable.
+  StatusOr<WrittenSegment> Finish();
+
+ private:
+  SegmentWriter(std::unique_ptr<ObjectWriter> out, const Hash& object, const Layout& layout,
+                SegmentIndex index);
+
+  const v1::Blob& NextBlob() const;
+  void Store(const Hash& checksum);
+  void Record(const ChunkEntry& entry);
+
+  std::unique_ptr<ObjectWriter> out_;
+  const Layout* layout_;
+  std::vector<Plan::Chunk> planned_;
+  std::optional<PlaneEncoder> encoder_;
+  MutableBytes buffer_;
+  SegmentIndex index_;
+  WrittenSegment written_{};
+};
+
+}  // namespace tensorkeep::server
