@@ -1,0 +1,4 @@
+add_subdirectory(lib)
+add_subdirectory(formats)
+add_subdirectory(transfer)
+add_subdirectory(cli)

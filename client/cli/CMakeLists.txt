@@ -1,0 +1,11 @@
+set(commands cat cp diff du estimate ls mark metric pull push quota retain rm rollback show tag uploads verify)
+list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc")
+
+tk_library(tk_cli
+  SOURCES
+    command.cc describe.cc json.cc progress_bar.cc relabel.cc run_planner.cc save_flags.cc slice.cc
+    standard_output.cc table.cc
+    ${commands}
+  PUBLIC tk_transfer
+  PRIVATE absl::strings absl::time nlohmann_json::nlohmann_json)
+tk_program(tensorkeep SOURCES main.cc LINK tk_cli CLI11::CLI11)

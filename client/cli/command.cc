@@ -1,0 +1,61 @@
+#include "client/cli/command.h"
+
+#include "core/quantity.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+constexpr char kUsageMark[] = "tensorkeep/usage";
+
+}  // namespace
+
+std::vector<Command> AllCommands() {
+  return {EstimateCommand(), PushCommand(),   PullCommand(),   CatCommand(),      LsCommand(),
+          ShowCommand(),     DiffCommand(),   CpCommand(),     RmCommand(),       VerifyCommand(),
+          TagCommand(),      MarkCommand(),   MetricCommand(), RollbackCommand(), DuCommand(),
+          QuotaCommand(),    RetainCommand(), UploadsCommand()};
+}
+
+Status UsageError(Status status) {
+  status.SetPayload(kUsageMark, absl::Cord());
+  return status;
+}
+
+int ExitCodeOf(const Status& status) {
+  if (status.GetPayload(kUsageMark)) return 2;
+  switch (status.code()) {
+    case StatusCode::kOk:
+      return 0;
+    case StatusCode::kNotFound:
+      return 3;
+    case StatusCode::kResourceExhausted:
+      return 4;
+    case StatusCode::kUnavailable:
+    case StatusCode::kDeadlineExceeded:
+      return 5;
+    case StatusCode::kDataLoss:
+      return 6;
+    case StatusCode::kPermissionDenied:
+    case StatusCode::kUnauthenticated:
+      return 7;
+    default:
+      return 1;
+  }
+}
+
+StatusOr<uint64_t> ParsePositive(std::string_view text) {
+  const uint64_t number = ParseWhole(text).value_or(0);
+  if (number == 0) return Invalid("{} is not a whole number from 1 up", Quoted(text));
+  return number;
+}
+
+StatusOr<v1::ByteOrder> ParseByteOrder(std::string_view text) {
+  if (text == "native") return kNativeOrder;
+  if (text == "little") return v1::BYTE_ORDER_LITTLE;
+  if (text == "big") return v1::BYTE_ORDER_BIG;
+  // A blob's own order comes from its manifest.
+  if (text == "source") return v1::BYTE_ORDER_UNSPECIFIED;
+  return Invalid("{} is not a byte order; choose from native, little, big, source", Quoted(text));
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,31 @@
+#include "client/cli/command.h"
+#include "client/cli/save_flags.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+Status RunCp(const Invocation& call) {
+  TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> from,
+                      call.client.Open(call.Get("FROM"), call.stop));
+  for (const v1::Metric& metric : from->info().metrics())
+    options.metrics.emplace(metric.name(), metric.value());
+  const Client to =
+      call.Has("--to-server") ? Client({.server = call.Get("--to-server")}) : call.client;
+  return SaveAndReport(call, to, call.Get("TO"), *from, std::move(options), "copied to");
+}
+
+}  // namespace
+
+Command CpCommand() {
+  return {"cp",
+          "Copy a checkpoint, with its metrics, to another run, project or server",
+          WithSaveFlags({{"FROM", "The checkpoint to copy"},
+                         {"TO", "Without a step, the run's next"},
+                         {"--to-server", "Where TO is, if not on the same server", "HOST:PORT"}}),
+          {"cp team/llama@healthy release/llama@v1",
+           "cp team/llama@2000 team/llama@2000 --to-server archive:7470 --compress"},
+          RunCp};
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,25 @@
+#include "client/cli/command.h"
+#include "client/cli/save_flags.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+Status RunPush(const Invocation& call) {
+  TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
+  return SaveAndReport(call, call.client, call.Get("NAME"), *source, std::move(options), "pushed");
+}
+
+}  // namespace
+
+Command PushCommand() {
+  return {"push",
+          "Store a file, a sharded set or a folder as a checkpoint",
+          WithPushFlags({{"PATH", "A safetensors file, the index of a sharded set, or a folder"},
+                         {"NAME", "Without a step, the run's next"}}),
+          {"push ./gpt2 team/gpt2",
+           "push model.safetensors team/llama@2000 --compress --metric loss=2.31"},
+          RunPush};
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,32 @@
+#include "client/cli/command.h"
+#include "client/cli/describe.h"
+#include "client/cli/table.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+Status RunRollback(const Invocation& call) {
+  TK_ASSIGN_OR_RETURN(const v1::RollbackResponse response, call.client.Rollback(call.Get("NAME")));
+  if (call.json) {
+    PrintJson(ToJson(response.checkpoint())
+                  .Add("superseded_count", response.superseded_count())
+                  .Add("aborted_count", response.aborted_count()));
+  } else {
+    Say("{} is the latest; {} superseded, {} aborted", response.checkpoint().name(),
+        Counted(response.superseded_count(), "checkpoint"),
+        Counted(response.aborted_count(), "upload"));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Command RollbackCommand() {
+  return {"rollback",
+          "Make an earlier checkpoint the latest, and free the later step numbers",
+          {{"NAME", "The checkpoint to go back to"}},
+          {"rollback team/llama@healthy", "rollback team/llama@1000"},
+          RunRollback};
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,36 @@
+// How checkpoints, blobs and projects appear in the output of several commands.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "client/cli/json.h"
+#include "core/manifest.h"
+#include "tensorkeep/v1/manage.pb.h"
+
+namespace tensorkeep::cli {
+
+JsonObject ToJson(const v1::CheckpointInfo& info);
+JsonObject ToJson(const v1::ProjectUsage& project);
+JsonObject& AddUsage(JsonObject& object, const v1::Usage& usage);
+
+// Its name, dtype, shape and logical size.
+JsonObject ToJson(const Entry& entry);
+
+// With commas between those that are not empty.
+std::string JoinRemarks(std::vector<std::string> remarks);
+
+// "3 NaN, marked bad". Empty if there is nothing to say.
+std::string Remarks(const v1::CheckpointInfo& info);
+std::string FormatNonFinite(uint64_t nan_count, uint64_t inf_count);
+std::string FormatTags(const v1::CheckpointInfo& info);
+std::string FormatMetrics(const v1::CheckpointInfo& info);
+
+// "float32 [2, 3]".
+std::string FormatType(const Entry& entry);
+
+// In the local zone.
+std::string FormatTime(int64_t unix_ms);
+
+}  // namespace tensorkeep::cli

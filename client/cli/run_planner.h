@@ -1,0 +1,13 @@
+// `estimate --params`: the half of that command that needs neither a file nor a server.
+#pragma once
+
+#include <vector>
+
+#include "client/cli/command.h"
+
+namespace tensorkeep::cli {
+
+std::vector<Parameter> PlannerFlags();
+Status RunPlanner(const Invocation& call);
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,114 @@
+#include "client/cli/save_flags.h"
+
+#include <absl/strings/numbers.h>
+
+#include "client/cli/describe.h"
+#include "client/cli/progress_bar.h"
+#include "client/cli/table.h"
+#include "client/transfer/file_source.h"
+#include "core/dtype.h"
+#include "core/quantity.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+StatusOr<SaveOptions::StoreAs> ParseStoreAs(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string::npos)
+    return Invalid("{} is not GLOB=bf16, such as 'optim.*=bf16'", Quoted(text));
+  TK_ASSIGN_OR_RETURN(const v1::Dtype dtype, ParseDtype(text.substr(equals + 1)));
+  return SaveOptions::StoreAs{text.substr(0, equals), dtype};
+}
+
+StatusOr<v1::ByteOrder> ParseSourceOrder(std::string_view text) {
+  if (text != "little" && text != "big")
+    return Invalid("{} is neither little nor big", Quoted(text));
+  return ParseByteOrder(text);
+}
+
+}  // namespace
+
+std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters) {
+  parameters.insert(
+      parameters.end(),
+      {
+          {"--overwrite", "Replace the checkpoint at this step, or move this tag"},
+          {"--compress", "Compress, without loss"},
+          {"--no-compress", "Do not compress, whatever the project's default"},
+          {"--store-as...", "Keep the float32 tensors that match as bfloat16, losing precision",
+           "GLOB=bf16"},
+          {"--base", "Reuse unchanged chunks of this checkpoint; by default, of the run's latest",
+           "NAME"},
+          {"--no-reuse", "Send and store every chunk"},
+          {"--metric...", "Record a number with the checkpoint", "NAME=VALUE"},
+          {"--abort-older", "First abort the run's other uploads, and take back their space"},
+      });
+  return parameters;
+}
+
+std::vector<Parameter> WithPushFlags(std::vector<Parameter> parameters) {
+  parameters.push_back(
+      {"--source-order", "The byte order of files that do not state theirs", "little|big"});
+  parameters.push_back({"--opaque", "Keep every file as plain bytes, without looking into it"});
+  return WithSaveFlags(std::move(parameters));
+}
+
+StatusOr<std::pair<std::string, double>> ParseMetric(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  double value = 0;
+  if (equals == std::string::npos || !IsUtf8(text) ||
+      !absl::SimpleAtod(text.substr(equals + 1), &value)) {
+    return UsageError(
+        Invalid("{} is not a metric; write NAME=VALUE, such as loss=2.31", Quoted(text)));
+  }
+  return std::pair(text.substr(0, equals), value);
+}
+
+StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call) {
+  if (call.Has("--compress") && call.Has("--no-compress"))
+    return UsageError(Invalid("--compress contradicts --no-compress"));
+  if (call.Has("--base") && call.Has("--no-reuse"))
+    return UsageError(Invalid("--base contradicts --no-reuse"));
+  SaveOptions options = {
+      .overwrite = call.Has("--overwrite"),
+      .abort_older = call.Has("--abort-older"),
+      .compress = If(call.Has("--compress") || call.Has("--no-compress"), call.Has("--compress")),
+      .reuse = !call.Has("--no-reuse"),
+      .base = call.Get("--base"),
+  };
+  for (const std::string& text : call.All("--store-as")) {
+    const StatusOr<SaveOptions::StoreAs> rule = ParseStoreAs(text);
+    if (!rule.ok()) return UsageError(Annotate(rule.status(), "--store-as"));
+    options.store_as.push_back(*rule);
+  }
+  for (const std::string& text : call.All("--metric")) {
+    TK_ASSIGN_OR_RETURN(const auto metric, ParseMetric(text));
+    options.metrics[metric.first] = metric.second;
+  }
+  return options;
+}
+
+StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call) {
+  TK_ASSIGN_OR_RETURN(const auto source_order, call.Parse("--source-order", ParseSourceOrder));
+  return OpenPath(call.Get("PATH"), {source_order, call.Has("--opaque")});
+}
+
+Status SaveAndReport(const Invocation& call, const Client& client, const std::string& name,
+                     const Source& source, SaveOptions options, std::string_view verb) {
+  ProgressBar bar(call.stop);
+  options.control = bar.control();
+  TK_ASSIGN_OR_RETURN(const SaveResult saved, client.Save(name, source, options));
+  const v1::CheckpointInfo& info = saved.checkpoint;
+  const std::string rate = bar.Finish(info.logical_bytes());
+  if (call.json) {
+    PrintJson(ToJson(info).Add("sent_bytes", saved.sent_bytes).Add("seconds", bar.seconds()));
+    return OkStatus();
+  }
+  const std::string remarks = Remarks(info);
+  Say("{} {}: {}, {}; sent {}, stored {}{}", verb, info.name(), Counted(info.blob_count(), "blob"),
+      rate, FormatSize(saved.sent_bytes), FormatSize(info.stored_bytes()),
+      remarks.empty() ? "" : "; " + remarks);
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,27 @@
+// What the commands that save, or estimate a save, have in common.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/cli/command.h"
+
+namespace tensorkeep::cli {
+
+// Each returns `parameters` with more: those of any save, or those and the ones for reading files.
+std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters);
+std::vector<Parameter> WithPushFlags(std::vector<Parameter> parameters);
+
+StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call);
+
+// The parameter PATH.
+StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call);
+
+// NAME=VALUE.
+StatusOr<std::pair<std::string, double>> ParseMetric(const std::string& text);
+
+// Saves under a progress bar, and prints the outcome after `verb`.
+Status SaveAndReport(const Invocation& call, const Client& client, const std::string& name,
+                     const Source& source, SaveOptions options, std::string_view verb);
+
+}  // namespace tensorkeep::cli

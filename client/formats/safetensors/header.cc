@@ -1,0 +1,135 @@
+#include "client/formats/safetensors/header.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_set>
+
+#include <nlohmann/json.hpp>
+
+#include "core/limits.h"
+#include "core/text.h"
+
+namespace tensorkeep::formats::safetensors {
+namespace {
+
+using Json = nlohmann::json;
+
+std::optional<Dims> WholeNumbers(const Json& entry, const char* key) {
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array()) return std::nullopt;
+  Dims numbers;
+  for (const Json& number : *list) {
+    if (!number.is_number_unsigned()) return std::nullopt;
+    numbers.push_back(number.get<uint64_t>());
+  }
+  return numbers;
+}
+
+// Takes the header's entries one at a time as the parser finishes them, so that no tree of the
+// whole is built.
+class EntryTaker {
+ public:
+  // The parser's callbacks can stop it only by throwing.
+  struct Refusal {
+    Status status;
+  };
+
+  // Whether the parser should keep the value.
+  bool OnEvent(int depth, Json::parse_event_t event, const Json& value) {
+    constexpr uint64_t kMostPartsOfEntry = 4096;
+    using Event = Json::parse_event_t;
+    const bool starts = event == Event::object_start || event == Event::array_start;
+    if (depth == 0) {
+      if (event != Event::object_start && event != Event::object_end)
+        throw Refusal{Invalid("the header is not a JSON object")};
+    } else if (depth == 1 && event == Event::key) {
+      name_ = value.get<std::string>();
+      parts_ = 0;
+      if (!names_.insert(name_).second)
+        throw Refusal{Invalid("the header names {} twice", Quoted(name_))};
+    } else if (depth == 1 && !starts) {
+      if (Status status = name_ == kMetadataKey ? TakeMetadata(value) : TakeTensor(value);
+          !status.ok())
+        throw Refusal{std::move(status)};
+      return false;
+    } else if (++parts_ >
+               (name_ == kMetadataKey && depth == 2 ? 2 * kMaxBlobsAndViews : kMostPartsOfEntry)) {
+      throw Refusal{
+          Invalid("the header's entry for {} is too long or too deeply nested", Quoted(name_))};
+    }
+    return true;
+  }
+
+  Header Take() { return std::move(header_); }
+
+ private:
+  Status TakeMetadata(const Json& entry) {
+    if (entry.is_null()) return OkStatus();
+    if (!entry.is_object() || !std::ranges::all_of(entry, &Json::is_string)) {
+      return Invalid("{} must map strings to strings", kMetadataKey);
+    }
+    entry.get_to(header_.metadata);
+    return OkStatus();
+  }
+
+  Status TakeTensor(const Json& entry) {
+    const auto dtype = entry.find("dtype");
+    std::optional<Dims> shape = WholeNumbers(entry, "shape");
+    const std::optional<Dims> offsets = WholeNumbers(entry, "data_offsets");
+    if (dtype == entry.end() || !dtype->is_string())
+      return Invalid("tensor {} has no dtype", Quoted(name_));
+    if (!shape)
+      return Invalid("the shape of tensor {} is not a list of whole numbers below 2^64",
+                     Quoted(name_));
+    if (!offsets || offsets->size() != 2)
+      return Invalid("the data_offsets of tensor {} are not two whole numbers", Quoted(name_));
+    if (header_.tensors.size() == kMaxBlobsAndViews)
+      return Invalid("there are more tensors than the limit of {}", kMaxBlobsAndViews);
+    header_.tensors.push_back(
+        {name_, dtype->get<std::string>(), *std::move(shape), (*offsets)[0], (*offsets)[1]});
+    return OkStatus();
+  }
+
+  Header header_;
+  std::unordered_set<std::string> names_;
+  std::string name_;
+  uint64_t parts_ = 0;
+};
+
+}  // namespace
+
+std::string DescribeJsonError(std::string_view what) {
+  what.remove_prefix(what.find(' ') + 1);
+  return std::string(what.substr(0, std::min<size_t>(what.find("; last read"), 200)));
+}
+
+StatusOr<Header> Header::Parse(std::string_view json) {
+  // The parser would take a NUL for the end.
+  if (json.find('\0') != std::string_view::npos)
+    return Invalid("the header is not valid JSON: it holds a NUL byte");
+  EntryTaker taker;
+  try {
+    std::ignore = Json::parse(json, [&](int depth, Json::parse_event_t event, const Json& value) {
+      return taker.OnEvent(depth, event, value);
+    });
+  } catch (const EntryTaker::Refusal& refusal) {
+    return refusal.status;
+  } catch (const Json::exception& error) {
+    return Invalid("the header is not valid JSON: {}", DescribeJsonError(error.what()));
+  }
+  return taker.Take();
+}
+
+std::string Header::Serialize() const {
+  std::string json = fmt::format("{{\"{}\":{}", kMetadataKey, Json(metadata).dump());
+  for (const Tensor& tensor : tensors) {
+    json += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                        Json(tensor.name).dump(), tensor.dtype, Json(tensor.shape).dump(),
+                        tensor.begin, tensor.end);
+  }
+  json += '}';
+  json.resize(RoundUp(json.size(), 8), ' ');
+  return json;
+}
+
+}  // namespace tensorkeep::formats::safetensors

@@ -1,0 +1,92 @@
+#include "client/formats/safetensors/shard_index.h"
+
+#include <absl/strings/ascii.h>
+#include <nlohmann/json.hpp>
+
+#include "client/formats/impostors.h"
+#include "client/formats/safetensors/header.h"
+#include "core/manifest_check.h"
+#include "core/text.h"
+
+namespace tensorkeep::formats::safetensors {
+namespace {
+
+constexpr uint64_t kMaxIndexBytes = 256 * kMiB;
+
+// Keeps the weight map and skips the rest. Streaming, so that nesting costs nothing.
+class WeightMapReader final : public nlohmann::json::json_sax_t {
+ public:
+  bool key(std::string& key) override {
+    if (depth_ == 1) in_weight_map_ = key == "weight_map";
+    found_ |= in_weight_map_;
+    key_ = std::move(key);
+    return true;
+  }
+  bool string(std::string& value) override {
+    if (!in_weight_map_ || depth_ != 2) return Other();
+    const std::string shard = Path(value).lexically_normal();
+    error_ = CheckFilePath(shard);
+    index_[shard].push_back(key_);
+    return error_.ok();
+  }
+  bool start_object(size_t /*size*/) override { return depth_++ < 2 || Other(); }
+  bool start_array(size_t /*size*/) override { return ++depth_ > 0 && Other(); }
+  bool end_object() override { return --depth_ >= 0; }
+  bool end_array() override { return --depth_ >= 0; }
+  bool null() override { return Other(); }
+  bool boolean(bool /*value*/) override { return Other(); }
+  bool number_integer(int64_t /*value*/) override { return Other(); }
+  bool number_unsigned(uint64_t /*value*/) override { return Other(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return Other(); }
+  bool binary(binary_t& /*value*/) override { return Other(); }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& error) override {
+    error_ = Invalid("it is not valid JSON: {}", DescribeJsonError(error.what()));
+    return false;
+  }
+
+  StatusOr<ShardIndex> Take() {
+    TK_RETURN_IF_ERROR(error_);
+    if (!found_) return Invalid("it has no \"weight_map\"");
+    return std::move(index_);
+  }
+
+ private:
+  bool Other() {
+    if (in_weight_map_)
+      error_ = Invalid("the \"weight_map\" must map names to files, and {} does not", Quoted(key_));
+    return error_.ok();
+  }
+
+  int64_t depth_ = 0;
+  bool in_weight_map_ = false;
+  bool found_ = false;
+  std::string key_;
+  ShardIndex index_;
+  Status error_;
+};
+
+}  // namespace
+
+bool IsShardIndexName(const Path& path) {
+  // Also model.safetensors.index.fp16.json.
+  const std::string name = absl::AsciiStrToLower(path.filename().string());
+  return name.find(".safetensors.index.") != std::string::npos && name.ends_with(".json");
+}
+
+StatusOr<ShardIndex> ParseShardIndex(File& file, uint64_t size) {
+  if (size > kMaxIndexBytes) return Invalid("an index may have at most 256 MiB");
+  std::string text(size, '\0');
+  TK_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(text)));
+  if (const auto impostor = DescribeImpostor(AsBytes(text).first(std::min<uint64_t>(size, 64))))
+    return Invalid("it is {}", *impostor);
+  if (text.substr(0, 4).find('\0') != std::string::npos) {
+    return Invalid(
+        "it is in UTF-16 or UTF-32, which model loaders do not read either; save it as UTF-8");
+  }
+  WeightMapReader reader;
+  nlohmann::json::sax_parse(text, &reader);
+  return reader.Take();
+}
+
+}  // namespace tensorkeep::formats::safetensors

@@ -1,0 +1,116 @@
+#include "client/lib/checkpoint.h"
+
+#include "client/lib/fetch.h"
+#include "client/lib/lease_keeper.h"
+#include "core/view.h"
+
+namespace tensorkeep {
+
+// The checkpoint as a Source whose reads are watched and can be stopped.
+class Checkpoint::Controlled final : public Source {
+ public:
+  Controlled(const Checkpoint& checkpoint, const Control& control, uint64_t total_bytes)
+      : checkpoint_(checkpoint),
+        stop_(control.stop.stop_possible() ? control.stop : checkpoint.stop_),
+        meter_(control, total_bytes) {}
+
+  const v1::Manifest& manifest() const override { return checkpoint_.manifest(); }
+  v1::ByteOrder natural_order() const override { return checkpoint_.natural_order(); }
+  Status Read(std::span<const Fill> fills, v1::ByteOrder order) const override {
+    return Fetch(*checkpoint_.connection_, checkpoint_.opened_, fills, order, meter_, stop_);
+  }
+
+  ProgressMeter& meter() const { return meter_; }
+
+ private:
+  const Checkpoint& checkpoint_;
+  const std::stop_token stop_;
+  mutable ProgressMeter meter_;
+};
+
+Checkpoint::Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened,
+                       std::stop_token stop)
+    : connection_(std::move(connection)),
+      opened_(std::move(opened)),
+      stop_(std::move(stop)),
+      lease_keeper_(KeepLease(connection_, opened_.lease_id(), opened_.lease_seconds())) {
+  for (const Entry& entry : ListEntries(opened_.manifest())) entries_.emplace(entry.name, entry);
+}
+
+Checkpoint::~Checkpoint() {
+  v1::CloseRequest request;
+  request.set_lease_id(opened_.lease_id());
+  connection_->Tell(request).IgnoreError();
+}
+
+StatusOr<Entry> Checkpoint::Find(std::string_view name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end())
+    return NotFound("{} has no blob named {}", info().name(), Quoted(name));
+  return found->second;
+}
+
+Status Checkpoint::Read(std::span<const Fill> fills, v1::ByteOrder order) const {
+  return Controlled(*this, {}, 0).Read(fills, order);
+}
+
+Status Checkpoint::Load(std::span<const LoadTarget> targets, const LoadOptions& options) const {
+  std::vector<EntryFill> fills;
+  uint64_t total_bytes = 0;
+  for (const LoadTarget& target : targets) {
+    TK_ASSIGN_OR_RETURN(Entry entry, Find(target.name));
+    fills.push_back({{std::move(entry), target.box, target.dtype}, target.into});
+    TK_ASSIGN_OR_RETURN(const Region region, Resolve(manifest(), fills.back().from, std::nullopt));
+    if (region.bytes() != target.into.size()) {
+      return Invalid("{} needs {} bytes, but its target has {}", Quoted(target.name),
+                     region.bytes(), target.into.size());
+    }
+    total_bytes += region.bytes();
+  }
+  const Controlled source(*this, options.control, total_bytes);
+  TK_RETURN_IF_ERROR(ReadEntries(source, fills, options.order));
+  // A view may have needed fewer bytes than it filled.
+  source.meter().Add(total_bytes);
+  return OkStatus();
+}
+
+StatusOr<std::string> Checkpoint::LoadBytes(const std::string& name) const {
+  TK_ASSIGN_OR_RETURN(const Entry entry, Find(name));
+  std::string bytes(entry.bytes, '\0');
+  TK_RETURN_IF_ERROR(Load({name, AsMutableBytes(bytes)}));
+  return bytes;
+}
+
+StatusOr<std::vector<std::string>> Checkpoint::LoadStrings(const std::string& name) const {
+  TK_ASSIGN_OR_RETURN(const Entry entry, Find(name));
+  if (entry.dtype != v1::DTYPE_STRING)
+    return Invalid("{} is not a tensor of strings", Quoted(name));
+  TK_ASSIGN_OR_RETURN(const std::string bytes, LoadBytes(name));
+  ByteReader reader(AsBytes(bytes));
+  std::vector<std::string> strings(Product(entry.shape));
+  for (std::string& string : strings) string = AsText(reader.Take(reader.TakeLittle<uint64_t>()));
+  if (!reader.ok() || !reader.rest().empty()) {
+    return Invalid("the lengths that the writer gave the strings of {} do not add up to its size",
+                   Quoted(name));
+  }
+  return strings;
+}
+
+Status Checkpoint::CheckTypeName(const std::string& name, const std::string& type_name) const {
+  TK_ASSIGN_OR_RETURN(const Entry entry, Find(name));
+  const std::string& stored = BlobAt(manifest(), entry.blob).type_name();
+  return stored == type_name ? OkStatus()
+                             : Invalid("{} has the type {}, not {}", Quoted(name), Quoted(stored),
+                                       Quoted(type_name));
+}
+
+StatusOr<std::vector<v1::BlobStats>> Checkpoint::Inspect() const {
+  v1::InspectRequest request;
+  request.set_checkpoint_id(info().id());
+  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::InspectResponse>(request, stop_));
+  if (response.blobs_size() != manifest().blobs_size())
+    return Error(StatusCode::kInternal, "the server left out some blobs");
+  return std::vector(response.blobs().begin(), response.blobs().end());
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,95 @@
+// A stored checkpoint, open for reading.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "client/lib/options.h"
+#include "client/lib/registry.h"
+#include "core/byte_order.h"
+#include "core/manifest.h"
+#include "core/source.h"
+#include "core/state.h"
+#include "tensorkeep/v1/read.pb.h"
+
+namespace tensorkeep {
+
+class Connection;
+
+// Where to load a blob or a view, or a box of one.
+struct LoadTarget {
+  std::string name;
+  // Exactly as large as what is asked for.
+  MutableBytes into;
+  std::optional<Box> box;
+  // The type to cast to. Unspecified means the tensor's own.
+  v1::Dtype dtype = v1::DTYPE_UNSPECIFIED;
+};
+
+struct LoadOptions {
+  v1::ByteOrder order = kNativeOrder;
+  Control control;
+};
+
+// Its contents never change, and stay readable while this object lives, even if its name is deleted
+// or overwritten. Every call is safe to repeat, and to make from several threads.
+class Checkpoint final : public Source {
+ public:
+  Checkpoint(const Checkpoint&) = delete;
+  Checkpoint& operator=(const Checkpoint&) = delete;
+  ~Checkpoint() override;
+
+  // As it was when it was opened.
+  const v1::CheckpointInfo& info() const { return opened_.checkpoint(); }
+  State state() const { return State::Of(manifest()); }
+  StatusOr<Entry> Find(std::string_view name) const;
+
+  // Copies each byte once, from the network's buffers into the targets, and checks it there. All
+  // targets are checked before any is touched; after a later error their contents are unspecified.
+  Status Load(std::span<const LoadTarget> targets, const LoadOptions& options = {}) const;
+  Status Load(const LoadTarget& target, const LoadOptions& options = {}) const {
+    return Load({&target, 1}, options);
+  }
+
+  // In the native order.
+  StatusOr<std::string> LoadBytes(const std::string& name) const;
+  StatusOr<std::vector<std::string>> LoadStrings(const std::string& name) const;
+
+  template <typename T>
+  StatusOr<T> LoadObject(const std::string& name, const SerializerRegistry& registry) const {
+    TK_ASSIGN_OR_RETURN(const Serializer<T>* serializer, registry.Find<T>());
+    TK_RETURN_IF_ERROR(CheckTypeName(name, serializer->type_name));
+    TK_ASSIGN_OR_RETURN(const std::string bytes, LoadBytes(name));
+    return serializer->deserialize(AsBytes(bytes));
+  }
+
+  // One for each blob of the manifest.
+  StatusOr<std::vector<v1::BlobStats>> Inspect() const;
+
+  const v1::Manifest& manifest() const override { return opened_.manifest(); }
+  v1::ByteOrder natural_order() const override { return kCanonicalOrder; }
+  Status Read(std::span<const Fill> fills, v1::ByteOrder order) const override;
+
+ private:
+  friend class Client;
+  class Controlled;
+
+  // `stop` applies to the calls that take no Control of their own.
+  Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened, std::stop_token stop);
+
+  Status CheckTypeName(const std::string& name, const std::string& type_name) const;
+
+  const std::shared_ptr<Connection> connection_;
+  const v1::OpenResponse opened_;
+  const std::stop_token stop_;
+  std::unordered_map<std::string_view, Entry> entries_;
+  std::jthread lease_keeper_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,184 @@
+#include "client/lib/client.h"
+
+#include <set>
+
+#include "client/lib/connection.h"
+#include "client/lib/estimate.h"
+#include "core/hash.h"
+#include "core/manifest_check.h"
+#include "core/name.h"
+
+namespace tensorkeep {
+namespace {
+
+// The server checks names too. Doing it here answers without one, and keeps text that is not UTF-8,
+// which protobuf cannot carry, off the wire.
+Status CheckName(const std::string& name) { return ParseName(name).status(); }
+
+Status CheckUtf8(const std::string& text) {
+  return IsUtf8(text) ? OkStatus() : Invalid("{} is not UTF-8", Quoted(text));
+}
+
+}  // namespace
+
+Client::Client(ClientOptions options)
+    : connection_(std::make_shared<Connection>(std::move(options))) {}
+
+StatusOr<v1::EstimateResponse> Client::Estimate(const std::string& name,
+                                                const v1::Manifest& manifest,
+                                                const SaveOptions& options) const {
+  if (!name.empty()) TK_RETURN_IF_ERROR(CheckName(name));
+  return EstimateSave(*connection_, name, manifest, nullptr, options);
+}
+
+StatusOr<v1::EstimateResponse> Client::Estimate(const std::string& name, const Source& source,
+                                                const SaveOptions& options) const {
+  if (!name.empty()) TK_RETURN_IF_ERROR(CheckName(name));
+  return EstimateSave(*connection_, name, source.manifest(), &source, options);
+}
+
+StatusOr<SaveResult> Client::Save(const std::string& name, const Source& source,
+                                  const SaveOptions& options) const {
+  TK_ASSIGN_OR_RETURN(Upload upload, Begin(name, source.manifest(), options));
+  TK_ASSIGN_OR_RETURN(const uint64_t sent_bytes, upload.Write(source, std::nullopt, options));
+  TK_ASSIGN_OR_RETURN(v1::CheckpointInfo checkpoint, upload.Commit(options.control.stop));
+  return SaveResult{std::move(checkpoint), sent_bytes};
+}
+
+StatusOr<Upload> Client::Begin(const std::string& name, const v1::Manifest& manifest,
+                               const SaveOptions& options) const {
+  TK_RETURN_IF_ERROR(CheckName(name));
+  TK_ASSIGN_OR_RETURN(const v1::Manifest to_save, ManifestToSave(manifest, options));
+  v1::BeginRequest first;
+  first.set_name(name);
+  first.set_key(RandomHash().Hex());
+  first.set_overwrite(options.overwrite);
+  first.set_abort_older(options.abort_older);
+  first.set_compression(CompressionOf(options));
+  first.set_omit_plan(true);
+  for (const auto& [metric_name, value] : options.metrics) {
+    TK_RETURN_IF_ERROR(CheckUtf8(metric_name));
+    v1::Metric& metric = *first.add_metrics();
+    metric.set_name(metric_name);
+    metric.set_value(value);
+  }
+
+  v1::BeginResponse response;
+  TK_RETURN_IF_ERROR(
+      connection_->Call(*v1::BeginRequest::descriptor(), {.stop = options.control.stop},
+                        [&](wire::Stream& stream) -> Status {
+                          TK_RETURN_IF_ERROR(SendWithManifest(stream, first, to_save));
+                          return Connection::ReceiveMerged(stream, response);
+                        }));
+  return Upload(connection_, response.upload_id(), response.lease_seconds());
+}
+
+Upload Client::Join(std::string upload_id) const {
+  return {connection_, std::move(upload_id), std::nullopt};
+}
+
+StatusOr<std::unique_ptr<Checkpoint>> Client::Open(const std::string& name,
+                                                   const std::stop_token& stop) const {
+  TK_RETURN_IF_ERROR(CheckName(name));
+  v1::OpenRequest request;
+  request.set_name(name);
+  request.set_key(RandomHash().Hex());
+  TK_ASSIGN_OR_RETURN(v1::OpenResponse opened, connection_->Ask<v1::OpenResponse>(request, stop));
+  // Its paths will be written to, and it may come from a newer server.
+  TK_RETURN_IF_ERROR(Annotate(CheckManifest(opened.manifest()),
+                              "this client cannot read " + opened.checkpoint().name()));
+  return std::unique_ptr<Checkpoint>(new Checkpoint(connection_, std::move(opened), stop));
+}
+
+StatusOr<Verification> Client::Verify(const v1::CheckpointInfo& checkpoint,
+                                      const Control& control) const {
+  v1::VerifyRequest request;
+  request.set_checkpoint_id(checkpoint.id());
+  uint64_t reported = 0;
+  TK_ASSIGN_OR_RETURN(const auto parts,
+                      connection_->AskEach<v1::VerifyResponse>(
+                          request, control.stop,
+                          [&](const v1::VerifyResponse& part) {
+                            if (!control.on_progress || part.checked_bytes() <= reported) return;
+                            reported = part.checked_bytes();
+                            control.on_progress({reported, part.total_bytes()});
+                          }));
+
+  Verification verification;
+  std::set<std::string> blobs;
+  for (const v1::VerifyResponse& part : parts) {
+    if (!part.damage().empty()) verification.problems.push_back(part.damage());
+    blobs.insert(part.damaged_blobs().begin(), part.damaged_blobs().end());
+  }
+  verification.damaged_blobs.assign(blobs.begin(), blobs.end());
+  return verification;
+}
+
+StatusOr<std::vector<v1::BlobStats>> Client::FindNonFinite(
+    const v1::CheckpointInfo& checkpoint) const {
+  v1::InspectRequest request;
+  request.set_checkpoint_id(checkpoint.id());
+  request.set_non_finite_only(true);
+  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::InspectResponse>(request));
+  return std::vector(response.blobs().begin(), response.blobs().end());
+}
+
+StatusOr<std::vector<v1::CheckpointInfo>> Client::List(const std::string& prefix) const {
+  TK_RETURN_IF_ERROR(CheckUtf8(prefix));
+  v1::ListRequest request;
+  request.set_prefix(prefix);
+  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::ListResponse>(request));
+  return std::vector(response.checkpoints().begin(), response.checkpoints().end());
+}
+
+StatusOr<v1::DeleteResponse> Client::Delete(const std::string& name) const {
+  v1::DeleteRequest request;
+  request.set_name(name);
+  return Delete(request);
+}
+
+StatusOr<v1::DeleteResponse> Client::Delete(v1::DeleteRequest request) const {
+  TK_RETURN_IF_ERROR(CheckName(request.name()));
+  if (request.key().empty()) request.set_key(RandomHash().Hex());
+  return connection_->Ask<v1::DeleteResponse>(request);
+}
+
+StatusOr<v1::LabelResponse> Client::Label(const v1::LabelRequest& request) const {
+  TK_RETURN_IF_ERROR(CheckName(request.name()));
+  return connection_->Ask<v1::LabelResponse>(request);
+}
+
+StatusOr<v1::RollbackResponse> Client::Rollback(const std::string& name) const {
+  TK_RETURN_IF_ERROR(CheckName(name));
+  v1::RollbackRequest request;
+  request.set_name(name);
+  return connection_->Ask<v1::RollbackResponse>(request);
+}
+
+StatusOr<v1::RetainResponse> Client::Retain(const v1::RetainRequest& request) const {
+  TK_RETURN_IF_ERROR(CheckUtf8(request.scope()));
+  return connection_->Ask<v1::RetainResponse>(request);
+}
+
+StatusOr<v1::ConfigureProjectResponse> Client::ConfigureProject(
+    const v1::ConfigureProjectRequest& request) const {
+  TK_RETURN_IF_ERROR(CheckProject(request.project()));
+  return connection_->Ask<v1::ConfigureProjectResponse>(request);
+}
+
+StatusOr<v1::GetUsageResponse> Client::GetUsage(const std::string& project) const {
+  TK_RETURN_IF_ERROR(CheckUtf8(project));
+  v1::GetUsageRequest request;
+  request.set_project(project);
+  return connection_->Ask<v1::GetUsageResponse>(request);
+}
+
+StatusOr<std::vector<v1::ListUploadsResponse>> Client::ListUploads(
+    const std::string& project) const {
+  TK_RETURN_IF_ERROR(CheckUtf8(project));
+  v1::ListUploadsRequest request;
+  request.set_project(project);
+  return connection_->AskEach<v1::ListUploadsResponse>(request);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,82 @@
+// The C++ client. examples/save_and_load.cc shows it at work.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/lib/checkpoint.h"
+#include "client/lib/options.h"
+#include "client/lib/upload.h"
+#include "core/source.h"
+#include "tensorkeep/v1/manage.pb.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep {
+
+struct SaveResult {
+  v1::CheckpointInfo checkpoint;
+  // Less than the checkpoint's size where chunks were reused, and more after a retry.
+  uint64_t sent_bytes;
+};
+
+struct Verification {
+  // Both are empty if the checkpoint is sound.
+  std::vector<std::string> problems;
+  std::vector<std::string> damaged_blobs;
+};
+
+// Cheap to copy, and safe to use from several threads. It connects on its first call, and rides out
+// a restart of the server by itself, so a call that fails with UNAVAILABLE has already been
+// retried. Names are [PROJECT/]RUN[@VERSION]; service.proto lists the status codes.
+class Client {
+ public:
+  explicit Client(ClientOptions options = {});
+
+  // What Save would take, and whether it fits. `name` may be empty. The second form reads about 1%
+  // of the data if the save would be compressed, and all of it if there is a base to reuse.
+  StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const v1::Manifest& manifest,
+                                          const SaveOptions& options = {}) const;
+  StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const Source& source,
+                                          const SaveOptions& options = {}) const;
+
+  // OK means that the checkpoint is whole, durable and visible. After UNAVAILABLE or CANCELLED it
+  // may have been committed, whole; after any other error it has not. Memory that the source lends
+  // is sent without a copy. Calling again without a step makes another checkpoint.
+  StatusOr<SaveResult> Save(const std::string& name, const Source& source,
+                            const SaveOptions& options = {}) const;
+
+  // For several writers: one begins, all write, and one commits.
+  StatusOr<Upload> Begin(const std::string& name, const v1::Manifest& manifest,
+                         const SaveOptions& options = {}) const;
+  Upload Join(std::string upload_id) const;
+
+  // `stop` also applies to the checkpoint's later calls.
+  StatusOr<std::unique_ptr<Checkpoint>> Open(const std::string& name,
+                                             const std::stop_token& stop = {}) const;
+
+  // Has the server check every stored byte. Damage is a result, not an error.
+  StatusOr<Verification> Verify(const v1::CheckpointInfo& checkpoint,
+                                const Control& control = {}) const;
+
+  // The tensors that hold a NaN or an Inf.
+  StatusOr<std::vector<v1::BlobStats>> FindNonFinite(const v1::CheckpointInfo& checkpoint) const;
+
+  // The rest are the calls of the same names in service.proto, with their answers joined.
+  StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;
+  StatusOr<v1::DeleteResponse> Delete(const std::string& name) const;
+  StatusOr<v1::DeleteResponse> Delete(v1::DeleteRequest request) const;
+  StatusOr<v1::LabelResponse> Label(const v1::LabelRequest& request) const;
+  StatusOr<v1::RollbackResponse> Rollback(const std::string& name) const;
+  StatusOr<v1::RetainResponse> Retain(const v1::RetainRequest& request) const;
+  StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
+      const v1::ConfigureProjectRequest& request) const;
+  StatusOr<v1::GetUsageResponse> GetUsage(const std::string& project = "") const;
+  StatusOr<std::vector<v1::ListUploadsResponse>> ListUploads(const std::string& project = "") const;
+
+ private:
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,58 @@
+#include "client/lib/control.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <thread>
+
+namespace tensorkeep {
+
+Status CheckStop(const std::stop_token& stop) {
+  return stop.stop_requested() ? Error(StatusCode::kCancelled, "cancelled") : OkStatus();
+}
+
+Status SleepFor(std::chrono::milliseconds time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+  return CheckStop(stop);
+}
+
+Status ParallelFor(size_t count, int threads, const std::stop_token& stop,
+                   absl::FunctionRef<Status(size_t, const std::stop_token&)> task) {
+  std::stop_source halt;
+  const std::stop_callback forward(stop, [&] { halt.request_stop(); });
+  std::atomic<size_t> next = 0;
+  Status first_error;
+  const auto work = [&] {
+    for (size_t i = next++; i < count && !halt.stop_requested(); i = next++) {
+      Status status = task(i, halt.get_token());
+      // Only one request succeeds, so only one thread writes.
+      if (!status.ok() && halt.request_stop()) first_error = std::move(status);
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    for (size_t i = 1; i < std::min<size_t>(count, std::max(threads, 1)); ++i)
+      helpers.emplace_back(work);
+    work();
+  }
+  TK_RETURN_IF_ERROR(first_error);
+  return CheckStop(stop);
+}
+
+void ProgressMeter::Task::Reach(uint64_t bytes) {
+  done_ = bytes;
+  if (done_ <= counted_) return;
+  meter_.Add(done_ - counted_);
+  counted_ = done_;
+}
+
+void ProgressMeter::Add(uint64_t bytes) {
+  if (!control_.on_progress) return;
+  const std::scoped_lock lock(mutex_);
+  done_bytes_ = std::min(total_bytes_, done_bytes_ + bytes);
+  control_.on_progress({done_bytes_, total_bytes_});
+}
+
+}  // namespace tensorkeep

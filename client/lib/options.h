@@ -1,0 +1,65 @@
+// The options of the client's calls.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/v1/manifest.pb.h"
+
+namespace tensorkeep {
+
+struct ClientOptions {
+  // HOST:PORT. Empty means $TENSORKEEP_SERVER or, without that, 127.0.0.1:7470.
+  std::string server;
+  // How many segments, or parts of a load, one call moves at a time.
+  int parallelism = 4;
+  // How long a call keeps trying while the server cannot be reached: before it has ever answered
+  // this client, and after. A server that answers "busy" is waited for without limit.
+  std::chrono::milliseconds connect_for = std::chrono::seconds(2);
+  std::chrono::milliseconds retry_for = std::chrono::seconds(60);
+};
+
+struct Progress {
+  uint64_t done_bytes;
+  uint64_t total_bytes;
+};
+
+// Watching and stopping a long call.
+struct Control {
+  // Called from the client's threads, one at a time, with `done_bytes` growing. Should be quick.
+  std::function<void(Progress)> on_progress;
+  // A stop makes the call return CANCELLED soon. A cancelled save leaves nothing behind.
+  std::stop_token stop;
+};
+
+struct SaveOptions {
+  struct StoreAs {
+    // Over blobs' names, as in the shell; "*" also matches dots and slashes.
+    std::string glob;
+    v1::Dtype dtype;
+  };
+
+  // Replace the checkpoint at this step, or move this tag.
+  bool overwrite = false;
+  // First abort the run's other uploads, as a job that has been restarted should.
+  bool abort_older = false;
+  // Empty means as the project is configured.
+  std::optional<bool> compress;
+  // Keeps the float32 tensors that match as bfloat16, which loses precision. A pattern that
+  // matches no float32 tensor is an error.
+  std::vector<StoreAs> store_as;
+  // Send only the chunks that differ from those of a base: this checkpoint of the same project, or
+  // by default the run's latest.
+  bool reuse = true;
+  std::string base;
+  std::map<std::string, double> metrics;
+  Control control;
+};
+
+}  // namespace tensorkeep

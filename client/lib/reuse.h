@@ -1,0 +1,49 @@
+// Finding the chunks that a base checkpoint already has.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "client/lib/connection.h"
+#include "core/hash.h"
+#include "core/source.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep {
+
+using Claims = google::protobuf::RepeatedPtrField<v1::Claim>;
+
+// Safe to use from several threads.
+class Base {
+ public:
+  // The base that the options ask for, given the run's latest checkpoint. One with no chunks if
+  // there is none.
+  static StatusOr<Base> Fetch(Connection& connection, const SaveOptions& options,
+                              const std::string& latest_id);
+
+  const std::string& id() const { return id_; }
+  bool empty() const { return first_places_.empty(); }
+
+  // Reads and hashes the segment's chunks, unless the base is empty.
+  StatusOr<Claims> ClaimsFor(const v1::Segment& segment, const Source& source,
+                             const std::stop_token& stop) const;
+
+ private:
+  struct Place {
+    uint32_t segment;
+    uint32_t chunk;
+  };
+
+  std::optional<Place> Find(const Hash& checksum, Place same, Place following) const;
+
+  std::string id_;
+  absl::flat_hash_map<uint32_t, std::vector<Hash>> segments_;
+  absl::flat_hash_map<Hash, Place> first_places_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,133 @@
+#include "client/lib/transport.h"
+
+#include <atomic>
+#include <vector>
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/impl/rpc_method.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/support/channel_arguments.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include "core/limits.h"
+#include "core/wire/byte_buffer.h"
+
+namespace tensorkeep {
+namespace {
+
+// As on the server, every call is a stream of raw buffers each way.
+class ClientCall final : public wire::Stream {
+ public:
+  ClientCall(grpc::Channel& channel, const std::string& path, grpc::ClientContext& context)
+      : stream_(
+            grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
+                &channel,
+                grpc::internal::RpcMethod(path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING),
+                &context)) {}
+
+  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
+    TK_ASSIGN_OR_RETURN(const grpc::ByteBuffer buffer, wire::Encode(message, payload));
+    if (stream_->Write(buffer)) return OkStatus();
+    ended_ = true;
+    return Error(StatusCode::kCancelled, "the call has ended");
+  }
+
+  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
+    grpc::ByteBuffer buffer;
+    if (!Read(buffer)) return false;
+    TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
+    return true;
+  }
+
+  // The server, or the network, has ended the call.
+  bool ended() const { return ended_; }
+
+  Status Finish() {
+    for (grpc::ByteBuffer unwanted; Read(unwanted);) unwanted.Clear();
+    const grpc::Status status = stream_->Finish();
+    return {static_cast<StatusCode>(status.error_code()), status.error_message()};
+  }
+
+ private:
+  bool Read(grpc::ByteBuffer& buffer) {
+    if (!std::exchange(sent_all_, true)) stream_->WritesDone();
+    drained_ = drained_ || !stream_->Read(&buffer);
+    ended_ |= drained_;
+    return !drained_;
+  }
+
+  const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
+  bool sent_all_ = false;
+  bool drained_ = false;
+  bool ended_ = false;
+};
+
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // Otherwise equal channels share one connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // A proxy that the environment names for the web is no way to a storage server.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // gRPC's own retries would hold on to sent messages.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Despite its name, this is how long one try at connecting may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);
+  const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+class GrpcTransport final : public Transport {
+ public:
+  GrpcTransport(const std::string& address, int bulk_connections) : control_(NewChannel(address)) {
+    for (int i = 0; i < bulk_connections; ++i) bulk_.push_back(NewChannel(address));
+  }
+
+  Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
+              absl::FunctionRef<Status(wire::Stream&)> body) override {
+    grpc::Channel& channel = options.bulk ? *bulk_[next_bulk_++ % bulk_.size()] : *control_;
+    // A channel that has failed refuses calls at once, and so is never polled to notice that the
+    // server is back. Waiting on it does that.
+    if (channel.GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      channel.WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
+    }
+    grpc::ClientContext context;
+    if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+    const std::stop_callback cancel(options.stop, [&] { context.TryCancel(); });
+
+    const std::string path = wire::MethodPath(request);
+    ClientCall call(channel, path, context);
+    Status own = body(call);
+    if (!own.ok() && !call.ended()) {
+      context.TryCancel();
+      call.Finish().IgnoreError();
+      return own;
+    }
+    Status remote = call.Finish();
+    if (absl::IsCancelled(remote) && !options.stop.stop_requested()) {
+      return Error(StatusCode::kUnavailable, "the server broke off the call");
+    }
+    // A server may answer OK before it has been sent everything.
+    return !remote.ok() || absl::IsCancelled(own) ? remote : own;
+  }
+
+ private:
+  const std::shared_ptr<grpc::Channel> control_;
+  std::vector<std::shared_ptr<grpc::Channel>> bulk_;
+  std::atomic<size_t> next_bulk_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> Transport::Create(const std::string& address, int bulk_connections) {
+  return std::make_unique<GrpcTransport>(address, bulk_connections);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,37 @@
+// The client's only contact with gRPC.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include <absl/functional/function_ref.h>
+
+#include "core/wire/stream.h"
+
+namespace tensorkeep {
+
+// Safe to use from several threads. Connects on first use, and again when it must.
+class Transport {
+ public:
+  struct CallOptions {
+    // The call moves data, so it stays off the connection of those that must be answered promptly.
+    bool bulk = false;
+    std::stop_token stop;
+    std::optional<std::chrono::seconds> timeout;
+  };
+
+  static std::unique_ptr<Transport> Create(const std::string& address, int bulk_connections);
+
+  virtual ~Transport() = default;
+
+  // Makes the call that `request` names, once. `body` sends all that it has, and then receives;
+  // its first Receive tells the server that nothing more follows. The result is the server's,
+  // unless `body` fails for a reason of its own.
+  virtual Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
+                      absl::FunctionRef<Status(wire::Stream&)> body) = 0;
+};
+
+}  // namespace tensorkeep

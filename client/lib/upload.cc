@@ -1,0 +1,70 @@
+#include "client/lib/upload.h"
+
+#include "client/lib/chunks.h"
+#include "client/lib/lease_keeper.h"
+#include "client/lib/segment_sender.h"
+
+namespace tensorkeep {
+namespace {
+
+template <typename Request>
+Request About(const std::string& upload_id) {
+  Request request;
+  request.set_upload_id(upload_id);
+  return request;
+}
+
+}  // namespace
+
+Upload::Upload(std::shared_ptr<Connection> connection, std::string id,
+               std::optional<uint32_t> lease_seconds)
+    : connection_(std::move(connection)), id_(std::move(id)) {
+  if (lease_seconds) lease_keeper_ = KeepLease(connection_, id_, *lease_seconds);
+}
+
+Upload::~Upload() {
+  if (lease_keeper_.joinable()) connection_->Tell(About<v1::AbortRequest>(id_)).IgnoreError();
+}
+
+StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> writer,
+                                 const SaveOptions& options) const {
+  auto request = About<v1::ListMissingRequest>(id_);
+  if (writer) request.set_writer(*writer);
+  TK_ASSIGN_OR_RETURN(const auto missing,
+                      connection_->Ask<v1::ListMissingResponse>(request, options.control.stop));
+  if (missing.segments().empty()) return 0;
+  const std::jthread lease_keeper = lease_keeper_.joinable()
+                                        ? std::jthread()
+                                        : KeepLease(connection_, id_, missing.lease_seconds());
+  TK_ASSIGN_OR_RETURN(const Base base, Base::Fetch(*connection_, options, missing.latest_id()));
+
+  uint64_t total_bytes = 0;
+  for (const v1::Segment& segment : missing.segments()) total_bytes += BytesOf(segment);
+  ProgressMeter meter(options.control, total_bytes);
+  const SegmentSender sender = {*connection_, id_, source, base, meter};
+  std::atomic<uint64_t> sent_bytes = 0;
+  TK_RETURN_IF_ERROR(
+      ParallelFor(missing.segments_size(), connection_->options().parallelism, options.control.stop,
+                  [&](size_t i, const std::stop_token& stop) -> Status {
+                                   TK_ASSIGN_OR_RETURN(const uint64_t sent, sender.Send(missing.segments(static_cast<int>(i)), stop));
+                    sent_bytes += sent;
+                    return OkStatus();
+                  }));
+  return sent_bytes.load();
+}
+
+StatusOr<v1::CheckpointInfo> Upload::Commit(const std::stop_token& stop) {
+  TK_ASSIGN_OR_RETURN(const auto response,
+                      connection_->Ask<v1::CommitResponse>(About<v1::CommitRequest>(id_), stop));
+  Detach();
+  return response.checkpoint();
+}
+
+Status Upload::Abort() {
+  Detach();
+  return connection_->Ask<v1::AbortResponse>(About<v1::AbortRequest>(id_)).status();
+}
+
+void Upload::Detach() { lease_keeper_ = {}; }
+
+}  // namespace tensorkeep

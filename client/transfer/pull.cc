@@ -1,0 +1,113 @@
+#include "client/transfer/pull.h"
+
+#include <set>
+
+#include <absl/cleanup/cleanup.h>
+
+#include "client/lib/control.h"
+#include "client/transfer/scan.h"
+#include "client/transfer/stream_pieces.h"
+#include "core/hash.h"
+#include "core/os/appender.h"
+
+namespace tensorkeep {
+namespace {
+
+// The absolute path, past any links, that the output will be renamed to.
+StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& plan) {
+  std::error_code error;
+  Path destination =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  if (error) return Invalid("cannot write to \"{}\": {}", path.string(), error.message());
+  const bool names_folder = !destination.has_filename();
+  if (names_folder) destination = destination.parent_path();
+
+  const StatusOr<FileInfo> existing = os.Stat(destination);
+  if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
+  const bool is_folder = existing.ok() && existing->kind == FileInfo::Kind::kDirectory;
+  if (!plan.folder && (is_folder || names_folder))
+    return ChooseDestination(os, destination / plan.files[0].file.path(), plan);
+  if (!existing.ok()) return destination;
+
+  if (!plan.folder) {
+    if (existing->kind == FileInfo::Kind::kFile) return destination;
+    return Invalid("{} is a pipe or a device, and a pull would replace it", path.string());
+  }
+  if (!is_folder)
+    return Invalid("{} exists, and the checkpoint is a folder; choose a new path", path.string());
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os.List(destination));
+  if (!names.empty())
+    return Invalid("{} is not empty; choose a new path, or remove it first", path.string());
+  TK_ASSIGN_OR_RETURN(const FileInfo parent, os.Stat(destination.parent_path()));
+  if (parent.device != existing->device || destination == std::filesystem::current_path(error)) {
+    return Invalid(
+        "{} is a mount point or the current folder, and cannot be replaced in one step; name a "
+        "folder within it",
+        path.string());
+  }
+  return destination;
+}
+
+class OutputWriter {
+ public:
+  OutputWriter(Os& os, const Source& source, const Control& control, uint64_t total_bytes)
+      : os_(os), source_(source), stop_(control.stop), meter_(control, total_bytes) {}
+
+  Status WriteFile(const OutputFile& output, const Path& path) {
+    StatusOr<std::unique_ptr<Appender>> file = Appender::Create(os_, path, output.size());
+    TK_RETURN_IF_ERROR(AsLocalError(file.status()));
+    TK_RETURN_IF_ERROR(StreamPieces(source_, output.pieces, [&](Bytes bytes) -> Status {
+      TK_RETURN_IF_ERROR((*file)->Append(bytes));
+      meter_.Add(bytes.size());
+      return CheckStop(stop_);
+    }));
+    if (output.file.executable()) TK_RETURN_IF_ERROR(AsLocalError(os_.MakeExecutable(path)));
+    return (*file)->Finish();
+  }
+
+  Status WriteFolder(const OutputPlan& plan, const Path& root) {
+    std::set<Path> folders;
+    for (const OutputFile& output : plan.files) {
+      const Path path = root / output.file.path();
+      const Path folder = output.file.directory() ? path : path.parent_path();
+      if (folders.insert(folder).second)
+        TK_RETURN_IF_ERROR(AsLocalError(MakeDirectories(os_, folder)));
+      if (!output.file.directory()) TK_RETURN_IF_ERROR(WriteFile(output, path));
+    }
+    for (const Path& folder : folders) TK_RETURN_IF_ERROR(AsLocalError(os_.SyncDirectory(folder)));
+    return AsLocalError(MakeDirectories(os_, root));
+  }
+
+ private:
+  Os& os_;
+  const Source& source_;
+  const std::stop_token stop_;
+  ProgressMeter meter_;
+};
+
+}  // namespace
+
+StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOptions& options,
+                          const Control& control, Os& os) {
+  TK_ASSIGN_OR_RETURN(OutputPlan plan, PlanOutput(source, path, options));
+  const StatusOr<Path> destination = ChooseDestination(os, path, plan);
+  TK_RETURN_IF_ERROR(AsLocalError(destination.status()));
+  PullResult result{.path = *destination, .left_out = std::move(plan.left_out)};
+  for (const OutputFile& output : plan.files) {
+    result.file_count += output.file.directory() ? 0 : 1;
+    result.bytes += output.size();
+  }
+
+  const Path parent = destination->parent_path();
+  TK_RETURN_IF_ERROR(AsLocalError(MakeDirectories(os, parent)));
+  const Path partial = parent / fmt::format(".tensorkeep-{:016x}.partial", RandomHash().low);
+  const absl::Cleanup remove_partial = [&] { os.Remove(partial).IgnoreError(); };
+  OutputWriter writer(os, source, control, result.bytes);
+  TK_RETURN_IF_ERROR(plan.folder ? writer.WriteFolder(plan, partial)
+                                 : writer.WriteFile(plan.files[0], partial));
+  TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
+  TK_RETURN_IF_ERROR(AsLocalError(os.SyncDirectory(parent)));
+  return result;
+}
+
+}  // namespace tensorkeep
