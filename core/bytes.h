@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +25,11 @@ inline MutableBytes AsMutableBytes(std::string& text) {
 }
 inline std::string_view AsText(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// To the front of `to`. With GCC 12, std::ranges::copy would move one byte at a time.
+inline void CopyBytes(Bytes from, MutableBytes to) {
+  if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
 }
 
 constexpr uint64_t DivideUp(uint64_t value, uint64_t divisor) {

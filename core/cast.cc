@@ -134,7 +134,7 @@ bool IsCastable(v1::Dtype dtype) {
 
 void Cast(v1::Dtype from, Bytes in, v1::Dtype to, MutableBytes out) {
   if (from == to) {
-    std::ranges::copy(in, out.begin());
+    CopyBytes(in, out);
     return;
   }
   const FloatFormat& from_format = *InfoOf(from).format;

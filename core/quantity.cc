@@ -87,9 +87,9 @@ std::optional<uint64_t> ParseWithUnit(std::string_view text, std::span<const Uni
 
 std::optional<uint64_t> ParseWhole(std::string_view text) {
   uint64_t value = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc() || stop != end || value > kLargestQuantity) return std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || stop != text.data() + text.size() || value > kLargestQuantity)
+    return std::nullopt;
   return value;
 }
 

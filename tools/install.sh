@@ -57,6 +57,7 @@ install_s390x_sysroot() {
 
 # build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.
 install_python_environment() {
+  install_debian_packages ca-certificates jq time
   local venv=$ROOT/build/venv wanted
   wanted=$(cat tools/conda-packages.txt tools/requirements.txt)
   if [[ $(cat "$venv/.packages" 2>/dev/null) == "$wanted" ]]; then return; fi
@@ -66,7 +67,6 @@ install_python_environment() {
   fi
 
   echo "Creating $venv"
-  install_debian_packages ca-certificates git
   rm -rf "$venv"
   micromamba create --quiet --yes --prefix "$venv" --override-channels --channel conda-forge \
     --file tools/conda-packages.txt

@@ -21,7 +21,7 @@ class MemorySource::HeldParts final : public Parts {
   }
 
   Status Read(uint64_t id, uint64_t offset, MutableBytes into) override {
-    std::ranges::copy(held_[id].bytes.subspan(offset, into.size()), into.begin());
+    CopyBytes(held_[id].bytes.subspan(offset, into.size()), into);
     return OkStatus();
   }
 

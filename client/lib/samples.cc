@@ -1,6 +1,6 @@
 // Short windows, spread evenly over all bytes, so that each blob is sampled in proportion to its
-// size and from end to end. A blob's windows are joined into one sample, which compresses much as
-// one of its chunks would.
+// size and from end to end. Neighbouring windows are joined into a sample, which compresses much as
+// the chunks around it would.
 #include "client/lib/samples.h"
 
 #include <algorithm>
@@ -8,13 +8,14 @@
 
 #include "core/byte_order.h"
 #include "core/dtype.h"
-#include "core/limits.h"
 #include "core/manifest.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr uint64_t kWindowBytes = 8 * kKiB;
+// Enough that a code table weighs little, and too little to mix a blob's unlike parts.
+constexpr uint64_t kSampleBytes = 64 * kKiB;
 // Smaller checkpoints are read whole, and larger ones more thinly than 1%.
 constexpr uint64_t kLeastSampledBytes = 4 * kMiB;
 constexpr uint64_t kMostSampledBytes = 256 * kMiB;
@@ -32,7 +33,7 @@ Status SampleBlob(const Source& source, uint32_t index, const v1::Blob& blob, ui
   const uint64_t window = std::min(RoundDown(kWindowBytes, unit), part);
   std::minstd_rand random(index + 1);
   for (uint64_t done = 0; done < count;) {
-    const uint64_t windows = std::min(count - done, kMaxChunkBytes / window);
+    const uint64_t windows = std::min(count - done, kSampleBytes / window);
     v1::EstimateRequest::Sample sample;
     sample.set_blob(index);
     sample.mutable_data()->resize(windows * window);

@@ -66,6 +66,8 @@ class ClientCall final : public wire::Stream {
 
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Otherwise equal channels share one connection.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -127,6 +129,7 @@ class GrpcTransport final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> Transport::Create(const std::string& address, int bulk_connections) {
+  wire::KeepGrpcRunning();
   return std::make_unique<GrpcTransport>(address, bulk_connections);
 }
 

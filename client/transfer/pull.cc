@@ -14,7 +14,8 @@ namespace tensorkeep {
 namespace {
 
 // The absolute path, past any links, that the output will be renamed to.
-StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& plan) {
+StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& plan,
+                                 bool may_descend = true) {
   std::error_code error;
   Path destination =
       std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
@@ -25,13 +26,16 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   const StatusOr<FileInfo> existing = os.Stat(destination);
   if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
   const bool is_folder = existing.ok() && existing->kind == FileInfo::Kind::kDirectory;
-  if (!plan.folder && (is_folder || names_folder))
-    return ChooseDestination(os, destination / plan.files[0].file.path(), plan);
+  if (!plan.folder && may_descend && (is_folder || names_folder)) {
+    return ChooseDestination(os, destination / plan.files[0].file.path(), plan,
+                             /*may_descend=*/false);
+  }
   if (!existing.ok()) return destination;
 
   if (!plan.folder) {
     if (existing->kind == FileInfo::Kind::kFile) return destination;
-    return Invalid("{} is a pipe or a device, and a pull would replace it", path.string());
+    return Invalid("{} is a folder, a pipe or a device, and a pull would replace it",
+                   path.string());
   }
   if (!is_folder)
     return Invalid("{} exists, and the checkpoint is a folder; choose a new path", path.string());

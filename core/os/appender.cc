@@ -22,7 +22,7 @@ StatusOr<MutableBytes> Appender::Reserve(uint64_t size) {
 
     const Bytes blocks = writing_.bytes().first(RoundDown(filled_, kBlockBytes));
     filled_ -= blocks.size();
-    std::ranges::copy(writing_.bytes().subspan(blocks.size(), filled_), filling_.bytes().begin());
+    CopyBytes(writing_.bytes().subspan(blocks.size(), filled_), filling_.bytes());
     write_ = std::async(std::launch::async, [this, blocks, offset = offset_] {
       return file_->WriteAt(offset, blocks);
     });
@@ -34,7 +34,7 @@ StatusOr<MutableBytes> Appender::Reserve(uint64_t size) {
 Status Appender::Append(Bytes bytes) {
   while (!bytes.empty()) {
     TK_ASSIGN_OR_RETURN(const MutableBytes room, Reserve(std::min<uint64_t>(bytes.size(), kMiB)));
-    std::ranges::copy(bytes.first(room.size()), room.begin());
+    CopyBytes(bytes.first(room.size()), room);
     Advance(room.size());
     bytes = bytes.subspan(room.size());
   }

@@ -1,6 +1,10 @@
 #include "core/wire/byte_buffer.h"
 
+#include <mutex>
+
+#include <absl/synchronization/mutex.h>
 #include <google/protobuf/descriptor.h>
+#include <grpc/grpc.h>
 #include <grpcpp/support/slice.h>
 
 #include "core/limits.h"
@@ -18,6 +22,15 @@ grpc::Slice SliceOver(Bytes piece, const Owner& owner) {
 }
 
 }  // namespace
+
+void KeepGrpcRunning() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    // Debian builds Abseil with this on, and every lock in gRPC pays for it.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    grpc_init();
+  });
+}
 
 StatusOr<grpc::ByteBuffer> Encode(const google::protobuf::Message& message,
                                   const Payload* payload) {

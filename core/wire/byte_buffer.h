@@ -1,4 +1,4 @@
-// Messages to and from gRPC's buffers, for the two implementations of Stream.
+// What the two implementations of Stream share: messages to and from gRPC's buffers.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -8,6 +8,10 @@
 #include "core/wire/stream.h"
 
 namespace tensorkeep::wire {
+
+// Keeps gRPC running until the process exits. Otherwise the last channel or server to go shuts it
+// down, which can wait ten seconds for a poller.
+void KeepGrpcRunning();
 
 // Refuses a message past the size limit.
 StatusOr<grpc::ByteBuffer> Encode(const google::protobuf::Message& message, const Payload* payload);

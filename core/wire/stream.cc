@@ -26,13 +26,13 @@ Bytes PayloadReader::Next(uint64_t size) {
 void PayloadReader::CopyTo(MutableBytes into) {
   while (!into.empty()) {
     const Bytes run = Next(into.size());
-    std::ranges::copy(run, into.begin());
+    CopyBytes(run, into);
     into = into.subspan(run.size());
   }
 }
 
 std::string MethodPath(const google::protobuf::Descriptor& request) {
-  const std::string name(request.name());
+  const std::string_view name(request.name().data(), request.name().size());
   return fmt::format("/{}/{}", kServiceName, name.substr(0, name.rfind("Request")));
 }
 

@@ -23,6 +23,11 @@ inline constexpr std::string_view kDefaultAddress = "127.0.0.1:7470";
 // again.
 inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(20);
 
+// How far a stream's sender may run ahead of its receiver, beyond the message that is being read.
+// Left to itself, gRPC lets this grow to hundreds of megabytes, which is also slower: the data has
+// left the cache by the time it is read.
+inline constexpr int kLookaheadBytes = 1 << 20;
+
 // How an UNAVAILABLE from a server that is alive but loaded begins.
 inline constexpr std::string_view kBusy = "busy";
 

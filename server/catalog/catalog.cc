@@ -1,5 +1,7 @@
 #include "server/catalog/catalog.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "server/catalog/schema.h"
 
 namespace tensorkeep::server {
@@ -50,10 +52,14 @@ StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const Connect& connect) {
 Status Catalog::Run(Access access, absl::FunctionRef<Status(Transaction&)> body) {
   Pool& pool = access == Access::kWrite ? writer_ : readers_;
   std::unique_ptr<SqlConnection> connection = pool.Take();
-  Status status = RunOn(*connection, access, body);
-  if (!status.ok()) connection->Rollback();
-  pool.Add(std::move(connection));
-  return status;
+  bool committed = false;
+  const absl::Cleanup give_back = [&] {
+    if (!committed) connection->Rollback();
+    pool.Add(std::move(connection));
+  };
+  TK_RETURN_IF_ERROR(RunOn(*connection, access, body));
+  committed = true;
+  return OkStatus();
 }
 
 }  // namespace tensorkeep::server

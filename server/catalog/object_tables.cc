@@ -61,6 +61,10 @@ void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& ob
   tx.Run("INSERT INTO refs VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint, object);
 }
 
+std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object) {
+  return tx.All<std::string>("SELECT checkpoint FROM refs WHERE object = $1", object);
+}
+
 void DropReferences(Transaction& tx, const std::string& checkpoint) {
   tx.Run(
       "UPDATE objects SET state = $2 WHERE id IN (SELECT object FROM refs WHERE checkpoint = $1) "

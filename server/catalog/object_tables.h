@@ -69,6 +69,7 @@ void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);
 void AbandonAllAttempts(Transaction& tx);
 
 void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object);
+std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object);
 // Forgets the checkpoint's segments, and kills the objects that nothing else refers to.
 void DropReferences(Transaction& tx, const std::string& checkpoint);
 // The size of the objects that these checkpoints refer to, and no other that has not ended.

@@ -47,6 +47,7 @@ CREATE TABLE objects (
   id TEXT PRIMARY KEY, kind TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,
   checkpoint TEXT NOT NULL, number BIGINT NOT NULL, state BIGINT NOT NULL, bytes BIGINT NOT NULL);
 CREATE INDEX objects_by_state ON objects (state, checkpoint);
+CREATE INDEX objects_by_project ON objects (project);
 CREATE TABLE refs (checkpoint TEXT, object TEXT, PRIMARY KEY (checkpoint, object));
 CREATE INDEX refs_by_object ON refs (object);
 CREATE TABLE segments (

@@ -44,16 +44,18 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
 
 // Gives the draft its step and its reservation, or refuses it.
 Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, const Name& name,
-             CheckpointRow& upload) {
+             CheckpointRow& upload, uint64_t about_to_be_freed = 0) {
   if (name.version != Name::Version::kStep) {
     upload.step = HighestStep(tx, name) + 1;
     if (static_cast<int64_t>(upload.step) < 0)
       return Invalid("{} has no next step; name one", name.RunName());
   }
+  upload.sequence = LastSequence(tx, name) + 1;
   TK_RETURN_IF_ERROR(FindReplaced(tx, upload).status());
 
   const ProjectRow project = GetProject(tx, name.project);
-  TK_ASSIGN_OR_RETURN(const Room room, RoomFor(store, tx, project));
+  TK_ASSIGN_OR_RETURN(Room room, RoomFor(store, tx, project));
+  room.available_bytes += about_to_be_freed;
   if (upload.reserved_bytes > room.available_bytes) {
     return Error(StatusCode::kResourceExhausted,
                  "{} does not fit: it needs {}, and {} is available under {}; delete checkpoints "
@@ -62,26 +64,41 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
                  FormatExactSize(room.available_bytes), room.limited_by);
   }
   TK_ASSIGN_OR_RETURN(upload.compress, ShouldCompress(request.compression(), project.compress));
-  upload.sequence = LastSequence(tx, name) + 1;
+
   upload.began_ms = tx.now_ms();
   PutProject(tx, project);
   InsertCheckpoint(tx, upload);
   return SetMetrics(tx, upload.id, request.metrics());
 }
 
-Status AbortOlder(Store& store, const Name& run, const std::string& key) {
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
-    if (FindByBeginKey(tx, run.project, key)) return;
-    for (const CheckpointRow& older : ListRun(tx, run, CheckpointState::kUploading)) {
-      EndCheckpoint(tx, older, "aborted by a newer save of its run");
-    }
-  }));
+void EndUploadsOf(Transaction& tx, const Name& run) {
+  for (const CheckpointRow& older : ListRun(tx, run, CheckpointState::kUploading))
+    EndCheckpoint(tx, older, "aborted by a newer save of its run");
+}
+
+// Their bytes must be gone before the draft is admitted. That is rehearsed first, so that a save
+// that will be refused aborts nothing.
+Status AbortOlder(Store& store, const v1::BeginRequest& request, const Name& name,
+                  CheckpointRow draft) {
+  TK_ASSIGN_OR_RETURN(
+      const bool is_repeat, store.catalog.Write([&](Transaction& tx) -> StatusOr<bool> {
+        tx.DiscardChanges();
+        if (FindByBeginKey(tx, draft.project, draft.begin_key)) return true;
+        uint64_t stored_bytes = 0;
+        for (const CheckpointRow& older : ListRun(tx, name, CheckpointState::kUploading))
+          stored_bytes += older.stored_bytes;
+        EndUploadsOf(tx, name);
+        TK_RETURN_IF_ERROR(Admit(store, tx, request, name, draft, stored_bytes));
+        return false;
+      }));
+  if (is_repeat) return OkStatus();
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) { EndUploadsOf(tx, name); }));
   return Collect(store);
 }
 
 StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std::string& id,
                                       const std::string& object) {
-  const Status written = WriteObject(store.objects, attempt.name(), object);
+  Status written = WriteObject(store.objects, attempt.name(), object);
   TK_ASSIGN_OR_RETURN(
       CheckpointRow result, store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
         TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
@@ -119,6 +136,10 @@ StatusOr<std::optional<CheckpointRow>> FindReplaced(Transaction& tx, const Check
                  "{} already exists; choose another version, or overwrite it",
                  (replaced ? by_step : by_tag).ToString());
   }
+  if (replaced && replaced->sequence > upload.sequence) {
+    return Error(StatusCode::kAlreadyExists, "{} was taken by a save that began after this one",
+                 replaced->name());
+  }
   return replaced;
 }
 
@@ -133,7 +154,7 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
                                                         store.settings.segment_bytes));
   const std::string manifest_object = layout->Encode();
   CheckpointRow upload = DraftUpload(request, name, *layout, manifest_object);
-  if (request.abort_older()) TK_RETURN_IF_ERROR(AbortOlder(store, name, upload.begin_key));
+  if (request.abort_older()) TK_RETURN_IF_ERROR(AbortOlder(store, request, name, upload));
 
   Attempt attempt(store, kManifestKind);
   TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {

@@ -75,6 +75,11 @@ Status Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
     EndCheckpoint(tx, *replaced, "overwritten");
   }
   if (!row.tag.empty()) SetTag(tx, row, row.tag);
+  // A superseded checkpoint that loses its step, and has no tag, could never be named again.
+  const std::optional<CheckpointRow> displaced =
+      ResolveName(tx, {row.project, row.run, Name::Version::kStep, row.step});
+  if (displaced && TagsOf(tx, displaced->id).empty())
+    EndCheckpoint(tx, *displaced, "overwritten after a rollback");
 
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
   row.state = CheckpointState::kCommitted;
@@ -112,7 +117,7 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
   TK_RETURN_IF_ERROR(store.catalog.Read([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(const CheckpointRow row,
                         RequireUpload(tx, request.upload_id(), /*or_committed=*/true));
-    *response.mutable_checkpoint() = InfoOf(tx, row);
+    *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
     return OkStatus();
   }));
   TidyRun(store, RunOf(complete.upload));

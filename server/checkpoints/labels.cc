@@ -55,7 +55,7 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
     TK_RETURN_IF_ERROR(SetMetrics(tx, row.id, request.metrics()));
     if (request.has_marked_bad()) row.marked_bad = request.marked_bad();
     UpdateCheckpoint(tx, row);
-    *response.mutable_checkpoint() = InfoOf(tx, row);
+    *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
     return OkStatus();
   }));
   TidyRun(store, name);
@@ -85,7 +85,7 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
       EndCheckpoint(tx, upload, "aborted by a rollback to " + target.name());
       response.set_aborted_count(response.aborted_count() + 1);
     }
-    *response.mutable_checkpoint() = InfoOf(tx, target);
+    *response.mutable_checkpoint() = DescribeCheckpoint(tx, target);
     return OkStatus();
   }));
   TidyRun(store, name);

@@ -37,7 +37,8 @@ std::shared_ptr<LayoutCache::Slot> LayoutCache::SlotFor(const CheckpointRow& row
   size_t count = 0;
   slots_.remove_if([&](const std::shared_ptr<Slot>& slot) {
     bytes += slot->manifest_size;
-    return ++count > kFewestSlots && (bytes > kMostManifestBytes || count > kMostSlots);
+    ++count;
+    return count > kFewestSlots && (bytes > kMostManifestBytes || count > kMostSlots);
   });
   return slots_.front();
 }

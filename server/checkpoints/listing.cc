@@ -20,20 +20,20 @@ StatusOr<std::vector<Name>> MatchingRuns(Store& store, std::string_view prefix) 
   return runs;
 }
 
-StatusOr<std::vector<v1::CheckpointInfo>> InfosOf(Transaction& tx, const Name& name) {
+StatusOr<std::vector<v1::CheckpointInfo>> DescribeMatching(Transaction& tx, const Name& name) {
   if (name.version != Name::Version::kNone) {
     TK_ASSIGN_OR_RETURN(const CheckpointRow row, RequireNamed(tx, name));
-    return std::vector{InfoOf(tx, row)};
+    return std::vector{DescribeCheckpoint(tx, row)};
   }
   std::vector<v1::CheckpointInfo> infos;
   for (const CheckpointRow& row : ListRun(tx, name, CheckpointState::kCommitted))
-    infos.push_back(InfoOf(tx, row));
+    infos.push_back(DescribeCheckpoint(tx, row));
   return infos;
 }
 
 }  // namespace
 
-v1::CheckpointInfo InfoOf(Transaction& tx, const CheckpointRow& row) {
+v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row) {
   v1::CheckpointInfo info;
   info.set_id(row.id);
   info.set_name(row.name());
@@ -66,8 +66,9 @@ Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse
   Pager pager(reply);
   // One transaction for each run, and none while waiting for the caller.
   for (const Name& run : runs) {
-    TK_ASSIGN_OR_RETURN(const auto infos,
-                        store.catalog.Read([&](Transaction& tx) { return InfosOf(tx, run); }));
+    TK_ASSIGN_OR_RETURN(const auto infos, store.catalog.Read([&](Transaction& tx) {
+      return DescribeMatching(tx, run);
+    }));
     for (const v1::CheckpointInfo& info : infos) {
       *pager.page().add_checkpoints() = info;
       TK_RETURN_IF_ERROR(pager.Added(info));

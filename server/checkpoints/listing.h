@@ -7,7 +7,7 @@
 
 namespace tensorkeep::server {
 
-v1::CheckpointInfo InfoOf(Transaction& tx, const CheckpointRow& row);
+v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row);
 
 Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse> reply);
 

@@ -20,12 +20,12 @@ Status SendManifest(StoredCheckpoint checkpoint, v1::OpenResponse response,
 }
 
 Status EndLease(Store& store, const std::string& lease) {
-  TK_ASSIGN_OR_RETURN(const std::optional<CheckpointRow> row,
-                      store.catalog.Write([&](Transaction& tx) {
-                        const std::string checkpoint = FindLease(tx, lease).value_or("");
-                        RemoveLease(tx, lease);
-                        return FindCheckpoint(tx, checkpoint);
-                      }));
+  TK_ASSIGN_OR_RETURN(
+      const std::optional<CheckpointRow> row, store.catalog.Write([&](Transaction& tx) {
+        const std::string checkpoint = FindLease(tx, lease).value_or("");
+        RemoveLease(tx, lease);
+        return IsBeingRead(tx, checkpoint) ? std::nullopt : FindCheckpoint(tx, checkpoint);
+      }));
   if (row) TidyRun(store, RunOf(*row));
   return OkStatus();
 }
@@ -47,7 +47,7 @@ Status Open(Store& store, const v1::OpenRequest& request, Reply<v1::OpenResponse
     const std::optional<std::string> held = FindLease(tx, lease);
     TK_ASSIGN_OR_RETURN(row, held ? RequireReadable(tx, *held) : RequireNamed(tx, name));
     PutLease(tx, lease, row.id, store.NewLeaseEnd(tx));
-    *response.mutable_checkpoint() = InfoOf(tx, row);
+    *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
     return OkStatus();
   }));
 

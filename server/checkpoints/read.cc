@@ -8,7 +8,6 @@
 #include "core/limits.h"
 #include "core/manifest.h"
 #include "server/checkpoints/stored_checkpoint.h"
-#include "server/segments/chunk_reader.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -16,8 +15,8 @@ namespace {
 // The stored shards of one blob at a time.
 class StoredShards final : public Parts {
  public:
-  StoredShards(Store& store, StoredCheckpoint& checkpoint, const Layout& layout)
-      : checkpoint_(checkpoint), layout_(layout), chunks_(store.objects) {}
+  StoredShards(StoredCheckpoint& checkpoint, const Layout& layout)
+      : checkpoint_(checkpoint), layout_(layout) {}
 
   void Select(uint32_t blob) { blob_ = blob; }
 
@@ -34,7 +33,7 @@ class StoredShards final : public Parts {
         last_whole_ = {part, checksum};
       } else {
         TK_ASSIGN_OR_RETURN(const Bytes whole, Cached(id, chunk));
-        std::ranges::copy(whole.subspan(skip, part.size()), part.begin());
+        CopyBytes(whole.subspan(skip, part.size()), part);
       }
       offset += part.size();
       into = into.subspan(part.size());
@@ -60,7 +59,7 @@ class StoredShards final : public Parts {
     TK_ASSIGN_OR_RETURN(const SegmentIndex* index, checkpoint_.IndexOf(address.segment));
     if (address.position >= index->chunks.size())
       return Damaged("the index of segment {} is too short", address.segment);
-    TK_RETURN_IF_ERROR(chunks_.Read(index->chunks[address.position], into));
+    TK_RETURN_IF_ERROR(checkpoint_.ReadChunk(index->chunks[address.position], into));
     return index->chunks[address.position].checksum;
   }
 
@@ -79,7 +78,7 @@ class StoredShards final : public Parts {
 
   StoredCheckpoint& checkpoint_;
   const Layout& layout_;
-  ChunkReader chunks_;
+
   uint32_t blob_ = 0;
   std::array<CacheSlot, 7> cache_;  // A prime number, since shard ids step regularly.
   std::pair<Bytes, Hash> last_whole_;
@@ -168,7 +167,7 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
     if (layout->lookup.IsInterleaved(slice.blob())) window_bytes = kInterleavedWindowBytes;
   }
 
-  StoredShards shards(store, checkpoint, *layout);
+  StoredShards shards(checkpoint, *layout);
   WindowSender sender(responses, window_bytes);
   for (const v1::Slice& slice : request.slices()) {
     const v1::Blob& blob = BlobAt(layout->manifest, slice.blob());

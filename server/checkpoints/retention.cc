@@ -30,13 +30,13 @@ struct Decision {
 // `line` holds the run's checkpoints that are not superseded, the newest first.
 void KeepBest(Transaction& tx, const PolicyRow& policy, std::span<Decision* const> line) {
   std::vector<std::pair<double, Decision*>> ranked;
-  bool any_measured = false;
+
   for (Decision* decision : line) {
     const std::vector<MetricValue> metrics = MetricsOf(tx, decision->row.id);
     const auto metric = std::ranges::find(metrics, policy.metric, &MetricValue::name);
-    any_measured |= metric != metrics.end();
-    // Evaluation often lags training. This also makes a mistyped metric harmless.
-    if (!any_measured) decision->Keep("waiting for its " + policy.metric);
+    // Evaluation lags training, and ends in any order. This also makes a mistyped metric harmless.
+    if (metric == metrics.end() && decision->row.healthy())
+      decision->Keep("waiting for its " + policy.metric);
     if (metric != metrics.end() && decision->row.healthy() && !std::isnan(metric->value)) {
       ranked.emplace_back(policy.higher_is_better ? -metric->value : metric->value, decision);
     }
@@ -89,6 +89,10 @@ std::vector<Decision> Decide(Transaction& tx, const Name& run,
   if (healthy != newest_first.end()) (*healthy)->Keep("the newest healthy one");
   if (!line.empty()) line.front()->Keep("the latest");
   for (Decision& decision : decisions) {
+    // So that a rollback to the wrong step loses nothing until the run has gone on from there.
+    if (decision.row.superseded &&
+        (line.empty() || decision.row.sequence > line.front()->row.sequence))
+      decision.Keep("superseded, until the next commit");
     if (decision.kept_because.empty() && !TagsOf(tx, decision.row.id).empty())
       decision.Keep("tagged");
     if (decision.kept_because.empty() && IsBeingRead(tx, decision.row.id))

@@ -1,5 +1,7 @@
 #include "server/checkpoints/stored_checkpoint.h"
 
+#include <algorithm>
+
 #include "server/checkpoints/rows.h"
 
 namespace tensorkeep::server {
@@ -43,6 +45,38 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
   }
   cached_chunks_ += index.chunks.size();
   return &indexes_.emplace(segment, std::move(index)).first->second;
+}
+
+Status StoredCheckpoint::ReadChunk(const ChunkEntry& chunk, MutableBytes into) {
+  Status status = chunks_->Read(chunk, into);
+  if (absl::IsDataLoss(status)) MarkSharers(chunk).IgnoreError();
+  return status;
+}
+
+// Otherwise retention could take the last sound checkpoint, and keep a damaged one as the healthy
+// one.
+Status StoredCheckpoint::MarkSharers(const ChunkEntry& chunk) {
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<std::string> referrers,
+      store_->catalog.Read([&](Transaction& tx) { return ListReferrers(tx, chunk.holder); }));
+  const auto is_same = [&](const ChunkEntry& other) {
+    return other.holder == chunk.holder && other.offset == chunk.offset;
+  };
+  for (const std::string& id : referrers) {
+    if (id == row_.id) continue;
+    StatusOr<StoredCheckpoint> sharer = Find(*store_, id);
+    for (uint32_t segment = 0;
+         sharer.ok() && !sharer->row().damaged && segment < sharer->row().segment_count;
+         ++segment) {
+      const StatusOr<const SegmentIndex*> index = sharer->IndexOf(segment);
+      if (absl::IsDataLoss(index.status()) ||
+          (index.ok() && std::ranges::any_of((*index)->chunks, is_same))) {
+        SetDamaged(*store_, id, true).IgnoreError();
+        break;
+      }
+    }
+  }
+  return OkStatus();
 }
 
 Status StoredCheckpoint::Report(const Status& status) {

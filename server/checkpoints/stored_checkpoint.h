@@ -7,6 +7,7 @@
 
 #include "server/catalog/object_tables.h"
 #include "server/checkpoints/store.h"
+#include "server/segments/chunk_reader.h"
 #include "server/segments/index.h"
 
 namespace tensorkeep::server {
@@ -17,7 +18,10 @@ SegmentLocation LocationOf(const SegmentRow& row);
 class StoredCheckpoint {
  public:
   static StatusOr<StoredCheckpoint> Find(Store& store, const std::string& id);
-  StoredCheckpoint(Store& store, CheckpointRow row) : store_(&store), row_(std::move(row)) {}
+  StoredCheckpoint(Store& store, CheckpointRow row)
+      : store_(&store),
+        row_(std::move(row)),
+        chunks_(std::make_unique<ChunkReader>(store.objects)) {}
 
   const CheckpointRow& row() const { return row_; }
 
@@ -29,13 +33,21 @@ class StoredCheckpoint {
   // Valid until the next call.
   StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
 
+  // Reads one of its chunks. If that is damaged, so is every checkpoint that shares it, and all are
+  // marked.
+  Status ReadChunk(const ChunkEntry& chunk, MutableBytes into);
+
   // What to tell the caller of an error in reading. DATA_LOSS marks the checkpoint as damaged,
   // unless the bytes are gone because it has been deleted meanwhile.
   Status Report(const Status& status);
 
  private:
+  Status MarkSharers(const ChunkEntry& chunk);
+
   Store* store_;
   CheckpointRow row_;
+  std::unique_ptr<ChunkReader> chunks_;
+
   std::map<uint32_t, SegmentIndex> indexes_;
   uint64_t cached_chunks_ = 0;
 };

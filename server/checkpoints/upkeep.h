@@ -5,8 +5,9 @@
 
 namespace tensorkeep::server {
 
-// For the only server of a store, before it serves. Gives up the writes that the last process left
-// unfinished, and restarts all leases, since nobody could renew one while it was down.
+// For the only server of a store, before it serves. Refuses a catalog that lacks a committed
+// checkpoint. Gives up the writes that the last process left unfinished, and restarts all leases,
+// since nobody could renew one while it was down.
 Status Recover(Store& store);
 
 // Ends the leases that have run out, and collects. Cheap when there is nothing to do.

@@ -5,7 +5,6 @@
 #include "core/limits.h"
 #include "core/manifest.h"
 #include "server/checkpoints/stored_checkpoint.h"
-#include "server/segments/chunk_reader.h"
 #include "server/segments/commit_record.h"
 #include "server/segments/format.h"
 
@@ -26,22 +25,22 @@ Status CheckCommitRecord(ObjectStore& objects, const CheckpointRow& row) {
 
 class Verifier {
  public:
-  Verifier(Store& store, Reply<v1::VerifyResponse> reply)
-      : store_(store), pager_(reply), chunks_(store.objects) {}
+  Verifier(Store& store, StoredCheckpoint& checkpoint, Reply<v1::VerifyResponse> reply)
+      : store_(store), checkpoint_(checkpoint), pager_(reply) {}
 
   // Whether there is damage.
-  StatusOr<bool> Check(StoredCheckpoint& checkpoint) {
-    TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_.objects, checkpoint.row())));
+  StatusOr<bool> Check() {
+    TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_.objects, checkpoint_.row())));
     // Past the cache, since it is the stored bytes that are in question.
     const StatusOr<std::shared_ptr<const Layout>> layout =
-        LoadLayout(store_.objects, checkpoint.row());
+        LoadLayout(store_.objects, checkpoint_.row());
     TK_RETURN_IF_ERROR(Tell(layout.status()));
     if (!layout.ok()) {
-      store_.layouts.Forget(checkpoint.row().id);
+      store_.layouts.Forget(checkpoint_.row().id);
       return true;
     }
 
-    TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> segments, checkpoint.Segments());
+    TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> segments, checkpoint_.Segments());
     for (const Plan::Segment& segment : (*layout)->plan.segments()) total_bytes_ += segment.bytes;
     for (const SegmentRow& segment : segments) TK_RETURN_IF_ERROR(CheckSegment(**layout, segment));
     return damaged_;
@@ -58,8 +57,9 @@ class Verifier {
     std::set<uint32_t> blobs;
     for (size_t i = 0; i < planned.size(); ++i) {
       const Status status =
-          index.ok() ? chunks_.Read(index->chunks[i], buffer_.bytes().first(planned[i].size()))
-                     : index.status();
+          index.ok()
+              ? checkpoint_.ReadChunk(index->chunks[i], buffer_.bytes().first(planned[i].size()))
+              : index.status();
       if (!status.ok()) blobs.insert(planned[i].shard->blob);
       first_error.Update(status);
       checked_bytes_ += planned[i].size();
@@ -85,8 +85,9 @@ class Verifier {
   }
 
   Store& store_;
+  StoredCheckpoint& checkpoint_;
   Pager<v1::VerifyResponse> pager_;
-  ChunkReader chunks_;
+
   const PooledBuffer buffer_{kMaxChunkBytes};
   uint64_t checked_bytes_ = 0;
   uint64_t total_bytes_ = 0;
@@ -98,7 +99,7 @@ class Verifier {
 Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply) {
   TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint,
                       StoredCheckpoint::Find(store, request.checkpoint_id()));
-  TK_ASSIGN_OR_RETURN(const bool damaged, Verifier(store, reply).Check(checkpoint));
+  TK_ASSIGN_OR_RETURN(const bool damaged, Verifier(store, checkpoint, reply).Check());
   return SetDamaged(store, request.checkpoint_id(), damaged);
 }
 

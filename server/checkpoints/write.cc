@@ -7,7 +7,6 @@
 #include "server/checkpoints/attempt.h"
 #include "server/checkpoints/claims.h"
 #include "server/checkpoints/rows.h"
-#include "server/segments/chunk_reader.h"
 #include "server/segments/format.h"
 #include "server/segments/segment_writer.h"
 
@@ -18,7 +17,7 @@ namespace {
 class ChunkFeeder {
  public:
   ChunkFeeder(Store& store, SegmentWriter& writer, v1::ByteOrder order)
-      : store_(store), writer_(writer), order_(order), older_chunks_(store.objects) {}
+      : store_(store), writer_(writer), order_(order) {}
 
   Status Claim(const CheckpointRow& upload, const Layout& layout, const v1::WriteRequest& first) {
     if (first.claims().empty()) return OkStatus();
@@ -59,7 +58,7 @@ class ChunkFeeder {
          ++next_claim_) {
       const ResolvedClaim& claim = claims_[next_claim_];
       TK_ASSIGN_OR_RETURN(const MutableBytes buffer, writer_.NextBuffer());
-      if (const Status read = older_chunks_.Read(claim.older, buffer); !read.ok()) {
+      if (const Status read = base_->ReadChunk(claim.older, buffer); !read.ok()) {
         return ClaimFailed(MessageOf(base_->Report(read)));
       }
       if (claim.borrow) {
@@ -76,7 +75,7 @@ class ChunkFeeder {
   SegmentWriter& writer_;
   const v1::ByteOrder order_;
   std::optional<StoredCheckpoint> base_;
-  ChunkReader older_chunks_;
+
   std::vector<ResolvedClaim> claims_;
   size_t next_claim_ = 0;
   std::set<Hash> borrowed_;

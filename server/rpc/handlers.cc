@@ -54,7 +54,7 @@ auto ReplyOn(wire::Stream& stream) {
 
 template <typename Request, typename Response>
 Handler Bind(Store& store, StatusOr<Response> (*rule)(Store&, const Request&)) {
-  return {Request::descriptor(), false, [&store, rule](wire::Stream& stream) -> Status {
+  return {Request::descriptor(), DataFlow::kNone, [&store, rule](wire::Stream& stream) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
             TK_ASSIGN_OR_RETURN(const Response response, rule(store, request));
             return stream.Send(response);
@@ -63,8 +63,8 @@ Handler Bind(Store& store, StatusOr<Response> (*rule)(Store&, const Request&)) {
 
 template <typename Request, typename Response>
 Handler Bind(Store& store, Status (*rule)(Store&, const Request&, Reply<Response>),
-             bool moves_data = false) {
-  return {Request::descriptor(), moves_data, [&store, rule](wire::Stream& stream) -> Status {
+             DataFlow flow = DataFlow::kNone) {
+  return {Request::descriptor(), flow, [&store, rule](wire::Stream& stream) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
             return rule(store, request, ReplyOn(stream));
           }};
@@ -125,11 +125,14 @@ Status DeleteAndLog(Store& store, const v1::DeleteRequest& request,
 
 std::vector<Handler> CheckpointHandlers(Store& store) {
   return {
-      {v1::EstimateRequest::descriptor(), false, std::bind_front(HandleEstimate, std::ref(store))},
-      {v1::BeginRequest::descriptor(), false, std::bind_front(HandleBegin, std::ref(store))},
-      {v1::WriteRequest::descriptor(), true, std::bind_front(HandleWrite, std::ref(store))},
-      {v1::ReadRequest::descriptor(), true, std::bind_front(HandleRead, std::ref(store))},
-      Bind(store, Verify, /*moves_data=*/true),
+      {v1::EstimateRequest::descriptor(), DataFlow::kNone,
+       std::bind_front(HandleEstimate, std::ref(store))},
+      {v1::BeginRequest::descriptor(), DataFlow::kNone,
+       std::bind_front(HandleBegin, std::ref(store))},
+      {v1::WriteRequest::descriptor(), DataFlow::kIn,
+       std::bind_front(HandleWrite, std::ref(store))},
+      {v1::ReadRequest::descriptor(), DataFlow::kOut, std::bind_front(HandleRead, std::ref(store))},
+      Bind(store, Verify, DataFlow::kOut),
       Bind(store, ListMissing),
       Bind(store, ListChunks),
       Bind(store, CommitAndLog),

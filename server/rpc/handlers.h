@@ -1,6 +1,7 @@
 // The service's calls, bound to the rules that answer them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <vector>
 
@@ -10,11 +11,14 @@ namespace tensorkeep::server {
 
 struct Store;
 
+// A call that moves data holds chunk buffers, and so needs a slot in the memory budget. Each
+// direction has its own slots, since a copy reads while its writes hold theirs.
+enum class DataFlow : uint8_t { kNone, kIn, kOut };
+
 struct Handler {
   // Names the call.
   const google::protobuf::Descriptor* request;
-  // The call holds chunk buffers, and so needs a slot in the memory budget.
-  bool moves_data;
+  DataFlow flow;
   std::function<Status(wire::Stream&)> run;
 };
 

@@ -5,8 +5,10 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <mutex>
 
+#include <absl/cleanup/cleanup.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/rpc_service_method.h>
@@ -84,6 +86,8 @@ void LogOutcome(std::string_view path, const Status& status) {
 
 void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
   // With it on, a second server would share the port in silence.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // gRPC inflates a message before it checks the size.
@@ -154,34 +158,33 @@ class GrpcServer final : public RpcServer, private grpc::Service {
 
   void CancelStalledCalls() override {
     const std::scoped_lock lock(mutex_);
-    for (ServerCall* call : calls_)
-      call->CancelIfWaitingSince(SteadyClock::now() - options_.stall_limit);
+    for (const auto& [flow, calls] : calls_) {
+      for (ServerCall* call : calls)
+        call->CancelIfWaitingSince(SteadyClock::now() - options_.stall_limit);
+    }
   }
 
  private:
   Status Serve(const Handler& handler, ServerCall call) {
-    const int slots = handler.moves_data ? 1 : 0;
     std::unique_lock lock(mutex_);
-    if (slots_in_use_ + slots > options_.data_slots) {
+    std::list<ServerCall*>& calls = calls_[handler.flow];
+    if (handler.flow != DataFlow::kNone && calls.size() >= options_.data_slots) {
       return Error(StatusCode::kUnavailable, "{}: all {} slots for data are in use; try again",
                    wire::kBusy, options_.data_slots);
     }
-    slots_in_use_ += slots;
-    const auto registered = calls_.insert(calls_.end(), &call);
+    const absl::Cleanup leave = [&, registered = calls.insert(calls.end(), &call)] {
+      lock.lock();
+      calls.erase(registered);
+    };
     lock.unlock();
-    Status status = handler.run(call);
-    lock.lock();
-    calls_.erase(registered);
-    slots_in_use_ -= slots;
-    return status;
+    return handler.run(call);
   }
 
   const RpcOptions options_;
   std::list<std::string> paths_;  // gRPC keeps pointers into these.
   std::string address_;
   std::mutex mutex_;
-  int slots_in_use_ = 0;
-  std::list<ServerCall*> calls_;
+  std::map<DataFlow, std::list<ServerCall*>> calls_;
   std::unique_ptr<grpc::Server> server_;
 };
 
@@ -189,6 +192,7 @@ class GrpcServer final : public RpcServer, private grpc::Service {
 
 StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                       std::vector<Handler> handlers) {
+  wire::KeepGrpcRunning();
   auto server = std::make_unique<GrpcServer>(options);
   for (Handler& handler : handlers) server->Add(std::move(handler));
   TK_RETURN_IF_ERROR(server->Listen());

@@ -13,8 +13,9 @@ namespace tensorkeep::server {
 struct RpcOptions {
   // HOST:PORT. Port 0 takes any that is free.
   std::string listen{wire::kDefaultAddress};
-  // Calls that move data hold up to about 24 MiB each. Past this many, they are told "busy".
-  int data_slots = 32;
+  // Calls that move data hold up to about 24 MiB each. Past this many in one direction, they are
+  // told "busy".
+  size_t data_slots = 20;
   // How long a call may wait for its client to send or take one message.
   std::chrono::milliseconds stall_limit = std::chrono::minutes(2);
 };

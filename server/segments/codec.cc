@@ -18,6 +18,23 @@ constexpr size_t kMaxPlanes = 8;
 
 constexpr uint64_t CodedHeaderBytes(size_t width) { return 2 + width * sizeof(uint32_t); }
 
+// Whether a sample of the plane spreads as evenly over all byte values as a mantissa does. That is
+// far quicker to see than to have zstd find out.
+bool LooksLikeNoise(Bytes plane) {
+  constexpr size_t kRuns = 64;
+  constexpr size_t kRunBytes = 64;
+  if (plane.size() < 4 * kRuns * kRunBytes) return false;
+  std::array<uint32_t, 256> counts{};
+  uint64_t equal_pairs = 0;
+  for (size_t run = 0; run < kRuns; ++run) {
+    for (const std::byte byte : plane.subspan(run * (plane.size() / kRuns), kRunBytes))
+      equal_pairs += counts[std::to_integer<size_t>(byte)]++;
+  }
+  // Uniform bytes are equal in one pair of 256. Up to one in 230, coding would save under 1%.
+  constexpr uint64_t kPairs = kRuns * kRunBytes * (kRuns * kRunBytes - 1) / 2;
+  return equal_pairs < kPairs / 230;
+}
+
 }  // namespace
 
 PlaneEncoder::PlaneEncoder()
@@ -38,12 +55,13 @@ std::optional<uint64_t> PlaneEncoder::Compress(int level, Bytes plane, MutableBy
 std::optional<uint64_t> PlaneEncoder::EncodePlane(Bytes plane, bool numbers, MutableBytes out) {
   constexpr int kWithMatches = 1;
   if (!numbers) return Compress(kWithMatches, plane, out);
+  if (LooksLikeNoise(plane)) return std::nullopt;
 
   // At its lowest level zstd looks for no repeats, and is a Huffman coder. On exponents that is
   // both faster and smaller. But it spends a bit on every byte, so near that floor (masks, sparse
   // tensors) repeats pay.
   const std::optional<uint64_t> size = Compress(ZSTD_minCLevel(), plane, out);
-  return size && *size < plane.size() / 5 ? Compress(kWithMatches, plane, out) : size;
+  return size && *size < plane.size() / 4 ? Compress(kWithMatches, plane, out) : size;
 }
 
 std::optional<uint64_t> PlaneEncoder::Encode(v1::Dtype dtype, Bytes chunk, MutableBytes out) {
