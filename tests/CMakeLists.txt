@@ -1,0 +1,29 @@
+find_package(GTest CONFIG REQUIRED)
+
+tk_library(tk_testing SOURCES support/boxes.cc support/test_os.cc support/testing.cc PUBLIC tk_os GTest::gtest)
+
+# tk_test(FOLDER LINK ... SOURCES ...): one program for each folder of tests.
+function(tk_test folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  list(TRANSFORM arg_SOURCES PREPEND ${folder}/)
+  tk_program(${folder}-tests SOURCES ${arg_SOURCES} LINK ${arg_LINK} tk_testing GTest::gtest_main)
+  # Assertions expand into much code that is run once.
+  target_compile_options(${folder}-tests PRIVATE -O0)
+  add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 900)
+endfunction()
+
+tk_test(core LINK tk_wire tk_kernels SOURCES
+  box_test.cc framing_test.cc kernels_test.cc manifest_test.cc typed_text_test.cc values_test.cc)
+tk_test(server LINK tk_catalog tk_segments SOURCES
+  catalog_test.cc object_store_test.cc segments_test.cc)
+tk_test(client LINK tk_cli SOURCES cli_text_test.cc safetensors_test.cc)
+tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
+  damage_test.cc fixture.cc quota_test.cc recovery_test.cc retention_test.cc reuse_test.cc
+  round_trip_test.cc shards_test.cc source_test.cc)
+
+if(NOT CMAKE_UNITY_BUILD)
+  tk_program(tensorkeep-bench
+    SOURCES bench/ceilings.cc bench/discarding_store.cc bench/main.cc bench/workload.cc
+    LINK tk_app tk_client)
+endif()

@@ -1,0 +1,51 @@
+#include "tests/bench/ceilings.h"
+
+#include <algorithm>
+
+#include "client/lib/control.h"
+#include "core/buffer_pool.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep::bench {
+
+Status WriteToDisk(const Path& folder, Bytes bytes, int files, int threads, uint64_t block_bytes) {
+  const uint64_t share = RoundUp(bytes.size() / files, kBlockBytes);
+  return ParallelFor(files, threads, {}, [&](size_t number, const std::stop_token&) -> Status {
+    const PooledBuffer block(block_bytes);
+    CopyBytes(bytes.subspan(number * block_bytes, block_bytes), block.bytes());
+    TK_ASSIGN_OR_RETURN(const auto file, Os::Real().Open(folder / std::to_string(number), OpenMode::kCreateDirect));
+    TK_RETURN_IF_ERROR(file->Allocate(share));
+    for (uint64_t done = 0; done < share; done += block_bytes) {
+      TK_RETURN_IF_ERROR(
+          file->WriteAt(done, block.bytes().first(std::min(block_bytes, share - done))));
+    }
+    return file->Sync();
+  });
+}
+
+server::Handler DiscardingHandler() {
+  return {v1::WriteRequest::descriptor(), server::DataFlow::kNone,
+          [](wire::Stream& stream) -> Status {
+            v1::WriteRequest request;
+            while (true) {
+              wire::Payload data;
+              TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(request, &data));
+              if (!received) return stream.Send(v1::WriteResponse());
+            }
+          }};
+}
+
+Status SendOverWire(Transport& transport, Bytes bytes, int streams) {
+  return ParallelFor(streams, streams, {}, [&](size_t number, const std::stop_token&) {
+    return transport.Call(
+        *v1::WriteRequest::descriptor(), {.bulk = true}, [&](wire::Stream& stream) -> Status {
+          for (uint64_t at = number * kMiB; at < bytes.size(); at += streams * kMiB) {
+            const wire::Payload data = {{bytes.subspan(at, std::min(kMiB, bytes.size() - at))}};
+            TK_RETURN_IF_ERROR(stream.Send(v1::WriteRequest(), &data));
+          }
+          return OkStatus();
+        });
+  });
+}
+
+}  // namespace tensorkeep::bench

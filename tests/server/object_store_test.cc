@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "server/objects/disk_store.h"
+#include "server/segments/format.h"
+#include "tests/support/testing.h"
+
+namespace tensorkeep::server {
+namespace {
+
+using OpenStore = std::unique_ptr<ObjectStore> (*)(const Path& scratch);
+
+// Every ObjectStore must pass this suite.
+class ObjectStoreTest : public testing::TestWithParam<OpenStore> {
+ protected:
+  TempFolder scratch_;
+  std::unique_ptr<ObjectStore> store_ = GetParam()(scratch_.path());
+};
+
+INSTANTIATE_TEST_SUITE_P(Disk, ObjectStoreTest, testing::Values([](const Path& scratch) {
+                           return Must(OpenDiskStore(Os::Real(), scratch / "a/b"));
+                         }));
+
+TEST_P(ObjectStoreTest, KeepsObjectsOfAnySize) {
+  for (const uint64_t size :
+       {uint64_t{0}, uint64_t{1}, kBlockBytes - 1, kBlockBytes, 4 * kMiB, 4 * kMiB + 1}) {
+    const std::string name = std::to_string(size);
+    const std::string bytes = RandomBytes(size, size);
+    ASSERT_OK(WriteObject(*store_, name, bytes));
+    EXPECT_TRUE(Must(ReadObject(*store_, name, 0, size)) == bytes) << size;
+    std::string one_more(size + 1, '\0');
+    EXPECT_TRUE(absl::IsOutOfRange(Must(store_->Open(name))->ReadAt(0, AsMutableBytes(one_more))))
+        << size;
+  }
+}
+
+TEST_P(ObjectStoreTest, KeepsOnlyWhatIsAdvancedOverOfWhatWasReserved) {
+  const std::string bytes = RandomBytes(11 * kMiB + 17, 1);
+  const std::unique_ptr<ObjectWriter> writer = Must(store_->Create("x", 30 * kMiB));
+  std::mt19937_64 random(1);
+  for (Bytes rest = AsBytes(bytes); !rest.empty();) {
+    const MutableBytes room = Must(writer->Reserve(kMiB));
+    const uint64_t used = std::min<uint64_t>(Between(random, 0, kMiB), rest.size());
+    std::copy_n(rest.begin(), used, room.begin());
+    writer->Advance(used);
+    rest = rest.subspan(used);
+  }
+  ASSERT_OK(writer->Finish());
+  EXPECT_TRUE(Must(ReadObject(*store_, "x", 5, bytes.size() - 5)) == bytes.substr(5));
+  EXPECT_TRUE(Fails(ReadObject(*store_, "x", bytes.size(), 1), StatusCode::kDataLoss, "cut short"));
+}
+
+TEST_P(ObjectStoreTest, ListsAndDeletes) {
+  for (const char* name : {"b", "c", "a"}) ASSERT_OK(WriteObject(*store_, name, name));
+  ASSERT_OK(store_->Delete(std::vector<std::string>{"b", "never-written"}));
+  EXPECT_EQ(Must(store_->List()), (std::vector<std::string>{"a", "c"}));
+  EXPECT_TRUE(absl::IsNotFound(store_->Open("b").status()));
+}
+
+}  // namespace
+}  // namespace tensorkeep::server

@@ -1,0 +1,196 @@
+#include <future>
+#include <set>
+#include <thread>
+
+#include "client/lib/connection.h"
+#include "tests/service/fixture.h"
+
+namespace tensorkeep {
+namespace {
+
+class RecoveryTest : public ServiceTest {
+ protected:
+  const Tensors model_ = {{"w", RandomBytes(14 * kMiB, 1)}};
+};
+
+TEST_F(RecoveryTest, EveryObjectAndItsDirectoryEntryIsSyncedBeforeTheCommitRecordIsWritten) {
+  std::set<Path> dirty_files;
+  std::set<Path> unsynced_entries;
+  size_t created = 0;
+  os_.SetHook([&](std::string_view operation, const Path& path) {
+    if (operation == "create" && path.extension() == ".commit") {
+      EXPECT_TRUE(dirty_files.empty() && unsynced_entries.empty());
+    }
+    if (operation == "create") created += unsynced_entries.insert(path).second ? 1 : 0;
+    if (operation == "write") dirty_files.insert(path);
+    if (operation == "sync") dirty_files.erase(path);
+    if (operation == "sync" && path.filename() == "objects") unsynced_entries.clear();
+    return OkStatus();
+  });
+  EXPECT_OK(Save("r", model_));
+  os_.SetHook(nullptr);
+  EXPECT_EQ(created, 6);
+  EXPECT_TRUE(dirty_files.empty() && unsynced_entries.empty());
+}
+
+TEST_F(RecoveryTest, ADeletionRemovesTheCommitRecordFirstAndDurably) {
+  ASSERT_OK(Save("r", model_));
+  std::vector<std::string> steps;
+  os_.SetHook([&](std::string_view operation, const Path& path) {
+    steps.push_back(std::string(operation) + path.extension().string());
+    return OkStatus();
+  });
+  EXPECT_OK(client_.Delete("r"));
+  os_.SetHook(nullptr);
+  ASSERT_EQ(steps.size(), 8);
+  EXPECT_EQ(steps[0], "remove.commit");
+  EXPECT_EQ(steps[1], "sync");
+}
+
+TEST_F(RecoveryTest, AnIoErrorAtAnyStepOfASaveLeavesTheStoreAsItWas) {
+  const Tensors small = {{"w", "bytes"}};
+  int failures = 0;
+  for (;; ++failures) {
+    os_.SetHook([left = failures](std::string_view, const Path&) mutable {
+      return left-- == 0 ? Error(StatusCode::kInternal, "injected") : OkStatus();
+    });
+    const StatusOr<SaveResult> saved = Save("r", small);
+    if (saved.ok()) break;
+    ASSERT_TRUE(Fails(saved, StatusCode::kInternal, "injected"));
+    ASSERT_TRUE(Objects().empty() && Listed().empty()) << "after failing step " << failures;
+    ASSERT_EQ(UsageOf().reserved_bytes(), 0);
+  }
+  EXPECT_EQ(failures, 12);
+}
+
+TEST_F(RecoveryTest, ASaveRidesOutARestartAndSendsNoStoredSegmentAgain) {
+  const Client one_at_a_time({.server = server_->address(), .parallelism = 1});
+  std::future<void> restart;
+  const Control restart_midway = {.on_progress = [&](Progress progress) {
+    if (progress.done_bytes != 8 * kMiB) return;
+    // The second segment's call is still open, and may or may not end in time.
+    restart = std::async(std::launch::async, [&] { Restart(); });
+    restart.wait_for(std::chrono::milliseconds(300));
+  }};
+  const SaveResult saved =
+      Must(one_at_a_time.Save("r", SourceOf(model_), {.control = restart_midway}));
+  restart.get();
+  EXPECT_LE(saved.sent_bytes, 18 * kMiB);
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+  EXPECT_EQ(BytesOnDisk(), saved.checkpoint.stored_bytes());
+}
+
+TEST_F(RecoveryTest, ALeaseOutlivesAnOutageLongerThanItself) {
+  ASSERT_OK(Save("old", model_));
+  const std::unique_ptr<Checkpoint> reader = Must(client_.Open("old"));
+  Upload upload = Must(client_.Begin("r", SourceOf(model_).manifest()));
+  ASSERT_OK(client_.Delete("old"));
+  server_.reset();
+  os_.Advance(3 * settings_.lease);
+  Restart();
+  Wait(std::chrono::seconds(1));
+  EXPECT_OK(upload.Write(SourceOf(model_)));
+  EXPECT_OK(upload.Commit());
+  EXPECT_TRUE(Must(reader->LoadBytes("w")) == model_.at("w"));
+}
+
+TEST_F(RecoveryTest, ALiveClientRenewsItsLease) {
+  settings_.lease = std::chrono::seconds(3);
+  Restart();
+  Upload upload = Must(client_.Begin("r", SourceOf({}).manifest()));
+  std::this_thread::sleep_for(settings_.lease + std::chrono::milliseconds(200));
+  Wait(std::chrono::seconds(0));
+  EXPECT_OK(upload.Commit());
+}
+
+TEST_F(RecoveryTest, ACancelledSaveLeavesNothingAndACancelledLoadSaysSo) {
+  std::stop_source stop;
+  const Control cancel_midway = {.on_progress =
+                                     [&](Progress progress) {
+                                       if (progress.done_bytes > 6 * kMiB) stop.request_stop();
+                                     },
+                                 .stop = stop.get_token()};
+  EXPECT_TRUE(absl::IsCancelled(Save("r", model_, {.control = cancel_midway}).status()));
+  EXPECT_TRUE(Must(client_.ListUploads()).empty());
+  Restart();  // Waits for the handlers, which clean up after themselves.
+  EXPECT_EQ(BytesOnDisk(), 0);
+
+  ASSERT_OK(Save("r", model_));
+  std::string loaded(14 * kMiB, '\0');
+  EXPECT_TRUE(absl::IsCancelled(
+      Must(client_.Open("r"))->Load({"w", AsMutableBytes(loaded)}, {.control = cancel_midway})));
+}
+
+TEST_F(RecoveryTest, BusyIsWaitedOutAndAStalledCallLosesItsSlot) {
+  rpc_.data_slots = 1;
+  rpc_.stall_limit = std::chrono::seconds(1);
+  Restart();
+  const std::unique_ptr<Transport> transport = Transport::Create(server_->address(), 1);
+  std::promise<void> holding;
+  std::future<Status> stalled = std::async(std::launch::async, [&] {
+    const Upload upload = Must(client_.Begin("stalled", SourceOf(model_).manifest()));
+    return transport->Call(*v1::WriteRequest::descriptor(), {},
+                           [&](wire::Stream& stream) -> Status {
+                             v1::WriteRequest opening;
+                             opening.set_upload_id(upload.id());
+                             opening.set_byte_order(v1::BYTE_ORDER_LITTLE);
+                             TK_RETURN_IF_ERROR(stream.Send(opening));
+                             while (Objects("segment").empty()) std::this_thread::yield();
+                             holding.set_value();
+                             while (Listed().empty())
+                               std::this_thread::sleep_for(std::chrono::milliseconds(50));
+                             return OkStatus();
+                           });
+  });
+  holding.get_future().wait();
+  const Client impatient({.server = server_->address(), .retry_for = std::chrono::seconds(10)});
+  EXPECT_OK(impatient.Save("r", SourceOf(model_)));
+  EXPECT_TRUE(absl::IsUnavailable(stalled.get()));
+}
+
+TEST_F(RecoveryTest, ASecondServerOnTheFolderOrThePortIsRefused) {
+  EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "store"),
+                    StatusCode::kFailedPrecondition, "in use by another server"));
+  EXPECT_TRUE(Fails(server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "second")),
+                                          settings_, rpc_),
+                    StatusCode::kFailedPrecondition, "the port is in use"));
+}
+
+TEST_F(RecoveryTest, AForeignFolderOrANewerFormatIsRefused) {
+  WriteWholeFile(folder_ / "home/thesis.tex", "");
+  EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "home"),
+                    StatusCode::kFailedPrecondition, "not a Tensorkeep folder"));
+  WriteWholeFile(folder_ / "newer/FORMAT", "tensorkeep 2\n");
+  EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "newer"),
+                    StatusCode::kFailedPrecondition, "use a newer server"));
+}
+
+TEST_F(RecoveryTest, AStaleOrEmptyCatalogIsRefusedAndDeletesNothing) {
+  Upload upload = Must(client_.Begin("r", SourceOf(model_).manifest()));
+  ASSERT_OK(upload.Write(SourceOf(model_)));
+  server_.reset();
+  const std::string stale = ReadWholeFile(folder_ / "store/catalog.db");
+  Restart();
+  ASSERT_OK(upload.Commit());
+  server_.reset();
+
+  const std::vector<Path> before = Objects();
+  for (const std::string& catalog : {stale, std::string()}) {
+    WriteWholeFile(folder_ / "store/catalog.db", catalog);
+    EXPECT_TRUE(Fails(server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "store")),
+                                            settings_, rpc_),
+                      StatusCode::kFailedPrecondition, "the catalog does not know"));
+    EXPECT_EQ(Objects(), before);
+  }
+}
+
+TEST_F(RecoveryTest, ACopyWithinOneServerDoesNotWaitForItsOwnSlot) {
+  rpc_.data_slots = 1;
+  Restart();
+  ASSERT_OK(Save("a/r", model_));
+  ASSERT_OK(client_.Save("b/r", *Must(client_.Open("a/r"))));
+  EXPECT_TRUE(Must(LoadAll("b/r")) == model_);
+}
+
+}  // namespace
+}  // namespace tensorkeep

@@ -1,0 +1,141 @@
+#include "tests/service/fixture.h"
+
+namespace tensorkeep {
+namespace {
+
+class ReuseTest : public ServiceTest {
+ protected:
+  ReuseTest() {
+    for (uint64_t i = 0; i < kTensors; ++i)
+      model_[fmt::format("{:03}", i)] = RandomBytes(kTensorBytes, i);
+  }
+
+  void Change(uint64_t tensor) { model_[fmt::format("{:03}", tensor)][0] += 1; }
+
+  // Three segments.
+  static constexpr uint64_t kTensors = 192;
+  static constexpr uint64_t kTensorBytes = 64 * kKiB;
+  Tensors model_;
+};
+
+TEST_F(ReuseTest, OnlyWhatChangedIsSentAndStoredAndTheBaseCanGo) {
+  ASSERT_OK(Save("r", model_));
+  for (const uint64_t tensor : {3, 100}) Change(tensor);
+  const uint64_t expected =
+      Must(client_.Estimate("r", SourceOf(model_))).total().expected_stored_bytes();
+  const SaveResult saved = Must(Save("r", model_));
+  EXPECT_EQ(saved.sent_bytes, 2 * kTensorBytes);
+  EXPECT_LT(saved.checkpoint.stored_bytes(), 3 * kTensorBytes);
+  EXPECT_EQ(saved.checkpoint.stored_bytes(), expected);
+  EXPECT_EQ(saved.checkpoint.digest(), Must(Save("other/r", model_)).checkpoint.digest());
+
+  const uint64_t before = BytesOnDisk();
+  const uint64_t freed = Must(client_.Delete("r@1")).freed_bytes();
+  EXPECT_EQ(freed, before - BytesOnDisk());
+  EXPECT_LT(freed, kTensorBytes);
+  Restart();
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+  ASSERT_OK(client_.Delete("r"));
+  ASSERT_OK(client_.Delete("other/r"));
+  EXPECT_EQ(BytesOnDisk(), 0);
+}
+
+TEST_F(ReuseTest, ASegmentThatIsMostlyStaleIsCopiedFromAndFreed) {
+  ASSERT_OK(Save("r", model_));
+  for (uint64_t tensor = 0; tensor < 40; ++tensor) Change(tensor);
+  EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 40 * kTensorBytes);
+  EXPECT_GT(Must(client_.Delete("r@1")).freed_bytes(), 64 * kTensorBytes);
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+}
+
+TEST_F(ReuseTest, AnIdenticalSaveIsFlaggedAndCostsAlmostNothingEvenWithEqualTensors) {
+  for (uint64_t tensor = 0; tensor < kTensors; tensor += 4)
+    model_[fmt::format("{:03}", tensor)] = RandomBytes(kTensorBytes, 0);
+  ASSERT_OK(Save("r", model_));
+  const SaveResult again = Must(Save("r", model_));
+  EXPECT_EQ(again.sent_bytes, 0);
+  EXPECT_LT(again.checkpoint.stored_bytes(), kTensorBytes);
+  EXPECT_EQ(again.checkpoint.identical_to(), "default/r@1");
+  Change(7);
+  EXPECT_EQ(Must(Save("r", model_)).checkpoint.identical_to(), "");
+}
+
+TEST_F(ReuseTest, ABigEndianWriterClaimsWhatALittleEndianOneStored) {
+  const std::string little = RandomBytes(kMiB, 1);
+  ASSERT_OK(client_.Save("r", SourceOf({{"w", little}}, v1::DTYPE_INT32)));
+  const std::string big = ReverseEach(little, 4);
+  CheckpointBuilder builder(v1::BYTE_ORDER_BIG);
+  builder.AddTensor("w", v1::DTYPE_FLOAT32, {kMiB / 4}, AsBytes(big));
+  const SaveResult saved = Must(client_.Save("other-run", Must(builder.Build()), {.base = "r"}));
+  EXPECT_EQ(saved.sent_bytes, 0);
+  EXPECT_GT(saved.checkpoint.nan_count(), 0) << "the same bits are now floats";
+}
+
+TEST_F(ReuseTest, ABaseInAnotherProjectIsNotUsed) {
+  ASSERT_OK(Save("a/r", model_));
+  EXPECT_GE(Must(Save("b/r", model_, {.base = "a/r"})).checkpoint.stored_bytes(),
+            kTensors * kTensorBytes);
+}
+
+TEST_F(ReuseTest, RotIsNotInherited) {
+  ASSERT_OK(Save("r", model_));
+  std::string rotten = ReadWholeFile(Objects("segment")[0]);
+  rotten[1000] ^= 1;
+  WriteWholeFile(Objects("segment")[0], rotten);
+  EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 64 * kTensorBytes);
+  EXPECT_TRUE(Must(LoadAll("r@2")) == model_);
+  EXPECT_TRUE(Must(client_.List("r@1"))[0].damaged());
+}
+
+TEST_F(ReuseTest, DamageMarksJustTheCheckpointsThatShareTheChunk) {
+  model_.erase(model_.find("064"), model_.end());
+  ASSERT_OK(Save("r@1", model_));
+  const Path shared = Objects("segment")[0];
+  ASSERT_OK(Save("r@2", model_));
+  Change(0);
+  ASSERT_OK(Save("r@3", model_));
+  std::string rotten = ReadWholeFile(shared);
+  rotten[1000] ^= 1;
+  WriteWholeFile(shared, rotten);
+
+  EXPECT_TRUE(absl::IsDataLoss(LoadAll("r@2").status()));
+  std::vector<bool> damaged;
+  for (const v1::CheckpointInfo& info : Must(client_.List())) damaged.push_back(info.damaged());
+  EXPECT_EQ(damaged, (std::vector{true, true, false}));
+}
+
+TEST_F(ReuseTest, ABaseThatIsDeletedInTheMiddleOfASaveHarmsNothing) {
+  ASSERT_OK(Save("r", model_));
+  const Client one_at_a_time({.server = server_->address(), .parallelism = 1});
+  std::once_flag once;
+  const Control delete_base = {.on_progress = [&](Progress) {
+    std::call_once(once, [&] { EXPECT_OK(client_.Delete("r@1")); });
+  }};
+  EXPECT_EQ(Must(one_at_a_time.Save("r", SourceOf(model_), {.control = delete_base})).sent_bytes,
+            128 * kTensorBytes);
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+}
+
+TEST_F(ReuseTest, TwoHundredSavesWithScatteredChangesStayWithinTwiceTheLiveBytes) {
+  constexpr uint64_t kSmall = 8 * kKiB;
+  for (auto& [name, bytes] : model_) bytes.resize(kSmall);
+  settings_.segment_bytes = kMiB;
+  Restart();
+  v1::RetainRequest keep_two;
+  keep_two.set_scope("r");
+  keep_two.mutable_policy()->set_last(2);
+  ASSERT_OK(client_.Retain(keep_two));
+
+  std::mt19937_64 random(1);
+  for (int save = 0; save < 200; ++save) {
+    std::set<uint64_t> changed;
+    while (changed.size() < 10) changed.insert(Between(random, 0, kTensors - 1));
+    for (const uint64_t tensor : changed) Change(tensor);
+    ASSERT_OK(Save("r", model_));
+    ASSERT_LE(BytesOnDisk(), 2 * (kTensors + changed.size()) * kSmall) << "after save " << save;
+  }
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+}
+
+}  // namespace
+}  // namespace tensorkeep

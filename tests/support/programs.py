@@ -1,0 +1,105 @@
+"""Runs the built programs, natively or under qemu, for the end-to-end tests and the benchmark."""
+
+import json
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def program(name, arch="x86"):
+    if arch == "s390x":
+        return ["qemu-s390x", "-L", ROOT / "build/s390x/sysroot", ROOT / "build/s390x/bin" / name]
+    return [ROOT / "build/release/bin" / name]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def bytes_on_disk(folder):
+    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*") if path.is_file())
+
+
+class Listener:
+    """A process that logs "listening on ADDRESS" once it serves."""
+
+    def __init__(self, command):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log)
+        self.address = wait_until(self._address, "a server to start")[1]
+
+    def _address(self):
+        assert self.process.poll() is None, self.log()
+        return re.search(r"listening on (\S+)\n", self.log())
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Server(Listener):
+    def __init__(self, data, *flags, arch="x86", listen="127.0.0.1:0"):
+        self.data = data
+        command = program("tensorkeep-server", arch)
+        super().__init__([*command, "--data", data, "--listen", listen, *flags])
+
+    def objects(self, pattern="*"):
+        return sorted((self.data / "objects").glob(pattern))
+
+
+class Cli:
+    def __init__(self, address, arch="x86"):
+        self.prefix = [*program("tensorkeep", arch), "--server", address]
+
+    def command(self, *arguments):
+        return [*self.prefix, *map(str, arguments)]
+
+    def __call__(self, *arguments, code=0):
+        """Returns standard output, as bytes."""
+        result = subprocess.run(self.command(*arguments), capture_output=True)
+        assert result.returncode == code, result.stderr.decode()
+        return result.stdout
+
+    def text(self, *arguments, code=0):
+        return self(*arguments, code=code).decode()
+
+    def json(self, *arguments, code=0):
+        return json.loads(self("--json", *arguments, code=code))
+
+    def fails(self, code, *arguments):
+        """Returns the one line on standard error."""
+        result = subprocess.run(self.command(*arguments), capture_output=True, text=True)
+        assert (result.returncode, result.stdout) == (code, ""), result.stderr
+        assert result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+    def peak_memory(self, *arguments):
+        """Measured by GNU time, since a child of this process would start with its high mark."""
+        timed = ["/usr/bin/time", "--format=%M", *self.command(*arguments)]
+        result = subprocess.run(timed, capture_output=True, text=True, check=True)
+        return 1024 * int(result.stderr.splitlines()[-1])
