@@ -66,9 +66,9 @@ class Measures {
     // A disk that has just rested is faster, so each of these takes its turn at going first.
     const std::vector<std::function<Status()>> on_disk = {
         [&] { return Disk(1, 1, 16); },
-        [&] { return SaveAndLoad("", kNativeOrder); },
+        [&] { return SaveAndLoad("", floats_); },
         [&] { return Disk(4, 4, 4); },
-        [&] { return SaveAndLoad(", opposite order", kOppositeOrder); },
+        [&] { return SaveAndLoad(", opposite order", opposite_); },
         // As many files as a save has segments, each of which must be synced by itself.
         [&] { return Disk(23, 4, 4); },
         [&] { return SaveCompressed(); },
@@ -81,10 +81,9 @@ class Measures {
                               floats_.bytes().size(),
                               [&] { return SendOverWire(*wire_, floats_.bytes(), streams); }));
     }
-    TK_RETURN_IF_ERROR(Save("discarded save", discarding_, floats_, kNativeOrder));
+    TK_RETURN_IF_ERROR(Save("discarded save", discarding_, floats_));
     TK_RETURN_IF_ERROR(Forget(discarding_));
-    TK_RETURN_IF_ERROR(
-        Save("discarded save, opposite order", discarding_, floats_, kOppositeOrder));
+    TK_RETURN_IF_ERROR(Save("discarded save, opposite order", discarding_, opposite_));
     return Forget(discarding_);
   }
 
@@ -103,8 +102,8 @@ class Measures {
   }
 
   static Status Save(const std::string& name, const Client& client, const Workload& workload,
-                     v1::ByteOrder order, bool compress = false) {
-    const MemorySource source = workload.AsSource(order);
+                     bool compress = false) {
+    const MemorySource source = workload.AsSource();
     return Time(name, workload.bytes().size(),
                 [&] { return client.Save("bench", source, {.compress = compress}).status(); });
   }
@@ -117,23 +116,22 @@ class Measures {
   }
 
   Status SaveCompressed() {
-    TK_RETURN_IF_ERROR(
-        Save("compressed bfloat16 save", real_, halves_, kNativeOrder, /*compress=*/true));
+    TK_RETURN_IF_ERROR(Save("compressed bfloat16 save", real_, halves_, /*compress=*/true));
     return Forget(real_);
   }
 
-  Status SaveAndLoad(const std::string& suffix, v1::ByteOrder order) {
-    TK_RETURN_IF_ERROR(Save("durable save" + suffix, real_, floats_, order));
-    const std::vector<LoadTarget> targets = floats_.TargetsIn(AsMutableBytes(loaded_));
+  Status SaveAndLoad(const std::string& suffix, const Workload& workload) {
+    TK_RETURN_IF_ERROR(Save("durable save" + suffix, real_, workload));
+    const std::vector<LoadTarget> targets = workload.TargetsIn(AsMutableBytes(loaded_));
     const auto load = [&]() -> Status {
       TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, real_.Open("bench"));
-      return checkpoint->Load(targets, {.order = order});
+      return checkpoint->Load(targets, {.order = workload.order()});
     };
     // A save bypasses the page cache, so the first load reads the disk.
     TK_RETURN_IF_ERROR(Time("cold load" + suffix, loaded_.size(), load));
     std::ranges::fill(loaded_, '\0');
     TK_RETURN_IF_ERROR(Time("warm load" + suffix, loaded_.size(), load));
-    if (loaded_ != AsText(floats_.bytes())) return Damaged("the load does not match the save");
+    if (loaded_ != AsText(workload.bytes())) return Damaged("the load does not match the save");
     return Forget(real_);
   }
 
@@ -141,8 +139,9 @@ class Measures {
   const std::unique_ptr<Transport> wire_;
   const Client discarding_;
   const Client real_;
-  const Workload floats_{v1::DTYPE_FLOAT32};
-  const Workload halves_{v1::DTYPE_BFLOAT16};
+  const Workload floats_{v1::DTYPE_FLOAT32, kNativeOrder};
+  const Workload opposite_{v1::DTYPE_FLOAT32, kOppositeOrder};
+  const Workload halves_{v1::DTYPE_BFLOAT16, kNativeOrder};
   std::string loaded_ = std::string(floats_.bytes().size(), '\0');
 };
 

@@ -32,7 +32,7 @@ std::vector<std::pair<std::string, Dims>> Gpt2Parameters() {
 
 }  // namespace
 
-Workload::Workload(v1::Dtype dtype) : dtype_(dtype) {
+Workload::Workload(v1::Dtype dtype, v1::ByteOrder order) : dtype_(dtype), order_(order) {
   uint64_t total = 0;
   for (const char* group : {"model.", "exp_avg.", "exp_avg_sq."}) {
     for (const auto& [name, shape] : Gpt2Parameters()) {
@@ -52,6 +52,7 @@ Workload::Workload(v1::Dtype dtype) : dtype_(dtype) {
   const size_t width = InfoOf(dtype).unit_bytes;
   std::string table(kTableValues * width, '\0');
   Cast(v1::DTYPE_FLOAT32, AsBytes(floats), dtype, AsMutableBytes(table));
+  ConvertOrder(dtype, kCanonicalOrder, order, AsMutableBytes(table));
 
   constexpr size_t kRunValues = 64;
   values_.reserve(total);
@@ -59,8 +60,8 @@ Workload::Workload(v1::Dtype dtype) : dtype_(dtype) {
     values_.append(table, random() % (kTableValues - kRunValues) * width, kRunValues * width);
 }
 
-MemorySource Workload::AsSource(v1::ByteOrder order) const {
-  CheckpointBuilder builder(order);
+MemorySource Workload::AsSource() const {
+  CheckpointBuilder builder(order_);
   for (const Tensor& tensor : tensors_)
     builder.AddTensor(tensor.name, dtype_, tensor.shape,
                       bytes().subspan(tensor.offset, tensor.size));

@@ -14,12 +14,13 @@ namespace tensorkeep::bench {
 // distribution. In float32 that is 1.49 GB.
 class Workload {
  public:
-  explicit Workload(v1::Dtype dtype);
+  Workload(v1::Dtype dtype, v1::ByteOrder order);
 
   Bytes bytes() const { return AsBytes(values_); }
 
-  // Takes the values to be in `order`, which changes no byte, only the work that a save is.
-  MemorySource AsSource(v1::ByteOrder order) const;
+  v1::ByteOrder order() const { return order_; }
+
+  MemorySource AsSource() const;
 
   // Into memory of the size of `bytes()`.
   std::vector<LoadTarget> TargetsIn(MutableBytes memory) const;
@@ -33,6 +34,7 @@ class Workload {
   };
 
   const v1::Dtype dtype_;
+  const v1::ByteOrder order_;
   std::vector<Tensor> tensors_;
   std::string values_;
 };
