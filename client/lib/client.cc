@@ -97,8 +97,7 @@ StatusOr<Verification> Client::Verify(const v1::CheckpointInfo& checkpoint,
   uint64_t reported = 0;
   TK_ASSIGN_OR_RETURN(const auto parts,
                       connection_->AskEach<v1::VerifyResponse>(
-                          request, control.stop,
-                          [&](const v1::VerifyResponse& part) {
+                          request, control.stop, [&](const v1::VerifyResponse& part) {
                             if (!control.on_progress || part.checked_bytes() <= reported) return;
                             reported = part.checked_bytes();
                             control.on_progress({reported, part.total_bytes()});

@@ -49,7 +49,7 @@ class Connection {
           responses.clear();
           TK_RETURN_IF_ERROR(stream.Send(request));
           for (Response response;; responses.push_back(response)) {
-        TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(response));
+            TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(response));
             if (!received) return OkStatus();
             if (watch) watch(response);
           }

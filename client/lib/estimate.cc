@@ -36,16 +36,16 @@ StatusOr<std::vector<v1::EstimateRequest>> FindReuse(Connection& connection,
   for (const v1::Segment& segment : planned.segments()) total_bytes += BytesOf(segment);
   ProgressMeter meter(control, total_bytes);
   std::vector<v1::EstimateRequest> messages(base.empty() ? 0 : planned.segments_size());
-  TK_RETURN_IF_ERROR(ParallelFor(messages.size(), connection.options().parallelism, control.stop,
-                                 [&](size_t i, const std::stop_token& stop) -> Status {
-                                   const v1::Segment& segment =
-                                       planned.segments(static_cast<int>(i));
-                                   v1::EstimateRequest::Reuse& reuse = *messages[i].add_reuse();
-                                   reuse.set_segment(segment.number());
-    TK_ASSIGN_OR_RETURN(*reuse.mutable_claims(), base.ClaimsFor(segment, source, stop));
-                                   meter.Add(BytesOf(segment));
-                                   return OkStatus();
-                                 }));
+  TK_RETURN_IF_ERROR(ParallelFor(
+      messages.size(), connection.options().parallelism, control.stop,
+      [&](size_t i, const std::stop_token& stop) -> Status {
+        const v1::Segment& segment = planned.segments(static_cast<int>(i));
+        v1::EstimateRequest::Reuse& reuse = *messages[i].add_reuse();
+        reuse.set_segment(segment.number());
+        TK_ASSIGN_OR_RETURN(*reuse.mutable_claims(), base.ClaimsFor(segment, source, stop));
+        meter.Add(BytesOf(segment));
+        return OkStatus();
+      }));
   std::erase_if(messages, [](const v1::EstimateRequest& message) {
     return message.reuse(0).claims().empty();
   });

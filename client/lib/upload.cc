@@ -46,7 +46,8 @@ StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> w
   TK_RETURN_IF_ERROR(
       ParallelFor(missing.segments_size(), connection_->options().parallelism, options.control.stop,
                   [&](size_t i, const std::stop_token& stop) -> Status {
-                                   TK_ASSIGN_OR_RETURN(const uint64_t sent, sender.Send(missing.segments(static_cast<int>(i)), stop));
+                    TK_ASSIGN_OR_RETURN(const uint64_t sent,
+                                        sender.Send(missing.segments(static_cast<int>(i)), stop));
                     sent_bytes += sent;
                     return OkStatus();
                   }));

@@ -13,7 +13,8 @@ Status WriteToDisk(const Path& folder, Bytes bytes, int files, int threads, uint
   return ParallelFor(files, threads, {}, [&](size_t number, const std::stop_token&) -> Status {
     const PooledBuffer block(block_bytes);
     CopyBytes(bytes.subspan(number * block_bytes, block_bytes), block.bytes());
-    TK_ASSIGN_OR_RETURN(const auto file, Os::Real().Open(folder / std::to_string(number), OpenMode::kCreateDirect));
+    TK_ASSIGN_OR_RETURN(const auto file,
+                        Os::Real().Open(folder / std::to_string(number), OpenMode::kCreateDirect));
     TK_RETURN_IF_ERROR(file->Allocate(share));
     for (uint64_t done = 0; done < share; done += block_bytes) {
       TK_RETURN_IF_ERROR(
