@@ -12,6 +12,15 @@ Status CheckByteOrder(v1::ByteOrder order) {
   return Invalid("no byte order is stated; set BYTE_ORDER_LITTLE or BYTE_ORDER_BIG");
 }
 
+std::string_view NameOf(v1::ByteOrder order) {
+  return order == v1::BYTE_ORDER_BIG ? "big-endian" : "little-endian";
+}
+
+Status CheckHasOrder(v1::Dtype dtype, v1::ByteOrder order) {
+  if (order != v1::BYTE_ORDER_BIG || !InfoOf(dtype).little_only) return OkStatus();
+  return Invalid("{} has no known big-endian form; use little-endian order", InfoOf(dtype).name);
+}
+
 bool NeedsConversion(v1::Dtype dtype, v1::ByteOrder from, v1::ByteOrder to) {
   return from != to && InfoOf(dtype).fields[0].count != 0;
 }

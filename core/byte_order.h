@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <string_view>
 
 #include "core/bytes.h"
 #include "core/status.h"
@@ -17,6 +18,12 @@ inline constexpr v1::ByteOrder kNativeOrder =
 
 // Refuses an order that is unstated or unknown.
 Status CheckByteOrder(v1::ByteOrder order);
+
+// "little-endian" or "big-endian".
+std::string_view NameOf(v1::ByteOrder order);
+
+// Refuses big-endian order for a dtype that has no known form in it.
+Status CheckHasOrder(v1::Dtype dtype, v1::ByteOrder order);
 
 // Whether values of this dtype have different bytes in the two orders given.
 bool NeedsConversion(v1::Dtype dtype, v1::ByteOrder from, v1::ByteOrder to);

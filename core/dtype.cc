@@ -44,6 +44,12 @@ constexpr DtypeInfo Block(v1::Dtype dtype, std::string_view name, uint32_t eleme
   return {dtype, name, Kind::kBlock, bytes, elements, {first, second}, std::nullopt};
 }
 
+// ggml reads these types' code books through byte pointers, so that it depends on the host's order
+// whatever the file holds.
+constexpr DtypeInfo CodeBookBlock(v1::Dtype dtype, std::string_view name, uint32_t bytes) {
+  return {dtype, name, Kind::kBlock, bytes, 256, {}, std::nullopt, true};
+}
+
 constexpr DtypeInfo kDtypes[] = {
     Whole(v1::DTYPE_BOOL, "bool", Kind::kBool, 1),
     Whole(v1::DTYPE_INT8, "int8", Kind::kSigned, 1),
@@ -101,6 +107,14 @@ constexpr DtypeInfo kDtypes[] = {
     Block(v1::DTYPE_NVFP4, "nvfp4", 64, 36),
     Block(v1::DTYPE_Q1_0, "q1_0", 128, 18, {0, 2, 1}),
     Block(v1::DTYPE_Q2_0, "q2_0", 64, 18, {0, 2, 1}),
+    CodeBookBlock(v1::DTYPE_IQ2_XXS, "iq2_xxs", 66),
+    CodeBookBlock(v1::DTYPE_IQ2_XS, "iq2_xs", 74),
+    CodeBookBlock(v1::DTYPE_IQ3_XXS, "iq3_xxs", 98),
+    CodeBookBlock(v1::DTYPE_IQ1_S, "iq1_s", 50),
+    CodeBookBlock(v1::DTYPE_IQ3_S, "iq3_s", 110),
+    CodeBookBlock(v1::DTYPE_IQ2_S, "iq2_s", 82),
+    CodeBookBlock(v1::DTYPE_IQ1_M, "iq1_m", 56),
+
 };
 
 constexpr auto kDtypesByNumber = [] {

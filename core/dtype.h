@@ -58,6 +58,8 @@ struct DtypeInfo {
   std::array<FieldRun, 2> fields;
   // Of a float, or of each part of a complex number.
   std::optional<FloatFormat> format;
+  // Nobody knows what a change of byte order should reverse.
+  bool little_only = false;
 };
 
 std::span<const DtypeInfo> AllDtypes();

@@ -18,7 +18,9 @@ inline constexpr uint64_t kMaxWriters = 4096;
 inline constexpr uint64_t kMaxRank = 32;
 inline constexpr uint64_t kMaxStateDepth = 64;
 inline constexpr uint64_t kMaxStateValueBytes = 2 * kMiB;
-inline constexpr uint64_t kMaxLabels = 256;  // Tags, and metrics, of one checkpoint.
+inline constexpr uint64_t kMaxStateNodes = 1 << 23;
+inline constexpr uint64_t kMaxUninterpreted = 128;  // For one file.
+inline constexpr uint64_t kMaxLabels = 256;         // Tags, and metrics, of one checkpoint.
 
 inline constexpr uint64_t kMaxCheckpointBytes = 64 * kTiB;
 inline constexpr uint64_t kMaxManifestBytes = kGiB;

@@ -49,6 +49,13 @@ std::string Describe(const v1::Blob& blob) {
   return (blob.dtype() == v1::DTYPE_OPAQUE ? "blob " : "tensor ") + Quoted(blob.name());
 }
 
+std::string Describe(const v1::Manifest& manifest, const v1::File& file,
+                     const v1::Uninterpreted& thing) {
+  return (manifest.folder() ? file.path() + ": " : "") +
+         (thing.name().empty() ? thing.what()
+                               : fmt::format("{} ({})", Quoted(thing.name()), thing.what()));
+}
+
 Box BoxOf(const v1::Shard& shard) { return {ToDims(shard.offset()), ToDims(shard.shape())}; }
 
 Box UnitsOf(const v1::Blob& blob) {
@@ -112,6 +119,16 @@ Entry EntryOf(const v1::Manifest& manifest, uint32_t blob) {
 Entry EntryOf(const v1::View& view) {
   const Dims shape = ToDims(view.shape());
   return {view.name(), view.dtype(), shape, TensorBytes(view.dtype(), shape), view.blob(), &view};
+}
+
+std::vector<bool> FindOwners(const v1::Manifest& manifest, std::span<const Entry> entries) {
+  std::vector<bool> owned(BlobCount(manifest));
+  std::vector<bool> owners;
+  for (const Entry& entry : entries) {
+    owners.push_back(!owned[entry.blob]);
+    owned[entry.blob] = true;
+  }
+  return owners;
 }
 
 std::vector<Entry> ListEntries(const v1::Manifest& manifest) {

@@ -36,6 +36,10 @@ uint64_t LogicalBytes(const v1::Manifest& manifest);
 // `tensor "fc.weight"`, for messages.
 std::string Describe(const v1::Blob& blob);
 
+// `"args" (a pickled argparse.Namespace)`. In a set of files, it begins with the file's path.
+std::string Describe(const v1::Manifest& manifest, const v1::File& file,
+                     const v1::Uninterpreted& thing);
+
 // Where the shard lies, in elements.
 Box BoxOf(const v1::Shard& shard);
 
@@ -71,6 +75,10 @@ struct Entry {
 
 Entry EntryOf(const v1::Manifest& manifest, uint32_t blob);
 Entry EntryOf(const v1::View& view);
+
+// For each entry, whether it is the one to which its blob's sizes and counts are put down: the blob
+// itself, or the first view of a storage.
+std::vector<bool> FindOwners(const v1::Manifest& manifest, std::span<const Entry> entries);
 
 // The named blobs, and then the views.
 std::vector<Entry> ListEntries(const v1::Manifest& manifest);

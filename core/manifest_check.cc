@@ -145,15 +145,27 @@ Status CheckEntries(const v1::Manifest& manifest) {
   return OkStatus();
 }
 
-Status CheckFiles(const v1::Manifest& manifest) {
-  if (!manifest.folder() && (manifest.files_size() > 1 ||
-                             (manifest.files_size() == 1 && manifest.files(0).directory()))) {
-    return Invalid("a manifest with several files, or a directory, must be a folder");
+Status CheckFile(const v1::File& file) {
+  TK_RETURN_IF_ERROR(CheckFilePath(file.path()));
+  TK_RETURN_IF_ERROR(CheckText("format", file.format()));
+  if (std::cmp_greater(file.uninterpreted_size(), kMaxUninterpreted))
+    return Invalid("a file lists more uninterpreted things than the limit of {}",
+                   kMaxUninterpreted);
+  for (const v1::Uninterpreted& thing : file.uninterpreted()) {
+    TK_RETURN_IF_ERROR(CheckText("name", thing.name()));
+    TK_RETURN_IF_ERROR(CheckText("description", thing.what()));
   }
+  return OkStatus();
+}
+
+Status CheckFiles(const v1::Manifest& manifest) {
   absl::flat_hash_set<std::string_view> paths;
   for (const v1::File& file : manifest.files()) {
-    TK_RETURN_IF_ERROR(CheckFilePath(file.path()));
-    TK_RETURN_IF_ERROR(CheckText("format", file.format()));
+    TK_RETURN_IF_ERROR(CheckFile(file));
+    if (!FitsWithin(file.first_blob(), file.blob_count(), BlobCount(manifest)))
+      return Invalid("{} names blobs that do not exist", Quoted(file.path()));
+    if (file.directory() && !manifest.folder())
+      return Invalid("a manifest with a directory must be a folder");
     if (!paths.insert(file.path()).second)
       return Invalid("two files are named {}", Quoted(file.path()));
   }
@@ -169,23 +181,29 @@ Status CheckFiles(const v1::Manifest& manifest) {
   return OkStatus();
 }
 
+Status CheckFileRange(const v1::Manifest& manifest, const v1::FileRange& range) {
+  constexpr uint64_t kMaxPrefixBytes = 8;
+  if (std::cmp_greater_equal(range.file(), manifest.files_size()) ||
+      manifest.files(static_cast<int>(range.file())).directory()) {
+    return Invalid("there is no file {}", range.file());
+  }
+  TK_RETURN_IF_ERROR(CheckByteOrder(range.byte_order()));
+  TK_ASSIGN_OR_RETURN(const Region region, Resolve(manifest, SelectionOf(range), range.size()));
+  const v1::Packing& packing = range.packing();
+  const DtypeInfo& info = InfoOf(region.dtype);
+  if (packing.prefix().size() > kMaxPrefixBytes || packing.size() > kMaxCheckpointBytes ||
+      (packing.imaginary_first() && info.kind != DtypeInfo::Kind::kComplex) ||
+      (range.has_packing() && info.kind == DtypeInfo::Kind::kBlock)) {
+    return Invalid("its packing is not possible for {}", info.name);
+  }
+  return OkStatus();
+}
+
 Status CheckFileRanges(const v1::Manifest& manifest) {
   uint64_t total = 0;
   for (const v1::FileRange& range : manifest.file_ranges()) {
-    if (range.file() >= static_cast<uint32_t>(manifest.files_size()) ||
-        manifest.files(static_cast<int>(range.file())).directory() ||
-        range.blob() >= BlobCount(manifest)) {
-      return Invalid("a file range names file {} and blob {}, which do not both exist",
-                     range.file(), range.blob());
-    }
-    TK_RETURN_IF_ERROR(Annotate(CheckByteOrder(range.byte_order()), "a file range"));
-    const v1::Blob& blob = BlobAt(manifest, range.blob());
-    const uint32_t unit = InfoOf(blob.dtype()).unit_bytes;
-    if (!FitsWithin(range.offset(), range.size(), BlobBytes(blob)) || range.offset() % unit != 0 ||
-        range.size() % unit != 0) {
-      return Invalid("a file range is not whole units within {}", Describe(blob));
-    }
-    total += range.size();
+    TK_RETURN_IF_ERROR(Annotate(CheckFileRange(manifest, range), "a file range"));
+    total += std::max(range.size(), range.packing().size());
     if (total > kMaxCheckpointBytes) return Invalid("the files exceed the limit of 64 TiB");
   }
   return OkStatus();
@@ -201,7 +219,7 @@ Status CheckManifestCounts(const v1::Manifest& manifest) {
   TK_RETURN_IF_ERROR(
       check("blobs and views", manifest.blobs_size() + manifest.views_size(), kMaxBlobsAndViews));
   TK_RETURN_IF_ERROR(check("shards", manifest.shards_size(), kMaxShards));
-  TK_RETURN_IF_ERROR(check("state nodes", manifest.state_size(), kMaxShards));
+  TK_RETURN_IF_ERROR(check("state nodes", manifest.state_size(), kMaxStateNodes));
   TK_RETURN_IF_ERROR(check("files", manifest.files_size(), kMaxBlobsAndViews));
   return check("file ranges", manifest.file_ranges_size(), kMaxShards);
 }

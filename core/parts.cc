@@ -43,6 +43,8 @@ Status Gather(Parts& parts, const Box& box, uint64_t first, uint64_t unit, Mutab
 
 Status ReadRegion(Parts& parts, Encoding held, const Region& region, v1::ByteOrder order,
                   MutableBytes into) {
+  TK_RETURN_IF_ERROR(CheckHasOrder(held.dtype, held.order));
+  TK_RETURN_IF_ERROR(CheckHasOrder(held.dtype, order));
   const uint64_t held_unit = InfoOf(held.dtype).unit_bytes;
   if (held.dtype == region.dtype) {
     TK_RETURN_IF_ERROR(Gather(parts, region.units, region.first, held_unit, into));

@@ -8,6 +8,14 @@
 namespace tensorkeep {
 namespace {
 
+template <typename Message>
+Selection SelectionIn(const Message& message) {
+  Selection from{.blob = message.blob(), .dtype = message.dtype(), .offset = message.offset()};
+  if (message.has_box())
+    from.box = Box{ToDims(message.box().offset()), ToDims(message.box().shape())};
+  return from;
+}
+
 StatusOr<Region> ResolveIn(const v1::Blob& blob, const Selection& from,
                            std::optional<uint64_t> size) {
   Region region{.blob = from.blob,
@@ -37,11 +45,8 @@ StatusOr<Region> ResolveIn(const v1::Blob& blob, const Selection& from,
 
 }  // namespace
 
-Selection SelectionOf(const v1::Slice& slice) {
-  Selection from{.blob = slice.blob(), .dtype = slice.dtype(), .offset = slice.offset()};
-  if (slice.has_box()) from.box = Box{ToDims(slice.box().offset()), ToDims(slice.box().shape())};
-  return from;
-}
+Selection SelectionOf(const v1::Slice& slice) { return SelectionIn(slice); }
+Selection SelectionOf(const v1::FileRange& range) { return SelectionIn(range); }
 
 void SetSlice(const Selection& from, uint64_t size, v1::Slice& slice) {
   slice.set_blob(from.blob);

@@ -29,6 +29,7 @@ struct Selection {
 };
 
 Selection SelectionOf(const v1::Slice& slice);
+Selection SelectionOf(const v1::FileRange& range);
 void SetSlice(const Selection& from, uint64_t size, v1::Slice& slice);
 
 // A selection that has been checked against its manifest.

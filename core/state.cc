@@ -127,9 +127,9 @@ State State::Map(std::vector<std::pair<State, State>> entries) {
   return state;
 }
 
-State State::Tagged(std::string tag, std::vector<State> items) {
+State State::Tagged(std::string_view tag, std::vector<State> items) {
   State state = List(std::move(items));
-  state.node_.mutable_tagged()->set_tag(std::move(tag));
+  state.node_.mutable_tagged()->set_tag(std::string(tag));
   state.node_.mutable_tagged()->set_children(state.children_.size());
   return state;
 }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,21 @@
 #include "tensorkeep/v1/manifest.pb.h"
 
 namespace tensorkeep {
+
+// The tags that stand for Python's and PyTorch's types, with the children of each.
+namespace tags {
+inline constexpr std::string_view kOrderedDict = "collections.OrderedDict";  // Items, attributes.
+inline constexpr std::string_view kCounter = "collections.Counter";          // Items.
+inline constexpr std::string_view kFrozenSet = "builtins.frozenset";         // A set.
+inline constexpr std::string_view kByteArray = "builtins.bytearray";         // Bytes.
+inline constexpr std::string_view kComplex = "builtins.complex";             // Two floats.
+inline constexpr std::string_view kSize = "torch.Size";                      // A tuple.
+inline constexpr std::string_view kDtype = "torch.dtype";                    // "float32".
+inline constexpr std::string_view kDevice = "torch.device";           // "cuda", and any index.
+inline constexpr std::string_view kParameter = "torch.nn.Parameter";  // A tensor.
+// An object that only its file can give back: its class, and a map of the tensors within it.
+inline constexpr std::string_view kUninterpreted = "uninterpreted";
+}  // namespace tags
 
 // A node with its children. Default-constructed, it is null.
 class State {
@@ -28,7 +44,7 @@ class State {
   static State Tuple(std::vector<State> items);
   static State Set(std::vector<State> items);
   static State Map(std::vector<std::pair<State, State>> entries);
-  static State Tagged(std::string tag, std::vector<State> items);
+  static State Tagged(std::string_view tag, std::vector<State> items);
 
   // The tree of a checked manifest; null if it has none.
   static State Of(const v1::Manifest& manifest);

@@ -5,7 +5,7 @@
 LIBRARY_PACKAGES=(
   libabsl-dev libc-ares-dev libgmock-dev libgrpc++-dev libgrpc-dev libgtest-dev libprotobuf-dev
   libre2-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev zlib1g-dev
-  libcli11-dev nlohmann-json3-dev
+  libcli11-dev libdeflate-dev nlohmann-json3-dev
 )
 
 install_debian_packages() {
@@ -28,15 +28,13 @@ install_build_packages() {
     "${LIBRARY_PACKAGES[@]}"
 }
 
-# Unpacks Debian's s390x libraries into build/s390x/sysroot. apt works in a private state folder,
-# so the system's own package database learns nothing of the second architecture.
-install_s390x_sysroot() {
-  install_debian_packages g++-s390x-linux-gnu qemu-user
-  local sysroot=$ROOT/build/s390x/sysroot state=$ROOT/build/s390x/apt
-  local packages=(libc6-dev libstdc++-12-dev "${LIBRARY_PACKAGES[@]}")
+# unpack_s390x FOLDER PACKAGE...: unpacks Debian's s390x packages. apt works in a private state
+# folder, so the system's own package database learns nothing of the second architecture.
+unpack_s390x() {
+  local sysroot=$1 state=$1.apt packages=("${@:2}")
   if [[ $(cat "$sysroot/.packages" 2>/dev/null) == "${packages[*]}" ]]; then return; fi
 
-  echo "Unpacking s390x libraries into $sysroot"
+  echo "Unpacking s390x packages into $sysroot"
   rm -rf "$sysroot" "$state"
   mkdir -p "$sysroot" "$state/lists/partial" "$state/cache/archives/partial"
   touch "$state/status"
@@ -53,6 +51,15 @@ install_s390x_sysroot() {
   done
   rm -rf "$state"
   echo "${packages[*]}" >"$sysroot/.packages"
+}
+
+install_s390x_sysroot() {
+  install_debian_packages g++-s390x-linux-gnu qemu-user
+  unpack_s390x "$ROOT/build/s390x/sysroot" libc6-dev libstdc++-12-dev "${LIBRARY_PACKAGES[@]}"
+}
+
+install_s390x_pytorch() {
+  unpack_s390x "$ROOT/build/s390x/pytorch" python3-torch python3-numpy
 }
 
 # build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.

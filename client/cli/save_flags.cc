@@ -1,5 +1,7 @@
 #include "client/cli/save_flags.h"
 
+#include <unistd.h>
+
 #include <absl/strings/numbers.h>
 
 #include "client/cli/describe.h"
@@ -90,7 +92,11 @@ StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call) {
 
 StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(const auto source_order, call.Parse("--source-order", ParseSourceOrder));
-  return OpenPath(call.Get("PATH"), {source_order, call.Has("--opaque")});
+  const ScanOptions options = {source_order, call.Has("--opaque")};
+  if (call.Get("PATH") != "-") return OpenPath(call.Get("PATH"), options);
+  if (isatty(STDIN_FILENO) != 0)
+    return UsageError(Invalid("- reads a file from a pipe, not from the terminal"));
+  return OpenStream(stdin, options, call.stop);
 }
 
 Status SaveAndReport(const Invocation& call, const Client& client, const std::string& name,

@@ -12,23 +12,23 @@
 #include "client/cli/command.h"
 #include "client/cli/table.h"
 #include "client/lib/control.h"
-#include "client/transfer/stream_pieces.h"
+#include "client/transfer/stream_output.h"
 
 namespace tensorkeep::cli {
 
-Status WriteToStandardOutput(const Source& source, std::span<const formats::OutputPiece> pieces,
+Status WriteToStandardOutput(const Source& source, const formats::Output& output,
                              const std::stop_token& stop) {
   const bool terminal = isatty(STDOUT_FILENO) != 0;
-  const auto is_tensor = [](const formats::OutputPiece& piece) {
-    return piece.from.entry.dtype != v1::DTYPE_OPAQUE;
+  const auto is_tensor = [](const formats::Values& values) {
+    return values.from.entry.dtype != v1::DTYPE_OPAQUE;
   };
-  if (terminal && std::ranges::any_of(pieces, is_tensor)) {
+  if (terminal && std::ranges::any_of(output.values(), is_tensor)) {
     return UsageError(Invalid(
         "these are raw bytes; redirect them to a file, or pipe them into a program such as od"));
   }
 
   int error = 0;
-  Status status = StreamPieces(source, pieces, [&](Bytes bytes) {
+  Status status = StreamOutput(source, output, [&](Bytes bytes) {
     if (terminal) {
       const std::string text(AsText(bytes));
       for (const absl::string_view line : absl::StrSplit(absl::StripSuffix(text, "\n"), '\n'))

@@ -1,17 +1,16 @@
 // Raw bytes on standard output.
 #pragma once
 
-#include <span>
 #include <stop_token>
 
-#include "client/formats/format.h"
+#include "client/formats/io/output.h"
 #include "core/source.h"
 
 namespace tensorkeep::cli {
 
 // Refuses to put tensors on a terminal, and escapes the control characters of other blobs there. A
 // reader that stops early, as `head` does, is no error.
-Status WriteToStandardOutput(const Source& source, std::span<const formats::OutputPiece> pieces,
+Status WriteToStandardOutput(const Source& source, const formats::Output& output,
                              const std::stop_token& stop);
 
 }  // namespace tensorkeep::cli

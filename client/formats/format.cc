@@ -1,16 +1,27 @@
 #include "client/formats/format.h"
 
 #include <algorithm>
-#include <array>
 
 #include <absl/strings/ascii.h>
 
+#include "client/formats/caffe2/caffe2.h"
+#include "client/formats/gguf/gguf.h"
+#include "client/formats/numpy/numpy.h"
+#include "client/formats/onnx/onnx.h"
 #include "client/formats/safetensors/safetensors.h"
+#include "client/formats/torch/torch.h"
+#include "core/cast.h"
+#include "core/dtype.h"
 
 namespace tensorkeep::formats {
 namespace {
 
-constexpr std::array kFormats = {&safetensors::kFormat};
+// Those that begin with a magic number come before those that are only guessed at.
+constexpr std::array kFormats = {
+    &gguf::kFormat,        &numpy::kNpy,     &numpy::kNpz,           &torch::kZip,
+    &torch::kScript,       &torch::kLegacy,  &torch::kContainer2018, &torch::kDistributed,
+    &safetensors::kFormat, &caffe2::kMinidb, &onnx::kFormat,         &caffe2::kInitNet,
+};
 
 template <typename Predicate>
 const Format* FirstFormat(Predicate predicate) {
@@ -20,23 +31,46 @@ const Format* FirstFormat(Predicate predicate) {
 
 }  // namespace
 
+Values WantedTensor::Whole(v1::ByteOrder order) const {
+  return {{.entry = entry, .dtype = dtype},
+          dtype == entry.dtype ? entry.bytes : TensorBytes(dtype, entry.shape),
+          order};
+}
+
+bool Format::HasExtensionOf(const Path& path) const {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  return !extension.empty() && std::ranges::find(extensions, extension) != extensions.end();
+}
+
+Status NoSuchDtype(v1::Dtype dtype) {
+  if (dtype == v1::DTYPE_OPAQUE) return Invalid("it is not a tensor");
+  return Invalid("the format has no {}{}", InfoOf(dtype).name,
+                 IsCastable(dtype) ? "; --cast float32 would widen it" : "");
+}
+
 const Format* FormatNamed(std::string_view name) {
-  return FirstFormat([&](const Format* format) { return format->name == name; });
+  const std::string wanted = absl::AsciiStrToLower(std::string(name));
+  if (wanted == "pytorch") return &torch::kZip;
+  const Format* named = FirstFormat([&](const Format* format) { return format->name == wanted; });
+  return named != nullptr ? named : FormatOfExtension("file." + wanted);
 }
 
 const Format* FormatOfExtension(const Path& path) {
-  const std::string extension = absl::AsciiStrToLower(path.extension().string());
-  return FirstFormat([&](const Format* format) { return format->extension == extension; });
+  return FirstFormat([&](const Format* format) { return format->HasExtensionOf(path); });
 }
 
-const Format* FormatOfContent(Bytes head) {
-  return FirstFormat([&](const Format* format) { return format->recognize(head); });
+const Format* FormatOfContent(std::string_view head) {
+  return FirstFormat([&](const Format* format) {
+    return format->recognize != nullptr && format->recognize(head);
+  });
 }
 
-std::string FormatNames() {
+std::string ComposableFormatNames() {
   std::string names;
-  for (const Format* format : kFormats)
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", format->name);
+  for (const Format* format : kFormats) {
+    if (format->compose != nullptr)
+      names += fmt::format("{}{}", names.empty() ? "" : ", ", format->name);
+  }
   return names;
 }
 

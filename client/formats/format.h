@@ -1,67 +1,112 @@
 // What a file format must tell about its files, and how it lays out new ones.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/os/os.h"
-#include "core/view.h"
+#include <absl/functional/function_ref.h>
+
+#include "client/formats/contents.h"
+#include "client/formats/pushed_file.h"
+#include "core/state.h"
 
 namespace tensorkeep::formats {
 
 // How much of the start of a file is needed to recognise it.
-inline constexpr uint64_t kHeadBytes = 512;
+inline constexpr uint64_t kHeadBytes = 2048;
 
-// A tensor whose row-major bytes are one run of a file.
-struct FileTensor {
-  v1::Blob blob;
-  uint64_t offset;
+// The type name of a blob that is a whole file in no known format.
+inline constexpr std::string_view kPlainFile = "file";
+
+// What a format knows of a file besides its bytes.
+struct Candidate {
+  std::string name;
+  // The order that the user gave for files that do not tell theirs.
+  std::optional<v1::ByteOrder> order;
+  // Opens a file that holds this one's values, by its path from this one's folder, and makes it
+  // part of the checkpoint. Refuses a path that leaves the folder.
+  absl::FunctionRef<StatusOr<InputPtr>(const std::string& path)> open_data;
+};
+
+// The machine that a file is written for.
+struct Target {
   v1::ByteOrder order;
+  // See OutputOptions.
+  bool little_pickles;
+  // Takes what the user should know of the result.
+  absl::FunctionRef<void(std::string)> note;
 };
 
 // A tensor that is to go into a new file.
 struct WantedTensor {
   std::string name;
-  // Its dtype is set, to the one that the file is to hold.
-  EntrySelection from;
+  Entry entry;
+  // What the file is to hold.
+  v1::Dtype dtype;
+
+  // All of its values, row-major.
+  Values Whole(v1::ByteOrder order) const;
 };
 
-// A run of a new file's bytes: `literal`, and then `size` bytes of a tensor.
-struct OutputPiece {
-  std::string literal;
-  EntrySelection from{};
-  uint64_t size = 0;
-  v1::ByteOrder order = v1::BYTE_ORDER_LITTLE;
+// What is to go into a new file.
+struct Composition {
+  const Source& source;
+  // All of which the format can hold.
+  std::vector<WantedTensor> tensors;
+  // For a format that holds one. Its leaves point into the source's manifest.
+  std::optional<State> state;
+  // Null, or a file of the same format, whose metadata is taken over.
+  PushedFilePtr original;
+  v1::ByteOrder order;
+  // The file replaces its original within a set.
+  bool is_part = false;
 };
 
 struct Format {
   std::string_view name;
-  std::string_view extension;
+  // The usual one first. Related formats share theirs.
+  std::array<std::string_view, 5> extensions;
+  // No file of another kind has these extensions, so one that cannot be read is damaged.
+  bool owns_extensions = false;
 
-  bool (*recognize)(Bytes head);
+  // Null for a format that only `parse` of a related one can tell apart.
+  bool (*recognize)(std::string_view head) = nullptr;
+  // Reads as little of `contents.input` as it can, and fills in the rest.
+  Status (*parse)(const Candidate& candidate, Contents& contents) = nullptr;
 
-  // Reads headers only. The tensors are in the file's order, do not overlap, and pass CheckBlob.
-  // All other bytes of the file are its framing.
-  StatusOr<std::vector<FileTensor>> (*parse)(File& file, uint64_t size);
+  // The pushed file for a machine of the given order, with fresh checksums and all else kept. Null
+  // for a format in which that takes a new file, or cannot be done.
+  StatusOr<Output> (*rewrite)(const PushedFilePtr& pushed, const Target& target) = nullptr;
 
-  // Says why, if a file of this format cannot hold the tensor.
-  Status (*check_holds)(const WantedTensor& tensor);
+  // Says why, if a new file cannot hold the tensor. Null, like `compose`, for a format in which no
+  // new files are made.
+  Status (*check_holds)(const WantedTensor& tensor, const v1::Blob& blob) = nullptr;
+  // Why a new file cannot hold this node of the state. Null for a format that holds no state.
+  Status (*check_holds_node)(const v1::StateNode& node) = nullptr;
+  StatusOr<Output> (*compose)(Composition composition) = nullptr;
 
-  // Lays out a file. `old_framing`, unless it is empty, is that of a file of this format that the
-  // tensors came from; its metadata is carried over.
-  StatusOr<std::vector<OutputPiece>> (*compose)(std::vector<WantedTensor> tensors,
-                                                std::string_view old_framing);
+  bool HasExtensionOf(const Path& path) const;
 };
 
-// Each gives null where none fits.
+// For `check_holds`.
+Status NoSuchDtype(v1::Dtype dtype);
+
+// Whether a file begins with `magic`, or is cut short within it.
+inline bool StartsLike(std::string_view head, std::string_view magic) {
+  return !head.empty() && (head.starts_with(magic) || magic.starts_with(head));
+}
+
+// Each gives null where none fits. A name may also be an extension without its dot.
 const Format* FormatNamed(std::string_view name);
 const Format* FormatOfExtension(const Path& path);
-const Format* FormatOfContent(Bytes head);
+const Format* FormatOfContent(std::string_view head);
 
-// "safetensors, ...", for messages.
-std::string FormatNames();
+// "safetensors, ...", for messages: those that new files are made in.
+std::string ComposableFormatNames();
 
 }  // namespace tensorkeep::formats

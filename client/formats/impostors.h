@@ -4,11 +4,15 @@
 #include <optional>
 #include <string_view>
 
-#include "core/bytes.h"
-
 namespace tensorkeep::formats {
 
-// What the file is and, where that is known, what to do about it. Completes "it is ...".
-std::optional<std::string_view> DescribeImpostor(Bytes head);
+struct Impostor {
+  // What the file is and, where that is known, what to do about it. Completes "it is ...".
+  std::string_view description;
+  // Nobody would give such a file a model's name on purpose.
+  bool failed_download = false;
+};
+
+std::optional<Impostor> FindImpostor(std::string_view head);
 
 }  // namespace tensorkeep::formats

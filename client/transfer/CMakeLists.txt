@@ -1,4 +1,6 @@
 tk_library(tk_transfer
-  SOURCES diff.cc file_source.cc output_plan.cc pull.cc scan.cc stream_pieces.cc
+  SOURCES
+    conversion.cc diff.cc file_source.cc local_files.cc output_plan.cc pull.cc scan.cc
+    stream_output.cc
   PUBLIC tk_client tk_formats
-  PRIVATE absl::flat_hash_map absl::flat_hash_set)
+  PRIVATE absl::flat_hash_map absl::flat_hash_set PkgConfig::deflate)

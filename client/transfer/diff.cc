@@ -5,6 +5,7 @@
 #include <cmath>
 #include <complex>
 
+#include "client/formats/io/entry_reader.h"
 #include "client/lib/control.h"
 #include "core/buffer_pool.h"
 #include "core/cast.h"
@@ -106,18 +107,19 @@ Status CompareValues(const Checkpoint& before, const Checkpoint& after, Change& 
 
   const uint64_t units = change.before.bytes / a.unit_bytes;
   const uint64_t step = 4 * kMiB / std::max({a.unit_bytes, b.unit_bytes, 4U});
+  const formats::EntryReader old_reader(before, change.before);
+  const formats::EntryReader new_reader(after, change.after);
   for (uint64_t done = 0; done < units; done += step) {
-    const auto read = [&](const Checkpoint& checkpoint,
+    const auto read = [&](const formats::EntryReader& reader,
                           const Entry& entry) -> StatusOr<PooledBuffer> {
       const uint64_t unit = InfoOf(entry.dtype).unit_bytes;
       PooledBuffer buffer(std::min(step, units - done) * unit);
-      const EntryFill fill = {{.entry = entry, .offset = done * unit}, buffer.bytes()};
-      TK_RETURN_IF_ERROR(ReadEntries(checkpoint, {&fill, 1}, kCanonicalOrder));
+      TK_RETURN_IF_ERROR(reader.Read(done * unit, buffer.bytes(), kCanonicalOrder));
       return buffer;
     };
     TK_RETURN_IF_ERROR(CheckStop(stop));
-    TK_ASSIGN_OR_RETURN(const PooledBuffer old_values, read(before, change.before));
-    TK_ASSIGN_OR_RETURN(const PooledBuffer new_values, read(after, change.after));
+    TK_ASSIGN_OR_RETURN(const PooledBuffer old_values, read(old_reader, change.before));
+    TK_ASSIGN_OR_RETURN(const PooledBuffer new_values, read(new_reader, change.after));
     CompareWindow(old_values.bytes(), new_values.bytes(), change);
     meter.Add(old_values.bytes().size());
   }

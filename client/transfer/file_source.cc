@@ -1,185 +1,207 @@
 #include "client/transfer/file_source.h"
 
+#include <algorithm>
+
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
-#include "core/byte_order.h"
+#include "client/formats/format.h"
+#include "client/transfer/local_files.h"
 #include "core/manifest_check.h"
-#include "core/parts.h"
 
 namespace tensorkeep {
 namespace {
 
-// Where a blob lies: within one file, as boxes of its units.
-struct Location {
-  uint32_t file;
-  v1::ByteOrder order;
-  // A part's id is its offset in the file.
-  std::vector<Parts::Part> parts;
-};
+using formats::Contents;
+using formats::Placement;
 
-// Keeps the names of a folder's tensors apart: FILE:NAME where files share one, and ~2, ~3 after
-// that.
+// Keeps names apart: FILE:NAME where files share one, and ~2, ~3 after that.
 class Namer {
  public:
   explicit Namer(const Scan& scan) {
     for (const ScannedFile& file : scan.files) {
-      for (const formats::FileTensor& tensor : file.tensors) ++uses_[tensor.blob.name()];
+      if (!file.contents) continue;
+      for (const Entry& entry : ListEntries(file.contents->manifest)) {
+        const auto [holder, is_new] = holders_.try_emplace(std::string(entry.name), &file);
+        if (holder->second != &file) holder->second = nullptr;
+      }
     }
   }
 
   std::string ForTensor(const ScannedFile& file, const std::string& name) {
-    return Unique(uses_[name] > 1 ? file.relative + ":" + name : name);
+    return Unique(holders_[name] == nullptr ? file.relative + ":" + name : name);
   }
 
   std::string Unique(const std::string& wanted) {
     std::string name = wanted;
-    for (int number = 2; !taken_.insert(name).second; ++number)
-      name = fmt::format("{}~{}", wanted, number);
+    while (!taken_.insert(name).second) name = fmt::format("{}~{}", wanted, ++repeats_[wanted] + 1);
     return name;
   }
 
  private:
-  absl::flat_hash_map<std::string, int> uses_;
+  // Null for a name that several files have.
+  absl::flat_hash_map<std::string, const ScannedFile*> holders_;
   absl::flat_hash_set<std::string> taken_;
+  absl::flat_hash_map<std::string, uint64_t> repeats_;
 };
 
-class FileParts final : public Parts {
- public:
-  FileParts(File& file, const Location& location) : file_(file), location_(location) {}
-
-  std::vector<Part> Find(const Box& /*units*/) override { return location_.parts; }
-  Status Read(uint64_t id, uint64_t offset, MutableBytes into) override {
-    return file_.ReadAt(id + offset, into);
+// Whether the state is only a map of names to tensors, which says no more than their names do.
+bool IsFlat(const State& state) {
+  if (state.node().tagged().tag() == tags::kOrderedDict) return IsFlat(state.children()[0]);
+  for (size_t i = 0; i < 2 * state.node().map(); i += 2) {
+    const v1::StateNode& value = state.children()[i + 1].node();
+    if (!state.children()[i].node().has_string_value() || !(value.has_blob() || value.has_view()))
+      return false;
   }
+  return state.node().has_map();
+}
 
- private:
-  File& file_;
-  const Location& location_;
-};
-
-class FileSource final : public Source {
+// Joins what the formats found into one manifest.
+class ManifestAssembler {
  public:
-  FileSource(Os& os, Scan scan) : os_(os), files_(std::move(scan.files)) {
-    manifest_.set_folder(scan.folder);
-  }
+  explicit ManifestAssembler(Scan& scan) : scan_(scan), namer_(scan) {}
 
   // Tensors come first, so that a change in a header or a text file leaves their segments as they
   // were.
-  void Describe(Namer& namer) {
-    std::vector<uint32_t> first_tensors;
-    for (uint32_t file = 0; file < files_.size(); ++file) {
-      first_tensors.push_back(BlobCount(manifest_));
-      for (const formats::FileTensor& tensor : files_[file].tensors) {
-        v1::Blob& blob = *manifest_.add_blobs() = tensor.blob;
-        blob.set_name(namer.ForTensor(files_[file], blob.name()));
-        locations_.push_back({file, tensor.order, {{tensor.offset, UnitsOf(blob)}}});
-      }
+  std::unique_ptr<Source> Assemble() {
+    manifest_.set_folder(scan_.folder);
+    for (ScannedFile& file : scan_.files) {
+      v1::File& described = *manifest_.add_files();
+      if (file.contents) AddContents(file, *file.contents, described);
+      described.set_path(file.relative);
+      described.set_directory(file.info.kind == FileInfo::Kind::kDirectory);
+      described.set_executable(!described.directory() && file.info.executable);
+      if (file.is_data) described.set_format("data");
     }
-    for (uint32_t file = 0; file < files_.size(); ++file)
-      DescribeFile(file, first_tensors[file], namer);
-  }
-
-  const v1::Manifest& manifest() const override { return manifest_; }
-  v1::ByteOrder natural_order() const override { return kCanonicalOrder; }
-
-  Status Read(std::span<const Fill> fills, v1::ByteOrder order) const override {
-    TK_RETURN_IF_ERROR(CheckByteOrder(order));
-    for (const Fill& fill : fills)
-      TK_RETURN_IF_ERROR(Resolve(manifest_, fill.from, fill.into.size()).status());
-    while (!fills.empty()) {
-      const uint32_t file = locations_[fills[0].from.blob].file;
-      const auto others = std::ranges::find_if(
-          fills, [&](const Fill& fill) { return locations_[fill.from.blob].file != file; });
-      TK_RETURN_IF_ERROR(AsLocalError(ReadFrom(files_[file], {fills.begin(), others}, order)));
-      fills = {others, fills.end()};
+    for (uint32_t index = 0; index < scan_.files.size(); ++index) {
+      if (scan_.files[index].info.kind == FileInfo::Kind::kFile) AddLayout(index);
     }
-    return OkStatus();
+    AddState();
+    return std::make_unique<formats::InputSource>(std::move(manifest_), std::move(locations_));
   }
 
  private:
-  // Adds the file, one blob for all its bytes that are not tensors, and the ranges that rebuild it.
-  void DescribeFile(uint32_t index, uint32_t first_tensor, Namer& namer) {
-    ScannedFile& scanned = files_[index];
-    v1::File& file = *manifest_.add_files();
-    file.set_path(scanned.relative);
-    file.set_directory(scanned.info.kind == FileInfo::Kind::kDirectory);
-    if (file.directory()) return;
-    file.set_executable(scanned.info.executable);
+  void AddContents(ScannedFile& file, Contents& contents, v1::File& described) {
+    const uint32_t first_blob = BlobCount(manifest_);
+    const uint32_t first_view = manifest_.views_size();
+    described = contents.file;
+    described.set_first_blob(first_blob);
+    described.set_blob_count(BlobCount(contents.manifest));
+    file.input = contents.input;
+    ++files_with_contents_;
 
+    for (v1::Blob& blob : *contents.manifest.mutable_blobs()) {
+      if (blob.role() == v1::BLOB_ROLE_UNSPECIFIED)
+        blob.set_name(namer_.ForTensor(file, blob.name()));
+      *manifest_.add_blobs() = std::move(blob);
+    }
+    std::ranges::move(contents.locations, std::back_inserter(locations_));
+    for (v1::View& view : *contents.manifest.mutable_views()) {
+      view.set_name(namer_.ForTensor(file, view.name()));
+      view.set_blob(first_blob + view.blob());
+      *manifest_.add_views() = std::move(view);
+    }
+    for (v1::StateNode& node : *contents.manifest.mutable_state()) {
+      if (node.has_blob()) node.set_blob(first_blob + node.blob());
+      if (node.has_view()) node.set_view(first_view + node.view());
+    }
+    if (!contents.manifest.state().empty())
+      states_.emplace_back(&file.relative, &contents.manifest);
+    for (Placement& placement : contents.placements) {
+      placement.range.set_blob(first_blob + placement.range.blob());
+      placements_[placement.data_file.empty() ? file.relative : placement.data_file].push_back(
+          &placement);
+    }
+  }
+
+  // That of the one file that was read or, from several, a map from their paths to theirs.
+  void AddState() {
+    if (files_with_contents_ == 1 && states_.size() == 1) {
+      manifest_.mutable_state()->Swap(states_[0].second->mutable_state());
+      return;
+    }
+    std::vector<std::pair<State, State>> by_path;
+    for (const auto& [path, holder] : states_) {
+      State state = State::Of(*holder);
+      if (!IsFlat(state)) by_path.emplace_back(State::String(*path), std::move(state));
+    }
+    if (!by_path.empty()) State::Map(std::move(by_path)).StoreIn(manifest_);
+  }
+
+  // Adds one blob for all bytes of the file that no other gives, and the ranges that rebuild it.
+  void AddLayout(uint32_t index) {
+    const ScannedFile& file = scan_.files[index];
     const uint32_t rest_index = BlobCount(manifest_);
     v1::Blob& rest = *manifest_.add_blobs();
     rest.set_dtype(v1::DTYPE_OPAQUE);
-    rest.set_name(scanned.format == nullptr ? namer.Unique(scanned.relative) : scanned.relative);
-    if (scanned.format == nullptr) {
-      rest.set_type_name("file");
-    } else {
-      file.set_format(std::string(scanned.format->name));
+    if (file.contents || file.is_data) {
+      rest.set_name(file.relative);
       rest.set_role(v1::BLOB_ROLE_FRAMING);
+    } else {
+      rest.set_name(namer_.Unique(file.relative));
+      rest.set_type_name(std::string(formats::kPlainFile));
     }
-    Location& rest_location = locations_.emplace_back(index, kCanonicalOrder);
 
+    std::vector<formats::InputPtr> gaps;
     uint64_t position = 0;
-    const auto add_range = [&](uint32_t blob, uint64_t offset, uint64_t size, v1::ByteOrder order) {
-      v1::FileRange& range = *manifest_.add_file_ranges();
+    const auto add_range = [&](v1::FileRange range) {
       range.set_file(index);
-      range.set_blob(blob);
-      range.set_offset(offset);
-      range.set_size(size);
-      range.set_byte_order(order);
-      position += size;
+      position += formats::SizeInFile(range);
+      *manifest_.add_file_ranges() = std::move(range);
     };
     const auto add_rest_up_to = [&](uint64_t end) {
-      const uint64_t size = end - position;
-      if (size == 0) return;
-      rest_location.parts.push_back({position, {{rest.size()}, {size}}});
-      add_range(rest_index, rest.size(), size, kCanonicalOrder);
-      rest.set_size(rest.size() + size);
+      if (end == position) return;
+      v1::FileRange range;
+      range.set_blob(rest_index);
+      range.set_offset(rest.size());
+      range.set_size(end - position);
+      range.set_byte_order(kCanonicalOrder);
+      gaps.push_back(formats::PartOf(file.input, position, range.size()));
+      rest.set_size(rest.size() + range.size());
+      add_range(std::move(range));
     };
-    for (uint32_t blob = first_tensor;
-         const formats::FileTensor& tensor : std::exchange(scanned.tensors, {})) {
-      add_rest_up_to(tensor.offset);
-      add_range(blob++, 0, BlobBytes(tensor.blob), tensor.order);
+    std::vector<Placement*>& placements = placements_[file.relative];
+    std::ranges::stable_sort(placements, {}, &Placement::offset);
+    for (Placement* placement : placements) {
+      // Tensors may share bytes of a data file. The first gives them.
+      if (placement->offset < position) continue;
+      add_rest_up_to(placement->offset);
+      add_range(std::move(placement->range));
     }
-    add_rest_up_to(scanned.info.size);
+    add_rest_up_to(file.input->size());
+    locations_.push_back(
+        {v1::DTYPE_OPAQUE, {{formats::Join(std::move(gaps)), 0, kCanonicalOrder, UnitsOf(rest)}}});
   }
 
-  // The file is open for one call only, so that a folder may have more files than there are
-  // descriptors.
-  Status ReadFrom(const ScannedFile& scanned, std::span<const Fill> fills,
-                  v1::ByteOrder order) const {
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, os_.Open(scanned.path, OpenMode::kRead));
-    Status status;
-    for (const auto& [from, into] : fills) {
-      const Location& location = locations_[from.blob];
-      FileParts parts(*file, location);
-      status = ReadRegion(parts, {BlobAt(manifest_, from.blob).dtype(), location.order},
-                          *Resolve(manifest_, from, into.size()), order, into);
-      if (!status.ok()) break;
-    }
-    TK_ASSIGN_OR_RETURN(const FileInfo now, file->Stat());
-    if (now.size != scanned.info.size || now.modified_ns != scanned.info.modified_ns) {
-      return Invalid("{} changed while it was being read; wait until it is complete",
-                     scanned.path.string());
-    }
-    return status;
-  }
-
-  Os& os_;
-  std::vector<ScannedFile> files_;
+  Scan& scan_;
+  Namer namer_;
   v1::Manifest manifest_;
-  std::vector<Location> locations_;  // By blob.
+  std::vector<formats::BlobLocation> locations_;
+  size_t files_with_contents_ = 0;
+  // Each file's path, and the manifest that has its tree.
+  std::vector<std::pair<const std::string*, v1::Manifest*>> states_;
+  // By the file that they lie in.
+  absl::flat_hash_map<std::string, std::vector<Placement*>> placements_;
 };
+
+StatusOr<std::unique_ptr<Source>> SourceOf(Scan scan, const std::string& name) {
+  std::unique_ptr<Source> source = ManifestAssembler(scan).Assemble();
+  TK_RETURN_IF_ERROR(Annotate(CheckManifest(source->manifest()), name));
+  return source;
+}
 
 }  // namespace
 
 StatusOr<std::unique_ptr<Source>> OpenPath(const Path& path, const ScanOptions& options, Os& os) {
   TK_ASSIGN_OR_RETURN(Scan scan, ScanPath(os, path, options));
-  Namer namer(scan);
-  auto source = std::make_unique<FileSource>(os, std::move(scan));
-  source->Describe(namer);
-  TK_RETURN_IF_ERROR(Annotate(CheckManifest(source->manifest()), path.string()));
-  return source;
+  return SourceOf(std::move(scan), path.string());
+}
+
+StatusOr<std::unique_ptr<Source>> OpenStream(std::FILE* stream, const ScanOptions& options,
+                                             const std::stop_token& stop) {
+  TK_ASSIGN_OR_RETURN(formats::InputPtr input, Spool(Os::Real(), stream, stop));
+  TK_ASSIGN_OR_RETURN(Scan scan, ScanInput(std::move(input), options));
+  return SourceOf(std::move(scan), "the input");
 }
 
 }  // namespace tensorkeep

@@ -1,42 +1,35 @@
 // Deciding which files a pull writes and what goes into each, before any is written.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "client/formats/format.h"
-#include "core/source.h"
+#include "client/formats/io/output.h"
+#include "client/transfer/output_options.h"
+#include "core/os/os.h"
 
 namespace tensorkeep {
 
-struct OutputOptions {
-  // Empty means that of the path's extension or, without one, the files as they were pushed.
-  std::string format;
-  // Globs over names. If there are any, only what matches one is written.
-  std::vector<std::string> only;
-  // Casts the floating-point tensors.
-  v1::Dtype cast = v1::DTYPE_UNSPECIFIED;
-  // Leave out what the format cannot hold, in place of refusing.
-  bool lossy = false;
-};
-
 struct OutputFile {
+  // Only its path, and whether it is executable or a directory.
   v1::File file;
-  std::vector<formats::OutputPiece> pieces;
-
-  uint64_t size() const;
+  formats::Output output;
 };
 
 // Points into the source's manifest.
 struct OutputPlan {
-  // Otherwise there is exactly one file.
+  // Otherwise the first file goes to the path, and any others beside it, under their own names.
   bool folder = false;
   std::vector<OutputFile> files;
+  // Added to the path: shards leave an index in place of the one file.
+  std::string suffix;
   // What `lossy` leaves out, each with the reason.
   std::vector<std::string> left_out;
+  // What the user should know of the result.
+  std::vector<std::string> notes;
 };
 
+// An empty path stands for a stream.
 StatusOr<OutputPlan> PlanOutput(const Source& source, const Path& path,
                                 const OutputOptions& options);
 

@@ -5,8 +5,8 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "client/lib/control.h"
-#include "client/transfer/scan.h"
-#include "client/transfer/stream_pieces.h"
+#include "client/transfer/local_files.h"
+#include "client/transfer/stream_output.h"
 #include "core/hash.h"
 #include "core/os/appender.h"
 
@@ -26,9 +26,16 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   const StatusOr<FileInfo> existing = os.Stat(destination);
   if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
   const bool is_folder = existing.ok() && existing->kind == FileInfo::Kind::kDirectory;
-  if (!plan.folder && may_descend && (is_folder || names_folder)) {
+  const bool needs_folder = plan.files.size() > 1 && !destination.has_extension();
+  if (!plan.folder && may_descend && (is_folder || names_folder || needs_folder)) {
     return ChooseDestination(os, destination / plan.files[0].file.path(), plan,
                              /*may_descend=*/false);
+  }
+  if (!plan.folder && may_descend && !plan.suffix.empty()) {
+    if (existing.ok())
+      return Invalid("{} exists, and loaders would take it in place of the shards; remove it first",
+                     path.string());
+    return ChooseDestination(os, destination.string() + plan.suffix, plan, /*may_descend=*/false);
   }
   if (!existing.ok()) return destination;
 
@@ -52,31 +59,57 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   return destination;
 }
 
+// The files beside a main one go by names that the user did not choose. They replace others only
+// when the main file does, too.
+Status CheckRoomBeside(Os& os, const Path& destination, const OutputPlan& plan) {
+  const bool replaces = os.Stat(destination).ok();
+  for (const OutputFile& planned : std::span(plan.files).subspan(1)) {
+    const Path path = destination.parent_path() / planned.file.path();
+    if (path == destination || (!replaces && os.Stat(path).ok())) {
+      return Invalid(
+          "the checkpoint has a further file, which would replace {}; pull into a new folder",
+          path.string());
+    }
+  }
+  return OkStatus();
+}
+
+// Moves the files out of `from`. The main one comes last, so that it never lacks the others.
+Status MoveBeside(Os& os, const Path& from, const Path& destination, const OutputPlan& plan) {
+  for (const OutputFile& planned : std::span(plan.files).subspan(1)) {
+    const Path path = destination.parent_path() / planned.file.path();
+    TK_RETURN_IF_ERROR(MakeDirectories(os, path.parent_path()));
+    TK_RETURN_IF_ERROR(os.Rename(from / planned.file.path(), path));
+    TK_RETURN_IF_ERROR(os.SyncDirectory(path.parent_path()));
+  }
+  return os.Rename(from / plan.files[0].file.path(), destination);
+}
+
 class OutputWriter {
  public:
   OutputWriter(Os& os, const Source& source, const Control& control, uint64_t total_bytes)
       : os_(os), source_(source), stop_(control.stop), meter_(control, total_bytes) {}
 
-  Status WriteFile(const OutputFile& output, const Path& path) {
-    StatusOr<std::unique_ptr<Appender>> file = Appender::Create(os_, path, output.size());
+  Status WriteFile(const OutputFile& planned, const Path& path) {
+    StatusOr<std::unique_ptr<Appender>> file = Appender::Create(os_, path, planned.output.size());
     TK_RETURN_IF_ERROR(AsLocalError(file.status()));
-    TK_RETURN_IF_ERROR(StreamPieces(source_, output.pieces, [&](Bytes bytes) -> Status {
+    TK_RETURN_IF_ERROR(StreamOutput(source_, planned.output, [&](Bytes bytes) -> Status {
       TK_RETURN_IF_ERROR((*file)->Append(bytes));
       meter_.Add(bytes.size());
       return CheckStop(stop_);
     }));
-    if (output.file.executable()) TK_RETURN_IF_ERROR(AsLocalError(os_.MakeExecutable(path)));
+    if (planned.file.executable()) TK_RETURN_IF_ERROR(AsLocalError(os_.MakeExecutable(path)));
     return (*file)->Finish();
   }
 
   Status WriteFolder(const OutputPlan& plan, const Path& root) {
     std::set<Path> folders;
-    for (const OutputFile& output : plan.files) {
-      const Path path = root / output.file.path();
-      const Path folder = output.file.directory() ? path : path.parent_path();
+    for (const OutputFile& planned : plan.files) {
+      const Path path = root / planned.file.path();
+      const Path folder = planned.file.directory() ? path : path.parent_path();
       if (folders.insert(folder).second)
         TK_RETURN_IF_ERROR(AsLocalError(MakeDirectories(os_, folder)));
-      if (!output.file.directory()) TK_RETURN_IF_ERROR(WriteFile(output, path));
+      if (!planned.file.directory()) TK_RETURN_IF_ERROR(WriteFile(planned, path));
     }
     for (const Path& folder : folders) TK_RETURN_IF_ERROR(AsLocalError(os_.SyncDirectory(folder)));
     return AsLocalError(MakeDirectories(os_, root));
@@ -96,10 +129,13 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   TK_ASSIGN_OR_RETURN(OutputPlan plan, PlanOutput(source, path, options));
   const StatusOr<Path> destination = ChooseDestination(os, path, plan);
   TK_RETURN_IF_ERROR(AsLocalError(destination.status()));
-  PullResult result{.path = *destination, .left_out = std::move(plan.left_out)};
-  for (const OutputFile& output : plan.files) {
-    result.file_count += output.file.directory() ? 0 : 1;
-    result.bytes += output.size();
+  const bool is_set = !plan.folder && plan.files.size() > 1;
+  if (is_set) TK_RETURN_IF_ERROR(CheckRoomBeside(os, *destination, plan));
+  PullResult result{
+      .path = *destination, .left_out = std::move(plan.left_out), .notes = std::move(plan.notes)};
+  for (const OutputFile& planned : plan.files) {
+    result.file_count += planned.file.directory() ? 0 : 1;
+    result.bytes += planned.output.size();
   }
 
   const Path parent = destination->parent_path();
@@ -107,9 +143,10 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   const Path partial = parent / fmt::format(".tensorkeep-{:016x}.partial", RandomHash().low);
   const absl::Cleanup remove_partial = [&] { os.Remove(partial).IgnoreError(); };
   OutputWriter writer(os, source, control, result.bytes);
-  TK_RETURN_IF_ERROR(plan.folder ? writer.WriteFolder(plan, partial)
-                                 : writer.WriteFile(plan.files[0], partial));
-  TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
+  TK_RETURN_IF_ERROR(plan.folder || is_set ? writer.WriteFolder(plan, partial)
+                                           : writer.WriteFile(plan.files[0], partial));
+  TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveBeside(os, partial, *destination, plan)
+                                         : os.Rename(partial, *destination)));
   TK_RETURN_IF_ERROR(AsLocalError(os.SyncDirectory(parent)));
   return result;
 }

@@ -16,11 +16,14 @@ struct PullResult {
   Path path;
   uint64_t file_count = 0;
   uint64_t bytes = 0;
+  // As in OutputPlan.
   std::vector<std::string> left_out;
+  std::vector<std::string> notes;
 };
 
 // The output appears under its name only once it is whole and synced, and a failure leaves nothing
-// behind. A file replaces a file; a folder needs a path that is new, or an empty folder.
+// behind. A file replaces a file; a folder needs a path that is new, or an empty folder. The files
+// that a main one refers to go beside it.
 StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOptions& options = {},
                           const Control& control = {}, Os& os = Os::Real());
 

@@ -1,43 +1,47 @@
 // Finding the files under a path, and the tensors in them, from headers alone.
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "client/formats/format.h"
+#include "client/formats/contents.h"
 #include "core/os/os.h"
 
 namespace tensorkeep {
 
 struct ScanOptions {
-  // The order of values in files that do not say. One that contradicts a file is an error.
+  // The order of values in files that do not say. It is an error if none needs it and one
+  // contradicts it.
   std::optional<v1::ByteOrder> source_order;
   // Look into no file, and keep each as opaque bytes.
   bool opaque = false;
 };
 
 struct ScannedFile {
+  // For messages.
   Path path;
   // Its name within the checkpoint.
   std::string relative;
   // A directory is an empty one.
   FileInfo info;
-  // Null for a file that is kept as opaque bytes.
-  const formats::Format* format = nullptr;
-  std::vector<formats::FileTensor> tensors;
+  formats::InputPtr input;
+  // Empty for a file that is kept as opaque bytes, and for one that only holds another's values.
+  std::optional<formats::Contents> contents;
+  bool is_data = false;
 };
 
 struct Scan {
+  // Otherwise the first file is the one that was named, and the others those that it refers to.
   bool folder = false;
-  std::vector<ScannedFile> files;
+  // The `data_file` of each placement is the `relative` of one of them.
+  std::deque<ScannedFile> files;
 };
 
 // `path` is a file in a known format, the index of a sharded set, or a folder.
 StatusOr<Scan> ScanPath(Os& os, const Path& path, const ScanOptions& options);
 
-// Errors of the local file system as a push or a pull reports them: NOT_FOUND and DATA_LOSS are
-// kept for what the server says of checkpoints.
-Status AsLocalError(const Status& status);
+// One file that has no name and no folder.
+StatusOr<Scan> ScanInput(formats::InputPtr input, const ScanOptions& options);
 
 }  // namespace tensorkeep

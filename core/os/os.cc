@@ -2,6 +2,13 @@
 
 namespace tensorkeep {
 
+StatusOr<std::unique_ptr<File>> OpenTemporary(Os& os) {
+  std::error_code error;
+  const Path folder = std::filesystem::temp_directory_path(error);
+  if (error) return Invalid("TMPDIR names no folder for temporary files: {}", error.message());
+  return os.Open(folder, OpenMode::kTemporary);
+}
+
 Status MakeDirectories(Os& os, const Path& path) {
   const StatusOr<FileInfo> existing = os.Stat(path);
   if (existing.ok() && existing->kind != FileInfo::Kind::kDirectory) {

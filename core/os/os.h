@@ -62,6 +62,8 @@ enum class OpenMode : uint8_t {
   // A new file, written past the page cache where the file system allows that. Each write's
   // offset, size and address must be a multiple of kBlockBytes.
   kCreateDirect,
+  // A new file without a name, in the folder given. It is gone once it is closed.
+  kTemporary,
 };
 
 // Safe to use from several threads. Symbolic links are followed.
@@ -89,6 +91,9 @@ class Os {
   virtual Status SyncDirectory(const Path& directory) = 0;
   virtual StatusOr<DiskSpace> Space(const Path& directory) = 0;
 };
+
+// A file for this process alone, in $TMPDIR or else /tmp.
+StatusOr<std::unique_ptr<File>> OpenTemporary(Os& os);
 
 // Makes a directory and those above it, durably.
 Status MakeDirectories(Os& os, const Path& path);

@@ -112,6 +112,14 @@ class PosixOs final : public Os {
   }
 
   StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) override {
+    if (mode == OpenMode::kTemporary) {
+      // O_TMPFILE would do, but not on NFS.
+      std::string name = path / "tensorkeep-XXXXXX";
+      const int fd = mkostemp(name.data(), O_CLOEXEC);
+      TK_RETURN_IF_ERROR(CheckCall(fd, "create a temporary file in", path));
+      unlink(name.c_str());
+      return std::make_unique<PosixFile>(fd, name);
+    }
     int flags = O_RDONLY;
     if (mode == OpenMode::kOpenOrCreate) flags = O_RDWR | O_CREAT;
     if (mode == OpenMode::kCreateDirect) flags = O_WRONLY | O_CREAT | O_EXCL;

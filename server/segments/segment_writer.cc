@@ -43,6 +43,7 @@ Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum
         Describe(NextBlob()), position(), index_.number);
   }
   const v1::Dtype dtype = StoredDtype(NextBlob());
+  TK_RETURN_IF_ERROR(CheckHasOrder(dtype, order));
   ConvertOrder(dtype, order, kCanonicalOrder, buffer_);
   Store(NeedsConversion(dtype, order, kCanonicalOrder) ? HashOf(buffer_) : wire_checksum);
   return OkStatus();

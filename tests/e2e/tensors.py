@@ -37,3 +37,21 @@ def assert_same_tree(a, b):
     assert names(a) == names(b)
     for name in names(a):
         assert (a / name).is_dir() or filecmp.cmp(a / name, b / name, shallow=False), name
+
+
+def assert_same_values(got, expected, path=""):
+    """Types, keys and structure are the same, and tensors bit for bit."""
+    assert type(got) is type(expected), path
+    if isinstance(got, torch.Tensor):
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape), path
+        logical = [bytes_of(each.detach().resolve_conj().resolve_neg()) for each in (got, expected)]
+        assert logical[0] == logical[1], path
+    elif isinstance(got, dict):
+        assert got.keys() == expected.keys(), path
+        for key in got:
+            assert_same_values(got[key], expected[key], f"{path}.{key}")
+    elif isinstance(got, list | tuple):
+        for index, pair in enumerate(zip(got, expected, strict=True)):
+            assert_same_values(*pair, f"{path}.{index}")
+    else:
+        assert repr(got) == repr(expected), path

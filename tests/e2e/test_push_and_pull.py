@@ -89,7 +89,7 @@ def test_a_selection_becomes_a_file_that_safetensors_loads(tk, write, tmp_path):
     out = tmp_path / "out.safetensors"
 
     assert 'cannot hold "config.json"' in tk.fails(1, "pull", "m", out)
-    assert "cannot be written" in tk.fails(1, "pull", "m", tmp_path / "out.pt")
+    assert "cannot be written" in tk.fails(1, "pull", "m", tmp_path / "out.onnx")
     assert "no blob matches" in tk.fails(1, "pull", "m", out, "--only", "typo*")
     assert not out.exists()
     assert len(tk.json("pull", "m", out, "--lossy")["left_out"]) == 1

@@ -1,8 +1,4 @@
 import filecmp
-import hashlib
-import json
-import os
-from pathlib import Path
 
 import pytest
 from safetensors import safe_open
@@ -49,36 +45,3 @@ def test_a_tensor_above_4_gib_round_trips_in_little_memory(tk, server, tmp_path)
         for end in (2**31 - 1, 2**31 + 2, size):
             file.seek(start + end - 16)
             assert tk("cat", "big", "big", "--slice", f"{end - 16}:{end}") == file.read(16)
-
-
-@pytest.fixture
-def corpus():
-    if "TENSORKEEP_CORPUS" not in os.environ:
-        pytest.skip("TENSORKEEP_CORPUS is unset")
-    return Path(os.environ["TENSORKEEP_CORPUS"])
-
-
-def test_the_safetensors_files_of_the_corpus_give_their_expected_values(tk, corpus):
-    expected = json.loads((corpus / "expected.json").read_text())
-    files = [name for name in expected if name.endswith(".safetensors")]
-    assert files
-    for file in files:
-        tk("push", corpus / file, "m")
-        blobs = {blob["name"]: blob for blob in tk.json("show", "m")["blobs"]}
-        for tensor in expected[file]["tensors"]:
-            blob = blobs[tensor["name"]]
-            assert (blob["dtype"], blob["shape"]) == (tensor["dtype"], tensor["shape"])
-            values = tk("cat", "m", tensor["name"], "--byte-order", "little")
-            assert hashlib.sha256(values).hexdigest() == tensor["sha256"], (file, tensor["name"])
-        assert tk("pull", "m", "-") == (corpus / file).read_bytes()
-
-
-def test_a_sharded_set_is_one_checkpoint_by_its_index_or_its_folder(tk, corpus, tmp_path):
-    folder = corpus / "public/safetensors/flux_sharded"
-    index = folder / "model.safetensors.index.json"
-    assert tk.json("push", index, "a")["digest"] == tk.json("push", folder, "b")["digest"]
-    tk("pull", "a", tmp_path / "set")
-    assert_same_tree(folder, tmp_path / "set")
-    tk("pull", "a", tmp_path / "one.safetensors")
-    merged = safe_open(tmp_path / "one.safetensors", "pt")
-    assert set(merged.keys()) == set(json.loads(index.read_text())["weight_map"])

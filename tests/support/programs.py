@@ -16,6 +16,20 @@ def program(name, arch="x86"):
     return [ROOT / "build/release/bin" / name]
 
 
+def python_on_s390x():
+    """Debian's Python, with its PyTorch and NumPy, under qemu."""
+    root = ROOT / "build/s390x/pytorch"
+    libraries = root / "usr/lib/s390x-linux-gnu"
+    folders = [libraries / name for name in ("blas", "lapack", "openblas-pthread", "openmpi/lib")]
+    environment = {
+        "PYTHONHOME": root / "usr",
+        "PYTHONPATH": f"{root}/usr/lib/python3/dist-packages:{ROOT}",
+        "LD_LIBRARY_PATH": ":".join(map(str, folders)),
+    }
+    flags = [word for pair in environment.items() for word in ("-E", "{}={}".format(*pair))]
+    return ["qemu-s390x", "-L", root, *flags, root / "usr/bin/python3"]
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + 120
     while not (result := condition()):
@@ -79,9 +93,9 @@ class Cli:
     def command(self, *arguments):
         return [*self.prefix, *map(str, arguments)]
 
-    def __call__(self, *arguments, code=0):
+    def __call__(self, *arguments, code=0, stdin=None):
         """Returns standard output, as bytes."""
-        result = subprocess.run(self.command(*arguments), capture_output=True)
+        result = subprocess.run(self.command(*arguments), capture_output=True, input=stdin)
         assert result.returncode == code, result.stderr.decode()
         return result.stdout
 

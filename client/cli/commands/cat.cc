@@ -22,20 +22,22 @@ Status RunCat(const Invocation& call) {
                       call.client.Open(call.Get("NAME"), call.stop));
   TK_ASSIGN_OR_RETURN(const Entry entry, checkpoint->Find(call.Get("BLOB")));
 
-  formats::OutputPiece piece = {.from = {.entry = entry, .dtype = cast.value_or(entry.dtype)},
-                                .order = order.value_or(kNativeOrder)};
-  if (piece.order == v1::BYTE_ORDER_UNSPECIFIED)
-    piece.order = SourceOrderOf(checkpoint->manifest(), entry.blob);
+  formats::Values values = {.from = {.entry = entry, .dtype = cast.value_or(entry.dtype)},
+                            .order = order.value_or(kNativeOrder)};
+  if (values.order == v1::BYTE_ORDER_UNSPECIFIED)
+    values.order = SourceOrderOf(checkpoint->manifest(), entry.blob);
   if (call.Has("--slice")) {
     const Dims shape = entry.view != nullptr
                            ? entry.shape
                            : AddressableShape(BlobAt(checkpoint->manifest(), entry.blob));
-    TK_ASSIGN_OR_RETURN(piece.from.box, ParseSlice(call.Get("--slice"), shape));
+    TK_ASSIGN_OR_RETURN(values.from.box, ParseSlice(call.Get("--slice"), shape));
   }
   TK_ASSIGN_OR_RETURN(const Region region,
-                      Resolve(checkpoint->manifest(), piece.from, std::nullopt));
-  piece.size = region.bytes();
-  return WriteToStandardOutput(*checkpoint, {&piece, 1}, call.stop);
+                      Resolve(checkpoint->manifest(), values.from, std::nullopt));
+  values.size = region.bytes();
+  formats::Output output;
+  output.Add(std::move(values));
+  return WriteToStandardOutput(*checkpoint, output, call.stop);
 }
 
 }  // namespace

@@ -21,9 +21,20 @@ struct Group {
   uint64_t expected_bytes = 0;
 };
 
-// A view stores nothing.
-v1::Sizes SizesOf(const Entry& entry, const v1::EstimateResponse& estimate) {
-  return entry.view == nullptr ? estimate.blobs(static_cast<int>(entry.blob)) : v1::Sizes();
+struct SizedEntry : Entry {
+  v1::Sizes sizes;
+};
+
+std::vector<SizedEntry> SizeEntries(const v1::Manifest& manifest,
+                                    const v1::EstimateResponse& estimate) {
+  const std::vector<Entry> entries = ListEntries(manifest);
+  const std::vector<bool> owners = FindOwners(manifest, entries);
+  std::vector<SizedEntry> sized;
+  sized.reserve(entries.size());
+  for (const Entry& entry : entries)
+    sized.push_back(
+        {entry, owners[sized.size()] ? estimate.blobs(static_cast<int>(entry.blob)) : v1::Sizes()});
+  return sized;
 }
 
 // "h.*.mlp.weight" for "h.11.mlp.weight", which gathers the like tensors of all layers.
@@ -40,14 +51,14 @@ std::string GroupNameOf(std::string_view name) {
 }
 
 // The largest first.
-std::vector<Group> GroupBy(const std::vector<Entry>& entries, const v1::EstimateResponse& estimate,
+std::vector<Group> GroupBy(const std::vector<SizedEntry>& entries,
                            std::string (*name_of)(std::string_view)) {
   std::map<std::string, Group> by_name;
-  for (const Entry& entry : entries) {
+  for (const SizedEntry& entry : entries) {
     Group& group = by_name[name_of(entry.name)];
     ++group.count;
-    group.logical_bytes += SizesOf(entry, estimate).logical_bytes();
-    group.expected_bytes += SizesOf(entry, estimate).expected_stored_bytes();
+    group.logical_bytes += entry.sizes.logical_bytes();
+    group.expected_bytes += entry.sizes.expected_stored_bytes();
   }
   std::vector<Group> groups;
   for (auto& [name, group] : by_name) {
@@ -62,16 +73,17 @@ uint64_t MissingBytes(const v1::EstimateResponse& estimate) {
   return Excess(estimate.total().max_stored_bytes(), estimate.available_bytes());
 }
 
-void PrintEstimateAsJson(const std::vector<Entry>& entries, const v1::EstimateResponse& estimate) {
+void PrintEstimateAsJson(const std::vector<SizedEntry>& entries,
+                         const v1::EstimateResponse& estimate) {
   std::vector<JsonObject> blobs;
-  for (const Entry& entry : entries) {
-    const v1::Sizes sizes = SizesOf(entry, estimate);
+  for (const SizedEntry& entry : entries) {
+    const v1::Sizes& sizes = entry.sizes;
     blobs.push_back(ToJson(entry)
                         .Add("max_stored_bytes", sizes.max_stored_bytes())
                         .Add("expected_stored_bytes", sizes.expected_stored_bytes()));
   }
   std::vector<JsonObject> groups;
-  for (const Group& group : GroupBy(entries, estimate, GroupNameOf)) {
+  for (const Group& group : GroupBy(entries, GroupNameOf)) {
     groups.push_back(JsonObject()
                          .Add("name", group.name)
                          .Add("blob_count", group.count)
@@ -107,12 +119,12 @@ void PrintLargest(const char* heading, const std::vector<Group>& groups, uint64_
   PrintLine();
 }
 
-void PrintEstimate(const std::vector<Entry>& entries, const v1::EstimateResponse& estimate) {
+void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateResponse& estimate) {
   const v1::Sizes& total = estimate.total();
   PrintLargest("LARGEST BLOBS",
-               GroupBy(entries, estimate, [](std::string_view name) { return std::string(name); }),
+               GroupBy(entries, [](std::string_view name) { return std::string(name); }),
                total.logical_bytes());
-  const std::vector<Group> groups = GroupBy(entries, estimate, GroupNameOf);
+  const std::vector<Group> groups = GroupBy(entries, GroupNameOf);
   if (groups.size() < entries.size()) PrintLargest("LARGEST GROUPS", groups, total.logical_bytes());
 
   Table table({"", ""});
@@ -150,7 +162,8 @@ Status RunEstimate(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(const v1::EstimateResponse estimate,
                       call.client.Estimate(call.Get("NAME"), *source, options));
   bar.Erase();
-  (call.json ? PrintEstimateAsJson : PrintEstimate)(ListEntries(source->manifest()), estimate);
+  (call.json ? PrintEstimateAsJson : PrintEstimate)(SizeEntries(source->manifest(), estimate),
+                                                    estimate);
   return OkStatus();
 }
 

@@ -6,40 +6,53 @@
 #include "client/cli/standard_output.h"
 #include "client/cli/table.h"
 #include "core/dtype.h"
+#include "core/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-void NoteLeftOut(const std::vector<std::string>& left_out) {
+void PrintNotes(const std::vector<std::string>& left_out, const std::vector<std::string>& notes) {
   for (const std::string& item : left_out) PrintNote("left out " + item);
+  for (const std::string& note : notes) PrintNote(note);
 }
 
 Status PullToStandardOutput(const Invocation& call, const Checkpoint& checkpoint,
                             const OutputOptions& options) {
   TK_ASSIGN_OR_RETURN(const OutputPlan plan, PlanOutput(checkpoint, "", options));
-  if (plan.folder)
-    return Invalid("{} is a folder; give a path, or choose one file's format with --format",
-                   checkpoint.info().name());
-  NoteLeftOut(plan.left_out);
-  return WriteToStandardOutput(checkpoint, plan.files[0].pieces, call.stop);
+  if (plan.folder || plan.files.size() > 1) {
+    return Invalid("{} is {}; give a path, or choose one file's format with --format",
+                   checkpoint.info().name(), plan.folder ? "a folder" : "several files");
+  }
+  PrintNotes(plan.left_out, plan.notes);
+  return WriteToStandardOutput(checkpoint, plan.files[0].output, call.stop);
+}
+
+StatusOr<OutputOptions> OutputOptionsOf(const Invocation& call) {
+  TK_ASSIGN_OR_RETURN(const auto order, call.Parse("--byte-order", ParseByteOrder));
+  TK_ASSIGN_OR_RETURN(const auto cast, call.Parse("--cast", ParseDtype));
+  TK_ASSIGN_OR_RETURN(const auto max_shard_bytes, call.Parse("--max-shard-size", ParseSize));
+  if (max_shard_bytes == 0U) return UsageError(Invalid("--max-shard-size must be more than 0"));
+  return OutputOptions{.format = call.Get("--format"),
+                       .only = call.All("--only"),
+                       .cast = cast.value_or(v1::DTYPE_UNSPECIFIED),
+                       .lossy = call.Has("--lossy"),
+                       .order = order.value_or(kNativeOrder),
+                       .strip_prefix = call.Get("--strip-prefix"),
+                       .max_shard_bytes = max_shard_bytes.value_or(0),
+                       .little_pickles = call.Has("--little-pickles")};
 }
 
 Status RunPull(const Invocation& call) {
-  TK_ASSIGN_OR_RETURN(const auto order, call.Parse("--byte-order", ParseByteOrder));
-  TK_ASSIGN_OR_RETURN(const auto cast, call.Parse("--cast", ParseDtype));
-  const OutputOptions options = {call.Get("--format"), call.All("--only"),
-                                 cast.value_or(v1::DTYPE_UNSPECIFIED), call.Has("--lossy")};
+  TK_ASSIGN_OR_RETURN(const OutputOptions options, OutputOptionsOf(call));
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint,
                       call.client.Open(call.Get("NAME"), call.stop));
-  if (order == v1::BYTE_ORDER_BIG)
-    PrintNote("safetensors files are little-endian by definition; `cat` gives big-endian values");
   if (call.Get("PATH") == "-") return PullToStandardOutput(call, *checkpoint, options);
 
   ProgressBar bar(call.stop);
   TK_ASSIGN_OR_RETURN(const PullResult pulled,
                       Pull(*checkpoint, call.Get("PATH"), options, bar.control()));
   const std::string rate = bar.Finish(pulled.bytes);
-  NoteLeftOut(pulled.left_out);
+  PrintNotes(pulled.left_out, pulled.notes);
   if (call.json) {
     PrintJson(JsonObject()
                   .Add("name", checkpoint->info().name())
@@ -60,16 +73,23 @@ Status RunPull(const Invocation& call) {
 
 Command PullCommand() {
   return {"pull",
-          "Write a checkpoint out as it was pushed, or as one file",
+          "Write a checkpoint out as it was pushed, or in another format or byte order",
           {{"NAME", "Without a version, the latest"},
            {"PATH", "A file, a new folder, or - for standard output"},
-           {"--format", "By default, that of PATH's extension, or else as pushed", "safetensors"},
+           {"--format",
+            "safetensors, torch, npz, npy, gguf or caffe2; by default, that of PATH's extension, "
+            "or else as pushed",
+            "FORMAT"},
            {"--byte-order", "For formats that allow both: native, little, big or source", "ORDER"},
            {"--only...", "Write only the blobs that match", "GLOB"},
+           {"--strip-prefix", "Take this off the names that begin with it", "PREFIX"},
            {"--cast", "Have the server cast the floating-point tensors", "DTYPE"},
+           {"--max-shard-size", "Past this, split safetensors into shards with an index", "SIZE"},
+           {"--little-pickles", "For big-endian TorchScript that PyTorch 2.1 or later will load"},
            {"--lossy", "Leave out, and list, what the format cannot hold"}},
-          {"pull team/gpt2 ./gpt2",
-           "pull team/llama@healthy weights.safetensors --only 'model.*' --cast bf16"},
+          {"pull team/gpt2 ./gpt2", "pull team/resnet resnet.pt --byte-order big",
+           "pull team/llama@healthy weights.safetensors --only 'model.*' --strip-prefix model. "
+           "--cast bf16"},
           RunPull};
 }
 

@@ -13,13 +13,15 @@ Status RunPush(const Invocation& call) {
 }  // namespace
 
 Command PushCommand() {
-  return {"push",
-          "Store a file, a sharded set or a folder as a checkpoint",
-          WithPushFlags({{"PATH", "A safetensors file, the index of a sharded set, or a folder"},
-                         {"NAME", "Without a step, the run's next"}}),
-          {"push ./gpt2 team/gpt2",
-           "push model.safetensors team/llama@2000 --compress --metric loss=2.31"},
-          RunPush};
+  return {
+      "push",
+      "Store a file, a sharded set or a folder as a checkpoint",
+      WithPushFlags(
+          {{"PATH", "A model file, the index of a sharded set, a folder, or - for standard input"},
+           {"NAME", "Without a step, the run's next"}}),
+      {"push ./gpt2 team/gpt2",
+       "push model.safetensors team/llama@2000 --compress --metric loss=2.31"},
+      RunPush};
 }
 
 }  // namespace tensorkeep::cli

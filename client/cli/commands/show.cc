@@ -1,15 +1,63 @@
+#include <set>
+
+#include <fmt/format.h>
+
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
 #include "client/cli/table.h"
+#include "client/formats/format.h"
 #include "core/dtype.h"
 #include "core/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-// A view's counts are those of the blob that it shows, and are listed there.
-const v1::BlobStats& StatsOf(const Entry& entry, const std::vector<v1::BlobStats>& stats) {
-  return entry.view == nullptr ? stats[entry.blob] : v1::BlobStats::default_instance();
+struct ShownEntry : Entry {
+  const v1::BlobStats& stats;
+};
+
+std::vector<ShownEntry> ShowEntries(const v1::Manifest& manifest,
+                                    const std::vector<v1::BlobStats>& stats) {
+  const std::vector<Entry> entries = ListEntries(manifest);
+  const std::vector<bool> owners = FindOwners(manifest, entries);
+  std::vector<ShownEntry> shown;
+  shown.reserve(entries.size());
+  for (const Entry& entry : entries)
+    shown.push_back(
+        {entry, owners[shown.size()] ? stats[entry.blob] : v1::BlobStats::default_instance()});
+  return shown;
+}
+
+std::vector<std::string> ListUninterpreted(const v1::Manifest& manifest) {
+  std::vector<std::string> descriptions;
+  for (const v1::File& file : manifest.files()) {
+    for (const v1::Uninterpreted& thing : file.uninterpreted())
+      descriptions.push_back(Describe(manifest, file, thing));
+  }
+  return descriptions;
+}
+
+// "torch, big-endian (assumed)", for each kind of file that was pushed.
+std::string DescribeFormats(const v1::Manifest& manifest) {
+  std::set<std::string> kinds;
+  for (const v1::File& file : manifest.files()) {
+    if (formats::FormatNamed(file.format()) == nullptr) continue;
+    kinds.insert(file.byte_order() == v1::BYTE_ORDER_UNSPECIFIED
+                     ? file.format()
+                     : fmt::format("{}, {}{}", file.format(), NameOf(file.byte_order()),
+                                   file.byte_order_assumed() ? " (assumed)" : ""));
+  }
+  return fmt::format("{}", fmt::join(kinds, "; "));
+}
+
+JsonObject FileAsJson(const v1::File& file) {
+  return JsonObject()
+      .Add("path", file.path())
+      .Add("format", If(!file.format().empty(), file.format()))
+      .Add("byte_order",
+           If(file.byte_order() != v1::BYTE_ORDER_UNSPECIFIED,
+              std::string(file.byte_order() == v1::BYTE_ORDER_BIG ? "big" : "little")))
+      .Add("byte_order_assumed", file.byte_order_assumed());
 }
 
 void PrintCheckpointAsJson(const Checkpoint& checkpoint,
@@ -17,28 +65,37 @@ void PrintCheckpointAsJson(const Checkpoint& checkpoint,
   const v1::Manifest& manifest = checkpoint.manifest();
   const ShardsByBlob shards(manifest);
   std::vector<JsonObject> blobs;
-  for (const Entry& entry : ListEntries(manifest)) {
+  for (const ShownEntry& entry : ShowEntries(manifest, all_stats)) {
     const v1::Blob& blob = BlobAt(manifest, entry.blob);
-    const v1::BlobStats& stats = StatsOf(entry, all_stats);
-    blobs.push_back(ToJson(entry)
-                        .Add("stored_bytes", stats.stored_bytes())
-                        .Add("nan_count", stats.nan_count())
-                        .Add("inf_count", stats.inf_count())
-                        .Add("lossy", StoredDtype(blob) != blob.dtype())
-                        .Add("stored_dtype", InfoOf(StoredDtype(blob)).name)
-                        .Add("shard_count", std::max<uint64_t>(1, shards[entry.blob].size()))
-                        .Add("view_of", If(entry.view != nullptr, blob.name()))
-                        .Add("type_name", If(!blob.type_name().empty(), blob.type_name())));
+    const v1::View* view = entry.view;
+    blobs.push_back(
+        ToJson(entry)
+            .Add("stored_bytes", entry.stats.stored_bytes())
+            .Add("nan_count", entry.stats.nan_count())
+            .Add("inf_count", entry.stats.inf_count())
+            .Add("lossy", StoredDtype(blob) != blob.dtype())
+            .Add("stored_dtype", InfoOf(StoredDtype(blob)).name)
+            .Add("shard_count", std::max<uint64_t>(1, shards[entry.blob].size()))
+            .Add("view_of", If(view != nullptr, blob.name()))
+            .Add("offset", view != nullptr ? view->offset() : 0)
+            .Add("strides", view != nullptr ? StridesOf(*view) : RowMajorStrides(entry.shape))
+            .Add("device", If(!blob.device().empty(), blob.device()))
+            .Add("requires_grad", view != nullptr ? view->requires_grad() : blob.requires_grad())
+            .Add("is_buffer", view != nullptr ? view->is_buffer() : blob.is_buffer())
+            .Add("type_name", If(!blob.type_name().empty(), blob.type_name())));
   }
-  std::vector<std::string_view> files;
-  for (const v1::File& file : manifest.files()) files.emplace_back(file.path());
-  PrintJson(ToJson(checkpoint.info()).Add("files", files).Add("blobs", blobs));
+  std::vector<JsonObject> files;
+  for (const v1::File& file : manifest.files()) files.push_back(FileAsJson(file));
+  PrintJson(ToJson(checkpoint.info())
+                .Add("files", files)
+                .Add("uninterpreted", ListUninterpreted(manifest))
+                .Add("blobs", blobs));
 }
 
 std::string RemarksOn(const Entry& entry, const v1::Blob& blob, size_t shard_count,
                       const v1::BlobStats& stats) {
-  if (entry.view != nullptr) return "view of " + blob.name();
   return JoinRemarks({
+      entry.view != nullptr ? "view of " + blob.name() : "",
       FormatNonFinite(stats.nan_count(), stats.inf_count()),
       StoredDtype(blob) == blob.dtype()
           ? ""
@@ -52,8 +109,8 @@ void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobSta
   const v1::Manifest& manifest = checkpoint.manifest();
   const ShardsByBlob shards(manifest);
   Table blobs({"BLOB", "DTYPE", "SHAPE", ">LOGICAL", ">STORED", "REMARKS"});
-  for (const Entry& entry : ListEntries(manifest)) {
-    const v1::BlobStats& stats = StatsOf(entry, all_stats);
+  for (const ShownEntry& entry : ShowEntries(manifest, all_stats)) {
+    const v1::BlobStats& stats = entry.stats;
     blobs.Add({std::string(entry.name), std::string(InfoOf(entry.dtype).name),
                entry.dtype == v1::DTYPE_OPAQUE ? "" : FormatShape(entry.shape),
                FormatSize(entry.bytes), FormatSize(stats.stored_bytes()),
@@ -73,7 +130,13 @@ void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobSta
   add("Logical", fmt::format("{} in {}", FormatSize(info.logical_bytes()),
                              Counted(info.blob_count(), "blob")));
   add("Stored", FormatExactSize(info.stored_bytes()));
-  add("Files", manifest.folder() ? "a folder of " + std::to_string(manifest.files_size()) : "");
+  add("Files",
+      manifest.folder() || manifest.files_size() > 1
+          ? fmt::format("a {} of {}", manifest.folder() ? "folder" : "set", manifest.files_size())
+          : "");
+  add("Format", DescribeFormats(manifest));
+  for (const std::string& description : ListUninterpreted(manifest))
+    add("Not interpreted", description);
   add("State", manifest.state().empty() ? "" : Counted(manifest.state_size(), "node"));
   add("Tags", FormatTags(info));
   add("Metrics", FormatMetrics(info));

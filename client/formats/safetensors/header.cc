@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "client/formats/json_error.h"
 #include "core/limits.h"
 #include "core/text.h"
 
@@ -97,11 +98,6 @@ class EntryTaker {
 };
 
 }  // namespace
-
-std::string DescribeJsonError(std::string_view what) {
-  what.remove_prefix(what.find(' ') + 1);
-  return std::string(what.substr(0, std::min<size_t>(what.find("; last read"), 200)));
-}
 
 StatusOr<Header> Header::Parse(std::string_view json) {
   // The parser would take a NUL for the end.

@@ -35,7 +35,4 @@ struct Header {
   std::vector<Tensor> tensors;
 };
 
-// What a JSON library's exception says, without its own prefix and the text that it quotes.
-std::string DescribeJsonError(std::string_view what);
-
 }  // namespace tensorkeep::formats::safetensors

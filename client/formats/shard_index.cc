@@ -1,14 +1,14 @@
-#include "client/formats/safetensors/shard_index.h"
+#include "client/formats/shard_index.h"
 
 #include <absl/strings/ascii.h>
 #include <nlohmann/json.hpp>
 
 #include "client/formats/impostors.h"
-#include "client/formats/safetensors/header.h"
+#include "client/formats/json_error.h"
 #include "core/manifest_check.h"
 #include "core/text.h"
 
-namespace tensorkeep::formats::safetensors {
+namespace tensorkeep::formats {
 namespace {
 
 constexpr uint64_t kMaxIndexBytes = 256 * kMiB;
@@ -25,7 +25,8 @@ class WeightMapReader final : public nlohmann::json::json_sax_t {
   bool string(std::string& value) override {
     if (!in_weight_map_ || depth_ != 2) return Other();
     const std::string shard = Path(value).lexically_normal();
-    error_ = CheckFilePath(shard);
+    if (!CheckFilePath(shard).ok())
+      error_ = Invalid("the path {} leaves the folder, or is not one", Quoted(value));
     index_[shard].push_back(key_);
     return error_.ok();
   }
@@ -71,15 +72,15 @@ class WeightMapReader final : public nlohmann::json::json_sax_t {
 bool IsShardIndexName(const Path& path) {
   // Also model.safetensors.index.fp16.json.
   const std::string name = absl::AsciiStrToLower(path.filename().string());
-  return name.find(".safetensors.index.") != std::string::npos && name.ends_with(".json");
+  return name.ends_with(".json") && (name.find(".safetensors.index.") != std::string::npos ||
+                                     name.find(".bin.index.") != std::string::npos);
 }
 
-StatusOr<ShardIndex> ParseShardIndex(File& file, uint64_t size) {
-  if (size > kMaxIndexBytes) return Invalid("an index may have at most 256 MiB");
-  std::string text(size, '\0');
-  TK_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(text)));
-  if (const auto impostor = DescribeImpostor(AsBytes(text).first(std::min<uint64_t>(size, 64))))
-    return Invalid("it is {}", *impostor);
+StatusOr<ShardIndex> ParseShardIndex(const Input& file) {
+  if (file.size() > kMaxIndexBytes) return Invalid("an index may have at most 256 MiB");
+  TK_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(file, 0, file.size()));
+  if (const auto impostor = FindImpostor(std::string_view(text).substr(0, 64)))
+    return Invalid("it is {}", impostor->description);
   if (text.substr(0, 4).find('\0') != std::string::npos) {
     return Invalid(
         "it is in UTF-16 or UTF-32, which model loaders do not read either; save it as UTF-8");
@@ -89,4 +90,12 @@ StatusOr<ShardIndex> ParseShardIndex(File& file, uint64_t size) {
   return reader.Take();
 }
 
-}  // namespace tensorkeep::formats::safetensors
+std::string SerializeShardIndex(const ShardIndex& index, uint64_t total_bytes) {
+  nlohmann::json json = {{"metadata", {{"total_size", total_bytes}}}};
+  for (const auto& [shard, names] : index) {
+    for (const std::string& name : names) json["weight_map"][name] = shard;
+  }
+  return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tensorkeep::formats

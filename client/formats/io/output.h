@@ -1,0 +1,76 @@
+// A file that is yet to be written, as a list of steps. It is laid out whole before its first byte
+// goes anywhere, so that whatever is refused is refused in time.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/view.h"
+
+namespace tensorkeep::formats {
+
+// `size` bytes of a blob or a view. Points into the manifest of its source.
+struct Values {
+  EntrySelection from;
+  uint64_t size = 0;
+  v1::ByteOrder order = v1::BYTE_ORDER_LITTLE;
+  std::optional<v1::Packing> packing;
+
+  v1::Dtype dtype() const {
+    return from.dtype == v1::DTYPE_UNSPECIFIED ? from.entry.dtype : from.dtype;
+  }
+};
+
+class Output {
+ public:
+  struct Step {
+    // The argument is: how many of the next bytes of `text` to write; an index into `values`;
+    // nothing; nothing; the number of a CRC, counted from 0.
+    enum class Kind : uint8_t { kText, kValues, kBeginCrc, kEndCrc, kWriteCrc };
+
+    Kind kind;
+    uint64_t argument;
+  };
+
+  void Add(std::string_view text) {
+    text_ += text;
+    AddStep(Step::Kind::kText, text.size(), text.size());
+  }
+
+  void Add(Values values) {
+    if (values.size == 0) return;
+    AddStep(Step::Kind::kValues, values_.size(),
+            values.packing ? values.packing->size() : values.size);
+    values_.push_back(std::move(values));
+  }
+
+  // The CRC-32 of what is added between these two can be written, little-endian, anywhere after.
+  void BeginCrc() { AddStep(Step::Kind::kBeginCrc, 0, 0); }
+  uint64_t EndCrc() {
+    AddStep(Step::Kind::kEndCrc, 0, 0);
+    return crc_count_++;
+  }
+  void AddCrc(uint64_t number) { AddStep(Step::Kind::kWriteCrc, number, sizeof(uint32_t)); }
+
+  uint64_t size() const { return size_; }
+  const std::vector<Step>& steps() const { return steps_; }
+  std::string_view text() const { return text_; }
+  const std::vector<Values>& values() const { return values_; }
+
+ private:
+  void AddStep(Step::Kind kind, uint64_t argument, uint64_t bytes) {
+    steps_.push_back({kind, argument});
+    size_ += bytes;
+  }
+
+  std::vector<Step> steps_;
+  std::string text_;
+  std::vector<Values> values_;
+  uint64_t size_ = 0;
+  uint64_t crc_count_ = 0;
+};
+
+}  // namespace tensorkeep::formats

@@ -1,0 +1,56 @@
+// Taking one field after another from an Input, in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "client/formats/io/input.h"
+#include "tensorkeep/v1/manifest.pb.h"
+
+namespace tensorkeep::formats {
+
+// Keeps its first error, and yields zeros and nothing from then on. For one thread.
+class Reader {
+ public:
+  // `what` completes "the file ends within ...". Both must outlive the reader.
+  Reader(const Input& input, std::string_view what, uint64_t position = 0)
+      : input_(input), what_(what), position_(position) {}
+
+  uint64_t position() const { return position_; }
+  uint64_t remaining() const { return Excess(input_.size(), position_); }
+  bool ok() const { return status_.ok(); }
+  const Status& status() const { return status_; }
+  void Fail(const Status& status) { status_.Update(status); }
+
+  void Seek(uint64_t position) { position_ = position; }
+  void Skip(uint64_t size) { position_ += Has(size) ? size : 0; }
+
+  uint8_t Byte() {
+    const uint64_t index = position_ - buffer_start_;
+    if (index >= buffer_.size() || !ok()) return static_cast<uint8_t>(Number(1));
+    ++position_;
+    return static_cast<uint8_t>(buffer_[index]);
+  }
+
+  // An unsigned number of up to 8 bytes.
+  uint64_t Number(size_t width, v1::ByteOrder order = v1::BYTE_ORDER_LITTLE);
+  // The caller bounds the size.
+  std::string Text(uint64_t size);
+  void Read(MutableBytes into);
+
+ private:
+  bool Has(uint64_t size);
+
+  const Input& input_;
+  const std::string_view what_;
+  uint64_t position_;
+  Status status_;
+  std::string buffer_;
+  uint64_t buffer_start_ = 0;
+};
+
+// The counterpart of Reader::Number.
+void AppendNumber(uint64_t number, size_t width, v1::ByteOrder order, std::string& to);
+
+}  // namespace tensorkeep::formats

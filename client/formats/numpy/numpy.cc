@@ -1,0 +1,182 @@
+#include "client/formats/numpy/numpy.h"
+
+#include <algorithm>
+#include <set>
+
+#include "client/formats/numpy/header.h"
+#include "client/formats/zip/archive.h"
+#include "client/formats/zip/writer.h"
+#include "core/text.h"
+
+namespace tensorkeep::formats::numpy {
+namespace {
+
+constexpr std::string_view kSuffix = ".npy";
+
+// The array takes `size` bytes from `start` of the file.
+Status AddArray(const std::string& name, const Header& header, uint64_t start, uint64_t size,
+                Contents& contents) {
+  if (size > header.end)
+    contents.LeaveUninterpreted(name, Counted(size - header.end, "byte") + " after the array");
+  if (header.dtype == v1::DTYPE_UNSPECIFIED) {
+    contents.LeaveUninterpreted(name, header.kind);
+    return OkStatus();
+  }
+  v1::Blob blob = MakeBlob(name, header.dtype, header.shape);
+  if (header.fortran_order) {
+    v1::View& view = *contents.manifest.add_views();
+    view.set_name(blob.name());
+    view.set_blob(BlobCount(contents.manifest));
+    view.set_dtype(header.dtype);
+    *view.mutable_shape() = blob.shape();
+    for (uint64_t stride = 1; const uint64_t extent : header.shape)
+      view.add_strides(std::exchange(stride, stride * extent));
+    blob = MakeBlob("storage of " + name.substr(0, 128), header.dtype, Dims{Product(header.shape)});
+    blob.set_role(v1::BLOB_ROLE_STORAGE);
+  }
+  const bool big = header.order == v1::BYTE_ORDER_BIG;
+  return contents
+      .AddInPlace(std::move(blob), start + header.text.size(), big ? header.order : kCanonicalOrder)
+      .status();
+}
+
+void CopyArray(const PushedFile& pushed, const Header& header, uint64_t start, uint64_t size,
+               v1::ByteOrder order, Output& output) {
+  output.Add(header.TextIn(order));
+  pushed.CopyTo(output, start + header.text.size(), start + size, order);
+}
+
+Status CheckHolds(const WantedTensor& tensor, const v1::Blob& /*blob*/) {
+  if (tensor.name.find('\0') != std::string::npos)
+    return Invalid("NumPy would cut the name at its NUL");
+  return Header::HasDtype(tensor.dtype) ? OkStatus() : NoSuchDtype(tensor.dtype);
+}
+
+bool RecognizeNpy(std::string_view head) { return StartsLike(head, kMagic); }
+
+Status ParseNpy(const Candidate& /*candidate*/, Contents& contents) {
+  TK_ASSIGN_OR_RETURN(const Header header, Header::Read(*contents.input));
+  contents.file.set_byte_order(header.order);
+  return AddArray("array", header, 0, contents.input->size(), contents);
+}
+
+StatusOr<Output> RewriteNpy(const PushedFilePtr& pushed, const Target& target) {
+  TK_ASSIGN_OR_RETURN(const Header header, Header::Read(*pushed));
+  Output output;
+  CopyArray(*pushed, header, 0, pushed->size(), target.order, output);
+  return output;
+}
+
+StatusOr<Output> ComposeNpy(Composition composition) {
+  if (composition.tensors.size() != 1) {
+    return Invalid("an .npy file holds one array, not {}; choose one with --only, or write .npz",
+                   composition.tensors.size());
+  }
+  const WantedTensor& tensor = composition.tensors[0];
+  Output output;
+  output.Add(Header::Compose(tensor.dtype, tensor.entry.shape, composition.order));
+  output.Add(tensor.Whole(composition.order));
+  return output;
+}
+
+bool RecognizeNpz(std::string_view head) {
+  return zip::FirstName(head).ends_with(kSuffix) || head.starts_with(zip::kEndMagic);
+}
+
+// Empty for a member that is no array.
+StatusOr<std::optional<Header>> ReadMember(const zip::Archive& archive, const zip::Member& member) {
+  // macOS adds a twin of each file to an archive.
+  if (!member.name.ends_with(kSuffix) || member.name.starts_with("__MACOSX/")) return std::nullopt;
+  const InputPtr array = archive.Open(member);
+  StatusOr<Header> header = Header::Read(*array);
+  if (header.ok()) return *std::move(header);
+  // An array that seems cut short may be in a member that declares too little.
+  TK_RETURN_IF_ERROR(
+      ReadUpTo(*array, Excess(array->size(), 1), array->size() < 16 * kMiB ? 1 : 0).status());
+  return Annotate(header.status(), "member " + Quoted(member.name));
+}
+
+Status ParseNpz(const Candidate& /*candidate*/, Contents& contents) {
+  TK_ASSIGN_OR_RETURN(const zip::Archive given, zip::Archive::Read(contents.input));
+  std::vector<std::optional<Header>> headers;
+  for (const zip::Member& member : given.members()) {
+    TK_ASSIGN_OR_RETURN(headers.emplace_back(), ReadMember(given, member));
+  }
+  const zip::Archive archive = given.Unpack([&](const zip::Member& member) {
+    const std::optional<Header>& header = headers[given.Find(member.name) - given.members().data()];
+    return header && header->dtype != v1::DTYPE_UNSPECIFIED;
+  });
+  contents.input = archive.input();
+
+  std::set<v1::ByteOrder> orders;
+  for (size_t i = 0; const zip::Member& member : archive.members()) {
+    if (const std::optional<Header>& header = headers[i++]) {
+      const std::string name = member.name.substr(0, member.name.size() - kSuffix.size());
+      TK_RETURN_IF_ERROR(AddArray(name, *header, member.offset, member.size, contents));
+      orders.insert(header->order);
+    } else {
+      contents.LeaveUninterpreted(member.name, "a member that is no array");
+    }
+  }
+  orders.erase(v1::BYTE_ORDER_UNSPECIFIED);
+  if (orders.size() == 1) contents.file.set_byte_order(*orders.begin());
+  return OkStatus();
+}
+
+StatusOr<Output> RewriteNpz(const PushedFilePtr& pushed, const Target& target) {
+  const bool in_order = std::ranges::none_of(pushed->ranges(), [&](const v1::FileRange* range) {
+    return NeedsConversion(BlobAt(pushed->manifest(), range->blob()).dtype(), range->byte_order(),
+                           target.order);
+  });
+  if (in_order && !pushed->IsNarrowed()) return pushed->AsPushed();
+
+  TK_ASSIGN_OR_RETURN(const zip::Archive archive, zip::Archive::Read(pushed));
+  zip::Writer writer;
+  for (const zip::Member& member : archive.members()) {
+    TK_ASSIGN_OR_RETURN(const std::optional<Header> header, ReadMember(archive, member));
+    if (!header || header->order == v1::BYTE_ORDER_UNSPECIFIED) {
+      writer.Copy(member, *pushed);
+      continue;
+    }
+    writer.Add(member, [&, &array = *header](Output& output) {
+      CopyArray(*pushed, array, member.offset, member.size, target.order, output);
+    });
+  }
+  return writer.Finish();
+}
+
+StatusOr<Output> ComposeNpz(Composition composition) {
+  zip::Writer writer;
+  for (const WantedTensor& tensor : composition.tensors) {
+    const std::string header = Header::Compose(tensor.dtype, tensor.entry.shape, composition.order);
+    const Values values = tensor.Whole(composition.order);
+    writer.Add({.name = tensor.name + std::string(kSuffix), .size = header.size() + values.size},
+               [&](Output& output) {
+                 output.Add(header);
+                 output.Add(values);
+               });
+  }
+  return writer.Finish();
+}
+
+}  // namespace
+
+const Format kNpy = {.name = "npy",
+                     .extensions = {".npy"},
+                     .owns_extensions = true,
+                     .recognize = RecognizeNpy,
+                     .parse = ParseNpy,
+                     .rewrite = RewriteNpy,
+                     .check_holds = CheckHolds,
+                     .compose = ComposeNpy};
+
+const Format kNpz = {.name = "npz",
+                     .extensions = {".npz"},
+                     .owns_extensions = true,
+                     .recognize = RecognizeNpz,
+                     .parse = ParseNpz,
+                     .rewrite = RewriteNpz,
+                     .check_holds = CheckHolds,
+                     .compose = ComposeNpz};
+
+}  // namespace tensorkeep::formats::numpy

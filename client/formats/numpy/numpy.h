@@ -1,0 +1,13 @@
+// NumPy's files. Each array states its own byte order.
+#pragma once
+
+#include "client/formats/format.h"
+
+namespace tensorkeep::formats::numpy {
+
+// One array, behind a header that is a Python literal.
+extern const Format kNpy;
+// A zip of those.
+extern const Format kNpz;
+
+}  // namespace tensorkeep::formats::numpy

@@ -1,0 +1,22 @@
+// Reading a pickle as data.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "client/formats/io/reader.h"
+#include "client/formats/pickle/value.h"
+
+namespace tensorkeep::formats::pickle {
+
+struct Pickle {
+  std::deque<Value> values;
+  const Value* root = nullptr;
+};
+
+// Leaves the reader after the pickle's end. Any input is safe, and takes time and memory in
+// proportion to its size. For `order`, see ReadInstruction.
+StatusOr<std::unique_ptr<const Pickle>> Unpickle(Reader& reader,
+                                                 v1::ByteOrder order = v1::BYTE_ORDER_LITTLE);
+
+}  // namespace tensorkeep::formats::pickle

@@ -1,0 +1,65 @@
+// A file that a checkpoint was made from, as the manifest's ranges rebuild it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "client/formats/io/input.h"
+#include "client/formats/io/output.h"
+
+namespace tensorkeep::formats {
+
+// As an Input it has the file's framing, and zeros in place of its tensors: enough for a format to
+// find its way through the file again, without fetching them.
+class PushedFile final : public Input {
+ public:
+  // In the manifest's order. The source must outlive them.
+  static std::vector<std::shared_ptr<const PushedFile>> AllOf(const Source& source);
+
+  PushedFile(const Source& source, const v1::File& file, std::vector<const v1::FileRange*> ranges,
+             std::vector<uint64_t> ends);
+
+  const v1::Manifest& manifest() const { return source_.manifest(); }
+  const v1::File& file() const { return file_; }
+  const std::vector<const v1::FileRange*>& ranges() const { return ranges_; }
+
+  // Whether some values come back other than they were pushed, having been stored narrowed.
+  bool IsNarrowed() const;
+
+  Status ReadAt(uint64_t offset, MutableBytes into) const override;
+
+  // These add bytes [begin, end) to the output: as pushed, with the values in another order, or
+  // after `adjust` has seen each run of them.
+  void CopyTo(Output& output, uint64_t begin, uint64_t end) const;
+  void CopyTo(Output& output, uint64_t begin, uint64_t end, v1::ByteOrder order) const;
+  void CopyTo(Output& output, uint64_t begin, uint64_t end,
+              absl::FunctionRef<void(Values&)> adjust) const;
+
+  Output AsPushed() const;
+
+ private:
+  // Visits the ranges that meet [begin, end), each with the offset and size of that part of it.
+  void ForEachRange(uint64_t begin, uint64_t end,
+                    absl::FunctionRef<void(const v1::FileRange&, uint64_t, uint64_t)> visit) const;
+  Status ReadFraming(uint32_t blob, uint64_t offset, MutableBytes into) const;
+
+  const Source& source_;
+  const v1::File& file_;
+  const std::vector<const v1::FileRange*> ranges_;
+  const std::vector<uint64_t> ends_;  // In the file, of each range.
+
+  // The part of the framing that was fetched last.
+  mutable std::mutex mutex_;
+  mutable std::string page_;
+  mutable uint32_t page_blob_ = 0;
+  mutable uint64_t page_offset_ = 0;
+};
+
+using PushedFilePtr = std::shared_ptr<const PushedFile>;
+
+}  // namespace tensorkeep::formats

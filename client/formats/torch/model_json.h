@@ -1,0 +1,15 @@
+// The JSON with which TorchScript described a module from November 2018 to mid 2019.
+#pragma once
+
+#include <string>
+
+#include "client/formats/torch/tensor_table.h"
+
+namespace tensorkeep::formats::torch {
+
+inline constexpr uint64_t kMaxModelJsonBytes = 64 * kMiB;
+
+// Adds the parameters, buffers and constants. Their storages are untyped, and have only their keys.
+Status ReadModelJson(const std::string& text, TensorTable& table);
+
+}  // namespace tensorkeep::formats::torch

@@ -1,0 +1,54 @@
+// A zip archive as PyTorch uses it: records under one top folder.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "client/formats/pickle/unpickle.h"
+#include "client/formats/torch/tensor_table.h"
+#include "client/formats/zip/archive.h"
+
+namespace tensorkeep::formats::torch {
+
+class Records {
+ public:
+  // The records of storages are never deflated in the result: see Archive::Unpack.
+  static StatusOr<Records> Read(InputPtr input);
+
+  const zip::Archive& archive() const { return archive_; }
+  // Whether `archive` is the input byte for byte.
+  bool is_as_given() const { return is_as_given_; }
+  // With its slash.
+  const std::string& folder() const { return folder_; }
+  const zip::Member* Find(std::string_view record) const;
+  bool HoldsStorage(const zip::Member& member) const;
+
+  bool is_script() const {
+    return Find("constants.pkl") != nullptr || Find("model.json") != nullptr;
+  }
+  // What the record "byteorder" says or, without one, what the pickles give away.
+  std::optional<v1::ByteOrder> order() const { return order_; }
+  // See pickle::ReadInstruction.
+  v1::ByteOrder pickle_order() const { return pickle_order_; }
+
+  StatusOr<std::unique_ptr<const pickle::Pickle>> Unpickle(std::string_view record) const;
+
+  // Finds a storage in the record of that name.
+  Status Locate(std::string_view record, v1::ByteOrder order, Storage& storage) const;
+
+ private:
+  Records(zip::Archive archive, std::string folder)
+      : archive_(std::move(archive)), folder_(std::move(folder)) {}
+
+  Status FindOrders();
+
+  zip::Archive archive_;
+  std::string folder_;
+  bool is_as_given_ = true;
+  std::optional<v1::ByteOrder> order_;
+  v1::ByteOrder pickle_order_ = v1::BYTE_ORDER_LITTLE;
+};
+
+}  // namespace tensorkeep::formats::torch

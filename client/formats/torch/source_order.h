@@ -1,0 +1,19 @@
+// The byte order of a PyTorch archive, which older writers did not record.
+#pragma once
+
+#include <optional>
+
+#include "client/formats/format.h"
+
+namespace tensorkeep::formats::torch {
+
+// Records and returns the file's order: the one that it shows, or else the one that the user gave,
+// or else little-endian.
+v1::ByteOrder ChooseOrder(std::optional<v1::ByteOrder> shown, const Candidate& candidate,
+                          v1::File& file);
+
+// Where little-endian was only a default, samples the floats, and refuses the file if they make
+// sense only the other way round. That is FAILED_PRECONDITION, since the file itself is sound.
+Status CheckDefaultOrder(const Candidate& candidate, const Contents& contents);
+
+}  // namespace tensorkeep::formats::torch

@@ -1,0 +1,252 @@
+#include "client/formats/torch/state_reader.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "client/formats/torch/dtypes.h"
+#include "client/formats/torch/expansion.h"
+#include "core/limits.h"
+#include "core/text.h"
+
+namespace tensorkeep::formats::torch {
+namespace {
+
+using pickle::Value;
+using Kind = Value::Kind;
+
+// A key as a part of a name.
+std::string TextOfKey(const Value& key, bool nested = false) {
+  if (key.Is(Kind::kInt)) return std::to_string(key.number);
+  if (key.Is(Kind::kBool)) return key.number != 0 ? "True" : "False";
+  if (key.Is(Kind::kFloat)) return fmt::format("{}", std::bit_cast<double>(key.number));
+  if (key.Is(Kind::kNone)) return "None";
+  if (key.Is(Kind::kString) || key.Is(Kind::kBytes)) return key.text.substr(0, kMaxNameBytes + 1);
+  if (!key.Is(Kind::kTuple) || nested) return "?";
+  std::string text;
+  for (size_t i = 0; i < key.items.size() && text.size() <= kMaxNameBytes; ++i)
+    text += (i == 0 ? "" : ",") + TextOfKey(key[i], /*nested=*/true);
+  return text;
+}
+
+// Protocol 2 writes bytes as text with one character for each.
+std::optional<std::string> BytesIn(const Value& value) {
+  if (value.Is(Kind::kBytes) || value.Is(Kind::kNone)) return value.text;
+  const Value& text = value.callee() == "_codecs.encode" ? value.arguments()[0] : value;
+  if (!text.Is(Kind::kString)) return std::nullopt;
+  std::string bytes;
+  for (size_t i = 0; i < text.text.size(); ++i) {
+    const auto first = static_cast<uint8_t>(text.text[i]);
+    if (first > 0xC3) return std::nullopt;
+    bytes += static_cast<char>(first < 0x80 ? first : first << 6 | (text.text[++i] & 0x3F));
+  }
+  return bytes;
+}
+
+std::string ClassOf(const Value& value) {
+  const Value* callee = value.Is(Kind::kObject) ? value.items[0] : &value;
+  if (callee->text.ends_with("._reconstructor")) callee = &value.arguments()[0];
+  if (callee->text.starts_with("torch._tensor._rebuild_from_type")) callee = &value.arguments()[1];
+  // The legacy form writes a module's class as ("module", class, file, source).
+  if (callee->Is(Kind::kPersistent)) callee = &(*callee->items[0])[1];
+  return callee->Is(Kind::kGlobal) ? Printable(callee->text.substr(0, 128)) : "object";
+}
+
+std::string DescribeObject(const Value& value, const std::string& class_name) {
+  if (value.Is(Kind::kTooLong)) return "a value of more than 2 MiB";
+  if (class_name.ends_with("._rebuild_qtensor")) return "a quantized tensor";
+  if (class_name.ends_with("._rebuild_sparse_tensor")) return "a sparse tensor";
+  if (class_name.starts_with("numpy.")) return "a NumPy object";
+  return "a pickled " + class_name;
+}
+
+}  // namespace
+
+class StateReader::Step {
+ public:
+  Step(std::string& path, std::string_view part) : path_(path), size_(path.size()) {
+    if (!path_.empty()) path_ += '.';
+    path_ += part;
+  }
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  ~Step() { path_.resize(size_); }
+
+ private:
+  std::string& path_;
+  const size_t size_;
+};
+
+StatusOr<State> StateReader::Read(const Value& root) {
+  TK_RETURN_IF_ERROR(CheckExpansion(root));
+  return Convert(root);
+}
+
+Status StateReader::NameTensors(const Value& value) {
+  Entries found;
+  return Search(value, 0, 0, found);
+}
+
+StatusOr<State> StateReader::Convert(const Value& value) {
+  switch (value.kind) {
+    case Kind::kNone:
+      return State();
+    case Kind::kBool:
+      return State::Bool(value.number != 0);
+    case Kind::kInt:
+      return State::Int(value.number);
+    case Kind::kBigInt:
+      return State::BigInt(value.text);
+    case Kind::kFloat:
+      return State::Float(std::bit_cast<double>(value.number));
+    case Kind::kString:
+      return IsUtf8(value.text) ? State::String(value.text) : State::Binary(value.text);
+    case Kind::kBytes:
+      return State::Binary(value.text);
+    case Kind::kByteArray:
+      return State::Tagged(tags::kByteArray, {State::Binary(value.text)});
+    case Kind::kDict:
+      return ConvertEntries(value.entries());
+    case Kind::kObject:
+      return ConvertObject(value);
+    case Kind::kGlobal:
+      if (const TorchDtype* dtype = FindByName(value.text))
+        return State::Tagged(tags::kDtype, {State::String(std::string(dtype->name))});
+      [[fallthrough]];
+    case Kind::kTooLong:
+    case Kind::kPersistent:
+      return LeaveUninterpreted(value);
+    case Kind::kList:
+    case Kind::kTuple:
+    case Kind::kSet:
+    case Kind::kFrozenSet:
+      break;
+  }
+  TK_ASSIGN_OR_RETURN(std::vector<State> items, ConvertElements(value.items));
+  if (value.Is(Kind::kList)) return State::List(std::move(items));
+  if (value.Is(Kind::kTuple)) return State::Tuple(std::move(items));
+  State set = State::Set(std::move(items));
+  return value.Is(Kind::kSet) ? set : State::Tagged(tags::kFrozenSet, {std::move(set)});
+}
+
+StatusOr<std::vector<State>> StateReader::ConvertElements(std::span<const Value* const> elements) {
+  std::vector<State> items;
+  items.reserve(elements.size());
+  for (const Value* element : elements) {
+    const Step step(path_, std::to_string(items.size()));
+    TK_ASSIGN_OR_RETURN(items.emplace_back(), Convert(*element));
+  }
+  return items;
+}
+
+StatusOr<State> StateReader::ConvertEntries(std::span<const Value* const> entries) {
+  Entries converted(entries.size() / 2);
+  for (size_t i = 0; i < converted.size(); ++i) {
+    const Step step(path_, TextOfKey(*entries[2 * i]));
+    TK_ASSIGN_OR_RETURN(converted[i].first, Convert(*entries[2 * i]));
+    TK_ASSIGN_OR_RETURN(converted[i].second, Convert(*entries[2 * i + 1]));
+  }
+  return State::Map(std::move(converted));
+}
+
+StatusOr<State> StateReader::ConvertObject(const Value& object) {
+  TK_ASSIGN_OR_RETURN(std::optional<State> state,
+                      IsPlainObject(object) ? ConvertPlainObject(object) : ConvertTensor(object));
+  return state ? *std::move(state) : LeaveUninterpreted(object);
+}
+
+StatusOr<std::optional<State>> StateReader::ConvertPlainObject(const Value& object) {
+  const std::string_view callee = object.callee();
+  const Value& first = object.arguments()[0];
+  if (callee == tags::kOrderedDict) {
+    // Python 2 gave the items as a list of pairs.
+    std::vector<const Value*> entries;
+    for (const Value* pair : first.elements())
+      entries.insert(entries.end(), {&(*pair)[0], &(*pair)[1]});
+    entries.insert(entries.end(), object.entries().begin(), object.entries().end());
+    std::vector<State> children(2);
+    TK_ASSIGN_OR_RETURN(children[0], ConvertEntries(entries));
+    TK_ASSIGN_OR_RETURN(children[1],
+                        ConvertEntries(object.state().Is(Kind::kDict) ? object.state().entries()
+                                                                      : Value::None().entries()));
+    return State::Tagged(callee, std::move(children));
+  }
+  if (callee == tags::kCounter) {
+    TK_ASSIGN_OR_RETURN(State counts,
+                        ConvertEntries(first.Is(Kind::kDict) ? first.entries() : object.entries()));
+    return State::Tagged(callee, {std::move(counts)});
+  }
+  if (callee == "builtins.set" || callee == tags::kFrozenSet) {
+    TK_ASSIGN_OR_RETURN(std::vector<State> items, ConvertElements(first.elements()));
+    State set = State::Set(std::move(items));
+    return callee == tags::kFrozenSet ? State::Tagged(callee, {std::move(set)}) : set;
+  }
+  if (callee == tags::kComplex || callee == tags::kSize || callee == tags::kDevice) {
+    TK_ASSIGN_OR_RETURN(std::vector<State> arguments,
+                        ConvertElements(object.arguments().elements()));
+    return State::Tagged(callee, std::move(arguments));
+  }
+  std::optional<std::string> bytes = BytesIn(first);
+  if (!bytes) return std::nullopt;
+  State binary = State::Binary(*std::move(bytes));
+  return callee == tags::kByteArray ? State::Tagged(callee, {std::move(binary)}) : binary;
+}
+
+StatusOr<std::optional<State>> StateReader::ConvertTensor(const Value& value) {
+  const std::string name = path_.empty() ? "tensor" : path_;
+  StatusOr<std::optional<PickledTensor>> found = tensors_.Find(value);
+  if (!found.ok()) return Annotate(found.status(), "tensor " + Quoted(name));
+  std::optional<PickledTensor>& tensor = *found;
+  if (!tensor) return std::nullopt;
+  if (tensor->has_more) contents_.LeaveUninterpreted(name, "its class or attributes");
+  tensor->view.set_name(name);
+  TK_ASSIGN_OR_RETURN(const uint32_t number, table_.AddTensor(std::move(tensor->view)));
+  const State leaf = State::View(number);
+  return tensor->is_parameter ? State::Tagged(tags::kParameter, {leaf}) : leaf;
+}
+
+StatusOr<State> StateReader::LeaveUninterpreted(const Value& value) {
+  const std::string class_name = ClassOf(value);
+  contents_.LeaveUninterpreted(path_, DescribeObject(value, class_name));
+  Entries found;
+  TK_RETURN_IF_ERROR(Search(value, path_.empty() ? 0 : path_.size() + 1, 0, found));
+  return State::Tagged(tags::kUninterpreted,
+                       {State::String(class_name), State::Map(std::move(found))});
+}
+
+// Objects may form any graph, so each value is visited once. A tensor that lies too deep to be
+// named is still kept, in its storage.
+Status StateReader::Search(const Value& value, size_t root_size, int depth, Entries& found) {
+  constexpr int kMaxSearchDepth = 256;
+  if (value.items.empty() || path_.size() > kMaxNameBytes || depth > kMaxSearchDepth)
+    return OkStatus();
+  TK_ASSIGN_OR_RETURN(std::optional<State> tensor, ConvertTensor(value));
+  if (tensor) {
+    const std::string name = path_.substr(std::min(root_size, path_.size()));
+    found.emplace_back(State::String(IsUtf8(name) ? name : Printable(name)), *std::move(tensor));
+  }
+  if (tensor || value.Is(Kind::kPersistent) || !searched_.insert(&value).second) return OkStatus();
+
+  const auto search = [&](const Value& inner, std::string_view part) {
+    // Passing over these gives a pickled torch.nn.Module the names of its state_dict.
+    if (part.empty() || part == "_modules" || part == "_parameters" || part == "_buffers")
+      return Search(inner, root_size, depth + 1, found);
+    const Step step(path_, part);
+    return Search(inner, root_size, depth + 1, found);
+  };
+  std::span<const Value* const> items = value.items;
+  if (value.Is(Kind::kObject)) {
+    // TorchScript's helpers stand for their first argument.
+    const bool is_helper = value.callee().starts_with("torch.jit._pickle.");
+    TK_RETURN_IF_ERROR(search(is_helper ? value.arguments()[0] : value.arguments(), ""));
+    TK_RETURN_IF_ERROR(search(value.state(), ""));
+    items = items.subspan(Value::kObjectHead);
+  }
+  const bool keyed = !value.entries().empty();
+  for (size_t i = keyed ? 1 : 0; i < items.size(); i += keyed ? 2 : 1) {
+    if (items[i]->items.empty()) continue;
+    TK_RETURN_IF_ERROR(search(*items[i], keyed ? TextOfKey(*items[i - 1]) : std::to_string(i)));
+  }
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::formats::torch

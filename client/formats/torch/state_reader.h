@@ -1,0 +1,53 @@
+// Turning a pickled object into a state tree, and naming the tensors in it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <absl/container/flat_hash_set.h>
+
+#include "client/formats/torch/pickled_tensors.h"
+#include "core/state.h"
+
+namespace tensorkeep::formats::torch {
+
+// A tensor's name is its path, joined with dots. It goes into the table, and the tree has
+// State::View of its number there. For one pickle; the arguments must outlive the reader.
+class StateReader {
+ public:
+  // `path` is that of the pickle's root.
+  StateReader(const PickledTensors& tensors, TensorTable& table, Contents& contents,
+              std::string path = "")
+      : tensors_(tensors), table_(table), contents_(contents), path_(std::move(path)) {}
+
+  // Notes in the contents each object that it cannot interpret.
+  StatusOr<State> Read(const pickle::Value& root);
+
+  // Only names the tensors within the value, however they are held.
+  Status NameTensors(const pickle::Value& value);
+
+ private:
+  using Entries = std::vector<std::pair<State, State>>;
+
+  // Adds a step to the path for as long as it lives.
+  class Step;
+
+  StatusOr<State> Convert(const pickle::Value& value);
+  StatusOr<State> ConvertObject(const pickle::Value& object);
+  StatusOr<std::optional<State>> ConvertPlainObject(const pickle::Value& object);
+  StatusOr<std::vector<State>> ConvertElements(std::span<const pickle::Value* const> elements);
+  StatusOr<State> ConvertEntries(std::span<const pickle::Value* const> entries);
+  StatusOr<std::optional<State>> ConvertTensor(const pickle::Value& value);
+  StatusOr<State> LeaveUninterpreted(const pickle::Value& value);
+  Status Search(const pickle::Value& value, size_t root_size, int depth, Entries& found);
+
+  const PickledTensors& tensors_;
+  TensorTable& table_;
+  Contents& contents_;
+  std::string path_;
+  absl::flat_hash_set<const pickle::Value*> searched_;
+};
+
+}  // namespace tensorkeep::formats::torch

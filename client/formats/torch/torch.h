@@ -1,0 +1,22 @@
+// PyTorch's files. All hold storages, and tensors that are strided views of those.
+#pragma once
+
+#include "client/formats/format.h"
+
+namespace tensorkeep::formats::torch {
+
+inline constexpr decltype(Format::extensions) kExtensions = {".pt", ".pth", ".bin", ".ckpt",
+                                                             ".ptl"};
+
+// torch.save since 1.6: a zip of one pickle and a record for each storage, in the writer's order.
+extern const Format kZip;
+// torch.jit.save: the same with code or, until mid 2019, with model.json in place of the pickle.
+extern const Format kScript;
+// torch.save before 1.6: five pickles, and then the storages.
+extern const Format kLegacy;
+// The previews of 1.0: records of storages, and then one that describes them.
+extern const Format kContainer2018;
+// The file .metadata of torch.distributed.checkpoint, which places chunks in *.distcp files.
+extern const Format kDistributed;
+
+}  // namespace tensorkeep::formats::torch

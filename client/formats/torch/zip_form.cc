@@ -1,0 +1,147 @@
+// Reading the zip form, and writing it again for the other byte order.
+#include <algorithm>
+
+#include "client/formats/io/packing.h"
+#include "client/formats/pickle/opcodes.h"
+#include "client/formats/torch/compose.h"
+#include "client/formats/torch/model_json.h"
+#include "client/formats/torch/records.h"
+#include "client/formats/torch/source_order.h"
+#include "client/formats/torch/state_reader.h"
+#include "client/formats/torch/torch.h"
+#include "client/formats/zip/writer.h"
+#include "core/quantity.h"
+#include "core/text.h"
+
+namespace tensorkeep::formats::torch {
+namespace {
+
+bool RecognizeZip(std::string_view head) {
+  return zip::FirstName(head).find('/') != std::string_view::npos;
+}
+
+Status ReadSaved(const Records& records, TensorTable& table, Contents& contents) {
+  TK_ASSIGN_OR_RETURN(const auto pickle, records.Unpickle("data.pkl"));
+  TK_ASSIGN_OR_RETURN(const auto tensors, PickledTensors::Declare(*pickle, "data/", table));
+  TK_ASSIGN_OR_RETURN(const State state, StateReader(tensors, table, contents).Read(*pickle->root));
+  state.StoreIn(contents.manifest);
+  return OkStatus();
+}
+
+Status ReadScript(const Records& records, TensorTable& table, Contents& contents) {
+  contents.file.set_format(std::string(kScript.name));
+  contents.LeaveUninterpreted("", "the TorchScript code and attributes");
+  if (const zip::Member* json = records.Find("model.json")) {
+    TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*json, kMaxModelJsonBytes));
+    return ReadModelJson(text, table);
+  }
+  for (const std::string part : {"data", "constants", "bytecode", "traced_inputs"}) {
+    if (part != "data" && records.Find(part + ".pkl") == nullptr) continue;
+    TK_ASSIGN_OR_RETURN(const auto pickle, records.Unpickle(part + ".pkl"));
+    // Newer bytecode shares the records of the constants.
+    const bool shares =
+        part == "bytecode" &&
+        std::ranges::none_of(records.archive().members(), [&](const zip::Member& member) {
+          return member.name.starts_with(records.folder() + "bytecode/");
+        });
+    TK_ASSIGN_OR_RETURN(
+        const auto tensors,
+        PickledTensors::Declare(*pickle, shares ? "constants/" : part + "/", table));
+    if (part == "data")
+      TK_RETURN_IF_ERROR(StateReader(tensors, table, contents).NameTensors(*pickle->root));
+    for (size_t i = 0; part == "constants" && i < pickle->root->elements().size(); ++i) {
+      StateReader reader(tensors, table, contents, fmt::format("CONSTANTS.c{}", i));
+      TK_RETURN_IF_ERROR(reader.NameTensors((*pickle->root)[i]));
+    }
+  }
+  return OkStatus();
+}
+
+Status ParseZip(const Candidate& candidate, Contents& contents) {
+  TK_ASSIGN_OR_RETURN(const Records records, Records::Read(contents.input));
+  contents.input = records.archive().input();
+  const v1::ByteOrder order = ChooseOrder(records.order(), candidate, contents.file);
+  TensorTable table;
+  TK_RETURN_IF_ERROR((records.is_script() ? ReadScript : ReadSaved)(records, table, contents));
+  for (Storage& storage : table.storages())
+    TK_RETURN_IF_ERROR(records.Locate(storage.key, order, storage));
+  TK_RETURN_IF_ERROR(table.Finish(contents));
+  return CheckDefaultOrder(candidate, contents);
+}
+
+Status CheckOneWidthEach(const PushedFile& pushed) {
+  const v1::File& file = pushed.file();
+  for (const v1::View& view : pushed.manifest().views()) {
+    if (view.blob() - file.first_blob() < file.blob_count() &&
+        NumberBytes(view.dtype()) != NumberBytes(BlobAt(pushed.manifest(), view.blob()).dtype())) {
+      return Invalid(
+          "tensor {} shares its storage with numbers of another width, so that it has no "
+          "big-endian form; `--only '*'` writes each by itself",
+          Quoted(view.name()));
+    }
+  }
+  return OkStatus();
+}
+
+StatusOr<uint64_t> AlignmentOf(const Records& records) {
+  const zip::Member* member = records.Find(".storage_alignment");
+  if (member == nullptr) return zip::kUsualAlignment;
+  TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*member, kKiB));
+  // More would not fit into a header's padding.
+  return std::clamp<uint64_t>(ParseWhole(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
+}
+
+StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {
+  constexpr uint64_t kMaxPickleBytes = 128 * kMiB;
+  TK_ASSIGN_OR_RETURN(const Records records, Records::Read(pushed));
+  const v1::ByteOrder pickle_order =
+      records.is_script() && !target.little_pickles ? target.order : v1::BYTE_ORDER_LITTLE;
+  if (target.order != pushed->file().byte_order()) {
+    TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
+  } else if (!pushed->IsNarrowed() && !(target.little_pickles && records.is_script())) {
+    return pushed->AsPushed();
+  }
+
+  TK_ASSIGN_OR_RETURN(const uint64_t alignment, AlignmentOf(records));
+  zip::Writer writer(alignment);
+  const zip::Member* marker = records.Find("byteorder");
+  for (const zip::Member& member : records.archive().members()) {
+    const bool is_pickle = member.name.ends_with(".pkl") || member.name.ends_with(".debug_pkl");
+    if (&member == marker) {
+      writer.Add(member, MarkerOf(target.order));
+    } else if (records.HoldsStorage(member)) {
+      writer.Add(member, [&](Output& output) {
+        pushed->CopyTo(output, member.offset, member.offset + member.size, target.order);
+      });
+    } else if (is_pickle && pickle_order != records.pickle_order() &&
+               !member.name.starts_with(records.folder() + "extra/")) {
+      TK_ASSIGN_OR_RETURN(std::string bytes, records.archive().Load(member, kMaxPickleBytes));
+      TK_ASSIGN_OR_RETURN(bytes, pickle::ReverseOperands(std::move(bytes), records.pickle_order()));
+      writer.Add(member, bytes);
+    } else {
+      writer.Copy(member, *pushed);
+    }
+  }
+  if (marker == nullptr) {
+    writer.Add(
+        {.name = records.folder() + "byteorder", .utf8 = records.archive().members()[0].utf8},
+        MarkerOf(target.order));
+  }
+  return writer.Finish();
+}
+
+}  // namespace
+
+const Format kZip = {.name = "torch",
+                     .extensions = kExtensions,
+                     .recognize = RecognizeZip,
+                     .parse = ParseZip,
+                     .rewrite = RewriteZip,
+                     .check_holds = CheckHolds,
+                     .check_holds_node = CheckHoldsNode,
+                     .compose = Compose};
+
+const Format kScript = {
+    .name = "torchscript", .extensions = kExtensions, .parse = ParseZip, .rewrite = RewriteZip};
+
+}  // namespace tensorkeep::formats::torch

@@ -1,0 +1,15 @@
+// Reading at any offset of a deflate stream.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "client/formats/io/input.h"
+
+namespace tensorkeep::formats::zip {
+
+// Reads that follow one another, from any number of starting points, inflate each byte about twice
+// at most. One that reaches `size` fails unless the stream ends there. `name` is for messages.
+InputPtr Inflate(InputPtr deflated, uint64_t size, std::string name);
+
+}  // namespace tensorkeep::formats::zip

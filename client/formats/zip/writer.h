@@ -1,0 +1,46 @@
+// Laying out a zip archive.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "client/formats/io/output.h"
+#include "client/formats/pushed_file.h"
+#include "client/formats/zip/headers.h"
+
+namespace tensorkeep::formats::zip {
+
+class Writer {
+ public:
+  explicit Writer(uint64_t alignment = kUsualAlignment) : alignment_(alignment) {}
+
+  // These store a member. It is `like` another in its name; `fill` must add `like.size` bytes.
+  void Add(const Member& like, absl::FunctionRef<void(Output&)> fill);
+  void Add(Member like, std::string_view bytes);
+
+  // A member of a pushed archive, with its bytes and its CRC as they were.
+  void Copy(const Member& member, const PushedFile& pushed);
+
+  Output Finish();
+
+ private:
+  struct Written {
+    Member member;
+    // The output's number for its CRC, unless that was known.
+    std::optional<uint64_t> crc;
+  };
+
+  void Begin(const Member& member);
+  void AddRecord(std::string_view record, size_t crc_at, const Written& of);
+
+  const uint64_t alignment_;
+  Output output_;
+  std::vector<Written> written_;
+};
+
+}  // namespace tensorkeep::formats::zip
