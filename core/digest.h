@@ -1,4 +1,4 @@
-// A checkpoint's digest, as docs/format.md defines it. It is built from a sum with one term for
+// A checkpoint's digest, as docs/stored-format.md defines it. It is built from a sum with one term for
 // each chunk, so segments can contribute in any order and a commit needs to read none of them.
 #pragma once
 

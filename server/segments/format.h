@@ -1,4 +1,4 @@
-// What all stored objects have in common. docs/format.md specifies them to the byte.
+// What all stored objects have in common. docs/stored-format.md specifies them to the byte.
 #pragma once
 
 #include <cstdint>

@@ -11,19 +11,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from zipnn import ZipNN
 
+from tests.bench.formats import formats
+from tests.bench.report import ROUNDS, report
 from tests.support.models import gpt2_folder, write_large_tensor
 from tests.support.programs import ROOT, Cli, Listener, Server, program
-
-ROUNDS = 6
-
-
-def report(measure, value, at_least=None, at_most=None):
-    verdict = ""
-    if at_least is not None:
-        verdict = f"at least {at_least}: {'met' if value >= at_least else 'MISSED'}"
-    if at_most is not None:
-        verdict = f"at most {at_most}: {'met' if value <= at_most else 'MISSED'}"
-    print(f"{measure:<58}{value:>9.4g}  {verdict}", flush=True)
 
 
 def measure_rates(work):
@@ -152,7 +143,7 @@ def size(work):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (speed, memory, size)}
+    groups = {group.__name__: group for group in (speed, memory, size, formats)}
     chosen_groups = sys.argv[1:] or list(groups)
     if not set(chosen_groups) <= set(groups):
         sys.exit(f"the groups are: {', '.join(groups)}")

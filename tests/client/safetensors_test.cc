@@ -106,7 +106,7 @@ TEST_F(FilesTest, AnIndexMustMatchItsShardsAndStayInItsFolder) {
   EXPECT_TRUE(IsRefused(OpenPath(folder_ / "in"), "which is missing"));
   EXPECT_TRUE(IsRefused(open(R"({"weight_map": {"z": "s1.safetensors"}})"), "does not hold it"));
   EXPECT_TRUE(
-      IsRefused(open(R"({"weight_map": {"a": "../in/s1.safetensors"}})"), "must be relative"));
+      IsRefused(open(R"({"weight_map": {"a": "../in/s1.safetensors"}})"), "leaves the folder"));
   EXPECT_TRUE(IsRefused(open(R"({"weight_map": {"a": 1}})"), "must map names to files"));
   EXPECT_TRUE(IsRefused(open("{}"), "no \"weight_map\""));
 }

@@ -1,6 +1,7 @@
 import filecmp
 
 import pytest
+import torch
 from safetensors import safe_open
 
 from tests.e2e.tensors import assert_same_tree, bytes_of
@@ -45,3 +46,12 @@ def test_a_tensor_above_4_gib_round_trips_in_little_memory(tk, server, tmp_path)
         for end in (2**31 - 1, 2**31 + 2, size):
             file.seek(start + end - 16)
             assert tk("cat", "big", "big", "--slice", f"{end - 16}:{end}") == file.read(16)
+
+    copy.unlink()
+    zip64 = tmp_path / "copy.pt"
+    assert tk.peak_memory("pull", "big", zip64) < 256 * MIB
+    with original.open("rb") as file:
+        file.seek(-16, 2)
+        assert bytes_of(torch.load(zip64, mmap=True)["big"][-16:]) == file.read()
+    assert tk.peak_memory("push", zip64, "big") < 256 * MIB
+    assert tk.json("show", "big")["identical_to"]

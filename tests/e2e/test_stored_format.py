@@ -1,4 +1,4 @@
-"""Reads a store by the letter of docs/format.md, with none of Tensorkeep's code."""
+"""Reads a store by the letter of docs/stored-format.md, with none of Tensorkeep's code."""
 
 import struct
 

@@ -98,7 +98,7 @@ TEST(Codec, DecodingMangledBytesNeverGoesOutOfBounds) {
   }
 }
 
-// tests/e2e/test_stored_format.py reads whole stores by the letter of docs/format.md.
+// tests/e2e/test_stored_format.py reads whole stores by the letter of docs/stored-format.md.
 TEST(SegmentIndex, EncodesToTheDocumentedBytes) {
   const Hash own = {0, 1};
   const SegmentIndex index = {

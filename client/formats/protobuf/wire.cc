@@ -40,9 +40,9 @@ uint64_t ReadVarint(Reader& reader) {
   for (int shift = 0; shift < 64; shift += 7) {
     const uint64_t byte = reader.Byte();
     value |= (byte & 0x7F) << shift;
-    if (byte < 0x80) return value;
+    if (byte < (shift == 63 ? 2 : 0x80)) return value;
   }
-  FailAt(reader, reader.position(), "a number runs on past ten bytes");
+  FailAt(reader, reader.position(), "a number runs on past 64 bits");
   return 0;
 }
 
