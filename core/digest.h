@@ -1,5 +1,5 @@
-// A checkpoint's digest, as docs/stored-format.md defines it. It is built from a sum with one term for
-// each chunk, so segments can contribute in any order and a commit needs to read none of them.
+// A checkpoint's digest, as docs/stored-format.md defines it. It is built from a sum with one term
+// for each chunk, so segments can contribute in any order and a commit needs to read none of them.
 #pragma once
 
 #include <cstdint>

@@ -1,7 +1,9 @@
 #include "core/hash.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <random>
+#include <cstdlib>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
@@ -64,9 +66,10 @@ Hash HashOf(std::span<const Bytes> pieces) {
 }
 
 Hash RandomHash() {
-  std::random_device entropy("getentropy");
-  std::uniform_int_distribution<uint64_t> word;
-  return {word(entropy), word(entropy)};
+  // Not std::random_device: its sources depend on which libstdc++ a host program brings.
+  Hash hash;
+  if (getentropy(&hash, sizeof(hash)) != 0) std::abort();
+  return hash;
 }
 
 }  // namespace tensorkeep

@@ -24,6 +24,8 @@ inline constexpr std::string_view kSize = "torch.Size";                      // 
 inline constexpr std::string_view kDtype = "torch.dtype";                    // "float32".
 inline constexpr std::string_view kDevice = "torch.device";           // "cuda", and any index.
 inline constexpr std::string_view kParameter = "torch.nn.Parameter";  // A tensor.
+inline constexpr std::string_view kArray = "numpy.ndarray";           // A tensor.
+inline constexpr std::string_view kPerRank = "tensorkeep.PerRank";    // A list, by rank.
 // An object that only its file can give back: its class, and a map of the tensors within it.
 inline constexpr std::string_view kUninterpreted = "uninterpreted";
 }  // namespace tags

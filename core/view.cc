@@ -11,8 +11,8 @@
 namespace tensorkeep {
 namespace {
 
-// The most of a blob that is fetched at once.
-constexpr uint64_t kMaxSpanBytes = 16 * kMiB;
+// Half of the most of a blob that is fetched at once.
+constexpr uint64_t kMaxSpanBytes = 8 * kMiB;
 
 // Turns stored little-endian values into a view's own.
 void ApplyFlags(const v1::View& view, MutableBytes values) {
@@ -37,80 +37,116 @@ void ApplyFlags(const v1::View& view, MutableBytes values) {
   }
 }
 
-// A strided view, as one part that holds its logical little-endian values.
-class StridedPart final : public Parts {
+// Collects boxes of strided views, and then reads their blobs once for all of them.
+class StridedReads {
  public:
-  StridedPart(const Source& source, const v1::View& view, Box box)
-      : source_(source),
-        view_(view),
-        box_(std::move(box)),
-        strides_(StridesOf(view)),
-        unit_(InfoOf(view.dtype()).unit_bytes) {}
-
-  std::vector<Part> Find(const Box& /*units*/) override { return {{0, box_}}; }
-
-  Status Read(uint64_t /*id*/, uint64_t offset, MutableBytes into) override {
-    MutableBytes rest = into;
-    for (const Box& piece : SplitRange(box_, offset / unit_, into.size() / unit_)) {
-      TK_RETURN_IF_ERROR(Copy(piece, piece, rest));
-      rest = rest.subspan(piece.count() * unit_);
+  // Units from `first` of the box go to `into`, as they are stored.
+  void Add(const v1::View& view, const Box& box, uint64_t first, MutableBytes into) {
+    const uint64_t unit = InfoOf(view.dtype()).unit_bytes;
+    for (const Box& piece : SplitRange(box, first, into.size() / unit)) {
+      Split({&view, unit, StridesOf(view), RowMajorStrides(piece.shape)}, piece, piece, into);
+      into = into.subspan(piece.count() * unit);
     }
-    ApplyFlags(view_, into);
+  }
+
+  Status Run(const Source& source) {
+    std::ranges::sort(copies_, {},
+                      [](const Copy& copy) { return std::pair(copy.view->blob(), copy.begin); });
+    for (auto copy = copies_.begin(); copy != copies_.end();) {
+      const uint32_t blob = copy->view->blob();
+      // The blob's units need not be the view's.
+      const uint64_t blob_unit = InfoOf(BlobAt(source.manifest(), blob).dtype()).unit_bytes;
+      const uint64_t begin = RoundDown(copy->begin, blob_unit);
+      uint64_t end = copy->end;
+      auto last = copy;
+      while (++last != copies_.end() && last->view->blob() == blob && last->begin <= end + kMiB &&
+             last->end - begin <= 2 * kMaxSpanBytes)
+        end = std::max(end, last->end);
+      const PooledBuffer fetched(RoundUp(end, blob_unit) - begin);
+      TK_RETURN_IF_ERROR(
+          source.ReadOne({.blob = blob, .offset = begin}, fetched.bytes(), kCanonicalOrder));
+      for (; copy != last; ++copy)
+        Scatter(*copy, 0, &fetched.bytes()[copy->begin - begin], copy->out);
+    }
     return OkStatus();
   }
 
  private:
-  // Copies `box` to its place in `into`, which holds `outer` row-major.
-  Status Copy(const Box& box, const Box& outer, MutableBytes into) const {
-    uint64_t first = view_.offset();
+  // A box that lies within bytes [begin, end) of its blob.
+  struct Copy {
+    const v1::View* view;
+    uint64_t unit;
+    Dims strides;
+    Dims out_strides;
+    Dims shape;
+    uint64_t begin;
+    uint64_t end;
+    std::byte* out;
+  };
+
+  // `into` holds `outer` row-major.
+  void Split(Copy copy, const Box& box, const Box& outer, MutableBytes into) {
+    uint64_t first = copy.view->offset();
     uint64_t span = 1;
     size_t widest = 0;
-    const auto reach = [&](size_t d) { return (box.shape[d] - 1) * strides_[d]; };
+    const auto reach = [&](size_t d) { return (box.shape[d] - 1) * copy.strides[d]; };
     for (size_t d = 0; d < box.rank(); ++d) {
-      first += box.offset[d] * strides_[d];
+      first += box.offset[d] * copy.strides[d];
       span += reach(d);
       if (reach(d) > reach(widest)) widest = d;
     }
-    if (span * unit_ > kMaxSpanBytes) {
+    if (span * copy.unit > kMaxSpanBytes) {
       Box low = box;
       Box high = box;
       low.shape[widest] /= 2;
       high.offset[widest] += low.shape[widest];
       high.shape[widest] -= low.shape[widest];
-      TK_RETURN_IF_ERROR(Copy(low, outer, into));
-      return Copy(high, outer, into);
+      Split(copy, low, outer, into);
+      Split(std::move(copy), high, outer, into);
+      return;
     }
+    copy.shape = box.shape;
+    copy.begin = first * copy.unit;
+    copy.end = (first + span) * copy.unit;
+    copy.out = &into[PositionWithin(outer, box) * copy.unit];
+    copies_.push_back(std::move(copy));
+  }
 
-    // The blob's units need not be the view's.
-    const uint64_t blob_unit = InfoOf(BlobAt(source_.manifest(), view_.blob()).dtype()).unit_bytes;
-    const uint64_t begin = RoundDown(first * unit_, blob_unit);
-    const PooledBuffer fetched(RoundUp((first + span) * unit_, blob_unit) - begin);
-    TK_RETURN_IF_ERROR(
-        source_.ReadOne({.blob = view_.blob(), .offset = begin}, fetched.bytes(), kCanonicalOrder));
-    Scatter(box, RowMajorStrides(outer.shape), 0, &fetched.bytes()[first * unit_ - begin],
-            &into[PositionWithin(outer, box) * unit_]);
+  static void Scatter(const Copy& copy, size_t d, const std::byte* in, std::byte* out) {
+    if (d == copy.shape.size()) {
+      std::memcpy(out, in, copy.unit);
+    } else if (d + 1 == copy.shape.size() && copy.strides[d] == 1) {
+      std::memcpy(out, in, copy.shape[d] * copy.unit);
+    } else {
+      for (uint64_t i = 0; i < copy.shape[d]; ++i)
+        Scatter(copy, d + 1, in + i * copy.strides[d] * copy.unit,
+                out + i * copy.out_strides[d] * copy.unit);
+    }
+  }
+
+  std::vector<Copy> copies_;
+};
+
+// A strided view, as one part that holds its logical little-endian values.
+class StridedPart final : public Parts {
+ public:
+  StridedPart(const Source& source, const v1::View& view, Box box)
+      : source_(source), view_(view), box_(std::move(box)) {}
+
+  std::vector<Part> Find(const Box& /*units*/) override { return {{0, box_}}; }
+
+  Status Read(uint64_t /*id*/, uint64_t offset, MutableBytes into) override {
+    StridedReads reads;
+    reads.Add(view_, box_, offset / InfoOf(view_.dtype()).unit_bytes, into);
+    TK_RETURN_IF_ERROR(reads.Run(source_));
+    ApplyFlags(view_, into);
     return OkStatus();
   }
 
-  void Scatter(const Box& box, const Dims& out_strides, size_t d, const std::byte* in,
-               std::byte* out) const {
-    if (d == box.rank()) {
-      std::memcpy(out, in, unit_);
-    } else if (d + 1 == box.rank() && strides_[d] == 1) {
-      std::memcpy(out, in, box.shape[d] * unit_);
-    } else {
-      for (uint64_t i = 0; i < box.shape[d]; ++i) {
-        Scatter(box, out_strides, d + 1, in + i * strides_[d] * unit_,
-                out + i * out_strides[d] * unit_);
-      }
-    }
-  }
-
+ private:
   const Source& source_;
   const v1::View& view_;
   const Box box_;
-  const Dims strides_;
-  const uint64_t unit_;
 };
 
 // Whether the view is one run of its blob, with the values as they are stored.
@@ -157,6 +193,8 @@ StatusOr<Region> Resolve(const v1::Manifest& manifest, const EntrySelection& fro
 Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order) {
   TK_RETURN_IF_ERROR(CheckByteOrder(order));
   std::vector<Fill> direct;
+  StridedReads reads;
+  std::vector<std::pair<const v1::View*, MutableBytes>> strided;
   for (const auto& [from, into] : fills) {
     const v1::View* view = from.entry.view;
     const v1::Blob& blob = BlobAt(source.manifest(), from.entry.blob);
@@ -169,10 +207,18 @@ Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::B
     if (!from.box && IsPlainRun(*view, blob)) {
       const uint64_t start = view->offset() * InfoOf(region.dtype).unit_bytes;
       direct.push_back({{from.entry.blob, std::nullopt, from.dtype, start + from.offset}, into});
+    } else if (region.dtype == view->dtype()) {
+      reads.Add(*view, region.units, region.first, into);
+      strided.emplace_back(view, into);
     } else {
       StridedPart part(source, *view, region.units);
       TK_RETURN_IF_ERROR(ReadRegion(part, {view->dtype(), kCanonicalOrder}, region, order, into));
     }
+  }
+  TK_RETURN_IF_ERROR(reads.Run(source));
+  for (const auto& [view, values] : strided) {
+    ApplyFlags(*view, values);
+    ConvertOrder(view->dtype(), kCanonicalOrder, order, values);
   }
   return source.Read(direct, order);
 }

@@ -2,10 +2,26 @@
 
 #include "client/formats/impostors.h"
 #include "client/formats/torch/torch.h"
-#include "client/formats/zip/headers.h"
+#include "client/formats/zip/archive.h"
 
 namespace tensorkeep::formats {
 namespace {
+
+// Whether a file that cannot be read is a damaged model, and not something else.
+bool IsMeantAsModel(const Path& name, std::string_view head, const Format* found) {
+  constexpr size_t kEnoughOfLegacy = 16;
+  if (zip::FirstName(head).ends_with("/data.pkl") ||
+      (found == &torch::kLegacy && head.size() >= kEnoughOfLegacy))
+    return true;
+  const Format* promised = FormatOfExtension(name);
+  if (promised == nullptr) return false;
+  const std::optional<Impostor> impostor = FindImpostor(head);
+  // Anything may be named .bin.
+  const bool is_stump = promised == &torch::kZip && name.extension() != ".bin" &&
+                        (head.empty() || StartsLike(head, zip::kLocalMagic));
+  return promised->owns_extensions || is_stump || (impostor && impostor->failed_download) ||
+         (found != nullptr && found->HasExtensionOf(name));
+}
 
 StatusOr<Contents> ParseAs(const Format& format, InputPtr input, const Candidate& candidate) {
   Contents contents = {.input = std::move(input)};
@@ -24,9 +40,8 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& 
   const Format* found = FormatOfContent(head);
   if (candidate.name == kDistributedMetadata && (head.starts_with('\x80') || found != nullptr))
     found = &torch::kDistributed;
-  required |= promised != nullptr &&
-              (promised->owns_extensions || (impostor && impostor->failed_download) ||
-               (found != nullptr && found->HasExtensionOf(candidate.name)));
+  const bool is_named = required;
+  required |= IsMeantAsModel(candidate.name, head, found);
 
   if (found == nullptr && !required) return std::nullopt;
   if (found == nullptr && impostor && promised != nullptr)
@@ -44,8 +59,10 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& 
   StatusOr<Contents> contents = ParseAs(*found, std::move(input), candidate);
   if (contents.ok()) return *std::move(contents);
   // A foreign file may begin as a known one does.
-  if (required || !absl::IsInvalidArgument(contents.status())) return contents.status();
-  return std::nullopt;
+  const Status& error = contents.status();
+  if (absl::IsUnimplemented(error) ? !is_named : absl::IsInvalidArgument(error) && !required)
+    return std::nullopt;
+  return absl::IsUnimplemented(error) ? Invalid("{}", MessageOf(error)) : error;
 }
 
 }  // namespace tensorkeep::formats

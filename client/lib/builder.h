@@ -34,6 +34,12 @@ class CheckpointBuilder {
   void AddShard(uint32_t blob, const Box& box, uint32_t writer,
                 std::optional<Bytes> values = std::nullopt);
 
+  // For a writer that joins an upload, and so needs only the blobs and its own values: those of a
+  // shard, or without a box of the whole blob.
+  void AddValues(uint32_t blob, std::optional<Box> box, Bytes values) {
+    values_.push_back({blob, std::move(box), values});
+  }
+
   // Copies the strings, which are in row-major order.
   uint32_t AddStrings(std::string name, const Dims& shape, std::span<const std::string> strings);
 

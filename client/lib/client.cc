@@ -24,6 +24,12 @@ Status CheckUtf8(const std::string& text) {
 Client::Client(ClientOptions options)
     : connection_(std::make_shared<Connection>(std::move(options))) {}
 
+Client Client::Until(std::stop_token stop) const {
+  Client copy = *this;
+  copy.stop_ = std::move(stop);
+  return copy;
+}
+
 StatusOr<v1::EstimateResponse> Client::Estimate(const std::string& name,
                                                 const v1::Manifest& manifest,
                                                 const SaveOptions& options) const {
@@ -118,7 +124,7 @@ StatusOr<std::vector<v1::BlobStats>> Client::FindNonFinite(
   v1::InspectRequest request;
   request.set_checkpoint_id(checkpoint.id());
   request.set_non_finite_only(true);
-  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::InspectResponse>(request));
+  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::InspectResponse>(request, stop_));
   return std::vector(response.blobs().begin(), response.blobs().end());
 }
 
@@ -126,7 +132,7 @@ StatusOr<std::vector<v1::CheckpointInfo>> Client::List(const std::string& prefix
   TK_RETURN_IF_ERROR(CheckUtf8(prefix));
   v1::ListRequest request;
   request.set_prefix(prefix);
-  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::ListResponse>(request));
+  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::ListResponse>(request, stop_));
   return std::vector(response.checkpoints().begin(), response.checkpoints().end());
 }
 
@@ -139,37 +145,37 @@ StatusOr<v1::DeleteResponse> Client::Delete(const std::string& name) const {
 StatusOr<v1::DeleteResponse> Client::Delete(v1::DeleteRequest request) const {
   TK_RETURN_IF_ERROR(CheckName(request.name()));
   if (request.key().empty()) request.set_key(RandomHash().Hex());
-  return connection_->Ask<v1::DeleteResponse>(request);
+  return connection_->Ask<v1::DeleteResponse>(request, stop_);
 }
 
 StatusOr<v1::LabelResponse> Client::Label(const v1::LabelRequest& request) const {
   TK_RETURN_IF_ERROR(CheckName(request.name()));
-  return connection_->Ask<v1::LabelResponse>(request);
+  return connection_->Ask<v1::LabelResponse>(request, stop_);
 }
 
 StatusOr<v1::RollbackResponse> Client::Rollback(const std::string& name) const {
   TK_RETURN_IF_ERROR(CheckName(name));
   v1::RollbackRequest request;
   request.set_name(name);
-  return connection_->Ask<v1::RollbackResponse>(request);
+  return connection_->Ask<v1::RollbackResponse>(request, stop_);
 }
 
 StatusOr<v1::RetainResponse> Client::Retain(const v1::RetainRequest& request) const {
   TK_RETURN_IF_ERROR(CheckUtf8(request.scope()));
-  return connection_->Ask<v1::RetainResponse>(request);
+  return connection_->Ask<v1::RetainResponse>(request, stop_);
 }
 
 StatusOr<v1::ConfigureProjectResponse> Client::ConfigureProject(
     const v1::ConfigureProjectRequest& request) const {
   TK_RETURN_IF_ERROR(CheckProject(request.project()));
-  return connection_->Ask<v1::ConfigureProjectResponse>(request);
+  return connection_->Ask<v1::ConfigureProjectResponse>(request, stop_);
 }
 
 StatusOr<v1::GetUsageResponse> Client::GetUsage(const std::string& project) const {
   TK_RETURN_IF_ERROR(CheckUtf8(project));
   v1::GetUsageRequest request;
   request.set_project(project);
-  return connection_->Ask<v1::GetUsageResponse>(request);
+  return connection_->Ask<v1::GetUsageResponse>(request, stop_);
 }
 
 StatusOr<std::vector<v1::ListUploadsResponse>> Client::ListUploads(
@@ -177,7 +183,7 @@ StatusOr<std::vector<v1::ListUploadsResponse>> Client::ListUploads(
   TK_RETURN_IF_ERROR(CheckUtf8(project));
   v1::ListUploadsRequest request;
   request.set_project(project);
-  return connection_->AskEach<v1::ListUploadsResponse>(request);
+  return connection_->AskEach<v1::ListUploadsResponse>(request, stop_);
 }
 
 }  // namespace tensorkeep

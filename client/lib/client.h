@@ -34,6 +34,9 @@ class Client {
  public:
   explicit Client(ClientOptions options = {});
 
+  // A copy whose calls that take no stop token or Control of their own are ended by `stop`.
+  Client Until(std::stop_token stop) const;
+
   // What Save would take, and whether it fits. `name` may be empty. The second form reads about 1%
   // of the data if the save would be compressed, and all of it if there is a base to reuse.
   StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const v1::Manifest& manifest,
@@ -77,6 +80,7 @@ class Client {
 
  private:
   std::shared_ptr<Connection> connection_;
+  std::stop_token stop_;
 };
 
 }  // namespace tensorkeep

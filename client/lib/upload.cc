@@ -61,9 +61,9 @@ StatusOr<v1::CheckpointInfo> Upload::Commit(const std::stop_token& stop) {
   return response.checkpoint();
 }
 
-Status Upload::Abort() {
+Status Upload::Abort(const std::stop_token& stop) {
   Detach();
-  return connection_->Ask<v1::AbortResponse>(About<v1::AbortRequest>(id_)).status();
+  return connection_->Ask<v1::AbortResponse>(About<v1::AbortRequest>(id_), stop).status();
 }
 
 void Upload::Detach() { lease_keeper_ = {}; }

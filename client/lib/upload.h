@@ -36,7 +36,7 @@ class Upload {
 
   // Fails while any writer's segment is missing.
   StatusOr<v1::CheckpointInfo> Commit(const std::stop_token& stop = {});
-  Status Abort();
+  Status Abort(const std::stop_token& stop = {});
 
   // Leaves the upload to other writers, and to its lease.
   void Detach();

@@ -20,6 +20,8 @@ struct OutputFile {
 struct OutputPlan {
   // Otherwise the first file goes to the path, and any others beside it, under their own names.
   bool folder = false;
+  // For a main file and others: the path names a folder for them, which may hold more.
+  bool into_folder = false;
   std::vector<OutputFile> files;
   // Added to the path: shards leave an index in place of the one file.
   std::string suffix;

@@ -6,6 +6,7 @@
 
 #include "client/lib/control.h"
 #include "client/transfer/local_files.h"
+#include "client/transfer/scan.h"
 #include "client/transfer/stream_output.h"
 #include "core/hash.h"
 #include "core/os/appender.h"
@@ -26,11 +27,14 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   const StatusOr<FileInfo> existing = os.Stat(destination);
   if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
   const bool is_folder = existing.ok() && existing->kind == FileInfo::Kind::kDirectory;
-  const bool needs_folder = plan.files.size() > 1 && !destination.has_extension();
-  if (!plan.folder && may_descend && (is_folder || names_folder || needs_folder)) {
+
+  if (!plan.folder && may_descend && (is_folder || names_folder || plan.into_folder)) {
     return ChooseDestination(os, destination / plan.files[0].file.path(), plan,
                              /*may_descend=*/false);
   }
+  if (const Path index = destination.string() + ".index.json"; !plan.folder && os.Stat(index).ok())
+    return Invalid("{} exists, and would be left stale; remove it and its shards first",
+                   index.string());
   if (!plan.folder && may_descend && !plan.suffix.empty()) {
     if (existing.ok())
       return Invalid("{} exists, and loaders would take it in place of the shards; remove it first",
@@ -59,13 +63,16 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   return destination;
 }
 
-// The files beside a main one go by names that the user did not choose. They replace others only
-// when the main file does, too.
+// The files beside a main one go by names that the user did not choose. They replace only those of
+// the model that is being replaced.
 Status CheckRoomBeside(Os& os, const Path& destination, const OutputPlan& plan) {
-  const bool replaces = os.Stat(destination).ok();
+  std::set<std::string> replaced;
+  if (const StatusOr<Scan> old = ScanPath(os, destination, {}); old.ok()) {
+    for (const ScannedFile& file : old->files) replaced.insert(file.relative);
+  }
   for (const OutputFile& planned : std::span(plan.files).subspan(1)) {
     const Path path = destination.parent_path() / planned.file.path();
-    if (path == destination || (!replaces && os.Stat(path).ok())) {
+    if (path == destination || (!replaced.contains(planned.file.path()) && os.Stat(path).ok())) {
       return Invalid(
           "the checkpoint has a further file, which would replace {}; pull into a new folder",
           path.string());

@@ -1,1 +1,1 @@
-tk_library(tk_wire SOURCES byte_buffer.cc framing.cc stream.cc PUBLIC tk_core PRIVATE absl::synchronization PkgConfig::grpc)
+tk_library(tk_wire SOURCES byte_buffer.cc framing.cc stream.cc PUBLIC tk_core PRIVATE absl::synchronization tk_grpc)

@@ -47,7 +47,7 @@ PICKLES = {
     "open values": b"\x80\x02" + b"(" * 5_000_000,
     "holds itself": b"\x80\x02]q\x00h\x00a.",
     "expands past": doubling(50),
-    "or of 1 GiB": pickle.dumps(["x" * 2**20] * 2000, 2),
+    "for one of its size": pickle.dumps(["x" * 2**20] * 200, 2),
     "cut short": b"\x80\x04\x8d" + struct.pack("<Q", 2**62),
     "never made": b"\x80\x02j\xff\xff\xff\xff.",
     "unknown opcode": b"\x80\x02\x82\x01.",
@@ -105,8 +105,10 @@ def test_an_index_that_leaves_its_folder(refuse, shard):
 
 def test_foreign_files_in_a_folder_are_kept_but_a_damaged_model_is_not(tk, refuse, tmp_path):
     assert "cut short" in refuse("pytorch_model.bin", saved_tensor(torch.ones(9))[:-30], True)
+    assert "cut short" in refuse("checkpoint.pth.tar", saved_tensor(torch.ones(9))[:500], True)
+    assert "empty" in refuse("optimizer.pt", b"", True)
     foreign = {
-        "a.zip": zipped({"a/b": "c"}),
+        "a.pt": zipped({"a/b": "c"}),
         "b.pt": pickle.dumps({}),
         "c.bin": b"\x08\x01\x12\xff",
         "G": b"G",

@@ -92,13 +92,14 @@ def test_external_data_goes_beside_the_model_and_replaces_no_stranger(tk, tmp_pa
     path = save_external({"FLOAT": weight}, tmp_path / "in/m.onnx")
     for number, source in enumerate((path.parent, path)):
         tk("push", source, "m")
-        tk("pull", "m", tmp_path / f"copy{number}")
-        assert_same_tree(path.parent, tmp_path / f"copy{number}")
+        tk("pull", "m", tmp_path / f"v1.{number}")
+        assert_same_tree(path.parent, tmp_path / f"v1.{number}")
     for _ in range(2):
         tk("pull", "m", tmp_path / "out/renamed.onnx")
     x = np.ones((2, 5), "f4")
     [y] = onnxruntime.InferenceSession(tmp_path / "out/renamed.onnx").run(None, {"x": x})
     np.testing.assert_allclose(y, x @ weight, rtol=1e-5)
+    (tmp_path / "out/another.onnx").touch()
     assert "would replace" in tk.fails(1, "pull", "m", tmp_path / "out/another.onnx")
     assert "several files" in tk.fails(1, "pull", "m", "-")
     assert "the graph" in tk.fails(1, "pull", "m", tmp_path / "w.npz")

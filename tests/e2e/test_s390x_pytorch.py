@@ -26,7 +26,8 @@ results["complex"] = torch.load("complex.pt")
 np.savez("results.npz", **{name: value.numpy() for name, value in results.items()})
 
 torch.manual_seed(1)
-own = torch.nn.Sequential(torch.nn.Conv2d(3, 300, 3), torch.nn.LeakyReLU(0.3), torch.nn.Conv2d(300, 2, 1))
+nn = torch.nn
+own = nn.Sequential(nn.Conv2d(3, 300, 3), nn.LeakyReLU(0.3), nn.Conv2d(300, 2, 1))
 torch.save({"weights": own.state_dict(), "output": own(image).detach()}, "own.pt")
 torch.jit.save(torch.jit.trace(own, image), "own_script.pt")
 """

@@ -181,6 +181,32 @@ def test_what_is_not_interpreted_comes_back_and_is_named(tk, push, pull, tmp_pat
     )
 
 
+def test_a_pickled_module_has_the_names_of_its_state_dict(tk, push, pull):
+    shared = torch.nn.Linear(2, 2)
+    model = torch.nn.ModuleDict({"a": shared, "b": shared, "rnn": torch.nn.LSTM(2, 2)})
+    push({"ema": model, "model": model})
+    assert pull("--only", "model.*", "--strip-prefix", "model.").keys() == model.state_dict().keys()
+    model.register_buffer("graph", torch.eye(2).to_sparse())
+    push({"model": model})
+    assert "a sparse tensor" in tk.fails(1, "pull", "m", "-", "--only", "model.*")
+
+
+def test_a_mask_does_not_hide_that_a_file_is_big_endian(tk, push, tmp_path):
+    tensors = [torch.full((64, 64), torch.finfo().min), torch.randn(64, 64), torch.randn(99)]
+    changes = {f"in/data/{key}": bytes_of(tensor, "big") for key, tensor in enumerate(tensors)}
+    path = rezip(push(tensors), tmp_path / "big.pt", (changes | {"in/byteorder": None}).get)
+    assert "--source-order big" in tk.fails(1, "push", path, "m")
+
+
+def test_the_models_of_a_folder_are_not_merged_by_accident(tk, write, tmp_path):
+    for part in ("unet", "vae"):
+        write({part: torch.randn(2)}, f"in/{part}/model.safetensors")
+    tk("push", tmp_path / "in", "m")
+    tk("pull", "m", tmp_path / "same", "--format", "safetensors")
+    assert_same_tree(tmp_path / "in", tmp_path / "same")
+    assert "not parts of one model" in tk.fails(1, "pull", "m", tmp_path / "x", "--format", "torch")
+
+
 def test_nothing_in_a_file_is_executed(tk, push, tmp_path):
     class Payload:
         def __reduce__(self):

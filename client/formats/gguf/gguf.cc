@@ -49,7 +49,12 @@ void FindSiblings(const Header& header, const std::string& name, Contents& conte
   const auto ending = [&](uint64_t part) {
     return fmt::format("-{:05}-of-{:05}.gguf", part + 1, count);
   };
-  if (!name.ends_with(ending(own))) return;
+  if (count > 1 && !name.ends_with(ending(own))) {
+    contents.LeaveUninterpreted(
+        "", fmt::format("its place as part {} of {}, whose other parts were not found", own + 1,
+                        count));
+    return;
+  }
   for (uint64_t part = 0; part < count; ++part) {
     if (part != own)
       contents.siblings.push_back(name.substr(0, name.size() - ending(own).size()) + ending(part));

@@ -19,6 +19,8 @@ constexpr uint64_t kMaxValues = 1 << 24;
 constexpr uint64_t kMaxInstructions = 1 << 26;
 constexpr uint64_t kMaxStack = 1 << 20;
 constexpr uint64_t kMaxTextBytes = kGiB;
+// Converting decimal text takes quadratic time.
+constexpr uint64_t kMaxDigits = 64;
 
 // Two's complement, least significant byte first. Empty if `text` is not a decimal number.
 std::string BytesOfDecimal(std::string_view text) {
@@ -134,6 +136,8 @@ class Machine {
     const std::string& text = instruction.text;
     if (double number = 0; instruction.op == Op::kFloat && absl::SimpleAtod(text, &number)) {
       Push({.kind = Kind::kFloat, .number = std::bit_cast<int64_t>(number)});
+    } else if (text.size() > kMaxDigits) {
+      Push({.kind = Kind::kTooLong});
     } else if (text == "00" || text == "01") {
       Push({.kind = Kind::kBool, .number = text[1] - '0'});
     } else if (std::string bytes = BytesOfDecimal(text); !bytes.empty()) {

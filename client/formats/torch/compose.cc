@@ -228,9 +228,11 @@ Status CheckHoldsNode(const v1::StateNode& node) {
   const std::string& tag = node.tagged().tag();
   if (node.big_int_value().size() > pickle::Pickler::kMaxBigIntBytes)
     return Invalid("weights_only=True loads no integer of that size");
-  // The file that an uninterpreted object came from lists it.
+  // An array becomes a tensor, and the ranks' values a list. The file that an uninterpreted object
+  // came from lists it.
   if (!node.has_tagged() || IsConstructor(tag) || tag == tags::kDtype || tag == tags::kParameter ||
-      tag == tags::kOrderedDict || tag == tags::kUninterpreted) {
+      tag == tags::kOrderedDict || tag == tags::kArray || tag == tags::kPerRank ||
+      tag == tags::kUninterpreted) {
     return OkStatus();
   }
   return Invalid("weights_only=True loads no {}", tag);

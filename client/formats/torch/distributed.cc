@@ -49,7 +49,9 @@ class NestedState {
     } else if (const std::optional<uint64_t> index = path[0]->AsCount()) {
       by_index_[*index].Add(path.subspan(1), std::move(leaf));
     } else {
-      by_key_[path[0]->text.substr(0, kMaxNameBytes)].Add(path.subspan(1), std::move(leaf));
+      const auto [inner, is_new] = by_key_.try_emplace(path[0]->text.substr(0, kMaxNameBytes));
+      if (is_new) keys_.push_back(inner->first);
+      inner->second.Add(path.subspan(1), std::move(leaf));
     }
   }
 
@@ -66,8 +68,8 @@ class NestedState {
         entries.emplace_back(State::Int(static_cast<int64_t>(index)), inner.Build());
       }
     }
-    for (const auto& [key, inner] : by_key_)
-      entries.emplace_back(State::String(key), inner.Build());
+    for (const std::string& key : keys_)
+      entries.emplace_back(State::String(key), by_key_.at(key).Build());
     return is_list ? State::List(std::move(items)) : State::Map(std::move(entries));
   }
 
@@ -75,6 +77,7 @@ class NestedState {
   std::optional<State> leaf_;
   std::map<uint64_t, NestedState> by_index_;
   std::map<std::string, NestedState> by_key_;
+  std::vector<std::string> keys_;  // In the order in which they came.
 };
 
 class DistributedReader {
@@ -144,7 +147,7 @@ class DistributedReader {
       storage.place = {.data_file = path, .offset = start + storage.offset};
       if (!records->is_as_given()) storage.place.reset();
     }
-    return StateReader(tensors, table, contents_, name).Read(*pickle->root);
+    return StateReader(tensors, table, contents_, name).Read(*pickle);
   }
 
   StatusOr<State> ReadOtherValue(const std::string& name) { return ReadItem(name, {}, table_); }

@@ -13,31 +13,42 @@ namespace {
 struct TreeSize {
   uint64_t nodes = 1;
   uint64_t bytes = 0;
+  // Each may be a tensor, whose name repeats the keys above it.
+  uint64_t objects = 0;
   // Zero while the value is being measured.
   uint64_t height = 1;
 };
 
 class Measurer {
  public:
+  explicit Measurer(uint64_t own_size)
+      : max_nodes_(std::min(kMaxStateNodes, 2 * kMiB + 16 * own_size)),
+        max_bytes_(std::min(kMaxManifestBytes, 64 * kMiB + 16 * own_size)) {}
+
   StatusOr<TreeSize> Measure(const pickle::Value& value, uint64_t depth) {
     TreeSize size = {.bytes = value.text.size()};
     const bool is_other_object = value.Is(pickle::Value::Kind::kObject) && !IsPlainObject(value);
+    size.objects = is_other_object ? 1 : 0;
     if (value.items.empty() || is_other_object) return size;
     if (const auto [known, is_new] = sizes_.try_emplace(&value, TreeSize{.height = 0}); !is_new) {
       if (known->second.height == 0)
-        return Invalid("the pickle nests without end: a container holds itself");
+        return Invalid(
+            "the pickle nests without end: a container holds itself; --opaque stores the file "
+            "unread");
       return depth + known->second.height > kMaxDepth ? StatusOr<TreeSize>(TooDeep())
                                                       : known->second;
     }
     if (depth == kMaxDepth) return TooDeep();
 
-    for (const pickle::Value* item : value.items) {
+    for (uint64_t key_bytes = 0; const pickle::Value* item : value.items) {
       TK_ASSIGN_OR_RETURN(const TreeSize inner, Measure(*item, depth + 1));
-      size = {size.nodes + inner.nodes, size.bytes + inner.bytes,
-              std::max(size.height, inner.height + 1)};
-      if (size.nodes > kMaxStateNodes || size.bytes > kMaxManifestBytes) {
-        return Invalid("the pickle expands past the limit of {} values, or of 1 GiB, for a state",
-                       kMaxStateNodes);
+      size = {size.nodes + inner.nodes, size.bytes + inner.bytes + inner.objects * key_bytes,
+              size.objects + inner.objects, std::max(size.height, inner.height + 1)};
+      key_bytes = value.entries().empty() ? 0 : item->text.size();
+      if (size.nodes > max_nodes_ || size.bytes > max_bytes_) {
+        return Invalid(
+            "the pickle expands past the limit for one of its size: {} values, or {} bytes",
+            max_nodes_, max_bytes_);
       }
     }
     return sizes_[&value] = size;
@@ -51,6 +62,8 @@ class Measurer {
     return Invalid("the pickle nests deeper than the limit of {} levels", kMaxStateDepth);
   }
 
+  const uint64_t max_nodes_;
+  const uint64_t max_bytes_;
   absl::flat_hash_map<const pickle::Value*, TreeSize> sizes_;
 };
 
@@ -63,6 +76,11 @@ bool IsPlainObject(const pickle::Value& value) {
   return std::ranges::find(kCallees, value.callee()) != std::end(kCallees);
 }
 
-Status CheckExpansion(const pickle::Value& root) { return Measurer().Measure(root, 0).status(); }
+Status CheckExpansion(const pickle::Pickle& pickle) {
+  uint64_t own_size = 0;
+  for (const pickle::Value& value : pickle.values)
+    own_size += value.items.size() + value.text.size();
+  return Measurer(own_size).Measure(*pickle.root, 0).status();
+}
 
 }  // namespace tensorkeep::formats::torch

@@ -1,7 +1,7 @@
 // A pickle shares values, and a state tree does not, so a small pickle can describe a vast tree.
 #pragma once
 
-#include "client/formats/pickle/value.h"
+#include "client/formats/pickle/unpickle.h"
 #include "core/status.h"
 
 namespace tensorkeep::formats::torch {
@@ -9,8 +9,8 @@ namespace tensorkeep::formats::torch {
 // Whether the value is an object of one of the classes that a state tree has a form for.
 bool IsPlainObject(const pickle::Value& value);
 
-// Refuses a value whose tree would be too deep, too large or endless. Takes time in proportion to
-// the pickle, not the tree. Does not look into other objects.
-Status CheckExpansion(const pickle::Value& root);
+// Refuses a pickle whose tree would be too deep, endless, or out of all proportion to it. Takes
+// time in proportion to the pickle, not the tree. Does not look into other objects.
+Status CheckExpansion(const pickle::Pickle& pickle);
 
 }  // namespace tensorkeep::formats::torch

@@ -79,7 +79,7 @@ Status ReadLegacyStream(Contents& contents, LegacyStream& stream) {
   TK_RETURN_IF_ERROR(LocateStorages(reader, *keys->root, contents, stream));
   if (big_host) tensors.Disregard(v1::DTYPE_COMPLEX128);
   TK_ASSIGN_OR_RETURN(const State state,
-                      StateReader(tensors, stream.table, contents).Read(*object->root));
+                      StateReader(tensors, stream.table, contents).Read(*object));
   state.StoreIn(contents.manifest);
   if (reader.remaining() > 0)
     contents.LeaveUninterpreted("",

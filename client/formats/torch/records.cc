@@ -12,8 +12,9 @@ StatusOr<Records> Records::Read(InputPtr input) {
   const std::string first = archive.members().empty() ? "" : archive.members()[0].name;
   Records records(std::move(archive), first.substr(0, first.find('/') + 1));
   if (records.Find("data.pkl") == nullptr && records.Find("model.json") == nullptr)
-    return Invalid(
-        "it is a zip archive without data.pkl, so neither torch.save nor torch.jit.save wrote it");
+    return Error(StatusCode::kUnimplemented,
+                 "it is a zip archive without data.pkl, so neither torch.save nor torch.jit.save "
+                 "wrote it; --opaque stores it as plain bytes");
   records.archive_ = records.archive_.Unpack([&](const zip::Member& member) {
     const bool unpack = records.HoldsStorage(member);
     records.is_as_given_ &= !unpack;

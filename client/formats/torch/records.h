@@ -14,7 +14,8 @@ namespace tensorkeep::formats::torch {
 
 class Records {
  public:
-  // The records of storages are never deflated in the result: see Archive::Unpack.
+  // The records of storages are never deflated in the result: see Archive::Unpack. A sound archive
+  // of another kind is UNIMPLEMENTED.
   static StatusOr<Records> Read(InputPtr input);
 
   const zip::Archive& archive() const { return archive_; }

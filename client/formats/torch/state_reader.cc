@@ -51,8 +51,18 @@ std::string ClassOf(const Value& value) {
   return callee->Is(Kind::kGlobal) ? Printable(callee->text.substr(0, 128)) : "object";
 }
 
+bool IsModule(const Value& value) { return !value.Attribute("_modules").Is(Kind::kNone); }
+
+// Whether an object that is no dense tensor may yet be a weight, which must not go unnoticed.
+bool HoldsNumbers(const Value& value) {
+  const std::string_view callee = value.callee();
+  return callee.starts_with("torch._utils._rebuild_") ||
+         (callee.starts_with("numpy.") &&
+          (callee.ends_with("._reconstruct") || callee.ends_with("._frombuffer")));
+}
+
 std::string DescribeObject(const Value& value, const std::string& class_name) {
-  if (value.Is(Kind::kTooLong)) return "a value of more than 2 MiB";
+  if (value.Is(Kind::kTooLong)) return "a very long value";
   if (class_name.ends_with("._rebuild_qtensor")) return "a quantized tensor";
   if (class_name.ends_with("._rebuild_sparse_tensor")) return "a sparse tensor";
   if (class_name.starts_with("numpy.")) return "a NumPy object";
@@ -76,9 +86,9 @@ class StateReader::Step {
   const size_t size_;
 };
 
-StatusOr<State> StateReader::Read(const Value& root) {
-  TK_RETURN_IF_ERROR(CheckExpansion(root));
-  return Convert(root);
+StatusOr<State> StateReader::Read(const pickle::Pickle& pickle) {
+  TK_RETURN_IF_ERROR(CheckExpansion(pickle));
+  return Convert(*pickle.root);
 }
 
 Status StateReader::NameTensors(const Value& value) {
@@ -223,29 +233,46 @@ Status StateReader::Search(const Value& value, size_t root_size, int depth, Entr
   if (tensor) {
     const std::string name = path_.substr(std::min(root_size, path_.size()));
     found.emplace_back(State::String(IsUtf8(name) ? name : Printable(name)), *std::move(tensor));
+    return OkStatus();
   }
-  if (tensor || value.Is(Kind::kPersistent) || !searched_.insert(&value).second) return OkStatus();
+  if (depth > 0 && HoldsNumbers(value))
+    contents_.LeaveUninterpreted(path_, DescribeObject(value, ClassOf(value)));
+  if (IsModule(value)) TK_RETURN_IF_ERROR(SearchModule(value, root_size, depth, found));
+  if (value.Is(Kind::kPersistent) || !searched_.insert(&value).second) return OkStatus();
 
-  const auto search = [&](const Value& inner, std::string_view part) {
-    // Passing over these gives a pickled torch.nn.Module the names of its state_dict.
-    if (part.empty() || part == "_modules" || part == "_parameters" || part == "_buffers")
-      return Search(inner, root_size, depth + 1, found);
-    const Step step(path_, part);
-    return Search(inner, root_size, depth + 1, found);
-  };
   std::span<const Value* const> items = value.items;
   if (value.Is(Kind::kObject)) {
     // TorchScript's helpers stand for their first argument.
     const bool is_helper = value.callee().starts_with("torch.jit._pickle.");
-    TK_RETURN_IF_ERROR(search(is_helper ? value.arguments()[0] : value.arguments(), ""));
-    TK_RETURN_IF_ERROR(search(value.state(), ""));
+    TK_RETURN_IF_ERROR(
+        Search(is_helper ? value.arguments()[0] : value.arguments(), root_size, depth + 1, found));
+    TK_RETURN_IF_ERROR(Search(value.state(), root_size, depth + 1, found));
     items = items.subspan(Value::kObjectHead);
   }
   const bool keyed = !value.entries().empty();
   for (size_t i = keyed ? 1 : 0; i < items.size(); i += keyed ? 2 : 1) {
-    if (items[i]->items.empty()) continue;
-    TK_RETURN_IF_ERROR(search(*items[i], keyed ? TextOfKey(*items[i - 1]) : std::to_string(i)));
+    // A recurrent module lists its parameters a second time.
+    if (items[i]->items.empty() || (keyed && items[i - 1]->IsString("_flat_weights"))) continue;
+    const Step step(path_, keyed ? TextOfKey(*items[i - 1]) : std::to_string(i));
+    TK_RETURN_IF_ERROR(Search(*items[i], root_size, depth + 1, found));
   }
+  return OkStatus();
+}
+
+// Gives the names of a state_dict, in which a shared module appears under each of its own.
+Status StateReader::SearchModule(const Value& module, size_t root_size, int depth, Entries& found) {
+  if (!open_modules_.insert(&module).second) return OkStatus();
+  for (const std::string_view table : {"_parameters", "_buffers", "_modules"}) {
+    searched_.insert(&module.Attribute(table));
+    const auto members = module.Attribute(table).entries();
+    if ((module_members_ += members.size() / 2) > kMaxBlobsAndViews)
+      return Invalid("the pickle's modules expand past the limit of {} members", kMaxBlobsAndViews);
+    for (size_t i = 0; i + 1 < members.size(); i += 2) {
+      const Step step(path_, TextOfKey(*members[i]));
+      TK_RETURN_IF_ERROR(Search(*members[i + 1], root_size, depth + 1, found));
+    }
+  }
+  open_modules_.erase(&module);
   return OkStatus();
 }
 

@@ -23,7 +23,7 @@ class StateReader {
       : tensors_(tensors), table_(table), contents_(contents), path_(std::move(path)) {}
 
   // Notes in the contents each object that it cannot interpret.
-  StatusOr<State> Read(const pickle::Value& root);
+  StatusOr<State> Read(const pickle::Pickle& pickle);
 
   // Only names the tensors within the value, however they are held.
   Status NameTensors(const pickle::Value& value);
@@ -42,12 +42,15 @@ class StateReader {
   StatusOr<std::optional<State>> ConvertTensor(const pickle::Value& value);
   StatusOr<State> LeaveUninterpreted(const pickle::Value& value);
   Status Search(const pickle::Value& value, size_t root_size, int depth, Entries& found);
+  Status SearchModule(const pickle::Value& module, size_t root_size, int depth, Entries& found);
 
   const PickledTensors& tensors_;
   TensorTable& table_;
   Contents& contents_;
   std::string path_;
   absl::flat_hash_set<const pickle::Value*> searched_;
+  absl::flat_hash_set<const pickle::Value*> open_modules_;
+  uint64_t module_members_ = 0;
 };
 
 }  // namespace tensorkeep::formats::torch

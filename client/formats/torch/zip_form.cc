@@ -23,7 +23,7 @@ bool RecognizeZip(std::string_view head) {
 Status ReadSaved(const Records& records, TensorTable& table, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const auto pickle, records.Unpickle("data.pkl"));
   TK_ASSIGN_OR_RETURN(const auto tensors, PickledTensors::Declare(*pickle, "data/", table));
-  TK_ASSIGN_OR_RETURN(const State state, StateReader(tensors, table, contents).Read(*pickle->root));
+  TK_ASSIGN_OR_RETURN(const State state, StateReader(tensors, table, contents).Read(*pickle));
   state.StoreIn(contents.manifest);
   return OkStatus();
 }

@@ -1,0 +1,53 @@
+#include "client/transfer/planning.h"
+
+#include <algorithm>
+
+namespace tensorkeep {
+
+using formats::Format;
+using formats::PushedFilePtr;
+
+Planning::Planning(const Source& from, const Path& to, const OutputOptions& given)
+    : source(from),
+      manifest(from.manifest()),
+      path(to),
+      options(given),
+      pushed_files(formats::PushedFile::AllOf(from)) {}
+
+v1::ByteOrder Planning::OrderFor(std::span<const PushedFilePtr> files) const {
+  if (!WantsSourceOrder()) return options.order;
+  for (const PushedFilePtr& pushed : files) {
+    if (pushed->file().byte_order() != v1::BYTE_ORDER_UNSPECIFIED)
+      return pushed->file().byte_order();
+  }
+  return files.empty() && manifest.writer_byte_order() == v1::BYTE_ORDER_BIG
+             ? v1::BYTE_ORDER_BIG
+             : v1::BYTE_ORDER_LITTLE;
+}
+
+void Planning::Note(std::string note) {
+  if (std::ranges::find(plan.notes, note) == plan.notes.end())
+    plan.notes.push_back(std::move(note));
+}
+
+void Planning::NoteIfAlwaysLittle(const Format& format, v1::ByteOrder file_order) {
+  if (options.order == v1::BYTE_ORDER_BIG && kNativeOrder != v1::BYTE_ORDER_BIG &&
+      format.rewrite == nullptr && file_order == v1::BYTE_ORDER_UNSPECIFIED) {
+    Note(fmt::format("{} values are little-endian by definition; `cat` gives big-endian ones",
+                     format.name));
+  }
+}
+
+Stock Planning::WholeStock() const {
+  Stock stock = {ListEntries(manifest), std::nullopt, pushed_files};
+  if (!manifest.state().empty()) stock.state = State::Of(manifest);
+  return stock;
+}
+
+const Format* ComposableFormOf(const Format* format) {
+  if (format != nullptr && format->compose == nullptr)
+    format = formats::FormatOfExtension("file" + std::string(format->extensions[0]));
+  return format != nullptr && format->compose != nullptr ? format : nullptr;
+}
+
+}  // namespace tensorkeep
