@@ -16,3 +16,15 @@ pkg_check_modules(deflate REQUIRED IMPORTED_TARGET libdeflate)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 find_program(PROTOC protoc REQUIRED)
+
+# A Python process may already hold another gRPC, and two shared ones crash each other. So a module
+# gets a static one. Debian's static protobuf and Abseil are not position-independent.
+set(grpc_archives grpc++ grpc gpr upb address_sorting)
+set(grpc_for_modules ${grpc_STATIC_LIBRARIES})
+list(REMOVE_ITEM grpc_for_modules ${grpc_archives})
+list(TRANSFORM grpc_archives REPLACE ".+" "-l:lib\\0.a")
+add_library(tk_grpc INTERFACE)
+target_include_directories(tk_grpc SYSTEM INTERFACE ${grpc_INCLUDE_DIRS})
+set(is_module $<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>)
+target_link_libraries(tk_grpc INTERFACE
+  "$<IF:${is_module},${grpc_archives};${grpc_for_modules},PkgConfig::grpc>")

@@ -21,6 +21,7 @@ BELOW: dict[str, list[str]] = {
     "client/formats": ["core/os"],
     "client/transfer": ["client/lib", "client/formats"],
     "client/cli": ["client/transfer"],
+    "client/python": ["client/transfer"],
 }
 MAY_USE_GRPC = ("core/wire/byte_buffer.", "server/rpc/", "client/lib/transport.cc")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)

@@ -59,12 +59,12 @@ install_s390x_sysroot() {
 }
 
 install_s390x_pytorch() {
-  unpack_s390x "$ROOT/build/s390x/pytorch" python3-torch python3-numpy
+  unpack_s390x "$ROOT/build/s390x/pytorch" python3-torch python3-numpy libpython3-dev
 }
 
 # build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.
 install_python_environment() {
-  install_debian_packages ca-certificates jq time
+  install_debian_packages ca-certificates git jq time
   local venv=$ROOT/build/venv wanted
   wanted=$(cat tools/conda-packages.txt tools/requirements.txt)
   if [[ $(cat "$venv/.packages" 2>/dev/null) == "$wanted" ]]; then return; fi

@@ -1,5 +1,6 @@
 #include "client/cli/command.h"
 
+#include "client/lib/exit_code.h"
 #include "core/quantity.h"
 
 namespace tensorkeep::cli {
@@ -23,24 +24,7 @@ Status UsageError(Status status) {
 
 int ExitCodeOf(const Status& status) {
   if (status.GetPayload(kUsageMark)) return 2;
-  switch (status.code()) {
-    case StatusCode::kOk:
-      return 0;
-    case StatusCode::kNotFound:
-      return 3;
-    case StatusCode::kResourceExhausted:
-      return 4;
-    case StatusCode::kUnavailable:
-    case StatusCode::kDeadlineExceeded:
-      return 5;
-    case StatusCode::kDataLoss:
-      return 6;
-    case StatusCode::kPermissionDenied:
-    case StatusCode::kUnauthenticated:
-      return 7;
-    default:
-      return 1;
-  }
+  return tensorkeep::ExitCodeOf(status.code());
 }
 
 StatusOr<uint64_t> ParsePositive(std::string_view text) {

@@ -1,7 +1,9 @@
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include <CLI/CLI.hpp>
 #include <spdlog/sinks/stdout_color_sinks.h>
@@ -23,6 +25,7 @@ struct ServerFlags {
   std::optional<std::string> capacity;
   std::string lease = "5m";
   std::string log_level = "info";
+  bool until_eof = false;
 };
 
 void DeclareFlags(CLI::App& app, ServerFlags& flags) {
@@ -43,6 +46,8 @@ void DeclareFlags(CLI::App& app, ServerFlags& flags) {
   app.add_option("--log-level", flags.log_level)
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
       ->capture_default_str();
+  app.add_flag("--until-eof", flags.until_eof,
+               "Stop when standard input ends, as it does when a parent that holds its pipe dies");
   app.footer("Example:\n  tensorkeep-server --data /srv/tensorkeep --capacity 2TB");
 }
 
@@ -77,6 +82,13 @@ Status ServeUntilSignalled(const ServerFlags& flags, const Settings& settings) {
   TK_ASSIGN_OR_RETURN(const auto server, Server::Start(std::move(folder), settings, flags.rpc));
   spdlog::info("serving {}; listening on {}", Printable(flags.data), server->address());
 
+  if (flags.until_eof) {
+    std::thread([] {
+      for (char byte; read(STDIN_FILENO, &byte, 1) > 0;) {
+      }
+      kill(getpid(), SIGTERM);
+    }).detach();
+  }
   int signal = 0;
   sigwait(&signals, &signal);
   spdlog::info("stopping");

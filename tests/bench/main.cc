@@ -3,6 +3,7 @@
 //   tensorkeep-bench wire-server                 drops what it is sent
 //   tensorkeep-bench discarding-server FOLDER    a whole server whose store drops segments
 //   tensorkeep-bench measure FOLDER ROUNDS WIRE DISCARDING REAL
+//   tensorkeep-bench client SERVER               a save and its loads for each byte of input
 //
 // `measure` takes the three servers' addresses, and prints "NAME<tab>bytes per second" for each
 // measure in each round. Rounds interleave the measures, so that a slow spell touches all alike.
@@ -53,6 +54,36 @@ Status Time(const std::string& name, uint64_t bytes, const std::function<Status(
   return OkStatus();
 }
 
+Status Save(const std::string& name, const Client& client, const Workload& workload,
+            bool compress = false) {
+  const MemorySource source = workload.AsSource();
+  return Time(name, workload.bytes().size(),
+              [&] { return client.Save("bench", source, {.compress = compress}).status(); });
+}
+
+// So that the next measure pays neither for a base nor for the freeing of blocks.
+Status Forget(const Client& client) {
+  TK_RETURN_IF_ERROR(client.Delete("bench").status());
+  sync();
+  return OkStatus();
+}
+
+Status SaveAndLoad(const std::string& suffix, const Client& client, const Workload& workload,
+                   std::string& loaded) {
+  TK_RETURN_IF_ERROR(Save("durable save" + suffix, client, workload));
+  const std::vector<LoadTarget> targets = workload.TargetsIn(AsMutableBytes(loaded));
+  const auto load = [&]() -> Status {
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, client.Open("bench"));
+    return checkpoint->Load(targets, {.order = workload.order()});
+  };
+  // A save bypasses the page cache, so the first load reads the disk.
+  TK_RETURN_IF_ERROR(Time("cold load" + suffix, loaded.size(), load));
+  std::ranges::fill(loaded, '\0');
+  TK_RETURN_IF_ERROR(Time("warm load" + suffix, loaded.size(), load));
+  if (loaded != AsText(workload.bytes())) return Damaged("the load does not match the save");
+  return Forget(client);
+}
+
 class Measures {
  public:
   Measures(Path folder, const std::string& wire, const std::string& discarding,
@@ -66,9 +97,9 @@ class Measures {
     // A disk that has just rested is faster, so each of these takes its turn at going first.
     const std::vector<std::function<Status()>> on_disk = {
         [&] { return Disk(1, 1, 16); },
-        [&] { return SaveAndLoad("", floats_); },
+        [&] { return SaveAndLoad("", real_, floats_, loaded_); },
         [&] { return Disk(4, 4, 4); },
-        [&] { return SaveAndLoad(", opposite order", opposite_); },
+        [&] { return SaveAndLoad(", opposite order", real_, opposite_, loaded_); },
         // As many files as a save has segments, each of which must be synced by itself.
         [&] { return Disk(23, 4, 4); },
         [&] { return SaveCompressed(); },
@@ -101,37 +132,8 @@ class Measures {
     return OkStatus();
   }
 
-  static Status Save(const std::string& name, const Client& client, const Workload& workload,
-                     bool compress = false) {
-    const MemorySource source = workload.AsSource();
-    return Time(name, workload.bytes().size(),
-                [&] { return client.Save("bench", source, {.compress = compress}).status(); });
-  }
-
-  // So that the next measure pays neither for a base nor for the freeing of blocks.
-  static Status Forget(const Client& client) {
-    TK_RETURN_IF_ERROR(client.Delete("bench").status());
-    sync();
-    return OkStatus();
-  }
-
   Status SaveCompressed() {
     TK_RETURN_IF_ERROR(Save("compressed bfloat16 save", real_, halves_, /*compress=*/true));
-    return Forget(real_);
-  }
-
-  Status SaveAndLoad(const std::string& suffix, const Workload& workload) {
-    TK_RETURN_IF_ERROR(Save("durable save" + suffix, real_, workload));
-    const std::vector<LoadTarget> targets = workload.TargetsIn(AsMutableBytes(loaded_));
-    const auto load = [&]() -> Status {
-      TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, real_.Open("bench"));
-      return checkpoint->Load(targets, {.order = workload.order()});
-    };
-    // A save bypasses the page cache, so the first load reads the disk.
-    TK_RETURN_IF_ERROR(Time("cold load" + suffix, loaded_.size(), load));
-    std::ranges::fill(loaded_, '\0');
-    TK_RETURN_IF_ERROR(Time("warm load" + suffix, loaded_.size(), load));
-    if (loaded_ != AsText(workload.bytes())) return Damaged("the load does not match the save");
     return Forget(real_);
   }
 
@@ -150,6 +152,13 @@ Status Run(const std::vector<std::string>& arguments) {
     Measures measures(arguments[1], arguments[3], arguments[4], arguments[5]);
     for (uint64_t round = ParseWhole(arguments[2]).value_or(1); round > 0; --round)
       TK_RETURN_IF_ERROR(measures.Round(round));
+    return OkStatus();
+  }
+  if (arguments.size() == 2 && arguments[0] == "client") {
+    const Workload floats(v1::DTYPE_FLOAT32, kNativeOrder);
+    std::string loaded(floats.bytes().size(), '\0');
+    const Client client({.server = arguments[1]});
+    while (std::getchar() != EOF) TK_RETURN_IF_ERROR(SaveAndLoad("", client, floats, loaded));
     return OkStatus();
   }
   server::KeepFreedMemory();

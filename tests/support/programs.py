@@ -23,7 +23,7 @@ def python_on_s390x():
     folders = [libraries / name for name in ("blas", "lapack", "openblas-pthread", "openmpi/lib")]
     environment = {
         "PYTHONHOME": root / "usr",
-        "PYTHONPATH": f"{root}/usr/lib/python3/dist-packages:{ROOT}",
+        "PYTHONPATH": f"{root}/usr/lib/python3/dist-packages:{ROOT}:{root.parent}/python",
         "LD_LIBRARY_PATH": ":".join(map(str, folders)),
     }
     flags = [word for pair in environment.items() for word in ("-E", "{}={}".format(*pair))]

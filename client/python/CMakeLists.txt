@@ -1,0 +1,16 @@
+find_package(Python REQUIRED COMPONENTS Development.Module)
+set(PYBIND11_NOPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+
+Python_add_library(tk_python MODULE calls.cc manifests.cc module.cc)
+add_dependencies(tk_python tensorkeep tensorkeep-server)
+target_link_libraries(tk_python PRIVATE tk_transfer tk_options absl::flat_hash_map pybind11::headers)
+# Debian keeps each architecture's pyconfig.h beside Python's headers.
+target_compile_options(tk_python PRIVATE -idirafter ${Python_INCLUDE_DIRS}/..)
+target_link_options(tk_python PRIVATE
+  -Wl,--as-needed -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(tk_python PROPERTIES OUTPUT_NAME _native CXX_VISIBILITY_PRESET hidden)
+
+install(DIRECTORY tensorkeep DESTINATION . COMPONENT python PATTERN __pycache__ EXCLUDE)
+install(TARGETS tk_python DESTINATION tensorkeep COMPONENT python)
+install(TARGETS tensorkeep tensorkeep-server DESTINATION tensorkeep/bin COMPONENT python)

@@ -1,0 +1,47 @@
+#include "client/python/calls.h"
+
+#include <chrono>
+#include <future>
+
+#include "client/lib/exit_code.h"
+#include "core/text.h"
+
+namespace tensorkeep::python {
+
+namespace py = pybind11;
+
+void Check(const Status& status) {
+  if (status.ok()) return;
+  const py::object classes = py::module_::import("tensorkeep.errors").attr("BY_EXIT_CODE");
+  const py::object error = classes[py::int_(ExitCodeOf(status.code()))];
+  py::set_error(error, Printable(MessageOf(status)).c_str());
+  throw py::error_already_set();
+}
+
+void CheckNotForked() {
+  static const pid_t first_user = getpid();
+  if (getpid() == first_user) return;
+  Check(Invalid(
+      "this process was forked, as DataLoader workers are, from one that already used Tensorkeep; "
+      "call it from the main process, or start workers with the method \"spawn\""));
+}
+
+void RunInterruptibly(absl::FunctionRef<void(const std::stop_token&)> work) {
+  CheckNotForked();
+  std::stop_source stop;
+  std::future<void> done = std::async(std::launch::async, work, stop.get_token());
+  const auto is_done = [&] {
+    const py::gil_scoped_release release;
+    return done.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+  };
+  while (!is_done()) {
+    if (PyErr_CheckSignals() == 0) continue;
+    stop.request_stop();
+    while (!is_done()) {
+    }
+    throw py::error_already_set();
+  }
+  done.get();
+}
+
+}  // namespace tensorkeep::python

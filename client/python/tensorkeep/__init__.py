@@ -1,0 +1,61 @@
+"""Checkpoint storage for training jobs. docs/python.md is the guide.
+
+The modules `dcp`, `huggingface` and `lightning` need those libraries, and load on first use.
+"""
+
+import importlib
+from types import ModuleType
+
+from tensorkeep._client import Checkpoint
+from tensorkeep._estimate import Estimate
+from tensorkeep._functions import load, pull, push, save
+from tensorkeep._native import VERSION
+from tensorkeep._programs import Server, serve
+from tensorkeep._run import Run
+from tensorkeep._stateful import RNG, PerRank
+from tensorkeep._types import Uninterpreted, register_codec
+from tensorkeep.errors import (
+    DamagedError,
+    DeniedError,
+    Error,
+    InputError,
+    MismatchError,
+    NoSpaceError,
+    NotFoundError,
+    UnavailableError,
+    UnsupportedError,
+    UsageError,
+)
+
+__version__ = VERSION
+__all__ = [
+    "RNG",
+    "Checkpoint",
+    "DamagedError",
+    "DeniedError",
+    "Error",
+    "Estimate",
+    "InputError",
+    "MismatchError",
+    "NoSpaceError",
+    "NotFoundError",
+    "PerRank",
+    "Run",
+    "Server",
+    "UnavailableError",
+    "Uninterpreted",
+    "UnsupportedError",
+    "UsageError",
+    "load",
+    "pull",
+    "push",
+    "register_codec",
+    "save",
+    "serve",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("dcp", "huggingface", "lightning"):
+        return importlib.import_module(f"tensorkeep.{name}")
+    raise AttributeError(f"module 'tensorkeep' has no attribute {name!r}")

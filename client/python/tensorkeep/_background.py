@@ -1,0 +1,67 @@
+"""Work that goes on after its call has returned, and whose failure is never lost."""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Background(Generic[T]):
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = work
+        self._error: BaseException | None = None
+        self._done = threading.Event()
+        _unclaimed.add(self)
+        threading.Thread(target=self._run, name="tensorkeep-save", daemon=False).start()
+
+    def _run(self) -> None:
+        try:
+            self._result = self._work()
+        except BaseException as error:
+            self._error = error
+        finally:
+            del self._work
+            self._done.set()
+
+    def wait(self) -> None:
+        self._done.wait()
+
+    def result(self) -> T:
+        self.wait()
+        _unclaimed.discard(self)
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+
+_unclaimed: set[Background] = set()  # type: ignore[type-arg]
+os.register_at_fork(after_in_child=_unclaimed.clear)
+
+
+def is_ours(work: Background[T]) -> bool:
+    """False in a forked child, which does not have the thread."""
+    return work in _unclaimed
+
+
+@atexit.register
+def _fail_if_a_save_failed() -> None:
+    failed = False
+    for work in list(_unclaimed):
+        try:
+            work.result()
+        except Exception:
+            failed = True
+            print("A checkpoint was not saved:", file=sys.stderr)
+            traceback.print_exc()
+    if failed:
+        # Python ignores what an exit handler raises, and would end with the status 0.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(1)

@@ -1,0 +1,118 @@
+"""Saving and loading in one call, by one process."""
+
+import fnmatch
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+from tensorkeep import _native
+from tensorkeep._client import Checkpoint, connect, save_options
+from tensorkeep._loading import Framework, Loader
+from tensorkeep._ranks import Ranks
+from tensorkeep._saving import Save
+from tensorkeep._snapshot import Encoder
+from tensorkeep._staging import Staging
+from tensorkeep._tensors import dtype_name
+from tensorkeep._tree import Node, items_of, kind_of, map_of
+from tensorkeep.errors import NotFoundError, UsageError
+
+
+def save(
+    state: Any,
+    name: str,
+    *,
+    server: str | None = None,
+    metrics: Mapping[str, SupportsFloat] | None = None,
+    overwrite: bool = False,
+    compress: bool | None = None,
+    store_as: Mapping[str, Any] | None = None,
+    reuse: bool = True,
+    allow_pickle: bool = False,
+) -> Checkpoint:
+    """Saves a tensor, or any state that a Run could, as [PROJECT/]RUN[@VERSION]."""
+    options = save_options(
+        overwrite=overwrite, compress=compress, store_as=store_as, reuse=reuse, metrics=metrics
+    )
+    snapshot = Encoder(allow_pickle=allow_pickle).take(state)
+    return Save(snapshot, Ranks(distributed=False), Staging(), copy=False).send(
+        connect(server), name, options
+    )
+
+
+def _descend(node: Node, path: str) -> list[Node]:
+    """The node at a dotted path, if there is one. Keys may have dots in them."""
+    items = items_of(node)
+    if items is None:
+        items = list(enumerate(node[1])) if kind_of(node) in ("list", "tuple") else []
+    for key, value in items:
+        if str(key) == path:
+            return [value]
+        if path.startswith(f"{key}.") and (found := _descend(value, path.removeprefix(f"{key}."))):
+            return found
+    below = [
+        (key.removeprefix(f"{path}."), value)
+        for key, value in items
+        if isinstance(key, str) and key.startswith(f"{path}.")
+    ]
+    return [map_of(below)] if below else []
+
+
+def _select(loader: Loader, select: str) -> Node:
+    if found := _descend(loader.tree(), select):
+        return found[0]
+    if select in loader.entries:
+        return ("tensor", select)
+    if names := [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]:
+        return map_of([(name, ("tensor", name)) for name in names])
+    raise NotFoundError(f"{loader.checkpoint.name} has nothing at {select!r}")
+
+
+def load(
+    name: str,
+    *,
+    server: str | None = None,
+    select: str | None = None,
+    dtype: Any = None,
+    device: Any = "cpu",
+    framework: Framework | None = None,
+    allow_pickle: bool = False,
+) -> Any:
+    """Returns a checkpoint's state, in new tensors; only those that are selected are fetched.
+
+    `select` is a dotted path, for what lies there, or a glob, for a dict of the tensors whose names
+    match. `dtype` has the server cast the floating-point tensors. Arrays come back as arrays, and
+    all else as PyTorch's tensors if that is installed, unless `framework` says otherwise.
+    """
+    if framework not in (None, "torch", "numpy"):
+        raise UsageError(f"the framework is 'torch' or 'numpy', not {framework!r}")
+    if dtype is not None and not (
+        "float" in dtype_name(dtype) and dtype_name(dtype) in _native.DTYPES
+    ):
+        raise UsageError(
+            f"tensors are cast only to floating-point types, such as 'bfloat16', not to {dtype!r}"
+        )
+    with Loader(connect(server), name, allow_pickle, framework, dtype, device) as loader:
+        node = loader.tree() if select is None else _select(loader, select)
+        loader.prepare(node, select or "")
+        loader.fill()
+        return loader.build(node)
+
+
+def push(
+    path: str | os.PathLike[str],
+    name: str,
+    *,
+    server: str | None = None,
+    metrics: Mapping[str, SupportsFloat] | None = None,
+    overwrite: bool = False,
+    compress: bool | None = None,
+) -> Checkpoint:
+    """Stores a file or a folder, as `tensorkeep push` does."""
+    options = save_options(overwrite=overwrite, compress=compress, metrics=metrics)
+    return Checkpoint(**connect(server).push(os.fsencode(path), name, options))
+
+
+def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:
+    """Writes a checkpoint out, as `tensorkeep pull` does, and returns where."""
+    return Path(connect(server).pull(name, os.fsencode(path)))

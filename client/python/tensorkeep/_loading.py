@@ -1,0 +1,203 @@
+"""Reading a checkpoint: first a place is found for each tensor, then all are filled at once."""
+
+import importlib
+import importlib.util
+import math
+import pickle
+import struct
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from tensorkeep import _native, _tree
+from tensorkeep._client import Checkpoint
+from tensorkeep._tensors import (
+    Tensor,
+    address_of,
+    assign,
+    dtype_name,
+    identity_of,
+    imported_torch,
+    local_part,
+    plain_like,
+)
+from tensorkeep._tree import Entry, Node, Shape, Span, items_of, join, kind_of, quoted
+from tensorkeep._types import DECODERS
+from tensorkeep.errors import UnsupportedError
+
+Framework: TypeAlias = Literal["torch", "numpy"]
+
+# Tensors that cannot be filled in place, such as a GPU's, pass through this much memory at a time.
+_DETOUR_BYTES = 2**30
+_NOT_CAST = ("float4", "float8_e8m0")
+
+
+def _split_strings(raw: bytes, shape: Shape) -> Any:
+    strings, at = np.empty(shape, object), 0
+    for index in np.ndindex(shape):
+        [size] = struct.unpack_from("<Q", raw, at)
+        strings[index] = raw[at + 8 : at + 8 + size]
+        at += 8 + size
+    return strings
+
+
+class Loader:
+    """An open checkpoint."""
+
+    def __init__(
+        self,
+        client: _native.Client,
+        name: str,
+        allow_pickle: bool = False,
+        framework: Framework | None = None,
+        dtype: Any = None,
+        device: Any = "cpu",
+    ) -> None:
+        self._stored = client.open(name)
+        self.checkpoint = Checkpoint(**self._stored.info())
+        self.entries = {fields[0]: Entry(*fields) for fields in self._stored.entries()}
+        self._allow_pickle, self._framework, self._device = allow_pickle, framework, device
+        self._cast = None if dtype is None else dtype_name(dtype)
+        self._tensors: dict[str, Tensor] = {}
+        self._wanted: list[tuple[str, Shape | None, Tensor]] = []
+        self._places: set[object] = set()
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stored.close()
+
+    def tree(self) -> Node:
+        """The state. Tensors that it does not lead to join it at the top, under their names."""
+        tree: Node = self._stored.tree() if self._stored.has_tree() else ("map", [])
+        reached = set(_tree.tensor_names(tree))
+        others = [
+            (name, ("tensor", name))
+            for name, entry in self.entries.items()
+            if name not in reached and entry.type_name != "file"
+        ]
+        items = items_of(tree) if others else None
+        return (
+            _tree.map_of([*([("state", tree)] if items is None else items), *others])
+            if others
+            else tree
+        )
+
+    def want(self, name: str, offset: Shape | None, target: Tensor) -> None:
+        """`fill` will put into the target the box of its shape at `offset`, cast to its dtype."""
+        identity = identity_of(target)
+        # Tied targets are filled once.
+        if 0 not in target.shape and identity not in self._places:
+            self._places.add(identity)
+            self._wanted.append((name, offset, target))
+
+    def bind(self, name: str, target: Tensor) -> None:
+        """Makes the target stand for that tensor."""
+        self._tensors[name] = target
+        self.want(name, *local_part(target))
+
+    def prepare(self, node: Node, path: str = "") -> None:
+        """Makes new tensors for those that are not bound, and refuses what cannot be built."""
+        kind = kind_of(node)
+        if (name := _tree.tensor_name(node)) is not None:
+            if name not in self._tensors:
+                self._allocate(self.entries[name], as_array=kind == _tree.ARRAY)
+        elif (items := items_of(node)) is not None:
+            for key, value in items:
+                if type(key) is tuple:
+                    self.prepare(key, path)
+                self.prepare(value, join(path, key))
+            for attributes in node[1][1:] if kind == _tree.ORDERED_DICT else ():
+                self.prepare(attributes, path)
+        elif kind is not None:
+            if kind == _tree.PICKLED and not self._allow_pickle:
+                raise UnsupportedError(
+                    f"cannot load {quoted(path)}: it is pickled, and loading that can run any "
+                    "code; pass allow_pickle=True if you trust its writer"
+                )
+            if kind != _tree.PICKLED and kind not in DECODERS:
+                raise UnsupportedError(
+                    f"cannot load {quoted(path)}: no codec is registered as {kind!r}"
+                )
+            if kind.startswith("torch."):
+                self._default_framework()
+            for index, child in enumerate(node[1]):
+                self.prepare(child, join(path, index) if kind in ("list", "tuple") else path)
+
+    def fill(self) -> None:
+        spans: list[Span] = []
+        dtypes: list[str] = []
+        detours: list[tuple[Tensor, Tensor]] = []
+        detour_bytes = 0
+        for number, (name, offset, target) in enumerate(self._wanted, 1):
+            address = address_of(target)
+            if address is None:
+                detours.append((target, plain_like(target)))
+                address = address_of(detours[-1][1])
+                detour_bytes += target.nbytes
+            spans.append((name, offset, target.shape, address or 0, target.nbytes))
+            stored, wanted = self.entries[name].dtype, dtype_name(target.dtype)
+            dtypes.append(stored if wanted == "uint8" else wanted)
+            if detour_bytes >= _DETOUR_BYTES or number == len(self._wanted):
+                self._stored.load(spans, dtypes)
+                for detour in detours:
+                    assign(*detour)
+                spans, dtypes, detours, detour_bytes = [], [], [], 0
+        self._wanted = []
+
+    def build(self, node: Node) -> Any:
+        """The object that a prepared node stands for. Its tensors have values once filled."""
+        kind = kind_of(node)
+        if kind is None:
+            return node
+        if kind == "tensor":
+            entry, tensor = self.entries[node[1]], self._tensors[node[1]]
+            if entry.dtype == "string":
+                return _split_strings(tensor.tobytes(), entry.shape)
+            return tensor.tobytes() if entry.dtype == "opaque" else tensor
+        children = [self.build(child) for child in node[1]]
+        return pickle.loads(*children) if kind == _tree.PICKLED else DECODERS[kind](*children)
+
+    def _default_framework(self) -> Framework:
+        if self._framework != "numpy" and imported_torch() is None:
+            if self._framework is None and importlib.util.find_spec("torch") is None:
+                return "numpy"
+            importlib.import_module("torch")
+        return self._framework or "torch"
+
+    def _allocate(self, entry: Entry, as_array: bool) -> None:
+        first = self._tensors.get(entry.first_name)
+        if first is None:
+            first = self._tensors[entry.first_name] = self._new_tensor(entry, as_array)
+            self.want(entry.name, None, first)
+        self._tensors[entry.name] = first
+
+    def _new_tensor(self, entry: Entry, as_array: bool) -> Tensor:
+        if entry.dtype in ("opaque", "string"):
+            return np.empty(entry.size, np.uint8)
+        is_cast = "float" in entry.dtype and not entry.dtype.startswith(_NOT_CAST)
+        name = (self._cast if is_cast else None) or entry.dtype
+        shape = entry.shape
+        if entry.dtype in _native.PACKED_DTYPES:
+            # These come as their bytes, in rows if rows are whole bytes.
+            rows = math.prod(shape[:-1])
+            has_rows = rows > 0 and entry.size % rows == 0
+            name, shape = "uint8", (*shape[:-1], entry.size // rows) if has_rows else (entry.size,)
+        if (as_array and self._framework != "torch") or self._default_framework() == "numpy":
+            try:
+                return np.empty(shape, name)
+            except TypeError:
+                raise UnsupportedError(
+                    f"cannot load {entry.name!r}: NumPy has no {name}; pass dtype='float32'"
+                ) from None
+        torch = imported_torch()
+        return torch.empty(
+            shape,
+            dtype=getattr(torch, name),
+            device=self._device,
+            requires_grad=entry.requires_grad,
+        )

@@ -1,0 +1,109 @@
+"""Agreement between the ranks of a job."""
+
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tensorkeep._tensors import imported_torch
+from tensorkeep.errors import Error, InputError, MismatchError, UnavailableError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class _Failure:
+    """An exception in a form that any rank can unpickle."""
+
+    def __init__(self, error: Exception, rank: int) -> None:
+        self.error = error if isinstance(error, Error) else InputError(f"rank {rank}: {error!r}")
+
+
+def _first_failure(outcomes: list[Any]) -> _Failure | None:
+    failures = [outcome for outcome in outcomes if isinstance(outcome, _Failure)]
+    errors = [each.error for each in failures if isinstance(each.error, MismatchError)]
+    if errors:
+        lines = dict.fromkeys(line for error in errors for line in error.mismatches)
+        return _Failure(MismatchError(errors[0].args[0], list(lines)), 0)
+    return failures[0] if failures else None
+
+
+class Ranks:
+    """All ranks of torch.distributed or, without it, this process alone. Rank 0 leads.
+
+    They talk over a gloo group of their own. So a background save can do so while the job uses its
+    other groups, and after the job has destroyed those.
+    """
+
+    def __init__(self, distributed: bool = True) -> None:
+        dist = sys.modules.get("torch.distributed")
+        self.rank, self.size = 0, 1
+        self._group: Any = None
+        if distributed and dist is not None and dist.is_available() and dist.is_initialized():
+            self.rank, self.size = dist.get_rank(), dist.get_world_size()
+            self._group = dist.new_group(backend="gloo") if self.size > 1 else None
+
+    def agree(self, each: Callable[[], T], leader: Callable[[list[T]], U]) -> U:
+        """Every rank runs `each`, and then gets what `leader` makes of all their results.
+
+        If either raises on any rank, this raises on all.
+        """
+        if self.size == 1:
+            return leader([each()])
+        own_error: Exception | None = None
+
+        def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+            nonlocal own_error
+            try:
+                return function(*arguments)
+            except Exception as error:
+                own_error = error
+                return _Failure(error, self.rank)
+
+        outcomes = self._gather(attempt(each))
+        answer = self._broadcast(
+            self.rank == 0 and (_first_failure(outcomes) or attempt(leader, outcomes))
+        )
+        if isinstance(answer, _Failure):
+            raise (
+                answer.error
+                if own_error is None or isinstance(answer.error, MismatchError)
+                else own_error
+            )
+        result: U = answer
+        return result
+
+    def _gather(self, value: Any) -> list[Any]:
+        """Empty, except on the leader."""
+        torch, group = imported_torch(), self._group
+        message = pickle.dumps(value)
+        sizes = [self._number(0) for _ in range(self.size)]
+        self._wait(lambda: group.allgather(sizes, self._number(len(message))))
+        padded = self._bytes(message.ljust(max(map(int, sizes))))
+        received = [torch.empty_like(padded) for _ in range(self.size if self.rank == 0 else 0)]
+        self._wait(lambda: group.gather(received, padded, 0))
+        return [pickle.loads(each.numpy()) for each in received]
+
+    def _broadcast(self, value: Any) -> Any:
+        group, message = self._group, pickle.dumps(value)
+        size = self._number(len(message))
+        self._wait(lambda: group.broadcast(size, 0))
+        received = self._bytes(message if self.rank == 0 else bytes(int(size)))
+        self._wait(lambda: group.broadcast(received, 0))
+        return pickle.loads(received.numpy())
+
+    @staticmethod
+    def _number(number: int) -> Any:
+        return imported_torch().tensor([number], device="cpu")
+
+    @staticmethod
+    def _bytes(message: bytes) -> Any:
+        torch = imported_torch()
+        return torch.frombuffer(bytearray(message), dtype=torch.uint8)
+
+    @staticmethod
+    def _wait(start: Callable[[], Any]) -> None:
+        try:
+            start().wait()
+        except RuntimeError as error:
+            raise UnavailableError(f"another rank of the job was lost: {error}") from error

@@ -1,0 +1,79 @@
+"""Giving the C++ client the addresses of values, and copying those that it cannot read in place."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorkeep import _native
+from tensorkeep._snapshot import Piece
+from tensorkeep._tensors import Tensor, address_of, imported_torch
+from tensorkeep._tree import Span
+
+_ALIGNMENT = 64
+
+
+def _is_on_gpu(tensor: Tensor) -> bool:
+    return bool(getattr(tensor, "is_cuda", False))
+
+
+class Staging:
+    """One buffer, used again by each save: touching fresh memory is slower than the disk."""
+
+    def __init__(self) -> None:
+        self._buffer: Any = np.empty(0, np.uint8)
+        self._pinned = False
+
+    def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
+        """They are valid until the next call and, unless `copy_all`, as long as the pieces live."""
+        addresses = [address_of(piece.data) for piece in pieces]
+        places, end = {}, 0
+        for index, address in enumerate(addresses):
+            if copy_all or address is None:
+                places[index] = end
+                end += -(-pieces[index].data.nbytes // _ALIGNMENT) * _ALIGNMENT
+        gpus = {
+            pieces[i].data.device
+            for i in places
+            if addresses[i] is None and _is_on_gpu(pieces[i].data)
+        }
+        start = self._reserve(end, pinned=bool(gpus))
+
+        spans: list[Span] = []
+        copies = []
+        for index, ((blob, offset, data), address) in enumerate(
+            zip(pieces, addresses, strict=True)
+        ):
+            size, place = data.nbytes, places.get(index)
+            if place is not None:
+                if address is not None:
+                    copies.append((address, start + place, size))
+                elif size > 0:
+                    self._convert(data, self._buffer[place : place + size])
+                address = start + place
+            spans.append((blob.name, offset, data.shape, address or 0, size))
+        _native.copy_memory(copies)
+        for gpu in gpus:
+            imported_torch().cuda.current_stream(gpu).synchronize()
+        return spans
+
+    def _reserve(self, size: int, pinned: bool) -> int:
+        if size > self._buffer.size or pinned > self._pinned:
+            # Let go first, so that there never are two.
+            self._buffer, self._pinned = np.empty(0, np.uint8), False
+            if pinned:
+                torch = imported_torch()
+                self._buffer = torch.empty(
+                    size, dtype=torch.uint8, device="cpu", pin_memory=True
+                ).numpy()
+            else:
+                self._buffer = np.empty(size, np.uint8)
+            self._pinned = pinned
+        return int(self._buffer.ctypes.data)
+
+    @staticmethod
+    def _convert(data: Tensor, room: Any) -> None:
+        if isinstance(data, np.ndarray):
+            room.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
+        else:
+            target = imported_torch().from_numpy(room).view(data.dtype).view(data.shape)
+            target.copy_(data.detach(), non_blocking=data.is_cuda)
