@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "client/python/calls.h"
+#include "client/python/memory.h"
 #include "core/dtype.h"
 #include "core/view.h"
 
@@ -71,10 +72,6 @@ std::string_view KindOf(const v1::StateNode& container) {
 }
 
 }  // namespace
-
-MutableBytes MemoryAt(uintptr_t address, size_t size) {
-  return {reinterpret_cast<std::byte*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-}
 
 NamedSpan::NamedSpan(const py::handle& span) {
   const py::tuple fields = Fields(span);

@@ -23,8 +23,6 @@ struct NamedSpan {
   MutableBytes bytes;
 };
 
-MutableBytes MemoryAt(uintptr_t address, size_t size);
-
 pybind11::list EntriesOf(const v1::Manifest& manifest);
 pybind11::object TreeOf(const v1::Manifest& manifest, const State& state);
 

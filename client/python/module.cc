@@ -1,12 +1,10 @@
 // tensorkeep._native. Its types are in tensorkeep/_native.pyi.
-#include <thread>
-
 #include <pybind11/stl.h>
 
 #include "client/lib/client.h"
-#include "client/lib/control.h"
 #include "client/python/calls.h"
 #include "client/python/manifests.h"
+#include "client/python/memory.h"
 #include "client/transfer/file_source.h"
 #include "client/transfer/pull.h"
 #include "core/dtype.h"
@@ -45,26 +43,6 @@ SaveOptions MakeSaveOptions(bool overwrite, bool abort_older, std::optional<bool
   for (const auto& [glob, dtype] : store_as)
     options.store_as.push_back({glob, Unwrap(ParseDtype(dtype))});
   return options;
-}
-
-// In pieces, on several threads: one core cannot use all of a machine's memory bandwidth.
-void CopyMemory(const std::vector<std::tuple<uintptr_t, uintptr_t, size_t>>& copies) {
-  constexpr uint64_t kPieceBytes = 16 * kMiB;
-  constexpr unsigned kMostThreads = 8;
-  const py::gil_scoped_release release;
-  std::vector<std::pair<Bytes, MutableBytes>> pieces;
-  for (const auto& [from, to, size] : copies) {
-    for (uint64_t done = 0; done < size; done += kPieceBytes) {
-      const uint64_t count = std::min(kPieceBytes, size - done);
-      pieces.emplace_back(MemoryAt(from + done, count), MemoryAt(to + done, count));
-    }
-  }
-  const auto threads =
-      static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
-  ParallelFor(pieces.size(), threads, {}, [&](size_t i, const stop_token& /*stop*/) {
-    CopyBytes(pieces[i].first, pieces[i].second);
-    return OkStatus();
-  }).IgnoreError();
 }
 
 void BindUpload(py::module_& module) {
@@ -243,7 +221,7 @@ PYBIND11_MODULE(_native, module) {
     (info.unit_elements == 1 ? dtypes : packed_dtypes).add(info.name);
   module.attr("PACKED_DTYPES") = packed_dtypes;
   module.attr("DTYPES") = dtypes;
-  module.def("copy_memory", CopyMemory);
+  module.def("copy_memory", CopyMemory, py::call_guard<py::gil_scoped_release>());
   py::class_<SaveOptions>(module, "SaveOptions")
       .def(py::init(&MakeSaveOptions), py::kw_only(), "overwrite"_a, "abort_older"_a, "compress"_a,
            "store_as"_a, "reuse"_a, "metrics"_a);

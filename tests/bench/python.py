@@ -1,9 +1,11 @@
 """The Python package beside the C++ client, PyTorch's distributed checkpoint and safetensors."""
 
 import os
+import random
 import shutil
 import statistics
 import subprocess
+import time
 import warnings
 from collections import defaultdict
 
@@ -40,6 +42,7 @@ class Measures:
         self.times = defaultdict(list)
 
     def time(self, name, function, *arguments, **options):
+        time.sleep(0.1)  # PyTorch's threads spin for a while after their work.
         self.times[name].append(seconds_of(function, *arguments, **options))
 
     def forget(self):
@@ -103,13 +106,15 @@ def python(work):
         ) as cpp:
             measures = Measures(work, server, cpp)
             turns = [measures.in_cpp, measures.blocking, measures.in_background, measures.with_dcp]
-            for turn in range(ROUNDS):
-                for measure in turns[turn % 4 :] + turns[: turn % 4]:
+            # What went before changes how fast the disk is.
+            order = random.Random(0)
+            for _ in range(2 * ROUNDS):
+                for measure in order.sample(turns, len(turns)):
                     measure()
         measures.small_tensors()
 
     median = {name: statistics.median(values) for name, values in measures.times.items()}
-    print(f"Seconds, the median of {ROUNDS} rounds (lowest to highest)")
+    print("Seconds, the median of the rounds (lowest to highest)")
     for name, values in sorted(measures.times.items()):
         print(f"  {name:<56}{median[name]:>9.3f}  ({min(values):.3f} to {max(values):.3f})")
     report("Stall / one copy", median["stall"] / median["one copy"], at_most=1.2)
