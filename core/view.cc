@@ -58,9 +58,10 @@ class StridedReads {
       const uint64_t blob_unit = InfoOf(BlobAt(source.manifest(), blob).dtype()).unit_bytes;
       const uint64_t begin = RoundDown(copy->begin, blob_unit);
       uint64_t end = copy->end;
-      auto last = copy;
-      while (++last != copies_.end() && last->view->blob() == blob && last->begin <= end + kMiB &&
-             last->end - begin <= 2 * kMaxSpanBytes)
+      auto last = std::next(copy);
+      for (; last != copies_.end() && last->view->blob() == blob && last->begin <= end + kMiB &&
+             last->end - begin <= 2 * kMaxSpanBytes;
+           ++last)
         end = std::max(end, last->end);
       const PooledBuffer fetched(RoundUp(end, blob_unit) - begin);
       TK_RETURN_IF_ERROR(

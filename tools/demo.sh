@@ -34,16 +34,23 @@ export TENSORKEEP_SERVER
 show tensorkeep estimate "$model" demo/model
 show tensorkeep push "$model" demo/model
 show tensorkeep ls
-show tensorkeep pull demo/model "$work/copy/"
+show tensorkeep pull demo/model "$work/copy/" --byte-order source
 
-# A sharded set's files lie beside its index, and a single file keeps its name.
+# A set's files lie beside its main one, and a single file keeps its name.
 original=$model
-if [[ ! -d $model ]]; then original=$(dirname "$model"); fi
+copy=$work/copy
+if [[ ! -d $model ]]; then original=$(dirname "$model") copy+=/$(basename "$model"); fi
+verdict="The copy is the original, byte for byte."
 while IFS= read -r -d '' file; do
-  cmp "$work/copy/$file" "$original/$file" || fail "the copy of $file differs"
+  if ! cmp -s "$work/copy/$file" "$original/$file"; then
+    # A zip's deflated tensors come back unpacked.
+    cmp -s -n 2 "$original/$file" <(echo PK) || fail "the copy of $file differs"
+    verdict="The copy's bytes differ in $file; its tensors are the original's."
+  fi
 done < <(cd "$work/copy" && find . -type f -print0)
-if [[ -d $model ]]; then diff -r "$model" "$work/copy" || fail "the copy differs"; fi
-echo "The copy is the original, byte for byte."
+digest=$(tensorkeep --json show demo/model | jq -r .digest)
+[[ $(tensorkeep --json push "$copy" demo/copy | jq -r .digest) == "$digest" ]] || fail "the copy differs"
+echo "$verdict"
 
 # The largest tensor whose numbers have a byte order.
 read -r width tensor < <(tensorkeep --json show demo/model | jq -r '

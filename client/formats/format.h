@@ -88,7 +88,7 @@ struct Format {
   Status (*check_holds)(const WantedTensor& tensor, const v1::Blob& blob) = nullptr;
   // Why a new file cannot hold this node of the state. Null for a format that holds no state.
   Status (*check_holds_node)(const v1::StateNode& node) = nullptr;
-  StatusOr<Output> (*compose)(Composition composition) = nullptr;
+  StatusOr<Output> (*compose)(const Composition& composition) = nullptr;
 
   bool HasExtensionOf(const Path& path) const;
 };

@@ -51,7 +51,7 @@ Status AddShards(Planning& planning, const Format& format, const Composition& wh
     planning.plan.files.back().file.set_path(path);
   };
   formats::ShardIndex index;
-  for (Composition& shard : shards) {
+  for (const Composition& shard : shards) {
     const std::string number =
         shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", index.size() + 1, shards.size());
     std::string path = stem + number + std::string(format.extensions[0]);
@@ -59,7 +59,7 @@ Status AddShards(Planning& planning, const Format& format, const Composition& wh
     if (path == "model.pt" && planning.manifest.folder()) path = "pytorch_model.bin";
     std::vector<std::string>& names = index[path];
     for (const formats::WantedTensor& tensor : shard.tensors) names.push_back(tensor.name);
-    TK_ASSIGN_OR_RETURN(Output output, format.compose(std::move(shard)));
+    TK_ASSIGN_OR_RETURN(Output output, format.compose(shard));
     add(path, std::move(output));
   }
   if (shards.size() == 1) return OkStatus();

@@ -98,7 +98,7 @@ class Rebuilder {
                                planning_.plan.left_out));
     composition.order = planning_.OrderFor({&pushed, 1});
     composition.is_part = true;
-    return composable->compose(std::move(composition));
+    return composable->compose(composition);
   }
 
   Planning& planning_;

@@ -83,6 +83,7 @@ tk.save({"f8": state["f8"] * 2, "c8": state["c8"].imag, "big": state["big"] + 1}
 @pytest.fixture
 def elsewhere(monkeypatch):
     """A folder with a new environment. Builds take the flags that the compiler cache knows."""
+    monkeypatch.setenv("CXX", "c++")
     monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", "ccache")
     monkeypatch.setenv("CMAKE_ARGS", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON")
     monkeypatch.setenv("CCACHE_NOHASHDIR", "1")

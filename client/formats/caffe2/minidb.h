@@ -21,6 +21,6 @@ inline constexpr uint64_t kDataFormatField = 15;
 
 // As Format describes them.
 Status CheckHolds(const WantedTensor& tensor, const v1::Blob& blob);
-StatusOr<Output> Compose(Composition composition);
+StatusOr<Output> Compose(const Composition& composition);
 
 }  // namespace tensorkeep::formats::caffe2

@@ -144,6 +144,6 @@ Status CheckHolds(const WantedTensor& tensor, const v1::Blob& blob) {
   return OkStatus();
 }
 
-StatusOr<Output> Compose(Composition composition) { return MinidbWriter(composition).Run(); }
+StatusOr<Output> Compose(const Composition& composition) { return MinidbWriter(composition).Run(); }
 
 }  // namespace tensorkeep::formats::caffe2

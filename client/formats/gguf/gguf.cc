@@ -144,7 +144,7 @@ Status CheckHolds(const WantedTensor& tensor, const v1::Blob& /*blob*/) {
   return OkStatus();
 }
 
-StatusOr<Output> Compose(Composition composition) {
+StatusOr<Output> Compose(const Composition& composition) {
   const v1::ByteOrder order = composition.order;
   Header old;
   std::string pairs;

@@ -67,7 +67,7 @@ StatusOr<Output> RewriteNpy(const PushedFilePtr& pushed, const Target& target) {
   return output;
 }
 
-StatusOr<Output> ComposeNpy(Composition composition) {
+StatusOr<Output> ComposeNpy(const Composition& composition) {
   if (composition.tensors.size() != 1) {
     return Invalid("an .npy file holds one array, not {}; choose one with --only, or write .npz",
                    composition.tensors.size());
@@ -145,7 +145,7 @@ StatusOr<Output> RewriteNpz(const PushedFilePtr& pushed, const Target& target) {
   return writer.Finish();
 }
 
-StatusOr<Output> ComposeNpz(Composition composition) {
+StatusOr<Output> ComposeNpz(const Composition& composition) {
   zip::Writer writer;
   for (const WantedTensor& tensor : composition.tensors) {
     const std::string header = Header::Compose(tensor.dtype, tensor.entry.shape, composition.order);

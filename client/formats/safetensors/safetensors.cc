@@ -106,7 +106,7 @@ Status CheckHolds(const WantedTensor& tensor, const v1::Blob& /*blob*/) {
   return CheckFillsBytes(dtype, shape);
 }
 
-StatusOr<Output> Compose(Composition composition) {
+StatusOr<Output> Compose(const Composition& composition) {
   Header header;
   if (composition.original) {
     TK_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*composition.original));
@@ -116,7 +116,7 @@ StatusOr<Output> Compose(Composition composition) {
   // Hugging Face's loaders insist on this entry.
   if (header.metadata.empty()) header.metadata = {{"format", "pt"}};
 
-  std::vector<WantedTensor>& tensors = composition.tensors;
+  std::vector<WantedTensor> tensors = composition.tensors;
   std::ranges::sort(tensors, {}, &WantedTensor::name);
   std::ranges::stable_sort(tensors, std::greater(), [](const WantedTensor& tensor) {
     return FindFileDtype(AsInFile(tensor).first);

@@ -238,6 +238,6 @@ Status CheckHoldsNode(const v1::StateNode& node) {
   return Invalid("weights_only=True loads no {}", tag);
 }
 
-StatusOr<Output> Compose(Composition composition) { return Composer(composition).Run(); }
+StatusOr<Output> Compose(const Composition& composition) { return Composer(composition).Run(); }
 
 }  // namespace tensorkeep::formats::torch

@@ -13,6 +13,6 @@ std::string_view MarkerOf(v1::ByteOrder order);
 // As Format describes them.
 Status CheckHolds(const WantedTensor& tensor, const v1::Blob& blob);
 Status CheckHoldsNode(const v1::StateNode& node);
-StatusOr<Output> Compose(Composition composition);
+StatusOr<Output> Compose(const Composition& composition);
 
 }  // namespace tensorkeep::formats::torch

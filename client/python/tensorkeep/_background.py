@@ -1,7 +1,8 @@
 """Work that goes on after its call has returned, and whose failure is never lost."""
 
-import atexit
 import contextlib
+import functools
+import multiprocessing.util
 import os
 import sys
 import threading
@@ -18,6 +19,7 @@ class Background(Generic[T]):
         self._error: BaseException | None = None
         self._done = threading.Event()
         _unclaimed.add(self)
+        _watch_exit(os.getpid())
         threading.Thread(target=self._run, name="tensorkeep-save", daemon=False).start()
 
     def _run(self) -> None:
@@ -49,7 +51,12 @@ def is_ours(work: Background[T]) -> bool:
     return work in _unclaimed
 
 
-@atexit.register
+@functools.cache
+def _watch_exit(process: int) -> None:
+    # Unlike a plain exit handler, this also runs in a process that multiprocessing forked.
+    multiprocessing.util.Finalize(None, _fail_if_a_save_failed, exitpriority=0)
+
+
 def _fail_if_a_save_failed() -> None:
     failed = False
     for work in list(_unclaimed):

@@ -1,8 +1,8 @@
 """What a run will need, before its first step."""
 
 import collections
-import copy
 import dataclasses
+import warnings
 from typing import Any
 
 from tensorkeep._snapshot import Encoder
@@ -39,6 +39,10 @@ class Estimate:
         return self
 
 
+def _is_optimizer(value: object) -> bool:
+    return is_instance(value, "torch.optim", "Optimizer")
+
+
 def _slots_to_come(optimizer: Any, group: dict[str, Any], parameter: Any) -> dict[str, Any]:
     """What one step makes of a small stand-in for the parameter, scaled up to its shape."""
     torch = imported_torch()
@@ -49,7 +53,10 @@ def _slots_to_come(optimizer: Any, group: dict[str, Any], parameter: Any) -> dic
     stand_in.grad = torch.ones_like(stand_in)
     if isinstance(optimizer, torch.optim.SparseAdam):
         stand_in.grad = stand_in.grad.to_sparse()
-    twin = copy.copy(optimizer)
+    twin: Any = object.__new__(type(optimizer))
+    # Without the hooks, and without the `step` that a scheduler binds to the real optimizer.
+    own = {key: value for key, value in vars(optimizer).items() if key != "step"}
+    vars(twin).update({key: {} if key.endswith("_hooks") else value for key, value in own.items()})
     twin.state = collections.defaultdict(dict)
     twin.param_groups = [{**group, "params": [stand_in]}]
     twin.step()
@@ -71,14 +78,21 @@ class LookaheadEncoder(Encoder):
     """Describes each optimizer as it will be after its first step."""
 
     def state_of(self, stateful: Any, state: Any) -> Any:
-        # LBFGS keeps a history that no one step foretells.
-        if not is_instance(stateful, "torch.optim", "Optimizer") or is_instance(
-            stateful, "torch.optim", "LBFGS"
-        ):
+        if not _is_optimizer(stateful):
             return state
+        # A wrapper's step would move the real parameters.
+        while inner := [each for each in vars(stateful).values() if _is_optimizer(each)]:
+            stateful = inner[0]
         slots = dict(state["state"])
-        for group, packed in zip(stateful.param_groups, state["param_groups"], strict=True):
-            for parameter, number in zip(group["params"], packed["params"], strict=True):
-                if parameter.requires_grad and not slots.get(number):
-                    slots[number] = _slots_to_come(stateful, group, parameter)
+        try:
+            for group, packed in zip(stateful.param_groups, state["param_groups"], strict=True):
+                for parameter, number in zip(group["params"], packed["params"], strict=True):
+                    if parameter.requires_grad and not slots.get(number):
+                        slots[number] = _slots_to_come(stateful, group, parameter)
+        except Exception as error:
+            # LBFGS, for one, needs a closure.
+            warnings.warn(
+                f"the estimate lacks {type(stateful).__name__}'s state to come: {error!r}",
+                stacklevel=1,
+            )
         return {**state, "state": slots}

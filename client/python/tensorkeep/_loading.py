@@ -19,6 +19,7 @@ from tensorkeep._tensors import (
     identity_of,
     imported_torch,
     local_part,
+    new_like,
     plain_like,
 )
 from tensorkeep._tree import Entry, Node, Shape, Span, items_of, join, kind_of, quoted
@@ -61,6 +62,7 @@ class Loader:
         self._tensors: dict[str, Tensor] = {}
         self._wanted: list[tuple[str, Shape | None, Tensor]] = []
         self._places: set[object] = set()
+        self._bound: dict[object, str] = {}
 
     def __enter__(self) -> "Loader":
         return self
@@ -95,8 +97,15 @@ class Loader:
             self._places.add(identity)
             self._wanted.append((name, offset, target))
 
-    def bind(self, name: str, target: Tensor) -> None:
-        """Makes the target stand for that tensor."""
+    def bind(self, name: str, target: Tensor, in_place: bool = True) -> None:
+        """Makes the target stand for that tensor. A new one like it does, unless `in_place`, and
+        also if the target already stands for a tensor that the checkpoint does not tie to this."""
+        stored = self.entries[name].first_name
+        if (
+            not in_place
+            or self._bound.setdefault(identity_of(local_part(target)[1]), stored) != stored
+        ):
+            target = new_like(target)
         self._tensors[name] = target
         self.want(name, *local_part(target))
 

@@ -10,7 +10,7 @@ from tensorkeep import _tree
 from tensorkeep._loading import Loader
 from tensorkeep._ranks import Ranks
 from tensorkeep._stateful import Accessors, PerRank, accessors_of, unwrap
-from tensorkeep._tensors import Tensor, dtype_name, imported_torch, is_instance, is_tensor
+from tensorkeep._tensors import Tensor, dtype_name, imported_torch, is_instance, is_lazy, is_tensor
 from tensorkeep._tree import Node, items_of, join, kind_of, quoted, tensor_name
 from tensorkeep._types import codec_for
 from tensorkeep.errors import MismatchError
@@ -18,28 +18,53 @@ from tensorkeep.errors import MismatchError
 # Run once the tensors are filled. Returns what is then to stand in the target's place.
 Finish: TypeAlias = Callable[[], Any]
 
+# What schedulers and wrappers add to any optimizer's groups.
+_ADDED_SETTINGS = {
+    "initial_lr",
+    "max_lr",
+    "min_lr",
+    "max_momentum",
+    "base_momentum",
+    "swa_lr",
+    "param_names",
+}
+
 
 def _is_live(value: Any) -> bool:
     """Whether it is, or holds, something that is restored in place."""
+    if codec_for(value) is not None:
+        return False
     if isinstance(value, Mapping):
         return any(map(_is_live, value.values()))
     if type(value) in (list, tuple):
         return any(map(_is_live, value))
-    if is_tensor(value) or isinstance(value, PerRank):
-        return True
-    return codec_for(value) is None and accessors_of(value) is not None
+    return is_tensor(value) or isinstance(value, PerRank) or accessors_of(value) is not None
 
 
 def _replace(target: Any, value: Any) -> Any:
-    """Keeps a container that others may refer to."""
+    """Keeps containers, which others may refer to, and which may be of a subclass."""
     if type(target) is list and type(value) is list:
         target[:] = value
     elif isinstance(target, dict) and isinstance(value, dict):
+        items = {
+            key: _replace(target.get(key), inner) if isinstance(inner, dict) else inner
+            for key, inner in value.items()
+        }
         target.clear()
-        target.update(value)
+        target.update(items)
     else:
         return value
     return target
+
+
+def _resizing_prefixes(module: Any) -> tuple[str, ...]:
+    """Quantization's observers take the shapes of whatever they load."""
+    return tuple(
+        f"{name}."
+        for name, inner in module.named_modules()
+        if is_instance(inner, "torch.ao.quantization", "ObserverBase")
+        or is_instance(inner, "torch.ao.quantization", "FakeQuantizeBase")
+    )
 
 
 class Restorer:
@@ -66,7 +91,7 @@ class Restorer:
         """`own` holds within a PerRank."""
         if isinstance(target, PerRank):
             return self._plan_per_rank(target, node, path)
-        is_top = not path and isinstance(target, dict) and bool(target)
+        is_top = not path and type(target) is dict and bool(target)
         if not (is_top or _is_live(target)):
             self._loader.prepare(node, path)
             return lambda: _replace(target, self._loader.build(node))
@@ -74,7 +99,7 @@ class Restorer:
             if kind_of(node) == _tree.PICKLED:
                 return self._plan(None, node, path)
             self._bind(target, node, path)
-            return lambda: target
+            return lambda: self._loader.build(("tensor", tensor_name(node)))
         if accessors := accessors_of(unwrap(target)):
             return self._plan_stateful(target, accessors, node, path, own)
 
@@ -135,25 +160,31 @@ class Restorer:
             else f"a {kind_of(node) or type(node).__name__}"
         )
 
-    def _bind(self, target: Tensor, node: Node, path: str) -> None:
+    def _bind(self, target: Tensor, node: Node, path: str, in_place: bool = True) -> None:
         name, live = tensor_name(node), f"{dtype_name(target.dtype)} {list(target.shape)}"
         if name is None or self._describe(node) != live:
             self._mismatch(path, self._describe(node), live)
         elif not target.flags.writeable if isinstance(target, np.ndarray) else target.is_meta:
             self._mismatches.append(f"{quoted(path)}: it is read-only, or on the meta device")
         else:
-            self._loader.bind(name, target)
+            self._loader.bind(name, target, in_place)
 
     def _plan_stateful(
         self, target: Any, accessors: Accessors, node: Node, path: str, own: bool
     ) -> Finish:
-        if is_instance(target, "torch.optim", "Optimizer"):
-            self._bind_optimizer(target, node, path)
-        elif is_instance(target, "torch.nn", "Module"):
-            for key, value, inner in self._pair(accessors.get(), node, path, strict=True):
-                self._bind_within(value, inner, join(path, key))
+        inner = unwrap(target)
+        if is_instance(inner, "torch.optim", "Optimizer"):
+            node = self._bind_optimizer(inner, node, path)
+        elif is_instance(inner, "torch.nn", "Module"):
+            resizing = _resizing_prefixes(inner)
+            for key, value, saved in self._pair(accessors.get(), node, path, strict=True):
+                if not (key.startswith(resizing) or key.endswith("_extra_state") or is_lazy(value)):
+                    self._bind_within(value, saved, join(path, key), in_place=True)
+        elif is_instance(inner, "torch.optim.lr_scheduler", "LRScheduler"):
+            self._check_kind(inner, accessors.get(), node, path)
         elif not own:
-            self._bind_within(accessors.get(), node, path)
+            # Its `load_state_dict` may clear its own tensors before it reads the new ones.
+            self._bind_within(accessors.get(), node, path, in_place=False)
         self._loader.prepare(node, path)
 
         def finish() -> Any:
@@ -162,39 +193,60 @@ class Restorer:
 
         return finish
 
-    def _bind_within(self, template: Any, node: Node, path: str) -> None:
+    def _bind_within(self, template: Any, node: Node, path: str, in_place: bool) -> None:
         """An object's state may grow, so only the tensors that it has now must match."""
+        if not _is_live(template) or kind_of(node) == _tree.PICKLED:
+            return
         if is_tensor(template):
-            if kind_of(node) != _tree.PICKLED:
-                self._bind(template, node, path)
-        elif isinstance(template, Mapping | list | tuple) and _is_live(template):
+            self._bind(template, node, path, in_place)
+        elif isinstance(template, Mapping | list | tuple):
             for key, value, inner in self._pair(template, node, path, strict=False):
-                self._bind_within(value, inner, join(path, key))
+                self._bind_within(value, inner, join(path, key), in_place)
 
-    def _bind_optimizer(self, optimizer: Any, node: Node, path: str) -> None:
+    def _check_kind(
+        self, target: object, settings: Mapping[str, Any], node: Node, path: str
+    ) -> None:
+        """Versions add settings, so it is of another class only if each side lacks some."""
+        live = {key for key in settings if not key.startswith("_")} - _ADDED_SETTINGS
+        saved = {
+            key
+            for key, _ in items_of(node) or ()
+            if isinstance(key, str) and not key.startswith("_")
+        } - _ADDED_SETTINGS
+        if live - saved and saved - live:
+            self._mismatch(
+                path, f"settings such as {min(saved - live)!r}", f"a {type(target).__name__}"
+            )
+
+    def _bind_optimizer(self, optimizer: Any, node: Node, path: str) -> Node:
         """Before its first step it has no state, so that is laid out as its parameters are."""
         saved = dict(items_of(node) or ())
         if kind_of(saved.get("param_groups")) != "list" or items_of(saved.get("state")) is None:
             self._mismatch(path, self._describe(node), "an optimizer")
-            return
-        ids = [
-            dict(items_of(group) or ()).get("params", ("list", []))[1]
-            for group in saved["param_groups"][1]
-        ]
+            return node
+        saved_groups = saved["param_groups"][1]
+        ids = [dict(items_of(group) or ()).get("params", ("list", []))[1] for group in saved_groups]
         groups = [group["params"] for group in optimizer.param_groups]
         sizes = [[len(group) for group in each] for each in (ids, groups)]
         if sizes[0] != sizes[1]:
             self._mismatch(path, *(f"groups of {each} parameters" for each in sizes))
-            return
+            return node
+        self._check_kind(optimizer, optimizer.param_groups[0], saved_groups[0], path)
+
         parameters = {
             i: p for pair in zip(ids, groups, strict=True) for i, p in zip(*pair, strict=True)
         }
-        for number, slots in items_of(saved["state"]) or ():
+        # torch.distributed.checkpoint turns every key into text.
+        by_text = {str(number): number for number in parameters}
+        state = [(by_text.get(key, key), slots) for key, slots in items_of(saved["state"]) or ()]
+        for number, slots in state:
             for key, leaf in items_of(slots) or ():
+                name = tensor_name(leaf)
                 if (
                     number in parameters
                     and key != "step"
-                    and (name := tensor_name(leaf)) is not None
+                    and name
+                    and not is_lazy(parameters[number])
                 ):
                     self._bind_slot(
                         optimizer,
@@ -203,6 +255,7 @@ class Restorer:
                         name,
                         f"{join(path, 'state')}.{number}.{key}",
                     )
+        return _tree.map_of([*{**saved, "state": _tree.map_of(state)}.items()])
 
     def _bind_slot(self, optimizer: Any, parameter: Tensor, key: str, name: str, path: str) -> None:
         torch, entry = imported_torch(), self._loader.entries[name]

@@ -18,6 +18,7 @@ from tensorkeep._tensors import (
     identity_of,
     imported_torch,
     is_instance,
+    is_lazy,
     is_sharded,
     local_part,
 )
@@ -76,6 +77,8 @@ class Encoder:
         if depth >= _MAX_DEPTH:
             self._refuse(path, f"it nests deeper than {_MAX_DEPTH} levels, or holds itself")
         if self._torch is not None and isinstance(value, self._torch.Tensor):
+            if kind is not self._torch.Tensor and codec_for(value):
+                return self._object(value, path, depth)
             leaf = self._torch_tensor(value, path)
             return (_tree.PARAMETER, [leaf]) if kind is self._torch.nn.Parameter else leaf
         if kind in (np.ndarray, np.memmap) and dtype_name(value.dtype) in DTYPES:
@@ -113,13 +116,15 @@ class Encoder:
                 self._buffers.update(
                     identity_of(local_part(each)[1])
                     for each in value.buffers()
-                    if each.layout == self._torch.strided
+                    if not is_lazy(each) and each.layout == self._torch.strided
                 )
             return self.encode(self.state_of(value, accessors.get()), path, depth + 1)
         if isinstance(value, Mapping):
             return self._map(value, path, depth)
         if isinstance(value, str) and not isinstance(value, enum.Enum):
             return self._text(str(value), path)
+        if is_instance(value, "torch.utils.data", "DataLoader"):
+            self._refuse(path, "a DataLoader has no state_dict; torchdata's StatefulDataLoader has")
         kind = type(value)
         what = (
             f"an array of {value.dtype}"
@@ -148,7 +153,7 @@ class Encoder:
 
     def _pickled(self, value: Any, path: str, what: str) -> Node:
         if not self._allow_pickle:
-            self._refuse(path, f"it is {what}; register a codec for it, or pass allow_pickle=True")
+            self._refuse(path, f"it is {what}; give its class a codec, or pass allow_pickle=True")
         try:
             return (_tree.PICKLED, [self._text(pickle.dumps(value), path)])
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -171,8 +176,8 @@ class Encoder:
                 self._refuse(path, "it is a DTensor whose reduction is pending")
             offset, local = local_part(tensor)
         dtype = dtype_name(tensor.dtype)
-        if local.is_meta:
-            self._refuse(path, "it is on the meta device, and has no values")
+        if local.is_meta or (type(local) is not torch.Tensor and is_lazy(local)):
+            self._refuse(path, "it has no values yet, being lazy or on the meta device")
         is_dense = local.layout is torch.strided and not local.is_nested
         if (
             not is_dense

@@ -69,6 +69,18 @@ def identity_of(tensor: Tensor) -> tuple[object, ...]:
     return place, tensor.device, tensor.dtype, tensor.shape, tensor.stride(), flags
 
 
+def new_like(tensor: Tensor) -> Tensor:
+    """On the same device, and sharded alike."""
+    if isinstance(tensor, np.ndarray):
+        return np.empty_like(tensor)
+    return imported_torch().empty_like(tensor)
+
+
+def is_lazy(value: object) -> bool:
+    """Whether it is a tensor of a lazy module that has not yet run, and so has no shape."""
+    return is_instance(value, "torch.nn.parameter", "UninitializedTensorMixin")
+
+
 def plain_like(tensor: Tensor) -> Tensor:
     """A new tensor of that shape and dtype, which has an address."""
     if isinstance(tensor, np.ndarray):

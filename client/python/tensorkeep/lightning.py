@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.fabric.plugins import CheckpointIO as _CheckpointIO
+from lightning.fabric.plugins import TorchCheckpointIO
 
 from tensorkeep._client import connect, save_options
 from tensorkeep._functions import load
@@ -38,7 +39,8 @@ def _tag_of(path: _Path) -> str:
 
 class CheckpointIO(_CheckpointIO):
     """Each file that Lightning would write becomes the run's next checkpoint, tagged with the
-    file's name; so ModelCheckpoint decides which stay. A path with an @ names a checkpoint."""
+    file's name; so ModelCheckpoint decides which stay. A path with an @ names a checkpoint,
+    and a file that does exist is loaded as usual."""
 
     def __init__(
         self,
@@ -51,7 +53,8 @@ class CheckpointIO(_CheckpointIO):
         super().__init__()
         self._run_name, self._server = Run(name).name, server
         self._compress, self._allow_pickle = compress, allow_pickle
-        self._has_saved = False
+        # For each tag that was saved, its folder.
+        self._folders: dict[str, Path] = {}
 
     def latest(self) -> str | None:
         """For `ckpt_path`. None if the run has no checkpoint."""
@@ -64,6 +67,11 @@ class CheckpointIO(_CheckpointIO):
         if storage_options is not None:
             raise UsageError("Tensorkeep takes no storage_options")
         client, tag = connect(self._server), _tag_of(path)
+        is_first, folder = not self._folders, Path(path).parent
+        if self._folders.setdefault(tag, folder) != folder:
+            raise UsageError(
+                f"{path} would replace its namesake in {self._folders[tag]}; rename one"
+            )
         replaced = [
             info["name"]
             for info in client.checkpoints(f"{self._run_name}@")
@@ -74,14 +82,13 @@ class CheckpointIO(_CheckpointIO):
         }
         options = save_options(
             overwrite=True,
-            abort_older=not self._has_saved,
+            abort_older=is_first,
             compress=self._compress,
             metrics=progress,
         )
         snapshot = Encoder(allow_pickle=self._allow_pickle).take(checkpoint)
         save = Save(snapshot, Ranks(distributed=False), Staging(), copy=False)
         save.send(client, f"{self._run_name}@{tag}", options)
-        self._has_saved = True
         for name in replaced:
             with contextlib.suppress(NotFoundError):
                 client.delete(name)
@@ -89,6 +96,8 @@ class CheckpointIO(_CheckpointIO):
     def load_checkpoint(
         self, path: _Path, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
+        if Path(path).is_file():
+            return TorchCheckpointIO().load_checkpoint(path, map_location or "cpu", weights_only)  # type: ignore[arg-type]
         is_name = "@" in Path(path).name and not str(path).endswith(".ckpt")
         checkpoint: dict[str, Any] = load(
             str(path) if is_name else f"{self._run_name}@{_tag_of(path)}",
