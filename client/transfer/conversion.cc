@@ -103,8 +103,8 @@ class Chooser {
       const v1::StateNode& key = children[keyed ? i - 1 : i].node();
       std::string step = std::to_string(keyed ? key.int_value() : static_cast<int64_t>(i));
       if (keyed && !key.has_int_value()) step = key.string_value().substr(0, kMaxNameBytes);
-      (this->*visit)(children[i],
-                     state.node().has_tagged() ? path : path + (path.empty() ? "" : ".") + step);
+      if (!path.empty()) step = fmt::format("{}.{}", path, step);
+      (this->*visit)(children[i], state.node().has_tagged() ? path : step);
     }
   }
 

@@ -7,8 +7,8 @@
 namespace tensorkeep::formats::pickle {
 
 const Value& Value::None() {
-  static const Value none;
-  return none;
+  static const Value kNoValue;
+  return kNoValue;
 }
 
 std::span<const Value* const> Value::elements() const {

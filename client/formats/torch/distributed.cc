@@ -130,7 +130,8 @@ class DistributedReader {
     TK_ASSIGN_OR_RETURN(const InputPtr file, candidate_.open_data(path));
     TK_RETURN_IF_ERROR(Annotate(CheckRoom(*file, start, size, "an item"), Quoted(path)));
     // Items do not overlap, so this bounds the work that a short metadata file can ask for.
-    if ((claimed_[file.get()] += size) > file->size())
+    claimed_[file.get()] += size;
+    if (claimed_[file.get()] > file->size())
       return Invalid("the metadata places more in {} than that file holds", Quoted(path));
 
     const StatusOr<Records> records = Records::Read(PartOf(file, start, size));

@@ -15,9 +15,9 @@ using Json = nlohmann::json;
 
 // Protobuf's JSON leaves out empty lists and default values.
 const Json& MemberOf(const Json& object, const char* key) {
-  static const Json absent;
+  static const Json kAbsent;
   const auto found = object.find(key);
-  return found == object.end() ? absent : *found;
+  return found == object.end() ? kAbsent : *found;
 }
 
 // It writes 64-bit numbers as strings.

@@ -265,7 +265,8 @@ Status StateReader::SearchModule(const Value& module, size_t root_size, int dept
   for (const std::string_view table : {"_parameters", "_buffers", "_modules"}) {
     searched_.insert(&module.Attribute(table));
     const auto members = module.Attribute(table).entries();
-    if ((module_members_ += members.size() / 2) > kMaxBlobsAndViews)
+    module_members_ += members.size() / 2;
+    if (module_members_ > kMaxBlobsAndViews)
       return Invalid("the pickle's modules expand past the limit of {} members", kMaxBlobsAndViews);
     for (size_t i = 0; i + 1 < members.size(); i += 2) {
       const Step step(path_, TextOfKey(*members[i]));
