@@ -19,8 +19,8 @@ void Check(const Status& status) {
 }
 
 void CheckNotForked() {
-  static const pid_t first_user = getpid();
-  if (getpid() == first_user) return;
+  static const pid_t kFirstUser = getpid();
+  if (getpid() == kFirstUser) return;
   Check(Invalid(
       "this process was forked, as DataLoader workers are, from one that already used Tensorkeep; "
       "call it from the main process, or start workers with the method \"spawn\""));

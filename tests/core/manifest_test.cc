@@ -60,10 +60,10 @@ TEST(ManifestCheck, EachWayToBeMalformedHasItsOwnError) {
       {"files { path: '../x' }", "must be relative"},
       {"files { path: '/etc/x' }", "must be relative"},
       {"folder: true files { path: 'a' } files { path: 'a/b' }", "which is a file"},
-      {"files { path: 'a' } files { path: 'b' }", "must be a folder"},
+      {"files { path: 'a' directory: true }", "must be a folder"},
       {w + "files { path: 'a' } file_ranges { size: 96 }", "no byte order"},
       {w + "files { path: 'a' } file_ranges { size: 100 byte_order: BYTE_ORDER_BIG }",
-       "not whole units within"},
+       "reach past the 96"},
   };
   for (const auto& [text, message] : cases)
     EXPECT_TRUE(IsRefused(CheckManifest(ManifestOf(text)), message)) << text;
