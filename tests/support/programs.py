@@ -17,10 +17,11 @@ def program(name, arch="x86"):
 
 
 def python_on_s390x():
-    """Debian's Python, with its PyTorch and NumPy, under qemu."""
+    """Debian's Python, with its PyTorch and NumPy and our package, under qemu."""
     root = ROOT / "build/s390x/pytorch"
     libraries = root / "usr/lib/s390x-linux-gnu"
     folders = [libraries / name for name in ("blas", "lapack", "openblas-pthread", "openmpi/lib")]
+    folders.append(ROOT / "build/s390x/sysroot/usr/lib/s390x-linux-gnu")
     environment = {
         "PYTHONHOME": root / "usr",
         "PYTHONPATH": f"{root}/usr/lib/python3/dist-packages:{ROOT}:{root.parent}/python",
