@@ -29,6 +29,8 @@ def pb(tmp_path_factory):
     names = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(out)
+        # The package shares the stubs' top name, and looks for them when it is imported.
+        importlib.reload(importlib.import_module("tensorkeep"))
         for module in [*(f"{proto.stem}_pb2" for proto in protos), "service_pb2_grpc"]:
             names |= vars(importlib.import_module(f"tensorkeep.v1.{module}"))
     return SimpleNamespace(**names)

@@ -4,6 +4,7 @@ The modules `dcp`, `huggingface` and `lightning` need those libraries, and load 
 """
 
 import importlib
+import pkgutil
 from types import ModuleType
 
 from tensorkeep._client import Checkpoint
@@ -27,6 +28,8 @@ from tensorkeep.errors import (
     UsageError,
 )
 
+# Stubs that users generate from the contract are named tensorkeep.v1, and lie elsewhere.
+__path__ = pkgutil.extend_path(__path__, __name__)
 __version__ = VERSION
 __all__ = [
     "RNG",
