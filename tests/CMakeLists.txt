@@ -22,6 +22,8 @@ tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
   damage_test.cc fixture.cc quota_test.cc recovery_test.cc retention_test.cc reuse_test.cc
   round_trip_test.cc shards_test.cc source_test.cc)
 
+add_subdirectory(fuzz)
+
 if(NOT CMAKE_UNITY_BUILD)
   tk_program(tensorkeep-bench
     SOURCES bench/ceilings.cc bench/discarding_store.cc bench/main.cc bench/workload.cc
