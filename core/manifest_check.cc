@@ -211,17 +211,30 @@ Status CheckFileRanges(const v1::Manifest& manifest) {
 
 }  // namespace
 
-Status CheckManifestCounts(const v1::Manifest& manifest) {
+void ManifestCounts::Add(const v1::Manifest& part) {
+  blobs_and_views += part.blobs_size() + part.views_size();
+  shards += part.shards_size();
+  state_nodes += part.state_size();
+  files += part.files_size();
+  file_ranges += part.file_ranges_size();
+}
+
+Status ManifestCounts::Check() const {
   const auto check = [](const char* what, uint64_t count, uint64_t limit) {
     return count <= limit ? OkStatus()
                           : Invalid("there are more {} than the limit of {}", what, limit);
   };
-  TK_RETURN_IF_ERROR(
-      check("blobs and views", manifest.blobs_size() + manifest.views_size(), kMaxBlobsAndViews));
-  TK_RETURN_IF_ERROR(check("shards", manifest.shards_size(), kMaxShards));
-  TK_RETURN_IF_ERROR(check("state nodes", manifest.state_size(), kMaxStateNodes));
-  TK_RETURN_IF_ERROR(check("files", manifest.files_size(), kMaxBlobsAndViews));
-  return check("file ranges", manifest.file_ranges_size(), kMaxShards);
+  TK_RETURN_IF_ERROR(check("blobs and views", blobs_and_views, kMaxBlobsAndViews));
+  TK_RETURN_IF_ERROR(check("shards", shards, kMaxShards));
+  TK_RETURN_IF_ERROR(check("state nodes", state_nodes, kMaxStateNodes));
+  TK_RETURN_IF_ERROR(check("files", files, kMaxBlobsAndViews));
+  return check("file ranges", file_ranges, kMaxShards);
+}
+
+Status CheckManifestCounts(const v1::Manifest& manifest) {
+  ManifestCounts counts;
+  counts.Add(manifest);
+  return counts.Check();
 }
 
 Status CheckBlob(const v1::Blob& blob) {

@@ -1,7 +1,6 @@
 #include "core/manifest_parts.h"
 
 #include "core/limits.h"
-#include "core/manifest_check.h"
 
 namespace tensorkeep {
 
@@ -36,10 +35,16 @@ Status SplitManifest(const v1::Manifest& manifest, absl::FunctionRef<Status(v1::
 }
 
 Status ManifestJoiner::Add(const v1::Manifest& part) {
-  bytes_ += part.ByteSizeLong();
+  bytes_ += parts_.emplace_back(part.SerializeAsString()).size();
   if (bytes_ > kMaxManifestBytes) return Invalid("the manifest exceeds the limit of 1 GiB");
-  manifest_.MergeFrom(part);
-  return CheckManifestCounts(manifest_);
+  counts_.Add(part);
+  return counts_.Check();
+}
+
+v1::Manifest ManifestJoiner::Take() {
+  v1::Manifest manifest;
+  for (std::string& part : parts_) manifest.MergeFromString(std::exchange(part, {}));
+  return manifest;
 }
 
 }  // namespace tensorkeep

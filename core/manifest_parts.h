@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 
+#include "core/manifest_check.h"
 #include "core/status.h"
 #include "tensorkeep/v1/manifest.pb.h"
 
@@ -20,10 +23,12 @@ class ManifestJoiner {
   Status Add(const v1::Manifest& part);
 
   // The result has not been checked.
-  v1::Manifest Take() { return std::move(manifest_); }
+  v1::Manifest Take();
 
  private:
-  v1::Manifest manifest_;
+  // Serialized, which takes a tenth of the memory, in case a later part passes a limit.
+  std::vector<std::string> parts_;
+  ManifestCounts counts_;
   uint64_t bytes_ = 0;
 };
 

@@ -5,7 +5,7 @@ tk_library(tk_testing SOURCES support/boxes.cc support/test_os.cc support/testin
 # tk_test(FOLDER LINK ... SOURCES ...): one program for each folder of tests.
 function(tk_test folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
-  list(TRANSFORM arg_SOURCES PREPEND ${folder}/)
+  list(TRANSFORM arg_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/tests/${folder}/)
   tk_program(${folder}-tests SOURCES ${arg_SOURCES} LINK ${arg_LINK} tk_testing GTest::gtest_main)
   # Assertions expand into much code that is run once.
   target_compile_options(${folder}-tests PRIVATE -O0)
@@ -22,10 +22,12 @@ tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
   damage_test.cc fixture.cc quota_test.cc recovery_test.cc retention_test.cc reuse_test.cc
   round_trip_test.cc shards_test.cc source_test.cc)
 
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 
 if(NOT CMAKE_UNITY_BUILD)
   tk_program(tensorkeep-bench
     SOURCES bench/ceilings.cc bench/discarding_store.cc bench/main.cc bench/workload.cc
     LINK tk_app tk_client)
+  tk_program(tensorkeep-growth SOURCES bench/growth_main.cc LINK tk_client tk_testing)
 endif()

@@ -5,6 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 from tests.support.programs import Cli, Server
+from tests.support.stubs import channel, pb, stub  # noqa: F401
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ constexpr char kUsageMark[] = "tensorkeep/usage";
 }  // namespace
 
 std::vector<Command> AllCommands() {
-  return {EstimateCommand(), PushCommand(),   PullCommand(),   CatCommand(),      LsCommand(),
-          ShowCommand(),     DiffCommand(),   CpCommand(),     RmCommand(),       VerifyCommand(),
-          TagCommand(),      MarkCommand(),   MetricCommand(), RollbackCommand(), DuCommand(),
-          QuotaCommand(),    RetainCommand(), UploadsCommand()};
+  return {EstimateCommand(), PushCommand(),   PullCommand(),    CatCommand(),      LsCommand(),
+          ShowCommand(),     DiffCommand(),   CpCommand(),      RmCommand(),       VerifyCommand(),
+          TagCommand(),      MarkCommand(),   MetricCommand(),  RollbackCommand(), DuCommand(),
+          QuotaCommand(),    RetainCommand(), UploadsCommand(), BackupCommand()};
 }
 
 Status UsageError(Status status) {

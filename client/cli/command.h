@@ -72,6 +72,7 @@ StatusOr<std::optional<T>> Invocation::Parse(const std::string& name,
   return std::optional<T>(*std::move(value));
 }
 
+Command BackupCommand();
 Command CatCommand();
 Command CpCommand();
 Command DiffCommand();

@@ -7,16 +7,24 @@
 #include "core/quantity.h"
 
 namespace tensorkeep::cli {
+namespace {
+
+std::string FormatUtc(int64_t unix_ms) {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromUnixMillis(unix_ms),
+                          absl::UTCTimeZone());
+}
+
+}  // namespace
 
 JsonObject ToJson(const v1::CheckpointInfo& info) {
   JsonObject metrics;
   for (const v1::Metric& metric : info.metrics()) metrics.Add(metric.name(), metric.value());
-  const absl::Time committed = absl::FromUnixMillis(info.committed_unix_ms());
+
   return JsonObject()
       .Add("name", info.name())
       .Add("id", info.id())
       .Add("digest", info.digest())
-      .Add("committed", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", committed, absl::UTCTimeZone()))
+      .Add("committed", FormatUtc(info.committed_unix_ms()))
       .Add("logical_bytes", info.logical_bytes())
       .Add("stored_bytes", info.stored_bytes())
       .Add("blob_count", info.blob_count())
@@ -24,6 +32,8 @@ JsonObject ToJson(const v1::CheckpointInfo& info) {
       .Add("inf_count", info.inf_count())
       .Add("healthy", info.healthy())
       .Add("damaged", info.damaged())
+      .Add("damage", If(info.damaged(), info.damage()))
+      .Add("verified", If(info.has_verified_unix_ms(), FormatUtc(info.verified_unix_ms())))
       .Add("marked_bad", info.marked_bad())
       .Add("superseded", info.superseded())
       .Add("lossy", info.lossy())

@@ -21,8 +21,10 @@ Status CheckUtf8(const std::string& text) {
 
 }  // namespace
 
-Client::Client(ClientOptions options)
-    : connection_(std::make_shared<Connection>(std::move(options))) {}
+Client::Client(ClientOptions options) : Client(std::move(options), nullptr) {}
+
+Client::Client(ClientOptions options, std::unique_ptr<Transport> transport)
+    : connection_(std::make_shared<Connection>(std::move(options), std::move(transport))) {}
 
 Client Client::Until(std::stop_token stop) const {
   Client copy = *this;
@@ -126,6 +128,28 @@ StatusOr<std::vector<v1::BlobStats>> Client::FindNonFinite(
   request.set_non_finite_only(true);
   TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::InspectResponse>(request, stop_));
   return std::vector(response.blobs().begin(), response.blobs().end());
+}
+
+Status Client::Backup(const std::function<std::vector<std::string>()>& have,
+                      const std::function<Status(const v1::BackupResponse&)>& take) const {
+  constexpr int kPathsPerMessage = 2048;
+  const auto call = [&](wire::Stream& stream) -> Status {
+    v1::BackupRequest request;
+    for (const std::string& path : have()) {
+      request.add_have(path);
+      if (request.have_size() == kPathsPerMessage)
+        TK_RETURN_IF_ERROR(stream.Send(std::exchange(request, {})));
+    }
+    TK_RETURN_IF_ERROR(stream.Send(request));
+    for (v1::BackupResponse part;;) {
+      TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(part));
+      if (!received) return OkStatus();
+      if (!part.data().empty() && HashOf(AsBytes(part.data())) != Hash::Decode(part.checksum()))
+        return Damaged("data from the server does not match its checksum; it changed on the way");
+      TK_RETURN_IF_ERROR(take(part));
+    }
+  };
+  return connection_->Call(*v1::BackupRequest::descriptor(), {.bulk = true, .stop = stop_}, call);
 }
 
 StatusOr<std::vector<v1::CheckpointInfo>> Client::List(const std::string& prefix) const {

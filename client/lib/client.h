@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +15,8 @@
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep {
+
+class Transport;
 
 struct SaveResult {
   v1::CheckpointInfo checkpoint;
@@ -33,6 +36,8 @@ struct Verification {
 class Client {
  public:
   explicit Client(ClientOptions options = {});
+  // Makes its calls through `transport`, in place of gRPC.
+  Client(ClientOptions options, std::unique_ptr<Transport> transport);
 
   // A copy whose calls that take no stop token or Control of their own are ended by `stop`.
   Client Until(std::stop_token stop) const;
@@ -65,6 +70,11 @@ class Client {
 
   // The tensors that hold a NaN or an Inf.
   StatusOr<std::vector<v1::BlobStats>> FindNonFinite(const v1::CheckpointInfo& checkpoint) const;
+
+  // Receives the store's files; client/transfer/backup.h writes them to a folder. If the call
+  // breaks off it starts over, and asks again which files the caller has.
+  Status Backup(const std::function<std::vector<std::string>()>& have,
+                const std::function<Status(const v1::BackupResponse&)>& take) const;
 
   // The rest are the calls of the same names in service.proto, with their answers joined.
   StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;

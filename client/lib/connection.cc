@@ -20,16 +20,17 @@ ClientOptions WithDefaults(ClientOptions options) {
 
 }  // namespace
 
-Connection::Connection(ClientOptions options)
+Connection::Connection(ClientOptions options, std::unique_ptr<Transport> transport)
     : options_(WithDefaults(std::move(options))),
-      transport_(Transport::Create(options_.server, options_.parallelism)) {}
+      transport_(transport ? std::move(transport)
+                           : Transport::Create(options_.server, options_.parallelism)) {}
 
 Status Connection::Call(const google::protobuf::Descriptor& request,
                         const Transport::CallOptions& options, Body body) {
   using std::chrono::milliseconds;
   using std::chrono::steady_clock;
   std::optional<steady_clock::time_point> failing_since;
-  for (milliseconds backoff(10);; backoff = std::min(2 * backoff, milliseconds(1000))) {
+  for (milliseconds backoff(10);; backoff *= 2) {
     Status status = transport_->Call(request, options, body);
     TK_RETURN_IF_ERROR(status.ok() ? OkStatus() : CheckStop(options.stop));
     const bool busy = absl::IsUnavailable(status) && MessageOf(status).starts_with(wire::kBusy);
@@ -50,6 +51,8 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
                      cause == std::string_view::npos ? message : message.substr(cause + 2));
       }
     }
+    // A busy server has a full queue, so it is not idle meanwhile, and each refusal costs it time.
+    backoff = std::min(backoff, milliseconds(busy ? 4000 : 1000));
     // At random, so that clients that failed together do not return together.
     TK_RETURN_IF_ERROR(SleepFor(
         backoff / 2 + milliseconds(RandomHash().low % (backoff.count() / 2)), options.stop));

@@ -17,7 +17,8 @@ class Connection {
   using Message = google::protobuf::Message;
   using Body = absl::FunctionRef<Status(wire::Stream&)>;
 
-  explicit Connection(ClientOptions options);
+  // Without a transport, it makes one to the options' server.
+  Connection(ClientOptions options, std::unique_ptr<Transport> transport);
 
   const ClientOptions& options() const { return options_; }
 

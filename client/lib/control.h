@@ -1,7 +1,6 @@
 // Running work under a Control: in parallel, counted, and stoppable.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <stop_token>
@@ -9,15 +8,9 @@
 #include <absl/functional/function_ref.h>
 
 #include "client/lib/options.h"
-#include "core/status.h"
+#include "core/stop.h"
 
 namespace tensorkeep {
-
-// CANCELLED once a stop is requested.
-Status CheckStop(const std::stop_token& stop);
-
-// Returns early, with CANCELLED, on a stop.
-Status SleepFor(std::chrono::milliseconds time, const std::stop_token& stop);
 
 // Runs tasks [0, count) on up to `threads` threads, the caller's among them. The first error stops
 // the others, through the token that they are given, and is the result.

@@ -75,7 +75,7 @@ StatusOr<uint64_t> SegmentSender::Send(const v1::Segment& segment,
                         });
   };
 
-  const Transport::CallOptions options = {.bulk = true, .stop = stop};
+  const Transport::CallOptions options = {.bulk = true, .wait_for_turn = true, .stop = stop};
   Status status = connection.Call(*v1::WriteRequest::descriptor(), options, send);
   if (absl::IsAborted(status) && !opening.claims().empty()) {
     opening.clear_claims();

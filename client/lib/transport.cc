@@ -41,6 +41,8 @@ class ClientCall final : public wire::Stream {
     return true;
   }
 
+  void WaitForTurn() { stream_->WaitForInitialMetadata(); }
+
   // The server, or the network, has ended the call.
   bool ended() const { return ended_; }
 
@@ -106,6 +108,7 @@ class GrpcTransport final : public Transport {
 
     const std::string path = wire::MethodPath(request);
     ClientCall call(channel, path, context);
+    if (options.wait_for_turn) call.WaitForTurn();
     Status own = body(call);
     if (!own.ok() && !call.ended()) {
       context.TryCancel();

@@ -19,6 +19,8 @@ class Transport {
   struct CallOptions {
     // The call moves data, so it stays off the connection of those that must be answered promptly.
     bool bulk = false;
+    // Send nothing until the server has room for the call.
+    bool wait_for_turn = false;
     std::stop_token stop;
     std::optional<std::chrono::seconds> timeout;
   };

@@ -109,7 +109,8 @@ class Chooser {
   }
 
   bool IsWanted(std::string_view name) const {
-    return options_.only.empty() ||
+    if (options_.only.empty()) return true;
+    return !options_.except.contains(name) &&
            std::ranges::any_of(options_.only,
                                [&](const std::string& glob) { return MatchesGlob(glob, name); });
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct OutputOptions {
   // On big-endian machines, TorchScript before 2.1 reads only pickles with their numbers reversed,
   // and later versions only ordinary ones. This chooses the ordinary ones.
   bool little_pickles = false;
+  // Names that `only` does not match after all.
+  std::set<std::string, std::less<>> except;
 };
 
 }  // namespace tensorkeep

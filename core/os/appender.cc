@@ -3,18 +3,26 @@
 #include <algorithm>
 
 namespace tensorkeep {
+namespace {
+
+constexpr uint64_t kBufferBytes = 4 * kMiB;
+
+}  // namespace
 
 StatusOr<std::unique_ptr<Appender>> Appender::Create(Os& os, const Path& path, uint64_t max_size) {
-  constexpr uint64_t kBufferBytes = 4 * kMiB;
   TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, os.Open(path, OpenMode::kCreateDirect));
   if (max_size > kBufferBytes) TK_RETURN_IF_ERROR(file->Allocate(max_size));
-  return std::unique_ptr<Appender>(new Appender(std::move(file), kBufferBytes));
+  return std::unique_ptr<Appender>(new Appender(std::move(file), max_size));
 }
 
-Appender::Appender(std::unique_ptr<File> file, uint64_t buffer_bytes)
-    : file_(std::move(file)), filling_(buffer_bytes) {}
+Appender::Appender(std::unique_ptr<File> file, uint64_t max_size)
+    : file_(std::move(file)),
+      max_size_(max_size),
+      filling_(std::min(kBufferBytes, RoundUp(max_size, kBlockBytes))) {}
 
 StatusOr<MutableBytes> Appender::Reserve(uint64_t size) {
+  if (!FitsWithin(offset_ + filled_, size, max_size_))
+    return Error(StatusCode::kInternal, "a file has grown past its {} bytes", max_size_);
   if (filled_ + size > filling_.bytes().size()) {
     TK_RETURN_IF_ERROR(AwaitWrite());
     if (writing_.bytes().empty()) writing_ = PooledBuffer(filling_.bytes().size());

@@ -16,7 +16,7 @@ class Appender {
   // The most that Reserve can be asked for.
   static constexpr uint64_t kMaxReserveBytes = 2 * kMiB;
 
-  // Creates the file, with room for `max_size` bytes.
+  // Creates the file, with room for `max_size` bytes. Nothing past that can be reserved.
   static StatusOr<std::unique_ptr<Appender>> Create(Os& os, const Path& path, uint64_t max_size);
 
   // Memory in which to build the next bytes. They count once Advance is called.
@@ -30,11 +30,12 @@ class Appender {
   Status Finish();
 
  private:
-  Appender(std::unique_ptr<File> file, uint64_t buffer_bytes);
+  Appender(std::unique_ptr<File> file, uint64_t max_size);
 
   Status AwaitWrite() { return write_.valid() ? write_.get() : OkStatus(); }
 
   const std::unique_ptr<File> file_;
+  const uint64_t max_size_;
   PooledBuffer filling_;
   PooledBuffer writing_;
   uint64_t offset_ = 0;  // In the file, of `filling_`.

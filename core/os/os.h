@@ -51,7 +51,10 @@ class File {
   virtual Status Truncate(uint64_t size) = 0;
   // After a failure, discard the file: a second try can succeed with the data lost.
   virtual Status Sync() = 0;
-  // Takes an exclusive lock until the file is closed. False if someone else holds it.
+  // Has the next reads come from the disk, and gives the page cache its memory back. Only a hint.
+  virtual void DropCache() = 0;
+  // Takes an exclusive lock until the file is closed. False if someone else holds it. Other
+  // programs' record locks, such as SQLite's, count. Needs a file that is open for writing.
   virtual StatusOr<bool> TryLock() = 0;
   virtual StatusOr<FileInfo> Stat() = 0;
 };
@@ -80,6 +83,8 @@ class Os {
   virtual Status MakeExecutable(const Path& path) = 0;
   // Replaces a file, or an empty directory.
   virtual Status Rename(const Path& from, const Path& to) = 0;
+  // Gives a file a second name, which must be new and on the same file system.
+  virtual Status Link(const Path& from, const Path& to) = 0;
   // With all that it contains. A path that is already gone is no error.
   virtual Status Remove(const Path& path) = 0;
 

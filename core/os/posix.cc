@@ -1,6 +1,5 @@
 // The real Os.
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -86,11 +85,14 @@ class PosixFile final : public File {
                      path_);
   }
 
-  Status Sync() override { return CheckCall(fsync(fd_), "sync", path_); }
+  Status Sync() override { return CheckCall(fdatasync(fd_), "sync", path_); }
+
+  void DropCache() override { posix_fadvise(fd_, 0, 0, POSIX_FADV_DONTNEED); }
 
   StatusOr<bool> TryLock() override {
-    if (flock(fd_, LOCK_EX | LOCK_NB) == 0) return true;
-    if (errno == EWOULDBLOCK) return false;
+    const struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (fcntl(fd_, F_OFD_SETLK, &whole) == 0) return true;
+    if (errno == EAGAIN || errno == EACCES) return false;
     return SystemError(errno, "lock", path_);
   }
 
@@ -147,6 +149,10 @@ class PosixOs final : public Os {
     return CheckCall(rename(from.c_str(), to.c_str()), "move into place", to);
   }
 
+  Status Link(const Path& from, const Path& to) override {
+    return CheckCall(link(from.c_str(), to.c_str()), "make a hard link to", from);
+  }
+
   Status Remove(const Path& path) override {
     std::error_code error;
     std::filesystem::remove_all(path, error);
@@ -172,8 +178,10 @@ class PosixOs final : public Os {
   }
 
   Status SyncDirectory(const Path& directory) override {
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, Open(directory, OpenMode::kRead));
-    return file->Sync();
+    const int fd = open(directory.c_str(), O_RDONLY | O_CLOEXEC);
+    TK_RETURN_IF_ERROR(CheckCall(fd, "open", directory));
+    const PosixFile closer(fd, directory);
+    return CheckCall(fsync(fd), "sync", directory);
   }
 
   StatusOr<DiskSpace> Space(const Path& directory) override {

@@ -11,6 +11,7 @@
 
 #include "core/quantity.h"
 #include "core/text.h"
+#include "server/app/rebuild_command.h"
 #include "server/app/server.h"
 
 namespace tensorkeep::server {
@@ -18,14 +19,19 @@ namespace {
 
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
+constexpr int kExitDamage = 6;
 
 struct ServerFlags {
   std::string data;
   RpcOptions rpc;
   std::optional<std::string> capacity;
   std::string lease = "5m";
+  std::string segment_size = "64MiB";
+  std::string scrub_every = "7d";
+  std::string scrub_rate = "50MB";
   std::string log_level = "info";
   bool until_eof = false;
+  bool force = false;
 };
 
 void DeclareFlags(CLI::App& app, ServerFlags& flags) {
@@ -43,11 +49,24 @@ void DeclareFlags(CLI::App& app, ServerFlags& flags) {
                  "How long a silent client keeps its upload, or its hold on a checkpoint")
       ->type_name("TIME")
       ->capture_default_str();
+  app.add_option("--segment-size", flags.segment_size, "What is synced, and sent again, at a time")
+      ->type_name("SIZE")
+      ->capture_default_str();
+  app.add_option("--scrub-every", flags.scrub_every,
+                 "How often each checkpoint is verified; 0 for never")
+      ->type_name("TIME")
+      ->capture_default_str();
+  app.add_option("--scrub-rate", flags.scrub_rate, "The most that the scrub reads in a second")
+      ->type_name("SIZE")
+      ->capture_default_str();
   app.add_option("--log-level", flags.log_level)
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
       ->capture_default_str();
   app.add_flag("--until-eof", flags.until_eof,
                "Stop when standard input ends, as it does when a parent that holds its pipe dies");
+  app.add_subcommand("rebuild", "Make a new catalog from the stored objects, in place of serving")
+      ->fallthrough()
+      ->add_flag("--force", flags.force, "Even if the catalog is sound");
   app.footer("Example:\n  tensorkeep-server --data /srv/tensorkeep --capacity 2TB");
 }
 
@@ -58,6 +77,11 @@ StatusOr<Settings> SettingsOf(const ServerFlags& flags) {
   }
   TK_ASSIGN_OR_RETURN(settings.lease, ParseDuration(flags.lease));
   if (settings.lease.count() == 0) return Invalid("the lease must be at least 1s");
+  TK_ASSIGN_OR_RETURN(settings.segment_bytes, ParseSize(flags.segment_size));
+  if (settings.segment_bytes < kMiB || settings.segment_bytes > kMaxSegmentBytes)
+    return Invalid("the segment size must be from 1MiB to 64MiB");
+  TK_ASSIGN_OR_RETURN(settings.scrub_every, ParseDuration(flags.scrub_every));
+  TK_ASSIGN_OR_RETURN(settings.scrub_bytes_per_second, ParseSize(flags.scrub_rate));
   return settings;
 }
 
@@ -114,9 +138,14 @@ int Main(int argc, char** argv) {
   RaiseDescriptorLimit();
 
   const StatusOr<Settings> settings = SettingsOf(flags);
-  const Status status = settings.ok() ? ServeUntilSignalled(flags, *settings) : settings.status();
+  Status status = settings.status();
+  if (status.ok()) {
+    status = app.got_subcommand("rebuild") ? RunRebuild(flags.data, flags.force)
+                                           : ServeUntilSignalled(flags, *settings);
+  }
   if (status.ok()) return 0;
   fmt::print(stderr, "tensorkeep-server: {}\n", Printable(MessageOf(status)));
+  if (absl::IsDataLoss(status)) return kExitDamage;
   return settings.ok() ? kExitFailure : kExitUsage;
 }
 

@@ -2,31 +2,46 @@
 
 #include <malloc.h>
 
-#include <condition_variable>
+#include <algorithm>
 #include <functional>
 
 #include <spdlog/spdlog.h>
 
+#include "core/stop.h"
 #include "core/text.h"
+#include "server/checkpoints/scrub.h"
 #include "server/checkpoints/upkeep.h"
 
 namespace tensorkeep::server {
 namespace {
 
-std::jthread Every(std::chrono::seconds period, const char* what, std::function<Status()> job) {
+using Job = std::function<Status(const std::stop_token&)>;
+
+std::jthread Every(std::chrono::seconds period, const char* what, Job job) {
   return std::jthread([=, job = std::move(job)](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any sleeper;
     Status last;
-    while (!sleeper.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
-      const Status status = job();
+    while (SleepFor(period, stop).ok()) {
+      const Status status = job(stop);
       // A lasting fault is logged once.
       if (!status.ok() && status != last)
         spdlog::error("{}: {}", what, Printable(MessageOf(status)));
       last = status;
     }
   });
+}
+
+Status Scrub(Store& store, const std::stop_token& stop) {
+  const auto pause = [&](std::chrono::duration<double> time) {
+    return SleepFor(std::chrono::ceil<std::chrono::milliseconds>(time), stop);
+  };
+  const auto log = [](const CheckpointRow& row) {
+    if (row.damaged()) {
+      spdlog::error("scrub: {} is damaged: {}", row.name(), Printable(row.damage));
+    } else {
+      spdlog::debug("scrub: {} is sound", row.name());
+    }
+  };
+  return Scrubber{store, pause, log}.Run();
 }
 
 }  // namespace
@@ -42,9 +57,13 @@ StatusOr<std::unique_ptr<Server>> Server::Start(DataFolder folder, const Setting
   TK_RETURN_IF_ERROR(Recover(store));
   TK_ASSIGN_OR_RETURN(server->rpc_, RpcServer::Start(options, CheckpointHandlers(store)));
 
-  server->jobs_.push_back(Every(1s, "collection", [&store] { return ExpireLeases(store); }));
-  server->jobs_.push_back(Every(30s, "retention", [&store] { return ApplyAllPolicies(store); }));
-  server->jobs_.push_back(Every(1s, "watchdog", [&rpc = *server->rpc_] {
+  server->jobs_.push_back(
+      Every(1s, "collection", [&store](const auto&) { return ExpireLeases(store); }));
+  server->jobs_.push_back(
+      Every(30s, "retention", [&store](const auto&) { return ApplyAllPolicies(store); }));
+  server->jobs_.push_back(Every(std::clamp(settings.scrub_every, 1s, 60s), "scrub",
+                                std::bind_front(Scrub, std::ref(store))));
+  server->jobs_.push_back(Every(1s, "watchdog", [&rpc = *server->rpc_](const auto&) {
     rpc.CancelStalledCalls();
     return OkStatus();
   }));

@@ -36,7 +36,7 @@ std::unique_ptr<SqlConnection> Catalog::Pool::Take() {
   return connection;
 }
 
-StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const Connect& connect) {
+StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const SqlConnector& connect) {
   constexpr int kReaders = 4;
   auto catalog = std::make_unique<Catalog>();
   TK_ASSIGN_OR_RETURN(std::unique_ptr<SqlConnection> writer, connect(Access::kWrite));

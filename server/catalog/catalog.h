@@ -2,7 +2,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -19,10 +18,8 @@ namespace tensorkeep::server {
 // Safe to use from several threads. Readers never wait for the writer. Transactions do not nest.
 class Catalog {
  public:
-  using Connect = std::function<StatusOr<std::unique_ptr<SqlConnection>>(Access)>;
-
   // Creates the tables, or brings them up to date.
-  static StatusOr<std::unique_ptr<Catalog>> Open(const Connect& connect);
+  static StatusOr<std::unique_ptr<Catalog>> Open(const SqlConnector& connect);
 
   // Runs `body` in a transaction, which commits unless it returns an error. The body returns a
   // Status, a StatusOr, a plain value or nothing.

@@ -37,14 +37,14 @@ void InsertCheckpoint(Transaction& tx, const CheckpointRow& row) {
 void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {
   tx.Run(
       "UPDATE checkpoints SET state = $2, manifest_object = $3, commit_object = $4, "
-      "reserved_bytes = $5, stored_bytes = $6, lease_until_ms = $7, committed_ms = $8, digest = "
-      "$9, "
-      "nan_count = $10, inf_count = $11, damaged = $12, marked_bad = $13, superseded = $14, "
-      "ended_ms = $15, end_reason = $16, delete_key = $17 WHERE id = $1",
+      "reserved_bytes = $5, stored_bytes = $6, lease_until_ms = $7, committed_ms = $8, "
+      "digest = $9, nan_count = $10, inf_count = $11, damage = $12, checked_ms = $13, "
+      "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18 "
+      "WHERE id = $1",
       row.id, row.state, row.manifest_object, row.commit_object, row.reserved_bytes,
       row.stored_bytes, row.lease_until_ms, row.committed_ms, row.digest, row.nan_count,
-      row.inf_count, row.damaged, row.marked_bad, row.superseded, row.ended_ms, row.end_reason,
-      row.delete_key);
+      row.inf_count, row.damage, row.checked_ms, row.marked_bad, row.superseded, row.ended_ms,
+      row.end_reason, row.delete_key);
 }
 
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms) {
@@ -67,9 +67,13 @@ std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state) {
 
 std::vector<CheckpointRow> ListDeletedWithKey(Transaction& tx, const Name& run,
                                               const std::string& key) {
-  return tx.All<CheckpointRow>(
-      Where("project = $1 AND run = $2 AND delete_key = $3 ORDER BY sequence"), run.project,
-      run.run, key);
+  // Naming the run here would lead the planner to scan it, past the index on the key.
+  std::vector<CheckpointRow> rows =
+      tx.All<CheckpointRow>(Where("delete_key = $1 AND delete_key <> '' ORDER BY sequence"), key);
+  std::erase_if(rows, [&](const CheckpointRow& row) {
+    return row.project != run.project || row.run != run.run;
+  });
+  return rows;
 }
 
 std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name) {
@@ -83,7 +87,7 @@ std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name) {
           name.project, name.run, name.tag);
     case Name::Version::kHealthy:
       return NewestCommitted(tx, name,
-                             "superseded = 0 AND nan_count = 0 AND damaged = 0 AND marked_bad = 0");
+                             "superseded = 0 AND nan_count = 0 AND damage = '' AND marked_bad = 0");
     case Name::Version::kNone:
     case Name::Version::kLatest:
       break;
@@ -97,6 +101,19 @@ std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& 
 
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state) {
   return tx.All<CheckpointRow>(InRun("ORDER BY sequence"), run.project, run.run, state);
+}
+
+bool HasMoreThan(Transaction& tx, const Name& run, uint64_t count) {
+  return tx
+      .First<CheckpointRow>(InRun("LIMIT 1 OFFSET $4"), run.project, run.run,
+                            CheckpointState::kCommitted, count)
+      .has_value();
+}
+
+std::vector<std::string> ListCheckedBefore(Transaction& tx, int64_t checked_ms) {
+  return tx.All<std::string>(
+      "SELECT id FROM checkpoints WHERE +state = $1 AND checked_ms < $2 ORDER BY checked_ms",
+      CheckpointState::kCommitted, checked_ms);
 }
 
 std::vector<Name> ListRuns(Transaction& tx) {

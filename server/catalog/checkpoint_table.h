@@ -51,14 +51,16 @@ struct CheckpointRow {
   Hash digest;
   uint64_t nan_count = 0;
   uint64_t inf_count = 0;
-  bool damaged = false;
+  std::string damage;      // Empty unless some has been found.
+  int64_t checked_ms = 0;  // When all its bytes were last known to be sound, or found not to be.
   bool marked_bad = false;
   bool superseded = false;
   int64_t ended_ms = 0;
   std::string end_reason;
   std::string delete_key;
 
-  bool healthy() const { return nan_count == 0 && !damaged && !marked_bad; }
+  bool damaged() const { return !damage.empty(); }
+  bool healthy() const { return nan_count == 0 && !damaged() && !marked_bad; }
   // PROJECT/RUN@STEP.
   std::string name() const;
 
@@ -67,7 +69,7 @@ struct CheckpointRow {
                     has_tensors, manifest_size, manifest_checksum, segment_count, blob_count,
                     logical_bytes, began_ms, state, manifest_object, commit_object, reserved_bytes,
                     stored_bytes, lease_until_ms, committed_ms, digest, nan_count, inf_count,
-                    damaged, marked_bad, superseded, ended_ms, end_reason, delete_key);
+                    damage, checked_ms, marked_bad, superseded, ended_ms, end_reason, delete_key);
   }
 };
 
@@ -93,6 +95,12 @@ std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& 
 
 // In the order in which their saves began.
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state);
+
+// Whether the run has more committed checkpoints than `count`. Takes time for no more than those.
+bool HasMoreThan(Transaction& tx, const Name& run, uint64_t count);
+
+// The ids of committed checkpoints, the longest unchecked first.
+std::vector<std::string> ListCheckedBefore(Transaction& tx, int64_t checked_ms);
 
 // The runs that have a committed checkpoint, sorted.
 std::vector<Name> ListRuns(Transaction& tx);

@@ -23,9 +23,8 @@ std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id) {
   return tx.First<ObjectRow>("SELECT * FROM objects WHERE id = $1", id);
 }
 
-std::vector<ObjectRow> ListDeadObjects(Transaction& tx, uint64_t limit) {
-  return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1 LIMIT $2", ObjectState::kDead,
-                           limit);
+std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state) {
+  return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1", state);
 }
 
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind) {

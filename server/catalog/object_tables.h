@@ -55,7 +55,7 @@ struct SegmentRow {
 
 void InsertObject(Transaction& tx, const ObjectRow& row);
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
-std::vector<ObjectRow> ListDeadObjects(Transaction& tx, uint64_t limit);
+std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind);
 // False if the row was already gone.
 bool RemoveObject(Transaction& tx, const Hash& id);

@@ -29,12 +29,14 @@ CREATE TABLE checkpoints (
   state BIGINT NOT NULL, manifest_object TEXT, commit_object TEXT, reserved_bytes BIGINT NOT NULL,
   stored_bytes BIGINT NOT NULL, lease_until_ms BIGINT NOT NULL, committed_ms BIGINT,
   digest TEXT NOT NULL, nan_count BIGINT NOT NULL, inf_count BIGINT NOT NULL,
-  damaged BIGINT NOT NULL, marked_bad BIGINT NOT NULL, superseded BIGINT NOT NULL,
+  damage TEXT NOT NULL, checked_ms BIGINT NOT NULL,
+  marked_bad BIGINT NOT NULL, superseded BIGINT NOT NULL,
   ended_ms BIGINT NOT NULL, end_reason TEXT NOT NULL, delete_key TEXT NOT NULL);
 CREATE UNIQUE INDEX checkpoints_by_sequence ON checkpoints (project, run, sequence);
 CREATE UNIQUE INDEX checkpoints_by_key ON checkpoints (project, begin_key);
 CREATE INDEX checkpoints_by_step ON checkpoints (project, run, step, sequence);
 CREATE INDEX checkpoints_by_state ON checkpoints (state, ended_ms, committed_ms);
+CREATE INDEX checkpoints_by_delete_key ON checkpoints (delete_key) WHERE delete_key <> '';
 CREATE TABLE tags (
   project TEXT, run TEXT, tag TEXT, checkpoint TEXT NOT NULL, PRIMARY KEY (project, run, tag));
 CREATE INDEX tags_by_checkpoint ON tags (checkpoint);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <variant>
@@ -34,6 +36,11 @@ class SqlConnection {
 
   // Harmless where there is no transaction.
   virtual void Rollback() = 0;
+
+  // The database as this transaction sees it, as the bytes of one file.
+  virtual StatusOr<std::string> Snapshot() = 0;
 };
+
+using SqlConnector = std::function<StatusOr<std::unique_ptr<SqlConnection>>(Access)>;
 
 }  // namespace tensorkeep::server

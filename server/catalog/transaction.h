@@ -59,6 +59,8 @@ class Transaction {
   void DiscardChanges() { discarded_ = true; }
   bool discarded() const { return discarded_; }
 
+  StatusOr<std::string> Snapshot() { return connection_.Snapshot(); }
+
   template <typename... Parameters>
   void Run(const std::string& sql, const Parameters&... parameters) {
     Execute(sql, std::array<SqlValue, sizeof...(Parameters)>{ToSql(parameters)...});
@@ -72,7 +74,7 @@ class Transaction {
       Row& row = rows.emplace_back();
       if constexpr (requires { row.Columns(); }) {
         size_t column = 0;
-        std::apply([&](auto&... fields) { (FromSql(values[column++], fields), ...); },
+        std::apply([&](auto&... fields) { (FromSql(values.at(column++), fields), ...); },
                    row.Columns());
       } else {
         FromSql(values[0], row);

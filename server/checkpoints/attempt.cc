@@ -10,20 +10,20 @@ Attempt::Attempt(Store& store, std::string_view kind, uint32_t number)
 
 Attempt::~Attempt() {
   if (row_.checkpoint.empty()) return;
-  const auto is_live = [this](Transaction& tx) {
+  const auto is_recorded = [this](Transaction& tx) {
     const std::optional<ObjectRow> row = FindObject(tx, id());
-    return row && row->state == ObjectState::kLive;
+    return row && row->bytes > 0;
   };
-  if (store_.catalog.Read(is_live).value_or(false)) return;
+  if (store_.catalog.Read(is_recorded).value_or(false)) return;
 
   // A transaction that reported an error may still have committed, so the object goes only once the
   // catalog says so. If this fails too, the end of the upload cleans up.
-  const StatusOr<bool> live = store_.catalog.Write([&](Transaction& tx) {
+  const StatusOr<bool> recorded = store_.catalog.Write([&](Transaction& tx) {
     AbandonAttempt(tx, id());
-    return is_live(tx);
+    return is_recorded(tx);
   });
   const std::string object = name();
-  if (!live.value_or(true)) store_.objects.Delete({&object, 1}).IgnoreError();
+  if (!recorded.value_or(true)) store_.objects.Delete({&object, 1}).IgnoreError();
 }
 
 std::string Attempt::name() const { return ObjectName(row_.id, row_.kind); }

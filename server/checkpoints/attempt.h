@@ -22,7 +22,7 @@ class Attempt {
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
-  // Deletes the object, unless the catalog has it as live. Must run outside a transaction.
+  // Deletes the object, unless it has been recorded. Must run outside a transaction.
   ~Attempt();
 
   const Hash& id() const { return row_.id; }
@@ -35,6 +35,9 @@ class Attempt {
  private:
   Store& store_;
   ObjectRow row_;
+  // If the upload ends meanwhile, the row must outlast the writing, or a crash could leave an
+  // object without one.
+  const Pins::Pin pin_ = store_.pins.Hold(row_.id);
 };
 
 }  // namespace tensorkeep::server

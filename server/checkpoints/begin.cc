@@ -1,12 +1,10 @@
 #include "server/checkpoints/begin.h"
 
-#include <algorithm>
-
-#include "core/manifest.h"
 #include "core/quantity.h"
 #include "server/checkpoints/attempt.h"
 #include "server/checkpoints/collection.h"
 #include "server/checkpoints/labels.h"
+#include "server/checkpoints/retention.h"
 #include "server/checkpoints/rows.h"
 #include "server/checkpoints/space.h"
 #include "server/segments/format.h"
@@ -17,29 +15,23 @@ namespace {
 // The part of an upload's row that needs no look at the catalog.
 CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, const Layout& layout,
                           std::string_view manifest_object) {
-  const std::string id = RandomHash().Hex();
-  const Hash checksum = HashOf(AsBytes(manifest_object));
-  // Only the very same request is a repeat; one whose stream broke off early is not.
-  const std::string key = fmt::format("{} {} {}", name.ToString(), checksum.Hex(), request.key());
-  return {
-      .id = id,
+  CheckpointRow draft = {
+      .id = RandomHash().Hex(),
       .project = name.project,
       .run = name.run,
       .step = name.step,
-      .begin_key = request.key().empty() ? id : HashOf(AsBytes(key)).Hex(),
       .tag = name.tag,
       .overwrite = request.overwrite(),
-      .lossy = std::ranges::any_of(
-          layout.manifest.blobs(),
-          [](const v1::Blob& blob) { return StoredDtype(blob) != blob.dtype(); }),
-      .has_tensors = layout.digest.covers_anything(),
       .manifest_size = manifest_object.size(),
-      .manifest_checksum = checksum,
-      .segment_count = layout.plan.segments().size(),
-      .blob_count = ListEntries(layout.manifest).size(),
-      .logical_bytes = LogicalBytes(layout.manifest),
+      .manifest_checksum = HashOf(AsBytes(manifest_object)),
       .reserved_bytes = layout.MaxStoredBytes(),
   };
+  // Only the very same request is a repeat; one whose stream broke off early is not.
+  const std::string key =
+      fmt::format("{} {} {}", name.ToString(), draft.manifest_checksum.Hex(), request.key());
+  draft.begin_key = request.key().empty() ? draft.id : HashOf(AsBytes(key)).Hex();
+  Summarize(layout, draft);
+  return draft;
 }
 
 // Gives the draft its step and its reservation, or refuses it.
@@ -93,7 +85,9 @@ Status AbortOlder(Store& store, const v1::BeginRequest& request, const Name& nam
       }));
   if (is_repeat) return OkStatus();
   TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) { EndUploadsOf(tx, name); }));
-  return Collect(store);
+  // Admission tells whether what could not be deleted matters.
+  Collect(store).IgnoreError();
+  return OkStatus();
 }
 
 StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std::string& id,
@@ -154,10 +148,11 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
                                                         store.settings.segment_bytes));
   const std::string manifest_object = layout->Encode();
   CheckpointRow upload = DraftUpload(request, name, *layout, manifest_object);
+  const uint64_t max_stored_bytes = upload.reserved_bytes;
   if (request.abort_older()) TK_RETURN_IF_ERROR(AbortOlder(store, request, name, upload));
 
   Attempt attempt(store, kManifestKind);
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
+  const auto admit = [&](Transaction& tx) -> Status {
     if (const auto earlier = FindByBeginKey(tx, upload.project, upload.begin_key)) {
       TK_ASSIGN_OR_RETURN(upload, RequireUpload(tx, earlier->id, /*or_committed=*/true));
     } else {
@@ -166,7 +161,12 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
     if (!upload.manifest_object) attempt.Start(tx, upload);
     UpdateCheckpoint(tx, upload);
     return OkStatus();
-  }));
+  };
+  Status admitted = store.catalog.Write(admit);
+  // Retention may be due, and make the room.
+  if (absl::IsResourceExhausted(admitted) && ApplyPolicy(store, name).ok() && Collect(store).ok())
+    admitted = store.catalog.Write(admit);
+  TK_RETURN_IF_ERROR(admitted);
   if (!upload.manifest_object) {
     TK_ASSIGN_OR_RETURN(upload, StoreManifest(store, attempt, upload.id, manifest_object));
   }
@@ -175,7 +175,7 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
   Pager pager(reply);
   pager.page().set_upload_id(upload.id);
   pager.page().set_name(upload.name());
-  pager.page().set_reserved_bytes(layout->MaxStoredBytes());
+  pager.page().set_reserved_bytes(max_stored_bytes);
   pager.page().set_lease_seconds(store.settings.lease.count());
   if (!request.omit_plan()) TK_RETURN_IF_ERROR(AddWholePlan(layout->plan, pager));
   return pager.Send();

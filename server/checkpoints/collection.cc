@@ -21,7 +21,7 @@
 namespace tensorkeep::server {
 namespace {
 
-void ForgetDeleted(Transaction& tx, const std::vector<ObjectRow>& deleted) {
+void ForgetDeleted(Transaction& tx, std::span<const ObjectRow> deleted) {
   std::set<std::string> projects;
   for (const ObjectRow& object : deleted) {
     if (!RemoveObject(tx, object.id) || object.bytes == 0) continue;
@@ -31,19 +31,30 @@ void ForgetDeleted(Transaction& tx, const std::vector<ObjectRow>& deleted) {
   for (const std::string& project : projects) NoteUsage(tx, project);
 }
 
+// An object that cannot be deleted keeps its row, and does not hold up the others.
+Status DeleteBatch(Store& store, std::span<const ObjectRow> batch) {
+  std::vector<std::string> names;
+  for (const ObjectRow& object : batch) names.push_back(ObjectName(object.id, object.kind));
+  Status deleted = store.objects.Delete(names);
+  if (deleted.ok()) return store.catalog.Write([&](Transaction& tx) { ForgetDeleted(tx, batch); });
+  if (batch.size() == 1) return deleted;
+  Status first_half = DeleteBatch(store, batch.first(batch.size() / 2));
+  first_half.Update(DeleteBatch(store, batch.subspan(batch.size() / 2)));
+  return first_half;
+}
+
 Status DeleteDeadObjects(Store& store) {
-  constexpr uint64_t kBatch = 1024;
-  while (true) {
-    TK_ASSIGN_OR_RETURN(const std::vector<ObjectRow> dead, store.catalog.Read([](Transaction& tx) {
-      return ListDeadObjects(tx, kBatch);
-    }));
-    if (dead.empty()) return OkStatus();
-    std::vector<std::string> names;
-    names.reserve(dead.size());
-    for (const ObjectRow& object : dead) names.push_back(ObjectName(object.id, object.kind));
-    TK_RETURN_IF_ERROR(store.objects.Delete(names));
-    TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) { ForgetDeleted(tx, dead); }));
+  constexpr size_t kBatch = 1024;
+  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog.Read([](Transaction& tx) {
+    return ListObjects(tx, ObjectState::kDead);
+  }));
+  std::erase_if(dead, [&](const ObjectRow& object) { return store.pins.IsHeld(object.id); });
+  Status first_error;
+  for (size_t done = 0; done < dead.size(); done += kBatch) {
+    first_error.Update(
+        DeleteBatch(store, std::span(dead).subspan(done, std::min(kBatch, dead.size() - done))));
   }
+  return first_error;
 }
 
 std::vector<CheckpointRow> ListReleasable(Transaction& tx) {
@@ -58,10 +69,10 @@ std::vector<CheckpointRow> ListReleasable(Transaction& tx) {
 
 Status Collect(Store& store) {
   const std::scoped_lock lock(store.collecting);
-  TK_RETURN_IF_ERROR(DeleteDeadObjects(store));
+  Status deleted = DeleteDeadObjects(store);
   TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> releasable,
                       store.catalog.Read(ListReleasable));
-  if (releasable.empty()) return OkStatus();
+  if (releasable.empty()) return deleted;
 
   // An ended checkpoint can gain no reader, so the list still holds.
   TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {

@@ -5,7 +5,8 @@
 
 namespace tensorkeep::server {
 
-// On success, all that had ended before the call is gone from the store, unless it is being read.
+// On success, all that had ended before the call is gone from the store, unless it is being read,
+// written or backed up.
 Status Collect(Store& store);
 
 }  // namespace tensorkeep::server

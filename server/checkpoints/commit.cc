@@ -16,6 +16,7 @@
 #include "server/checkpoints/rows.h"
 #include "server/checkpoints/stored_checkpoint.h"
 #include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/uploads.h"
 #include "server/segments/commit_record.h"
 #include "server/segments/format.h"
 
@@ -85,6 +86,7 @@ Status Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
   row.state = CheckpointState::kCommitted;
   row.commit_object = attempt.id();
   row.committed_ms = record.committed_ms;
+  row.checked_ms = record.committed_ms;
   row.reserved_bytes = 0;
   row.digest = record.digest;
   for (const SegmentRow& segment : complete.segments) {
@@ -104,7 +106,7 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
     return StartCommit(tx, attempt, request.upload_id());
   }));
   if (!complete.upload.committed_ms) {
-    TK_ASSIGN_OR_RETURN(const auto layout, store.layouts.Get(store.objects, complete.upload));
+    TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, complete.upload));
     const CommitRecord record = RecordOf(complete, *layout);
     TK_RETURN_IF_ERROR(WriteObject(store.objects, attempt.name(), record.Encode()));
     TK_RETURN_IF_ERROR(store.catalog.Write(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/manifest.h"
 #include "server/segments/format.h"
 
 namespace tensorkeep::server {
@@ -17,6 +18,16 @@ StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const C
     return Damaged("{} does not match its checksum", name);
   StatusOr<std::shared_ptr<const Layout>> layout = Layout::Decode(AsBytes(object));
   return layout.ok() ? layout : Annotate(layout.status(), name);
+}
+
+void Summarize(const Layout& layout, CheckpointRow& row) {
+  row.lossy = std::ranges::any_of(layout.manifest.blobs(), [](const v1::Blob& blob) {
+    return StoredDtype(blob) != blob.dtype();
+  });
+  row.has_tensors = layout.digest.covers_anything();
+  row.segment_count = layout.plan.segments().size();
+  row.blob_count = ListEntries(layout.manifest).size();
+  row.logical_bytes = LogicalBytes(layout.manifest);
 }
 
 std::shared_ptr<LayoutCache::Slot> LayoutCache::SlotFor(const CheckpointRow& row) {

@@ -16,6 +16,9 @@ namespace tensorkeep::server {
 // Reads the manifest object, and checks it against the row.
 StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const CheckpointRow& row);
 
+// Sets the fields of the row that follow from its layout.
+void Summarize(const Layout& layout, CheckpointRow& row);
+
 // Safe to use from several threads. Of many who want the same layout at once, one loads it.
 class LayoutCache {
  public:

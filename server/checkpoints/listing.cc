@@ -45,7 +45,9 @@ v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row)
   info.set_nan_count(row.nan_count);
   info.set_inf_count(row.inf_count);
   info.set_healthy(row.healthy());
-  info.set_damaged(row.damaged);
+  info.set_damaged(row.damaged());
+  info.set_damage(row.damage);
+  if (row.checked_ms > row.committed_ms) info.set_verified_unix_ms(row.checked_ms);
   info.set_marked_bad(row.marked_bad);
   info.set_superseded(row.superseded);
   info.set_lossy(row.lossy);

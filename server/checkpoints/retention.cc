@@ -163,10 +163,15 @@ std::vector<Decision> DecideInScope(Transaction& tx, const Name& scope) {
 }  // namespace
 
 Status ApplyPolicy(Store& store, const Name& run) {
-  return store.catalog.Write([&](Transaction& tx) {
-    if (const auto policy = PolicyInForce(tx, run.project, run.run))
-      EndUnkept(tx, Decide(tx, run, policy));
-  });
+  const auto decide = [&](Transaction& tx) {
+    const std::optional<PolicyRow> policy = PolicyInForce(tx, run.project, run.run);
+    return policy ? Decide(tx, run, policy) : std::vector<Decision>();
+  };
+  // Most often nothing goes, and finding that out need not hold up the writers.
+  TK_ASSIGN_OR_RETURN(const std::vector<Decision> decisions, store.catalog.Read(decide));
+  if (std::ranges::none_of(decisions, &std::string::empty, &Decision::kept_because))
+    return OkStatus();
+  return store.catalog.Write([&](Transaction& tx) { EndUnkept(tx, decide(tx)); });
 }
 
 Status Retain(Store& store, const v1::RetainRequest& request, Reply<v1::RetainResponse> reply) {

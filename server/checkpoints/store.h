@@ -9,6 +9,7 @@
 
 #include "server/catalog/catalog.h"
 #include "server/checkpoints/layout_cache.h"
+#include "server/checkpoints/pins.h"
 #include "server/objects/object_store.h"
 #include "server/segments/plan.h"
 
@@ -19,6 +20,10 @@ struct Settings {
   std::optional<uint64_t> capacity_bytes;
   std::chrono::seconds lease{300};
   uint64_t segment_bytes = kMaxSegmentBytes;
+  // The scrub checks each checkpoint this long after its last check, at this rate. Zero turns it
+  // off.
+  std::chrono::seconds scrub_every = std::chrono::days(7);
+  uint64_t scrub_bytes_per_second = 50'000'000;
 };
 
 struct Store {
@@ -27,6 +32,7 @@ struct Store {
   const Settings settings;
 
   LayoutCache layouts;
+  Pins pins;
   // Held while collecting, so that a caller who waits for it finds the work done.
   std::mutex collecting;
 

@@ -1,7 +1,6 @@
 #include "server/checkpoints/stored_checkpoint.h"
 
-#include <algorithm>
-
+#include "server/checkpoints/damage.h"
 #include "server/checkpoints/rows.h"
 
 namespace tensorkeep::server {
@@ -38,7 +37,9 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
       const std::optional<SegmentRow> row,
       store_->catalog.Read([&](Transaction& tx) { return FindSegment(tx, row_.id, segment); }));
   if (!row) return Damaged("the catalog has no segment {}", segment);
-  TK_ASSIGN_OR_RETURN(SegmentIndex index, SegmentIndex::Read(store_->objects, LocationOf(*row)));
+  StatusOr<SegmentIndex> read = SegmentIndex::Read(store_->objects, LocationOf(*row));
+  SuspectIfDamaged(read.status(), row->object);
+  TK_ASSIGN_OR_RETURN(SegmentIndex index, std::move(read));
   if (cached_chunks_ > kMostCachedChunks) {
     indexes_.clear();
     cached_chunks_ = 0;
@@ -49,48 +50,20 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
 
 Status StoredCheckpoint::ReadChunk(const ChunkEntry& chunk, MutableBytes into) {
   Status status = chunks_->Read(chunk, into);
-  if (absl::IsDataLoss(status)) MarkSharers(chunk).IgnoreError();
+  SuspectIfDamaged(status, chunk.holder);
   return status;
 }
 
-// Otherwise retention could take the last sound checkpoint, and keep a damaged one as the healthy
-// one.
-Status StoredCheckpoint::MarkSharers(const ChunkEntry& chunk) {
-  TK_ASSIGN_OR_RETURN(
-      const std::vector<std::string> referrers,
-      store_->catalog.Read([&](Transaction& tx) { return ListReferrers(tx, chunk.holder); }));
-  const auto is_same = [&](const ChunkEntry& other) {
-    return other.holder == chunk.holder && other.offset == chunk.offset;
-  };
-  for (const std::string& id : referrers) {
-    if (id == row_.id) continue;
-    StatusOr<StoredCheckpoint> sharer = Find(*store_, id);
-    for (uint32_t segment = 0;
-         sharer.ok() && !sharer->row().damaged && segment < sharer->row().segment_count;
-         ++segment) {
-      const StatusOr<const SegmentIndex*> index = sharer->IndexOf(segment);
-      if (absl::IsDataLoss(index.status()) ||
-          (index.ok() && std::ranges::any_of((*index)->chunks, is_same))) {
-        SetDamaged(*store_, id, true).IgnoreError();
-        break;
-      }
-    }
-  }
-  return OkStatus();
+void StoredCheckpoint::SuspectIfDamaged(const Status& status, const Hash& segment) {
+  if (absl::IsDataLoss(status) && suspects_.insert(segment).second)
+    MarkSharers(*store_, segment, row_.id).IgnoreError();
 }
 
 Status StoredCheckpoint::Report(const Status& status) {
   if (!absl::IsDataLoss(status)) return status;
-  if (Status marked = SetDamaged(*store_, row_.id, true); absl::IsNotFound(marked)) return marked;
+  if (Status marked = MarkDamaged(*store_, row_.id, MessageOf(status)); absl::IsNotFound(marked))
+    return marked;
   return Annotate(status, row_.name() + " is damaged");
-}
-
-Status SetDamaged(Store& store, const std::string& id, bool damaged) {
-  return store.catalog.Write([&](Transaction& tx) -> Status {
-    TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
-    if (std::exchange(row.damaged, damaged) != damaged) UpdateCheckpoint(tx, row);
-    return OkStatus();
-  });
 }
 
 }  // namespace tensorkeep::server

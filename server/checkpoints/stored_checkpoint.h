@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "server/catalog/object_tables.h"
@@ -30,11 +31,9 @@ class StoredCheckpoint {
   // All of them, by number.
   StatusOr<std::vector<SegmentRow>> Segments();
 
-  // Valid until the next call.
+  // These two mark the other checkpoints that share any damage that they find. The index is valid
+  // until the next call.
   StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
-
-  // Reads one of its chunks. If that is damaged, so is every checkpoint that shares it, and all are
-  // marked.
   Status ReadChunk(const ChunkEntry& chunk, MutableBytes into);
 
   // What to tell the caller of an error in reading. DATA_LOSS marks the checkpoint as damaged,
@@ -42,7 +41,7 @@ class StoredCheckpoint {
   Status Report(const Status& status);
 
  private:
-  Status MarkSharers(const ChunkEntry& chunk);
+  void SuspectIfDamaged(const Status& status, const Hash& segment);
 
   Store* store_;
   CheckpointRow row_;
@@ -50,9 +49,7 @@ class StoredCheckpoint {
 
   std::map<uint32_t, SegmentIndex> indexes_;
   uint64_t cached_chunks_ = 0;
+  std::set<Hash> suspects_;
 };
-
-// NOT_FOUND if the checkpoint has been deleted and released.
-Status SetDamaged(Store& store, const std::string& id, bool damaged);
 
 }  // namespace tensorkeep::server

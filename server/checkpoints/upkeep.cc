@@ -6,33 +6,10 @@
 #include "server/checkpoints/collection.h"
 #include "server/checkpoints/retention.h"
 #include "server/checkpoints/rows.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 
-namespace {
-
-// Such a catalog would tell a job that its run is new, and could collect what the checkpoints that
-// it lacks still need.
-Status CheckCatalogIsCurrent(Store& store) {
-  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, store.objects.List());
-  return store.catalog.Read([&](Transaction& tx) {
-    for (const std::string& name : names) {
-      const std::optional<Hash> id = Hash::FromHex(name.substr(0, name.find('.')));
-      if (!id || name != ObjectName(*id, kCommitKind) || FindObject(tx, *id)) continue;
-      return Error(StatusCode::kFailedPrecondition,
-                   "the catalog does not know the checkpoint of {}, so it is new, out of date or "
-                   "another store's; put the right one back",
-                   name);
-    }
-    return OkStatus();
-  });
-}
-
-}  // namespace
-
 Status Recover(Store& store) {
-  TK_RETURN_IF_ERROR(CheckCatalogIsCurrent(store));
   TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
     AbandonAllAttempts(tx);
     ExtendAllLeases(tx, store.NewLeaseEnd(tx));
@@ -68,7 +45,10 @@ Status ApplyAllPolicies(Store& store) {
 }
 
 void TidyRun(Store& store, const Name& run) {
-  ApplyPolicy(store, run).IgnoreError();
+  // A policy looks at its whole run, and the time of a save must not grow with that.
+  constexpr uint64_t kLongRun = 250;
+  const auto is_long = [&](Transaction& tx) { return HasMoreThan(tx, run, kLongRun); };
+  if (!store.catalog.Read(is_long).value_or(true)) ApplyPolicy(store, run).IgnoreError();
   Collect(store).IgnoreError();
 }
 

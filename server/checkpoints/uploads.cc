@@ -29,6 +29,14 @@ void DescribeWriters(const Plan& plan, const std::vector<bool>& stored,
 
 }  // namespace
 
+StatusOr<std::shared_ptr<const Layout>> LayoutOfUpload(Store& store, const CheckpointRow& upload) {
+  StatusOr<std::shared_ptr<const Layout>> layout = store.layouts.Get(store.objects, upload);
+  if (!absl::IsDataLoss(layout.status())) return layout;
+  TK_RETURN_IF_ERROR(
+      store.catalog.Read([&](Transaction& tx) { return RequireUpload(tx, upload.id).status(); }));
+  return layout;
+}
+
 Status ListMissing(Store& store, const v1::ListMissingRequest& request,
                    Reply<v1::ListMissingResponse> reply) {
   Pager pager(reply);
@@ -43,7 +51,7 @@ Status ListMissing(Store& store, const v1::ListMissingRequest& request,
   }));
   if (upload.committed_ms) return pager.Send();
 
-  TK_ASSIGN_OR_RETURN(const auto layout, store.layouts.Get(store.objects, upload));
+  TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
   for (uint32_t number = 0; number < stored.size(); ++number) {
     if (stored[number]) continue;
     if (request.has_writer() && layout->plan.segments()[number].writer != request.writer())

@@ -8,6 +8,9 @@
 
 namespace tensorkeep::server {
 
+// Tells that the upload has ended, if that is why its manifest is gone.
+StatusOr<std::shared_ptr<const Layout>> LayoutOfUpload(Store& store, const CheckpointRow& upload);
+
 Status ListMissing(Store& store, const v1::ListMissingRequest& request,
                    Reply<v1::ListMissingResponse> reply);
 Status ListUploads(Store& store, const v1::ListUploadsRequest& request,

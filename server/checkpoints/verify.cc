@@ -1,9 +1,12 @@
 #include "server/checkpoints/verify.h"
 
+#include <map>
 #include <set>
 
 #include "core/limits.h"
 #include "core/manifest.h"
+#include "core/text.h"
+#include "server/checkpoints/rows.h"
 #include "server/checkpoints/stored_checkpoint.h"
 #include "server/segments/commit_record.h"
 #include "server/segments/format.h"
@@ -11,16 +14,18 @@
 namespace tensorkeep::server {
 namespace {
 
-Status CheckCommitRecord(ObjectStore& objects, const CheckpointRow& row) {
+Status CheckCommitRecord(Store& store, const CheckpointRow& row) {
+  const std::string name = ObjectName(row.commit_object.value_or(Hash()), kCommitKind);
+  store.objects.Evict(name);
+  const StatusOr<CommitRecord> record = CommitRecord::Read(store.objects, name);
+  if (record.ok())
+    return record->checkpoint.Hex() == row.id ? OkStatus()
+                                              : Damaged("{} belongs to another checkpoint", name);
   // A deleted checkpoint loses its record while it is still being read.
-  if (!row.commit_object || row.state != CheckpointState::kCommitted) return OkStatus();
-  const std::string name = ObjectName(*row.commit_object, kCommitKind);
-  TK_ASSIGN_OR_RETURN(const std::string object,
-                      ReadObject(objects, name, 0, CommitRecord::EncodedSize(row.segment_count)));
-  const StatusOr<CommitRecord> record = CommitRecord::Decode(AsBytes(object));
-  TK_RETURN_IF_ERROR(Annotate(record.status(), name));
-  return record->checkpoint.Hex() == row.id ? OkStatus()
-                                            : Damaged("{} belongs to another checkpoint", name);
+  TK_ASSIGN_OR_RETURN(const CheckpointRow now, store.catalog.Read([&](Transaction& tx) {
+    return RequireReadable(tx, row.id);
+  }));
+  return now.state == CheckpointState::kCommitted ? record.status() : OkStatus();
 }
 
 class Verifier {
@@ -28,55 +33,90 @@ class Verifier {
   Verifier(Store& store, StoredCheckpoint& checkpoint, Reply<v1::VerifyResponse> reply)
       : store_(store), checkpoint_(checkpoint), pager_(reply) {}
 
-  // Whether there is damage.
-  StatusOr<bool> Check() {
-    TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_.objects, checkpoint_.row())));
-    // Past the cache, since it is the stored bytes that are in question.
-    const StatusOr<std::shared_ptr<const Layout>> layout =
-        LoadLayout(store_.objects, checkpoint_.row());
+  Status Check() {
+    const CheckpointRow& row = checkpoint_.row();
+    TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_, row)));
+    // Past the caches, since it is the stored bytes that are in question.
+    store_.objects.Evict(ObjectName(row.manifest_object.value_or(Hash()), kManifestKind));
+    const StatusOr<std::shared_ptr<const Layout>> layout = LoadLayout(store_.objects, row);
     TK_RETURN_IF_ERROR(Tell(layout.status()));
     if (!layout.ok()) {
-      store_.layouts.Forget(checkpoint_.row().id);
-      return true;
+      store_.layouts.Forget(row.id);
+      return OkStatus();
     }
 
+    layout_ = *layout;
     TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> segments, checkpoint_.Segments());
-    for (const Plan::Segment& segment : (*layout)->plan.segments()) total_bytes_ += segment.bytes;
-    for (const SegmentRow& segment : segments) TK_RETURN_IF_ERROR(CheckSegment(**layout, segment));
-    return damaged_;
+    for (const Plan::Segment& segment : layout_->plan.segments()) total_bytes_ += segment.bytes;
+    for (const SegmentRow& segment : segments) TK_RETURN_IF_ERROR(CheckSegment(segment));
+    return OkStatus();
+  }
+
+  // One line. Empty if there is no damage.
+  std::string Summary() const {
+    constexpr size_t kNamesShown = 10;
+    std::string summary(MessageOf(first_damage_));
+    size_t shown = 0;
+    for (const std::string_view name : affected_) {
+      if (shown == kNamesShown)
+        return fmt::format("{}, and {} more", summary, affected_.size() - shown);
+      summary += (shown++ == 0 ? "; it affects " : ", ") + Quoted(name);
+    }
+    return summary;
   }
 
  private:
-  Status CheckSegment(const Layout& layout, const SegmentRow& segment) {
-    const std::vector<Plan::Chunk> planned = layout.plan.ChunksOf(segment.number);
-    StatusOr<SegmentIndex> index = SegmentIndex::Read(store_.objects, LocationOf(segment));
-    if (index.ok() && index->chunks.size() != planned.size())
+  Status CheckSegment(const SegmentRow& segment) {
+    const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(segment.number);
+    std::set<Hash> objects;
+    const auto evict_once = [&](const Hash& object) {
+      if (objects.insert(object).second) store_.objects.Evict(ObjectName(object, kSegmentKind));
+    };
+    evict_once(segment.object);
+    StatusOr<const SegmentIndex*> index = checkpoint_.IndexOf(segment.number);
+    if (index.ok() && (*index)->chunks.size() != planned.size())
       index = Damaged("segment {} has the wrong index", segment.number);
 
     Status first_error;
     std::set<uint32_t> blobs;
     for (size_t i = 0; i < planned.size(); ++i) {
-      const Status status =
-          index.ok()
-              ? checkpoint_.ReadChunk(index->chunks[i], buffer_.bytes().first(planned[i].size()))
-              : index.status();
+      Status status = index.status();
+      if (status.ok()) {
+        const ChunkEntry& chunk = (*index)->chunks[i];
+        evict_once(chunk.holder);
+        status = checkpoint_.ReadChunk(chunk, buffer_.bytes().first(planned[i].size()));
+      }
       if (!status.ok()) blobs.insert(planned[i].shard->blob);
       first_error.Update(status);
       checked_bytes_ += planned[i].size();
     }
-    std::vector<std::string_view> names;
-    names.reserve(blobs.size());
-    for (const uint32_t blob : blobs) names.emplace_back(BlobAt(layout.manifest, blob).name());
-    return Tell(first_error, names);
+    // Or they would push out what readers need.
+    for (const Hash& object : objects) store_.objects.Evict(ObjectName(object, kSegmentKind));
+    return Tell(first_error, blobs);
+  }
+
+  // By which users ask for the blob's bytes. One that has none, such as a file's framing, goes by
+  // its label.
+  const std::vector<std::string_view>& NamesOf(uint32_t blob) {
+    if (names_.empty()) {
+      for (const Entry& entry : ListEntries(layout_->manifest))
+        names_[entry.blob].push_back(entry.name);
+    }
+    std::vector<std::string_view>& names = names_[blob];
+    if (names.empty()) names.emplace_back(BlobAt(layout_->manifest, blob).name());
+    return names;
   }
 
   // Sends the result for one part. An error other than damage ends the call.
-  Status Tell(const Status& result, std::span<const std::string_view> blobs = {}) {
+  Status Tell(const Status& result, const std::set<uint32_t>& blobs = {}) {
     if (!result.ok() && !absl::IsDataLoss(result)) return result;
-    damaged_ |= !result.ok();
-    for (const std::string_view blob : blobs) {
-      pager_.page().add_damaged_blobs(std::string(blob));
-      TK_RETURN_IF_ERROR(pager_.Added(blob));
+    first_damage_.Update(result);
+    for (const uint32_t blob : blobs) {
+      for (const std::string_view name : NamesOf(blob)) {
+        affected_.insert(name);
+        pager_.page().add_damaged_blobs(std::string(name));
+        TK_RETURN_IF_ERROR(pager_.Added(name));
+      }
     }
     pager_.page().set_damage(std::string(MessageOf(result)));
     pager_.page().set_checked_bytes(checked_bytes_);
@@ -87,20 +127,36 @@ class Verifier {
   Store& store_;
   StoredCheckpoint& checkpoint_;
   Pager<v1::VerifyResponse> pager_;
+  std::shared_ptr<const Layout> layout_;
+  std::map<uint32_t, std::vector<std::string_view>> names_;
 
   const PooledBuffer buffer_{kMaxChunkBytes};
   uint64_t checked_bytes_ = 0;
   uint64_t total_bytes_ = 0;
-  bool damaged_ = false;
+  Status first_damage_;
+  std::set<std::string_view> affected_;
 };
 
 }  // namespace
 
+StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
+                                       Reply<v1::VerifyResponse> reply) {
+  TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint, StoredCheckpoint::Find(store, id));
+  Verifier verifier(store, checkpoint, reply);
+  TK_RETURN_IF_ERROR(verifier.Check());
+  return store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
+    TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
+    // A reader may have found damage meanwhile, in a part that this had passed.
+    if (!verifier.Summary().empty() || row.damage == checkpoint.row().damage)
+      row.damage = verifier.Summary();
+    row.checked_ms = tx.now_ms();
+    UpdateCheckpoint(tx, row);
+    return row;
+  });
+}
+
 Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply) {
-  TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint,
-                      StoredCheckpoint::Find(store, request.checkpoint_id()));
-  TK_ASSIGN_OR_RETURN(const bool damaged, Verifier(store, checkpoint, reply).Check());
-  return SetDamaged(store, request.checkpoint_id(), damaged);
+  return CheckAndRecord(store, request.checkpoint_id(), reply).status();
 }
 
 }  // namespace tensorkeep::server

@@ -7,6 +7,7 @@
 #include "server/checkpoints/attempt.h"
 #include "server/checkpoints/claims.h"
 #include "server/checkpoints/rows.h"
+#include "server/checkpoints/uploads.h"
 #include "server/segments/format.h"
 #include "server/segments/segment_writer.h"
 
@@ -133,7 +134,7 @@ Status Write(Store& store, wire::Stream& requests) {
   }));
   if (!upload) return OkStatus();
 
-  TK_ASSIGN_OR_RETURN(const auto layout, store.layouts.Get(store.objects, *upload));
+  TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, *upload));
   TK_ASSIGN_OR_RETURN(
       SegmentWriter writer,
       SegmentWriter::Create(store.objects, attempt.id(), *layout,

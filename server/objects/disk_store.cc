@@ -33,6 +33,11 @@ class DiskReader final : public ObjectReader {
 
   Status ReadAt(uint64_t offset, MutableBytes into) override { return file_->ReadAt(offset, into); }
 
+  StatusOr<uint64_t> Size() override {
+    TK_ASSIGN_OR_RETURN(const FileInfo info, file_->Stat());
+    return info.size;
+  }
+
  private:
   const std::unique_ptr<File> file_;
 };
@@ -51,6 +56,11 @@ class DiskStore final : public ObjectStore {
   StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
     TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, os_.Open(folder_ / name, OpenMode::kRead));
     return std::make_unique<DiskReader>(std::move(file));
+  }
+
+  void Evict(const std::string& name) override {
+    if (const auto file = os_.Open(folder_ / name, OpenMode::kRead); file.ok())
+      (*file)->DropCache();
   }
 
   Status Delete(std::span<const std::string> names) override {

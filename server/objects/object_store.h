@@ -35,6 +35,7 @@ class ObjectReader {
 
   // OUT_OF_RANGE if the object ends first.
   virtual Status ReadAt(uint64_t offset, MutableBytes into) = 0;
+  virtual StatusOr<uint64_t> Size() = 0;
 };
 
 // Safe to use from several threads.
@@ -48,6 +49,9 @@ class ObjectStore {
 
   // NOT_FOUND if there is no such object.
   virtual StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) = 0;
+
+  // Forgets any copy of the object in memory, so that the next read tests the medium. Only a hint.
+  virtual void Evict(const std::string& name) = 0;
 
   // Durably. A name that does not exist is no error.
   virtual Status Delete(std::span<const std::string> names) = 0;

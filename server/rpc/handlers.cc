@@ -2,8 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/limits.h"
 #include "core/manifest_parts.h"
 #include "core/quantity.h"
+#include "server/checkpoints/backup.h"
 #include "server/checkpoints/begin.h"
 #include "server/checkpoints/claims.h"
 #include "server/checkpoints/commit.h"
@@ -103,6 +105,17 @@ Status HandleRead(Store& store, wire::Stream& stream) {
   return Read(store, request, stream);
 }
 
+Status HandleBackup(Store& store, wire::Stream& stream) {
+  std::unordered_set<std::string> have;
+  uint64_t bytes = 0;
+  for (v1::BackupRequest request;; have.insert(request.have().begin(), request.have().end())) {
+    TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(request));
+    if (!received) return Backup(store, have, ReplyOn(stream));
+    bytes += request.ByteSizeLong();
+    if (bytes > kMaxManifestBytes) return Invalid("the list of files exceeds the limit of 1 GiB");
+  }
+}
+
 StatusOr<v1::CommitResponse> CommitAndLog(Store& store, const v1::CommitRequest& request) {
   TK_ASSIGN_OR_RETURN(v1::CommitResponse response, Commit(store, request));
   const v1::CheckpointInfo& info = response.checkpoint();
@@ -125,20 +138,22 @@ Status DeleteAndLog(Store& store, const v1::DeleteRequest& request,
 
 std::vector<Handler> CheckpointHandlers(Store& store) {
   return {
-      {v1::EstimateRequest::descriptor(), DataFlow::kNone,
+      {v1::EstimateRequest::descriptor(), DataFlow::kMetadata,
        std::bind_front(HandleEstimate, std::ref(store))},
-      {v1::BeginRequest::descriptor(), DataFlow::kNone,
+      {v1::BeginRequest::descriptor(), DataFlow::kMetadata,
        std::bind_front(HandleBegin, std::ref(store))},
       {v1::WriteRequest::descriptor(), DataFlow::kIn,
        std::bind_front(HandleWrite, std::ref(store))},
       {v1::ReadRequest::descriptor(), DataFlow::kOut, std::bind_front(HandleRead, std::ref(store))},
+      {v1::BackupRequest::descriptor(), DataFlow::kOut,
+       std::bind_front(HandleBackup, std::ref(store))},
       Bind(store, Verify, DataFlow::kOut),
       Bind(store, ListMissing),
-      Bind(store, ListChunks),
+      Bind(store, ListChunks, DataFlow::kMetadata),
       Bind(store, CommitAndLog),
       Bind(store, Abort),
       Bind(store, Renew),
-      Bind(store, Open),
+      Bind(store, Open, DataFlow::kMetadata),
       Bind(store, Close),
       Bind(store, Inspect),
       Bind(store, List),

@@ -11,9 +11,9 @@ namespace tensorkeep::server {
 
 struct Store;
 
-// A call that moves data holds chunk buffers, and so needs a slot in the memory budget. Each
-// direction has its own slots, since a copy reads while its writes hold theirs.
-enum class DataFlow : uint8_t { kNone, kIn, kOut };
+// A call that moves chunks, or a whole manifest or index, needs a slot in the memory budget. Each
+// kind has its own slots, since a copy reads while its writes hold theirs.
+enum class DataFlow : uint8_t { kNone, kIn, kOut, kMetadata };
 
 struct Handler {
   // Names the call.

@@ -25,6 +25,7 @@
 #include "core/quantity.h"
 #include "core/text.h"
 #include "core/wire/byte_buffer.h"
+#include "server/rpc/slots.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -50,6 +51,13 @@ class ServerCall final : public wire::Stream {
     }
     TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
     return true;
+  }
+
+  void TellClientToSend() {
+    WaitForClient([&] {
+      stream_.SendInitialMetadata();
+      return true;
+    });
   }
 
   // From any thread.
@@ -97,6 +105,8 @@ void Configure(grpc::ServerBuilder& builder) {
   const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  // Or the idle connections of a machine that has lost its power would stay for ever.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
 }
@@ -110,6 +120,8 @@ class GrpcServer final : public RpcServer, private grpc::Service {
   }
 
   void Add(Handler handler) {
+    const size_t slots = handler.flow == DataFlow::kNone ? SIZE_MAX : options_.data_slots;
+    lanes_.try_emplace(handler.flow, slots, options_.queue_length);
     const std::string& path = paths_.emplace_back(wire::MethodPath(*handler.request));
     const auto serve = [&path, handler = std::move(handler)](
                            GrpcServer* self, grpc::ServerContext* context, RawStream* stream) {
@@ -158,33 +170,51 @@ class GrpcServer final : public RpcServer, private grpc::Service {
 
   void CancelStalledCalls() override {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [flow, calls] : calls_) {
-      for (ServerCall* call : calls)
-        call->CancelIfWaitingSince(SteadyClock::now() - options_.stall_limit);
+    for (const auto& [flow, lane] : lanes_) {
+      const std::chrono::milliseconds limit =
+          lane.slots.waiting() > 0 ? std::min(options_.crowded_stall_limit, options_.stall_limit)
+                                   : options_.stall_limit;
+      for (ServerCall* call : lane.calls) call->CancelIfWaitingSince(SteadyClock::now() - limit);
     }
   }
 
  private:
+  // The calls of one DataFlow.
+  struct Lane {
+    Lane(size_t count, size_t queue_length) : slots(count, queue_length) {}
+
+    Slots slots;
+    std::list<ServerCall*> calls;  // Under `mutex_`.
+  };
+
   Status Serve(const Handler& handler, ServerCall call) {
-    std::unique_lock lock(mutex_);
-    std::list<ServerCall*>& calls = calls_[handler.flow];
-    if (handler.flow != DataFlow::kNone && calls.size() >= options_.data_slots) {
+    Lane& lane = lanes_.at(handler.flow);
+    // Long enough for a stalled call to lose its slot.
+    if (!lane.slots.Take(2 * options_.crowded_stall_limit)) {
       return Error(StatusCode::kUnavailable, "{}: all {} slots for data are in use; try again",
                    wire::kBusy, options_.data_slots);
     }
-    const absl::Cleanup leave = [&, registered = calls.insert(calls.end(), &call)] {
+    std::unique_lock lock(mutex_);
+    const absl::Cleanup leave = [&, registered = lane.calls.insert(lane.calls.end(), &call)] {
       lock.lock();
-      calls.erase(registered);
+      lane.calls.erase(registered);
+      lane.slots.Return();
     };
     lock.unlock();
-    return handler.run(call);
+    if (handler.flow == DataFlow::kIn) call.TellClientToSend();
+    try {
+      return handler.run(call);
+    } catch (const std::exception& error) {
+      // Out of memory or of threads. The other calls may well go on.
+      return Error(StatusCode::kInternal, "the server failed: {}", error.what());
+    }
   }
 
   const RpcOptions options_;
   std::list<std::string> paths_;  // gRPC keeps pointers into these.
   std::string address_;
   std::mutex mutex_;
-  std::map<DataFlow, std::list<ServerCall*>> calls_;
+  std::map<DataFlow, Lane> lanes_;
   std::unique_ptr<grpc::Server> server_;
 };
 

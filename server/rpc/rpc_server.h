@@ -13,11 +13,14 @@ namespace tensorkeep::server {
 struct RpcOptions {
   // HOST:PORT. Port 0 takes any that is free.
   std::string listen{wire::kDefaultAddress};
-  // Calls that move data hold up to about 24 MiB each. Past this many in one direction, they are
-  // told "busy".
+  // Calls that move data hold up to about 24 MiB each. Past this many of one kind they queue, and
+  // past the queue they are told "busy".
   size_t data_slots = 20;
-  // How long a call may wait for its client to send or take one message.
+  size_t queue_length = 128;
+  // How long a call may wait for its client to send or take one message: at all, and while others
+  // wait for its slot.
   std::chrono::milliseconds stall_limit = std::chrono::minutes(2);
+  std::chrono::milliseconds crowded_stall_limit = std::chrono::seconds(5);
 };
 
 class RpcServer {

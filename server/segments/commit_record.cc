@@ -80,4 +80,18 @@ StatusOr<CommitRecord> CommitRecord::Decode(Bytes encoded) {
   return record;
 }
 
+StatusOr<CommitRecord> CommitRecord::Read(ObjectStore& objects, const std::string& name) {
+  TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(objects, name));
+  // The header first, so that a large file under this name is not read whole.
+  TK_ASSIGN_OR_RETURN(const std::string head,
+                      ReadObject(objects, name, 0, kSignatureBytes + sizeof(uint32_t)));
+  ByteReader reader(AsBytes(head));
+  reader.Take(kSignatureBytes);
+  if (size != EncodedSize(reader.TakeLittle<uint32_t>()))
+    return Damaged("the size of {} does not match its header", name);
+  TK_ASSIGN_OR_RETURN(const std::string encoded, ReadObject(objects, name, 0, size));
+  StatusOr<CommitRecord> record = Decode(AsBytes(encoded));
+  return record.ok() ? std::move(record) : Annotate(record.status(), name);
+}
+
 }  // namespace tensorkeep::server

@@ -19,6 +19,9 @@ struct CommitRecord {
   static StatusOr<CommitRecord> Decode(Bytes encoded);
   std::string Encode() const;
 
+  // Needs nothing from the catalog.
+  static StatusOr<CommitRecord> Read(ObjectStore& objects, const std::string& name);
+
   Hash checkpoint;
   std::string project;
   std::string run;

@@ -2,8 +2,15 @@
 
 namespace tensorkeep::server {
 
+std::string FormatFileText() { return fmt::format("tensorkeep {}\n", kFormatVersion); }
+
 std::string ObjectName(const Hash& id, std::string_view kind) {
   return fmt::format("{}.{}", id.Hex(), kind);
+}
+
+std::optional<Hash> IdOfObject(std::string_view name, std::string_view kind) {
+  const std::optional<Hash> id = Hash::FromHex(name.substr(0, name.find('.')));
+  return id && name == ObjectName(*id, kind) ? id : std::nullopt;
 }
 
 void AppendSignature(std::string_view magic, std::string& to) {
@@ -29,6 +36,12 @@ Status MissingIsDamage(const Status& status, const std::string& name) {
   if (absl::IsNotFound(status)) return Damaged("{} is missing from the store", name);
   if (absl::IsOutOfRange(status)) return Damaged("{} is cut short", name);
   return status;
+}
+
+StatusOr<uint64_t> SizeOfObject(ObjectStore& objects, const std::string& name) {
+  const StatusOr<std::unique_ptr<ObjectReader>> object = objects.Open(name);
+  TK_RETURN_IF_ERROR(MissingIsDamage(object.status(), name));
+  return (*object)->Size();
 }
 
 StatusOr<std::string> ReadObject(ObjectStore& objects, const std::string& name, uint64_t offset,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,12 +14,20 @@ namespace tensorkeep::server {
 
 inline constexpr uint32_t kFormatVersion = 1;
 
+// The parts of a data folder.
+inline constexpr std::string_view kFormatFile = "FORMAT";
+inline constexpr std::string_view kCatalogFile = "catalog.db";
+inline constexpr std::string_view kObjectsFolder = "objects";
+std::string FormatFileText();
+
 // The kinds of object, as the endings of their names.
 inline constexpr std::string_view kManifestKind = "manifest";
 inline constexpr std::string_view kSegmentKind = "segment";
 inline constexpr std::string_view kCommitKind = "commit";
 
 std::string ObjectName(const Hash& id, std::string_view kind);
+// Empty unless `name` is that of an object of this kind.
+std::optional<Hash> IdOfObject(std::string_view name, std::string_view kind);
 
 // What an object of this size counts for, against quotas and the capacity.
 constexpr uint64_t StoredSize(uint64_t size) { return RoundUp(size, kBlockBytes); }
@@ -32,6 +41,8 @@ Hash TakeHash(ByteReader& reader);
 
 // An object that the catalog knows of cannot be missing or short, except by damage.
 Status MissingIsDamage(const Status& status, const std::string& name);
+
+StatusOr<uint64_t> SizeOfObject(ObjectStore& objects, const std::string& name);
 
 // Reads a range of an object.
 StatusOr<std::string> ReadObject(ObjectStore& objects, const std::string& name, uint64_t offset,

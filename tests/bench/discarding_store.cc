@@ -30,9 +30,10 @@ class DiscardingStore final : public server::ObjectStore {
   StatusOr<std::unique_ptr<server::ObjectReader>> Open(const std::string& name) override {
     return rest_->Open(name);
   }
+  void Evict(const std::string& name) override { rest_->Evict(name); }
   Status Delete(std::span<const std::string> names) override { return rest_->Delete(names); }
   StatusOr<std::vector<std::string>> List() override { return rest_->List(); }
-  StatusOr<std::optional<uint64_t>> FreeBytes() override { return rest_->FreeBytes(); }
+  StatusOr<std::optional<uint64_t>> FreeBytes() override { return std::nullopt; }
 
  private:
   const std::unique_ptr<server::ObjectStore> rest_;

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from zipnn import ZipNN
 
 from tests.bench.formats import formats
+from tests.bench.growth import growth
 from tests.bench.python import python
 from tests.bench.report import ROUNDS, report
 from tests.support.models import gpt2_folder, write_large_tensor
@@ -144,7 +145,7 @@ def size(work):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (speed, memory, size, formats, python)}
+    groups = {group.__name__: group for group in (speed, memory, size, formats, python, growth)}
     chosen_groups = sys.argv[1:] or list(groups)
     if not set(chosen_groups) <= set(groups):
         sys.exit(f"the groups are: {', '.join(groups)}")

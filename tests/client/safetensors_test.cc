@@ -132,7 +132,8 @@ TEST_F(FilesTest, APullThatFailsAtAnyStepLeavesNothingUnderItsName) {
   for (;; ++failures) {
     os.SetHook([&, left = failures](std::string_view operation, const Path& path) mutable {
       // Syncing the parent comes after the rename.
-      return operation != "remove" && path != folder_.path() && left-- == 0
+      return TestOs::Changes(operation) && operation != "remove" && path != folder_.path() &&
+                     left-- == 0
                  ? Error(StatusCode::kResourceExhausted, "full")
                  : OkStatus();
     });

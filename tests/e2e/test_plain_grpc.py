@@ -1,50 +1,15 @@
 """A big-endian client that knows only the .proto files and docs/protocol.md."""
 
-import importlib
-import subprocess
-import sys
-from types import SimpleNamespace
-
-import grpc
 import numpy as np
-import pytest
 import xxhash
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from tests.support.programs import ROOT
+from tests.support.stubs import refusal
 
 SERVICE = "tensorkeep.v1.CheckpointService"
-
-
-@pytest.fixture(scope="module")
-def pb(tmp_path_factory):
-    """Every generated name, in one namespace."""
-    out = tmp_path_factory.mktemp("stubs")
-    protos = sorted((ROOT / "proto/tensorkeep/v1").glob("*.proto"))
-    flags = [f"-I{ROOT}/proto", f"--python_out={out}", f"--grpc_python_out={out}"]
-    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *flags, *protos], check=True)
-    names = {}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(out)
-        # The package shares the stubs' top name, and looks for them when it is imported.
-        importlib.reload(importlib.import_module("tensorkeep"))
-        for module in [*(f"{proto.stem}_pb2" for proto in protos), "service_pb2_grpc"]:
-            names |= vars(importlib.import_module(f"tensorkeep.v1.{module}"))
-    return SimpleNamespace(**names)
-
-
-@pytest.fixture
-def channel(server):
-    with grpc.insecure_channel(server.address) as opened:
-        yield opened
-
-
-@pytest.fixture
-def stub(pb, channel):
-    return pb.CheckpointServiceStub(channel)
 
 
 def big_endian_arrays():
@@ -87,12 +52,6 @@ def read(pb, stub, checkpoint_id, order, *slices):
         assert xxhash.xxh3_128_digest(response.data) == response.checksum
         data += response.data
     return data
-
-
-def refusal(call, *arguments, **fields):
-    with pytest.raises(grpc.RpcError) as caught:
-        call(*arguments, **fields)
-    return f"{caught.value.code().name}: {caught.value.details()}"
 
 
 def test_a_generated_stub_saves_and_loads_as_a_big_endian_client(pb, stub, tk):

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "server/catalog/sqlite.h"
+#include "server/catalog/sqlite/connection.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::server {
@@ -27,9 +27,7 @@ class CatalogTest : public testing::TestWithParam<OpenCatalog> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Sqlite, CatalogTest, testing::Values([](const Path& scratch) {
-                           return Catalog::Open([&](Access access) {
-                             return ConnectToSqlite(Os::Real(), scratch / "catalog.db", access);
-                           });
+                           return Catalog::Open(SqliteDatabase(Os::Real(), scratch / "catalog.db"));
                          }));
 
 TEST_P(CatalogTest, ParametersGoByNumberAndTextStaysText) {

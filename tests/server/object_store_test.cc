@@ -27,6 +27,8 @@ TEST_P(ObjectStoreTest, KeepsObjectsOfAnySize) {
     const std::string bytes = RandomBytes(size, size);
     ASSERT_OK(WriteObject(*store_, name, bytes));
     EXPECT_TRUE(Must(ReadObject(*store_, name, 0, size)) == bytes) << size;
+    store_->Evict(name);
+    EXPECT_EQ(Must(SizeOfObject(*store_, name)), size);
     std::string one_more(size + 1, '\0');
     EXPECT_TRUE(absl::IsOutOfRange(Must(store_->Open(name))->ReadAt(0, AsMutableBytes(one_more))))
         << size;

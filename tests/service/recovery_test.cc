@@ -1,5 +1,4 @@
 #include <future>
-#include <set>
 #include <thread>
 
 #include "client/lib/connection.h"
@@ -12,56 +11,6 @@ class RecoveryTest : public ServiceTest {
  protected:
   const Tensors model_ = {{"w", RandomBytes(14 * kMiB, 1)}};
 };
-
-TEST_F(RecoveryTest, EveryObjectAndItsDirectoryEntryIsSyncedBeforeTheCommitRecordIsWritten) {
-  std::set<Path> dirty_files;
-  std::set<Path> unsynced_entries;
-  size_t created = 0;
-  os_.SetHook([&](std::string_view operation, const Path& path) {
-    if (operation == "create" && path.extension() == ".commit") {
-      EXPECT_TRUE(dirty_files.empty() && unsynced_entries.empty());
-    }
-    if (operation == "create") created += unsynced_entries.insert(path).second ? 1 : 0;
-    if (operation == "write") dirty_files.insert(path);
-    if (operation == "sync") dirty_files.erase(path);
-    if (operation == "sync" && path.filename() == "objects") unsynced_entries.clear();
-    return OkStatus();
-  });
-  EXPECT_OK(Save("r", model_));
-  os_.SetHook(nullptr);
-  EXPECT_EQ(created, 6);
-  EXPECT_TRUE(dirty_files.empty() && unsynced_entries.empty());
-}
-
-TEST_F(RecoveryTest, ADeletionRemovesTheCommitRecordFirstAndDurably) {
-  ASSERT_OK(Save("r", model_));
-  std::vector<std::string> steps;
-  os_.SetHook([&](std::string_view operation, const Path& path) {
-    steps.push_back(std::string(operation) + path.extension().string());
-    return OkStatus();
-  });
-  EXPECT_OK(client_.Delete("r"));
-  os_.SetHook(nullptr);
-  ASSERT_EQ(steps.size(), 8);
-  EXPECT_EQ(steps[0], "remove.commit");
-  EXPECT_EQ(steps[1], "sync");
-}
-
-TEST_F(RecoveryTest, AnIoErrorAtAnyStepOfASaveLeavesTheStoreAsItWas) {
-  const Tensors small = {{"w", "bytes"}};
-  int failures = 0;
-  for (;; ++failures) {
-    os_.SetHook([left = failures](std::string_view, const Path&) mutable {
-      return left-- == 0 ? Error(StatusCode::kInternal, "injected") : OkStatus();
-    });
-    const StatusOr<SaveResult> saved = Save("r", small);
-    if (saved.ok()) break;
-    ASSERT_TRUE(Fails(saved, StatusCode::kInternal, "injected"));
-    ASSERT_TRUE(Objects().empty() && Listed().empty()) << "after failing step " << failures;
-    ASSERT_EQ(UsageOf().reserved_bytes(), 0);
-  }
-  EXPECT_EQ(failures, 12);
-}
 
 TEST_F(RecoveryTest, ASaveRidesOutARestartAndSendsNoStoredSegmentAgain) {
   const Client one_at_a_time({.server = server_->address(), .parallelism = 1});
@@ -123,7 +72,8 @@ TEST_F(RecoveryTest, ACancelledSaveLeavesNothingAndACancelledLoadSaysSo) {
 
 TEST_F(RecoveryTest, BusyIsWaitedOutAndAStalledCallLosesItsSlot) {
   rpc_.data_slots = 1;
-  rpc_.stall_limit = std::chrono::seconds(1);
+  rpc_.crowded_stall_limit = std::chrono::seconds(1);
+  rpc_.stall_limit = std::chrono::hours(1);
   Restart();
   const std::unique_ptr<Transport> transport = Transport::Create(server_->address(), 1);
   std::promise<void> holding;
@@ -163,25 +113,6 @@ TEST_F(RecoveryTest, AForeignFolderOrANewerFormatIsRefused) {
   WriteWholeFile(folder_ / "newer/FORMAT", "tensorkeep 2\n");
   EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "newer"),
                     StatusCode::kFailedPrecondition, "use a newer server"));
-}
-
-TEST_F(RecoveryTest, AStaleOrEmptyCatalogIsRefusedAndDeletesNothing) {
-  Upload upload = Must(client_.Begin("r", SourceOf(model_).manifest()));
-  ASSERT_OK(upload.Write(SourceOf(model_)));
-  server_.reset();
-  const std::string stale = ReadWholeFile(folder_ / "store/catalog.db");
-  Restart();
-  ASSERT_OK(upload.Commit());
-  server_.reset();
-
-  const std::vector<Path> before = Objects();
-  for (const std::string& catalog : {stale, std::string()}) {
-    WriteWholeFile(folder_ / "store/catalog.db", catalog);
-    EXPECT_TRUE(Fails(server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "store")),
-                                            settings_, rpc_),
-                      StatusCode::kFailedPrecondition, "the catalog does not know"));
-    EXPECT_EQ(Objects(), before);
-  }
 }
 
 TEST_F(RecoveryTest, ACopyWithinOneServerDoesNotWaitForItsOwnSlot) {

@@ -1,6 +1,7 @@
 """Runs the built programs, natively or under qemu, for the end-to-end tests and the benchmark."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -8,6 +9,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+# Set by `./dev soak`, for the long form of the tests that have one.
+SOAK = "TENSORKEEP_SOAK" in os.environ
 
 
 def program(name, arch="x86"):
@@ -62,6 +65,10 @@ class Listener:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
+    def count(self, what):
+        """Of "fd" or "task"."""
+        return len(list(Path(f"/proc/{self.process.pid}/{what}").iterdir()))
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -78,10 +85,10 @@ class Listener:
 
 
 class Server(Listener):
-    def __init__(self, data, *flags, arch="x86", listen="127.0.0.1:0"):
+    def __init__(self, data, *flags, arch="x86", listen="127.0.0.1:0", under=()):
         self.data = data
         command = program("tensorkeep-server", arch)
-        super().__init__([*command, "--data", data, "--listen", listen, *flags])
+        super().__init__([*under, *command, "--data", data, "--listen", listen, *flags])
 
     def objects(self, pattern="*"):
         return sorted((self.data / "objects").glob(pattern))
@@ -105,6 +112,11 @@ class Cli:
 
     def json(self, *arguments, code=0):
         return json.loads(self("--json", *arguments, code=code))
+
+    def output(self, *arguments):
+        """Both streams, whatever the exit code."""
+        result = subprocess.run(self.command(*arguments), capture_output=True)
+        return (result.stdout + result.stderr).decode()
 
     def fails(self, code, *arguments):
         """Returns the one line on standard error."""

@@ -8,19 +8,32 @@ class HookedFile final : public File {
   HookedFile(TestOs& os, Path path, std::unique_ptr<File> file)
       : os_(os), path_(std::move(path)), file_(std::move(file)) {}
 
-  Status ReadAt(uint64_t offset, MutableBytes into) override { return file_->ReadAt(offset, into); }
+  Status ReadAt(uint64_t offset, MutableBytes into) override {
+    TK_RETURN_IF_ERROR(os_.Before("read", path_));
+    return file_->ReadAt(offset, into);
+  }
   Status WriteAt(uint64_t offset, Bytes bytes) override {
     TK_RETURN_IF_ERROR(os_.Before("write", path_));
     return file_->WriteAt(offset, bytes);
   }
-  Status Allocate(uint64_t size) override { return file_->Allocate(size); }
-  Status Truncate(uint64_t size) override { return file_->Truncate(size); }
+  Status Allocate(uint64_t size) override {
+    TK_RETURN_IF_ERROR(os_.Before("allocate", path_));
+    return file_->Allocate(size);
+  }
+  Status Truncate(uint64_t size) override {
+    TK_RETURN_IF_ERROR(os_.Before("truncate", path_));
+    return file_->Truncate(size);
+  }
   Status Sync() override {
     TK_RETURN_IF_ERROR(os_.Before("sync", path_));
     return file_->Sync();
   }
+  void DropCache() override { file_->DropCache(); }
   StatusOr<bool> TryLock() override { return file_->TryLock(); }
-  StatusOr<FileInfo> Stat() override { return file_->Stat(); }
+  StatusOr<FileInfo> Stat() override {
+    TK_RETURN_IF_ERROR(os_.Before("stat", path_));
+    return file_->Stat();
+  }
 
  private:
   TestOs& os_;
@@ -30,12 +43,18 @@ class HookedFile final : public File {
 
 }  // namespace
 
+bool TestOs::Changes(std::string_view operation) {
+  return operation != "open" && operation != "read" && operation != "stat" && operation != "list";
+}
+
 void TestOs::SetHook(Hook hook) {
   const std::scoped_lock lock(mutex_);
   hook_ = std::move(hook);
+  has_hook_ = hook_ != nullptr;
 }
 
 Status TestOs::Before(std::string_view operation, const Path& path) {
+  if (!has_hook_) return OkStatus();
   const std::scoped_lock lock(mutex_);
   return hook_ ? hook_(operation, path) : OkStatus();
 }
@@ -46,24 +65,53 @@ void TestOs::SetSpace(DiskSpace space) {
 }
 
 StatusOr<std::unique_ptr<File>> TestOs::Open(const Path& path, OpenMode mode) {
-  if (mode == OpenMode::kCreateDirect) TK_RETURN_IF_ERROR(Before("create", path));
-  TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, Real().Open(path, mode));
+  std::string_view operation = "open or create";
+  if (mode == OpenMode::kRead) operation = "open";
+  if (mode == OpenMode::kCreateDirect) operation = "create";
+  TK_RETURN_IF_ERROR(Before(operation, path));
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, base_.Open(path, mode));
   return std::make_unique<HookedFile>(*this, path, std::move(file));
+}
+
+StatusOr<FileInfo> TestOs::Stat(const Path& path) {
+  TK_RETURN_IF_ERROR(Before("stat", path));
+  return base_.Stat(path);
+}
+
+Status TestOs::Rename(const Path& from, const Path& to) {
+  TK_RETURN_IF_ERROR(Before("rename", to));
+  return base_.Rename(from, to);
+}
+
+Status TestOs::Link(const Path& from, const Path& to) {
+  TK_RETURN_IF_ERROR(Before("link", to));
+  return base_.Link(from, to);
 }
 
 Status TestOs::Remove(const Path& path) {
   TK_RETURN_IF_ERROR(Before("remove", path));
-  return Real().Remove(path);
+  return base_.Remove(path);
+}
+
+Status TestOs::MakeDirectory(const Path& path) {
+  TK_RETURN_IF_ERROR(Before("mkdir", path));
+  return base_.MakeDirectory(path);
+}
+
+StatusOr<std::vector<std::string>> TestOs::List(const Path& directory) {
+  TK_RETURN_IF_ERROR(Before("list", directory));
+  return base_.List(directory);
 }
 
 Status TestOs::SyncDirectory(const Path& directory) {
   TK_RETURN_IF_ERROR(Before("sync", directory));
-  return Real().SyncDirectory(directory);
+  return base_.SyncDirectory(directory);
 }
 
 StatusOr<DiskSpace> TestOs::Space(const Path& directory) {
+  TK_RETURN_IF_ERROR(Before("stat", directory));
   const std::scoped_lock lock(mutex_);
-  return space_ ? *space_ : Real().Space(directory);
+  return space_ ? *space_ : base_.Space(directory);
 }
 
 }  // namespace tensorkeep

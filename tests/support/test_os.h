@@ -1,5 +1,5 @@
-// The real Os with a clock that tests can move, a disk that they can shrink, and a hook before
-// every change.
+// Another Os with a clock that tests can move, a disk that they can shrink, and a hook before every
+// operation.
 #pragma once
 
 #include <atomic>
@@ -15,31 +15,37 @@ namespace tensorkeep {
 
 class TestOs final : public Os {
  public:
-  // Called with "create", "write", "sync" (of a file or a directory) or "remove". An error takes
-  // the operation's place. Calls are serialized.
+  // An error takes the operation's place. Calls are serialized. "open", "read", "stat" and "list"
+  // change nothing; "create" (for direct I/O), "open or create", "write", "allocate", "truncate",
+  // "sync" (of a file or a directory), "rename", "link", "remove" and "mkdir" do.
   using Hook = std::function<Status(std::string_view operation, const Path& path)>;
+  static bool Changes(std::string_view operation);
+
+  explicit TestOs(Os& base = Real()) : base_(base) {}
 
   void SetHook(Hook hook);
   Status Before(std::string_view operation, const Path& path);
   void Advance(std::chrono::milliseconds time) { ahead_ms_ += time.count(); }
   void SetSpace(DiskSpace space);
 
-  int64_t NowUnixMs() override { return Real().NowUnixMs() + ahead_ms_; }
+  int64_t NowUnixMs() override { return base_.NowUnixMs() + ahead_ms_; }
   StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) override;
-  StatusOr<FileInfo> Stat(const Path& path) override { return Real().Stat(path); }
-  Status MakeExecutable(const Path& path) override { return Real().MakeExecutable(path); }
-  Status Rename(const Path& from, const Path& to) override { return Real().Rename(from, to); }
+  StatusOr<FileInfo> Stat(const Path& path) override;
+  Status MakeExecutable(const Path& path) override { return base_.MakeExecutable(path); }
+  Status Rename(const Path& from, const Path& to) override;
+  Status Link(const Path& from, const Path& to) override;
   Status Remove(const Path& path) override;
-  Status MakeDirectory(const Path& path) override { return Real().MakeDirectory(path); }
-  StatusOr<std::vector<std::string>> List(const Path& directory) override {
-    return Real().List(directory);
-  }
+  Status MakeDirectory(const Path& path) override;
+  StatusOr<std::vector<std::string>> List(const Path& directory) override;
   Status SyncDirectory(const Path& directory) override;
   StatusOr<DiskSpace> Space(const Path& directory) override;
 
  private:
+  Os& base_;
   std::atomic<int64_t> ahead_ms_ = 0;
-  std::mutex mutex_;
+  // Spares the lock, which would order the threads and so hide races from ThreadSanitizer.
+  std::atomic<bool> has_hook_ = false;
+  std::recursive_mutex mutex_;
   Hook hook_;
   std::optional<DiskSpace> space_;
 };

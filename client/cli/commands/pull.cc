@@ -42,10 +42,26 @@ StatusOr<OutputOptions> OutputOptionsOf(const Invocation& call) {
                        .little_pickles = call.Has("--little-pickles")};
 }
 
+Status LeaveOutDamage(const Invocation& call, const Checkpoint& checkpoint,
+                      OutputOptions& options) {
+  ProgressBar bar(call.stop);
+  TK_ASSIGN_OR_RETURN(const Verification found,
+                      call.client.Verify(checkpoint.info(), bar.control()));
+  bar.Erase();
+  if (found.damaged_blobs.empty()) return OkStatus();
+  for (const std::string& name : found.damaged_blobs)
+    PrintNote("left out " + Quoted(name) + ", which is damaged");
+  options.except.insert(found.damaged_blobs.begin(), found.damaged_blobs.end());
+  if (options.only.empty()) options.only = {"*"};
+  options.lossy = true;
+  return OkStatus();
+}
+
 Status RunPull(const Invocation& call) {
-  TK_ASSIGN_OR_RETURN(const OutputOptions options, OutputOptionsOf(call));
+  TK_ASSIGN_OR_RETURN(OutputOptions options, OutputOptionsOf(call));
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint,
                       call.client.Open(call.Get("NAME"), call.stop));
+  if (call.Has("--skip-damaged")) TK_RETURN_IF_ERROR(LeaveOutDamage(call, *checkpoint, options));
   if (call.Get("PATH") == "-") return PullToStandardOutput(call, *checkpoint, options);
 
   ProgressBar bar(call.stop);
@@ -72,25 +88,27 @@ Status RunPull(const Invocation& call) {
 }  // namespace
 
 Command PullCommand() {
-  return {"pull",
-          "Write a checkpoint out as it was pushed, or in another format or byte order",
-          {{"NAME", "Without a version, the latest"},
-           {"PATH", "A file, a new folder, or - for standard output"},
-           {"--format",
-            "safetensors, torch, npz, npy, gguf or caffe2; by default, that of PATH's extension, "
-            "or else as pushed",
-            "FORMAT"},
-           {"--byte-order", "For formats that allow both: native, little, big or source", "ORDER"},
-           {"--only...", "Write only the blobs that match", "GLOB"},
-           {"--strip-prefix", "Take this off the names that begin with it", "PREFIX"},
-           {"--cast", "Have the server cast the floating-point tensors", "DTYPE"},
-           {"--max-shard-size", "Past this, split safetensors into shards with an index", "SIZE"},
-           {"--little-pickles", "For big-endian TorchScript that PyTorch 2.1 or later will load"},
-           {"--lossy", "Leave out, and list, what the format cannot hold"}},
-          {"pull team/gpt2 ./gpt2", "pull team/resnet resnet.pt --byte-order big",
-           "pull team/llama@healthy weights.safetensors --only 'model.*' --strip-prefix model. "
-           "--cast bf16"},
-          RunPull};
+  return {
+      "pull",
+      "Write a checkpoint out as it was pushed, or in another format or byte order",
+      {{"NAME", "Without a version, the latest"},
+       {"PATH", "A file, a new folder, or - for standard output"},
+       {"--format",
+        "safetensors, torch, npz, npy, gguf or caffe2; by default, that of PATH's extension, "
+        "or else as pushed",
+        "FORMAT"},
+       {"--byte-order", "For formats that allow both: native, little, big or source", "ORDER"},
+       {"--only...", "Write only the blobs that match", "GLOB"},
+       {"--strip-prefix", "Take this off the names that begin with it", "PREFIX"},
+       {"--cast", "Have the server cast the floating-point tensors", "DTYPE"},
+       {"--max-shard-size", "Past this, split safetensors into shards with an index", "SIZE"},
+       {"--little-pickles", "For big-endian TorchScript that PyTorch 2.1 or later will load"},
+       {"--skip-damaged", "Verify first; if any tensor is damaged, write the others to a new file"},
+       {"--lossy", "Leave out, and list, what the format cannot hold"}},
+      {"pull team/gpt2 ./gpt2", "pull team/resnet resnet.pt --byte-order big",
+       "pull team/llama@healthy weights.safetensors --only 'model.*' --strip-prefix model. "
+       "--cast bf16"},
+      RunPull};
 }
 
 }  // namespace tensorkeep::cli

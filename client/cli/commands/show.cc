@@ -141,6 +141,8 @@ void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobSta
   add("Tags", FormatTags(info));
   add("Metrics", FormatMetrics(info));
   add("Healthy", info.healthy() ? "yes" : "no");
+  add("Verified", info.has_verified_unix_ms() ? FormatTime(info.verified_unix_ms()) : "");
+  add("Damage", info.damage());
   add("Remarks", Remarks(info));
   summary.Print();
 }

@@ -1,0 +1,178 @@
+#include "server/catalog/sqlite/connection.h"
+
+#include <unordered_map>
+
+#include <sqlite3.h>
+
+#include "core/hash.h"
+#include "server/catalog/sqlite/vfs.h"
+#include "server/catalog/sqlite/witness.h"
+
+namespace tensorkeep::server {
+namespace {
+
+SqlValue ColumnOf(sqlite3_stmt* statement, int column) {
+  const int type = sqlite3_column_type(statement, column);
+  if (type == SQLITE_NULL) return {};
+  if (type == SQLITE_INTEGER) return int64_t{sqlite3_column_int64(statement, column)};
+  const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement, column));
+  return std::string(text, sqlite3_column_bytes(statement, column));
+}
+
+int Bind(sqlite3_stmt* statement, size_t number, const SqlValue& value) {
+  // SQLite numbers "$N" by first appearance, not by N.
+  const int index = sqlite3_bind_parameter_index(statement, fmt::format("${}", number).c_str());
+  if (const auto* integer = std::get_if<int64_t>(&value))
+    return sqlite3_bind_int64(statement, index, *integer);
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    return sqlite3_bind_text64(statement, index, text->data(), text->size(), SQLITE_STATIC,
+                               SQLITE_UTF8);
+  }
+  return sqlite3_bind_null(statement, index);
+}
+
+class SqliteConnection final : public SqlConnection {
+ public:
+  SqliteConnection(Os& os, std::shared_ptr<sqlite3_vfs> vfs) : os_(os), vfs_(std::move(vfs)) {}
+
+  Status Open(const Path& file, Access access) {
+    const int mode = access == Access::kWrite ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
+                                              : SQLITE_OPEN_READONLY;
+    sqlite3* database = nullptr;
+    const int result =
+        sqlite3_open_v2(file.c_str(), &database, mode | SQLITE_OPEN_NOMUTEX, vfs_->zName);
+    database_.reset(database);
+    if (result != SQLITE_OK) return LastError();
+    TK_RETURN_IF_ERROR(RunAll({"PRAGMA busy_timeout = 10000", "PRAGMA temp_store = MEMORY"}));
+    if (access == Access::kRead) return OkStatus();
+
+    TK_RETURN_IF_ERROR(RunAll({
+        "PRAGMA synchronous = FULL",
+        "PRAGMA journal_mode = WAL",
+        // A short log keeps the folder's size close to that of its objects.
+        "PRAGMA wal_autocheckpoint = 128",
+        "PRAGMA journal_size_limit = 1048576",
+        // A process that was killed may have logged a commit and not synced it. Nothing may be
+        // deleted or acknowledged on the strength of that until it is durable.
+        "PRAGMA wal_checkpoint(TRUNCATE)",
+    }));
+    return CallWitness(file.parent_path() / kWitnessFile);
+  }
+
+  StatusOr<int64_t> Begin(Access access) override {
+    TK_RETURN_IF_ERROR(Run(access == Access::kWrite ? "BEGIN IMMEDIATE" : "BEGIN", {}).status());
+    changes_at_begin_ = sqlite3_total_changes64(database_.get());
+    return os_.NowUnixMs();
+  }
+
+  StatusOr<std::vector<SqlRow>> Run(const std::string& sql,
+                                    std::span<const SqlValue> parameters) override {
+    TakeVfsError().IgnoreError();  // SQLite got over that one.
+    TK_ASSIGN_OR_RETURN(sqlite3_stmt* const statement, Prepare(sql));
+    const Statement reset_on_return(statement, sqlite3_reset);
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (Bind(statement, i + 1, parameters[i]) != SQLITE_OK) return LastError();
+    }
+    std::vector<SqlRow> rows;
+    while (true) {
+      const int result = sqlite3_step(statement);
+      if (result == SQLITE_DONE) return rows;
+      if (result != SQLITE_ROW) return LastError();
+      SqlRow& row = rows.emplace_back();
+      for (int i = 0; i < sqlite3_column_count(statement); ++i)
+        row.push_back(ColumnOf(statement, i));
+    }
+  }
+
+  Status Commit() override {
+    if (sqlite3_total_changes64(database_.get()) == changes_at_begin_) return RunAll({"COMMIT"});
+    TK_ASSIGN_OR_RETURN(const Lineage lineage,
+                        LineageFrom("UPDATE lineage SET commits = commits + 1 RETURNING *"));
+    TK_RETURN_IF_ERROR(RunAll({"COMMIT"}));
+    witness_->Note(lineage);
+    return OkStatus();
+  }
+
+  void Rollback() override { RunAll({"ROLLBACK"}).IgnoreError(); }
+
+  StatusOr<std::string> Snapshot() override {
+    sqlite3_int64 size = 0;
+    const std::unique_ptr<unsigned char, void (*)(void*)> bytes(
+        sqlite3_serialize(database_.get(), "main", &size, 0), sqlite3_free);
+    // It puts zeros in place of a page that it cannot read.
+    TK_RETURN_IF_ERROR(Annotate(TakeVfsError(), "the catalog"));
+    if (!bytes) return Error(StatusCode::kInternal, "the catalog is too large to copy");
+    return std::string(reinterpret_cast<const char*>(bytes.get()), size);
+  }
+
+ private:
+  using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+  Status CallWitness(const Path& path) {
+    TK_RETURN_IF_ERROR(
+        RunAll({"CREATE TABLE IF NOT EXISTS lineage (id TEXT NOT NULL, commits BIGINT NOT NULL)"}));
+    const SqlValue id = RandomHash().Hex();
+    TK_RETURN_IF_ERROR(
+        Run("INSERT INTO lineage SELECT $1, 0 WHERE NOT EXISTS (SELECT 1 FROM lineage)", {&id, 1})
+            .status());
+    TK_ASSIGN_OR_RETURN(const Lineage lineage, LineageFrom("SELECT * FROM lineage"));
+    TK_ASSIGN_OR_RETURN(witness_, Witness::Open(os_, path, lineage));
+    return OkStatus();
+  }
+
+  StatusOr<Lineage> LineageFrom(const std::string& sql) {
+    TK_ASSIGN_OR_RETURN(const std::vector<SqlRow> rows, Run(sql, {}));
+    const auto* id = rows.empty() ? nullptr : std::get_if<std::string>(rows[0].data());
+    const auto* commits = rows.empty() ? nullptr : std::get_if<int64_t>(&rows[0].back());
+    if (id == nullptr || commits == nullptr) return Damaged("the catalog has lost its identity");
+    return Lineage{*id, static_cast<uint64_t>(*commits)};
+  }
+
+  Status RunAll(std::initializer_list<const char*> statements) {
+    for (const char* sql : statements) TK_RETURN_IF_ERROR(Run(sql, {}).status());
+    return OkStatus();
+  }
+
+  StatusOr<sqlite3_stmt*> Prepare(const std::string& sql) {
+    if (const auto found = prepared_.find(sql); found != prepared_.end())
+      return found->second.get();
+    sqlite3_stmt* statement = nullptr;
+    if (sqlite3_prepare_v2(database_.get(), sql.c_str(), -1, &statement, nullptr) != SQLITE_OK)
+      return LastError();
+    prepared_.emplace(sql, Statement(statement, sqlite3_finalize));
+    return statement;
+  }
+
+  Status LastError() const {
+    const int error = sqlite3_errcode(database_.get());
+    const Status cause = TakeVfsError();
+    StatusCode code = StatusCode::kInternal;
+    if (absl::IsResourceExhausted(cause)) code = StatusCode::kResourceExhausted;
+    if (error == SQLITE_BUSY) code = StatusCode::kUnavailable;
+    if (cause.ok() && (error == SQLITE_CORRUPT || error == SQLITE_NOTADB))
+      code = StatusCode::kDataLoss;
+    return Error(code, "the catalog: {}",
+                 cause.ok() ? sqlite3_errmsg(database_.get()) : MessageOf(cause));
+  }
+
+  Os& os_;
+  const std::shared_ptr<sqlite3_vfs> vfs_;
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_{nullptr, sqlite3_close};
+  // Bounded, since no statement's text holds a value.
+  std::unordered_map<std::string, Statement> prepared_;
+  std::optional<Witness> witness_;  // The writer's.
+  int64_t changes_at_begin_ = 0;
+};
+
+}  // namespace
+
+SqlConnector SqliteDatabase(Os& os, const Path& file) {
+  return [&os, file,
+          vfs = RegisterVfs(os, file)](Access access) -> StatusOr<std::unique_ptr<SqlConnection>> {
+    auto connection = std::make_unique<SqliteConnection>(os, vfs);
+    TK_RETURN_IF_ERROR(connection->Open(file, access));
+    return connection;
+  };
+}
+
+}  // namespace tensorkeep::server

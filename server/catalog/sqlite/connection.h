@@ -1,0 +1,19 @@
+// The embedded driver.
+#pragma once
+
+#include <string_view>
+
+#include "core/os/os.h"
+#include "server/catalog/sql.h"
+
+namespace tensorkeep::server {
+
+// The file beside the database that tells whether that is the current one.
+inline constexpr std::string_view kWitnessFile = "WITNESS";
+
+// There may be only one connection for writing. It must be made first, and closed last. It creates
+// the database, locks it against other processes, and fails with DATA_LOSS if that is not the one
+// last used in its folder. `os` must outlive the connections.
+SqlConnector SqliteDatabase(Os& os, const Path& file);
+
+}  // namespace tensorkeep::server

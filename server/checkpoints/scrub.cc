@@ -1,0 +1,34 @@
+#include "server/checkpoints/scrub.h"
+
+#include "server/checkpoints/verify.h"
+
+namespace tensorkeep::server {
+
+Status Scrubber::Run() const {
+  // What opening a file and seeking costs a disk, so that small objects are throttled too.
+  constexpr uint64_t kLeastBytes = 64 * kKiB;
+  const Settings& settings = store.settings;
+  if (settings.scrub_every.count() == 0 || settings.scrub_bytes_per_second == 0) return OkStatus();
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> due, store.catalog.Read([&](Transaction& tx) {
+    return ListCheckedBefore(tx,
+                             tx.now_ms() - std::chrono::milliseconds(settings.scrub_every).count());
+  }));
+
+  Status first_error;
+  for (const std::string& id : due) {
+    uint64_t paid_for = 0;
+    const StatusOr<CheckpointRow> row =
+        CheckAndRecord(store, id, [&](const v1::VerifyResponse& part) {
+          const uint64_t bytes = Excess(part.checked_bytes(), paid_for);
+          paid_for += bytes;
+          return pause(std::chrono::duration<double>(std::max(bytes, kLeastBytes)) /
+                       settings.scrub_bytes_per_second);
+        });
+    if (absl::IsCancelled(row.status())) break;
+    if (row.ok()) on_checked(*row);
+    if (!absl::IsNotFound(row.status())) first_error.Update(row.status());
+  }
+  return first_error;
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,35 @@
+// A fixed number of places for calls that hold much memory, with a short queue before them.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <list>
+#include <mutex>
+
+namespace tensorkeep::server {
+
+// Safe to use from several threads.
+class Slots {
+ public:
+  Slots(size_t count, size_t most_waiting) : free_(count), most_waiting_(most_waiting) {}
+
+  // In the order of asking. False if the queue is full, or the time runs out.
+  bool Take(std::chrono::milliseconds patience);
+  void Return();
+
+  size_t waiting() const;
+
+ private:
+  struct Waiter {
+    std::condition_variable turn;
+    bool granted = false;
+  };
+
+  mutable std::mutex mutex_;
+  size_t free_;
+  const size_t most_waiting_;
+  std::list<Waiter*> queue_;
+};
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,100 @@
+#include "server/checkpoints/upkeep.h"
+#include "tests/faults/scenarios.h"
+#include "tests/support/testing.h"
+
+namespace tensorkeep {
+namespace {
+
+enum class Errno : uint8_t { kEio, kEnospc };
+
+// As core/os/posix.cc reports it. OK where the operation cannot fail in that way.
+Status ErrorOf(Errno error, std::string_view operation) {
+  if (error == Errno::kEio)
+    return Error(operation == "read" ? StatusCode::kDataLoss : StatusCode::kInternal,
+                 "injected EIO");
+  const bool takes_room =
+      TestOs::Changes(operation) && operation != "remove" && operation != "truncate";
+  return takes_room ? Error(StatusCode::kResourceExhausted, "injected ENOSPC") : OkStatus();
+}
+
+// Once the disk is well again, the same process goes on, and so does the next after a loss of
+// power.
+Status CheckAftermath(Rig& rig) {
+  if (!rig.node) TK_RETURN_IF_ERROR(rig.Start());
+  std::mt19937_64 random(1);
+  TK_RETURN_IF_ERROR(Annotate(Rig(rig.disk->AfterPowerLoss(0.5, random), rig.ledger).Audit(),
+                              "after a loss of power at once"));
+  TK_RETURN_IF_ERROR(rig.Save("p/afterwards@1", {99}));
+  TK_RETURN_IF_ERROR(Annotate(Rig(rig.disk->AfterPowerLoss(0, random), rig.ledger).Audit(),
+                              "after a further save and a loss of power"));
+  TK_RETURN_IF_ERROR(rig.CheckLedger());
+  return rig.CheckNothingLeaks();
+}
+
+class IoErrorTest : public testing::TestWithParam<Scenario> {
+ protected:
+  // False if the scenario has no such operation.
+  static bool FailOperation(int number, Errno error, bool lasting) {
+    const std::unique_ptr<Rig> rig = GetParam().arrange();
+    int seen = 0;
+    std::string failed;
+    rig->os.SetHook([&](std::string_view operation, const Path& path) {
+      Status injected = ErrorOf(error, operation);
+      if (injected.ok() || seen++ < number || (!lasting && !failed.empty())) return OkStatus();
+      if (failed.empty()) failed = fmt::format("{} {}", operation, path.string());
+      if (operation == "sync") rig->disk->ForgetUnsyncedWrites(path);
+      return injected;
+    });
+    const Status result = GetParam().act(*rig);
+    rig->os.SetHook(nullptr);
+
+    SCOPED_TRACE(fmt::format("operation {}, {}, fails {}: {}", number, failed,
+                             lasting ? "lastingly" : "once", result.ToString()));
+    if (!result.ok()) {
+      EXPECT_NE(MessageOf(result).find("injected"), std::string_view::npos) << "name the cause";
+      EXPECT_EQ(absl::IsResourceExhausted(result), error == Errno::kEnospc);
+    }
+    EXPECT_OK(CheckAftermath(*rig));
+    return !failed.empty();
+  }
+};
+
+TEST_P(IoErrorTest, TheCallNamesTheCauseAndNothingIsLostOrLeaked) {
+  int cases = 0;
+  int offset = 0;
+  for (const Errno error : {Errno::kEio, Errno::kEnospc}) {
+    for (const bool lasting : {false, true}) {
+      // Each mode starts elsewhere, so that together they step over less.
+      const int first = offset++ * Stride() / 4;
+      for (int number = first; !HasFailure() && FailOperation(number, error, lasting);
+           number += Stride())
+        ++cases;
+    }
+  }
+  EXPECT_GT(cases * Stride(), 30);
+  RecordProperty("cases", cases);
+}
+
+INSTANTIATE_TEST_SUITE_P(Scenarios, IoErrorTest, testing::ValuesIn(AllScenarios()),
+                         testing::PrintToStringParamName());
+
+TEST(IoError, AnObjectThatCannotBeDeletedHoldsUpNoOther) {
+  Rig rig;
+  Must(rig.Start());
+  for (const uint32_t run : {1, 2}) Must(rig.Save(fmt::format("p/r{}@1", run), {run}));
+  Path stuck;
+  rig.os.SetHook([&](std::string_view operation, const Path& path) {
+    if (operation == "remove" && path.extension() == ".segment" && stuck.empty()) stuck = path;
+    return operation == "remove" && path == stuck ? Error(StatusCode::kInternal, "immutable")
+                                                  : OkStatus();
+  });
+  for (const char* name : {"p/r1@1", "p/r2@1"})
+    EXPECT_TRUE(Fails(rig.Delete(name), StatusCode::kInternal, "immutable"));
+  EXPECT_EQ(Must(rig.disk->List(stuck.parent_path())), std::vector{stuck.filename().string()});
+  EXPECT_OK(rig.Save("p/r1@2", {3}, {.abort_older = true}));
+  rig.os.SetHook(nullptr);
+  EXPECT_OK(rig.CheckNothingLeaks());
+}
+
+}  // namespace
+}  // namespace tensorkeep

@@ -1,0 +1,90 @@
+#include "tests/faults/node.h"
+
+#include <algorithm>
+#include <deque>
+
+#include <spdlog/spdlog.h>
+
+#include "client/lib/transport.h"
+#include "core/wire/framing.h"
+#include "server/checkpoints/upkeep.h"
+#include "server/rpc/handlers.h"
+
+namespace tensorkeep {
+namespace {
+
+using Messages = std::deque<std::string>;
+
+class QueueStream final : public wire::Stream {
+ public:
+  QueueStream(Messages& in, Messages& out, std::function<void()> before_receiving)
+      : in_(in), out_(out), before_receiving_(std::move(before_receiving)) {}
+
+  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
+    std::string& bytes = out_.emplace_back(message.SerializeAsString());
+    if (payload == nullptr) return OkStatus();
+    bytes += wire::DataFieldPrefix(payload->size());
+    for (const Bytes piece : payload->pieces) bytes += AsText(piece);
+    return OkStatus();
+  }
+
+  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
+    before_receiving_();
+    if (in_.empty()) return false;
+    const auto bytes = std::make_shared<std::string>(std::move(in_.front()));
+    in_.pop_front();
+    if (payload == nullptr) return message.ParseFromString(*bytes);
+    TK_ASSIGN_OR_RETURN(wire::SplitMessage split, wire::SplitDataField({{AsBytes(*bytes)}}));
+    *payload = {std::move(split.data), bytes};
+    return message.ParseFromString(split.other_fields);
+  }
+
+ private:
+  Messages& in_;
+  Messages& out_;
+  const std::function<void()> before_receiving_;
+};
+
+// Runs the handler once the client has sent all.
+class DirectTransport final : public Transport {
+ public:
+  explicit DirectTransport(server::Store& store) : handlers_(server::CheckpointHandlers(store)) {}
+
+  Status Call(const google::protobuf::Descriptor& request, const CallOptions& /*options*/,
+              absl::FunctionRef<Status(wire::Stream&)> body) override {
+    Messages requests;
+    Messages responses;
+    std::optional<Status> served;
+    const auto serve = [&] {
+      QueueStream server_end(requests, responses, [] {});
+      if (!served)
+        served = std::ranges::find(handlers_, &request, &server::Handler::request)->run(server_end);
+    };
+    QueueStream client_end(responses, requests, serve);
+    Status own = body(client_end);
+    if (own.ok()) serve();
+    return served.value_or(OkStatus()).ok() ? own : *served;
+  }
+
+ private:
+  const std::vector<server::Handler> handlers_;
+};
+
+}  // namespace
+
+Node::Node(server::DataFolder opened, const server::Settings& settings)
+    : folder(std::move(opened)),
+      store{*folder.catalog, *folder.objects, settings},
+      client({.parallelism = 1, .connect_for = {}, .retry_for = {}},
+             std::make_unique<DirectTransport>(store)) {}
+
+StatusOr<std::unique_ptr<Node>> Node::Start(Os& os, const Path& path,
+                                            const server::Settings& settings) {
+  spdlog::set_level(spdlog::level::off);
+  TK_ASSIGN_OR_RETURN(server::DataFolder folder, server::DataFolder::Open(os, path));
+  auto node = std::make_unique<Node>(std::move(folder), settings);
+  TK_RETURN_IF_ERROR(server::Recover(node->store));
+  return node;
+}
+
+}  // namespace tensorkeep

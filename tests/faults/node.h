@@ -1,0 +1,26 @@
+// A server and a client with no gRPC between them and no background jobs, so that all runs on the
+// test's own threads.
+#pragma once
+
+#include <memory>
+
+#include "client/lib/client.h"
+#include "server/app/data_folder.h"
+#include "server/checkpoints/store.h"
+
+namespace tensorkeep {
+
+inline const Path kStorePath = "/store";
+
+struct Node {
+  static StatusOr<std::unique_ptr<Node>> Start(Os& os, const Path& path = kStorePath,
+                                               const server::Settings& settings = {});
+
+  Node(server::DataFolder opened, const server::Settings& settings);
+
+  const server::DataFolder folder;
+  server::Store store;
+  const Client client;
+};
+
+}  // namespace tensorkeep

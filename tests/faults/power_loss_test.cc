@@ -1,0 +1,104 @@
+#include <algorithm>
+
+#include "tests/faults/scenarios.h"
+#include "tests/support/testing.h"
+
+namespace tensorkeep {
+namespace {
+
+struct Crashes {
+  int count = 0;
+  Status first_violation;
+};
+
+// Crashes in three ways: all that was not synced is lost; it is torn at random; or only the process
+// dies, and the power fails once the next has recovered.
+Status CrashAndAudit(const Rig& rig, int way, std::mt19937_64& random) {
+  if (way < 2) return Rig(rig.disk->AfterPowerLoss(way == 0 ? 0 : 0.6, random), rig.ledger).Audit();
+  Rig next(rig.disk->AfterKill(), rig.ledger);
+  TK_RETURN_IF_ERROR(next.Start());
+  return Rig(next.disk->AfterPowerLoss(0.2, random), rig.ledger).Audit();
+}
+
+// Before each change to the disk, and after the last.
+Crashes CrashAtEveryStep(const Scenario& scenario, Rig& rig, int stride) {
+  constexpr int kWays = 3;
+  std::mt19937_64 random(1);
+  Crashes crashes;
+  int cases = 0;
+  const auto crash = [&](const std::string& when, bool in_every_way) {
+    for (int way = 0; way < kWays && crashes.first_violation.ok(); ++way) {
+      if (cases++ % stride != 0 && !in_every_way) continue;
+      ++crashes.count;
+      crashes.first_violation =
+          Annotate(CrashAndAudit(rig, way, random),
+                   fmt::format("crash {}, in way {}, {}", crashes.count, way, when));
+    }
+  };
+  rig.os.SetHook([&](std::string_view operation, const Path& path) {
+    if (TestOs::Changes(operation))
+      crash(fmt::format("before {} {}", operation, path.string()), false);
+    return OkStatus();
+  });
+  Must(scenario.act(rig));
+  rig.os.SetHook(nullptr);
+  crash("at the end", true);
+  return crashes;
+}
+
+class PowerLossTest : public testing::TestWithParam<Scenario> {};
+
+TEST_P(PowerLossTest, WhatWasAcknowledgedIsWholeTheRestIsWholeOrAbsentAndNothingLeaks) {
+  const Crashes crashes = CrashAtEveryStep(GetParam(), *GetParam().arrange(), Stride());
+  EXPECT_OK(crashes.first_violation);
+  EXPECT_GT(crashes.count * Stride(), 30);
+  RecordProperty("cases", crashes.count);
+}
+
+INSTANTIATE_TEST_SUITE_P(Scenarios, PowerLossTest, testing::ValuesIn(AllScenarios()),
+                         testing::PrintToStringParamName());
+
+// The file or folder whose syncs are taken out, and a scenario that needs them.
+using MissingSync = std::pair<std::string, std::string>;
+
+class TeethTest : public testing::TestWithParam<MissingSync> {};
+
+TEST_P(TeethTest, ThePowerLossTestFailsWithoutASync) {
+  const std::vector<Scenario> scenarios = AllScenarios();
+  const Scenario& scenario = *std::ranges::find(scenarios, GetParam().second, &Scenario::name);
+  const std::unique_ptr<Rig> rig = scenario.arrange();
+  rig->disk->IgnoreSyncsOf(
+      [](const Path& path) { return path.string().ends_with(GetParam().first); });
+  EXPECT_FALSE(CrashAtEveryStep(scenario, *rig, Stride()).first_violation.ok());
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Syncs, TeethTest,
+    testing::Values(MissingSync{".segment", "Save"}, MissingSync{".manifest", "Save"},
+                    MissingSync{".commit", "Save"}, MissingSync{"/objects", "Save"},
+                    MissingSync{"/objects", "Delete"}, MissingSync{".db-wal", "Save"},
+                    MissingSync{".db", "Restart"}, MissingSync{"/store", "FirstStart"},
+                    MissingSync{"/", "FirstStart"}));
+
+TEST(PowerLoss, AnUploadThatEndsWhileItsCommitRecordIsWrittenLeavesNoRecordWithoutARow) {
+  Rig rig;
+  Must(rig.Start());
+  const Sample sample({1});
+  Upload upload = Must(rig.client().Begin("p/r@1", sample.source().manifest()));
+  Must(upload.Write(sample.source()));
+
+  std::mt19937_64 random(1);
+  Status audit = NotFound("no record was written");
+  rig.os.SetHook([&](std::string_view operation, const Path& path) {
+    if (path.extension() != ".commit") return OkStatus();
+    if (operation == "create") Must(upload.Abort());
+    if (operation == "sync") audit = Rig(rig.disk->AfterPowerLoss(1, random)).Audit();
+    return OkStatus();
+  });
+  EXPECT_TRUE(Fails(upload.Commit(), StatusCode::kFailedPrecondition, "aborted"));
+  rig.os.SetHook(nullptr);
+  EXPECT_OK(audit);
+}
+
+}  // namespace
+}  // namespace tensorkeep

@@ -1,0 +1,99 @@
+#include "tests/faults/rig.h"
+
+#include "server/checkpoints/upkeep.h"
+#include "server/objects/disk_store.h"
+
+namespace tensorkeep {
+namespace {
+
+template <typename... Args>
+Status Broken(fmt::format_string<Args...> format, Args&&... args) {
+  return Error(StatusCode::kInternal, format, std::forward<Args>(args)...);
+}
+
+Status CheckFilesAreCounted(Rig& rig, bool none) {
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, rig.disk->List(kStorePath / "objects"));
+  uint64_t on_disk = 0;
+  for (const std::string& name : names)
+    on_disk +=
+        RoundUp(std::max<uint64_t>(1, rig.disk->Stat(kStorePath / "objects" / name)->size), 4096);
+  TK_ASSIGN_OR_RETURN(const v1::GetUsageResponse all, rig.client().GetUsage("p"));
+  const v1::Usage& usage = all.projects(0).usage();
+  if (on_disk == usage.stored_bytes() && usage.reserved_bytes() == 0 && !(none && on_disk > 0))
+    return OkStatus();
+  return Broken("a leak: {} bytes are on disk, {} are counted and {} reserved", on_disk,
+                usage.stored_bytes(), usage.reserved_bytes());
+}
+
+// So that a catalog rebuilt at this moment would describe only whole checkpoints.
+Status CheckNoRecordOutlivesItsData(SimulatedDisk& disk) {
+  if (!disk.Stat(kStorePath / "objects").ok()) return OkStatus();
+  TK_ASSIGN_OR_RETURN(const auto objects, server::OpenDiskStore(disk, kStorePath / "objects"));
+  TK_ASSIGN_OR_RETURN(const server::Survey survey, server::SurveyObjects(*objects));
+  for (const server::Survey::Checkpoint& checkpoint : survey.checkpoints) {
+    if (checkpoint.row.damaged())
+      return Broken("the record of {} is there, but {}", checkpoint.row.name(),
+                    checkpoint.row.damage);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status Rig::Start() {
+  TK_ASSIGN_OR_RETURN(node, Node::Start(os));
+  return OkStatus();
+}
+
+Status Rig::Save(const std::string& name, Sample::Seed seed, const SaveOptions& options) {
+  ledger.try_emplace(name, Ledger::mapped_type{std::nullopt}).first->second.insert(seed);
+  TK_RETURN_IF_ERROR(client().Save(name, Sample(seed).source(), options).status());
+  ledger[name] = {seed};
+  return OkStatus();
+}
+
+Status Rig::Delete(const std::string& name) {
+  ledger[name].insert(std::nullopt);
+  TK_RETURN_IF_ERROR(client().Delete(name).status());
+  ledger[name] = {std::nullopt};
+  return OkStatus();
+}
+
+Status Rig::CheckLedger() const {
+  TK_RETURN_IF_ERROR(server::ApplyAllPolicies(node->store));
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List());
+  std::map<std::string, std::optional<Sample::Seed>> found;
+  for (const v1::CheckpointInfo& info : listed) {
+    if (!ledger.contains(info.name())) return Broken("{} was never saved", info.name());
+    TK_ASSIGN_OR_RETURN(const Verification verification, client().Verify(info));
+    if (!verification.problems.empty())
+      return Broken("{}: {}", info.name(), verification.problems[0]);
+    TK_ASSIGN_OR_RETURN(found[info.name()], Sample::ReadAndCheck(client(), info.name()));
+  }
+  for (const auto& [name, allowed] : ledger) {
+    const std::optional<Sample::Seed> seed = found[name];
+    if (!allowed.contains(seed))
+      return Broken("{} is {}", name, seed ? fmt::format("sample {}", seed->number) : "gone");
+  }
+  // The scenarios that have this run never leave it without a sound checkpoint.
+  return ledger.contains("p/kept@1") ? client().Open("p/kept@healthy").status() : OkStatus();
+}
+
+Status Rig::CheckNothingLeaks() {
+  os.Advance(2 * node->store.settings.lease);
+  TK_RETURN_IF_ERROR(server::ExpireLeases(node->store));
+  TK_RETURN_IF_ERROR(CheckFilesAreCounted(*this, /*none=*/false));
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List());
+  for (const v1::CheckpointInfo& info : listed)
+    TK_RETURN_IF_ERROR(client().Delete(info.name()).status());
+  return CheckFilesAreCounted(*this, /*none=*/true);
+}
+
+Status Rig::Audit() {
+  TK_RETURN_IF_ERROR(CheckNoRecordOutlivesItsData(*disk));
+  TK_RETURN_IF_ERROR(Start());
+  TK_RETURN_IF_ERROR(CheckLedger());
+  return CheckNothingLeaks();
+}
+
+}  // namespace tensorkeep

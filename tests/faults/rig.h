@@ -1,0 +1,50 @@
+// A store on a simulated disk, with a ledger of what its client has been promised.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "tests/faults/node.h"
+#include "tests/faults/sample.h"
+#include "tests/faults/simulated_disk.h"
+#include "tests/support/test_os.h"
+
+namespace tensorkeep {
+
+// For each name, what it may stand for; nothing, where it may be absent. A call that is under way,
+// or has failed, leaves both its outcomes open.
+using Ledger = std::map<std::string, std::set<std::optional<Sample::Seed>>>;
+
+struct Rig {
+  explicit Rig(std::unique_ptr<SimulatedDisk> its_disk = std::make_unique<SimulatedDisk>(),
+               Ledger promised = {})
+      : disk(std::move(its_disk)), ledger(std::move(promised)) {}
+
+  Status Start();
+  void Stop() { node.reset(); }
+  const Client& client() const { return node->client; }
+
+  // These keep the ledger. Names are PROJECT/RUN@STEP.
+  Status Save(const std::string& name, Sample::Seed seed, const SaveOptions& options = {});
+  Status Delete(const std::string& name);
+
+  // Each checkpoint that is listed is whole, and all is as the ledger allows.
+  Status CheckLedger() const;
+
+  // Once the leases have run out, the files are what the catalog counts; and deleting every
+  // checkpoint leaves none.
+  Status CheckNothingLeaks();
+
+  // All that must hold after a crash, from before the start to an empty store.
+  Status Audit();
+
+  const std::unique_ptr<SimulatedDisk> disk;
+  TestOs os{*disk};
+  Ledger ledger;
+  std::unique_ptr<Node> node;
+};
+
+}  // namespace tensorkeep

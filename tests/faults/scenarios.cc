@@ -1,0 +1,102 @@
+#include "tests/faults/scenarios.h"
+
+#include "server/checkpoints/upkeep.h"
+#include "tests/support/testing.h"
+
+namespace tensorkeep {
+namespace {
+
+std::unique_ptr<Rig> EmptyDisk() { return std::make_unique<Rig>(); }
+
+// The second and third borrow a segment from the first.
+std::unique_ptr<Rig> ThreeCheckpoints() {
+  std::unique_ptr<Rig> rig = EmptyDisk();
+  Must(rig->Start());
+  for (const uint32_t step : {1, 2, 3}) Must(rig->Save(fmt::format("p/kept@{}", step), {step}));
+  return rig;
+}
+
+Status KeepLast(Rig& rig, uint64_t count) {
+  v1::RetainRequest request;
+  request.set_scope("p/kept");
+  request.mutable_policy()->set_last(count);
+  return rig.client().Retain(request).status();
+}
+
+Status LeaveAnUpload(Rig& rig) {
+  const Sample sample({9});
+  TK_ASSIGN_OR_RETURN(Upload upload, rig.client().Begin("p/kept@9", sample.source().manifest()));
+  upload.Detach();
+  return upload.Write(sample.source()).status();
+}
+
+// With an open upload, a segment half written, and a deletion that is logged but not yet synced.
+std::unique_ptr<Rig> Killed() {
+  const std::unique_ptr<Rig> rig = ThreeCheckpoints();
+  Must(LeaveAnUpload(*rig));
+  std::unique_ptr<Rig> killed;
+  const auto kill_at_log_sync = [&](std::string_view operation, const Path& path) {
+    if (!killed && operation == "sync" && path.extension() == ".db-wal")
+      killed = std::make_unique<Rig>(rig->disk->AfterKill(), rig->ledger);
+    return OkStatus();
+  };
+  // From here on nothing is cleaned up, so the failed write's row and file stay.
+  rig->os.SetHook([failing = false](std::string_view operation, const Path& path) mutable {
+    failing |= operation == "sync" && path.extension() == ".segment";
+    return failing ? Error(StatusCode::kInternal, "injected") : OkStatus();
+  });
+  rig->Save("p/other@1", {8}).IgnoreError();
+  rig->os.SetHook(kill_at_log_sync);
+  Must(rig->Delete("p/kept@1"));
+  rig->os.SetHook(nullptr);
+  return killed;
+}
+
+}  // namespace
+
+std::vector<Scenario> AllScenarios() {
+  return {
+      {"FirstStart", EmptyDisk,
+       [](Rig& rig) -> Status {
+         TK_RETURN_IF_ERROR(rig.Start());
+         return rig.Save("p/first@1", {1});
+       }},
+      {"Save", ThreeCheckpoints, [](Rig& rig) { return rig.Save("p/kept@4", {4}); }},
+      {"LargeSave", ThreeCheckpoints,
+       [](Rig& rig) {
+         return rig.Save("p/large@1", {.number = 4, .weights_bytes = 4 * kMiB + 1});
+       }},
+      {"Overwrite", ThreeCheckpoints,
+       [](Rig& rig) { return rig.Save("p/kept@1", {4}, {.overwrite = true}); }},
+      {"Load", ThreeCheckpoints,
+       [](Rig& rig) { return Sample::ReadAndCheck(rig.client(), "p/kept@2").status(); }},
+      {"Delete", ThreeCheckpoints,
+       [](Rig& rig) -> Status {
+         TK_RETURN_IF_ERROR(rig.Delete("p/kept@1"));
+         return rig.Delete("p/kept@3");
+       }},
+      {"Retention", ThreeCheckpoints,
+       [](Rig& rig) -> Status {
+         for (const char* name : {"p/kept@1", "p/kept@2"}) rig.ledger[name].insert(std::nullopt);
+         TK_RETURN_IF_ERROR(KeepLast(rig, 1));
+         for (const char* name : {"p/kept@1", "p/kept@2"}) rig.ledger[name] = {std::nullopt};
+         TK_RETURN_IF_ERROR(rig.Save("p/kept@4", {.number = 4, .has_nan = 1}));
+         for (const char* name : {"p/kept@3", "p/kept@4"}) rig.ledger[name].insert(std::nullopt);
+         return rig.Save("p/kept@5", {5});
+       }},
+      {"LeaseExpiry", ThreeCheckpoints,
+       [](Rig& rig) -> Status {
+         TK_RETURN_IF_ERROR(LeaveAnUpload(rig));
+         rig.os.Advance(rig.node->store.settings.lease);
+         return server::ExpireLeases(rig.node->store);
+       }},
+      {"Restart", ThreeCheckpoints,
+       [](Rig& rig) {
+         rig.Stop();
+         return rig.Start();
+       }},
+      {"Recovery", Killed, [](Rig& rig) { return rig.Start(); }},
+  };
+}
+
+}  // namespace tensorkeep

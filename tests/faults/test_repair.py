@@ -1,0 +1,147 @@
+"""Rot, a lost catalog and a lost disk, as an operator meets them."""
+
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support.programs import Cli, Server, program, wait_until
+
+
+def run_server(*arguments):
+    command = [*program("tensorkeep-server"), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def flip(path, at):
+    rotten = bytearray(path.read_bytes())
+    rotten[at] ^= 1
+    path.write_bytes(rotten)
+
+
+@pytest.mark.parametrize("kind", ["segment", "manifest"])
+def test_each_kind_of_harm_gives_exit_code_6(tk, server, write, tmp_path, kind):
+    for size in (1000, 2000):
+        tk("push", write({"w": torch.randn(size)}), "m")
+    victim, other = sorted(server.objects(f"*.{kind}"), key=lambda path: -path.stat().st_mtime_ns)
+    sound = victim.read_bytes()
+    for harm in (
+        lambda: flip(victim, 20),
+        lambda: flip(victim, -50),
+        lambda: victim.write_bytes(sound[:-1]),
+        lambda: shutil.copy(other, victim),
+        victim.unlink,
+    ):
+        harm()
+        tk("verify", code=6)
+        for command in (["pull", "m", tmp_path / "out"], ["cp", "m", "copy"]):
+            assert "default/m@2 is damaged" in tk.fails(6, *command)
+        assert tk.json("show", "m@healthy")["name"] == "default/m@1"
+        victim.write_bytes(sound)
+        tk("verify")
+
+
+def test_the_scrub_names_the_tensors_and_the_others_can_be_pulled(tmp_path):
+    tensors = {name: torch.randn(1000) for name in ("first", "second", "third")}
+    torch.save(tensors | {"tied": tensors["second"]}, tmp_path / "m.pt")
+    with Server(tmp_path / "store", "--scrub-every", "1s") as server:
+        tk = Cli(server.address)
+        tk("push", tmp_path / "m.pt", "m")
+        (segment,) = server.objects("*.segment")
+        flip(segment, segment.read_bytes().index(tensors["second"].numpy().tobytes()) + 99)
+        wait_until(lambda: "scrub: default/m@1 is damaged" in server.log(), "the scrub")
+        assert 'it affects "second", "tied"' in server.log()
+        assert 'it affects "second", "tied"' in tk.json("show", "m")["damage"]
+        tk.fails(3, "show", "m@healthy")
+
+        out = tmp_path / "rest.safetensors"
+        assert tk.output("pull", "m", out, "--skip-damaged").count("which is damaged") == 2
+    torch.testing.assert_close(load_file(out), {name: tensors[name] for name in ("first", "third")})
+
+
+@pytest.mark.parametrize("arch", ["x86", "s390x"])
+def test_rebuild_recovers_the_checkpoints_and_says_what_it_cannot(tk, server, write, arch):
+    path = write({"w": torch.randn(2**19)})
+    for name in ("team/m@10", "team/m@20", "other"):
+        tk("push", path, name)
+    tk("rm", "team/m@10")
+    before = tk.json("ls"), tk.json("du")[1]["stored_bytes"]
+    tk("tag", "team/m", "best")
+    assert "in use by another server" in run_server("rebuild", "--data", server.data).stderr
+    server.kill()
+    for file in server.data.glob("catalog.db*"):
+        file.unlink()
+
+    refused = run_server("--data", server.data, "--listen", "127.0.0.1:0")
+    assert refused.returncode == 6
+    assert f"tensorkeep-server rebuild --data {server.data}" in refused.stderr
+    command = [*program("tensorkeep-server", arch), "rebuild", "--data", server.data]
+    report = subprocess.check_output(command, text=True)
+    assert "recovered default/other@1\nrecovered team/m@20\n" in report
+    assert "Not recovered, since only the catalog held them: tags, quotas" in report
+    assert "so it stays" in run_server("rebuild", "--data", server.data).stdout
+
+    with Server(server.data, listen=server.address):
+        assert (tk.json("ls"), tk.json("du")[1]["stored_bytes"]) == before
+        assert tk("pull", "team/m", "-") == path.read_bytes()
+
+
+def test_a_backup_taken_under_load_restores_with_its_tags_and_quotas(tk, server, write, tmp_path):
+    path = write({"w": torch.randn(2**22)})
+    tk("push", path, "team/m@best")
+    tk("quota", "team", "1GB")
+    load = [*program("tensorkeep-job"), server.address, "work", "busy", "1"]
+    with subprocess.Popen(load, stdout=subprocess.DEVNULL) as job:
+        try:
+            wait_until(
+                lambda: (
+                    tk.json("ls", "busy") and not tk.json("ls", "busy")[0]["name"].endswith("@1")
+                ),
+                "a deletion",
+            )
+            tk("backup", tmp_path / "monday")
+            tk("backup", tmp_path / "tuesday", "--base", tmp_path / "monday")
+        finally:
+            job.kill()
+    assert "is not empty" in tk.fails(1, "backup", tmp_path / "monday")
+    linked = [
+        file for file in (tmp_path / "tuesday/objects").iterdir() if file.stat().st_nlink == 2
+    ]
+    assert sum(file.stat().st_size for file in linked) > path.stat().st_size
+    shutil.rmtree(tmp_path / "monday")
+
+    with Server(tmp_path / "tuesday") as restored:
+        again = Cli(restored.address)
+        assert again("pull", "team/m@best", "-") == path.read_bytes()
+        assert again.json("quota", "team")["quota_bytes"] == 10**9
+        names = [info["name"] for info in again.json("ls", "busy")]
+        assert len(names) >= 3
+        subprocess.run([*program("tensorkeep-job"), restored.address, "check", *names], check=True)
+
+
+def test_a_backup_of_a_damaged_store_has_the_rest(tk, server, write, tmp_path):
+    tk("push", write({"w": torch.randn(10)}), "lost")
+    server.objects("*.segment")[0].unlink()
+    tk("push", write({"w": torch.randn(10)}), "sound")
+    assert "is missing from the store" in tk.text("backup", tmp_path / "backup", code=6)
+    with Server(tmp_path / "backup") as restored:
+        assert [found["ok"] for found in Cli(restored.address).json("verify", code=6)] == [
+            False,
+            True,
+        ]
+
+
+def test_another_program_cannot_touch_the_catalog_while_it_serves(tk, server, write):
+    def count():
+        with closing(sqlite3.connect(server.data / "catalog.db", timeout=0)) as catalog:
+            return catalog.execute("SELECT COUNT(*) FROM checkpoints").fetchone()
+
+    tk("push", write({"w": torch.ones(1)}), "m")
+    with pytest.raises(sqlite3.OperationalError, match="locked"):
+        count()
+    server.kill()
+    assert count() == (1,)
