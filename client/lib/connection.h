@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
+#include <mutex>
 #include <stop_token>
 #include <vector>
 
@@ -65,9 +67,15 @@ class Connection {
   static Status ReceiveMerged(wire::Stream& stream, Message& merged);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  std::chrono::milliseconds WaitAfterBusy();
+
   const ClientOptions options_;
   const std::unique_ptr<Transport> transport_;
   std::atomic<bool> ever_answered_ = false;
+  std::mutex mutex_;
+  Clock::time_point next_try_;
 };
 
 }  // namespace tensorkeep

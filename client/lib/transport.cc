@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include <absl/strings/match.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
@@ -116,7 +117,11 @@ class GrpcTransport final : public Transport {
       return own;
     }
     Status remote = call.Finish();
-    if (absl::IsCancelled(remote) && !options.stop.stop_requested()) {
+    // A server that is short of memory resets a stream, which is not its saying that a save is too
+    // large.
+    const bool reset =
+        absl::IsResourceExhausted(remote) && absl::StrContains(remote.message(), "RST_STREAM");
+    if (reset || (absl::IsCancelled(remote) && !options.stop.stop_requested())) {
       return Error(StatusCode::kUnavailable, "the server broke off the call");
     }
     // A server may answer OK before it has been sent everything.

@@ -38,20 +38,23 @@ std::shared_ptr<LayoutCache::Slot> LayoutCache::SlotFor(const CheckpointRow& row
   constexpr size_t kMostSlots = 2048;
 
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find(slots_, row.id, &Slot::id);
-  if (found != slots_.end()) {
-    slots_.splice(slots_.begin(), slots_, found);
+  if (const auto found = by_id_.find(row.id); found != by_id_.end()) {
+    slots_.splice(slots_.begin(), slots_, found->second);
     return slots_.front();
   }
   slots_.push_front(std::make_shared<Slot>(row.id, row.manifest_size));
-  uint64_t bytes = 0;
-  size_t count = 0;
-  slots_.remove_if([&](const std::shared_ptr<Slot>& slot) {
-    bytes += slot->manifest_size;
-    ++count;
-    return count > kFewestSlots && (bytes > kMostManifestBytes || count > kMostSlots);
-  });
+  by_id_.emplace(row.id, slots_.begin());
+  manifest_bytes_ += row.manifest_size;
+  while (slots_.size() > kFewestSlots &&
+         (manifest_bytes_ > kMostManifestBytes || slots_.size() > kMostSlots))
+    Erase(std::prev(slots_.end()));
   return slots_.front();
+}
+
+void LayoutCache::Erase(Slots::iterator slot) {
+  manifest_bytes_ -= (*slot)->manifest_size;
+  by_id_.erase((*slot)->id);
+  slots_.erase(slot);
 }
 
 StatusOr<std::shared_ptr<const Layout>> LayoutCache::Get(ObjectStore& objects,
@@ -72,7 +75,7 @@ void LayoutCache::Put(const CheckpointRow& row, std::shared_ptr<const Layout> la
 
 void LayoutCache::Forget(const std::string& id) {
   const std::scoped_lock lock(mutex_);
-  slots_.remove_if([&](const std::shared_ptr<Slot>& slot) { return slot->id == id; });
+  if (const auto found = by_id_.find(id); found != by_id_.end()) Erase(found->second);
 }
 
 }  // namespace tensorkeep::server

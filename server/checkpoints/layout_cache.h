@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 
 #include "server/catalog/checkpoint_table.h"
 #include "server/objects/object_store.h"
@@ -34,10 +35,15 @@ class LayoutCache {
     std::shared_ptr<const Layout> layout;
   };
 
+  using Slots = std::list<std::shared_ptr<Slot>>;
+
   std::shared_ptr<Slot> SlotFor(const CheckpointRow& row);
+  void Erase(Slots::iterator slot);
 
   std::mutex mutex_;
-  std::list<std::shared_ptr<Slot>> slots_;  // The last used first.
+  Slots slots_;  // The last used first.
+  std::unordered_map<std::string, Slots::iterator> by_id_;
+  uint64_t manifest_bytes_ = 0;
 };
 
 }  // namespace tensorkeep::server

@@ -1,7 +1,8 @@
-// A training job's use of the store, for test_kills.py to kill.
+// A training job's use of the store, for the tests to kill or to crowd.
 //
 //   tensorkeep-job SERVER work RUN STEP [UPLOAD]   saves from that step on, at first into UPLOAD
 //   tensorkeep-job SERVER check NAME...            reads each, and checks every byte
+//   tensorkeep-job SERVER once NAME MIB            saves when its input ends, and stays connected
 //
 // `work` prints a line before and after each thing that it does. A run whose name starts with
 // "reuse" borrows chunks; the others send all of theirs, so that resending can be counted.
@@ -9,6 +10,7 @@
 
 #include "core/quantity.h"
 #include "tests/faults/sample.h"
+#include "tests/support/testing.h"
 
 namespace tensorkeep {
 namespace {
@@ -68,9 +70,24 @@ Status Work(const Client& client, const std::string& run, uint32_t step, std::st
   }
 }
 
+// Every tensor has the same bytes, so that a thousand of these fit into memory.
+Status SaveOnce(const Client& client, const std::string& name, uint64_t mebibytes) {
+  const std::string values = RandomBytes(kMiB, 1);
+  CheckpointBuilder builder;
+  for (uint64_t i = 0; i < mebibytes; ++i)
+    builder.AddTensor(std::to_string(i), v1::DTYPE_UINT8, {kMiB}, AsBytes(values));
+  Tell("ready");
+  std::getchar();
+  TK_RETURN_IF_ERROR(client.Save(name, Must(builder.Build())).status());
+  Tell("saved");
+  while (true) pause();
+}
+
 Status Run(const std::vector<std::string>& arguments) {
   const Client client({.server = arguments.at(0), .connect_for = std::chrono::minutes(1)});
-  if (arguments.at(1) == "work") {
+  if (arguments.at(1) == "once")
+    return SaveOnce(client, arguments.at(2), ParseWhole(arguments.at(3)).value());
+  if (arguments[1] == "work") {
     return Work(client, arguments.at(2), ParseWhole(arguments.at(3)).value(),
                 arguments.size() > 4 ? arguments[4] : "");
   }

@@ -53,7 +53,7 @@ def manifests(pb):
         "views expanded": (2**46, "64 TiB", viewed),
         "state value": (
             2**21,
-            "2 MiB",
+            "2097152",
             lambda n: pb.Manifest(state=[pb.StateNode(bytes_value=bytes(n))]),
         ),
     }

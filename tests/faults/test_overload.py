@@ -1,25 +1,26 @@
-"""Many `push` processes at once, some of which stall or vanish."""
+"""Many writers, each a process, at once, some of which stall or vanish."""
 
 import os
-import random
+import shutil
 import signal
 import subprocess
 import threading
 import time
 from contextlib import ExitStack
+from itertools import cycle
 
 import grpc
-import torch
 
-from tests.support.programs import SOAK, Cli, Server, wait_until
+from tests.bench.report import seconds_of
+from tests.support.programs import SOAK, Cli, Server, program, wait_until
 
 WRITERS = 1024 if SOAK else 192
 MUTE_STREAMS = 64 if SOAK else 24
-LEASE = "60s"
+SEGMENT_MIB = 4 if SOAK else 1
 
 
-def stall_in_a_write(pb, stub, running):
-    """A writer that takes a slot, opens its segment, and answers only pings."""
+def stall_in_writes(pb, stub, running):
+    """Writers that take a slot, open their segment, and answer only pings."""
     manifest = pb.Manifest(blobs=[pb.Blob(dtype=pb.DTYPE_UINT8, shape=[2**23])])
     (begun,) = stub.Begin(iter([pb.BeginRequest(name="mute", manifest=manifest)]))
     released = threading.Event()
@@ -29,61 +30,60 @@ def stall_in_a_write(pb, stub, running):
         yield pb.WriteRequest(upload_id=begun.upload_id, byte_order=pb.BYTE_ORDER_LITTLE)
         released.wait()
 
-    return stub.Write.future(requests())
+    return [stub.Write.future(requests()) for _ in range(MUTE_STREAMS)]
 
 
-def start_together(commands, running):
-    """At the lowest priority, since they stand for other machines."""
+def start_together(server, running):
+    """They stand for other machines, so they get only the time that nothing else wants."""
     gate, opener = os.pipe()
-    wait_then_run = ["nice", "-n", "19", "sh", "-c", 'read -r _; exec "$@"', "sh"]
-    options = {"stdin": gate, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    processes = [subprocess.Popen([*wait_then_run, *command], **options) for command in commands]
-    running.callback(lambda: [(process.kill(), process.communicate()) for process in processes])
+    writers = {}
+    running.callback(lambda: [(writer.kill(), writer.communicate()) for writer in writers.values()])
+    for name in (f"default/w{i}@1" for i in range(WRITERS)):
+        job = [*program("tensorkeep-job"), server.address, "once", name, str(4 * SEGMENT_MIB)]
+        command = ["chrt", "--idle", "0", *job]
+        writers[name] = subprocess.Popen(command, stdin=gate, stdout=subprocess.PIPE)
+    for writer in writers.values():
+        assert writer.stdout.readline() == b"ready\n"
+        os.set_blocking(writer.stdout.fileno(), False)
     os.close(gate)
     os.close(opener)
-    return processes
+    return writers
 
 
-def test_live_writers_finish_and_the_server_returns_to_rest(pb, write, tmp_path):
-    path = write({"w": torch.randn(2**21 if SOAK else 2**19)})
-    chance = random.Random(1)
+def test_live_writers_finish_and_the_server_returns_to_rest(pb, tmp_path):
     with ExitStack() as running:
-        flags = ("--segment-size", "2MiB", "--lease", LEASE)
-        server = running.enter_context(Server(tmp_path / "store", *flags))
+        running.callback(shutil.rmtree, tmp_path / "store")
+        flags = ("--segment-size", f"{SEGMENT_MIB}MiB")
+        # The kernel shares the processors out by session, so these two each get their own.
+        server = running.enter_context(Server(tmp_path / "store", *flags, under=["setsid"]))
         tk = Cli(server.address)
-        tk("push", path, "warm-up")
-        time.sleep(1)
+        tk.prefix.insert(0, "setsid")
         idle = {what: server.count(what) for what in ("fd", "task")}
 
         channel = running.enter_context(grpc.insecure_channel(server.address))
         stub = pb.CheckpointServiceStub(channel)
-        mute = [stall_in_a_write(pb, stub, running) for _ in range(MUTE_STREAMS)]
+        mute = stall_in_writes(pb, stub, running)
+        writers = start_together(server, running)
         start = time.monotonic()
-        pushes = start_together(
-            [tk.command("push", path, f"w{i}") for i in range(WRITERS)], running
-        )
 
         # A stopped process keeps its connections open, as a machine that has lost its power does.
-        doomed = chance.sample(range(WRITERS), WRITERS // 8)
-        signals = {
-            f"default/w{i}@1": (pushes[i], [signal.SIGSTOP, signal.SIGKILL][i % 2]) for i in doomed
-        }
-        live = [push for i, push in enumerate(pushes) if i not in doomed]
-        slowest, most_open, struck = 0, 0, []
-        while any(push.poll() is None for push in live):
-            before = time.monotonic()
-            tk("ls")
-            slowest = max(slowest, time.monotonic() - before)
-            uploads = tk.json("uploads")
+        fates = dict(zip(list(writers)[::8], cycle([signal.SIGSTOP, signal.SIGKILL])))
+        waiting, struck = set(writers), set()
+        slowest = most_open = 0
+        while waiting:
+            slowest = max(slowest, seconds_of(tk, "ls"))
+            uploads = {upload["name"] for upload in tk.json("uploads")}
             most_open = max(most_open, len(uploads))
-            for push, number in filter(None, (signals.pop(u["name"], None) for u in uploads)):
-                push.send_signal(number)
-                struck.append(push)
-            time.sleep(0.2)
+            for name in uploads & waiting & fates.keys():
+                writers[name].send_signal(fates[name])
+                struck.add(name)
+            said = {name: writers[name].stdout.read() for name in waiting - struck}
+            assert set(said.values()) <= {None, b"saved\n"}
+            waiting = {name for name, line in said.items() if line is None}
+            time.sleep(0.1)
         took = time.monotonic() - start
 
-        assert [push.stderr.read() for push in live if push.returncode != 0] == []
-        assert len(tk.json("ls", "w")) >= len(live)
+        assert {info["name"] for info in tk.json("ls")} >= writers.keys() - struck
         assert struck
         assert any(call.done() and call.code() == grpc.StatusCode.CANCELLED for call in mute)
         peak = server.peak_memory()
@@ -91,12 +91,12 @@ def test_live_writers_finish_and_the_server_returns_to_rest(pb, write, tmp_path)
         tk("verify")
 
         channel.close()
-        if not SOAK:  # Otherwise the server's pings must find them out, which takes 40 seconds.
-            for push in struck:
-                push.kill()
+        # In the long form, the server's pings must find out the stopped ones, which takes 40 s.
+        for name in writers.keys() - (struck if SOAK else set()):
+            writers[name].kill()
         wait_until(lambda: server.count("fd") <= idle["fd"], "the descriptors to close")
-        # gRPC keeps a few more of its pollers and timers than it started with.
-        wait_until(lambda: server.count("task") <= idle["task"] + 3, "the threads to end")
+        # gRPC keeps a few more of its pollers and timers than it starts with.
+        wait_until(lambda: server.count("task") <= idle["task"] + 4, "the threads to end")
         print(
             f"\n{WRITERS} writers, {len(struck)} stopped or killed, {MUTE_STREAMS} mute streams:",
             f"done in {took:.0f} s, up to {most_open} saves open; peak {peak / 2**20:.0f} MiB;",

@@ -44,7 +44,8 @@ class SqliteConnection final : public SqlConnection {
     database_.reset(database);
     if (result != SQLITE_OK) return LastError();
     TK_RETURN_IF_ERROR(RunAll({"PRAGMA busy_timeout = 10000", "PRAGMA temp_store = MEMORY"}));
-    if (access == Access::kRead) return OkStatus();
+    // That opens the log now, and not under load, when descriptors may be short.
+    if (access == Access::kRead) return RunAll({"SELECT * FROM lineage"});
 
     TK_RETURN_IF_ERROR(RunAll({
         "PRAGMA synchronous = FULL",
