@@ -1,0 +1,299 @@
+// Small files of each format: from Tensorkeep's writers where it has one, and otherwise laid out
+// here.
+#include "client/formats/contents.h"
+#include "client/formats/io/reader.h"
+#include "client/formats/protobuf/wire.h"
+#include "client/formats/zip/archive.h"
+#include "core/manifest.h"
+#include "core/state.h"
+#include "tests/fuzz/files.h"
+#include "tests/support/testing.h"
+
+namespace tensorkeep::fuzz {
+namespace {
+
+using formats::protobuf::BytesField;
+using formats::protobuf::VarintField;
+
+constexpr v1::ByteOrder kOrders[] = {v1::BYTE_ORDER_LITTLE, v1::BYTE_ORDER_BIG};
+
+std::string Number(uint64_t number, size_t width, v1::ByteOrder order = v1::BYTE_ORDER_LITTLE) {
+  std::string bytes;
+  formats::AppendNumber(number, width, order, bytes);
+  return bytes;
+}
+
+// Each is the float32 1.
+std::string Ones(size_t count) {
+  std::string bytes;
+  while (count-- > 0) bytes += Number(0x3F800000, 4);
+  return bytes;
+}
+
+formats::InputSource SampleSource() {
+  formats::Contents contents;
+  const auto add = [&](v1::Blob blob) {
+    const uint64_t size = BlobBytes(blob);
+    Must(contents.AddBlob(std::move(blob), formats::InputOf(Ones(size / 4 + 1))));
+  };
+  add(formats::MakeBlob("a", v1::DTYPE_FLOAT32, Dims{2, 3}));
+  add(formats::MakeBlob("b", v1::DTYPE_INT16, Dims{2}));
+  add(formats::MakeBlob("c", v1::DTYPE_COMPLEX64, Dims{}));
+  add(formats::MakeBlob("q", v1::DTYPE_Q8_0, Dims{32}));
+  add(formats::MakeBlob("u", v1::DTYPE_UINT16, Dims{1}));
+  v1::View& view = *contents.manifest.add_views();
+  view.set_name("t");
+  view.set_dtype(v1::DTYPE_FLOAT32);
+  for (const uint64_t extent : {3, 2}) view.add_shape(extent);
+  for (const uint64_t stride : {1, 3}) view.add_strides(stride);
+
+  const State map = State::Map({{State::Int(1), State::View(0)}});
+  State::List({State::Tagged(tags::kOrderedDict, {map, State::Map({})}),
+               State::Tagged(tags::kParameter, {State::Blob(0)}),
+               State::Tagged(tags::kDtype, {State::String("float16")}),
+               State::Tagged(tags::kByteArray, {State::Binary("\xFF")}),
+               State::Tagged(tags::kCounter, {State::Map({})}),
+               State::Tagged(tags::kSize, {State::Tuple({State::Int(2)})}),
+               State::Set({State::Float(0.5), State::BigInt("123456789"), State::Bool(true)})})
+      .StoreIn(contents.manifest);
+  return {std::move(contents.manifest), std::move(contents.locations)};
+}
+
+std::string Written(const std::string& format, v1::ByteOrder order, std::string_view only = "") {
+  OutputOptions options = {.format = format, .lossy = true, .order = order};
+  if (!only.empty()) options.only.emplace_back(only);
+  return Must(PullBytes(SampleSource(), options))[0];
+}
+
+// These make pickles without their first and last instructions, to be joined.
+std::string Text(std::string_view text) {
+  return "X" + Number(text.size(), 4) + std::string(text);
+}
+std::string Int(uint64_t number) { return "M" + Number(number, 2); }
+std::string Tuple(const std::string& items) { return "(" + items + "t"; }
+std::string Dict(const std::string& entries) { return "}(" + entries + "u"; }
+std::string Object(const std::string& module, const std::string& name, const std::string& state) {
+  return "c" + module + "\n" + name + "\n)\x81" + state + "b";
+}
+std::string Whole(const std::string& value) { return "\x80\x02" + value + "."; }
+
+// Two elements of the storage "0".
+std::string Tensor(const std::string& storage_class = "Float", uint64_t stride = 1) {
+  const std::string id = Text("storage") + "ctorch\n" + storage_class + "Storage\n" + Text("0") +
+                         Text("cpu") + Int(2 * stride);
+  return "ctorch._utils\n_rebuild_tensor_v2\n" +
+         Tuple(Tuple(id) + "Q" + Int(0) + Tuple(Int(2)) + Tuple(Int(stride)) + "\x89}") + "R";
+}
+
+std::string Module() {
+  const std::string inner =
+      Object("m", "Linear", Dict(Text("_modules") + "}" + Text("_buffers") + "}"));
+  return Object("m", "Net",
+                Dict(Text("_parameters") + Dict(Text("w") + Tensor()) + Text("_modules") +
+                     Dict(Text("fc") + inner)));
+}
+
+std::string Legacy(bool little, const std::string& storage_class, size_t floats) {
+  return Part("m.pt", Whole("\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19") + Whole(Int(1001)) +
+                          Whole(Dict(Text("little_endian") + (little ? "\x88" : "\x89"))) +
+                          Whole(Dict(Text("w") + Tensor(storage_class))) +
+                          Whole("](" + Text("0") + "e") + Number(2, 8) + Ones(floats));
+}
+
+std::string ModelJson(std::string_view key) {
+  return R"({"mainModule":{"submodules":[{"name":"fc","parameters":[{"name":"w","tensorId":"0"}]}]},)"
+         R"("tensors":[{"dims":["2"],"strides":[1],"offset":"0","dataType":"FLOAT","data":{"key":")" +
+         std::string(key) + "\"}}]}";
+}
+
+std::string Container2018(uint64_t version, const std::string& model, v1::ByteOrder order) {
+  std::string file;
+  const auto add = [&](const std::string& bytes) {
+    file += bytes;
+    file.resize(RoundUp(file.size(), 64));
+  };
+  add((order == v1::BYTE_ORDER_BIG ? "1HCROTYP" : "PYTORCH1") + Number(version, 8, order));
+  for (const std::string& record : {Ones(2), model}) {
+    add(Number(1, 8, order) + Number(record.size(), 8, order));
+    add(record);
+  }
+  add(Number(2, 8, order) + Number(192, 8, order));
+  return Part("m.pt", file);
+}
+
+// A tensor in two chunks, of which the second is strided, and a number.
+std::string Distributed() {
+  const auto object = [](const std::string& name, const std::string& fields) {
+    return Object("d", name, Dict(fields));
+  };
+  const auto chunk = [&](uint64_t offset) {
+    return object("C", Text("offsets") + Tuple(Int(offset)) + Text("sizes") + Tuple(Int(2)));
+  };
+  const auto place = [&](const std::string& name, const std::string& offset, const char* file) {
+    return object("I", Text("fqn") + Text(name) + Text("offset") + offset) +
+           object("S", Text("relative_path") + Text(file) + Text("length") + Int(2048));
+  };
+  const std::string tensor =
+      object("TensorStorageMetadata",
+             Text("properties") + object("P", Text("dtype") + "ctorch\nfloat32\n") + Text("size") +
+                 Tuple(Int(4)) + Text("chunks") + Tuple(chunk(0) + chunk(2)));
+  const std::string metadata =
+      object("Metadata", Text("state_dict_metadata") + Dict(Text("w") + tensor + Text("n") + "N") +
+                             Text("planner_data") + Dict(Text("w") + Tuple(Text("m") + Int(0))) +
+                             Text("storage_data") +
+                             Dict(place("w", Tuple(Int(0)), "0.distcp") +
+                                  place("w", Tuple(Int(2)), "1.distcp") +
+                                  place("n", "N", "2.distcp")));
+  return Part(".metadata", Whole(metadata)) + Part("0.distcp|a/data.pkl", Whole(Tensor())) +
+         Part("0.distcp|a/data/0", Ones(2)) +
+         Part("1.distcp|a/data.pkl", Whole(Tensor("Float", 2))) +
+         Part("1.distcp*a/data/0", Ones(4)) + Part("2.distcp|a/data.pkl", Whole(Int(7)));
+}
+
+std::string GgufPart(std::string_view name, uint64_t part, v1::ByteOrder order) {
+  const auto number = [&](uint64_t value, size_t width) { return Number(value, width, order); };
+  const auto text = [&](const std::string& value) { return number(value.size(), 8) + value; };
+  std::string file = "GGUF" + number(3, 4) + number(1, 8) + number(4, 8);
+  file += text("general.alignment") + number(4, 4) + number(8, 4);
+  file += text("split.count") + number(2, 4) + number(2, 2);
+  file += text("split.no") + number(2, 4) + number(part, 2);
+  file += text("words") + number(9, 4) + number(8, 4) + number(2, 8) + text("x") + text("yz");
+  file += text("w") + number(1, 4) + number(2, 8) + number(0, 4) + number(0, 8);
+  file.resize(RoundUp(file.size(), 8));
+  return Part(name, file + Ones(2));
+}
+
+std::string Npy(const std::string& descr, const std::string& data) {
+  const std::string dict = "{'descr': " + descr + ", 'fortran_order': True, 'shape': (2, 1), }  \n";
+  return "\x93NUMPY" + Number(1, 2) + Number(dict.size(), 2) + dict + data;
+}
+
+// Two elements of the given type.
+std::string OnnxTensor(uint64_t type, const std::string& values) {
+  return VarintField(1, 2) + VarintField(2, type) + BytesField(8, "w") + values;
+}
+
+std::string OnnxModel(const std::string& graph) {
+  return Part("m.onnx", VarintField(1, 7) + BytesField(7, graph) + BytesField(8, ""));
+}
+
+std::string MinidbEntry(const std::string& key, const std::string& type,
+                        const std::string& fields) {
+  const std::string value = BytesField(1, "w") + BytesField(2, type) + fields;
+  return Number(key.size(), 4) + Number(value.size(), 4) + key + value;
+}
+
+std::string InitNet(const std::string& type, const std::string& values) {
+  const std::string arguments = BytesField(5, BytesField(1, "shape") + VarintField(6, 2)) +
+                                BytesField(5, BytesField(1, "values") + values);
+  return Part("m.pb", BytesField(2, BytesField(2, "w") + BytesField(4, type) + arguments) +
+                          BytesField(5, VarintField(1, 1)));
+}
+
+}  // namespace
+
+std::vector<std::string> SafetensorsSeeds() {
+  const auto shard = [](const std::string& file, const std::string& name) {
+    return Part(file + "#", R"({"__metadata__":{"k":"v"},")" + name +
+                                R"(":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]}})") +
+           Part(file, Ones(2));
+  };
+  return {Part("m.safetensors", Written("safetensors", v1::BYTE_ORDER_LITTLE)),
+          shard("m.safetensors", "a"),
+          Part("m.safetensors.index.json",
+               R"({"metadata":{"total_size":16},"weight_map":{"a":"1","b":"./2"}})") +
+              shard("1", "a") + shard("2", "b")};
+}
+
+std::vector<std::string> TorchSeeds() {
+  const std::string described = VarintField(1, 2) + VarintField(2, 1) + BytesField(8, "w") +
+                                BytesField(7, FromHex("00 01 40 00 01"));
+  std::vector<std::string> seeds = {
+      Part("m.pt|m/data.pkl", Whole(Module())) + Part("m.pt*m/data/0", Ones(2)),
+      Part("m.pt|m/data.pkl", Whole(Module())) + Part("m.pt|m/data/0", Ones(2)) +
+          Part("m.pt*m/constants.pkl", Whole(Tuple(Tensor()))) +
+          Part("m.pt|m/constants/0", Ones(2)) + Part("m.pt|m/.storage_alignment", "16"),
+      Part("m.pt|m/model.json", ModelJson("tensors/0")) + Part("m.pt|m/tensors/0", Ones(2)),
+      Legacy(true, "Float", 2),
+      Legacy(false, "ComplexFloat", 4),
+      Distributed()};
+  for (const v1::ByteOrder order : kOrders) {
+    seeds.push_back(Part("m.pt", Written("torch", order, "a")));
+    seeds.push_back(PartsOfZip("m.pt", Written("torch", order)));
+    seeds.push_back(Container2018(1, BytesField(7, BytesField(5, described)), order));
+    seeds.push_back(Container2018(2, ModelJson("64"), order));
+  }
+  return seeds;
+}
+
+std::vector<std::string> PickleSeeds() {
+  const auto archive = Must(
+      formats::zip::Archive::Read(formats::InputOf(Written("torch", v1::BYTE_ORDER_LITTLE))));
+  return {Must(archive.Load(archive.members()[0], kMiB)), Whole(Module()),
+          Whole("ctorch._utils\n_rebuild_parameter\n" + Tuple(Tensor() + "\x88}") + "R"),
+          Whole("ccollections\nOrderedDict\n" + Tuple("](" + Tuple(Text("k") + "N") + "e") + "R"),
+          "(I01\nL-12L\nF0.5\n]q\x01h\x01U\x01x\x8F(K\x01\x90(\x91\x8C\x01m\x8C\x01n\x93l."};
+}
+
+std::vector<std::string> GgufSeeds() {
+  std::vector<std::string> seeds;
+  for (const v1::ByteOrder order : kOrders) {
+    seeds.push_back(Part("m.gguf", Written("gguf", order)));
+    seeds.push_back(GgufPart("m.gguf", 0, order));
+    seeds.push_back(GgufPart("m-00001-of-00002.gguf", 0, order) + GgufPart("m-00002-of-00002.gguf", 1, order));
+  }
+  return seeds;
+}
+
+std::vector<std::string> NumpySeeds() {
+  std::vector<std::string> seeds = {
+      Part("m.npy", Npy("[('x', '<i2', (2,)), ('y', [('z', '<U1')])]", Ones(4))),
+      Part("m.npy", Npy("'|O'", Whole(Text("x")))),
+      Part("m.npz*a.npy", Npy("'>f4'", Ones(2))) + Part("m.npz*b.txt", "text")};
+  for (const v1::ByteOrder order : kOrders) {
+    seeds.push_back(Part("m.npy", Written("npy", order, "a")));
+    seeds.push_back(Part("m.npz", Written("npz", order, "b")));
+    seeds.push_back(PartsOfZip("m.npz", Written("npz", order)));
+  }
+  seeds.push_back(Part("m.npz", MemoryFolder(seeds[2]).files().at("m.npz")));
+  return seeds;
+}
+
+std::vector<std::string> OnnxSeeds() {
+  const std::string raw = OnnxTensor(1, BytesField(9, Ones(2)));
+  const std::string tagged = OnnxTensor(7, VarintField(7, 300) + VarintField(7, ~uint64_t{0}));
+  const std::string external =
+      OnnxTensor(1, BytesField(13, BytesField(1, "location") + BytesField(2, "data")) +
+                        BytesField(13, BytesField(1, "offset") + BytesField(2, "4")) +
+                        VarintField(14, 1));
+  const std::string attribute = BytesField(1, "value") + BytesField(5, raw) +
+                                BytesField(6, BytesField(5, tagged)) +
+                                BytesField(22, BytesField(1, raw) + BytesField(2, tagged));
+  return {OnnxModel(BytesField(5, raw) + BytesField(5, tagged)),
+          OnnxModel(BytesField(5, OnnxTensor(14, BytesField(4, Ones(1)) + BytesField(4, Ones(3))))),
+          OnnxModel(BytesField(5, OnnxTensor(3, BytesField(5, "\x01\x7F")))),
+          OnnxModel(BytesField(5, OnnxTensor(8, BytesField(6, "x") + BytesField(6, "yz")))),
+          OnnxModel(BytesField(
+              1, BytesField(2, "y") + BytesField(4, "Constant") + BytesField(5, attribute))),
+          OnnxModel(BytesField(5, external)) + Part("data", Ones(4))};
+}
+
+std::vector<std::string> Caffe2Seeds() {
+  const auto chunk = [](uint64_t at, uint64_t type, const std::string& values) {
+    const std::string segment = BytesField(11, VarintField(1, at) + VarintField(2, at + 1));
+    return MinidbEntry(fmt::format("w#%{}", at), "Tensor",
+                       BytesField(3, VarintField(1, 2) + VarintField(2, type) + segment + values));
+  };
+  const std::string narrowed = VarintField(15, 1) + BytesField(13, "\x80\x3F");
+  return {Part("m.minidb", Written("caffe2", v1::BYTE_ORDER_LITTLE)),
+          Part("m.minidb", Written("caffe2", v1::BYTE_ORDER_BIG)),
+          Part("m.minidb", chunk(1, 1, narrowed) + chunk(0, 1, narrowed)),
+          Part("m.minidb", chunk(0, 4, BytesField(6, "x")) + chunk(1, 4, BytesField(6, "yz"))),
+          Part("m.minidb", MinidbEntry("w", "std::string", BytesField(4, "text"))),
+          InitNet("GivenTensorDoubleFill", BytesField(5, Ones(2))),
+          InitNet("GivenTensorIntFill", VarintField(6, 1) + VarintField(6, 300)),
+          InitNet("GivenTensorStringFill", BytesField(7, "x") + BytesField(7, "yz")),
+          InitNet("Int8GivenTensorFill", BytesField(4, "xy"))};
+}
+
+}  // namespace tensorkeep::fuzz
