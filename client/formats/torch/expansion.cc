@@ -31,10 +31,10 @@ class Measurer {
     size.objects = is_other_object ? 1 : 0;
     if (value.items.empty() || is_other_object) return size;
     if (const auto [known, is_new] = sizes_.try_emplace(&value, TreeSize{.height = 0}); !is_new) {
-      if (known->second.height == 0)
-        return Invalid(
-            "the pickle nests without end: a container holds itself; --opaque stores the file "
-            "unread");
+      if (known->second.height == 0) {
+        loops_.insert(&value);
+        return TreeSize{.objects = 1};
+      }
       return depth + known->second.height > kMaxDepth ? StatusOr<TreeSize>(TooDeep())
                                                       : known->second;
     }
@@ -51,8 +51,10 @@ class Measurer {
             max_nodes_, max_bytes_);
       }
     }
-    return sizes_[&value] = size;
+    return sizes_[&value] = loops_.contains(&value) ? TreeSize{.objects = 1} : size;
   }
+
+  ValueSet TakeLoops() { return std::move(loops_); }
 
  private:
   // Some objects take more levels than their nodes do. CheckManifest applies the exact limit.
@@ -65,6 +67,7 @@ class Measurer {
   const uint64_t max_nodes_;
   const uint64_t max_bytes_;
   absl::flat_hash_map<const pickle::Value*, TreeSize> sizes_;
+  ValueSet loops_;
 };
 
 }  // namespace
@@ -76,11 +79,13 @@ bool IsPlainObject(const pickle::Value& value) {
   return std::ranges::find(kCallees, value.callee()) != std::end(kCallees);
 }
 
-Status CheckExpansion(const pickle::Pickle& pickle) {
+StatusOr<ValueSet> CheckExpansion(const pickle::Pickle& pickle) {
   uint64_t own_size = 0;
   for (const pickle::Value& value : pickle.values)
     own_size += value.items.size() + value.text.size();
-  return Measurer(own_size).Measure(*pickle.root, 0).status();
+  Measurer measurer(own_size);
+  TK_RETURN_IF_ERROR(measurer.Measure(*pickle.root, 0).status());
+  return measurer.TakeLoops();
 }
 
 }  // namespace tensorkeep::formats::torch

@@ -1,10 +1,10 @@
 #include "client/formats/torch/state_reader.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "client/formats/torch/dtypes.h"
-#include "client/formats/torch/expansion.h"
 #include "core/limits.h"
 #include "core/text.h"
 
@@ -87,7 +87,7 @@ class StateReader::Step {
 };
 
 StatusOr<State> StateReader::Read(const pickle::Pickle& pickle) {
-  TK_RETURN_IF_ERROR(CheckExpansion(pickle));
+  TK_ASSIGN_OR_RETURN(loops_, CheckExpansion(pickle));
   return Convert(*pickle.root);
 }
 
@@ -96,7 +96,19 @@ Status StateReader::NameTensors(const Value& value) {
   return Search(value, 0, 0, found);
 }
 
+bool StateReader::HoldsItself(const Value& value) const {
+  if (loops_.empty()) return false;
+  const auto is_loop = [&](const Value* part) { return loops_.contains(part); };
+  if (!IsPlainObject(value)) return is_loop(&value);
+  // ConvertPlainObject takes these containers apart by itself.
+  const Value& first = value.arguments()[0];
+  return std::ranges::any_of(std::array{&value, &value.arguments(), &value.state(), &first},
+                             is_loop) ||
+         std::ranges::any_of(first.elements(), is_loop);
+}
+
 StatusOr<State> StateReader::Convert(const Value& value) {
+  if (HoldsItself(value)) return LeaveUninterpreted(value);
   switch (value.kind) {
     case Kind::kNone:
       return State();
@@ -216,7 +228,8 @@ StatusOr<std::optional<State>> StateReader::ConvertTensor(const Value& value) {
 
 StatusOr<State> StateReader::LeaveUninterpreted(const Value& value) {
   const std::string class_name = ClassOf(value);
-  contents_.LeaveUninterpreted(path_, DescribeObject(value, class_name));
+  contents_.LeaveUninterpreted(path_, HoldsItself(value) ? "a container that holds itself"
+                                                         : DescribeObject(value, class_name));
   Entries found;
   TK_RETURN_IF_ERROR(Search(value, path_.empty() ? 0 : path_.size() + 1, 0, found));
   return State::Tagged(tags::kUninterpreted,

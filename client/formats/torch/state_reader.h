@@ -6,8 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <absl/container/flat_hash_set.h>
-
+#include "client/formats/torch/expansion.h"
 #include "client/formats/torch/pickled_tensors.h"
 #include "core/state.h"
 
@@ -34,6 +33,7 @@ class StateReader {
   // Adds a step to the path for as long as it lives.
   class Step;
 
+  bool HoldsItself(const pickle::Value& value) const;
   StatusOr<State> Convert(const pickle::Value& value);
   StatusOr<State> ConvertObject(const pickle::Value& object);
   StatusOr<std::optional<State>> ConvertPlainObject(const pickle::Value& object);
@@ -48,8 +48,9 @@ class StateReader {
   TensorTable& table_;
   Contents& contents_;
   std::string path_;
-  absl::flat_hash_set<const pickle::Value*> searched_;
-  absl::flat_hash_set<const pickle::Value*> open_modules_;
+  ValueSet loops_;
+  ValueSet searched_;
+  ValueSet open_modules_;
   uint64_t module_members_ = 0;
 };
 
