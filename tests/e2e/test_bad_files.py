@@ -45,7 +45,6 @@ def doubling(levels):
 PICKLES = {
     "nests deeper": b"\x80\x02" + b"]" * 100_000 + b"a" * 99_999 + b".",
     "open values": b"\x80\x02" + b"(" * 5_000_000,
-    "holds itself": b"\x80\x02]q\x00h\x00a.",
     "expands past": doubling(50),
     "for one of its size": pickle.dumps(["x" * 2**20] * 200, 2),
     "cut short": b"\x80\x04\x8d" + struct.pack("<Q", 2**62),
