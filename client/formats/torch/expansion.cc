@@ -13,7 +13,7 @@ namespace {
 struct TreeSize {
   uint64_t nodes = 1;
   uint64_t bytes = 0;
-  // Each may be a tensor, whose name repeats the keys above it.
+  // Each may be a tensor, whose name repeats the keys above it, and costs far more than a node.
   uint64_t objects = 0;
   // Zero while the value is being measured.
   uint64_t height = 1;
@@ -23,12 +23,15 @@ class Measurer {
  public:
   explicit Measurer(uint64_t own_size)
       : max_nodes_(std::min(kMaxStateNodes, 2 * kMiB + 16 * own_size)),
-        max_bytes_(std::min(kMaxManifestBytes, 64 * kMiB + 16 * own_size)) {}
+        max_bytes_(std::min(kMaxManifestBytes, 64 * kMiB + 16 * own_size)),
+        max_objects_(64 * kKiB + own_size) {}
 
   StatusOr<TreeSize> Measure(const pickle::Value& value, uint64_t depth) {
     TreeSize size = {.bytes = value.text.size()};
-    const bool is_other_object = value.Is(pickle::Value::Kind::kObject) && !IsPlainObject(value);
-    size.objects = is_other_object ? 1 : 0;
+    using enum pickle::Value::Kind;
+    const bool is_other_object = value.Is(kObject) && !IsPlainObject(value);
+    size.objects =
+        is_other_object || value.Is(kGlobal) || value.Is(kPersistent) || value.Is(kTooLong) ? 1 : 0;
     if (value.items.empty() || is_other_object) return size;
     if (const auto [known, is_new] = sizes_.try_emplace(&value, TreeSize{.height = 0}); !is_new) {
       if (known->second.height == 0) {
@@ -45,10 +48,11 @@ class Measurer {
       size = {size.nodes + inner.nodes, size.bytes + inner.bytes + inner.objects * key_bytes,
               size.objects + inner.objects, std::max(size.height, inner.height + 1)};
       key_bytes = value.entries().empty() ? 0 : item->text.size();
-      if (size.nodes > max_nodes_ || size.bytes > max_bytes_) {
+      if (size.nodes > max_nodes_ || size.objects > max_objects_ || size.bytes > max_bytes_) {
         return Invalid(
-            "the pickle expands past the limit for one of its size: {} values, or {} bytes",
-            max_nodes_, max_bytes_);
+            "the pickle expands past the limit for one of its size: {} values, {} objects, or {} "
+            "bytes",
+            max_nodes_, max_objects_, max_bytes_);
       }
     }
     return sizes_[&value] = loops_.contains(&value) ? TreeSize{.objects = 1} : size;
@@ -66,6 +70,7 @@ class Measurer {
 
   const uint64_t max_nodes_;
   const uint64_t max_bytes_;
+  const uint64_t max_objects_;
   absl::flat_hash_map<const pickle::Value*, TreeSize> sizes_;
   ValueSet loops_;
 };

@@ -214,13 +214,13 @@ StatusOr<std::optional<State>> StateReader::ConvertPlainObject(const Value& obje
 }
 
 StatusOr<std::optional<State>> StateReader::ConvertTensor(const Value& value) {
-  const std::string name = path_.empty() ? "tensor" : path_;
+  const std::string_view name = path_.empty() ? "tensor" : std::string_view(path_);
   StatusOr<std::optional<PickledTensor>> found = tensors_.Find(value);
   if (!found.ok()) return Annotate(found.status(), "tensor " + Quoted(name));
   std::optional<PickledTensor>& tensor = *found;
   if (!tensor) return std::nullopt;
   if (tensor->has_more) contents_.LeaveUninterpreted(name, "its class or attributes");
-  tensor->view.set_name(name);
+  tensor->view.set_name(std::string(name));
   TK_ASSIGN_OR_RETURN(const uint32_t number, table_.AddTensor(std::move(tensor->view)));
   const State leaf = State::View(number);
   return tensor->is_parameter ? State::Tagged(tags::kParameter, {leaf}) : leaf;
