@@ -19,9 +19,9 @@ void AppendVarint(uint64_t value, std::string& to) {
   to.push_back(static_cast<char>(value));
 }
 
-std::optional<uint64_t> TakeVarint(PayloadReader& reader) {
+std::optional<uint64_t> TakeVarint(PayloadReader& reader, int bits) {
   uint64_t value = 0;
-  for (int shift = 0; shift < 64 && reader.left() > 0; shift += 7) {
+  for (int shift = 0; shift < bits && reader.left() > 0; shift += 7) {
     const auto byte = std::to_integer<uint64_t>(reader.Next(1)[0]);
     value |= (byte & 0x7F) << shift;
     if (byte < 0x80) return value;
@@ -31,7 +31,8 @@ std::optional<uint64_t> TakeVarint(PayloadReader& reader) {
 
 // False if the field is malformed.
 bool TakeField(PayloadReader& reader, SplitMessage& split) {
-  const std::optional<uint64_t> tag = TakeVarint(reader);
+  // As in protobuf, a tag or a length has five bytes at most, and a tag loses its bits beyond 32.
+  const std::optional<uint32_t> tag = TakeVarint(reader, 32);
   if (!tag) return false;
   const uint64_t type = *tag & 7;
   std::string head;
@@ -39,7 +40,7 @@ bool TakeField(PayloadReader& reader, SplitMessage& split) {
 
   uint64_t size = 0;
   if (type == kVarint || type == kLengthDelimited) {
-    const std::optional<uint64_t> number = TakeVarint(reader);
+    const std::optional<uint64_t> number = TakeVarint(reader, type == kVarint ? 64 : 32);
     if (!number) return false;
     AppendVarint(*number, head);
     if (type == kLengthDelimited) size = *number;
