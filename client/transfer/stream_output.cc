@@ -47,6 +47,9 @@ class StepWriter {
       case StepKind::kWriteCrc:
         AppendLittle(crcs_[step.argument], made);
         break;
+      case StepKind::kPadding:
+        made.assign(step.argument, AsText(text_.Take(1))[0]);
+        break;
     }
     return Write(AsBytes(made));
   }

@@ -175,7 +175,7 @@ StatusOr<Output> Compose(const Composition& composition) {
 
   Output output;
   const auto pad = [&] {
-    output.Add(std::string(RoundUp(output.size(), old.alignment) - output.size(), '\0'));
+    output.AddPadding(RoundUp(output.size(), old.alignment) - output.size(), '\0');
   };
   output.Add(text);
   pad();

@@ -28,8 +28,9 @@ class Output {
  public:
   struct Step {
     // The argument is: how many of the next bytes of `text` to write; an index into `values`;
-    // nothing; nothing; the number of a CRC, counted from 0.
-    enum class Kind : uint8_t { kText, kValues, kBeginCrc, kEndCrc, kWriteCrc };
+    // nothing; nothing; the number of a CRC, counted from 0; how often to write the next byte of
+    // `text`.
+    enum class Kind : uint8_t { kText, kValues, kBeginCrc, kEndCrc, kWriteCrc, kPadding };
 
     Kind kind;
     uint64_t argument;
@@ -38,6 +39,13 @@ class Output {
   void Add(std::string_view text) {
     text_ += text;
     AddStep(Step::Kind::kText, text.size(), text.size());
+  }
+
+  // A pushed file chooses its alignment, so all the padding may be far more than memory holds.
+  void AddPadding(uint64_t size, char byte) {
+    if (size == 0) return;
+    text_ += byte;
+    AddStep(Step::Kind::kPadding, size, size);
   }
 
   void Add(Values values) {

@@ -49,7 +49,7 @@ std::string LocalHeader(const Member& member, uint64_t alignment) {
   std::string extra = Zip64Extra(member);
   const uint64_t unpadded = member.header_offset + kFixedBytes + member.name.size() + extra.size();
   const uint64_t padding = RoundUp(unpadded, alignment) - unpadded;
-  extra += Fields("FB", {{padding, 2}}) + std::string(padding, 'Z');
+  extra += Fields("FB", {{padding, 2}}) + std::string(padding, kPaddingByte);
   return std::string(kLocalMagic) + Common(member) +
          Fields("", {{0, 4}, {0, 8}, {member.name.size(), 2}, {extra.size(), 2}}) + member.name +
          extra;

@@ -21,6 +21,7 @@ inline constexpr uint16_t kZip64Field = 1;
 inline constexpr uint16_t kUtf8Flag = 0x800;
 inline constexpr uint16_t kDeflateMethod = 8;
 inline constexpr uint64_t kUsualAlignment = 64;
+inline constexpr char kPaddingByte = 'Z';
 
 // Where the CRC stands within a descriptor, and within a central entry.
 inline constexpr size_t kCrcInDescriptor = 4;

@@ -5,7 +5,10 @@ namespace tensorkeep::formats::zip {
 void Writer::Begin(const Member& member) {
   Member& placed = written_.emplace_back(member).member;
   placed.header_offset = output_.size();
-  output_.Add(LocalHeader(placed, alignment_));
+  const std::string header = LocalHeader(placed, alignment_);
+  const size_t unpadded = header.find_last_not_of(kPaddingByte) + 1;
+  output_.Add(std::string_view(header).substr(0, unpadded));
+  output_.AddPadding(header.size() - unpadded, kPaddingByte);
 }
 
 void Writer::AddRecord(std::string_view record, size_t crc_at, const Written& of) {
