@@ -82,8 +82,8 @@ class NestedState {
 
 class DistributedReader {
  public:
-  DistributedReader(const Candidate& candidate, Contents& contents)
-      : candidate_(candidate), contents_(contents) {}
+  DistributedReader(const Candidate& candidate, Contents& contents, uint64_t most_chunks)
+      : candidate_(candidate), contents_(contents), chunks_left_(most_chunks) {}
 
   Status Read(const Value& metadata) {
     if (!metadata.callee().ends_with(".Metadata"))
@@ -166,7 +166,12 @@ class DistributedReader {
         (is_tuple ? properties.state()[2] : properties.Attribute("requires_grad")).number != 0);
     TK_ASSIGN_OR_RETURN(const uint32_t index, contents_.AddBlob(std::move(blob)));
 
-    for (const Value* chunk : described.Attribute("chunks").elements()) {
+    const auto chunks = described.Attribute("chunks").elements();
+    if (chunks.size() > chunks_left_)
+      return Invalid(
+          "the metadata expands past the limit for one of its size: tensors share their chunks");
+    chunks_left_ -= chunks.size();
+    for (const Value* chunk : chunks) {
       const Box box = {DimsOrNone(chunk->Attribute("offsets")),
                        DimsOrNone(chunk->Attribute("sizes"))};
       TK_RETURN_IF_ERROR(UnitsOf(BlobAt(contents_.manifest, index), box).status());
@@ -193,6 +198,9 @@ class DistributedReader {
 
     std::vector<BlobLocation::Extent>& extents = contents_.locations[blob].extents;
     if (entries[0].view != nullptr) {
+      // It is stored as all its values. PyTorch copies an expanded tensor before saving it.
+      if (entries[0].bytes > BlobBytes(BlobAt(chunk.manifest, entries[0].blob)))
+        return Invalid("its chunk {} has more values than its storage", box.ToString());
       extents.push_back(
           {std::make_shared<StridedChunk>(std::move(chunk)), 0, kCanonicalOrder, box});
       return OkStatus();
@@ -210,6 +218,8 @@ class DistributedReader {
 
   const Candidate& candidate_;
   Contents& contents_;
+  // An empty chunk lies in no file, so `claimed_` does not bound those.
+  uint64_t chunks_left_;
   // By name and offsets.
   std::map<std::pair<std::string_view, Dims>, const Value*> places_;
   std::map<const Input*, uint64_t> claimed_;
@@ -229,7 +239,7 @@ Status ParseDistributed(const Candidate& candidate, Contents& contents) {
     Reader reader(*contents.input, "the pickle");
     TK_ASSIGN_OR_RETURN(metadata, pickle::Unpickle(reader));
   }
-  return DistributedReader(candidate, contents).Read(*metadata->root);
+  return DistributedReader(candidate, contents, 16 * metadata->values.size()).Read(*metadata->root);
 }
 
 }  // namespace
