@@ -28,15 +28,21 @@ Plan::Plan(const v1::Manifest& manifest, uint64_t segment_bytes) : manifest_(man
 void Plan::Place(Shard& shard, uint64_t segment_bytes) {
   shard.first_chunk =
       segments_.empty() ? 0 : segments_.back().first_chunk + segments_.back().chunk_count;
-  for (uint64_t chunk = 0; chunk < shard.chunk_count(); ++chunk) {
+  for (uint64_t chunk = 0; chunk < shard.chunk_count();) {
     const uint32_t size = shard.SizeOfChunk(chunk);
     if (segments_.empty() || segments_.back().writer != shard.writer() ||
         segments_.back().chunk_count == kMaxSegmentChunks ||
         segments_.back().bytes + size > segment_bytes) {
       segments_.push_back({.first_chunk = shard.first_chunk + chunk, .writer = shard.writer()});
     }
-    segments_.back().bytes += size;
-    ++segments_.back().chunk_count;
+    // As many as fit go in at once. Only the last chunk can be smaller, and it goes by itself.
+    Segment& segment = segments_.back();
+    const uint64_t count = std::min<uint64_t>(
+        {(segment_bytes - segment.bytes) / size, kMaxSegmentChunks - segment.chunk_count,
+         std::max<uint64_t>(1, shard.chunk_count() - 1 - chunk)});
+    segment.bytes += count * size;
+    segment.chunk_count += count;
+    chunk += count;
   }
 }
 
