@@ -1,12 +1,11 @@
 // Small files of each format: from Tensorkeep's writers where it has one, and otherwise laid out
 // here.
 #include "client/formats/contents.h"
-#include "client/formats/io/reader.h"
 #include "client/formats/protobuf/wire.h"
 #include "client/formats/zip/archive.h"
 #include "core/manifest.h"
 #include "core/state.h"
-#include "tests/fuzz/files.h"
+#include "tests/fuzz/pieces.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::fuzz {
@@ -16,19 +15,6 @@ using formats::protobuf::BytesField;
 using formats::protobuf::VarintField;
 
 constexpr v1::ByteOrder kOrders[] = {v1::BYTE_ORDER_LITTLE, v1::BYTE_ORDER_BIG};
-
-std::string Number(uint64_t number, size_t width, v1::ByteOrder order = v1::BYTE_ORDER_LITTLE) {
-  std::string bytes;
-  formats::AppendNumber(number, width, order, bytes);
-  return bytes;
-}
-
-// Each is the float32 1.
-std::string Ones(size_t count) {
-  std::string bytes;
-  while (count-- > 0) bytes += Number(0x3F800000, 4);
-  return bytes;
-}
 
 formats::InputSource SampleSource() {
   formats::Contents contents;
@@ -65,26 +51,6 @@ std::string Written(const std::string& format, v1::ByteOrder order, std::string_
   return Must(PullBytes(SampleSource(), options))[0];
 }
 
-// These make pickles without their first and last instructions, to be joined.
-std::string Text(std::string_view text) {
-  return "X" + Number(text.size(), 4) + std::string(text);
-}
-std::string Int(uint64_t number) { return "M" + Number(number, 2); }
-std::string Tuple(const std::string& items) { return "(" + items + "t"; }
-std::string Dict(const std::string& entries) { return "}(" + entries + "u"; }
-std::string Object(const std::string& module, const std::string& name, const std::string& state) {
-  return "c" + module + "\n" + name + "\n)\x81" + state + "b";
-}
-std::string Whole(const std::string& value) { return "\x80\x02" + value + "."; }
-
-// Two elements of the storage "0".
-std::string Tensor(const std::string& storage_class = "Float", uint64_t stride = 1) {
-  const std::string id = Text("storage") + "ctorch\n" + storage_class + "Storage\n" + Text("0") +
-                         Text("cpu") + Int(2 * stride);
-  return "ctorch._utils\n_rebuild_tensor_v2\n" +
-         Tuple(Tuple(id) + "Q" + Int(0) + Tuple(Int(2)) + Tuple(Int(stride)) + "\x89}") + "R";
-}
-
 std::string Module() {
   const std::string inner =
       Object("m", "Linear", Dict(Text("_modules") + "}" + Text("_buffers") + "}"));
@@ -119,35 +85,6 @@ std::string Container2018(uint64_t version, const std::string& model, v1::ByteOr
   }
   add(Number(2, 8, order) + Number(192, 8, order));
   return Part("m.pt", file);
-}
-
-// A tensor in two chunks, of which the second is strided, and a number.
-std::string Distributed() {
-  const auto object = [](const std::string& name, const std::string& fields) {
-    return Object("d", name, Dict(fields));
-  };
-  const auto chunk = [&](uint64_t offset) {
-    return object("C", Text("offsets") + Tuple(Int(offset)) + Text("sizes") + Tuple(Int(2)));
-  };
-  const auto place = [&](const std::string& name, const std::string& offset, const char* file) {
-    return object("I", Text("fqn") + Text(name) + Text("offset") + offset) +
-           object("S", Text("relative_path") + Text(file) + Text("length") + Int(2048));
-  };
-  const std::string tensor =
-      object("TensorStorageMetadata",
-             Text("properties") + object("P", Text("dtype") + "ctorch\nfloat32\n") + Text("size") +
-                 Tuple(Int(4)) + Text("chunks") + Tuple(chunk(0) + chunk(2)));
-  const std::string metadata =
-      object("Metadata", Text("state_dict_metadata") + Dict(Text("w") + tensor + Text("n") + "N") +
-                             Text("planner_data") + Dict(Text("w") + Tuple(Text("m") + Int(0))) +
-                             Text("storage_data") +
-                             Dict(place("w", Tuple(Int(0)), "0.distcp") +
-                                  place("w", Tuple(Int(2)), "1.distcp") +
-                                  place("n", "N", "2.distcp")));
-  return Part(".metadata", Whole(metadata)) + Part("0.distcp|a/data.pkl", Whole(Tensor())) +
-         Part("0.distcp|a/data/0", Ones(2)) +
-         Part("1.distcp|a/data.pkl", Whole(Tensor("Float", 2))) +
-         Part("1.distcp*a/data/0", Ones(4)) + Part("2.distcp|a/data.pkl", Whole(Int(7)));
 }
 
 std::string GgufPart(std::string_view name, uint64_t part, v1::ByteOrder order) {
@@ -216,7 +153,7 @@ std::vector<std::string> TorchSeeds() {
       Part("m.pt|m/model.json", ModelJson("tensors/0")) + Part("m.pt|m/tensors/0", Ones(2)),
       Legacy(true, "Float", 2),
       Legacy(false, "ComplexFloat", 4),
-      Distributed()};
+      Distributed(2)};
   for (const v1::ByteOrder order : kOrders) {
     seeds.push_back(Part("m.pt", Written("torch", order, "a")));
     seeds.push_back(PartsOfZip("m.pt", Written("torch", order)));
@@ -227,8 +164,8 @@ std::vector<std::string> TorchSeeds() {
 }
 
 std::vector<std::string> PickleSeeds() {
-  const auto archive = Must(
-      formats::zip::Archive::Read(formats::InputOf(Written("torch", v1::BYTE_ORDER_LITTLE))));
+  const auto archive =
+      Must(formats::zip::Archive::Read(formats::InputOf(Written("torch", v1::BYTE_ORDER_LITTLE))));
   return {Must(archive.Load(archive.members()[0], kMiB)), Whole(Module()),
           Whole("ctorch._utils\n_rebuild_parameter\n" + Tuple(Tensor() + "\x88}") + "R"),
           Whole("ccollections\nOrderedDict\n" + Tuple("](" + Tuple(Text("k") + "N") + "e") + "R"),
@@ -240,7 +177,8 @@ std::vector<std::string> GgufSeeds() {
   for (const v1::ByteOrder order : kOrders) {
     seeds.push_back(Part("m.gguf", Written("gguf", order)));
     seeds.push_back(GgufPart("m.gguf", 0, order));
-    seeds.push_back(GgufPart("m-00001-of-00002.gguf", 0, order) + GgufPart("m-00002-of-00002.gguf", 1, order));
+    seeds.push_back(GgufPart("m-00001-of-00002.gguf", 0, order) +
+                    GgufPart("m-00002-of-00002.gguf", 1, order));
   }
   return seeds;
 }
@@ -262,10 +200,9 @@ std::vector<std::string> NumpySeeds() {
 std::vector<std::string> OnnxSeeds() {
   const std::string raw = OnnxTensor(1, BytesField(9, Ones(2)));
   const std::string tagged = OnnxTensor(7, VarintField(7, 300) + VarintField(7, ~uint64_t{0}));
-  const std::string external =
-      OnnxTensor(1, BytesField(13, BytesField(1, "location") + BytesField(2, "data")) +
-                        BytesField(13, BytesField(1, "offset") + BytesField(2, "4")) +
-                        VarintField(14, 1));
+  const std::string external = OnnxTensor(
+      1, BytesField(13, BytesField(1, "location") + BytesField(2, "data")) +
+             BytesField(13, BytesField(1, "offset") + BytesField(2, "4")) + VarintField(14, 1));
   const std::string attribute = BytesField(1, "value") + BytesField(5, raw) +
                                 BytesField(6, BytesField(5, tagged)) +
                                 BytesField(22, BytesField(1, raw) + BytesField(2, tagged));

@@ -106,8 +106,8 @@ Status CheckLayout(const v1::Manifest& manifest) {
 
 uint64_t NumberNear(uint64_t old, std::mt19937_64& random) {
   const uint64_t power = uint64_t{1} << Between(random, 0, 63);
-  const uint64_t choices[] = {
-      0, 1, old + 1, old - 1, old * 2, old / 2, power, power - 1, -power, Between(random, 0, 8)};
+  const uint64_t choices[] = {0,       1,     old + 1,   old - 1, old * 2,
+                              old / 2, power, power - 1, -power,  Between(random, 0, 8)};
   return choices[random() % std::size(choices)];
 }
 
@@ -123,9 +123,9 @@ void MutateScalar(Message& message, const FieldDescriptor* field, std::mt19937_6
     const auto& type = *field->enum_type();
     access.SetEnum(&message, field, type.value(static_cast<int>(random() % type.value_count())));
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
-    constexpr const char* kWords[] = {"",     "a",      "a/b",          "torch",      "torchscript",
-                                      "gguf", "npy",    "torch-legacy", "npz",        "safetensors",
-                                      "onnx", "caffe2", "file",         "caffe2.Entry"};
+    constexpr const char* kWords[] = {
+        "",    "a",           "a/b",  "torch",  "torchscript", "gguf",        "npy", "torch-legacy",
+        "npz", "safetensors", "onnx", "caffe2", "file",        "caffe2.Entry"};
     access.SetString(&message, field, kWords[random() % std::size(kWords)]);
   }
 }

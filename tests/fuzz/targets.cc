@@ -70,6 +70,16 @@ std::vector<std::string> FramingSeeds() {
           "\x20" + wire::DataFieldPrefix(130) + RandomBytes(130, 1) + unknown + fields};
 }
 
+// Makes a varint longer than it need be, and may set its highest bits.
+bool StretchVarint(std::string& input, std::mt19937_64& random) {
+  if (input.empty() || Between(random, 0, 2) != 0) return false;
+  const size_t at = Between(random, 0, input.size() - 1);
+  input[at] = static_cast<char>(input[at] | 0x80);
+  const auto last = static_cast<char>(Between(random, 0, 7) << 4);
+  input.insert(at + 1, std::string(Between(random, 0, 9), '\x80') + last);
+  return true;
+}
+
 enum class Stored : uint8_t { kIndex, kCommitRecord, kPlanes, kCount };
 
 Status FuzzIndex(Bytes encoded) {
@@ -172,7 +182,7 @@ std::span<const Target> AllTargets() {
       {"numpy", FuzzFiles, NumpySeeds, {".npy", ".npz"}},
       {"onnx", FuzzFiles, OnnxSeeds, {".onnx"}},
       {"caffe2", FuzzFiles, Caffe2Seeds, {".minidb", ".pb"}},
-      {"framing", FuzzFraming, FramingSeeds},
+      {"framing", FuzzFraming, FramingSeeds, {}, StretchVarint},
       {"segment", FuzzSegment, SegmentSeeds},
       {"manifest", FuzzManifest, ManifestSeeds, {}, MutateManifest},
   };

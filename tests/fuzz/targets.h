@@ -19,7 +19,7 @@ struct Target {
   std::vector<std::string> (*seeds)();
   // The extensions of the files in $TENSORKEEP_CORPUS that join the seeds.
   std::vector<std::string_view> extensions = {};
-  // Null where changing bytes does well enough. False if the input has lost its structure.
+  // Null where changing bytes does well enough. False leaves the input to be changed that way.
   bool (*mutate)(std::string& input, std::mt19937_64& random) = nullptr;
 };
 
