@@ -2,7 +2,6 @@ tk_library(tk_fuzz_targets
   SOURCES file_seeds.cc files.cc manifests.cc targets.cc
   PUBLIC tk_segments tk_testing tk_transfer
   PRIVATE PkgConfig::zlib)
-set_target_properties(tk_fuzz_targets PROPERTIES UNITY_BUILD ON)
 
 tk_program(fuzz-tests SOURCES fuzz_test.cc LINK tk_fuzz_targets GTest::gtest_main)
 target_compile_options(fuzz-tests PRIVATE -O0)

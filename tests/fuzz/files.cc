@@ -170,7 +170,7 @@ StatusOr<std::vector<std::string>> MemoryFolder::List(const Path& /*directory*/)
 }
 
 StatusOr<std::vector<std::string>> PullBytes(const Source& source, const OutputOptions& options) {
-  const Status too_large = Error(StatusCode::kResourceExhausted, "it is too large to pull");
+  Status too_large = Error(StatusCode::kResourceExhausted, "it is too large to pull");
   uint64_t total = 0;
   for (const Entry& entry : ListEntries(source.manifest())) total += entry.bytes;
   for (const v1::FileRange& range : source.manifest().file_ranges())
@@ -195,6 +195,7 @@ Status ReadEnds(const Source& source) {
   constexpr uint64_t kMostUnits = 64;
   const v1::Manifest& manifest = source.manifest();
   std::vector<Entry> entries;
+  entries.reserve(manifest.blobs_size() + manifest.views_size());
   for (uint32_t i = 0; i < BlobCount(manifest); ++i) entries.push_back(EntryOf(manifest, i));
   for (const v1::View& view : manifest.views()) entries.push_back(EntryOf(view));
   for (size_t i = 0; i < entries.size(); i += DivideUp(entries.size(), kMostEntries)) {

@@ -4,6 +4,7 @@
 #include <google/protobuf/stubs/logging.h>
 
 #include "client/formats/contents.h"
+#include "core/manifest.h"
 #include "core/manifest_check.h"
 #include "core/state.h"
 #include "server/segments/layout.h"
