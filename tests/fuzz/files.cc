@@ -113,6 +113,7 @@ class MemoryFolder::HeldFile final : public File {
   Status Allocate(uint64_t /*size*/) override { return ReadOnly(); }
   Status Truncate(uint64_t /*size*/) override { return ReadOnly(); }
   Status Sync() override { return ReadOnly(); }
+  void DropCache() override {}
   StatusOr<bool> TryLock() override { return ReadOnly(); }
 
  private:

@@ -42,6 +42,7 @@ class MemoryFolder final : public Os {
   int64_t NowUnixMs() override { return 0; }
   Status MakeExecutable(const Path& /*path*/) override { return ReadOnly(); }
   Status Rename(const Path& /*from*/, const Path& /*to*/) override { return ReadOnly(); }
+  Status Link(const Path& /*from*/, const Path& /*to*/) override { return ReadOnly(); }
   Status Remove(const Path& /*path*/) override { return ReadOnly(); }
   Status MakeDirectory(const Path& /*path*/) override { return ReadOnly(); }
   Status SyncDirectory(const Path& /*directory*/) override { return ReadOnly(); }
