@@ -33,6 +33,13 @@ def write(tmp_path):
     return save
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _without_the_users_configuration():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORKEEP_CONFIG", "/dev/null")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)

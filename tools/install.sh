@@ -5,7 +5,7 @@
 LIBRARY_PACKAGES=(
   libabsl-dev libc-ares-dev libgmock-dev libgrpc++-dev libgrpc-dev libgtest-dev libprotobuf-dev
   libre2-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev zlib1g-dev
-  libcli11-dev libdeflate-dev nlohmann-json3-dev
+  libcli11-dev libbrotli-dev libcpp-httplib-dev prometheus-cpp-dev libdeflate-dev libtomlplusplus-dev nlohmann-json3-dev
 )
 
 install_debian_packages() {
@@ -62,9 +62,21 @@ install_s390x_pytorch() {
   unpack_s390x "$ROOT/build/s390x/pytorch" python3-torch python3-numpy libpython3-dev
 }
 
+# build/tools: the programs of others that the tests run against ours.
+install_operator_tools() {
+  install_debian_packages chromium chromium-driver fonts-dejavu-core iproute2
+  local tools=$ROOT/build/tools
+  if [[ -x $tools/usr/bin/promtool ]]; then return; fi
+  rm -rf "$tools"
+  micromamba create --quiet --yes --prefix "$tools" --override-channels --channel conda-forge buf grpcurl
+  # Unpacked and not installed, which would start a service on every interface.
+  (cd "$tools" && apt-get download -qq "-oAPT::Sandbox::User=$(id -un)" prometheus)
+  dpkg -x "$tools"/prometheus_*.deb "$tools"
+}
+
 # build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.
 install_python_environment() {
-  install_debian_packages ca-certificates git jq time
+  install_debian_packages ca-certificates git jq openssl time
   local venv=$ROOT/build/venv wanted
   wanted=$(cat tools/conda-packages.txt tools/requirements.txt)
   if [[ $(cat "$venv/.packages" 2>/dev/null) == "$wanted" ]]; then return; fi

@@ -16,5 +16,6 @@ ruff format --check
 ruff check
 mypy
 shellcheck --external-sources dev .ci/run tools/*.sh
+build/tools/bin/buf lint proto
 python tools/check_includes.py
 python tools/run_clang_tidy.py build/release

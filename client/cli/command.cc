@@ -14,7 +14,7 @@ std::vector<Command> AllCommands() {
   return {EstimateCommand(), PushCommand(),   PullCommand(),    CatCommand(),      LsCommand(),
           ShowCommand(),     DiffCommand(),   CpCommand(),      RmCommand(),       VerifyCommand(),
           TagCommand(),      MarkCommand(),   MetricCommand(),  RollbackCommand(), DuCommand(),
-          QuotaCommand(),    RetainCommand(), UploadsCommand(), BackupCommand()};
+          QuotaCommand(),    RetainCommand(), UploadsCommand(), BackupCommand(),   TokensCommand()};
 }
 
 Status UsageError(Status status) {

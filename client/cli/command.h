@@ -42,6 +42,7 @@ struct Invocation {
   Client client;
   bool json;
   std::stop_token stop;
+  std::string config_file;
 };
 
 struct Command {
@@ -89,6 +90,7 @@ Command RmCommand();
 Command RollbackCommand();
 Command ShowCommand();
 Command TagCommand();
+Command TokensCommand();
 Command UploadsCommand();
 Command VerifyCommand();
 

@@ -82,6 +82,7 @@ class SignalWatcher {
 
 struct GlobalFlags {
   std::string server;
+  std::string config_file;
   bool json = false;
   std::string retry_for = "60s";
 };
@@ -90,9 +91,12 @@ Status RunCommand(const Command& command, const CLI::App& parsed, const GlobalFl
                   std::stop_token stop) {
   const StatusOr<std::chrono::seconds> retry_for = ParseDuration(flags.retry_for);
   if (!retry_for.ok()) return UsageError(Annotate(retry_for.status(), "--retry-for"));
-  Invocation call = {.client = Client({.server = flags.server, .retry_for = *retry_for}),
-                     .json = flags.json,
-                     .stop = std::move(stop)};
+  Invocation call = {
+      .client = Client(
+          {.server = flags.server, .retry_for = *retry_for, .config_file = flags.config_file}),
+      .json = flags.json,
+      .stop = std::move(stop),
+      .config_file = flags.config_file};
   for (const Parameter& parameter : command.parameters) {
     const CLI::Option* option = parsed.get_option(BareName(parameter));
     if (option->count() > 0) call.arguments[BareName(parameter)] = option->results();
@@ -108,8 +112,12 @@ int Main(int argc, char** argv) {
       "tensorkeep");
   GlobalFlags flags;
   app.set_version_flag("--version", "tensorkeep " TENSORKEEP_VERSION);
-  app.add_option("--server", flags.server, "Default: $TENSORKEEP_SERVER, or 127.0.0.1:7470")
+  app.add_option("--server", flags.server,
+                 "Default: $TENSORKEEP_SERVER, the configuration's, or 127.0.0.1:7470")
       ->type_name("HOST:PORT");
+  app.add_option("--config", flags.config_file,
+                 "Default: $TENSORKEEP_CONFIG, or ~/.config/tensorkeep/client.toml")
+      ->type_name("FILE");
   app.add_flag("--json", flags.json, "Print one line of JSON");
   app.add_option("--retry-for", flags.retry_for,
                  "How long to wait for a server that goes away mid-command")

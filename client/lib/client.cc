@@ -7,6 +7,7 @@
 #include "core/hash.h"
 #include "core/manifest_check.h"
 #include "core/name.h"
+#include "core/secret.h"
 
 namespace tensorkeep {
 namespace {
@@ -208,6 +209,35 @@ StatusOr<std::vector<v1::ListUploadsResponse>> Client::ListUploads(
   v1::ListUploadsRequest request;
   request.set_project(project);
   return connection_->AskEach<v1::ListUploadsResponse>(request, stop_);
+}
+
+StatusOr<NewToken> Client::CreateToken(const std::string& label,
+                                       const std::vector<v1::Grant>& grants) const {
+  TK_RETURN_IF_ERROR(CheckUtf8(label));
+  for (const v1::Grant& grant : grants) TK_RETURN_IF_ERROR(CheckUtf8(grant.project()));
+  const std::string secret = NewSecret();
+  v1::CreateTokenRequest request;
+  request.set_label(label);
+  request.mutable_grants()->Add(grants.begin(), grants.end());
+  request.set_secret_sha256(HashOfSecret(secret));
+  TK_ASSIGN_OR_RETURN(const auto response,
+                      connection_->Ask<v1::CreateTokenResponse>(request, stop_));
+  return NewToken{response.token(), secret};
+}
+
+StatusOr<std::vector<v1::TokenInfo>> Client::ListTokens() const {
+  TK_ASSIGN_OR_RETURN(const auto responses,
+                      connection_->AskEach<v1::ListTokensResponse>(v1::ListTokensRequest(), stop_));
+  std::vector<v1::TokenInfo> tokens;
+  tokens.reserve(responses.size());
+  for (const v1::ListTokensResponse& response : responses) tokens.push_back(response.token());
+  return tokens;
+}
+
+StatusOr<v1::RevokeTokenResponse> Client::RevokeToken(const std::string& id) const {
+  v1::RevokeTokenRequest request;
+  request.set_id(Printable(id));
+  return connection_->Ask<v1::RevokeTokenResponse>(request, stop_);
 }
 
 }  // namespace tensorkeep

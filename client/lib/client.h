@@ -11,6 +11,7 @@
 #include "client/lib/options.h"
 #include "client/lib/upload.h"
 #include "core/source.h"
+#include "tensorkeep/v1/access.pb.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/save.pb.h"
 
@@ -22,6 +23,12 @@ struct SaveResult {
   v1::CheckpointInfo checkpoint;
   // Less than the checkpoint's size where chunks were reused, and more after a retry.
   uint64_t sent_bytes;
+};
+
+struct NewToken {
+  v1::TokenInfo info;
+  // Only its hash has been sent, so nothing can show it again.
+  std::string secret;
 };
 
 struct Verification {
@@ -76,6 +83,9 @@ class Client {
   Status Backup(const std::function<std::vector<std::string>()>& have,
                 const std::function<Status(const v1::BackupResponse&)>& take) const;
 
+  StatusOr<NewToken> CreateToken(const std::string& label,
+                                 const std::vector<v1::Grant>& grants) const;
+
   // The rest are the calls of the same names in service.proto, with their answers joined.
   StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;
   StatusOr<v1::DeleteResponse> Delete(const std::string& name) const;
@@ -87,6 +97,8 @@ class Client {
       const v1::ConfigureProjectRequest& request) const;
   StatusOr<v1::GetUsageResponse> GetUsage(const std::string& project = "") const;
   StatusOr<std::vector<v1::ListUploadsResponse>> ListUploads(const std::string& project = "") const;
+  StatusOr<std::vector<v1::TokenInfo>> ListTokens() const;
+  StatusOr<v1::RevokeTokenResponse> RevokeToken(const std::string& id) const;
 
  private:
   std::shared_ptr<Connection> connection_;

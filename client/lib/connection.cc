@@ -1,8 +1,8 @@
 #include "client/lib/connection.h"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "client/lib/config.h"
 #include "client/lib/control.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -17,26 +17,39 @@ milliseconds UpTo(milliseconds time) {
   return time / 2 + milliseconds(RandomHash().low % (time.count() / 2));
 }
 
-ClientOptions WithDefaults(ClientOptions options) {
-  const char* const from_environment = std::getenv("TENSORKEEP_SERVER");
-  if (options.server.empty() && from_environment != nullptr) options.server = from_environment;
-  if (options.server.empty()) options.server = wire::kDefaultAddress;
-  options.parallelism = std::max(options.parallelism, 1);
-  return options;
-}
-
 }  // namespace
 
 Connection::Connection(ClientOptions options, std::unique_ptr<Transport> transport)
-    : options_(WithDefaults(std::move(options))),
-      transport_(transport ? std::move(transport)
-                           : Transport::Create(options_.server, options_.parallelism)) {}
+    : options_(std::move(options)) {
+  options_.parallelism = std::max(options_.parallelism, 1);
+  transport_ = transport ? std::move(transport) : Connect();
+}
+
+StatusOr<std::unique_ptr<Transport>> Connection::Connect() {
+  TK_ASSIGN_OR_RETURN(options_, Configured(options_));
+  return Transport::Create(options_.server, options_.parallelism, *options_.credentials);
+}
+
+Status Connection::Unreachable(const Status& last) const {
+  // gRPC's message ends with the cause.
+  std::string_view cause = MessageOf(last);
+  if (const size_t colon = cause.rfind(": "); colon != std::string_view::npos)
+    cause.remove_prefix(colon + 2);
+  // A handshake that fails looks much like a server that is not there.
+  const char* advice = options_.credentials.value_or(Credentials()).uses_tls()
+                           ? "the address, and the certificates of both ends"
+                           : "the address, and whether it needs TLS";
+  return Error(StatusCode::kUnavailable,
+               "cannot reach the server at {} ({}); check that it runs, {}",
+               Printable(options_.server), cause, advice);
+}
 
 Status Connection::Call(const google::protobuf::Descriptor& request,
                         const Transport::CallOptions& options, Body body) {
-  std::optional<Clock::time_point> failing_since;
+  TK_RETURN_IF_ERROR(transport_.status());
+  Clock::time_point failing_since = Clock::time_point::max();
   for (milliseconds backoff(10);; backoff = std::min(2 * backoff, milliseconds(1000))) {
-    Status status = transport_->Call(request, options, body);
+    Status status = (*transport_)->Call(request, options, body);
     TK_RETURN_IF_ERROR(status.ok() ? OkStatus() : CheckStop(options.stop));
     if (!absl::IsUnavailable(status)) {
       ever_answered_ = true;
@@ -44,22 +57,14 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
     }
     if (MessageOf(status).starts_with(wire::kBusy)) {
       ever_answered_ = true;
-      failing_since.reset();
+      failing_since = Clock::time_point::max();
       TK_RETURN_IF_ERROR(SleepFor(WaitAfterBusy(), options.stop));
       continue;
     }
 
-    failing_since = failing_since.value_or(Clock::now());
+    failing_since = std::min(failing_since, Clock::now());
     const milliseconds patience = ever_answered_ ? options_.retry_for : options_.connect_for;
-    if (Clock::now() - *failing_since >= patience) {
-      // gRPC's message ends with the cause.
-      const std::string_view message = MessageOf(status);
-      const size_t cause = message.rfind(": ");
-      return Error(StatusCode::kUnavailable,
-                   "cannot reach the server at {} ({}); check that it runs, and the address",
-                   Printable(options_.server),
-                   cause == std::string_view::npos ? message : message.substr(cause + 2));
-    }
+    if (Clock::now() - failing_since >= patience) return Unreachable(status);
     TK_RETURN_IF_ERROR(SleepFor(UpTo(backoff), options.stop));
   }
 }
@@ -74,9 +79,10 @@ milliseconds Connection::WaitAfterBusy() {
 }
 
 Status Connection::Tell(const Message& request, const std::stop_token& stop) {
-  return transport_->Call(*request.GetDescriptor(),
-                          {.stop = stop, .timeout = std::chrono::seconds(5)},
-                          [&](wire::Stream& stream) { return stream.Send(request); });
+  TK_RETURN_IF_ERROR(transport_.status());
+  return (*transport_)
+      ->Call(*request.GetDescriptor(), {.stop = stop, .timeout = std::chrono::seconds(5)},
+             [&](wire::Stream& stream) { return stream.Send(request); });
 }
 
 Status Connection::ReceiveMerged(wire::Stream& stream, Message& merged) {

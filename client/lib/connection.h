@@ -19,7 +19,8 @@ class Connection {
   using Message = google::protobuf::Message;
   using Body = absl::FunctionRef<Status(wire::Stream&)>;
 
-  // Without a transport, it makes one to the options' server.
+  // Without a transport, it makes one as the options and the configuration say. An error in those
+  // is the result of every call.
   Connection(ClientOptions options, std::unique_ptr<Transport> transport);
 
   const ClientOptions& options() const { return options_; }
@@ -69,10 +70,12 @@ class Connection {
  private:
   using Clock = std::chrono::steady_clock;
 
+  StatusOr<std::unique_ptr<Transport>> Connect();
+  Status Unreachable(const Status& last) const;
   std::chrono::milliseconds WaitAfterBusy();
 
-  const ClientOptions options_;
-  const std::unique_ptr<Transport> transport_;
+  ClientOptions options_;
+  StatusOr<std::unique_ptr<Transport>> transport_;
   std::atomic<bool> ever_answered_ = false;
   std::mutex mutex_;
   Clock::time_point next_try_;

@@ -14,8 +14,25 @@
 
 namespace tensorkeep {
 
+struct Credentials {
+  // Of these two, the first that is set counts.
+  std::string token;
+  std::string token_file;
+  // Any of the PEM files below turns it on too.
+  bool tls = false;
+  // Who may sign the server's certificate. Empty means the system's authorities.
+  std::string tls_ca;
+  // For a server that asks for a certificate.
+  std::string tls_cert;
+  std::string tls_key;
+  // Send the token beyond loopback even without TLS.
+  bool insecure = false;
+
+  bool uses_tls() const { return tls || !tls_ca.empty() || !tls_cert.empty(); }
+};
+
 struct ClientOptions {
-  // HOST:PORT. Empty means $TENSORKEEP_SERVER or, without that, 127.0.0.1:7470.
+  // HOST:PORT. Empty means $TENSORKEEP_SERVER, or the configuration's, or else 127.0.0.1:7470.
   std::string server;
   // How many segments, or parts of a load, one call moves at a time.
   int parallelism = 4;
@@ -23,6 +40,10 @@ struct ClientOptions {
   // this client, and after. A server that answers "busy" is waited for without limit.
   std::chrono::milliseconds connect_for = std::chrono::seconds(2);
   std::chrono::milliseconds retry_for = std::chrono::seconds(60);
+  // Empty means those of the environment and of the configuration file.
+  std::optional<Credentials> credentials;
+  // Empty means $TENSORKEEP_CONFIG, or ~/.config/tensorkeep/client.toml if there is one.
+  std::string config_file;
 };
 
 struct Progress {

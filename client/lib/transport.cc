@@ -1,8 +1,10 @@
 #include "client/lib/transport.h"
 
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
@@ -12,6 +14,8 @@
 #include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/support/sync_stream.h>
 
+#include "core/config/address.h"
+#include "core/config/text_file.h"
 #include "core/limits.h"
 #include "core/wire/byte_buffer.h"
 
@@ -67,7 +71,45 @@ class ClientCall final : public wire::Stream {
   bool ended_ = false;
 };
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+using ChannelCredentials = std::shared_ptr<grpc::ChannelCredentials>;
+
+StatusOr<std::string> ReadPem(const std::string& path) {
+  if (path.empty()) return "";
+  TK_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
+  if (!absl::StrContains(text, "-----BEGIN ")) return Invalid("{} is not a PEM file", path);
+  return text;
+}
+
+StatusOr<ChannelCredentials> ChannelCredentialsOf(const Credentials& credentials) {
+  if (credentials.tls_cert.empty() != credentials.tls_key.empty())
+    return Invalid("tls-cert and tls-key go together");
+  if (!credentials.uses_tls()) return grpc::InsecureChannelCredentials();
+  grpc::SslCredentialsOptions pem;
+  TK_ASSIGN_OR_RETURN(pem.pem_root_certs, ReadPem(credentials.tls_ca));
+  TK_ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem(credentials.tls_cert));
+  TK_ASSIGN_OR_RETURN(pem.pem_private_key, ReadPem(credentials.tls_key));
+  return grpc::SslCredentials(pem);
+}
+
+// The header's value, or nothing without a token.
+StatusOr<std::string> AuthorizationOf(const Credentials& credentials, const std::string& address) {
+  std::string token = credentials.token;
+  if (token.empty() && !credentials.token_file.empty()) {
+    TK_ASSIGN_OR_RETURN(token, ReadTextFile(credentials.token_file));
+  }
+  absl::StripAsciiWhitespace(&token);
+  if (token.empty()) return "";
+  if (token.size() > kMaxNameBytes || !std::ranges::all_of(token, absl::ascii_isgraph))
+    return Invalid("the token must be one word of ASCII, of at most {} bytes", kMaxNameBytes);
+  if (!credentials.uses_tls() && !credentials.insecure && !IsLoopback(address)) {
+    return Invalid("the token would travel to {} without TLS; set tls or tls-ca, or else insecure",
+                   address);
+  }
+  return "Bearer " + token;
+}
+
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
+                                          const ChannelCredentials& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
@@ -86,13 +128,15 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
 class GrpcTransport final : public Transport {
  public:
-  GrpcTransport(const std::string& address, int bulk_connections) : control_(NewChannel(address)) {
-    for (int i = 0; i < bulk_connections; ++i) bulk_.push_back(NewChannel(address));
+  GrpcTransport(const std::string& address, int bulk_connections,
+                const ChannelCredentials& credentials, std::string authorization)
+      : authorization_(std::move(authorization)), control_(NewChannel(address, credentials)) {
+    for (int i = 0; i < bulk_connections; ++i) bulk_.push_back(NewChannel(address, credentials));
   }
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
@@ -104,6 +148,7 @@ class GrpcTransport final : public Transport {
       channel.WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
     }
     grpc::ClientContext context;
+    if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
     if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
     const std::stop_callback cancel(options.stop, [&] { context.TryCancel(); });
 
@@ -129,6 +174,7 @@ class GrpcTransport final : public Transport {
   }
 
  private:
+  const std::string authorization_;
   const std::shared_ptr<grpc::Channel> control_;
   std::vector<std::shared_ptr<grpc::Channel>> bulk_;
   std::atomic<size_t> next_bulk_ = 0;
@@ -136,9 +182,15 @@ class GrpcTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> Transport::Create(const std::string& address, int bulk_connections) {
+StatusOr<std::unique_ptr<Transport>> Transport::Create(const std::string& address,
+                                                       int bulk_connections,
+                                                       const Credentials& credentials) {
   wire::KeepGrpcRunning();
-  return std::make_unique<GrpcTransport>(address, bulk_connections);
+  TK_ASSIGN_OR_RETURN(const ChannelCredentials channel_credentials,
+                      ChannelCredentialsOf(credentials));
+  TK_ASSIGN_OR_RETURN(std::string authorization, AuthorizationOf(credentials, address));
+  return std::make_unique<GrpcTransport>(address, bulk_connections, channel_credentials,
+                                         std::move(authorization));
 }
 
 }  // namespace tensorkeep

@@ -9,6 +9,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "client/lib/options.h"
 #include "core/wire/stream.h"
 
 namespace tensorkeep {
@@ -25,7 +26,10 @@ class Transport {
     std::optional<std::chrono::seconds> timeout;
   };
 
-  static std::unique_ptr<Transport> Create(const std::string& address, int bulk_connections);
+  // Reads the credentials' files.
+  static StatusOr<std::unique_ptr<Transport>> Create(const std::string& address,
+                                                     int bulk_connections,
+                                                     const Credentials& credentials = {});
 
   virtual ~Transport() = default;
 

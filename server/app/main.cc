@@ -6,13 +6,14 @@
 #include <thread>
 
 #include <CLI/CLI.hpp>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include "core/quantity.h"
+#include "core/secret.h"
 #include "core/text.h"
+#include "server/app/config.h"
 #include "server/app/rebuild_command.h"
 #include "server/app/server.h"
+#include "server/rpc/log.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -21,79 +22,58 @@ constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
 constexpr int kExitDamage = 6;
 
-struct ServerFlags {
-  std::string data;
-  RpcOptions rpc;
-  std::optional<std::string> capacity;
-  std::string lease = "5m";
-  std::string segment_size = "64MiB";
-  std::string scrub_every = "7d";
-  std::string scrub_rate = "50MB";
-  std::string log_level = "info";
+struct Arguments {
+  std::string config_file;
+  std::map<std::string, std::string> settings;
   bool until_eof = false;
   bool force = false;
 };
 
-void DeclareFlags(CLI::App& app, ServerFlags& flags) {
+void Declare(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", "tensorkeep-server " TENSORKEEP_VERSION);
-  app.add_option("--data", flags.data, "The folder that holds the store; made if it is missing")
-      ->type_name("DIR")
-      ->required();
-  app.add_option("--listen", flags.rpc.listen, "Where to serve; port 0 takes any")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--capacity", flags.capacity,
-                 "The most to store; by default, all that the disk has free")
-      ->type_name("SIZE");
-  app.add_option("--lease", flags.lease,
-                 "How long a silent client keeps its upload, or its hold on a checkpoint")
-      ->type_name("TIME")
-      ->capture_default_str();
-  app.add_option("--segment-size", flags.segment_size, "What is synced, and sent again, at a time")
-      ->type_name("SIZE")
-      ->capture_default_str();
-  app.add_option("--scrub-every", flags.scrub_every,
-                 "How often each checkpoint is verified; 0 for never")
-      ->type_name("TIME")
-      ->capture_default_str();
-  app.add_option("--scrub-rate", flags.scrub_rate, "The most that the scrub reads in a second")
-      ->type_name("SIZE")
-      ->capture_default_str();
-  app.add_option("--log-level", flags.log_level)
-      ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
-      ->capture_default_str();
-  app.add_flag("--until-eof", flags.until_eof,
+  app.add_option("--config", arguments.config_file,
+                 "A TOML file with the settings below as its keys")
+      ->type_name("FILE")
+      ->envname("TENSORKEEP_SERVER_CONFIG");
+  Config unused;
+  for (const Setting& setting : unused.Describe()) {
+    const auto keep = [&arguments, name = setting.name](const std::string& value) {
+      arguments.settings[name] = value;
+    };
+    if (setting.takes.empty()) {
+      app.add_flag_function(
+          "--" + setting.name, [keep](int64_t count) { keep(count > 0 ? "true" : "false"); },
+          setting.help);
+    } else {
+      app.add_option_function<std::string>("--" + setting.name, keep, setting.help)
+          ->type_name(setting.takes);
+    }
+  }
+  app.add_flag("--until-eof", arguments.until_eof,
                "Stop when standard input ends, as it does when a parent that holds its pipe dies");
+  app.require_subcommand(0, 1);
   app.add_subcommand("rebuild", "Make a new catalog from the stored objects, in place of serving")
       ->fallthrough()
-      ->add_flag("--force", flags.force, "Even if the catalog is sound");
-  app.footer("Example:\n  tensorkeep-server --data /srv/tensorkeep --capacity 2TB");
-}
-
-StatusOr<Settings> SettingsOf(const ServerFlags& flags) {
-  Settings settings;
-  if (flags.capacity) {
-    TK_ASSIGN_OR_RETURN(settings.capacity_bytes, ParseSize(*flags.capacity));
-  }
-  TK_ASSIGN_OR_RETURN(settings.lease, ParseDuration(flags.lease));
-  if (settings.lease.count() == 0) return Invalid("the lease must be at least 1s");
-  TK_ASSIGN_OR_RETURN(settings.segment_bytes, ParseSize(flags.segment_size));
-  if (settings.segment_bytes < kMiB || settings.segment_bytes > kMaxSegmentBytes)
-    return Invalid("the segment size must be from 1MiB to 64MiB");
-  TK_ASSIGN_OR_RETURN(settings.scrub_every, ParseDuration(flags.scrub_every));
-  TK_ASSIGN_OR_RETURN(settings.scrub_bytes_per_second, ParseSize(flags.scrub_rate));
-  return settings;
+      ->add_flag("--force", arguments.force, "Even if the catalog is sound");
+  app.add_subcommand("new-token", "Print an administrator's token, and the setting that admits it");
+  app.footer(
+      "A flag overrides its variable, such as TENSORKEEP_SERVER_LOG_LEVEL, and that the file.\n\n"
+      "Example:\n  tensorkeep-server --data /srv/tensorkeep --capacity 2TB");
 }
 
 // gRPC's listener never recovers from running out of descriptors.
 void RaiseDescriptorLimit() {
+  constexpr rlim_t kForAThousandWriters = 8192;
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  if (limit.rlim_max < kForAThousandWriters)
+    spdlog::warn("only {} files may be open, and each client needs five; raise `ulimit -Hn`",
+                 limit.rlim_max);
 }
 
-Status ServeUntilSignalled(const ServerFlags& flags, const Settings& settings) {
+Status ServeUntilSignalled(const Config& config, bool until_eof) {
   // Blocked before any thread starts, so that only sigwait sees them.
   sigset_t signals;
   sigemptyset(&signals);
@@ -101,12 +81,18 @@ Status ServeUntilSignalled(const ServerFlags& flags, const Settings& settings) {
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  StartLogging(config.log_level, config.log_format);
+  setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
+  KeepFreedMemory();
+  RaiseDescriptorLimit();
 
-  TK_ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(Os::Real(), flags.data));
-  TK_ASSIGN_OR_RETURN(const auto server, Server::Start(std::move(folder), settings, flags.rpc));
-  spdlog::info("serving {}; listening on {}", Printable(flags.data), server->address());
+  TK_ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(Os::Real(), config.data));
+  TK_ASSIGN_OR_RETURN(const auto server, Server::Start(std::move(folder), config));
+  spdlog::info("serving {} with{} TLS and with{} tokens; listening on {}", config.data,
+               config.rpc.tls.in_use() ? "" : "out", config.admin_token_sha256.empty() ? "out" : "",
+               server->address());
 
-  if (flags.until_eof) {
+  if (until_eof) {
     std::thread([] {
       for (char byte; read(STDIN_FILENO, &byte, 1) > 0;) {
       }
@@ -115,38 +101,41 @@ Status ServeUntilSignalled(const ServerFlags& flags, const Settings& settings) {
   }
   int signal = 0;
   sigwait(&signals, &signal);
-  spdlog::info("stopping");
+  spdlog::info("stopping; running calls have {} s to finish", config.rpc.drain.count());
   return OkStatus();
+}
+
+int Fail(const Status& status, int code) {
+  fmt::print(stderr, "tensorkeep-server: {}\n", Printable(MessageOf(status)));
+  return code;
 }
 
 int Main(int argc, char** argv) {
   CLI::App app("Stores model checkpoints, and serves them in each client's byte order.",
                "tensorkeep-server");
-  ServerFlags flags;
-  DeclareFlags(app, flags);
+  Arguments arguments;
+  Declare(app, arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }
-
-  spdlog::set_default_logger(spdlog::stderr_color_mt("tensorkeep"));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %^%l%$ %v", spdlog::pattern_time_type::utc);
-  spdlog::set_level(spdlog::level::from_str(flags.log_level));
-  setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
-  KeepFreedMemory();
-  RaiseDescriptorLimit();
-
-  const StatusOr<Settings> settings = SettingsOf(flags);
-  Status status = settings.status();
-  if (status.ok()) {
-    status = app.got_subcommand("rebuild") ? RunRebuild(flags.data, flags.force)
-                                           : ServeUntilSignalled(flags, *settings);
+  if (app.got_subcommand("new-token")) {
+    const std::string secret = NewSecret();
+    fmt::print(
+        "# For the server:\nadmin-token-sha256 = \"{}\"\n# For the administrator's client:\ntoken "
+        "= \"{}\"\n",
+        HashOfSecret(secret), secret);
+    return 0;
   }
-  if (status.ok()) return 0;
-  fmt::print(stderr, "tensorkeep-server: {}\n", Printable(MessageOf(status)));
-  if (absl::IsDataLoss(status)) return kExitDamage;
-  return settings.ok() ? kExitFailure : kExitUsage;
+
+  const bool rebuilds = app.got_subcommand("rebuild");
+  const StatusOr<Config> config = Config::Load(arguments.config_file, arguments.settings);
+  const Status usable = config.ok() && !rebuilds ? config->CheckExposure() : config.status();
+  if (!usable.ok()) return Fail(usable, kExitUsage);
+  const Status status = rebuilds ? RunRebuild(config->data, arguments.force)
+                                 : ServeUntilSignalled(*config, arguments.until_eof);
+  return status.ok() ? 0 : Fail(status, absl::IsDataLoss(status) ? kExitDamage : kExitFailure);
 }
 
 }  // namespace

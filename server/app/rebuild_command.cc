@@ -29,7 +29,7 @@ Status RunRebuild(const Path& data, bool force) {
   fmt::print(
       "\nThe new catalog has {}. Their data was not read; `tensorkeep verify` does that.\n"
       "Not recovered, since only the catalog held them: tags, quotas, retention policies, metrics, "
-      "marks,\nrollbacks, projects' defaults for compression, and saves in flight.\n"
+      "marks,\nrollbacks, tokens, projects' defaults for compression, and saves in flight.\n"
       "What there was of the old catalog is in {}.\n",
       Counted(survey.checkpoints.size(), "checkpoint"), kept_in);
   if (!survey.leftovers.empty()) {

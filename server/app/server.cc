@@ -8,9 +8,9 @@
 #include <spdlog/spdlog.h>
 
 #include "core/stop.h"
-#include "core/text.h"
 #include "server/checkpoints/scrub.h"
 #include "server/checkpoints/upkeep.h"
+#include "server/rpc/log.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -23,51 +23,90 @@ std::jthread Every(std::chrono::seconds period, const char* what, Job job) {
     while (SleepFor(period, stop).ok()) {
       const Status status = job(stop);
       // A lasting fault is logged once.
-      if (!status.ok() && status != last)
-        spdlog::error("{}: {}", what, Printable(MessageOf(status)));
+      if (!status.ok() && status != last) spdlog::error("{}: {}", what, MessageOf(status));
       last = status;
     }
   });
 }
 
-Status Scrub(Store& store, const std::stop_token& stop) {
+}  // namespace
+
+Server::Server(DataFolder folder, const Settings& settings)
+    : folder_(std::move(folder)), store_{*folder_.catalog, *folder_.objects, settings} {
+  store_.on_released = [](const CheckpointRow& row) {
+    if (row.committed_ms)
+      LogAudit(fmt::format("removed {}, which was {}", row.name(), row.end_reason));
+  };
+}
+
+Server::~Server() {
+  jobs_.clear();
+  ready_ = false;
+}
+
+StatusOr<std::unique_ptr<Server>> Server::Start(DataFolder folder, const Config& config) {
+  std::unique_ptr<Server> server(new Server(std::move(folder), config.store));
+  TK_RETURN_IF_ERROR(Recover(server->store_));
+  TK_RETURN_IF_ERROR(server->Listen(config));
+  server->StartJobs();
+  return server;
+}
+
+Status Server::Listen(const Config& config) {
+  const auto authenticate =
+      std::bind_front(Authenticate, std::ref(store_.catalog), config.admin_token_sha256);
+  const auto on_finished = [this](const FinishedCall& call) {
+    readiness_.NoteOutcome(call.status);
+    metrics_.CountCall(call.method, call.status, call.seconds, call.received_bytes,
+                       call.sent_bytes);
+  };
+  TK_ASSIGN_OR_RETURN(
+      rpc_, RpcServer::Start(config.rpc, CheckpointHandlers(store_), {authenticate, on_finished}));
+  if (config.http.empty()) return OkStatus();
+
+  const WebOptions options = {
+      .listen = config.http,
+      .tls = config.rpc.tls,
+      .loopback_hosts_only = config.admin_token_sha256.empty() && !config.insecure,
+      .authenticate = authenticate,
+      .is_ready = [this] { return ready_.load(); }};
+  TK_ASSIGN_OR_RETURN(web_, WebServer::Start(options, store_, metrics_));
+  spdlog::info("the page and the metrics are at {}", web_->url());
+  return OkStatus();
+}
+
+void Server::StartJobs() {
+  using std::chrono_literals::operator""s;
+  jobs_.push_back(Every(1s, "collection", [this](const auto&) { return ExpireLeases(store_); }));
+  jobs_.push_back(
+      Every(30s, "retention", [this](const auto&) { return ApplyAllPolicies(store_); }));
+  jobs_.push_back(Every(std::clamp(store_.settings.scrub_every, 1s, 60s), "scrub",
+                        std::bind_front(&Server::Scrub, this)));
+  jobs_.push_back(Every(1s, "watchdog", [this](const auto&) {
+    rpc_->CancelStalledCalls();
+    return OkStatus();
+  }));
+  jobs_.push_back(Every(1s, "not ready", [this](const auto&) {
+    Status probed = readiness_.Probe();
+    ready_ = probed.ok();
+    rpc_->SetReady(probed.ok());
+    return probed;
+  }));
+}
+
+Status Server::Scrub(const std::stop_token& stop) {
   const auto pause = [&](std::chrono::duration<double> time) {
     return SleepFor(std::chrono::ceil<std::chrono::milliseconds>(time), stop);
   };
-  const auto log = [](const CheckpointRow& row) {
+  const auto report = [this](const CheckpointRow& row) {
+    metrics_.CountScrub(row.damaged());
     if (row.damaged()) {
-      spdlog::error("scrub: {} is damaged: {}", row.name(), Printable(row.damage));
+      spdlog::error("scrub: {} is damaged: {}", row.name(), row.damage);
     } else {
       spdlog::debug("scrub: {} is sound", row.name());
     }
   };
-  return Scrubber{store, pause, log}.Run();
-}
-
-}  // namespace
-
-Server::Server(DataFolder folder, const Settings& settings)
-    : folder_(std::move(folder)), store_{*folder_.catalog, *folder_.objects, settings} {}
-
-StatusOr<std::unique_ptr<Server>> Server::Start(DataFolder folder, const Settings& settings,
-                                                const RpcOptions& options) {
-  using std::chrono_literals::operator""s;
-  std::unique_ptr<Server> server(new Server(std::move(folder), settings));
-  Store& store = server->store_;
-  TK_RETURN_IF_ERROR(Recover(store));
-  TK_ASSIGN_OR_RETURN(server->rpc_, RpcServer::Start(options, CheckpointHandlers(store)));
-
-  server->jobs_.push_back(
-      Every(1s, "collection", [&store](const auto&) { return ExpireLeases(store); }));
-  server->jobs_.push_back(
-      Every(30s, "retention", [&store](const auto&) { return ApplyAllPolicies(store); }));
-  server->jobs_.push_back(Every(std::clamp(settings.scrub_every, 1s, 60s), "scrub",
-                                std::bind_front(Scrub, std::ref(store))));
-  server->jobs_.push_back(Every(1s, "watchdog", [&rpc = *server->rpc_](const auto&) {
-    rpc.CancelStalledCalls();
-    return OkStatus();
-  }));
-  return server;
+  return Scrubber{store_, pause, report}.Run();
 }
 
 void KeepFreedMemory() {

@@ -1,22 +1,26 @@
-// A whole server: a store, its calls and its background jobs.
+// A whole server: a store, its calls, its page and its background jobs.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "server/app/config.h"
 #include "server/app/data_folder.h"
-#include "server/checkpoints/store.h"
-#include "server/rpc/rpc_server.h"
+#include "server/app/readiness.h"
+#include "server/web/web_server.h"
 
 namespace tensorkeep::server {
 
 // Serves until it is destroyed.
 class Server {
  public:
-  static StatusOr<std::unique_ptr<Server>> Start(DataFolder folder, const Settings& settings,
-                                                 const RpcOptions& options);
+  static StatusOr<std::unique_ptr<Server>> Start(DataFolder folder, const Config& config);
+
+  // Says that it is not ready, and then drains.
+  ~Server();
 
   const std::string& address() const { return rpc_->address(); }
   Store& store() { return store_; }
@@ -24,9 +28,17 @@ class Server {
  private:
   Server(DataFolder folder, const Settings& settings);
 
+  Status Listen(const Config& config);
+  void StartJobs();
+  Status Scrub(const std::stop_token& stop);
+
   // Each is used by those below it.
   const DataFolder folder_;
   Store store_;
+  Readiness readiness_{store_};
+  std::atomic<bool> ready_ = true;
+  Metrics metrics_{store_};
+  std::unique_ptr<WebServer> web_;
   std::unique_ptr<RpcServer> rpc_;
   std::vector<std::jthread> jobs_;
 };

@@ -1,7 +1,7 @@
 tk_library(tk_catalog
   SOURCES
     catalog.cc checkpoint_table.cc label_tables.cc lease_table.cc object_tables.cc project_tables.cc
-    schema.cc usage_queries.cc
+    schema.cc token_tables.cc usage_queries.cc
     sqlite/ballast.cc sqlite/connection.cc sqlite/vfs.cc sqlite/witness.cc
   PUBLIC tk_os
   PRIVATE PkgConfig::sqlite)

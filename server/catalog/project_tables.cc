@@ -38,6 +38,15 @@ void NoteUsage(Transaction& tx, const std::string& project) {
          minute - kWeekMinutes);
 }
 
+std::vector<UsageNote> UsageHistory(Transaction& tx, const std::string& project) {
+  return tx.All<UsageNote>(R"sql(
+SELECT minute * $2, stored_bytes FROM usage_history WHERE project = $1 AND minute IN (
+  SELECT MAX(minute) FROM usage_history WHERE project = $1 GROUP BY minute / 60
+  UNION SELECT MIN(minute) FROM usage_history WHERE project = $1
+) ORDER BY minute)sql",
+                           project, kMinuteMs);
+}
+
 double GrowthBytesPerSecond(Transaction& tx, const std::string& project) {
   struct Note {
     int64_t minute = 0;
@@ -56,6 +65,13 @@ double GrowthBytesPerSecond(Transaction& tx, const std::string& project) {
   if (!oldest || !newest || oldest->minute >= minute) return 0;
   return static_cast<double>(newest->stored_bytes - oldest->stored_bytes) /
          static_cast<double>(60 * (minute - oldest->minute));
+}
+
+double TotalGrowth(Transaction& tx) {
+  double bytes_per_second = 0;
+  for (const ProjectRow& project : ListProjects(tx))
+    bytes_per_second += GrowthBytesPerSecond(tx, project.name);
+  return bytes_per_second;
 }
 
 void PutPolicy(Transaction& tx, const PolicyRow& row) {

@@ -45,8 +45,17 @@ void AddStoredBytes(Transaction& tx, const std::string& project, int64_t change)
 
 // Notes the project's stored bytes for this minute, and forgets notes older than a week.
 void NoteUsage(Transaction& tx, const std::string& project);
+struct UsageNote {
+  int64_t unix_ms = 0;
+  uint64_t stored_bytes = 0;
+  auto Columns() { return std::tie(unix_ms, stored_bytes); }
+};
+// The last note of each hour, and the very first; the oldest first.
+std::vector<UsageNote> UsageHistory(Transaction& tx, const std::string& project);
 // From the oldest note to the newest, over the time since the oldest.
 double GrowthBytesPerSecond(Transaction& tx, const std::string& project);
+// The same, over all projects.
+double TotalGrowth(Transaction& tx);
 
 void PutPolicy(Transaction& tx, const PolicyRow& row);
 void RemovePolicy(Transaction& tx, const std::string& project, const std::string& run);

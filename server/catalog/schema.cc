@@ -20,6 +20,11 @@ CREATE TABLE policies (
   keep_best BIGINT NOT NULL, metric TEXT NOT NULL, higher_is_better BIGINT NOT NULL,
   max_age_seconds BIGINT NOT NULL, PRIMARY KEY (project, run));
 
+CREATE TABLE tokens (
+  id TEXT PRIMARY KEY, secret_sha256 TEXT NOT NULL UNIQUE, label TEXT NOT NULL,
+  created_ms BIGINT NOT NULL);
+CREATE TABLE grants (token TEXT, project TEXT, level BIGINT NOT NULL, PRIMARY KEY (token, project));
+
 CREATE TABLE checkpoints (
   id TEXT PRIMARY KEY, project TEXT NOT NULL, run TEXT NOT NULL, step BIGINT NOT NULL,
   sequence BIGINT NOT NULL, begin_key TEXT NOT NULL, tag TEXT NOT NULL, overwrite BIGINT NOT NULL,

@@ -20,6 +20,13 @@ uint64_t ReservedBytes(Transaction& tx, const std::string& project) {
       CheckpointState::kUploading, project);
 }
 
+std::vector<RunSummaryRow> SummarizeRuns(Transaction& tx) {
+  return tx.All<RunSummaryRow>(R"sql(
+SELECT project, run, COUNT(*), SUM(CASE WHEN damage = '' THEN 0 ELSE 1 END), MAX(committed_ms)
+FROM checkpoints WHERE +state = $1 GROUP BY project, run ORDER BY 5 DESC)sql",
+                               CheckpointState::kCommitted);
+}
+
 std::vector<RunUsageRow> UsageByRun(Transaction& tx, const std::string& project) {
   return tx.All<RunUsageRow>(R"sql(
 SELECT run, SUM(count), SUM(logical), SUM(stored), SUM(reserved), SUM(reclaimable) FROM (

@@ -28,6 +28,19 @@ struct RunUsageRow {
   }
 };
 
+struct RunSummaryRow {
+  std::string project;
+  std::string run;
+  uint64_t checkpoint_count = 0;
+  uint64_t damaged_count = 0;
+  int64_t last_commit_ms = 0;
+
+  auto Columns() { return std::tie(project, run, checkpoint_count, damaged_count, last_commit_ms); }
+};
+
+// For each run that has a checkpoint, the one that committed last first.
+std::vector<RunSummaryRow> SummarizeRuns(Transaction& tx);
+
 // For each run that has a checkpoint, an upload or an object, sorted.
 std::vector<RunUsageRow> UsageByRun(Transaction& tx, const std::string& project);
 

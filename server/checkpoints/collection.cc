@@ -82,7 +82,10 @@ Status Collect(Store& store) {
       UpdateCheckpoint(tx, row);
     }
   }));
-  for (const CheckpointRow& row : releasable) store.layouts.Forget(row.id);
+  for (const CheckpointRow& row : releasable) {
+    store.layouts.Forget(row.id);
+    store.on_released(row);
+  }
   return DeleteDeadObjects(store);
 }
 

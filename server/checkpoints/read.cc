@@ -171,8 +171,12 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
   WindowSender sender(responses, window_bytes);
   for (const v1::Slice& slice : request.slices()) {
     const v1::Blob& blob = BlobAt(layout->manifest, slice.blob());
-    const Status status = SendRegion(shards, blob, *resolve(slice), request.byte_order(), sender);
+    const Region region = *resolve(slice);
+    const Status status = SendRegion(shards, blob, region, request.byte_order(), sender);
     if (!status.ok()) return checkpoint.Report(Annotate(status, Describe(blob)));
+    if (region.dtype != StoredDtype(blob)) store.conversions.cast_on_load += region.bytes();
+    if (NeedsConversion(region.dtype, kCanonicalOrder, request.byte_order()))
+      store.conversions.swapped_on_load += region.bytes();
   }
   return sender.Flush();
 }

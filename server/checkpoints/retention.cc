@@ -108,19 +108,6 @@ void EndUnkept(Transaction& tx, const std::vector<Decision>& decisions) {
   }
 }
 
-// The run is empty for a project's default.
-StatusOr<Name> ParseScope(std::string_view scope) {
-  if (scope.ends_with('/')) {
-    scope.remove_suffix(1);
-    TK_RETURN_IF_ERROR(CheckProject(scope));
-    return Name{std::string(scope)};
-  }
-  TK_ASSIGN_OR_RETURN(Name run, ParseName(scope));
-  if (run.version != Name::Version::kNone)
-    return Invalid("a policy is for a whole run; leave out the version of {}", run.ToString());
-  return run;
-}
-
 StatusOr<PolicyRow> ToRow(const Name& scope, const v1::RetentionPolicy& policy) {
   if (std::max({policy.last(), policy.every(), policy.best(), policy.max_age_seconds()}) >
       std::numeric_limits<int64_t>::max()) {
@@ -161,6 +148,18 @@ std::vector<Decision> DecideInScope(Transaction& tx, const Name& scope) {
 }
 
 }  // namespace
+
+StatusOr<Name> ParseScope(std::string_view scope) {
+  if (scope.ends_with('/')) {
+    scope.remove_suffix(1);
+    TK_RETURN_IF_ERROR(CheckProject(scope));
+    return Name{std::string(scope)};
+  }
+  TK_ASSIGN_OR_RETURN(Name run, ParseName(scope));
+  if (run.version != Name::Version::kNone)
+    return Invalid("a policy is for a whole run; leave out the version of {}", run.ToString());
+  return run;
+}
 
 Status ApplyPolicy(Store& store, const Name& run) {
   const auto decide = [&](Transaction& tx) {

@@ -7,6 +7,12 @@
 
 namespace tensorkeep::server {
 
+Status NoSuchUpload(const std::string& id) { return NotFound("there is no upload {}", Quoted(id)); }
+
+Status NoSuchCheckpoint(const std::string& id) {
+  return NotFound("there is no checkpoint with the id {}", Quoted(id));
+}
+
 StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name) {
   if (std::optional<CheckpointRow> row = ResolveName(tx, name)) return *std::move(row);
   const std::optional<CheckpointRow> latest = ResolveName(tx, {name.project, name.run});
@@ -17,7 +23,7 @@ StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name) {
 
 StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id, bool or_committed) {
   std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
-  if (!row) return NotFound("there is no upload {}", Quoted(id));
+  if (!row) return NoSuchUpload(id);
   if (row->state == CheckpointState::kUploading || (or_committed && row->committed_ms))
     return *std::move(row);
   return Error(StatusCode::kFailedPrecondition, "the upload of {} has ended: it was {}",
@@ -26,8 +32,7 @@ StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id, bo
 
 StatusOr<CheckpointRow> RequireReadable(Transaction& tx, const std::string& id) {
   std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
-  if (!row || !row->committed_ms)
-    return NotFound("there is no checkpoint with the id {}", Quoted(id));
+  if (!row || !row->committed_ms) return NoSuchCheckpoint(id);
   if (row->state == CheckpointState::kReleased)
     return NotFound("{} was {}", row->name(), row->end_reason);
   return *std::move(row);

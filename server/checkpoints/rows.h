@@ -9,6 +9,10 @@
 
 namespace tensorkeep::server {
 
+// For an id that was never one, or that the caller may not know of.
+Status NoSuchUpload(const std::string& id);
+Status NoSuchCheckpoint(const std::string& id);
+
 StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name);
 
 // An upload that is still open or, with `or_committed`, one that has been committed.

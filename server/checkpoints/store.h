@@ -2,8 +2,10 @@
 // several threads; most answer the RPC of their name.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 
@@ -26,6 +28,13 @@ struct Settings {
   uint64_t scrub_bytes_per_second = 50'000'000;
 };
 
+// Bytes since the server started.
+struct Conversions {
+  std::atomic<uint64_t> swapped_on_save = 0;
+  std::atomic<uint64_t> swapped_on_load = 0;
+  std::atomic<uint64_t> cast_on_load = 0;
+};
+
 struct Store {
   Catalog& catalog;
   ObjectStore& objects;
@@ -33,8 +42,11 @@ struct Store {
 
   LayoutCache layouts;
   Pins pins;
+  Conversions conversions;
   // Held while collecting, so that a caller who waits for it finds the work done.
   std::mutex collecting;
+  // Told of each checkpoint or upload, however it ended, when its space is given up.
+  std::function<void(const CheckpointRow&)> on_released = [](const CheckpointRow&) {};
 
   int64_t NewLeaseEnd(const Transaction& tx) const {
     return tx.now_ms() + std::chrono::milliseconds(settings.lease).count();

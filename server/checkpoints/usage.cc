@@ -16,13 +16,6 @@ void AddUsage(const RunUsageRow& run, v1::Usage& usage) {
   usage.set_reclaimable_bytes(usage.reclaimable_bytes() + run.reclaimable_bytes);
 }
 
-double TotalGrowth(Transaction& tx) {
-  double bytes_per_second = 0;
-  for (const ProjectRow& project : ListProjects(tx))
-    bytes_per_second += GrowthBytesPerSecond(tx, project.name);
-  return bytes_per_second;
-}
-
 // Adds the project, and its runs, to `all`.
 Status Measure(Store& store, Transaction& tx, const ProjectRow& project, double total_growth,
                v1::GetUsageResponse& all) {

@@ -152,6 +152,7 @@ Status Write(Store& store, wire::Stream& requests) {
   }
 
   TK_ASSIGN_OR_RETURN(const WrittenSegment written, writer.Finish());
+  store.conversions.swapped_on_save += written.swapped_bytes;
   return store.catalog.Write([&](Transaction& tx) {
     return RecordSegment(tx, attempt, upload->id, number, written, feeder.borrowed());
   });

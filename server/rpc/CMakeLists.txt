@@ -1,6 +1,6 @@
 tk_library(tk_rpc
-  SOURCES handlers.cc rpc_server.cc slots.cc
-  PUBLIC tk_checkpoints
-  PRIVATE ${GRPC_REFLECTION} PkgConfig::grpc spdlog::spdlog)
+  SOURCES audit.cc handlers.cc log.cc rpc_server.cc slots.cc
+  PUBLIC tk_access tk_config
+  PRIVATE ${GRPC_REFLECTION} nlohmann_json::nlohmann_json PkgConfig::grpc spdlog::spdlog)
 target_link_libraries(tk_rpc INTERFACE $<TARGET_OBJECTS:tk_service_descriptor>)
 add_dependencies(tk_rpc tk_service_descriptor)

@@ -5,6 +5,9 @@
 #include "core/limits.h"
 #include "core/manifest_parts.h"
 #include "core/quantity.h"
+#include "core/text.h"
+#include "server/access/guard.h"
+#include "server/access/tokens.h"
 #include "server/checkpoints/backup.h"
 #include "server/checkpoints/begin.h"
 #include "server/checkpoints/claims.h"
@@ -21,6 +24,7 @@
 #include "server/checkpoints/usage.h"
 #include "server/checkpoints/verify.h"
 #include "server/checkpoints/write.h"
+#include "server/rpc/log.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -56,7 +60,8 @@ auto ReplyOn(wire::Stream& stream) {
 
 template <typename Request, typename Response>
 Handler Bind(Store& store, StatusOr<Response> (*rule)(Store&, const Request&)) {
-  return {Request::descriptor(), DataFlow::kNone, [&store, rule](wire::Stream& stream) -> Status {
+  return {Request::descriptor(), DataFlow::kNone,
+          [&store, rule](wire::Stream& stream, const Caller&) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
             TK_ASSIGN_OR_RETURN(const Response response, rule(store, request));
             return stream.Send(response);
@@ -66,7 +71,8 @@ Handler Bind(Store& store, StatusOr<Response> (*rule)(Store&, const Request&)) {
 template <typename Request, typename Response>
 Handler Bind(Store& store, Status (*rule)(Store&, const Request&, Reply<Response>),
              DataFlow flow = DataFlow::kNone) {
-  return {Request::descriptor(), flow, [&store, rule](wire::Stream& stream) -> Status {
+  return {Request::descriptor(), flow,
+          [&store, rule](wire::Stream& stream, const Caller&) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
             return rule(store, request, ReplyOn(stream));
           }};
@@ -124,29 +130,49 @@ StatusOr<v1::CommitResponse> CommitAndLog(Store& store, const v1::CommitRequest&
   return response;
 }
 
-Status DeleteAndLog(Store& store, const v1::DeleteRequest& request,
-                    Reply<v1::DeleteResponse> reply) {
-  return Delete(store, request, [&](const v1::DeleteResponse& response) {
-    for (const std::string& name : response.names()) {
-      if (!request.dry_run()) spdlog::info("deleted {}", name);
-    }
-    return reply(response);
-  });
+std::string DescribeToken(const v1::TokenInfo& token) {
+  std::string text = fmt::format("token {} ({}) with", token.id(), Quoted(token.label()));
+  for (const v1::Grant& grant : token.grants())
+    text += fmt::format(" {}={}", grant.project(), v1::Right_Name(grant.right()));
+  return text;
+}
+
+template <typename Request, typename Response>
+Handler BindTokenChange(Store& store,
+                        StatusOr<Response> (*rule)(Catalog&, const Caller&, const Request&),
+                        const char* done) {
+  return {Request::descriptor(), DataFlow::kNone,
+          [&store, rule, done](wire::Stream& stream, const Caller& caller) -> Status {
+            TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
+            TK_ASSIGN_OR_RETURN(const Response response, rule(store.catalog, caller, request));
+            LogAudit(fmt::format("{} {}", done, DescribeToken(response.token())));
+            return stream.Send(response);
+          }};
+}
+
+Handler BindListTokens(Store& store) {
+  return {v1::ListTokensRequest::descriptor(), DataFlow::kNone,
+          [&store](wire::Stream& stream, const Caller& caller) -> Status {
+            TK_RETURN_IF_ERROR(ReceiveFirst<v1::ListTokensRequest>(stream).status());
+            return ListTokens(store.catalog, caller, ReplyOn(stream));
+          }};
+}
+
+template <typename Request>
+Handler BindStream(Store& store, Status (*handle)(Store&, wire::Stream&), DataFlow flow) {
+  return {Request::descriptor(), flow,
+          [&store, handle](wire::Stream& stream, const Caller&) { return handle(store, stream); }};
 }
 
 }  // namespace
 
 std::vector<Handler> CheckpointHandlers(Store& store) {
-  return {
-      {v1::EstimateRequest::descriptor(), DataFlow::kMetadata,
-       std::bind_front(HandleEstimate, std::ref(store))},
-      {v1::BeginRequest::descriptor(), DataFlow::kMetadata,
-       std::bind_front(HandleBegin, std::ref(store))},
-      {v1::WriteRequest::descriptor(), DataFlow::kIn,
-       std::bind_front(HandleWrite, std::ref(store))},
-      {v1::ReadRequest::descriptor(), DataFlow::kOut, std::bind_front(HandleRead, std::ref(store))},
-      {v1::BackupRequest::descriptor(), DataFlow::kOut,
-       std::bind_front(HandleBackup, std::ref(store))},
+  std::vector<Handler> handlers = {
+      BindStream<v1::EstimateRequest>(store, HandleEstimate, DataFlow::kMetadata),
+      BindStream<v1::BeginRequest>(store, HandleBegin, DataFlow::kMetadata),
+      BindStream<v1::WriteRequest>(store, HandleWrite, DataFlow::kIn),
+      BindStream<v1::ReadRequest>(store, HandleRead, DataFlow::kOut),
+      BindStream<v1::BackupRequest>(store, HandleBackup, DataFlow::kOut),
       Bind(store, Verify, DataFlow::kOut),
       Bind(store, ListMissing),
       Bind(store, ListChunks, DataFlow::kMetadata),
@@ -157,14 +183,25 @@ std::vector<Handler> CheckpointHandlers(Store& store) {
       Bind(store, Close),
       Bind(store, Inspect),
       Bind(store, List),
-      Bind(store, DeleteAndLog),
+      Bind(store, Delete),
       Bind(store, Label),
       Bind(store, Rollback),
       Bind(store, Retain),
       Bind(store, ConfigureProject),
       Bind(store, GetUsage),
       Bind(store, ListUploads),
+      BindTokenChange(store, CreateToken, "created"),
+      BindTokenChange(store, RevokeToken, "revoked"),
+      BindListTokens(store),
   };
+  for (Handler& handler : handlers) {
+    handler.run = [&store, run = std::move(handler.run)](wire::Stream& stream,
+                                                         const Caller& caller) {
+      Guard guard(store.catalog, caller, stream);
+      return run(guard, caller);
+    };
+  }
+  return handlers;
 }
 
 }  // namespace tensorkeep::server

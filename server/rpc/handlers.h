@@ -9,6 +9,7 @@
 
 namespace tensorkeep::server {
 
+struct Caller;
 struct Store;
 
 // A call that moves chunks, or a whole manifest or index, needs a slot in the memory budget. Each
@@ -19,10 +20,11 @@ struct Handler {
   // Names the call.
   const google::protobuf::Descriptor* request;
   DataFlow flow;
-  std::function<Status(wire::Stream&)> run;
+  std::function<Status(wire::Stream&, const Caller&)> run;
 };
 
-// One for each call of CheckpointService. `store` must outlive them.
+// One for each call of CheckpointService, with its caller's rights checked. `store` must outlive
+// them.
 std::vector<Handler> CheckpointHandlers(Store& store);
 
 }  // namespace tensorkeep::server

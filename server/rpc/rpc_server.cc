@@ -3,7 +3,6 @@
 // without copying their data.
 #include "server/rpc/rpc_server.h"
 
-#include <atomic>
 #include <list>
 #include <map>
 #include <mutex>
@@ -15,82 +14,47 @@
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/server_context.h>
 #include <grpcpp/support/method_handler.h>
-#include <grpcpp/support/sync_stream.h>
 #include <spdlog/spdlog.h>
 
+#include "core/config/address.h"
 #include "core/limits.h"
-#include "core/quantity.h"
 #include "core/text.h"
 #include "core/wire/byte_buffer.h"
+#include "server/rpc/log.h"
+#include "server/rpc/server_call.h"
 #include "server/rpc/slots.h"
 
 namespace tensorkeep::server {
 namespace {
 
-using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-using SteadyClock = std::chrono::steady_clock;
-
-class ServerCall final : public wire::Stream {
- public:
-  ServerCall(grpc::ServerContext& context, RawStream& stream)
-      : context_(context), stream_(stream) {}
-
-  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
-    TK_ASSIGN_OR_RETURN(const grpc::ByteBuffer buffer, wire::Encode(message, payload));
-    return WaitForClient([&] { return stream_.Write(buffer); }) ? OkStatus() : ClientGone();
-  }
-
-  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
-    grpc::ByteBuffer buffer;
-    if (!WaitForClient([&] { return stream_.Read(&buffer); })) {
-      if (context_.IsCancelled()) return ClientGone();
-      return false;
-    }
-    TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
-    return true;
-  }
-
-  void TellClientToSend() {
-    WaitForClient([&] {
-      stream_.SendInitialMetadata();
-      return true;
-    });
-  }
-
-  // From any thread.
-  void CancelIfWaitingSince(SteadyClock::time_point time) {
-    if (waiting_since_.load() < time) context_.TryCancel();
-  }
-
- private:
-  static Status ClientGone() {
-    return Error(StatusCode::kCancelled, "the client has gone or stalled");
-  }
-
-  bool WaitForClient(absl::FunctionRef<bool()> operation) {
-    waiting_since_ = SteadyClock::now();
-    const bool done = operation();
-    waiting_since_ = SteadyClock::time_point::max();
-    return done;
-  }
-
-  grpc::ServerContext& context_;
-  RawStream& stream_;
-  std::atomic<SteadyClock::time_point> waiting_since_ = SteadyClock::time_point::max();
-};
-
-void LogOutcome(std::string_view path, const Status& status) {
+void LogOutcome(std::string_view method, const Status& status) {
   spdlog::level::level_enum level = spdlog::level::info;
   if (status.ok() || absl::IsUnavailable(status) || absl::IsNotFound(status))
     level = spdlog::level::debug;
-  if (absl::IsResourceExhausted(status)) level = spdlog::level::warn;
+  if (absl::IsResourceExhausted(status) || absl::IsUnauthenticated(status) ||
+      absl::IsPermissionDenied(status))
+    level = spdlog::level::warn;
   if (absl::IsInternal(status) || absl::IsDataLoss(status)) level = spdlog::level::err;
-  spdlog::log(level, "{}: {}", path.substr(path.rfind('/') + 1),
-              status.ok() ? "ok" : Printable(MessageOf(status)));
+  spdlog::log(level, "{}: {}", method, status.ok() ? "ok" : MessageOf(status));
+}
+
+// gRPC reads the files again every second, for new connections.
+StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFrom(const TlsFiles& files) {
+  if (!files.in_use()) return grpc::InsecureServerCredentials();
+  TK_RETURN_IF_ERROR(files.Check());
+  grpc::experimental::TlsServerCredentialsOptions options(
+      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+          files.key, files.certificate, files.client_authorities, /*refresh_interval_sec=*/1));
+  options.watch_identity_key_cert_pairs();
+  if (!files.client_authorities.empty()) {
+    options.watch_root_certs();
+    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  }
+  return grpc::experimental::TlsServerCredentials(options);
 }
 
 void Configure(grpc::ServerBuilder& builder) {
@@ -118,10 +82,13 @@ void Configure(grpc::ServerBuilder& builder) {
 
 class GrpcServer final : public RpcServer, private grpc::Service {
  public:
-  explicit GrpcServer(RpcOptions options) : options_(std::move(options)) {}
+  GrpcServer(RpcOptions options, RpcHooks hooks)
+      : options_(std::move(options)), hooks_(std::move(hooks)) {}
 
   ~GrpcServer() override {
-    if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(5));
+    if (!server_) return;
+    server_->GetHealthCheckService()->Shutdown();
+    server_->Shutdown(std::chrono::system_clock::now() + options_.drain);
   }
 
   void Add(Handler handler) {
@@ -130,10 +97,18 @@ class GrpcServer final : public RpcServer, private grpc::Service {
     const std::string& path = paths_.emplace_back(wire::MethodPath(*handler.request));
     const auto serve = [&path, handler = std::move(handler)](
                            GrpcServer* self, grpc::ServerContext* context, RawStream* stream) {
-      const Status status = self->Serve(handler, ServerCall(*context, *stream));
-      LogOutcome(path, status);
-      return grpc::Status(static_cast<grpc::StatusCode>(status.code()),
-                          std::string(MessageOf(status)));
+      const RequestScope request;
+      context->AddTrailingMetadata("tensorkeep-request", request.id());
+      ServerCall call(*context, *stream);
+      const Status status = self->Serve(handler, call);
+      const FinishedCall finished =
+          call.Report(std::string_view(path).substr(path.rfind('/') + 1), status);
+      LogOutcome(finished.method, status);
+      self->hooks_.on_finished(finished);
+      std::string message(MessageOf(status));
+      // The client can do nothing about it but tell the operator.
+      if (absl::IsInternal(status)) message += fmt::format(" (request {})", request.id());
+      return grpc::Status(static_cast<grpc::StatusCode>(status.code()), message);
     };
     AddMethod(new grpc::internal::RpcServiceMethod(
         path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
@@ -142,12 +117,8 @@ class GrpcServer final : public RpcServer, private grpc::Service {
   }
 
   Status Listen() {
-    const size_t colon = options_.listen.rfind(':');
-    if (colon == std::string::npos ||
-        ParseWhole(options_.listen.substr(colon + 1)).value_or(~0U) > 65535) {
-      return Invalid("cannot listen on {}: write HOST:PORT, such as {}", Quoted(options_.listen),
-                     wire::kDefaultAddress);
-    }
+    TK_RETURN_IF_ERROR(CheckAddress(options_.listen));
+    TK_ASSIGN_OR_RETURN(const auto credentials, CredentialsFrom(options_.tls));
     static std::once_flag plugins;
     std::call_once(plugins, [] {
       grpc::EnableDefaultHealthCheckService(true);
@@ -157,7 +128,7 @@ class GrpcServer final : public RpcServer, private grpc::Service {
     grpc::ServerBuilder builder;
     Configure(builder);
     int port = 0;
-    builder.AddListeningPort(options_.listen, grpc::InsecureServerCredentials(), &port);
+    builder.AddListeningPort(options_.listen, credentials, &port);
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     if (!server_) {
@@ -166,12 +137,16 @@ class GrpcServer final : public RpcServer, private grpc::Service {
                    "address is not this machine's",
                    Printable(options_.listen));
     }
-    server_->GetHealthCheckService()->SetServingStatus(std::string(wire::kServiceName), true);
-    address_ = fmt::format("{}:{}", options_.listen.substr(0, colon), port);
+    SetReady(true);
+    address_ = fmt::format("{}:{}", options_.listen.substr(0, options_.listen.rfind(':')), port);
     return OkStatus();
   }
 
   const std::string& address() const override { return address_; }
+
+  void SetReady(bool ready) override {
+    server_->GetHealthCheckService()->SetServingStatus(std::string(wire::kServiceName), ready);
+  }
 
   void CancelStalledCalls() override {
     const std::scoped_lock lock(mutex_);
@@ -192,7 +167,14 @@ class GrpcServer final : public RpcServer, private grpc::Service {
     std::list<ServerCall*> calls;  // Under `mutex_`.
   };
 
-  Status Serve(const Handler& handler, ServerCall call) {
+  Status Serve(const Handler& handler, ServerCall& call) {
+    TK_ASSIGN_OR_RETURN(const Caller caller, hooks_.authenticate(call.Header("authorization")));
+    Status status = RunInSlot(handler, call, caller);
+    call.Audit(caller, status);
+    return status;
+  }
+
+  Status RunInSlot(const Handler& handler, ServerCall& call, const Caller& caller) {
     Lane& lane = lanes_.at(handler.flow);
     // Long enough for a stalled call to lose its slot.
     if (!lane.slots.Take(2 * options_.crowded_stall_limit)) {
@@ -208,7 +190,7 @@ class GrpcServer final : public RpcServer, private grpc::Service {
     lock.unlock();
     if (handler.flow == DataFlow::kIn) call.TellClientToSend();
     try {
-      return handler.run(call);
+      return handler.run(call, caller);
     } catch (const std::exception& error) {
       // Out of memory or of threads. The other calls may well go on.
       return Error(StatusCode::kInternal, "the server failed: {}", error.what());
@@ -216,6 +198,7 @@ class GrpcServer final : public RpcServer, private grpc::Service {
   }
 
   const RpcOptions options_;
+  const RpcHooks hooks_;
   std::list<std::string> paths_;  // gRPC keeps pointers into these.
   std::string address_;
   std::mutex mutex_;
@@ -226,9 +209,10 @@ class GrpcServer final : public RpcServer, private grpc::Service {
 }  // namespace
 
 StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
-                                                      std::vector<Handler> handlers) {
+                                                      std::vector<Handler> handlers,
+                                                      RpcHooks hooks) {
   wire::KeepGrpcRunning();
-  auto server = std::make_unique<GrpcServer>(options);
+  auto server = std::make_unique<GrpcServer>(options, std::move(hooks));
   for (Handler& handler : handlers) server->Add(std::move(handler));
   TK_RETURN_IF_ERROR(server->Listen());
   return std::unique_ptr<RpcServer>(std::move(server));

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "server/access/caller.h"
+#include "server/access/tls_files.h"
 #include "server/rpc/handlers.h"
 
 namespace tensorkeep::server {
@@ -13,6 +16,9 @@ namespace tensorkeep::server {
 struct RpcOptions {
   // HOST:PORT. Port 0 takes any that is free.
   std::string listen{wire::kDefaultAddress};
+  TlsFiles tls;
+  // How long running calls may go on once the server is stopping.
+  std::chrono::seconds drain{20};
   // Calls that move data hold up to about 24 MiB each. Past this many of one kind they queue, and
   // past the queue they are told "busy".
   size_t data_slots = 20;
@@ -23,16 +29,38 @@ struct RpcOptions {
   std::chrono::milliseconds crowded_stall_limit = std::chrono::seconds(5);
 };
 
+struct FinishedCall {
+  std::string_view method;
+  Status status;
+  double seconds;
+  uint64_t received_bytes;
+  uint64_t sent_bytes;
+};
+
+// Called from the calls' threads.
+struct RpcHooks {
+  // From the value of the "authorization" header. A call that is refused takes no slot.
+  std::function<StatusOr<Caller>(std::string_view)> authenticate = [](std::string_view) {
+    return Caller::Administrator("anyone");
+  };
+  std::function<void(const FinishedCall&)> on_finished = [](const FinishedCall&) {};
+};
+
 class RpcServer {
  public:
   static StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
-                                                    std::vector<Handler> handlers);
+                                                    std::vector<Handler> handlers,
+                                                    RpcHooks hooks = {});
 
-  // Gives running calls a few seconds, cancels the rest, and waits for their handlers.
+  // Takes no new calls, lets the running ones drain, cancels the rest, and waits for their
+  // handlers.
   virtual ~RpcServer() = default;
 
   // HOST:PORT, with the port that was taken.
   virtual const std::string& address() const = 0;
+
+  // What health checks are told of the service. The server as a whole stays "serving".
+  virtual void SetReady(bool ready) = 0;
 
   // Frees the threads and slots of clients that have stalled. To be called now and then.
   virtual void CancelStalledCalls() = 0;

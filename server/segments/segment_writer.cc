@@ -45,7 +45,9 @@ Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum
   const v1::Dtype dtype = StoredDtype(NextBlob());
   TK_RETURN_IF_ERROR(CheckHasOrder(dtype, order));
   ConvertOrder(dtype, order, kCanonicalOrder, buffer_);
-  Store(NeedsConversion(dtype, order, kCanonicalOrder) ? HashOf(buffer_) : wire_checksum);
+  const bool swapped = NeedsConversion(dtype, order, kCanonicalOrder);
+  if (swapped) written_.swapped_bytes += buffer_.size();
+  Store(swapped ? HashOf(buffer_) : wire_checksum);
   return OkStatus();
 }
 

@@ -16,6 +16,7 @@ struct WrittenSegment {
   SegmentLocation location;
   Hash digest_terms;
   NonFinite non_finite;
+  uint64_t swapped_bytes;
 };
 
 // For each chunk in turn, the caller fills NextBuffer() and calls one of the three Add methods.

@@ -26,7 +26,7 @@ Status WriteToDisk(const Path& folder, Bytes bytes, int files, int threads, uint
 
 server::Handler DiscardingHandler() {
   return {v1::WriteRequest::descriptor(), server::DataFlow::kNone,
-          [](wire::Stream& stream) -> Status {
+          [](wire::Stream& stream, const server::Caller&) -> Status {
             v1::WriteRequest request;
             while (true) {
               wire::Payload data;

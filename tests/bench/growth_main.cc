@@ -1,6 +1,6 @@
 // One client's work at one size, for growth.py. Prints "PHASE<tab>seconds" for each phase.
 //
-//   tensorkeep-growth SERVER tensors|checkpoints|megabytes|ranks COUNT
+//   tensorkeep-growth SERVER tensors|checkpoints|fill|megabytes|ranks COUNT
 #include <chrono>
 #include <cstdio>
 
@@ -43,7 +43,7 @@ void SaveAndLoad(const Client& client, uint64_t count, uint64_t each, uint64_t b
 }
 
 // In one run, under a policy that keeps them all, which is the most work for retention.
-void ManyCheckpoints(const Client& client, uint64_t count) {
+void ManyCheckpoints(const Client& client, uint64_t count, bool leave_them) {
   v1::RetainRequest keep_all;
   keep_all.set_scope("growth");
   keep_all.mutable_policy()->set_max_age_seconds(1'000'000);
@@ -59,6 +59,7 @@ void ManyCheckpoints(const Client& client, uint64_t count) {
     builder.AddOpaque("name", "text", AsBytes(name));
     Must(client.Save(name, Must(builder.Build())));
   });
+  if (leave_them) return;
   Time("list", [&] { Must(client.List()); });
   each_step("load",
             [&](const std::string& name) { Must(Must(client.Open(name))->LoadBytes("name")); });
@@ -106,6 +107,7 @@ int main(int argc, char** argv) {
   const uint64_t count = tensorkeep::ParseWhole(arguments.at(2)).value();
   if (arguments[1] == "tensors") bench::SaveAndLoad(client, count, 1024, count);
   if (arguments[1] == "megabytes") bench::SaveAndLoad(client, count / 50, 50'000'000, 10);
-  if (arguments[1] == "checkpoints") bench::ManyCheckpoints(client, count);
+  if (arguments[1] == "checkpoints" || arguments[1] == "fill")
+    bench::ManyCheckpoints(client, count, arguments[1] == "fill");
   if (arguments[1] == "ranks") bench::Admit(client, count);
 }

@@ -2,11 +2,12 @@
 //
 //   tensorkeep-bench wire-server                 drops what it is sent
 //   tensorkeep-bench discarding-server FOLDER    a whole server whose store drops segments
-//   tensorkeep-bench measure FOLDER ROUNDS WIRE DISCARDING REAL
+//   tensorkeep-bench measure FOLDER ROUNDS WIRE DISCARDING REAL SECURED
 //   tensorkeep-bench client SERVER               a save and its loads for each byte of input
 //
-// `measure` takes the three servers' addresses, and prints "NAME<tab>bytes per second" for each
-// measure in each round. Rounds interleave the measures, so that a slow spell touches all alike.
+// `measure` takes the four servers' addresses, the last one's credentials from the configuration,
+// and prints "NAME<tab>bytes per second" for each measure in each round. Rounds interleave the
+// measures, so that a slow spell touches all alike.
 #include <unistd.h>
 
 #include <chrono>
@@ -41,7 +42,7 @@ Status ServeDiscarding(const Path& path) {
   TK_ASSIGN_OR_RETURN(server::DataFolder folder, server::DataFolder::Open(Os::Real(), path));
   folder.objects = DiscardSegments(std::move(folder.objects));
   TK_ASSIGN_OR_RETURN(const auto running,
-                      server::Server::Start(std::move(folder), {}, {.listen = "127.0.0.1:0"}));
+                      server::Server::Start(std::move(folder), {.rpc = {.listen = "127.0.0.1:0"}}));
   return ServeForever(running->address());
 }
 
@@ -87,11 +88,12 @@ Status SaveAndLoad(const std::string& suffix, const Client& client, const Worklo
 class Measures {
  public:
   Measures(Path folder, const std::string& wire, const std::string& discarding,
-           const std::string& real)
+           const std::string& real, const std::string& secured)
       : folder_(std::move(folder)),
-        wire_(Transport::Create(wire, 4)),
+        wire_(Transport::Create(wire, 4).value()),
         discarding_({.server = discarding}),
-        real_({.server = real}) {}
+        real_({.server = real}),
+        secured_({.server = secured}) {}
 
   Status Round(uint64_t round) {
     // A disk that has just rested is faster, so each of these takes its turn at going first.
@@ -103,6 +105,7 @@ class Measures {
         // As many files as a save has segments, each of which must be synced by itself.
         [&] { return Disk(23, 4, 4); },
         [&] { return SaveCompressed(); },
+        [&] { return SaveAndLoad(", TLS and tokens", secured_, floats_, loaded_); },
     };
     for (size_t i = 0; i < on_disk.size(); ++i)
       TK_RETURN_IF_ERROR(on_disk[(round + i) % on_disk.size()]());
@@ -141,6 +144,7 @@ class Measures {
   const std::unique_ptr<Transport> wire_;
   const Client discarding_;
   const Client real_;
+  const Client secured_;
   const Workload floats_{v1::DTYPE_FLOAT32, kNativeOrder};
   const Workload opposite_{v1::DTYPE_FLOAT32, kOppositeOrder};
   const Workload halves_{v1::DTYPE_BFLOAT16, kNativeOrder};
@@ -148,8 +152,8 @@ class Measures {
 };
 
 Status Run(const std::vector<std::string>& arguments) {
-  if (arguments.size() == 6 && arguments[0] == "measure") {
-    Measures measures(arguments[1], arguments[3], arguments[4], arguments[5]);
+  if (arguments.size() == 7 && arguments[0] == "measure") {
+    Measures measures(arguments[1], arguments[3], arguments[4], arguments[5], arguments[6]);
     for (uint64_t round = ParseWhole(arguments[2]).value_or(1); round > 0; --round)
       TK_RETURN_IF_ERROR(measures.Round(round));
     return OkStatus();

@@ -13,10 +13,12 @@ from zipnn import ZipNN
 
 from tests.bench.formats import formats
 from tests.bench.growth import growth
+from tests.bench.page import page
 from tests.bench.python import python
 from tests.bench.report import ROUNDS, report
 from tests.support.models import gpt2_folder, write_large_tensor
 from tests.support.programs import ROOT, Cli, Listener, Server, program
+from tests.support.secured import SecuredServer
 
 
 def measure_rates(work):
@@ -25,11 +27,16 @@ def measure_rates(work):
         Listener([*bench, "wire-server"]) as wire,
         Listener([*bench, "discarding-server", work / "discarding"]) as discarding,
         Server(work / "store") as real,
+        SecuredServer(work) as secured,
     ):
-        addresses = [wire.address, discarding.address, real.address]
-        output = subprocess.check_output(
-            [*bench, "measure", work, str(ROUNDS), *addresses], text=True
+        config = work / "client.toml"
+        token = secured.token("default=write")
+        config.write_text(
+            f'server = "{secured.address}"\ntoken = "{token}"\ntls-ca = "tls/authority.pem"'
         )
+        addresses = [wire.address, discarding.address, real.address, secured.address]
+        command = ["env", f"TENSORKEEP_CONFIG={config}", *bench, "measure", work, str(ROUNDS)]
+        output = subprocess.check_output([*command, *addresses], text=True)
     rates = defaultdict(list)
     for line in output.splitlines():
         name, rate = line.split("\t")
@@ -52,6 +59,11 @@ def speed(work):
         "Compressed bfloat16 save / best disk",
         median["compressed bfloat16 save"] / disk,
         at_least=1.2,
+    )
+    with_tls = median["durable save, TLS and tokens"]
+    report("Durable save with TLS and tokens / best disk", with_tls / disk, at_least=0.85)
+    report(
+        "Warm load with TLS / without", median["warm load, TLS and tokens"] / median["warm load"]
     )
     report("Discarded save / best wire", median["discarded save"] / wire, at_least=0.5)
     report("Warm load / best wire", median["warm load"] / wire, at_least=0.45)
@@ -145,7 +157,9 @@ def size(work):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (speed, memory, size, formats, python, growth)}
+    groups = {
+        group.__name__: group for group in (speed, memory, size, formats, python, growth, page)
+    }
     chosen_groups = sys.argv[1:] or list(groups)
     if not set(chosen_groups) <= set(groups):
         sys.exit(f"the groups are: {', '.join(groups)}")

@@ -7,6 +7,7 @@
 
 #include "client/lib/transport.h"
 #include "core/wire/framing.h"
+#include "server/access/caller.h"
 #include "server/checkpoints/upkeep.h"
 #include "server/rpc/handlers.h"
 
@@ -58,7 +59,8 @@ class DirectTransport final : public Transport {
     const auto serve = [&] {
       QueueStream server_end(requests, responses, [] {});
       if (!served)
-        served = std::ranges::find(handlers_, &request, &server::Handler::request)->run(server_end);
+        served = std::ranges::find(handlers_, &request, &server::Handler::request)
+                     ->run(server_end, server::Caller::Administrator("the test"));
     };
     QueueStream client_end(responses, requests, serve);
     Status own = body(client_end);

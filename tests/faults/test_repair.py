@@ -9,12 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support.programs import Cli, Server, program, wait_until
-
-
-def run_server(*arguments):
-    command = [*program("tensorkeep-server"), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+from tests.support.programs import Cli, Server, program, run_server, wait_until
 
 
 def flip(path, at):

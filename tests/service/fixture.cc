@@ -23,7 +23,7 @@ ServiceTest::ServiceTest() {
 void ServiceTest::Restart() {
   server_.reset();
   server_ = Must(server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "store")),
-                                       settings_, rpc_));
+                                       {.store = settings_, .rpc = rpc_}));
   rpc_.listen = server_->address();
 }
 

@@ -48,7 +48,7 @@ class ServiceTest : public testing::Test {
   TestOs os_;
   // Small segments, so that small checkpoints have several.
   server::Settings settings_ = {.segment_bytes = 4 * kMiB};
-  server::RpcOptions rpc_ = {.listen = "127.0.0.1:0"};
+  server::RpcOptions rpc_ = {.listen = "127.0.0.1:0", .drain = std::chrono::seconds(5)};
   std::unique_ptr<server::Server> server_;
   Client client_;
 };

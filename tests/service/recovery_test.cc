@@ -75,7 +75,7 @@ TEST_F(RecoveryTest, BusyIsWaitedOutAndAStalledCallLosesItsSlot) {
   rpc_.crowded_stall_limit = std::chrono::seconds(1);
   rpc_.stall_limit = std::chrono::hours(1);
   Restart();
-  const std::unique_ptr<Transport> transport = Transport::Create(server_->address(), 1);
+  const std::unique_ptr<Transport> transport = Must(Transport::Create(server_->address(), 1));
   std::promise<void> holding;
   std::future<Status> stalled = std::async(std::launch::async, [&] {
     const Upload upload = Must(client_.Begin("stalled", SourceOf(model_).manifest()));
@@ -98,12 +98,30 @@ TEST_F(RecoveryTest, BusyIsWaitedOutAndAStalledCallLosesItsSlot) {
   EXPECT_TRUE(absl::IsUnavailable(stalled.get()));
 }
 
+TEST_F(RecoveryTest, AfterAnIoErrorTheServerIsNotReadyUntilItCanWriteAgain) {
+  for (const char* failing : {"catalog.db-wal", "probe"}) {
+    server::Readiness readiness(server_->store());
+    os_.SetHook([&](std::string_view operation, const Path& path) {
+      return operation == "write" && path.filename() == failing
+                 ? Error(StatusCode::kInternal, "injected")
+                 : OkStatus();
+    });
+    EXPECT_OK(readiness.Probe());
+    readiness.NoteOutcome(Error(StatusCode::kInternal, "some call's"));
+    for (int i = 0; i < 2; ++i)
+      EXPECT_TRUE(Fails(readiness.Probe(), StatusCode::kInternal, "injected"));
+    os_.SetHook(nullptr);
+    EXPECT_OK(readiness.Probe());
+    EXPECT_TRUE(Objects().empty());
+  }
+}
+
 TEST_F(RecoveryTest, ASecondServerOnTheFolderOrThePortIsRefused) {
   EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "store"),
                     StatusCode::kFailedPrecondition, "in use by another server"));
-  EXPECT_TRUE(Fails(server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "second")),
-                                          settings_, rpc_),
-                    StatusCode::kFailedPrecondition, "the port is in use"));
+  EXPECT_TRUE(Fails(
+      server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "second")), {.rpc = rpc_}),
+      StatusCode::kFailedPrecondition, "the port is in use"));
 }
 
 TEST_F(RecoveryTest, AForeignFolderOrANewerFormatIsRefused) {

@@ -34,6 +34,12 @@ def python_on_s390x():
     return ["qemu-s390x", "-L", root, *flags, root / "usr/bin/python3"]
 
 
+def run_server(*arguments, under=(), **options):
+    """For a run that ends by itself."""
+    command = [*under, *program("tensorkeep-server"), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + 120
     while not (result := condition()):
@@ -56,7 +62,7 @@ class Listener:
 
     def _address(self):
         assert self.process.poll() is None, self.log()
-        return re.search(r"listening on (\S+)\n", self.log())
+        return re.search(r'listening on ([^\s"]+).*\n', self.log())
 
     def log(self):
         return Path(self._log.name).read_text()
@@ -90,13 +96,20 @@ class Server(Listener):
         command = program("tensorkeep-server", arch)
         super().__init__([*under, *command, "--data", data, "--listen", listen, *flags])
 
+    @property
+    def url(self):
+        """Needs --http."""
+        return re.search(r"the metrics are at ([^\s\"]+)", self.log())[1]
+
     def objects(self, pattern="*"):
         return sorted((self.data / "objects").glob(pattern))
 
 
 class Cli:
-    def __init__(self, address, arch="x86"):
-        self.prefix = [*program("tensorkeep", arch), "--server", address]
+    def __init__(self, address, arch="x86", **settings):
+        """Each setting, such as tls_ca, goes into its environment variable."""
+        variables = [f"TENSORKEEP_{name.upper()}={value}" for name, value in settings.items()]
+        self.prefix = ["env", *variables, *program("tensorkeep", arch), "--server", address]
 
     def command(self, *arguments):
         return [*self.prefix, *map(str, arguments)]

@@ -1,5 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/save_flags.h"
+#include "client/lib/config.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -10,8 +11,11 @@ Status RunCp(const Invocation& call) {
                       call.client.Open(call.Get("FROM"), call.stop));
   for (const v1::Metric& metric : from->info().metrics())
     options.metrics.emplace(metric.name(), metric.value());
-  const Client to =
-      call.Has("--to-server") ? Client({.server = call.Get("--to-server")}) : call.client;
+  Client to = call.client;
+  if (const std::string server = call.Get("--to-server"); !server.empty()) {
+    TK_ASSIGN_OR_RETURN(const Credentials credentials, CredentialsInFile(call.config_file, server));
+    to = Client({.server = server, .credentials = credentials});
+  }
   return SaveAndReport(call, to, call.Get("TO"), *from, std::move(options), "copied to");
 }
 

@@ -34,13 +34,15 @@ class Checkpoint:
 
 
 @functools.cache
-def _client(server: str, retry_seconds: float) -> _native.Client:
+def _client(server: str, retry_seconds: float, _environment: frozenset[str]) -> _native.Client:
     return _native.Client(server, retry_seconds)
 
 
 def connect(server: str | None, retry_seconds: float = RETRY_SECONDS) -> _native.Client:
     """Shared within the process. The first call that needs the server makes the connection."""
-    return _client(server or os.environ.get("TENSORKEEP_SERVER", ""), retry_seconds)
+    # The native client reads these, so another value needs another client.
+    variables = (f"{k}={v}" for k, v in os.environ.items() if k.startswith("TENSORKEEP_"))
+    return _client(server or "", retry_seconds, frozenset(variables))
 
 
 def save_options(

@@ -35,6 +35,8 @@ class Server:
         self._outer_address = os.environ.get("TENSORKEEP_SERVER")
         flags = ["--listen=127.0.0.1:0", "--until-eof", f"--data={Path(folder).expanduser()}"]
         flags += [] if capacity is None else [f"--capacity={capacity}"]
+        # Settings that the environment has for some other server do not apply.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("TENSORKEEP_")}
         with tempfile.TemporaryFile() as log:
             # In a session of its own, so that it outlives a Ctrl-C and can take the last save.
             self._process = subprocess.Popen(
@@ -42,6 +44,7 @@ class Server:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                env=environment,
                 start_new_session=True,
             )
             while True:

@@ -1,0 +1,27 @@
+#include "core/config/address.h"
+
+#include <arpa/inet.h>
+
+#include <string>
+
+#include "core/quantity.h"
+#include "core/text.h"
+
+namespace tensorkeep {
+
+Status CheckAddress(std::string_view address) {
+  const size_t colon = address.rfind(':');
+  if (colon != std::string_view::npos &&
+      ParseWhole(address.substr(colon + 1)).value_or(~0U) <= 65535)
+    return OkStatus();
+  return Invalid("{} is not an address; write HOST:PORT, such as 127.0.0.1:7470", Quoted(address));
+}
+
+bool IsLoopback(std::string_view address) {
+  const std::string host(address.substr(0, address.rfind(':')));
+  in_addr ip{};
+  return host == "localhost" || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), &ip) == 1 && ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,53 @@
+#include "server/access/caller.h"
+
+#include <algorithm>
+
+#include <absl/strings/match.h>
+
+#include "core/secret.h"
+#include "core/text.h"
+#include "server/catalog/token_tables.h"
+
+namespace tensorkeep::server {
+
+Caller Caller::Administrator(std::string name) {
+  Caller caller = {std::move(name)};
+  v1::Grant& grant = *caller.grants.Add();
+  grant.set_project(std::string(kEveryProject));
+  grant.set_right(v1::RIGHT_ADMIN);
+  return caller;
+}
+
+bool Caller::May(v1::Right right, std::string_view project) const {
+  return std::ranges::any_of(grants, [&](const v1::Grant& grant) {
+    return grant.right() >= right &&
+           (grant.project() == project || grant.project() == kEveryProject);
+  });
+}
+
+Status Caller::Require(v1::Right right, std::string_view project) const {
+  if (May(right, project)) return OkStatus();
+  constexpr std::string_view kVerbs[] = {"", "read", "write to", "administer"};
+  return Error(StatusCode::kPermissionDenied,
+               "{} may not {} {}; ask its administrator for the right", name, kVerbs[right],
+               project == kEveryProject ? "the whole store" : "project " + Quoted(project));
+}
+
+StatusOr<Caller> Authenticate(Catalog& catalog, std::string_view admin_token_sha256,
+                              std::string_view authorization) {
+  constexpr char kScheme[] = "Bearer ";
+  if (admin_token_sha256.empty()) return Caller::Administrator("anyone");
+  if (!absl::StartsWithIgnoreCase(std::string(authorization), kScheme))
+    return Error(StatusCode::kUnauthenticated, "the server needs a token; set TENSORKEEP_TOKEN");
+
+  // The time that a comparison of hashes takes tells nothing of a secret.
+  const std::string hash = HashOfSecret(authorization.substr(sizeof(kScheme) - 1));
+  if (hash == admin_token_sha256) return Caller::Administrator("the administrator");
+  TK_ASSIGN_OR_RETURN(const std::optional<v1::TokenInfo> token,
+                      catalog.Read([&](Transaction& tx) { return FindTokenBySecret(tx, hash); }));
+  if (!token)
+    return Error(StatusCode::kUnauthenticated, "the token is not known here, or has been revoked");
+  return Caller{fmt::format("token {} ({})", token->id(), Quoted(token->label())), token->grants()};
+}
+
+}  // namespace tensorkeep::server

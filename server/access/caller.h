@@ -1,0 +1,32 @@
+// Who is calling, and what they may do.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "server/catalog/catalog.h"
+#include "tensorkeep/v1/access.pb.h"
+
+namespace tensorkeep::server {
+
+inline constexpr std::string_view kEveryProject = "*";
+
+struct Caller {
+  // With every right.
+  static Caller Administrator(std::string name);
+
+  bool May(v1::Right right, std::string_view project) const;
+  // PERMISSION_DENIED, which says what is needed.
+  Status Require(v1::Right right, std::string_view project) const;
+
+  // For the log.
+  std::string name;
+  google::protobuf::RepeatedPtrField<v1::Grant> grants;
+};
+
+// `authorization` is the header's value. Without an administrator's token, the server asks for
+// none, and everyone is its administrator. No error repeats any of the header.
+StatusOr<Caller> Authenticate(Catalog& catalog, std::string_view admin_token_sha256,
+                              std::string_view authorization);
+
+}  // namespace tensorkeep::server

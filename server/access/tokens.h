@@ -1,0 +1,16 @@
+// Making, listing and revoking tokens. A caller can manage those whose every project it
+// administers, so none can hand out more than it has.
+#pragma once
+
+#include "server/access/caller.h"
+#include "server/checkpoints/reply.h"
+
+namespace tensorkeep::server {
+
+StatusOr<v1::CreateTokenResponse> CreateToken(Catalog& catalog, const Caller& caller,
+                                              const v1::CreateTokenRequest& request);
+Status ListTokens(Catalog& catalog, const Caller& caller, Reply<v1::ListTokensResponse> reply);
+StatusOr<v1::RevokeTokenResponse> RevokeToken(Catalog& catalog, const Caller& caller,
+                                              const v1::RevokeTokenRequest& request);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,118 @@
+#include "server/app/config.h"
+
+#include <absl/strings/ascii.h>
+
+#include "core/config/address.h"
+#include "core/config/toml_file.h"
+#include "core/quantity.h"
+#include "core/secret.h"
+#include "core/text.h"
+#include "server/rpc/log.h"
+
+namespace tensorkeep::server {
+namespace {
+
+StatusOr<std::string> ParseListen(std::string_view text) {
+  TK_RETURN_IF_ERROR(CheckAddress(text));
+  return std::string(text);
+}
+
+StatusOr<std::chrono::seconds> ParseLease(std::string_view text) {
+  TK_ASSIGN_OR_RETURN(const std::chrono::seconds lease, ParseDuration(text));
+  if (lease.count() == 0) return Invalid("the lease must be at least 1s");
+  return lease;
+}
+
+StatusOr<uint64_t> ParseSegmentSize(std::string_view text) {
+  TK_ASSIGN_OR_RETURN(const uint64_t size, ParseSize(text));
+  if (size < kMiB || size > kMaxSegmentBytes) return Invalid("it must be from 1MiB to 64MiB");
+  return size;
+}
+
+// Not quoted in the error, since it may be the token itself.
+StatusOr<std::string> ParseTokenHash(std::string_view text) {
+  std::string hash = absl::AsciiStrToLower(std::string(text));
+  if (!IsHashOfSecret(hash))
+    return Invalid(
+        "it must be 64 hex digits, not the token; `tensorkeep-server new-token` makes both");
+  if (hash == HashOfSecret("")) return Invalid("that is the hash of an empty token");
+  return hash;
+}
+
+Status ApplyFile(const std::string& file, std::span<const Setting> settings) {
+  TK_ASSIGN_OR_RETURN(const std::vector<TomlTable> tables, ReadTomlFile(file));
+  if (tables.size() == 1) return tables[0].Apply(settings);
+  return tables[1].ErrorAt(tables[1].line, fmt::format("unknown table {}; this file has only keys",
+                                                       Quoted(tables[1].name)));
+}
+
+}  // namespace
+
+std::vector<Setting> Config::Describe() {
+  return {
+      {"data", "DIR", "The folder that holds the store; made if it is missing", Into(data)},
+      {"listen", "HOST:PORT", "Where to serve; port 0 takes any (default 127.0.0.1:7470)",
+       Into(rpc.listen, ParseListen)},
+      {"http", "HOST:PORT",
+       "Where to serve the page, the metrics and the probes (default: nowhere)",
+       Into(http, ParseListen)},
+      {"capacity", "SIZE", "The most to store (default: all that the disk has free)",
+       Into(store.capacity_bytes, ParseSize)},
+      {"tls-cert", "FILE", "The server's certificate chain, as PEM", Into(rpc.tls.certificate)},
+      {"tls-key", "FILE", "Its private key, as PEM", Into(rpc.tls.key)},
+      {"tls-client-ca", "FILE", "Admit only clients with a certificate from these authorities",
+       Into(rpc.tls.client_authorities)},
+      {"admin-token-sha256", "HEX",
+       "The hash of the administrator's token; with it, every call needs a token",
+       Into(admin_token_sha256, ParseTokenHash)},
+      {"insecure", "", "Listen beyond loopback even without TLS and tokens", Into(insecure)},
+      {"lease", "TIME",
+       "How long a silent client keeps its upload, or its hold on a checkpoint (default 5m)",
+       Into(store.lease, ParseLease)},
+      {"drain", "TIME", "How long running calls may go on after SIGTERM (default 20s)",
+       Into(rpc.drain, ParseDuration)},
+      {"segment-size", "SIZE", "What is synced, and sent again, at a time (default 64MiB)",
+       Into(store.segment_bytes, ParseSegmentSize)},
+      {"scrub-every", "TIME", "How often each checkpoint is verified; 0 for never (default 7d)",
+       Into(store.scrub_every, ParseDuration)},
+      {"scrub-rate", "SIZE", "The most that the scrub reads in a second (default 50MB)",
+       Into(store.scrub_bytes_per_second, ParseSize)},
+      {"log-level", "LEVEL", "debug, info, warn or error (default info)",
+       Into(log_level, ParseLogLevel)},
+      {"log-format", "FORMAT", "text or json (default text)", Into(log_format, ParseLogFormat)},
+  };
+}
+
+StatusOr<Config> Config::Load(const std::string& file,
+                              const std::map<std::string, std::string>& flags) {
+  Config config;
+  const std::vector<Setting> settings = config.Describe();
+  if (!file.empty()) TK_RETURN_IF_ERROR(ApplyFile(file, settings));
+  TK_RETURN_IF_ERROR(ApplyEnvironment("TENSORKEEP_SERVER_", settings));
+  for (const Setting& setting : settings) {
+    if (const auto flag = flags.find(setting.name); flag != flags.end())
+      TK_RETURN_IF_ERROR(Annotate(setting.set(flag->second), "--" + setting.name));
+  }
+
+  const TlsFiles& tls = config.rpc.tls;
+  if (config.data.empty()) return Invalid("name the store's folder with --data DIR");
+  if (tls.certificate.empty() != tls.key.empty())
+    return Invalid("tls-cert and tls-key go together");
+  if (!tls.in_use() && !tls.client_authorities.empty())
+    return Invalid("tls-client-ca needs tls-cert and tls-key");
+  return config;
+}
+
+Status Config::CheckExposure() const {
+  if (insecure || (rpc.tls.in_use() && !admin_token_sha256.empty())) return OkStatus();
+  for (const std::string& address : {rpc.listen, http}) {
+    if (address.empty() || IsLoopback(address)) continue;
+    return Invalid(
+        "{} is beyond loopback, and needs {}tokens (--admin-token-sha256); or give --insecure, on "
+        "a network that you trust",
+        address, rpc.tls.in_use() ? "" : "TLS (--tls-cert, --tls-key) and ");
+  }
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,38 @@
+// All that an operator can set.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/config/setting.h"
+#include "server/checkpoints/store.h"
+#include "server/rpc/rpc_server.h"
+
+namespace tensorkeep::server {
+
+struct Config {
+  // Each overrides those before it: the file, the environment, and the flags, which are by their
+  // settings' names. `file` may be empty.
+  static StatusOr<Config> Load(const std::string& file,
+                               const std::map<std::string, std::string>& flags);
+
+  // They point into this.
+  std::vector<Setting> Describe();
+
+  // Refuses to serve beyond loopback without TLS and tokens, unless `insecure` is set.
+  Status CheckExposure() const;
+
+  std::string data;
+  Settings store;
+  RpcOptions rpc;
+  // Where to serve the page and the metrics. Empty for nowhere.
+  std::string http;
+  // With this, every call needs a token.
+  std::string admin_token_sha256;
+  bool insecure = false;
+  std::string log_level = "info";
+  std::string log_format = "text";
+};
+
+}  // namespace tensorkeep::server

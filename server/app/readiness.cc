@@ -1,0 +1,35 @@
+#include "server/app/readiness.h"
+
+#include "server/catalog/lease_table.h"
+#include "server/catalog/usage_queries.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+
+void Readiness::NoteOutcome(const Status& status) {
+  if (absl::IsInternal(status)) suspect_ = true;
+}
+
+Status Readiness::TryWriting() {
+  const std::string probe = "probe";
+  TK_RETURN_IF_ERROR(store_.catalog.Write([&](Transaction& tx) {
+    PutLease(tx, probe, "", tx.now_ms());
+    RemoveLease(tx, probe);
+  }));
+  TK_RETURN_IF_ERROR(store_.objects.Delete({&probe, 1}));
+  Status written = WriteObject(store_.objects, probe, probe);
+  written.Update(store_.objects.Delete({&probe, 1}));
+  return written;
+}
+
+Status Readiness::Probe() {
+  TK_RETURN_IF_ERROR(store_.catalog.Read(TotalReservedBytes).status());
+  TK_RETURN_IF_ERROR(store_.objects.FreeBytes().status());
+  if (!suspect_.exchange(false)) return OkStatus();
+  Status written = TryWriting();
+  if (written.ok() || absl::IsResourceExhausted(written)) return OkStatus();
+  suspect_ = true;
+  return written;
+}
+
+}  // namespace tensorkeep::server

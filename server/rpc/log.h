@@ -1,0 +1,35 @@
+// The server's log, on standard error. Each line that a call causes has that call's id.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace tensorkeep::server {
+
+// "debug", "info", "warn" or "error"; and "text" or "json".
+StatusOr<std::string> ParseLogLevel(std::string_view text);
+StatusOr<std::string> ParseLogFormat(std::string_view text);
+
+// Before any thread starts. Control characters are escaped in either format.
+void StartLogging(const std::string& level, std::string_view format);
+
+// Written whatever the level.
+void LogAudit(std::string_view line);
+
+// While it lives, this thread's lines carry its id.
+class RequestScope {
+ public:
+  RequestScope();
+  RequestScope(const RequestScope&) = delete;
+  RequestScope& operator=(const RequestScope&) = delete;
+  ~RequestScope();
+
+  const std::string& id() const { return id_; }
+
+ private:
+  const std::string id_;
+};
+
+}  // namespace tensorkeep::server

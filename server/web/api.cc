@@ -1,0 +1,201 @@
+#include "server/web/api.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/dtype.h"
+#include "core/quantity.h"
+#include "core/run_plan.h"
+#include "server/catalog/usage_queries.h"
+#include "server/checkpoints/inspect.h"
+#include "server/checkpoints/listing.h"
+#include "server/checkpoints/rows.h"
+#include "server/checkpoints/space.h"
+#include "server/checkpoints/stored_checkpoint.h"
+#include "server/checkpoints/uploads.h"
+#include "server/web/layers.h"
+
+namespace tensorkeep::server {
+namespace {
+
+using Json = nlohmann::json;
+
+// More would not be read, and would slow the page. The CLI lists them all.
+constexpr size_t kMostRows = 200;
+constexpr size_t kMostLayers = 400;
+
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+StatusOr<Name> ReadableName(const ApiRequest& request) {
+  TK_ASSIGN_OR_RETURN(Name name, ParseName(request.parameter("name")));
+  TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, name.project));
+  return name;
+}
+
+Json InfoAsJson(const v1::CheckpointInfo& info) {
+  return {{"name", info.name()},
+          {"digest", info.digest()},
+          {"committed_ms", info.committed_unix_ms()},
+          {"verified_ms", info.verified_unix_ms()},
+          {"logical_bytes", info.logical_bytes()},
+          {"stored_bytes", info.stored_bytes()},
+          {"blob_count", info.blob_count()},
+          {"nan_count", info.nan_count()},
+          {"inf_count", info.inf_count()},
+          {"damage", info.damage()},
+          {"marked_bad", info.marked_bad()},
+          {"superseded", info.superseded()},
+          {"tags", std::vector(info.tags().begin(), info.tags().end())}};
+}
+
+// Of the whole store if `project` is empty.
+StatusOr<Json> SpaceAsJson(Store& store, Transaction& tx, const ProjectRow& project) {
+  const bool whole = project.name.empty();
+  TK_ASSIGN_OR_RETURN(const Room room, RoomFor(store, tx, project));
+  return Json{{"project", project.name},
+              {"stored_bytes", whole ? TotalStoredBytes(tx) : project.stored_bytes},
+              {"reserved_bytes", whole ? TotalReservedBytes(tx) : ReservedBytes(tx, project.name)},
+              {"available_bytes", room.available_bytes},
+              {"limited_by", room.limited_by},
+              {"shares_room", room.shared}};
+}
+
+StatusOr<std::string> Space(const ApiRequest& request) {
+  return request.store.catalog.Read([&](Transaction& tx) -> StatusOr<std::string> {
+    const double total_growth = TotalGrowth(tx);
+    Json answer = {
+        {"now_ms", tx.now_ms()}, {"projects", Json::array()}, {"total_growth", total_growth}};
+    if (request.caller.May(v1::RIGHT_READ, kEveryProject)) {
+      TK_ASSIGN_OR_RETURN(answer["store"], SpaceAsJson(request.store, tx, {}));
+    }
+    for (const ProjectRow& project : ListProjects(tx)) {
+      if (!request.caller.May(v1::RIGHT_READ, project.name)) continue;
+      TK_ASSIGN_OR_RETURN(Json space, SpaceAsJson(request.store, tx, project));
+      space["growth"] = GrowthBytesPerSecond(tx, project.name);
+      Json& history = space["history"] = Json::array();
+      for (const UsageNote& note : UsageHistory(tx, project.name))
+        history.push_back({note.unix_ms, note.stored_bytes});
+      answer["projects"].push_back(std::move(space));
+    }
+    return Dump(answer);
+  });
+}
+
+StatusOr<std::string> Runs(const ApiRequest& request) {
+  const std::string project = request.parameter("project");
+  if (!project.empty()) TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, project));
+  return request.store.catalog.Read([&](Transaction& tx) {
+    std::vector<RunSummaryRow> runs = SummarizeRuns(tx);
+    std::erase_if(runs, [&](const RunSummaryRow& run) {
+      return project.empty() ? !request.caller.May(v1::RIGHT_READ, run.project)
+                             : run.project != project;
+    });
+    Json listed = Json::array();
+    for (const RunSummaryRow& run : std::span(runs).first(std::min(runs.size(), kMostRows))) {
+      const Name name = {run.project, run.run};
+      const std::optional<CheckpointRow> latest = ResolveName(tx, name);
+      listed.push_back({{"name", name.RunName()},
+                        {"checkpoint_count", run.checkpoint_count},
+                        {"damaged_count", run.damaged_count},
+                        {"last_commit_ms", run.last_commit_ms},
+                        {"latest", latest ? InfoAsJson(DescribeCheckpoint(tx, *latest)) : Json()}});
+    }
+    return Dump({{"runs", listed}, {"count", runs.size()}});
+  });
+}
+
+StatusOr<std::string> Checkpoints(const ApiRequest& request) {
+  TK_ASSIGN_OR_RETURN(const Name run, ReadableName(request));
+  return request.store.catalog.Read([&](Transaction& tx) {
+    Json listed = Json::array();
+    for (const v1::CheckpointInfo& info : DescribeNewest(tx, run, kMostRows))
+      listed.push_back(InfoAsJson(info));
+    return Dump({{"checkpoints", listed}, {"more", HasMoreThan(tx, run, kMostRows)}});
+  });
+}
+
+// Without its indexes a checkpoint still has sizes, and without its manifest it still has a name.
+std::vector<Layer> LayersOf(Store& store, const CheckpointRow& row) {
+  const auto layout = StoredCheckpoint(store, row).GetLayout();
+  if (!layout.ok()) return {};
+  std::vector<v1::BlobStats> stats;
+  v1::InspectRequest inspect;
+  inspect.set_checkpoint_id(row.id);
+  const auto gather = [&](const v1::InspectResponse& page) {
+    stats.insert(stats.end(), page.blobs().begin(), page.blobs().end());
+    return OkStatus();
+  };
+  if (row.nan_count > 0 && !Inspect(store, inspect, gather).ok()) stats.clear();
+  return SizeByLayer((*layout)->manifest, stats, kMostLayers);
+}
+
+StatusOr<std::string> OneCheckpoint(const ApiRequest& request) {
+  TK_ASSIGN_OR_RETURN(const Name name, ReadableName(request));
+  Catalog& catalog = request.store.catalog;
+  TK_ASSIGN_OR_RETURN(const CheckpointRow row,
+                      catalog.Read([&](Transaction& tx) { return RequireNamed(tx, name); }));
+  Json layers = Json::array();
+  for (const Layer& layer : LayersOf(request.store, row)) {
+    layers.push_back({{"name", layer.name},
+                      {"bytes", layer.bytes},
+                      {"tensor_count", layer.tensor_count},
+                      {"nan_count", layer.nan_count}});
+  }
+  // Again, since that may have found damage.
+  return catalog.Read([&](Transaction& tx) {
+    Json answer = InfoAsJson(DescribeCheckpoint(tx, FindCheckpoint(tx, row.id).value_or(row)));
+    answer["layers"] = std::move(layers);
+    return Dump(answer);
+  });
+}
+
+StatusOr<std::string> Uploads(const ApiRequest& request) {
+  Json uploads = Json::array();
+  uint64_t count = 0;
+  TK_RETURN_IF_ERROR(ListUploads(request.store, {}, [&](const v1::ListUploadsResponse& upload) {
+    const std::string project = upload.name().substr(0, upload.name().find('/'));
+    if (!request.caller.May(v1::RIGHT_READ, project) || count++ >= kMostRows) return OkStatus();
+    Json writers = Json::array();
+    for (const auto& writer : upload.writers())
+      writers.push_back({writer.writer(), writer.written_bytes(), writer.total_bytes()});
+    uploads.push_back(
+        {{"name", upload.name()}, {"began_ms", upload.began_unix_ms()}, {"writers", writers}});
+    return OkStatus();
+  }));
+  return Dump({{"uploads", uploads}, {"count", count}});
+}
+
+StatusOr<std::string> PlanOfRun(const ApiRequest& request) {
+  RunDescription run = {.optimizer = request.parameter("optimizer"),
+                        .master_weights = !request.parameter("master").empty(),
+                        .keep = ParseWhole(request.parameter("keep")).value_or(0)};
+  TK_ASSIGN_OR_RETURN(run.parameters, ParseCount(request.parameter("params")));
+  TK_ASSIGN_OR_RETURN(run.dtype, ParseDtype(request.parameter("dtype")));
+  if (const std::string every = request.parameter("every"); !every.empty()) {
+    TK_ASSIGN_OR_RETURN(run.every, ParseDuration(every));
+  }
+  TK_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(run));
+  Json terms = Json::array();
+  for (const RunPlan::Term& term : plan.terms)
+    terms.push_back(
+        {{"name", term.what}, {"dtype", InfoOf(term.dtype).name}, {"bytes", term.bytes}});
+  return Dump({{"terms", terms},
+               {"checkpoint_bytes", plan.checkpoint_bytes},
+               {"kept_bytes", plan.kept_bytes},
+               {"peak_bytes", plan.peak_bytes},
+               {"bytes_per_second", plan.bytes_per_second.value_or(0)}});
+}
+
+}  // namespace
+
+std::map<std::string, ApiRoute> ApiRoutes() {
+  return {{"/api/space", Space},
+          {"/api/runs", Runs},
+          {"/api/checkpoints", Checkpoints},
+          {"/api/checkpoint", OneCheckpoint},
+          {"/api/uploads", Uploads},
+          {"/api/plan", PlanOfRun}};
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,12 @@
+// The files of server/web/page.
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace tensorkeep::server {
+
+// By name.
+std::map<std::string, std::string> PageFiles();
+
+}  // namespace tensorkeep::server

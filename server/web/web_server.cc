@@ -1,0 +1,196 @@
+#include "server/web/web_server.h"
+
+#include <httplib.h>
+
+#include <thread>
+
+#include "core/config/address.h"
+#include "core/quantity.h"
+#include "core/text.h"
+#include "server/web/api.h"
+#include "server/web/page_files.h"
+
+namespace tensorkeep::server {
+namespace {
+
+constexpr char kPlainText[] = "text/plain; charset=utf-8";
+
+int HttpCodeOf(const Status& status) {
+  if (absl::IsInvalidArgument(status)) return 400;
+  if (absl::IsUnauthenticated(status)) return 401;
+  if (absl::IsPermissionDenied(status)) return 403;
+  return absl::IsNotFound(status) ? 404 : 500;
+}
+
+void Respond(const StatusOr<std::string>& body, const char* type, httplib::Response& response) {
+  if (body.ok()) {
+    response.set_content(*body, type);
+    return;
+  }
+  response.status = HttpCodeOf(body.status());
+  if (absl::IsUnauthenticated(body.status())) response.set_header("WWW-Authenticate", "Bearer");
+  response.set_content(Printable(MessageOf(body.status())) + "\n", kPlainText);
+}
+
+const char* MediaTypeOf(std::string_view file) {
+  if (file.ends_with(".html")) return "text/html; charset=utf-8";
+  return file.ends_with(".css") ? "text/css" : "text/javascript; charset=utf-8";
+}
+
+// For each handshake, so that new files count at once.
+int LoadCertificates(SSL* connection, void* tls_files) {
+  const auto& files = *static_cast<const TlsFiles*>(tls_files);
+  if (!files.client_authorities.empty()) {
+    X509_STORE* const authorities = X509_STORE_new();
+    X509_STORE_load_file(authorities, files.client_authorities.c_str());
+    SSL_set0_verify_cert_store(connection, authorities);
+  }
+  return SSL_use_certificate_chain_file(connection, files.certificate.c_str()) == 1 &&
+                 SSL_use_PrivateKey_file(connection, files.key.c_str(), SSL_FILETYPE_PEM) == 1
+             ? 1
+             : 0;
+}
+
+std::unique_ptr<httplib::Server> NewHttpServer(TlsFiles& tls) {
+  if (!tls.in_use()) return std::make_unique<httplib::Server>();
+  return std::make_unique<httplib::SSLServer>([&](SSL_CTX& context) {
+    SSL_CTX_set_min_proto_version(&context, TLS1_2_VERSION);
+    SSL_CTX_set_cert_cb(&context, LoadCertificates, &tls);
+    // A resumed session would outlive its authority.
+    SSL_CTX_set_options(&context, SSL_OP_NO_TICKET);
+    SSL_CTX_set_session_cache_mode(&context, SSL_SESS_CACHE_OFF);
+    if (!tls.client_authorities.empty())
+      SSL_CTX_set_verify(&context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+    return true;
+  });
+}
+
+class HttpServer final : public WebServer {
+ public:
+  explicit HttpServer(WebOptions options)
+      : options_(std::move(options)), http_(NewHttpServer(options_.tls)) {
+    http_->set_default_headers({
+        {"Content-Security-Policy",
+         "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"Cache-Control", "no-store"},
+    });
+    // A connection holds one of a few threads.
+    http_->set_keep_alive_max_count(1);
+    http_->set_tcp_nodelay(true);
+    // Its default lets a second server share the port in silence.
+    http_->set_socket_options([](socket_t socket) {
+      const int on = 1;
+      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    });
+    http_->set_pre_routing_handler(
+        [this](const httplib::Request& request, httplib::Response& response) {
+          return Refuse(request, response) ? httplib::Server::HandlerResponse::Handled
+                                           : httplib::Server::HandlerResponse::Unhandled;
+        });
+  }
+
+  ~HttpServer() override { http_->stop(); }
+
+  void AddOpenRoutes() {
+    for (auto& [name, text] : PageFiles()) {
+      http_->Get(name == "index.html" ? "/" : "/" + name,
+                 [type = MediaTypeOf(name), body = std::move(text)](const auto&, auto& response) {
+                   response.set_content(body, type);
+                 });
+    }
+    http_->Get("/healthz",
+               [](const auto&, auto& response) { response.set_content("ok\n", kPlainText); });
+    http_->Get("/readyz", [this](const auto&, auto& response) {
+      const bool ready = options_.is_ready();
+      response.status = ready ? 200 : 503;
+      response.set_content(ready ? "ready\n" : "not ready; the log says why\n", kPlainText);
+    });
+  }
+
+  using Answer = std::function<StatusOr<std::string>(const Caller&, const httplib::Request&)>;
+
+  void AddRoute(const std::string& path, const char* type, Answer answer) {
+    http_->Get(path, [this, type, answer = std::move(answer)](const httplib::Request& request,
+                                                              auto& response) {
+      const StatusOr<Caller> caller =
+          options_.authenticate(request.get_header_value("Authorization"));
+      Respond(caller.ok() ? answer(*caller, request) : caller.status(), type, response);
+    });
+  }
+
+  Status Listen() {
+    const std::string& address = options_.listen;
+    const std::string written_host = address.substr(0, address.rfind(':'));
+    const std::string host = written_host.starts_with('[')
+                                 ? written_host.substr(1, written_host.size() - 2)
+                                 : written_host;
+    auto port = static_cast<int>(ParseWhole(address.substr(written_host.size() + 1)).value_or(0));
+    if (port == 0) {
+      port = http_->bind_to_any_port(host);
+    } else if (!http_->bind_to_port(host, port)) {
+      port = -1;
+    }
+    if (port < 0) {
+      return Error(
+          StatusCode::kFailedPrecondition,
+          "cannot serve HTTP on {}: the port is in use, or the address is not this machine's",
+          address);
+    }
+    url_ = fmt::format("http{}://{}:{}", options_.tls.in_use() ? "s" : "", written_host, port);
+    thread_ = std::jthread([this] { http_->listen_after_bind(); });
+    // A stop before this would be lost.
+    while (!http_->is_running()) std::this_thread::yield();
+    return OkStatus();
+  }
+
+  const std::string& url() const override { return url_; }
+
+ private:
+  // Before any body is read.
+  bool Refuse(const httplib::Request& request, httplib::Response& response) const {
+    std::string host = request.get_header_value("Host");
+    if (host.ends_with(']') || host.find(':') == std::string::npos) host += ":80";
+    if (request.method != "GET" && request.method != "HEAD") {
+      response.status = 405;
+      response.set_content("this server only reads\n", kPlainText);
+    } else if (options_.loopback_hosts_only && !IsLoopback(host)) {
+      response.status = 403;
+      response.set_content("without tokens, this server answers only to localhost\n", kPlainText);
+    }
+    return !response.body.empty();
+  }
+
+  WebOptions options_;
+  const std::unique_ptr<httplib::Server> http_;
+  std::string url_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<WebServer>> WebServer::Start(WebOptions options, Store& store,
+                                                      Metrics& metrics) {
+  TK_RETURN_IF_ERROR(CheckAddress(options.listen));
+  const std::function<bool()> is_ready = options.is_ready;
+  auto server = std::make_unique<HttpServer>(std::move(options));
+  server->AddOpenRoutes();
+  server->AddRoute(
+      "/metrics", "text/plain; version=0.0.4",
+      [&metrics, is_ready](const Caller& caller, const httplib::Request&) -> StatusOr<std::string> {
+        TK_RETURN_IF_ERROR(caller.Require(v1::RIGHT_READ, kEveryProject));
+        return metrics.Scrape(is_ready());
+      });
+  for (const auto& [path, route] : ApiRoutes()) {
+    server->AddRoute(
+        path, "application/json",
+        [&store, answer = route](const Caller& caller, const httplib::Request& request) {
+          return answer(
+              {store, caller, [&](const char* name) { return request.get_param_value(name); }});
+        });
+  }
+  TK_RETURN_IF_ERROR(server->Listen());
+  return std::unique_ptr<WebServer>(std::move(server));
+}
+
+}  // namespace tensorkeep::server

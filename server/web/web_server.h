@@ -1,0 +1,37 @@
+// Serving the page, the metrics and the probes over HTTP. Nothing here changes the store.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "server/access/caller.h"
+#include "server/access/tls_files.h"
+#include "server/web/metrics.h"
+
+namespace tensorkeep::server {
+
+struct WebOptions {
+  // HOST:PORT. Port 0 takes any that is free.
+  std::string listen;
+  TlsFiles tls;
+  // Answer only requests that name a loopback host. For a server that asks for no token, which any
+  // web site could otherwise read by pointing its own name at this machine.
+  bool loopback_hosts_only = false;
+  std::function<StatusOr<Caller>(std::string_view authorization)> authenticate;
+  std::function<bool()> is_ready;
+};
+
+// Serves until it is destroyed.
+class WebServer {
+ public:
+  static StatusOr<std::unique_ptr<WebServer>> Start(WebOptions options, Store& store,
+                                                    Metrics& metrics);
+
+  virtual ~WebServer() = default;
+
+  // With the scheme, and the port that was taken.
+  virtual const std::string& url() const = 0;
+};
+
+}  // namespace tensorkeep::server
