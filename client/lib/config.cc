@@ -36,7 +36,7 @@ std::string Variable(const char* name) {
 // Empty if there is none.
 Path FindConfigFile(const std::string& given) {
   if (!given.empty()) return given;
-  if (const std::string named = Variable("TENSORKEEP_CONFIG"); !named.empty()) return named;
+  if (std::string named = Variable("TENSORKEEP_CONFIG"); !named.empty()) return named;
   const std::string xdg = Variable("XDG_CONFIG_HOME");
   const Path usual =
       (xdg.empty() ? Path(Variable("HOME") + "/.config") : Path(xdg)) / "tensorkeep/client.toml";

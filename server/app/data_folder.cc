@@ -120,7 +120,7 @@ StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Path& path, bool f
   TK_RETURN_IF_ERROR(Annotate(os.Stat(path / kObjectsFolder).status(), "this is not a store"));
   TK_ASSIGN_OR_RETURN(const DataFolder folder, OpenWithoutCatalog(os, path));
   if (!force) {
-    const Status sound = CheckCatalogIsSound(os, path, *folder.objects);
+    Status sound = CheckCatalogIsSound(os, path, *folder.objects);
     if (sound.ok()) return std::nullopt;
     if (!absl::IsDataLoss(sound)) return sound;
   }

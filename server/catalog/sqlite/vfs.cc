@@ -8,8 +8,6 @@
 #include <mutex>
 #include <set>
 
-#include <sqlite3.h>
-
 #include "server/catalog/sqlite/ballast.h"
 
 namespace tensorkeep::server {

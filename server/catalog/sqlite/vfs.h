@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "core/os/os.h"
+#include <sqlite3.h>
 
-struct sqlite3_vfs;
+#include "core/os/os.h"
 
 namespace tensorkeep::server {
 

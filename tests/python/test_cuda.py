@@ -1,0 +1,65 @@
+"""Tensors on a GPU. Skipped where there is none."""
+
+import pytest
+import torch
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_tensors_of_any_layout_come_back_on_either_device():
+    base = torch.randn(64, 8, 33, 5, device="cuda")
+    state = {
+        "plain": base,
+        "tied": base,
+        "strided": base.bfloat16().transpose(0, 2)[1::2],
+        "channels last": base.half().contiguous(memory_format=torch.channels_last),
+        "conjugate": torch.randn(99, dtype=torch.complex64, device="cuda").conj(),
+        "mask": base > 0,
+        "scalar": torch.tensor(7, device="cuda"),
+        "empty": base[:0],
+        "on the host": torch.randn(5),
+    }
+    tk.save(state, "m")
+    for device in ("cpu", "cuda"):
+        assert_identical(tk.load("m", device=device), {k: t.to(device) for k, t in state.items()})
+
+
+def test_a_background_save_has_the_values_of_work_that_was_only_queued():
+    weights, slow = torch.zeros(2**24, device="cuda"), torch.randn(8192, 8192, device="cuda")
+    run = tk.Run("m")
+    for step in (1, 2):
+        for _ in range(20):
+            slow @ slow
+        weights += 1
+        run.save({"w": weights}, step=step, wait=False)
+        weights += 10
+    run.wait()
+    assert [tk.load(f"m@{step}")["w"].unique().tolist() for step in (1, 2)] == [[1], [12]]
+
+
+def test_a_resumed_job_goes_on_bit_for_bit():
+    def new_job():
+        layers = torch.nn.Linear(64, 256), torch.nn.Dropout(), torch.nn.Linear(256, 1)
+        model = torch.nn.Sequential(*layers).cuda()
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        return {"model": model, "optim": optimizer, "rng": tk.RNG()}
+
+    def train(job):
+        for _ in range(3):
+            job["optim"].zero_grad()
+            job["model"](torch.randn(32, 64, device="cuda")).square().mean().backward()
+            job["optim"].step()
+        return job["model"].state_dict()
+
+    first, second = new_job(), new_job()
+    train(first)
+    tk.Run("m").save(first, step=3)
+    uninterrupted = train(first)
+    assert tk.Run("m").restore(second) == 3
+    assert_identical(train(second), uninterrupted)
