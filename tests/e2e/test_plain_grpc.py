@@ -157,4 +157,7 @@ def test_health_and_reflection_are_on_and_every_call_is_served(channel):
     assert len(service.method) > 10
     for method in service.method:
         call = channel.stream_stream(f"/{SERVICE}/{method.name}")
-        assert refusal(list, call(iter([]))).startswith("INVALID_ARGUMENT"), method.name
+        if method.name == "Backup":  # Its requests are only a list, which may be empty.
+            assert list(call(iter([])))
+        else:
+            assert refusal(list, call(iter([]))).startswith("INVALID_ARGUMENT"), method.name

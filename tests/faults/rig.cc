@@ -19,7 +19,7 @@ Status CheckFilesAreCounted(Rig& rig, bool none) {
         RoundUp(std::max<uint64_t>(1, rig.disk->Stat(kStorePath / "objects" / name)->size), 4096);
   TK_ASSIGN_OR_RETURN(const v1::GetUsageResponse all, rig.client().GetUsage("p"));
   const v1::Usage& usage = all.projects(0).usage();
-  if (on_disk == usage.stored_bytes() && usage.reserved_bytes() == 0 && !(none && on_disk > 0))
+  if (on_disk == usage.stored_bytes() && usage.reserved_bytes() == 0 && (!none || on_disk == 0))
     return OkStatus();
   return Broken("a leak: {} bytes are on disk, {} are counted and {} reserved", on_disk,
                 usage.stored_bytes(), usage.reserved_bytes());

@@ -13,7 +13,7 @@ const RunModel::Save* RunModel::AtStep(uint64_t step) const {
 const RunModel::Save* RunModel::Latest(bool healthy) const {
   const Save* latest = nullptr;
   for (const Save& save : committed) {
-    if (!save.superseded && !(healthy && save.seed.has_nan != 0)) latest = &save;
+    if (!save.superseded && (!healthy || save.seed.has_nan == 0)) latest = &save;
   }
   return latest;
 }
