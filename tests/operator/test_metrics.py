@@ -39,6 +39,7 @@ def start_prometheus(server, folder):
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         address = f"127.0.0.1:{placeholder.getsockname()[1]}"
     command = [TOOLS / "usr/bin/prometheus", f"--web.listen-address={address}"]
+    command += ["--config.file=prometheus.yml", "--storage.tsdb.path=series"]
     return subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL), f"http://{address}"
 
 
