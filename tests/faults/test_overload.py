@@ -11,7 +11,6 @@ from itertools import cycle
 
 import grpc
 
-from tests.bench.report import seconds_of
 from tests.support.programs import SOAK, Cli, Server, program, wait_until
 
 WRITERS = 1024 if SOAK else 192
@@ -50,14 +49,19 @@ def start_together(server, running):
     return writers
 
 
+def seconds_to_list(tk):
+    """Timed within a session of its own, since this process shares the writers' turns."""
+    timed = ["setsid", "/usr/bin/time", "--format=%e", *tk.command("ls")]
+    return float(subprocess.run(timed, capture_output=True, check=True).stderr)
+
+
 def test_live_writers_finish_and_the_server_returns_to_rest(pb, tmp_path):
     with ExitStack() as running:
         running.callback(shutil.rmtree, tmp_path / "store")
         flags = ("--segment-size", f"{SEGMENT_MIB}MiB")
-        # The kernel shares the processors out by session, so these two each get their own.
+        # The kernel shares the processors out by session, so the server gets its own.
         server = running.enter_context(Server(tmp_path / "store", *flags, under=["setsid"]))
         tk = Cli(server.address)
-        tk.prefix.insert(0, "setsid")
         idle = {what: server.count(what) for what in ("fd", "task")}
 
         channel = running.enter_context(grpc.insecure_channel(server.address))
@@ -71,7 +75,7 @@ def test_live_writers_finish_and_the_server_returns_to_rest(pb, tmp_path):
         waiting, struck = set(writers), set()
         slowest = most_open = 0
         while waiting:
-            slowest = max(slowest, seconds_of(tk, "ls"))
+            slowest = max(slowest, seconds_to_list(tk))
             uploads = {upload["name"] for upload in tk.json("uploads")}
             most_open = max(most_open, len(uploads))
             for name in uploads & waiting & fates.keys():
