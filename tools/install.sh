@@ -5,7 +5,8 @@
 LIBRARY_PACKAGES=(
   libabsl-dev libc-ares-dev libgmock-dev libgrpc++-dev libgrpc-dev libgtest-dev libprotobuf-dev
   libre2-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev libzstd-dev zlib1g-dev
-  libcli11-dev libbrotli-dev libcpp-httplib-dev prometheus-cpp-dev libdeflate-dev libtomlplusplus-dev nlohmann-json3-dev
+  libcli11-dev libbrotli-dev libcpp-httplib-dev prometheus-cpp-dev libdeflate-dev
+  libtomlplusplus-dev nlohmann-json3-dev libpq-dev libcurl4-openssl-dev libpugixml-dev
 )
 
 install_debian_packages() {
