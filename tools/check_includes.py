@@ -12,7 +12,7 @@ BELOW: dict[str, list[str]] = {
     "core/os": ["core"],
     "core/config": ["core/os"],
     "core/wire": ["core"],
-    "server/objects": ["core/os"],
+    "server/objects": ["core/config"],
     "server/segments": ["server/objects"],
     "server/catalog": ["core/os"],
     "server/checkpoints": ["server/catalog", "server/segments", "core/wire"],

@@ -1,7 +1,5 @@
 #include "client/lib/config.h"
 
-#include <cstdlib>
-
 #include "core/config/address.h"
 #include "core/config/toml_file.h"
 #include "core/wire/stream.h"
@@ -28,9 +26,10 @@ std::vector<Setting> SettingsOf(Credentials& to) {
   };
 }
 
-std::string Variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
+Status CheckAddresses(const std::string& list) {
+  const std::vector<std::string> addresses = SplitAddresses(list);
+  for (const std::string& address : addresses) TK_RETURN_IF_ERROR(CheckAddress(address));
+  return addresses.empty() ? CheckAddress(list) : OkStatus();
 }
 
 // Empty if there is none.
@@ -59,9 +58,9 @@ StatusOr<ConfigFile> ReadConfigFile(const std::string& given) {
     if (table.name.empty()) {
       settings.push_back({"server", "HOST:PORT", "", [&](std::string_view text) {
                             file.default_server = text;
-                            return CheckAddress(text);
+                            return CheckAddresses(file.default_server);
                           }});
-    } else if (const Status named = CheckAddress(table.name); !named.ok()) {
+    } else if (const Status named = CheckAddresses(table.name); !named.ok()) {
       return table.ErrorAt(table.line,
                            MessageOf(Annotate(named, "a table is named after a server")));
     }

@@ -31,6 +31,8 @@ StatusOr<std::unique_ptr<Transport>> Connection::Connect() {
 }
 
 Status Connection::Unreachable(const Status& last) const {
+  if (last.GetPayload(Transport::kServersOwnWord))
+    return Annotate(last, fmt::format("the server at {} is not ready", Printable(options_.server)));
   // gRPC's message ends with the cause.
   std::string_view cause = MessageOf(last);
   if (const size_t colon = cause.rfind(": "); colon != std::string_view::npos)
@@ -62,6 +64,7 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
       continue;
     }
 
+    if (status.GetPayload(Transport::kServersOwnWord)) ever_answered_ = true;
     failing_since = std::min(failing_since, Clock::now());
     const milliseconds patience = ever_answered_ ? options_.retry_for : options_.connect_for;
     if (Clock::now() - failing_since >= patience) return Unreachable(status);
@@ -80,9 +83,13 @@ milliseconds Connection::WaitAfterBusy() {
 
 Status Connection::Tell(const Message& request, const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(transport_.status());
-  return (*transport_)
-      ->Call(*request.GetDescriptor(), {.stop = stop, .timeout = std::chrono::seconds(5)},
-             [&](wire::Stream& stream) { return stream.Send(request); });
+  const auto tell = [&] {
+    return (*transport_)
+        ->Call(*request.GetDescriptor(), {.stop = stop, .timeout = std::chrono::seconds(5)},
+               [&](wire::Stream& stream) { return stream.Send(request); });
+  };
+  const Status first = tell();
+  return absl::IsUnavailable(first) ? tell() : first;
 }
 
 Status Connection::ReceiveMerged(wire::Stream& stream, Message& merged) {

@@ -61,7 +61,7 @@ class Connection {
     return responses;
   }
 
-  // One short try, for what a lease will put right anyway if it fails.
+  // Two short tries, so perhaps at two servers, for what a lease will put right anyway.
   Status Tell(const Message& request, const std::stop_token& stop = {});
 
   // Replaces `merged`.

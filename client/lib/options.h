@@ -32,7 +32,8 @@ struct Credentials {
 };
 
 struct ClientOptions {
-  // HOST:PORT. Empty means $TENSORKEEP_SERVER, or the configuration's, or else 127.0.0.1:7470.
+  // HOST:PORT, or several with commas between them; a name stands for all of its addresses. Empty
+  // means $TENSORKEEP_SERVER, or the configuration's, or else 127.0.0.1:7470.
   std::string server;
   // How many segments, or parts of a load, one call moves at a time.
   int parallelism = 4;

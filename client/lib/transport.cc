@@ -14,6 +14,7 @@
 #include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/support/sync_stream.h>
 
+#include "client/lib/spread.h"
 #include "core/config/address.h"
 #include "core/config/text_file.h"
 #include "core/limits.h"
@@ -92,7 +93,8 @@ StatusOr<ChannelCredentials> ChannelCredentialsOf(const Credentials& credentials
 }
 
 // The header's value, or nothing without a token.
-StatusOr<std::string> AuthorizationOf(const Credentials& credentials, const std::string& address) {
+StatusOr<std::string> AuthorizationOf(const Credentials& credentials,
+                                      std::span<const std::string> addresses) {
   std::string token = credentials.token;
   if (token.empty() && !credentials.token_file.empty()) {
     TK_ASSIGN_OR_RETURN(token, ReadTextFile(credentials.token_file));
@@ -101,7 +103,8 @@ StatusOr<std::string> AuthorizationOf(const Credentials& credentials, const std:
   if (token.empty()) return "";
   if (token.size() > kMaxNameBytes || !std::ranges::all_of(token, absl::ascii_isgraph))
     return Invalid("the token must be one word of ASCII, of at most {} bytes", kMaxNameBytes);
-  if (!credentials.uses_tls() && !credentials.insecure && !IsLoopback(address)) {
+  for (const std::string& address : addresses) {
+    if (credentials.uses_tls() || credentials.insecure || IsLoopback(address)) continue;
     return Invalid("the token would travel to {} without TLS; set tls or tls-ca, or else insecure",
                    address);
   }
@@ -116,6 +119,9 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Otherwise equal channels share one connection.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Calls go to all of a name's addresses that answer, in turn.
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 5000);
   // A proxy that the environment names for the web is no way to a storage server.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // gRPC's own retries would hold on to sent messages.
@@ -131,6 +137,7 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
   return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
+// To the servers at one address.
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(const std::string& address, int bulk_connections,
@@ -162,6 +169,9 @@ class GrpcTransport final : public Transport {
       return own;
     }
     Status remote = call.Finish();
+    if (absl::IsUnavailable(remote) &&
+        context.GetServerTrailingMetadata().contains(wire::kRequestIdKey))
+      remote.SetPayload(kServersOwnWord, {});
     // A server that is short of memory resets a stream, which is not its saying that a save is too
     // large.
     const bool reset =
@@ -182,15 +192,22 @@ class GrpcTransport final : public Transport {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Transport>> Transport::Create(const std::string& address,
+StatusOr<std::unique_ptr<Transport>> Transport::Create(const std::string& servers,
                                                        int bulk_connections,
                                                        const Credentials& credentials) {
   wire::KeepGrpcRunning();
+  const std::vector<std::string> addresses = SplitAddresses(servers);
+  if (addresses.empty()) return CheckAddress(servers);
   TK_ASSIGN_OR_RETURN(const ChannelCredentials channel_credentials,
                       ChannelCredentialsOf(credentials));
-  TK_ASSIGN_OR_RETURN(std::string authorization, AuthorizationOf(credentials, address));
-  return std::make_unique<GrpcTransport>(address, bulk_connections, channel_credentials,
-                                         std::move(authorization));
+  TK_ASSIGN_OR_RETURN(const std::string authorization, AuthorizationOf(credentials, addresses));
+  std::vector<std::unique_ptr<Transport>> each;
+  each.reserve(addresses.size());
+  for (const std::string& address : addresses) {
+    each.push_back(std::make_unique<GrpcTransport>(address, bulk_connections, channel_credentials,
+                                                   authorization));
+  }
+  return SpreadOver(std::move(each));
 }
 
 }  // namespace tensorkeep

@@ -26,8 +26,11 @@ class Transport {
     std::optional<std::chrono::seconds> timeout;
   };
 
-  // Reads the credentials' files.
-  static StatusOr<std::unique_ptr<Transport>> Create(const std::string& address,
+  // The payload of an UNAVAILABLE that a server itself has answered.
+  static constexpr const char* kServersOwnWord = "tensorkeep/answered";
+
+  // `servers` is as in ClientOptions. Reads the credentials' files.
+  static StatusOr<std::unique_ptr<Transport>> Create(const std::string& servers,
                                                      int bulk_connections,
                                                      const Credentials& credentials = {});
 

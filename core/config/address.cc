@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include <string>
+#include <absl/strings/str_split.h>
 
 #include "core/quantity.h"
 #include "core/text.h"
@@ -15,6 +15,10 @@ Status CheckAddress(std::string_view address) {
       ParseWhole(address.substr(colon + 1)).value_or(~0U) <= 65535)
     return OkStatus();
   return Invalid("{} is not an address; write HOST:PORT, such as 127.0.0.1:7470", Quoted(address));
+}
+
+std::vector<std::string> SplitAddresses(const std::string& list) {
+  return absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty());
 }
 
 bool IsLoopback(std::string_view address) {

@@ -25,13 +25,18 @@ std::function<Status(std::string_view)> Into(bool& field) {
   };
 }
 
+std::string Variable(const std::string& name, const std::string& otherwise) {
+  const char* const found = std::getenv(name.c_str());
+  // An environment file that was saved on Windows leaves a carriage return.
+  const std::string value(absl::StripAsciiWhitespace(found == nullptr ? "" : found));
+  return value.empty() ? otherwise : value;
+}
+
 Status ApplyEnvironment(std::string_view prefix, std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     std::string variable = std::string(prefix) + absl::AsciiStrToUpper(setting.name);
     std::ranges::replace(variable, '-', '_');
-    const char* const found = std::getenv(variable.c_str());
-    // An environment file that was saved on Windows leaves a carriage return.
-    const std::string value(absl::StripAsciiWhitespace(found == nullptr ? "" : found));
+    const std::string value = Variable(variable);
     if (!value.empty()) TK_RETURN_IF_ERROR(Annotate(setting.set(value), variable));
   }
   return OkStatus();

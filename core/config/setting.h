@@ -31,7 +31,10 @@ std::function<Status(std::string_view)> Into(Field& field, StatusOr<T> (*parse)(
   };
 }
 
-// "log-level" is read from PREFIXLOG_LEVEL. A variable that is empty counts as absent.
+// Without spaces around it. One that is empty counts as absent.
+std::string Variable(const std::string& name, const std::string& otherwise = "");
+
+// "log-level" is read from PREFIXLOG_LEVEL.
 Status ApplyEnvironment(std::string_view prefix, std::span<const Setting> settings);
 
 }  // namespace tensorkeep

@@ -9,6 +9,9 @@
 
 namespace tensorkeep::wire {
 
+// The trailer with which a server ends every call that it has taken.
+inline constexpr const char* kRequestIdKey = "tensorkeep-request";
+
 // Keeps gRPC running until the process exits. Otherwise the last channel or server to go shuts it
 // down, which can wait ten seconds for a poller.
 void KeepGrpcRunning();

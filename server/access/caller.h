@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/catalog/catalog.h"
+#include "server/checkpoints/store.h"
 #include "tensorkeep/v1/access.pb.h"
 
 namespace tensorkeep::server {
@@ -25,8 +25,9 @@ struct Caller {
 };
 
 // `authorization` is the header's value. Without an administrator's token, the server asks for
-// none, and everyone is its administrator. No error repeats any of the header.
-StatusOr<Caller> Authenticate(Catalog& catalog, std::string_view admin_token_sha256,
+// none, and everyone is its administrator. No error repeats any of the header. A token that another
+// server has revoked is taken for up to a second more.
+StatusOr<Caller> Authenticate(Store& store, std::string_view admin_token_sha256,
                               std::string_view authorization);
 
 }  // namespace tensorkeep::server

@@ -21,7 +21,7 @@ using v1::RIGHT_WRITE;
 // One Check for each call. A call that has none is refused.
 class Rules {
  public:
-  Rules(Catalog& catalog, const Caller& caller) : catalog_(catalog), caller_(caller) {}
+  Rules(Store& store, const Caller& caller) : store_(store), caller_(caller) {}
 
   Status Check(v1::EstimateRequest& r) const {
     return r.name().empty() ? caller_.Require(RIGHT_READ, kDefaultProject)
@@ -107,21 +107,26 @@ class Rules {
   }
 
   Status OnId(v1::Right right, const std::string& id, Status (*unknown)(const std::string&)) const {
-    TK_ASSIGN_OR_RETURN(const std::optional<CheckpointRow> row,
-                        catalog_.Read([&](Transaction& tx) { return FindCheckpoint(tx, id); }));
-    if (!row || !caller_.May(RIGHT_READ, row->project)) return unknown(id);
-    return caller_.Require(right, row->project);
+    const auto project_of_id = [&](Transaction& tx) {
+      const std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
+      return row ? std::optional(row->project) : std::nullopt;
+    };
+    TK_ASSIGN_OR_RETURN(const std::optional<std::string> project, store_.projects.Get(id, [&] {
+      return store_.catalog.Read(project_of_id);
+    }));
+    if (!project || !caller_.May(RIGHT_READ, *project)) return unknown(id);
+    return caller_.Require(right, *project);
   }
 
   StatusOr<bool> IsLeaseThatMayBeRead(const std::string& lease) const {
-    return catalog_.Read([&](Transaction& tx) {
+    return store_.catalog.Read([&](Transaction& tx) {
       const std::optional<CheckpointRow> row =
           FindCheckpoint(tx, FindLease(tx, lease).value_or(""));
       return row && caller_.May(RIGHT_READ, row->project);
     });
   }
 
-  Catalog& catalog_;
+  Store& store_;
   const Caller& caller_;
 };
 
@@ -166,7 +171,7 @@ StatusOr<bool> Guard::Receive(Message& message, wire::Payload* payload) {
   // A call with no request is checked as one with an empty request.
   if (std::exchange(checked_, true) || caller_.May(RIGHT_ADMIN, kEveryProject)) return received;
   TK_RETURN_IF_ERROR(
-      Rules(catalog_, caller_)
+      Rules(store_, caller_)
           .CheckAnyOf<v1::EstimateRequest, v1::BeginRequest, v1::WriteRequest,
                       v1::ListMissingRequest, v1::CommitRequest, v1::AbortRequest, v1::RenewRequest,
                       v1::OpenRequest, v1::ReadRequest, v1::ListChunksRequest, v1::InspectRequest,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <absl/cleanup/cleanup.h>
+
 #include "core/limits.h"
 #include "core/name.h"
 #include "core/secret.h"
@@ -40,10 +42,10 @@ Status CheckNewToken(const Caller& caller, const v1::CreateTokenRequest& request
 
 }  // namespace
 
-StatusOr<v1::CreateTokenResponse> CreateToken(Catalog& catalog, const Caller& caller,
+StatusOr<v1::CreateTokenResponse> CreateToken(Store& store, const Caller& caller,
                                               const v1::CreateTokenRequest& request) {
   TK_RETURN_IF_ERROR(CheckNewToken(caller, request));
-  return catalog.Write([&](Transaction& tx) -> StatusOr<v1::CreateTokenResponse> {
+  return store.catalog.Write([&](Transaction& tx) -> StatusOr<v1::CreateTokenResponse> {
     v1::CreateTokenResponse response;
     v1::TokenInfo& token = *response.mutable_token();
     if (const std::optional<v1::TokenInfo> earlier =
@@ -62,8 +64,8 @@ StatusOr<v1::CreateTokenResponse> CreateToken(Catalog& catalog, const Caller& ca
   });
 }
 
-Status ListTokens(Catalog& catalog, const Caller& caller, Reply<v1::ListTokensResponse> reply) {
-  TK_ASSIGN_OR_RETURN(const std::vector<v1::TokenInfo> tokens, catalog.Read(ListAllTokens));
+Status ListTokens(Store& store, const Caller& caller, Reply<v1::ListTokensResponse> reply) {
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::TokenInfo> tokens, store.catalog.Read(ListAllTokens));
   for (const v1::TokenInfo& token : tokens) {
     v1::ListTokensResponse response;
     *response.mutable_token() = token;
@@ -72,9 +74,10 @@ Status ListTokens(Catalog& catalog, const Caller& caller, Reply<v1::ListTokensRe
   return OkStatus();
 }
 
-StatusOr<v1::RevokeTokenResponse> RevokeToken(Catalog& catalog, const Caller& caller,
+StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, const Caller& caller,
                                               const v1::RevokeTokenRequest& request) {
-  return catalog.Write([&](Transaction& tx) -> StatusOr<v1::RevokeTokenResponse> {
+  const absl::Cleanup at_once = [&] { store.tokens.ForgetAll(); };
+  return store.catalog.Write([&](Transaction& tx) -> StatusOr<v1::RevokeTokenResponse> {
     const std::optional<v1::TokenInfo> token = FindToken(tx, request.id());
     // Not quoted, since people give the secret in place of the id.
     if (!token || !Manages(caller, *token))

@@ -7,10 +7,10 @@
 
 namespace tensorkeep::server {
 
-StatusOr<v1::CreateTokenResponse> CreateToken(Catalog& catalog, const Caller& caller,
+StatusOr<v1::CreateTokenResponse> CreateToken(Store& store, const Caller& caller,
                                               const v1::CreateTokenRequest& request);
-Status ListTokens(Catalog& catalog, const Caller& caller, Reply<v1::ListTokensResponse> reply);
-StatusOr<v1::RevokeTokenResponse> RevokeToken(Catalog& catalog, const Caller& caller,
+Status ListTokens(Store& store, const Caller& caller, Reply<v1::ListTokensResponse> reply);
+StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, const Caller& caller,
                                               const v1::RevokeTokenRequest& request);
 
 }  // namespace tensorkeep::server

@@ -1,2 +1,7 @@
-tk_library(tk_app SOURCES config.cc data_folder.cc readiness.cc server.cc PUBLIC tk_rpc tk_web PRIVATE spdlog::spdlog)
-tk_program(tensorkeep-server SOURCES main.cc rebuild_command.cc LINK tk_app CLI11::CLI11 spdlog::spdlog)
+tk_library(tk_app
+  SOURCES config.cc data_folder.cc places_settings.cc readiness.cc server.cc storage.cc
+  PUBLIC tk_rpc tk_web
+  PRIVATE spdlog::spdlog)
+tk_program(tensorkeep-server
+  SOURCES main.cc migrate_command.cc rebuild_command.cc
+  LINK tk_app CLI11::CLI11 spdlog::spdlog)

@@ -7,6 +7,7 @@
 #include "core/quantity.h"
 #include "core/secret.h"
 #include "core/text.h"
+#include "server/app/places_settings.h"
 #include "server/rpc/log.h"
 
 namespace tensorkeep::server {
@@ -49,8 +50,7 @@ Status ApplyFile(const std::string& file, std::span<const Setting> settings) {
 }  // namespace
 
 std::vector<Setting> Config::Describe() {
-  return {
-      {"data", "DIR", "The folder that holds the store; made if it is missing", Into(data)},
+  const Setting own[] = {
       {"listen", "HOST:PORT", "Where to serve; port 0 takes any (default 127.0.0.1:7470)",
        Into(rpc.listen, ParseListen)},
       {"http", "HOST:PORT",
@@ -81,12 +81,16 @@ std::vector<Setting> Config::Describe() {
        Into(log_level, ParseLogLevel)},
       {"log-format", "FORMAT", "text or json (default text)", Into(log_format, ParseLogFormat)},
   };
+  std::vector<Setting> settings = SettingsOf(places);
+  settings.insert(settings.end(), std::begin(own), std::end(own));
+  return settings;
 }
 
 StatusOr<Config> Config::Load(const std::string& file,
                               const std::map<std::string, std::string>& flags) {
   Config config;
   const std::vector<Setting> settings = config.Describe();
+  const Status aws_variables = ApplyAwsVariables(config.places);
   if (!file.empty()) TK_RETURN_IF_ERROR(ApplyFile(file, settings));
   TK_RETURN_IF_ERROR(ApplyEnvironment("TENSORKEEP_SERVER_", settings));
   for (const Setting& setting : settings) {
@@ -95,7 +99,8 @@ StatusOr<Config> Config::Load(const std::string& file,
   }
 
   const TlsFiles& tls = config.rpc.tls;
-  if (config.data.empty()) return Invalid("name the store's folder with --data DIR");
+  if (config.places.data.empty()) return Invalid("name the store's folder with --data DIR");
+  if (!config.places.has_local_objects()) TK_RETURN_IF_ERROR(aws_variables);
   if (tls.certificate.empty() != tls.key.empty())
     return Invalid("tls-cert and tls-key go together");
   if (!tls.in_use() && !tls.client_authorities.empty())

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/config/setting.h"
+#include "server/app/storage.h"
 #include "server/checkpoints/store.h"
 #include "server/rpc/rpc_server.h"
 
@@ -23,7 +24,7 @@ struct Config {
   // Refuses to serve beyond loopback without TLS and tokens, unless `insecure` is set.
   Status CheckExposure() const;
 
-  std::string data;
+  Places places;
   Settings store;
   RpcOptions rpc;
   // Where to serve the page and the metrics. Empty for nowhere.

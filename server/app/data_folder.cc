@@ -4,7 +4,6 @@
 
 #include "core/text.h"
 #include "server/catalog/sqlite/connection.h"
-#include "server/objects/disk_store.h"
 #include "server/segments/format.h"
 
 namespace tensorkeep::server {
@@ -19,11 +18,6 @@ Status CheckIsOursOrEmpty(Os& os, const Path& path) {
   return Error(StatusCode::kFailedPrecondition,
                "{} holds {} and is not a Tensorkeep folder; choose an empty or new one",
                path.string(), Quoted(names[0]));
-}
-
-Status WriteAndSync(File& file, std::string_view text) {
-  TK_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(text)));
-  return file.Sync();
 }
 
 // Whoever made them, be it a start that failed, may not have. Some may be closed to this user.
@@ -43,7 +37,8 @@ Status CheckOrWriteFormat(Os& os, File& file, const Path& path) {
   // A loss of power during the first start can leave it with its size and without its bytes.
   if (found.find_first_not_of('\0') == std::string::npos) {
     SyncFoldersAbove(os, path);
-    return WriteAndSync(file, FormatFileText());
+    TK_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(FormatFileText())));
+    return file.Sync();
   }
   return Error(
       StatusCode::kFailedPrecondition,
@@ -51,31 +46,34 @@ Status CheckOrWriteFormat(Os& os, File& file, const Path& path) {
       path.string(), Quoted(found.substr(0, found.find('\n'))), kFormatVersion);
 }
 
-StatusOr<DataFolder> OpenWithoutCatalog(Os& os, const Path& path) {
-  DataFolder folder;
-  TK_ASSIGN_OR_RETURN(folder.lock, os.Open(path / kFormatFile, OpenMode::kOpenOrCreate));
-  TK_ASSIGN_OR_RETURN(const bool locked, folder.lock->TryLock());
+}  // namespace
+
+Status PrepareDataFolder(Os& os, const Path& path) {
+  TK_RETURN_IF_ERROR(MakeDirectories(os, path));
+  return CheckIsOursOrEmpty(os, path);
+}
+
+StatusOr<std::unique_ptr<File>> LockDataFolder(Os& os, const Path& path) {
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<File> lock,
+                      os.Open(path / kFormatFile, OpenMode::kOpenOrCreate));
+  TK_ASSIGN_OR_RETURN(const bool locked, lock->TryLock());
   if (!locked)
     return Error(StatusCode::kFailedPrecondition, "{} is in use by another server", path.string());
-  TK_RETURN_IF_ERROR(CheckOrWriteFormat(os, *folder.lock, path));
+  TK_RETURN_IF_ERROR(CheckOrWriteFormat(os, *lock, path));
   TK_RETURN_IF_ERROR(os.SyncDirectory(path));
-  TK_ASSIGN_OR_RETURN(folder.objects, OpenDiskStore(os, path / kObjectsFolder));
-  return folder;
+  return lock;
 }
 
-StatusOr<std::unique_ptr<Catalog>> OpenCurrentCatalog(Os& os, const Path& path,
-                                                      ObjectStore& objects) {
-  TK_ASSIGN_OR_RETURN(auto catalog, Catalog::Open(SqliteDatabase(os, path / kCatalogFile)));
-  TK_RETURN_IF_ERROR(CheckCatalogIsComplete(*catalog, objects));
-  return catalog;
-}
-
-Status CheckCatalogIsSound(Os& os, const Path& path, ObjectStore& objects) {
-  TK_ASSIGN_OR_RETURN(const auto catalog, OpenCurrentCatalog(os, path, objects));
-  return catalog->Read([](Transaction& tx) {
-    const bool sound = tx.First<std::string>("PRAGMA integrity_check(1)") == "ok";
-    return sound ? OkStatus() : Damaged("the catalog is malformed");
-  });
+Status PrepareSpool(Os& os, const Path& path) {
+  // Jobs would be told that their runs are new.
+  if (os.Stat(path / kFormatFile).ok()) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "{} holds a store that these settings would hide; give --data another folder, and "
+                 "move its checkpoints with `tensorkeep-server migrate`",
+                 path.string());
+  }
+  TK_RETURN_IF_ERROR(MakeDirectories(os, path));
+  return os.Open(path, OpenMode::kTemporary).status();
 }
 
 // The witness goes last, so that a server refuses whatever a crash leaves of the old catalog.
@@ -90,49 +88,6 @@ Status MoveCatalog(Os& os, const Path& from, const Path& to) {
     TK_RETURN_IF_ERROR(os.SyncDirectory(from));
   }
   return OkStatus();
-}
-
-Status ListLeftovers(Os& os, const Survey& survey, const Path& path) {
-  std::string lines;
-  for (const std::string& name : survey.leftovers)
-    lines += fmt::format("{}/{}\n", kObjectsFolder, Printable(name));
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, os.Open(path, OpenMode::kOpenOrCreate));
-  return WriteAndSync(*file, lines);
-}
-
-}  // namespace
-
-StatusOr<DataFolder> DataFolder::Open(Os& os, const Path& path) {
-  TK_RETURN_IF_ERROR(MakeDirectories(os, path));
-  TK_RETURN_IF_ERROR(CheckIsOursOrEmpty(os, path));
-  TK_ASSIGN_OR_RETURN(DataFolder folder, OpenWithoutCatalog(os, path));
-  StatusOr<std::unique_ptr<Catalog>> catalog = OpenCurrentCatalog(os, path, *folder.objects);
-  if (absl::IsDataLoss(catalog.status())) {
-    return Damaged("{}; put the right one back, or run `tensorkeep-server rebuild --data {}`",
-                   MessageOf(catalog.status()), path.string());
-  }
-  TK_ASSIGN_OR_RETURN(folder.catalog, std::move(catalog));
-  TK_RETURN_IF_ERROR(os.SyncDirectory(path));
-  return folder;
-}
-
-StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Path& path, bool force) {
-  TK_RETURN_IF_ERROR(Annotate(os.Stat(path / kObjectsFolder).status(), "this is not a store"));
-  TK_ASSIGN_OR_RETURN(const DataFolder folder, OpenWithoutCatalog(os, path));
-  if (!force) {
-    Status sound = CheckCatalogIsSound(os, path, *folder.objects);
-    if (sound.ok()) return std::nullopt;
-    if (!absl::IsDataLoss(sound)) return sound;
-  }
-
-  Rebuilt rebuilt = {.kept_in = path / fmt::format("before-rebuild-{}", os.NowUnixMs())};
-  TK_ASSIGN_OR_RETURN(rebuilt.survey, SurveyObjects(*folder.objects));
-  TK_RETURN_IF_ERROR(MakeDirectories(os, rebuilt.kept_in));
-  TK_RETURN_IF_ERROR(ListLeftovers(os, rebuilt.survey, rebuilt.kept_in / "leftovers.txt"));
-  TK_RETURN_IF_ERROR(MoveCatalog(os, path, rebuilt.kept_in));
-  TK_ASSIGN_OR_RETURN(const auto catalog, Catalog::Open(SqliteDatabase(os, path / kCatalogFile)));
-  TK_RETURN_IF_ERROR(catalog->Write([&](Transaction& tx) { InsertSurvey(tx, rebuilt.survey); }));
-  return rebuilt;
 }
 
 }  // namespace tensorkeep::server

@@ -11,6 +11,7 @@
 #include "core/secret.h"
 #include "core/text.h"
 #include "server/app/config.h"
+#include "server/app/migrate_command.h"
 #include "server/app/rebuild_command.h"
 #include "server/app/server.h"
 #include "server/rpc/log.h"
@@ -27,6 +28,7 @@ struct Arguments {
   std::map<std::string, std::string> settings;
   bool until_eof = false;
   bool force = false;
+  std::string from;
 };
 
 void Declare(CLI::App& app, Arguments& arguments) {
@@ -55,6 +57,11 @@ void Declare(CLI::App& app, Arguments& arguments) {
   app.add_subcommand("rebuild", "Make a new catalog from the stored objects, in place of serving")
       ->fallthrough()
       ->add_flag("--force", arguments.force, "Even if the catalog is sound");
+  app.add_subcommand("migrate", "Copy a stopped server's folder into the configured store")
+      ->fallthrough()
+      ->add_option("--from", arguments.from, "That folder")
+      ->type_name("DIR")
+      ->required();
   app.add_subcommand("new-token", "Print an administrator's token, and the setting that admits it");
   app.footer(
       "A flag overrides its variable, such as TENSORKEEP_SERVER_LOG_LEVEL, and that the file.\n\n"
@@ -80,15 +87,14 @@ Status ServeUntilSignalled(const Config& config, bool until_eof) {
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
   StartLogging(config.log_level, config.log_format);
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   KeepFreedMemory();
   RaiseDescriptorLimit();
 
-  TK_ASSIGN_OR_RETURN(DataFolder folder, DataFolder::Open(Os::Real(), config.data));
-  TK_ASSIGN_OR_RETURN(const auto server, Server::Start(std::move(folder), config));
-  spdlog::info("serving {} with{} TLS and with{} tokens; listening on {}", config.data,
+  TK_ASSIGN_OR_RETURN(Storage storage, Storage::Open(Os::Real(), config.places));
+  TK_ASSIGN_OR_RETURN(const auto server, Server::Start(std::move(storage), config));
+  spdlog::info("serving {} with{} TLS and with{} tokens; listening on {}", config.places.Describe(),
                config.rpc.tls.in_use() ? "" : "out", config.admin_token_sha256.empty() ? "out" : "",
                server->address());
 
@@ -129,12 +135,15 @@ int Main(int argc, char** argv) {
     return 0;
   }
 
-  const bool rebuilds = app.got_subcommand("rebuild");
+  const bool serves = app.get_subcommands().empty();
   const StatusOr<Config> config = Config::Load(arguments.config_file, arguments.settings);
-  const Status usable = config.ok() && !rebuilds ? config->CheckExposure() : config.status();
+  const Status usable = config.ok() && serves ? config->CheckExposure() : config.status();
   if (!usable.ok()) return Fail(usable, kExitUsage);
-  const Status status = rebuilds ? RunRebuild(config->data, arguments.force)
-                                 : ServeUntilSignalled(*config, arguments.until_eof);
+  std::signal(SIGPIPE, SIG_IGN);
+  Status status;
+  if (serves) status = ServeUntilSignalled(*config, arguments.until_eof);
+  if (app.got_subcommand("rebuild")) status = RunRebuild(config->places, arguments.force);
+  if (app.got_subcommand("migrate")) status = RunMigrate(arguments.from, config->places);
   return status.ok() ? 0 : Fail(status, absl::IsDataLoss(status) ? kExitDamage : kExitFailure);
 }
 

@@ -6,12 +6,19 @@
 
 namespace tensorkeep::server {
 
+namespace {
+
+constexpr std::string_view kProbe = "probe";
+
+}  // namespace
+
 void Readiness::NoteOutcome(const Status& status) {
   if (absl::IsInternal(status)) suspect_ = true;
 }
 
 Status Readiness::TryWriting() {
-  const std::string probe = "probe";
+  // Servers that share a store may use the name at once, which does no harm.
+  const std::string probe(kProbe);
   TK_RETURN_IF_ERROR(store_.catalog.Write([&](Transaction& tx) {
     PutLease(tx, probe, "", tx.now_ms());
     RemoveLease(tx, probe);
@@ -25,6 +32,11 @@ Status Readiness::TryWriting() {
 Status Readiness::Probe() {
   TK_RETURN_IF_ERROR(store_.catalog.Read(TotalReservedBytes).status());
   TK_RETURN_IF_ERROR(store_.objects.FreeBytes().status());
+  if (store_.objects.is_remote()) {
+    Status asked = SizeOfObject(store_.objects, std::string(kProbe)).status();
+    // That it is missing is an answer too.
+    if (!absl::IsDataLoss(asked)) TK_RETURN_IF_ERROR(asked);
+  }
   if (!suspect_.exchange(false)) return OkStatus();
   Status written = TryWriting();
   if (written.ok() || absl::IsResourceExhausted(written)) return OkStatus();

@@ -2,13 +2,12 @@
 
 #include "core/quantity.h"
 #include "core/text.h"
-#include "server/app/data_folder.h"
 
 namespace tensorkeep::server {
 
-Status RunRebuild(const Path& data, bool force) {
+Status RunRebuild(const Places& places, bool force) {
   TK_ASSIGN_OR_RETURN(const std::optional<Rebuilt> rebuilt,
-                      RebuildCatalog(Os::Real(), data, force));
+                      RebuildCatalog(Os::Real(), places, force));
   if (!rebuilt) {
     fmt::print("The catalog is sound and current, so it stays. --force would replace it.\n");
     return OkStatus();
@@ -29,9 +28,10 @@ Status RunRebuild(const Path& data, bool force) {
   fmt::print(
       "\nThe new catalog has {}. Their data was not read; `tensorkeep verify` does that.\n"
       "Not recovered, since only the catalog held them: tags, quotas, retention policies, metrics, "
-      "marks,\nrollbacks, tokens, projects' defaults for compression, and saves in flight.\n"
-      "What there was of the old catalog is in {}.\n",
-      Counted(survey.checkpoints.size(), "checkpoint"), kept_in);
+      "marks,\nrollbacks, tokens, projects' defaults for compression, and saves in flight.\n",
+      Counted(survey.checkpoints.size(), "checkpoint"));
+  if (places.has_local_catalog())
+    fmt::print("What there was of the old catalog is in {}.\n", kept_in);
   if (!survey.leftovers.empty()) {
     fmt::print(
         "No checkpoint accounts for {} of {}. Nothing deletes them; {}/leftovers.txt lists them.\n",

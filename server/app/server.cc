@@ -9,6 +9,7 @@
 
 #include "core/stop.h"
 #include "server/checkpoints/scrub.h"
+#include "server/checkpoints/turn.h"
 #include "server/checkpoints/upkeep.h"
 #include "server/rpc/log.h"
 
@@ -31,8 +32,8 @@ std::jthread Every(std::chrono::seconds period, const char* what, Job job) {
 
 }  // namespace
 
-Server::Server(DataFolder folder, const Settings& settings)
-    : folder_(std::move(folder)), store_{*folder_.catalog, *folder_.objects, settings} {
+Server::Server(Storage storage, const Settings& settings)
+    : storage_(std::move(storage)), store_{*storage_.catalog, *storage_.objects, settings} {
   store_.on_released = [](const CheckpointRow& row) {
     if (row.committed_ms)
       LogAudit(fmt::format("removed {}, which was {}", row.name(), row.end_reason));
@@ -44,8 +45,10 @@ Server::~Server() {
   ready_ = false;
 }
 
-StatusOr<std::unique_ptr<Server>> Server::Start(DataFolder folder, const Config& config) {
-  std::unique_ptr<Server> server(new Server(std::move(folder), config.store));
+StatusOr<std::unique_ptr<Server>> Server::Start(Storage storage, const Config& config) {
+  Settings settings = config.store;
+  settings.shared |= storage.shared;
+  std::unique_ptr<Server> server(new Server(std::move(storage), settings));
   TK_RETURN_IF_ERROR(Recover(server->store_));
   TK_RETURN_IF_ERROR(server->Listen(config));
   server->StartJobs();
@@ -54,11 +57,13 @@ StatusOr<std::unique_ptr<Server>> Server::Start(DataFolder folder, const Config&
 
 Status Server::Listen(const Config& config) {
   const auto authenticate =
-      std::bind_front(Authenticate, std::ref(store_.catalog), config.admin_token_sha256);
+      std::bind_front(Authenticate, std::ref(store_), config.admin_token_sha256);
   const auto on_finished = [this](const FinishedCall& call) {
     readiness_.NoteOutcome(call.status);
     metrics_.CountCall(call.method, call.status, call.seconds, call.received_bytes,
                        call.sent_bytes);
+    // A call's thread does nothing else.
+    metrics_.CountCatalogCost(call.method, Catalog::TakeCostOfThread());
   };
   TK_ASSIGN_OR_RETURN(
       rpc_, RpcServer::Start(config.rpc, CheckpointHandlers(store_), {authenticate, on_finished}));
@@ -77,9 +82,11 @@ Status Server::Listen(const Config& config) {
 
 void Server::StartJobs() {
   using std::chrono_literals::operator""s;
-  jobs_.push_back(Every(1s, "collection", [this](const auto&) { return ExpireLeases(store_); }));
-  jobs_.push_back(
-      Every(30s, "retention", [this](const auto&) { return ApplyAllPolicies(store_); }));
+  jobs_.push_back(Every(1s, "collection", [this](const auto&) { return Expire(); }));
+  jobs_.push_back(Every(kRetentionPeriod, "retention", [this](const auto&) -> Status {
+    TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention", kRetentionPeriod - 1s));
+    return mine ? ApplyAllPolicies(store_) : OkStatus();
+  }));
   jobs_.push_back(Every(std::clamp(store_.settings.scrub_every, 1s, 60s), "scrub",
                         std::bind_front(&Server::Scrub, this)));
   jobs_.push_back(Every(1s, "watchdog", [this](const auto&) {
@@ -92,6 +99,16 @@ void Server::StartJobs() {
     rpc_->SetReady(probed.ok());
     return probed;
   }));
+}
+
+// Nobody can renew a lease while the catalog, or every server, is down. So where leases do not
+// start anew with a server, it ends none until it has been in touch for the length of one.
+Status Server::Expire() {
+  const auto now = std::chrono::steady_clock::now();
+  const bool too_soon = store_.settings.shared && now - in_touch_since_ < store_.settings.lease;
+  Status status = too_soon ? CollectInTurn(store_) : ExpireLeases(store_);
+  if (absl::IsUnavailable(status)) in_touch_since_ = std::chrono::steady_clock::now();
+  return status;
 }
 
 Status Server::Scrub(const std::stop_token& stop) {

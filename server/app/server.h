@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "server/app/config.h"
-#include "server/app/data_folder.h"
 #include "server/app/readiness.h"
+#include "server/app/storage.h"
 #include "server/web/web_server.h"
 
 namespace tensorkeep::server {
@@ -17,7 +17,7 @@ namespace tensorkeep::server {
 // Serves until it is destroyed.
 class Server {
  public:
-  static StatusOr<std::unique_ptr<Server>> Start(DataFolder folder, const Config& config);
+  static StatusOr<std::unique_ptr<Server>> Start(Storage storage, const Config& config);
 
   // Says that it is not ready, and then drains.
   ~Server();
@@ -26,17 +26,19 @@ class Server {
   Store& store() { return store_; }
 
  private:
-  Server(DataFolder folder, const Settings& settings);
+  Server(Storage storage, const Settings& settings);
 
   Status Listen(const Config& config);
   void StartJobs();
+  Status Expire();
   Status Scrub(const std::stop_token& stop);
 
   // Each is used by those below it.
-  const DataFolder folder_;
+  const Storage storage_;
   Store store_;
   Readiness readiness_{store_};
   std::atomic<bool> ready_ = true;
+  std::chrono::steady_clock::time_point in_touch_since_ = std::chrono::steady_clock::now();
   Metrics metrics_{store_};
   std::unique_ptr<WebServer> web_;
   std::unique_ptr<RpcServer> rpc_;

@@ -1,5 +1,8 @@
 #include "server/catalog/catalog.h"
 
+#include <chrono>
+#include <utility>
+
 #include <absl/cleanup/cleanup.h>
 
 #include "server/catalog/schema.h"
@@ -7,9 +10,16 @@
 namespace tensorkeep::server {
 namespace {
 
+thread_local CatalogCost cost_of_thread;
+
 Status RunOn(SqlConnection& connection, Access access,
              absl::FunctionRef<Status(Transaction&)> body) {
   TK_ASSIGN_OR_RETURN(const int64_t now_ms, connection.Begin(access));
+  const absl::Cleanup count = [access, start = std::chrono::steady_clock::now()] {
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    ++cost_of_thread.transactions;
+    if (access == Access::kWrite) cost_of_thread.writing_seconds += took.count();
+  };
   Transaction tx(connection, now_ms);
   const Status result = body(tx);
   // After a failed statement the body saw no rows, so its own verdict means nothing.
@@ -48,6 +58,8 @@ StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const SqlConnector& connect) {
   }
   return catalog;
 }
+
+CatalogCost Catalog::TakeCostOfThread() { return std::exchange(cost_of_thread, {}); }
 
 Status Catalog::Run(Access access, absl::FunctionRef<Status(Transaction&)> body) {
   Pool& pool = access == Access::kWrite ? writer_ : readers_;

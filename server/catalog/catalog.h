@@ -15,11 +15,20 @@
 
 namespace tensorkeep::server {
 
+struct CatalogCost {
+  uint64_t transactions = 0;
+  // For which no other writer, on any server, could begin.
+  double writing_seconds = 0;
+};
+
 // Safe to use from several threads. Readers never wait for the writer. Transactions do not nest.
 class Catalog {
  public:
   // Creates the tables, or brings them up to date.
   static StatusOr<std::unique_ptr<Catalog>> Open(const SqlConnector& connect);
+
+  // Of the calling thread's transactions, since it last asked.
+  static CatalogCost TakeCostOfThread();
 
   // Runs `body` in a transaction, which commits unless it returns an error. The body returns a
   // Status, a StatusOr, a plain value or nothing.

@@ -28,10 +28,8 @@ std::optional<CheckpointRow> NewestCommitted(Transaction& tx, const Name& run,
 std::string CheckpointRow::name() const { return fmt::format("{}/{}@{}", project, run, step); }
 
 void InsertCheckpoint(Transaction& tx, const CheckpointRow& row) {
-  std::string values = "$1";
-  for (size_t i = 2; i <= std::tuple_size_v<decltype(CheckpointRow().Columns())>; ++i)
-    values += fmt::format(", ${}", i);
-  tx.RunWith(fmt::format("INSERT INTO checkpoints VALUES ({})", values), row);
+  tx.RunWith(InsertInto("checkpoints", std::tuple_size_v<decltype(CheckpointRow().Columns())>),
+             row);
 }
 
 void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {

@@ -16,6 +16,10 @@ void RemoveExpiredLeases(Transaction& tx) {
   tx.Run("DELETE FROM leases WHERE until_ms <= $1", tx.now_ms());
 }
 
+bool HasExpiredLease(Transaction& tx) {
+  return tx.Number("SELECT 1 FROM leases WHERE until_ms <= $1 LIMIT 1", tx.now_ms()) != 0;
+}
+
 void ExtendAllLeases(Transaction& tx, int64_t until_ms) {
   tx.Run("UPDATE leases SET until_ms = $1", until_ms);
 }

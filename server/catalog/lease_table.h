@@ -14,6 +14,7 @@ void PutLease(Transaction& tx, const std::string& id, const std::string& checkpo
               int64_t until_ms);
 void RemoveLease(Transaction& tx, const std::string& id);
 void RemoveExpiredLeases(Transaction& tx);
+bool HasExpiredLease(Transaction& tx);
 void ExtendAllLeases(Transaction& tx, int64_t until_ms);
 
 // The checkpoint that the lease holds.

@@ -16,7 +16,7 @@ void KillAttempts(Transaction& tx, std::string_view condition, const Parameters&
 }  // namespace
 
 void InsertObject(Transaction& tx, const ObjectRow& row) {
-  tx.RunWith("INSERT INTO objects VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", row);
+  tx.RunWith("INSERT INTO objects VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", row);
 }
 
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id) {
@@ -25,6 +25,10 @@ std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id) {
 
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state) {
   return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1", state);
+}
+
+bool HasObject(Transaction& tx, ObjectState state) {
+  return tx.Number("SELECT 1 FROM objects WHERE state = $1 LIMIT 1", state) != 0;
 }
 
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind) {
@@ -46,6 +50,16 @@ void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes) {
 
 void MarkDead(Transaction& tx, const Hash& id) {
   tx.Run("UPDATE objects SET state = $2 WHERE id = $1", id, ObjectState::kDead);
+}
+
+void Bury(Transaction& tx, const Hash& id) {
+  tx.Run("UPDATE objects SET state = $2, buried_ms = $3 WHERE id = $1 AND buried_ms = 0", id,
+         ObjectState::kBuried, tx.now_ms());
+}
+
+void UnburyOlderThan(Transaction& tx, int64_t buried_ms) {
+  tx.Run("UPDATE objects SET state = $1 WHERE state = $2 AND buried_ms < $3", ObjectState::kDead,
+         ObjectState::kBuried, buried_ms);
 }
 
 void AbandonAttempt(Transaction& tx, const Hash& id) { KillAttempts(tx, "AND id = $3", id); }

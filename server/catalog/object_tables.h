@@ -11,7 +11,7 @@
 
 namespace tensorkeep::server {
 
-// A row only moves down this list, and may skip kLive.
+// A row moves down this list, and may skip kLive. It goes once its object has been deleted.
 enum class ObjectState : uint8_t {
   // The row comes first, so that no object exists that the catalog could not later delete.
   kWriting = 1,
@@ -19,6 +19,8 @@ enum class ObjectState : uint8_t {
   kLive = 2,
   // Nothing can refer to it again. Only these are ever deleted.
   kDead = 3,
+  // Deleted, but its writer may have been late. After a while it is dead once more.
+  kBuried = 4,
 };
 
 struct ObjectRow {
@@ -32,8 +34,11 @@ struct ObjectRow {
   ObjectState state = ObjectState::kWriting;
   // What it adds to its project's stored bytes: nothing until it is live.
   uint64_t bytes = 0;
+  int64_t buried_ms = 0;  // 0 if it never was.
 
-  auto Columns() { return std::tie(id, kind, project, run, checkpoint, number, state, bytes); }
+  auto Columns() {
+    return std::tie(id, kind, project, run, checkpoint, number, state, bytes, buried_ms);
+  }
 };
 
 struct SegmentRow {
@@ -56,6 +61,7 @@ struct SegmentRow {
 void InsertObject(Transaction& tx, const ObjectRow& row);
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
+bool HasObject(Transaction& tx, ObjectState state);
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind);
 // False if the row was already gone.
 bool RemoveObject(Transaction& tx, const Hash& id);
@@ -63,6 +69,8 @@ bool RemoveObject(Transaction& tx, const Hash& id);
 // Makes the object live, and kills any other attempt at the same one.
 void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes);
 void MarkDead(Transaction& tx, const Hash& id);
+void Bury(Transaction& tx, const Hash& id);
+void UnburyOlderThan(Transaction& tx, int64_t buried_ms);
 // Kills the attempts that are under way, or were cut off: one object's, one upload's, or all.
 void AbandonAttempt(Transaction& tx, const Hash& id);
 void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);

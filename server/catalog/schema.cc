@@ -52,7 +52,8 @@ CREATE INDEX leases_by_checkpoint ON leases (checkpoint);
 
 CREATE TABLE objects (
   id TEXT PRIMARY KEY, kind TEXT NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,
-  checkpoint TEXT NOT NULL, number BIGINT NOT NULL, state BIGINT NOT NULL, bytes BIGINT NOT NULL);
+  checkpoint TEXT NOT NULL, number BIGINT NOT NULL, state BIGINT NOT NULL, bytes BIGINT NOT NULL,
+  buried_ms BIGINT NOT NULL);
 CREATE INDEX objects_by_state ON objects (state, checkpoint);
 CREATE INDEX objects_by_project ON objects (project);
 CREATE TABLE refs (checkpoint TEXT, object TEXT, PRIMARY KEY (checkpoint, object));
@@ -60,7 +61,11 @@ CREATE INDEX refs_by_object ON refs (object);
 CREATE TABLE segments (
   checkpoint TEXT, number BIGINT, object TEXT NOT NULL, size BIGINT NOT NULL,
   index_size BIGINT NOT NULL, index_checksum TEXT NOT NULL, digest_terms TEXT NOT NULL,
-  nan_count BIGINT NOT NULL, inf_count BIGINT NOT NULL, PRIMARY KEY (checkpoint, number))
+  nan_count BIGINT NOT NULL, inf_count BIGINT NOT NULL, PRIMARY KEY (checkpoint, number));
+
+CREATE TABLE pairing (catalog TEXT NOT NULL, marker TEXT NOT NULL);
+CREATE TABLE turns (
+  job TEXT, subject TEXT, holder TEXT NOT NULL, until_ms BIGINT NOT NULL, PRIMARY KEY (job, subject))
 )sql",
 };
 
@@ -78,6 +83,15 @@ Status MigrateSchema(Transaction& tx) {
     for (const absl::string_view statement : absl::StrSplit(kMigrations[version], ';'))
       tx.Run(std::string(statement));
     tx.Run("INSERT INTO schema_versions VALUES ($1)", version + 1);
+  }
+  return OkStatus();
+}
+
+Status CheckIsEmpty(Transaction& tx) {
+  for (const std::string_view table : kContentTables) {
+    if (tx.Number(fmt::format("SELECT 1 FROM {} LIMIT 1", table)) == 0) continue;
+    return Error(StatusCode::kFailedPrecondition,
+                 "the catalog to be filled has {} already; name a new, empty one", table);
   }
   return OkStatus();
 }

@@ -1,11 +1,22 @@
 // The catalog's tables.
 #pragma once
 
+#include <string_view>
+
 #include "server/catalog/transaction.h"
 
 namespace tensorkeep::server {
 
-// Applies the migrations that the catalog lacks. Refuses one that a newer server has written.
+// What a copy of the catalog must have: all tables but `schema_versions`, `pairing` and `turns`.
+inline constexpr std::string_view kContentTables[] = {
+    "projects", "usage_history", "policies", "tokens",  "grants", "checkpoints",
+    "tags",     "metrics",       "leases",   "objects", "refs",   "segments"};
+
+// Applies the migrations that the catalog lacks. Refuses one that a newer server has written. Like
+// any writing transaction, it has the catalog to itself, so servers may start together.
 Status MigrateSchema(Transaction& tx);
+
+// For what would fill a catalog.
+Status CheckIsEmpty(Transaction& tx);
 
 }  // namespace tensorkeep::server

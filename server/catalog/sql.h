@@ -31,14 +31,11 @@ class SqlConnection {
   virtual StatusOr<std::vector<SqlRow>> Run(const std::string& sql,
                                             std::span<const SqlValue> parameters) = 0;
 
-  // OK means durable.
+  // OK means durable. After an error, the transaction may have committed all the same.
   virtual Status Commit() = 0;
 
   // Harmless where there is no transaction.
   virtual void Rollback() = 0;
-
-  // The database as this transaction sees it, as the bytes of one file.
-  virtual StatusOr<std::string> Snapshot() = 0;
 };
 
 using SqlConnector = std::function<StatusOr<std::unique_ptr<SqlConnection>>(Access)>;

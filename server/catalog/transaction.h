@@ -42,6 +42,12 @@ void FromSql(SqlValue& value, T& to) {
   }
 }
 
+inline std::string InsertInto(std::string_view table, size_t column_count) {
+  std::string sql = fmt::format("INSERT INTO {} VALUES ($1", table);
+  for (size_t i = 2; i <= column_count; ++i) sql += fmt::format(", ${}", i);
+  return sql + ")";
+}
+
 // The first statement that fails dooms the transaction: later ones do nothing and return no rows,
 // and that error is its result. So code within a transaction checks nothing but its own rules.
 //
@@ -58,8 +64,6 @@ class Transaction {
   // Makes the transaction end with a rollback, even if all goes well.
   void DiscardChanges() { discarded_ = true; }
   bool discarded() const { return discarded_; }
-
-  StatusOr<std::string> Snapshot() { return connection_.Snapshot(); }
 
   template <typename... Parameters>
   void Run(const std::string& sql, const Parameters&... parameters) {
@@ -101,7 +105,7 @@ class Transaction {
     std::apply([&](const auto&... fields) { Run(sql, fields...); }, row.Columns());
   }
 
- private:
+  // For rows of any shape.
   std::vector<SqlRow> Execute(const std::string& sql, std::span<const SqlValue> parameters) {
     if (!status_.ok()) return {};
     StatusOr<std::vector<SqlRow>> rows = connection_.Run(sql, parameters);
@@ -109,6 +113,7 @@ class Transaction {
     return std::move(rows).value_or(std::vector<SqlRow>());
   }
 
+ private:
   SqlConnection& connection_;
   const int64_t now_ms_;
   Status status_;

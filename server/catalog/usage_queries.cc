@@ -39,7 +39,7 @@ SELECT run, SUM(count), SUM(logical), SUM(stored), SUM(reserved), SUM(reclaimabl
       SELECT 1 FROM refs JOIN checkpoints AS holder ON holder.id = refs.checkpoint
       WHERE refs.object = objects.id AND +holder.state IN ($2, $3) AND holder.superseded = 0
     ) THEN 0 ELSE bytes END
-  FROM objects WHERE project = $1
+  FROM objects WHERE project = $1 AND buried_ms = 0
 ) AS parts GROUP BY run ORDER BY run)sql",
                              project, CheckpointState::kUploading, CheckpointState::kCommitted);
 }

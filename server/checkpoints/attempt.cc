@@ -9,21 +9,21 @@ Attempt::Attempt(Store& store, std::string_view kind, uint32_t number)
     : store_(store), row_{.id = RandomHash(), .kind = std::string(kind), .number = number} {}
 
 Attempt::~Attempt() {
-  if (row_.checkpoint.empty()) return;
-  const auto is_recorded = [this](Transaction& tx) {
-    const std::optional<ObjectRow> row = FindObject(tx, id());
-    return row && row->bytes > 0;
-  };
-  if (store_.catalog.Read(is_recorded).value_or(false)) return;
+  if (row_.checkpoint.empty() || recorded_) return;
 
   // A transaction that reported an error may still have committed, so the object goes only once the
   // catalog says so. If this fails too, the end of the upload cleans up.
   const StatusOr<bool> recorded = store_.catalog.Write([&](Transaction& tx) {
     AbandonAttempt(tx, id());
-    return is_recorded(tx);
+    const std::optional<ObjectRow> row = FindObject(tx, id());
+    // Another server has given it up, and may have deleted it before it was there.
+    if (row && row->state == ObjectState::kBuried) MarkDead(tx, id());
+    return row && row->bytes > 0;
   });
+  // A remote store may be why it failed, and the client should not wait for that twice.
+  if (recorded.value_or(true) || store_.objects.is_remote()) return;
   const std::string object = name();
-  if (!recorded.value_or(true)) store_.objects.Delete({&object, 1}).IgnoreError();
+  store_.objects.Delete({&object, 1}).IgnoreError();
 }
 
 std::string Attempt::name() const { return ObjectName(row_.id, row_.kind); }
@@ -53,6 +53,7 @@ Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
   upload.reserved_bytes -= bytes;
   upload.stored_bytes += bytes;
   upload.lease_until_ms = store_.NewLeaseEnd(tx);
+  recorded_ = true;
   return OkStatus();
 }
 

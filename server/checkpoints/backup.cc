@@ -1,10 +1,14 @@
 // Objects never change, so a backup is one snapshot of the catalog and the objects that are live in
-// it. Each stays pinned until it is sent.
+// it. Each stays pinned until it is sent; other servers know nothing of pins, and delete nothing
+// while the backup has its turn.
 #include "server/checkpoints/backup.h"
 
 #include <algorithm>
 
+#include "server/catalog/copy.h"
 #include "server/catalog/object_tables.h"
+#include "server/checkpoints/turn.h"
+#include "server/objects/read_ahead.h"
 #include "server/segments/format.h"
 
 namespace tensorkeep::server {
@@ -24,7 +28,7 @@ StatusOr<Moment> CaptureMoment(Store& store) {
     Moment moment;
     for (const ObjectRow& row : live)
       moment.objects.emplace_back(ObjectName(row.id, row.kind), store.pins.Hold(row.id));
-    TK_ASSIGN_OR_RETURN(moment.catalog, tx.Snapshot());
+    TK_ASSIGN_OR_RETURN(moment.catalog, CopyCatalogToFile(tx));
     return moment;
   });
 }
@@ -60,15 +64,26 @@ Status SendObject(ObjectStore& objects, const std::string& name, const std::stri
                   Reply<v1::BackupResponse> reply) {
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<ObjectReader> object, objects.Open(name));
   TK_ASSIGN_OR_RETURN(const uint64_t size, object->Size());
-  return SendFile(
-      path, size, [&](uint64_t offset, MutableBytes into) { return object->ReadAt(offset, into); },
-      reply);
+  ReadAhead ahead(objects);
+  for (uint64_t offset = 0; offset < size; offset += kMiB)
+    ahead.Expect(name, offset, std::min(kMiB, size - offset));
+  const auto read = [&](uint64_t offset, MutableBytes into) -> Status {
+    TK_ASSIGN_OR_RETURN(const bool taken, ahead.Take(name, offset, into));
+    return taken ? OkStatus() : object->ReadAt(offset, into);
+  };
+  return SendFile(path, size, read, reply);
 }
 
 }  // namespace
 
 Status Backup(Store& store, const std::unordered_set<std::string>& have,
-              Reply<v1::BackupResponse> reply) {
+              Reply<v1::BackupResponse> send) {
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Turn> turn,
+                      Turn::Take(store, kBackupJob, RandomHash().Hex()));
+  const auto reply = [&](const v1::BackupResponse& part) {
+    const Status kept = turn->Keep();
+    return kept.ok() ? send(part) : kept;
+  };
   TK_ASSIGN_OR_RETURN(Moment moment, CaptureMoment(store));
   for (auto& [name, pin] : moment.objects) {
     v1::BackupResponse remark;

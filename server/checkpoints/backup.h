@@ -12,6 +12,6 @@ namespace tensorkeep::server {
 
 // `have` is the requests' lists, joined.
 Status Backup(Store& store, const std::unordered_set<std::string>& have,
-              Reply<v1::BackupResponse> reply);
+              Reply<v1::BackupResponse> send);
 
 }  // namespace tensorkeep::server

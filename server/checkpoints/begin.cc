@@ -93,8 +93,10 @@ Status AbortOlder(Store& store, const v1::BeginRequest& request, const Name& nam
 StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std::string& id,
                                       const std::string& object) {
   Status written = WriteObject(store.objects, attempt.name(), object);
+  // The client will repeat the call, perhaps to another server.
+  if (absl::IsUnavailable(written)) return written;
   TK_ASSIGN_OR_RETURN(
-      CheckpointRow result, store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
+      CheckpointRow result, attempt.Conclude([&](Transaction& tx) -> StatusOr<CheckpointRow> {
         TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
         if (upload.manifest_object) return upload;
         if (!written.ok()) {

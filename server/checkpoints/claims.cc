@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/text.h"
+#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -30,12 +31,13 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
       claimed_bytes[older.holder] += older.stored_size;
   }
   std::set<Hash> worth_keeping;
-  TK_RETURN_IF_ERROR(store.catalog.Read([&](Transaction& tx) {
-    for (const auto& [holder, bytes] : claimed_bytes) {
-      const std::optional<ObjectRow> object = FindObject(tx, holder);
-      if (object && 2 * bytes >= object->bytes) worth_keeping.insert(holder);
-    }
-  }));
+  for (const auto& [holder, bytes] : claimed_bytes) {
+    const StatusOr<uint64_t> size = SizeOfObject(store.objects, ObjectName(holder, kSegmentKind));
+    // Reading the chunks will report it.
+    if (absl::IsDataLoss(size.status())) continue;
+    TK_RETURN_IF_ERROR(size.status());
+    if (2 * bytes >= StoredSize(*size)) worth_keeping.insert(holder);
+  }
   for (ResolvedClaim& claim : claims) claim.borrow = worth_keeping.contains(claim.older.holder);
   return OkStatus();
 }
@@ -44,8 +46,9 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
 
 Status ListChunks(Store& store, const v1::ListChunksRequest& request,
                   Reply<v1::ListChunksResponse> reply) {
-  TK_ASSIGN_OR_RETURN(StoredCheckpoint base,
-                      StoredCheckpoint::Find(store, request.checkpoint_id()));
+  TK_ASSIGN_OR_RETURN(StoredCheckpoint base, store.catalog.Read([&](Transaction& tx) {
+    return StoredCheckpoint::Find(store, tx, request.checkpoint_id());
+  }));
   for (uint32_t segment = 0; segment < base.row().segment_count; ++segment) {
     const StatusOr<const SegmentIndex*> index = base.IndexOf(segment);
     const Status status = base.Report(index.status());
@@ -65,9 +68,9 @@ Status ClaimFailed(std::string_view why) {
                why);
 }
 
-StatusOr<StoredCheckpoint> FindBase(Store& store, const std::string& project,
-                                    const std::string& id) {
-  StatusOr<StoredCheckpoint> base = StoredCheckpoint::Find(store, id);
+StatusOr<StoredCheckpoint> FindBase(Store& store, Transaction& tx, const std::string& project,
+                                    const std::string& id, const std::set<uint32_t>& segments) {
+  StatusOr<StoredCheckpoint> base = StoredCheckpoint::Find(store, tx, id, segments);
   if (absl::IsNotFound(base.status()) || (base.ok() && base->row().project != project)) {
     return ClaimFailed(fmt::format("project {} has no checkpoint {}", project, Quoted(id)));
   }
@@ -89,6 +92,7 @@ StatusOr<std::vector<ResolvedClaim>> ResolveClaims(
     resolved.push_back({claim.chunk(), older, false});
   }
   TK_RETURN_IF_ERROR(DecideWhatToBorrow(store, resolved));
+
   return resolved;
 }
 

@@ -16,8 +16,9 @@ Status ListChunks(Store& store, const v1::ListChunksRequest& request,
 // ABORTED, which tells the writer to send the segment again without claims.
 Status ClaimFailed(std::string_view why);
 
-StatusOr<StoredCheckpoint> FindBase(Store& store, const std::string& project,
-                                    const std::string& id);
+// `segments` is as for StoredCheckpoint::Find.
+StatusOr<StoredCheckpoint> FindBase(Store& store, Transaction& tx, const std::string& project,
+                                    const std::string& id, const std::set<uint32_t>& segments = {});
 
 struct ResolvedClaim {
   uint32_t position;

@@ -65,11 +65,12 @@ CommitRecord RecordOf(const Complete& complete, const Layout& layout) {
   return record;
 }
 
-Status Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
-               const CommitRecord& record) {
+// Returns whether it ended another checkpoint.
+StatusOr<bool> Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
+                       const CommitRecord& record) {
   TK_ASSIGN_OR_RETURN(CheckpointRow row,
                       RequireUpload(tx, complete.upload.id, /*or_committed=*/true));
-  if (row.committed_ms) return OkStatus();
+  if (row.committed_ms) return false;
   TK_ASSIGN_OR_RETURN(const std::optional<CheckpointRow> replaced, FindReplaced(tx, row));
   if (replaced) {
     for (const std::string& tag : TagsOf(tx, replaced->id)) SetTag(tx, row, tag);
@@ -79,8 +80,8 @@ Status Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
   // A superseded checkpoint that loses its step, and has no tag, could never be named again.
   const std::optional<CheckpointRow> displaced =
       ResolveName(tx, {row.project, row.run, Name::Version::kStep, row.step});
-  if (displaced && TagsOf(tx, displaced->id).empty())
-    EndCheckpoint(tx, *displaced, "overwritten after a rollback");
+  const bool nameless = displaced && TagsOf(tx, displaced->id).empty();
+  if (nameless) EndCheckpoint(tx, *displaced, "overwritten after a rollback");
 
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
   row.state = CheckpointState::kCommitted;
@@ -95,7 +96,7 @@ Status Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
   }
   UpdateCheckpoint(tx, row);
   NoteUsage(tx, row.project);
-  return OkStatus();
+  return replaced || nameless;
 }
 
 }  // namespace
@@ -105,24 +106,26 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
   TK_ASSIGN_OR_RETURN(const Complete complete, store.catalog.Write([&](Transaction& tx) {
     return StartCommit(tx, attempt, request.upload_id());
   }));
-  if (!complete.upload.committed_ms) {
-    TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, complete.upload));
-    const CommitRecord record = RecordOf(complete, *layout);
+  const CheckpointRow& upload = complete.upload;
+  CommitRecord record{};
+  if (!upload.committed_ms) {
+    TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
+    record = RecordOf(complete, *layout);
     TK_RETURN_IF_ERROR(WriteObject(store.objects, attempt.name(), record.Encode()));
-    TK_RETURN_IF_ERROR(store.catalog.Write(
-        [&](Transaction& tx) { return Publish(tx, attempt, complete, record); }));
-    // The first reader then finds out whether the stored manifest is sound.
-    store.layouts.Forget(complete.upload.id);
   }
 
   v1::CommitResponse response;
-  TK_RETURN_IF_ERROR(store.catalog.Read([&](Transaction& tx) -> Status {
+  TK_ASSIGN_OR_RETURN(const bool untidy, attempt.Conclude([&](Transaction& tx) -> StatusOr<bool> {
+    TK_ASSIGN_OR_RETURN(const bool ended_another, Publish(tx, attempt, complete, record));
     TK_ASSIGN_OR_RETURN(const CheckpointRow row,
-                        RequireUpload(tx, request.upload_id(), /*or_committed=*/true));
+                        RequireUpload(tx, upload.id, /*or_committed=*/true));
     *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
-    return OkStatus();
+    return ended_another || PolicyInForce(tx, row.project, row.run) ||
+           HasObject(tx, ObjectState::kDead);
   }));
-  TidyRun(store, RunOf(complete.upload));
+  // The first reader then finds out whether the stored manifest is sound.
+  store.layouts.Forget(upload.id);
+  if (untidy) TidyRun(store, RunOf(upload));
   return response;
 }
 

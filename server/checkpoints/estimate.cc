@@ -84,7 +84,9 @@ Status Estimator::AddReuse(const v1::EstimateRequest::Reuse& reuse) {
   if (reuse.segment() >= layout_->plan.segments().size())
     return Invalid("the plan has no segment {}", reuse.segment());
   if (!base_) {
-    TK_ASSIGN_OR_RETURN(base_, FindBase(*store_, name_.project, request_.base_id()));
+    TK_ASSIGN_OR_RETURN(base_, store_->catalog.Read([this](Transaction& tx) {
+      return FindBase(*store_, tx, name_.project, request_.base_id());
+    }));
   }
   const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(reuse.segment());
   TK_ASSIGN_OR_RETURN(const std::vector<ResolvedClaim> claims,

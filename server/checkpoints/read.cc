@@ -1,88 +1,16 @@
 #include "server/checkpoints/read.h"
 
 #include <algorithm>
-#include <array>
+#include <deque>
 
 #include "core/byte_order.h"
 #include "core/dtype.h"
 #include "core/limits.h"
 #include "core/manifest.h"
-#include "server/checkpoints/stored_checkpoint.h"
+#include "server/checkpoints/stored_shards.h"
 
 namespace tensorkeep::server {
 namespace {
-
-// The stored shards of one blob at a time.
-class StoredShards final : public Parts {
- public:
-  StoredShards(StoredCheckpoint& checkpoint, const Layout& layout)
-      : checkpoint_(checkpoint), layout_(layout) {}
-
-  void Select(uint32_t blob) { blob_ = blob; }
-
-  std::vector<Part> Find(const Box& units) override { return layout_.lookup.Find(blob_, units); }
-
-  Status Read(uint64_t id, uint64_t offset, MutableBytes into) override {
-    const Plan::Shard& shard = layout_.plan.shards()[id];
-    while (!into.empty()) {
-      const Plan::Chunk chunk = {&shard, offset / shard.chunk_bytes};
-      const uint64_t skip = offset % shard.chunk_bytes;
-      const MutableBytes part = into.first(std::min<uint64_t>(into.size(), chunk.size() - skip));
-      if (part.size() == chunk.size()) {
-        TK_ASSIGN_OR_RETURN(const Hash checksum, Load(chunk, part));
-        last_whole_ = {part, checksum};
-      } else {
-        TK_ASSIGN_OR_RETURN(const Bytes whole, Cached(id, chunk));
-        CopyBytes(whole.subspan(skip, part.size()), part);
-      }
-      offset += part.size();
-      into = into.subspan(part.size());
-    }
-    return OkStatus();
-  }
-
-  // The stored checksum, if `bytes` is just where the last Read put one whole chunk.
-  std::optional<Hash> TakeChecksumOf(Bytes bytes) {
-    const auto [where, checksum] = std::exchange(last_whole_, {});
-    return where.data() == bytes.data() && where.size() == bytes.size() ? std::optional(checksum)
-                                                                        : std::nullopt;
-  }
-
- private:
-  struct CacheSlot {
-    std::optional<uint64_t> chunk;
-    PooledBuffer buffer;
-  };
-
-  StatusOr<Hash> Load(const Plan::Chunk& chunk, MutableBytes into) {
-    const Plan::Address address = layout_.plan.Locate(chunk);
-    TK_ASSIGN_OR_RETURN(const SegmentIndex* index, checkpoint_.IndexOf(address.segment));
-    if (address.position >= index->chunks.size())
-      return Damaged("the index of segment {} is too short", address.segment);
-    TK_RETURN_IF_ERROR(checkpoint_.ReadChunk(index->chunks[address.position], into));
-    return index->chunks[address.position].checksum;
-  }
-
-  // A chunk can be checked only whole, so one that is wanted in part is kept for its other parts.
-  StatusOr<Bytes> Cached(uint64_t shard, const Plan::Chunk& chunk) {
-    CacheSlot& slot = cache_[shard % cache_.size()];
-    const uint64_t number = chunk.shard->first_chunk + chunk.in_shard;
-    if (slot.chunk != number) {
-      slot = {};
-      slot.buffer = PooledBuffer(chunk.size());
-      TK_RETURN_IF_ERROR(Load(chunk, slot.buffer.bytes()).status());
-      slot.chunk = number;
-    }
-    return slot.buffer.bytes();
-  }
-
-  StoredCheckpoint& checkpoint_;
-  const Layout& layout_;
-
-  uint32_t blob_ = 0;
-  std::array<CacheSlot, 7> cache_;  // A prime number, since shard ids step regularly.
-  std::pair<Bytes, Hash> last_whole_;
-};
 
 // Gathers regions into a window of memory, and sends it when the next does not fit.
 class WindowSender {
@@ -90,9 +18,8 @@ class WindowSender {
   WindowSender(wire::Stream& responses, uint64_t window_bytes)
       : responses_(responses), window_bytes_(window_bytes) {}
 
-  // Room for as many of `size` bytes as go into one window, in whole units.
-  StatusOr<MutableBytes> Next(uint64_t size, uint64_t unit) {
-    size = std::min(size, RoundDown(window_bytes_, unit));
+  // Room for at most one window's bytes.
+  StatusOr<MutableBytes> Next(uint64_t size) {
     if (filled_ + size > window_bytes_) TK_RETURN_IF_ERROR(Flush());
     if (!window_) window_ = std::make_shared<PooledBuffer>(window_bytes_);
     checksum_.reset();
@@ -126,25 +53,76 @@ class WindowSender {
   std::optional<Hash> checksum_;
 };
 
-Status SendRegion(StoredShards& shards, const v1::Blob& blob, Region rest, v1::ByteOrder order,
-                  WindowSender& sender) {
-  const Encoding held = {StoredDtype(blob), kCanonicalOrder};
-  const bool as_stored =
-      rest.dtype == held.dtype && !NeedsConversion(held.dtype, held.order, order);
-  const uint64_t unit = InfoOf(rest.dtype).unit_bytes;
-  shards.Select(rest.blob);
-  while (rest.count > 0) {
-    TK_ASSIGN_OR_RETURN(const MutableBytes room, sender.Next(rest.bytes(), unit));
-    Region part = rest;
-    part.count = room.size() / unit;
-    TK_RETURN_IF_ERROR(ReadRegion(shards, held, part, order, room));
-    const std::optional<Hash> stored_checksum = shards.TakeChecksumOf(room);
-    if (as_stored) sender.OfferChecksum(room, stored_checksum);
-    rest.first += part.count;
-    rest.count -= part.count;
+// Sends regions a window's worth at a time. From a remote store, each waits in line until enough of
+// those after it have been announced.
+class RegionSender {
+ public:
+  RegionSender(Store& store, StoredCheckpoint& checkpoint, const Layout& layout,
+               v1::ByteOrder order, wire::Stream& responses, uint64_t window_bytes)
+      : store_(store),
+        manifest_(layout.manifest),
+        order_(order),
+        window_bytes_(window_bytes),
+        lead_bytes_(store.objects.is_remote() ? ReadAhead::kLeadBytes : 0),
+        shards_(checkpoint, layout),
+        windows_(responses, window_bytes) {}
+
+  Status Add(Region rest) {
+    while (rest.count > 0) {
+      Region& part = line_.emplace_back(rest);
+      part.count = std::min<uint64_t>(rest.count, window_bytes_ / InfoOf(rest.dtype).unit_bytes);
+      rest.first += part.count;
+      rest.count -= part.count;
+      bytes_in_line_ += part.bytes();
+      if (lead_bytes_ > 0) TK_RETURN_IF_ERROR(About(part, shards_.Expect(part)));
+      TK_RETURN_IF_ERROR(SendAllBut(lead_bytes_));
+    }
+    return OkStatus();
   }
-  return OkStatus();
-}
+
+  Status Finish() {
+    TK_RETURN_IF_ERROR(SendAllBut(0));
+    return windows_.Flush();
+  }
+
+ private:
+  Status About(const Region& part, const Status& status) const {
+    return status.ok() ? status : Annotate(status, Describe(BlobAt(manifest_, part.blob)));
+  }
+
+  Status SendAllBut(uint64_t bytes) {
+    for (; bytes_in_line_ > bytes; line_.pop_front()) {
+      TK_RETURN_IF_ERROR(About(line_.front(), Send(line_.front())));
+      bytes_in_line_ -= line_.front().bytes();
+    }
+    return OkStatus();
+  }
+
+  Status Send(const Region& part) {
+    const Encoding held = {StoredDtype(BlobAt(manifest_, part.blob)), kCanonicalOrder};
+    shards_.Select(part.blob);
+    TK_ASSIGN_OR_RETURN(const MutableBytes room, windows_.Next(part.bytes()));
+    TK_RETURN_IF_ERROR(ReadRegion(shards_, held, part, order_, room));
+
+    const std::optional<Hash> stored_checksum = shards_.TakeChecksumOf(room);
+    const bool cast = part.dtype != held.dtype;
+    const bool swapped = NeedsConversion(part.dtype, kCanonicalOrder, order_);
+    if (cast) store_.conversions.cast_on_load += room.size();
+    if (swapped) store_.conversions.swapped_on_load += room.size();
+    if (!cast && !swapped) windows_.OfferChecksum(room, stored_checksum);
+    return OkStatus();
+  }
+
+  Store& store_;
+  const v1::Manifest& manifest_;
+  const v1::ByteOrder order_;
+  const uint64_t window_bytes_;
+  const uint64_t lead_bytes_;
+  StoredShards shards_;
+  WindowSender windows_;
+  std::deque<Region> line_;
+  uint64_t bytes_in_line_ = 0;
+};
 
 }  // namespace
 
@@ -167,18 +145,10 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
     if (layout->lookup.IsInterleaved(slice.blob())) window_bytes = kInterleavedWindowBytes;
   }
 
-  StoredShards shards(checkpoint, *layout);
-  WindowSender sender(responses, window_bytes);
-  for (const v1::Slice& slice : request.slices()) {
-    const v1::Blob& blob = BlobAt(layout->manifest, slice.blob());
-    const Region region = *resolve(slice);
-    const Status status = SendRegion(shards, blob, region, request.byte_order(), sender);
-    if (!status.ok()) return checkpoint.Report(Annotate(status, Describe(blob)));
-    if (region.dtype != StoredDtype(blob)) store.conversions.cast_on_load += region.bytes();
-    if (NeedsConversion(region.dtype, kCanonicalOrder, request.byte_order()))
-      store.conversions.swapped_on_load += region.bytes();
-  }
-  return sender.Flush();
+  RegionSender sender(store, checkpoint, *layout, request.byte_order(), responses, window_bytes);
+  for (const v1::Slice& slice : request.slices())
+    TK_RETURN_IF_ERROR(checkpoint.Report(sender.Add(*resolve(slice))));
+  return checkpoint.Report(sender.Finish());
 }
 
 }  // namespace tensorkeep::server

@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "server/catalog/project_tables.h"
 #include "server/checkpoints/layout_cache.h"
+#include "server/checkpoints/pairing.h"
 #include "server/segments/commit_record.h"
 #include "server/segments/format.h"
 
@@ -53,7 +54,7 @@ class Surveyor {
       TK_RETURN_IF_ERROR(AdoptBorrowed(checkpoint));
     for (const std::string& name : names) {
       const std::optional<Hash> id = IdOfObject(name, name.substr(name.find('.') + 1));
-      if (id && survey_.objects.contains(*id)) continue;
+      if ((id && survey_.objects.contains(*id)) || name.ends_with(kMarkerEnding)) continue;
       survey_.leftovers.push_back(name);
       survey_.leftover_bytes += SizeOfObject(objects_, name).value_or(0);
     }

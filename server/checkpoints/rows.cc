@@ -50,6 +50,7 @@ void EndCheckpoint(Transaction& tx, CheckpointRow row, std::string_view reason) 
 }
 
 Status CheckRequestKey(const std::string& key) {
+  if (key.find('\0') != std::string::npos) return Invalid("the key holds a NUL");
   if (key.size() <= kMaxWordBytes) return OkStatus();
   return Invalid("the key has {} bytes; the limit is {}", key.size(), kMaxWordBytes);
 }

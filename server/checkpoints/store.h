@@ -12,8 +12,10 @@
 #include "server/catalog/catalog.h"
 #include "server/checkpoints/layout_cache.h"
 #include "server/checkpoints/pins.h"
+#include "server/checkpoints/recent.h"
 #include "server/objects/object_store.h"
 #include "server/segments/plan.h"
+#include "tensorkeep/v1/access.pb.h"
 
 namespace tensorkeep::server {
 
@@ -26,6 +28,8 @@ struct Settings {
   // off.
   std::chrono::seconds scrub_every = std::chrono::days(7);
   uint64_t scrub_bytes_per_second = 50'000'000;
+  // Other servers may be using the same catalog.
+  bool shared = false;
 };
 
 // Bytes since the server started.
@@ -42,6 +46,10 @@ struct Store {
 
   LayoutCache layouts;
   Pins pins;
+  // For the rules of access: by the hash of its secret, the token, and by its id, an upload's or a
+  // checkpoint's project.
+  Recent<v1::TokenInfo> tokens{std::chrono::seconds(1)};
+  Recent<std::string> projects{std::chrono::hours(1)};
   Conversions conversions;
   // Held while collecting, so that a caller who waits for it finds the work done.
   std::mutex collecting;

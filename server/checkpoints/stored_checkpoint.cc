@@ -15,6 +15,29 @@ StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, const std::strin
   return StoredCheckpoint(store, std::move(row));
 }
 
+StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, Transaction& tx,
+                                                  const std::string& id,
+                                                  const std::set<uint32_t>& segments) {
+  TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
+  StoredCheckpoint checkpoint(store, std::move(row));
+  if (segments.empty()) {
+    for (const SegmentRow& segment : ListSegments(tx, id))
+      checkpoint.segments_.emplace(segment.number, segment);
+  }
+  for (const uint32_t number : segments) {
+    if (number >= checkpoint.row_.segment_count) break;
+    if (const auto segment = FindSegment(tx, id, number))
+      checkpoint.segments_.emplace(number, *segment);
+  }
+  return checkpoint;
+}
+
+StatusOr<std::optional<SegmentRow>> StoredCheckpoint::RowOf(uint32_t segment) {
+  if (const auto found = segments_.find(segment); found != segments_.end())
+    return std::optional(found->second);
+  return store_->catalog.Read([&](Transaction& tx) { return FindSegment(tx, row_.id, segment); });
+}
+
 StatusOr<std::shared_ptr<const Layout>> StoredCheckpoint::GetLayout() {
   StatusOr<std::shared_ptr<const Layout>> layout = store_->layouts.Get(store_->objects, row_);
   return layout.ok() ? layout : Report(layout.status());
@@ -33,9 +56,7 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
   constexpr uint64_t kMostCachedChunks = 65536;
   if (const auto found = indexes_.find(segment); found != indexes_.end()) return &found->second;
 
-  TK_ASSIGN_OR_RETURN(
-      const std::optional<SegmentRow> row,
-      store_->catalog.Read([&](Transaction& tx) { return FindSegment(tx, row_.id, segment); }));
+  TK_ASSIGN_OR_RETURN(const std::optional<SegmentRow> row, RowOf(segment));
   if (!row) return Damaged("the catalog has no segment {}", segment);
   StatusOr<SegmentIndex> read = SegmentIndex::Read(store_->objects, LocationOf(*row));
   SuspectIfDamaged(read.status(), row->object);

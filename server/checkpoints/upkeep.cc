@@ -6,10 +6,23 @@
 #include "server/checkpoints/collection.h"
 #include "server/checkpoints/retention.h"
 #include "server/checkpoints/rows.h"
+#include "server/checkpoints/turn.h"
 
 namespace tensorkeep::server {
 
+namespace {
+
+std::vector<CheckpointRow> ListExpiredUploads(Transaction& tx) {
+  std::vector<CheckpointRow> uploads = ListInState(tx, CheckpointState::kUploading);
+  std::erase_if(uploads,
+                [&](const CheckpointRow& row) { return row.lease_until_ms > tx.now_ms(); });
+  return uploads;
+}
+
+}  // namespace
+
 Status Recover(Store& store) {
+  if (store.settings.shared) return OkStatus();
   TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
     AbandonAllAttempts(tx);
     ExtendAllLeases(tx, store.NewLeaseEnd(tx));
@@ -24,19 +37,32 @@ Status Recover(Store& store) {
 }
 
 Status ExpireLeases(Store& store) {
-  constexpr std::chrono::milliseconds kRememberEnded = std::chrono::days(1);
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
-    RemoveExpiredLeases(tx);
-    for (const CheckpointRow& upload : ListInState(tx, CheckpointState::kUploading)) {
-      if (upload.lease_until_ms <= tx.now_ms())
-        EndCheckpoint(tx, upload, "aborted when its lease ran out");
-    }
-    ForgetReleasedBefore(tx, tx.now_ms() - kRememberEnded.count());
+  TK_ASSIGN_OR_RETURN(const bool due, store.catalog.Read([](Transaction& tx) {
+    return HasExpiredLease(tx) || !ListExpiredUploads(tx).empty();
   }));
-  return Collect(store);
+  if (due) {
+    TK_RETURN_IF_ERROR(store.catalog.Write([](Transaction& tx) {
+      RemoveExpiredLeases(tx);
+      for (const CheckpointRow& upload : ListExpiredUploads(tx))
+        EndCheckpoint(tx, upload, "aborted when its lease ran out");
+    }));
+  }
+  return CollectInTurn(store);
+}
+
+Status CollectInTurn(Store& store) {
+  TK_ASSIGN_OR_RETURN(const bool due, store.catalog.Read(CanCollect));
+  if (!due) return OkStatus();
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Turn> turn, Turn::Take(store, "collection"));
+  return turn ? Collect(store) : OkStatus();
 }
 
 Status ApplyAllPolicies(Store& store) {
+  constexpr std::chrono::milliseconds kRememberEnded = std::chrono::days(1);
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+    ForgetReleasedBefore(tx, tx.now_ms() - kRememberEnded.count());
+    UnburyOlderThan(tx, tx.now_ms() - kRememberEnded.count());
+  }));
   TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, store.catalog.Read([](Transaction& tx) {
     return HasAnyPolicy(tx) ? ListRuns(tx) : std::vector<Name>();
   }));

@@ -77,6 +77,10 @@ class Verifier {
     if (index.ok() && (*index)->chunks.size() != planned.size())
       index = Damaged("segment {} has the wrong index", segment.number);
 
+    if (index.ok()) {
+      for (const ChunkEntry& chunk : (*index)->chunks) checkpoint_.Expect(chunk);
+    }
+
     Status first_error;
     std::set<uint32_t> blobs;
     for (size_t i = 0; i < planned.size(); ++i) {
@@ -86,6 +90,7 @@ class Verifier {
         evict_once(chunk.holder);
         status = checkpoint_.ReadChunk(chunk, buffer_.bytes().first(planned[i].size()));
       }
+      if (absl::IsUnavailable(status)) return status;
       if (!status.ok()) blobs.insert(planned[i].shard->blob);
       first_error.Update(status);
       checked_bytes_ += planned[i].size();

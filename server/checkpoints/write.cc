@@ -20,12 +20,12 @@ class ChunkFeeder {
   ChunkFeeder(Store& store, SegmentWriter& writer, v1::ByteOrder order)
       : store_(store), writer_(writer), order_(order) {}
 
-  Status Claim(const CheckpointRow& upload, const Layout& layout, const v1::WriteRequest& first) {
-    if (first.claims().empty()) return OkStatus();
-    TK_ASSIGN_OR_RETURN(base_, FindBase(store_, upload.project, first.base_id()));
+  Status Claim(StoredCheckpoint base, const Layout& layout, const v1::WriteRequest& first) {
+    base_ = std::move(base);
     TK_ASSIGN_OR_RETURN(
         claims_,
         ResolveClaims(store_, *base_, layout.plan.ChunksOf(first.segment()), first.claims()));
+    for (const ResolvedClaim& claim : claims_) base_->Expect(claim.older);
     return AddClaimedChunks();
   }
 
@@ -125,9 +125,15 @@ Status Write(Store& store, wire::Stream& requests) {
 
   Attempt attempt(store, kSegmentKind, number);
   std::optional<CheckpointRow> upload;
+  std::optional<StoredCheckpoint> base;
   TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(upload, UploadLacking(tx, request.upload_id(), number));
     if (!upload) return OkStatus();
+    if (!request.claims().empty()) {
+      std::set<uint32_t> claimed;
+      for (const v1::Claim& claim : request.claims()) claimed.insert(claim.base_segment());
+      TK_ASSIGN_OR_RETURN(base, FindBase(store, tx, upload->project, request.base_id(), claimed));
+    }
     attempt.Start(tx, *upload);
     UpdateCheckpoint(tx, *upload);
     return OkStatus();
@@ -140,7 +146,7 @@ Status Write(Store& store, wire::Stream& requests) {
       SegmentWriter::Create(store.objects, attempt.id(), *layout,
                             Hash::FromHex(upload->id).value_or(Hash()), number, upload->compress));
   ChunkFeeder feeder(store, writer, request.byte_order());
-  TK_RETURN_IF_ERROR(feeder.Claim(*upload, *layout, request));
+  if (base) TK_RETURN_IF_ERROR(feeder.Claim(*std::move(base), *layout, request));
   while (more) {
     TK_RETURN_IF_ERROR(feeder.AddMessage(request.checksums(), data));
     data = {};
@@ -153,7 +159,7 @@ Status Write(Store& store, wire::Stream& requests) {
 
   TK_ASSIGN_OR_RETURN(const WrittenSegment written, writer.Finish());
   store.conversions.swapped_on_save += written.swapped_bytes;
-  return store.catalog.Write([&](Transaction& tx) {
+  return attempt.Conclude([&](Transaction& tx) {
     return RecordSegment(tx, attempt, upload->id, number, written, feeder.borrowed());
   });
 }

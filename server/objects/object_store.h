@@ -47,7 +47,7 @@ class ObjectStore {
   virtual StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                          uint64_t max_size) = 0;
 
-  // NOT_FOUND if there is no such object.
+  // NOT_FOUND if there is no such object: from this call, or else from the reader's.
   virtual StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) = 0;
 
   // Forgets any copy of the object in memory, so that the next read tests the medium. Only a hint.
@@ -61,6 +61,10 @@ class ObjectStore {
 
   // How much more may be promised to saves. Empty if the store has no end that it knows of.
   virtual StatusOr<std::optional<uint64_t>> FreeBytes() = 0;
+
+  // Whether it is across a network. Then each read waits for a round trip, any call may be
+  // UNAVAILABLE, and a write that failed may still land later.
+  virtual bool is_remote() const { return false; }
 };
 
 }  // namespace tensorkeep::server

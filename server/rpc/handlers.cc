@@ -139,12 +139,12 @@ std::string DescribeToken(const v1::TokenInfo& token) {
 
 template <typename Request, typename Response>
 Handler BindTokenChange(Store& store,
-                        StatusOr<Response> (*rule)(Catalog&, const Caller&, const Request&),
+                        StatusOr<Response> (*rule)(Store&, const Caller&, const Request&),
                         const char* done) {
   return {Request::descriptor(), DataFlow::kNone,
           [&store, rule, done](wire::Stream& stream, const Caller& caller) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
-            TK_ASSIGN_OR_RETURN(const Response response, rule(store.catalog, caller, request));
+            TK_ASSIGN_OR_RETURN(const Response response, rule(store, caller, request));
             LogAudit(fmt::format("{} {}", done, DescribeToken(response.token())));
             return stream.Send(response);
           }};
@@ -154,7 +154,7 @@ Handler BindListTokens(Store& store) {
   return {v1::ListTokensRequest::descriptor(), DataFlow::kNone,
           [&store](wire::Stream& stream, const Caller& caller) -> Status {
             TK_RETURN_IF_ERROR(ReceiveFirst<v1::ListTokensRequest>(stream).status());
-            return ListTokens(store.catalog, caller, ReplyOn(stream));
+            return ListTokens(store, caller, ReplyOn(stream));
           }};
 }
 
@@ -197,7 +197,7 @@ std::vector<Handler> CheckpointHandlers(Store& store) {
   for (Handler& handler : handlers) {
     handler.run = [&store, run = std::move(handler.run)](wire::Stream& stream,
                                                          const Caller& caller) {
-      Guard guard(store.catalog, caller, stream);
+      Guard guard(store, caller, stream);
       return run(guard, caller);
     };
   }

@@ -98,7 +98,7 @@ class GrpcServer final : public RpcServer, private grpc::Service {
     const auto serve = [&path, handler = std::move(handler)](
                            GrpcServer* self, grpc::ServerContext* context, RawStream* stream) {
       const RequestScope request;
-      context->AddTrailingMetadata("tensorkeep-request", request.id());
+      context->AddTrailingMetadata(wire::kRequestIdKey, request.id());
       ServerCall call(*context, *stream);
       const Status status = self->Serve(handler, call);
       const FinishedCall finished =

@@ -5,12 +5,20 @@
 
 namespace tensorkeep::server {
 
+void ChunkReader::Expect(const ChunkEntry& chunk) {
+  ahead_.Expect(ObjectName(chunk.holder, kSegmentKind), chunk.offset, chunk.stored_size);
+}
+
 Status ChunkReader::ReadStored(const ChunkEntry& chunk, MutableBytes into) {
   constexpr size_t kMostOpen = 8;
+  const std::string name = ObjectName(chunk.holder, kSegmentKind);
+  TK_ASSIGN_OR_RETURN(const bool taken, ahead_.Take(name, chunk.offset, into));
+  if (taken) return OkStatus();
+
   auto object = open_.find(chunk.holder);
   if (object == open_.end()) {
     if (open_.size() == kMostOpen) open_.clear();
-    TK_ASSIGN_OR_RETURN(auto opened, objects_.Open(ObjectName(chunk.holder, kSegmentKind)));
+    TK_ASSIGN_OR_RETURN(auto opened, objects_.Open(name));
     object = open_.emplace(chunk.holder, std::move(opened)).first;
   }
   return object->second->ReadAt(chunk.offset, into);

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "core/buffer_pool.h"
-#include "server/objects/object_store.h"
+#include "server/objects/read_ahead.h"
 #include "server/segments/codec.h"
 #include "server/segments/index.h"
 
@@ -15,7 +15,10 @@ namespace tensorkeep::server {
 // For one thread. Keeps a few objects open.
 class ChunkReader {
  public:
-  explicit ChunkReader(ObjectStore& objects) : objects_(objects) {}
+  explicit ChunkReader(ObjectStore& objects) : objects_(objects), ahead_(objects) {}
+
+  // Announces a Read; see ReadAhead.
+  void Expect(const ChunkEntry& chunk);
 
   // Gives the chunk's canonical bytes; `into` has their size. DATA_LOSS unless they match the
   // entry's checksum.
@@ -25,6 +28,7 @@ class ChunkReader {
   Status ReadStored(const ChunkEntry& chunk, MutableBytes into);
 
   ObjectStore& objects_;
+  ReadAhead ahead_;
   std::map<Hash, std::unique_ptr<ObjectReader>> open_;
   // Made for the first compressed chunk.
   std::optional<PlaneDecoder> decoder_;

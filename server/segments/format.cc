@@ -41,7 +41,8 @@ Status MissingIsDamage(const Status& status, const std::string& name) {
 StatusOr<uint64_t> SizeOfObject(ObjectStore& objects, const std::string& name) {
   const StatusOr<std::unique_ptr<ObjectReader>> object = objects.Open(name);
   TK_RETURN_IF_ERROR(MissingIsDamage(object.status(), name));
-  return (*object)->Size();
+  const StatusOr<uint64_t> size = (*object)->Size();
+  return size.ok() ? size : MissingIsDamage(size.status(), name);
 }
 
 StatusOr<std::string> ReadObject(ObjectStore& objects, const std::string& name, uint64_t offset,

@@ -121,6 +121,10 @@ struct Metrics::Counters {
       Counter("call_bytes_total", "The size of their messages");
   prometheus::Family<prometheus::Counter>& refusals =
       Counter("refusals_total", "Calls that were refused");
+  prometheus::Family<prometheus::Counter>& transactions =
+      Counter("catalog_transactions_total", "The transactions that calls have made");
+  prometheus::Family<prometheus::Counter>& writing =
+      Counter("catalog_writing_seconds_total", "For how long they kept other writers waiting");
   prometheus::Family<prometheus::Counter>& scrubbed =
       Counter("scrubbed_checkpoints_total", "What the scrub has checked");
   prometheus::Family<prometheus::Histogram>& seconds = prometheus::BuildHistogram()
@@ -152,6 +156,12 @@ void Metrics::CountCall(std::string_view method, const Status& status, double se
       .Increment(static_cast<double>(sent_bytes));
   if (const std::string reason = RefusalOf(status); !reason.empty())
     counters_->refusals.Add({{"reason", reason}}).Increment();
+}
+
+void Metrics::CountCatalogCost(std::string_view method, const CatalogCost& cost) {
+  const Labels labels = {{"method", std::string(method)}};
+  counters_->transactions.Add(labels).Increment(static_cast<double>(cost.transactions));
+  counters_->writing.Add(labels).Increment(cost.writing_seconds);
 }
 
 void Metrics::CountScrub(bool damaged) {

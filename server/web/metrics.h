@@ -19,6 +19,7 @@ class Metrics {
   // `method` is one of the service's, never a caller's text.
   void CountCall(std::string_view method, const Status& status, double seconds,
                  uint64_t received_bytes, uint64_t sent_bytes);
+  void CountCatalogCost(std::string_view method, const CatalogCost& cost);
   void CountScrub(bool damaged);
 
   // In the text format.

@@ -39,10 +39,11 @@ Status ServeWire() {
 }
 
 Status ServeDiscarding(const Path& path) {
-  TK_ASSIGN_OR_RETURN(server::DataFolder folder, server::DataFolder::Open(Os::Real(), path));
-  folder.objects = DiscardSegments(std::move(folder.objects));
-  TK_ASSIGN_OR_RETURN(const auto running,
-                      server::Server::Start(std::move(folder), {.rpc = {.listen = "127.0.0.1:0"}}));
+  TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(Os::Real(), {path}));
+  storage.objects = DiscardSegments(std::move(storage.objects));
+  TK_ASSIGN_OR_RETURN(
+      const auto running,
+      server::Server::Start(std::move(storage), {.rpc = {.listen = "127.0.0.1:0"}}));
   return ServeForever(running->address());
 }
 

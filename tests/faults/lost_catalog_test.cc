@@ -43,7 +43,7 @@ class LostCatalogTest : public testing::Test {
 
   server::Survey Rebuild(bool force = false) {
     rig_.Stop();
-    return Must(server::RebuildCatalog(rig_.os, kStorePath, force)).value().survey;
+    return Must(server::RebuildCatalog(rig_.os, {kStorePath}, force)).value().survey;
   }
 
   void LoseCatalog() {
@@ -77,7 +77,7 @@ TEST_F(LostCatalogTest, ARebuildThatLosesItsPowerCanBeRunAgain) {
   rig_.os.SetHook([&](std::string_view operation, const Path& path) {
     if (!TestOs::Changes(operation) || steps++ % Stride() != 0) return OkStatus();
     Rig next(rig_.disk->AfterPowerLoss(0.5, random), rig_.ledger);
-    EXPECT_OK(server::RebuildCatalog(next.os, kStorePath, /*force=*/false)) << operation << path;
+    EXPECT_OK(server::RebuildCatalog(next.os, {kStorePath}, /*force=*/false)) << operation << path;
     EXPECT_OK(next.Audit()) << operation << path;
     return OkStatus();
   });
@@ -123,7 +123,7 @@ TEST_F(LostCatalogTest, OfTwoCheckpointsAtOneStepTheLaterAnswersToIt) {
 TEST_F(LostCatalogTest, ASoundCatalogIsReplacedOnlyByForce) {
   Tag("p/r@9", "best");
   rig_.Stop();
-  EXPECT_FALSE(Must(server::RebuildCatalog(rig_.os, kStorePath, /*force=*/false)));
+  EXPECT_FALSE(Must(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/false)));
   Must(rig_.Start());
   EXPECT_OK(rig_.client().Open("p/r@best"));
   Rebuild(/*force=*/true);
@@ -177,10 +177,10 @@ TEST_F(LostCatalogTest, ANewerFormatIsRefusedByARebuildToo) {
     record[8] = 2;
     rig_.disk->Put(kStorePath / "objects" / name, record + HashOf(AsBytes(record)).Encode());
   }
-  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, kStorePath, /*force=*/true),
+  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/true),
                     StatusCode::kFailedPrecondition, "it is in format 2"));
   rig_.disk->Put(kStorePath / "FORMAT", "tensorkeep 2\n");
-  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, kStorePath, /*force=*/true),
+  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/true),
                     StatusCode::kFailedPrecondition, "is in the format \"tensorkeep 2\""));
 }
 

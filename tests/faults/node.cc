@@ -74,17 +74,17 @@ class DirectTransport final : public Transport {
 
 }  // namespace
 
-Node::Node(server::DataFolder opened, const server::Settings& settings)
-    : folder(std::move(opened)),
-      store{*folder.catalog, *folder.objects, settings},
+Node::Node(server::Storage opened, const server::Settings& settings)
+    : storage(std::move(opened)),
+      store{*storage.catalog, *storage.objects, settings},
       client({.parallelism = 1, .connect_for = {}, .retry_for = {}},
              std::make_unique<DirectTransport>(store)) {}
 
 StatusOr<std::unique_ptr<Node>> Node::Start(Os& os, const Path& path,
                                             const server::Settings& settings) {
   spdlog::set_level(spdlog::level::off);
-  TK_ASSIGN_OR_RETURN(server::DataFolder folder, server::DataFolder::Open(os, path));
-  auto node = std::make_unique<Node>(std::move(folder), settings);
+  TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(os, {path}));
+  auto node = std::make_unique<Node>(std::move(storage), settings);
   TK_RETURN_IF_ERROR(server::Recover(node->store));
   return node;
 }

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "client/lib/client.h"
-#include "server/app/data_folder.h"
+#include "server/app/storage.h"
 #include "server/checkpoints/store.h"
 
 namespace tensorkeep {
@@ -16,9 +16,9 @@ struct Node {
   static StatusOr<std::unique_ptr<Node>> Start(Os& os, const Path& path = kStorePath,
                                                const server::Settings& settings = {});
 
-  Node(server::DataFolder opened, const server::Settings& settings);
+  Node(server::Storage opened, const server::Settings& settings);
 
-  const server::DataFolder folder;
+  const server::Storage storage;
   server::Store store;
   const Client client;
 };

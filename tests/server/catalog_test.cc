@@ -1,17 +1,44 @@
 #include "server/catalog/catalog.h"
 
+#include <algorithm>
 #include <thread>
 
+#include "core/config/setting.h"
+#include "server/catalog/copy.h"
+#include "server/catalog/postgres/connection.h"
+#include "server/catalog/schema.h"
 #include "server/catalog/sqlite/connection.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::server {
 namespace {
 
-using OpenCatalog = StatusOr<std::unique_ptr<Catalog>> (*)(const Path& scratch);
+// The same scratch folder gives the same database.
+using Driver = SqlConnector (*)(const Path& scratch);
+
+SqlConnector Sqlite(const Path& scratch) {
+  return SqliteDatabase(Os::Real(), scratch / "catalog.db");
+}
+
+// A schema within the database that tools/local_cluster.py provides.
+SqlConnector Postgres(const Path& scratch) {
+  const std::string schema = "t" + HashOf(AsBytes(scratch.string())).Hex();
+  const SqlConnector connect = PostgresDatabase(
+      fmt::format("{}?options=-csearch_path%3D{}", Variable("TENSORKEEP_TEST_CATALOG"), schema));
+  const std::unique_ptr<SqlConnection> connection = Must(connect(Access::kWrite));
+  Must(connection->Begin(Access::kWrite));
+  Must(connection->Run("CREATE SCHEMA IF NOT EXISTS " + schema, {}));
+  Must(connection->Commit());
+  return connect;
+}
+
+std::vector<Driver> PostgresIfRunning() {
+  return Variable("TENSORKEEP_TEST_CATALOG").empty() ? std::vector<Driver>()
+                                                     : std::vector{&Postgres};
+}
 
 // Every SQL driver must pass this suite.
-class CatalogTest : public testing::TestWithParam<OpenCatalog> {
+class CatalogTest : public testing::TestWithParam<Driver> {
  protected:
   CatalogTest() {
     Must(catalog_->Write(
@@ -23,12 +50,11 @@ class CatalogTest : public testing::TestWithParam<OpenCatalog> {
   }
 
   TempFolder scratch_;
-  std::unique_ptr<Catalog> catalog_ = Must(GetParam()(scratch_.path()));
+  std::unique_ptr<Catalog> catalog_ = Must(Catalog::Open(GetParam()(scratch_.path())));
 };
 
-INSTANTIATE_TEST_SUITE_P(Sqlite, CatalogTest, testing::Values([](const Path& scratch) {
-                           return Catalog::Open(SqliteDatabase(Os::Real(), scratch / "catalog.db"));
-                         }));
+INSTANTIATE_TEST_SUITE_P(Sqlite, CatalogTest, testing::Values(&Sqlite));
+INSTANTIATE_TEST_SUITE_P(Postgres, CatalogTest, testing::ValuesIn(PostgresIfRunning()));
 
 TEST_P(CatalogTest, ParametersGoByNumberAndTextStaysText) {
   const std::string key = "'); DROP TABLE t; -- $2";
@@ -87,12 +113,65 @@ TEST_P(CatalogTest, WritersAreSerialized) {
   EXPECT_EQ(Sum(), 80);
 }
 
+TEST_P(CatalogTest, AReaderSeesOneMoment) {
+  ASSERT_OK(catalog_->Read([&](Transaction& reader) {
+    EXPECT_EQ(reader.Number("SELECT COUNT(*) FROM t"), 0);
+    std::jthread([&] {
+      EXPECT_OK(catalog_->Write([](Transaction& tx) { tx.Run("INSERT INTO t VALUES ('a', 1)"); }));
+    }).join();
+    EXPECT_EQ(reader.Number("SELECT COUNT(*) FROM t"), 0);
+  }));
+  EXPECT_EQ(Sum(), 1);
+}
+
+TEST_P(CatalogTest, TextSortsByItsBytesAndNullAndNegativeNumbersComeBack) {
+  struct Row {
+    std::string k;
+    std::optional<int64_t> v;
+    auto Columns() { return std::tie(k, v); }
+    bool operator==(const Row&) const = default;
+  };
+  const std::vector<Row> sorted = {
+      {"", 0}, {"B", INT64_MIN}, {"_", {}}, {"a", -1}, {"é", INT64_MAX}};
+  ASSERT_OK(catalog_->Write([&](Transaction& tx) {
+    for (const size_t i : {2, 4, 0, 3, 1}) tx.RunWith("INSERT INTO t VALUES ($1, $2)", sorted[i]);
+    EXPECT_TRUE(tx.All<Row>("SELECT * FROM t ORDER BY k") == sorted);
+  }));
+}
+
+TEST_P(CatalogTest, TextIsNotCutShortAtANul) {
+  ASSERT_OK(catalog_->Write([](Transaction& tx) { tx.Run("INSERT INTO t VALUES ('a', 1)"); }));
+  const StatusOr<uint64_t> found = catalog_->Read([](Transaction& tx) {
+    return tx.Number("SELECT v FROM t WHERE k = $1", std::string("a\0b", 3));
+  });
+  EXPECT_TRUE(found.ok() ? *found == 0 : absl::IsInvalidArgument(found.status()));
+}
+
+TEST_P(CatalogTest, TheTimeIsInUnixMilliseconds) {
+  const int64_t now_ms = Must(catalog_->Read([](Transaction& tx) { return tx.now_ms(); }));
+  EXPECT_NEAR(now_ms / 1000, std::time(nullptr), 600);
+}
+
+TEST_P(CatalogTest, ACopyLeavesOutNoTableByMistake) {
+  const std::string bytes = Must(catalog_->Read(CopyCatalogToFile));
+  WriteWholeFile(scratch_ / "copy/catalog.db", bytes);
+  const auto copy = Must(Catalog::Open(Sqlite(scratch_ / "copy")));
+  std::vector<std::string> expected = {"lineage", "pairing", "schema_versions", "turns"};
+  expected.insert(expected.end(), std::begin(kContentTables), std::end(kContentTables));
+  std::ranges::sort(expected);
+  EXPECT_EQ(Must(copy->Read([](Transaction& tx) {
+              return tx.All<std::string>(
+                  "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY 1");
+            })),
+            expected);
+}
+
 TEST_P(CatalogTest, ANewerSchemaIsRefused) {
   ASSERT_OK(
       catalog_->Write([](Transaction& tx) { tx.Run("INSERT INTO schema_versions VALUES (99)"); }));
   catalog_.reset();
-  EXPECT_TRUE(
-      Fails(GetParam()(scratch_.path()), StatusCode::kFailedPrecondition, "schema version 99"));
+  EXPECT_TRUE(Fails(Catalog::Open(GetParam()(scratch_.path())), StatusCode::kFailedPrecondition,
+                    "schema version 99"));
 }
 
 }  // namespace

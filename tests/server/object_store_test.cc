@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <thread>
 
+#include "core/config/setting.h"
 #include "server/objects/disk_store.h"
+#include "server/objects/s3/s3_store.h"
 #include "server/segments/format.h"
 #include "tests/support/testing.h"
 
@@ -16,9 +19,26 @@ class ObjectStoreTest : public testing::TestWithParam<OpenStore> {
   std::unique_ptr<ObjectStore> store_ = GetParam()(scratch_.path());
 };
 
-INSTANTIATE_TEST_SUITE_P(Disk, ObjectStoreTest, testing::Values([](const Path& scratch) {
-                           return Must(OpenDiskStore(Os::Real(), scratch / "a/b"));
-                         }));
+std::unique_ptr<ObjectStore> Disk(const Path& scratch) {
+  return Must(OpenDiskStore(Os::Real(), scratch / "a/b"));
+}
+
+// A prefix within the bucket that tools/local_cluster.py provides.
+std::unique_ptr<ObjectStore> S3(const Path& scratch) {
+  return OpenS3Store(Os::Real(),
+                     {.bucket = "tensorkeep",
+                      .prefix = RandomHash().Hex() + "/a/",
+                      .endpoint = Variable("TENSORKEEP_TEST_S3_ENDPOINT")},
+                     scratch);
+}
+
+std::vector<OpenStore> S3IfRunning() {
+  return Variable("TENSORKEEP_TEST_S3_ENDPOINT").empty() ? std::vector<OpenStore>()
+                                                         : std::vector{&S3};
+}
+
+INSTANTIATE_TEST_SUITE_P(Disk, ObjectStoreTest, testing::Values(&Disk));
+INSTANTIATE_TEST_SUITE_P(S3, ObjectStoreTest, testing::ValuesIn(S3IfRunning()));
 
 TEST_P(ObjectStoreTest, KeepsObjectsOfAnySize) {
   for (const uint64_t size :
@@ -55,7 +75,20 @@ TEST_P(ObjectStoreTest, ListsAndDeletes) {
   for (const char* name : {"b", "c", "a"}) ASSERT_OK(WriteObject(*store_, name, name));
   ASSERT_OK(store_->Delete(std::vector<std::string>{"b", "never-written"}));
   EXPECT_EQ(Must(store_->List()), (std::vector<std::string>{"a", "c"}));
-  EXPECT_TRUE(absl::IsNotFound(store_->Open("b").status()));
+  EXPECT_TRUE(Fails(SizeOfObject(*store_, "b"), StatusCode::kDataLoss, "missing"));
+  EXPECT_TRUE(Fails(ReadObject(*store_, "b", 0, 1), StatusCode::kDataLoss, "missing"));
+}
+
+TEST_P(ObjectStoreTest, AnObjectIsNotAffectedByOthersAtTheSameTime) {
+  std::vector<std::jthread> threads;
+  for (uint64_t i = 0; i < 8; ++i) {
+    threads.emplace_back([this, i] {
+      const std::string bytes = RandomBytes(300 * kKiB, i);
+      EXPECT_OK(WriteObject(*store_, std::to_string(i), bytes));
+      EXPECT_TRUE(ReadObject(*store_, std::to_string(i), i, 1000).value_or("") ==
+                  bytes.substr(i, 1000));
+    });
+  }
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ ServiceTest::ServiceTest() {
 
 void ServiceTest::Restart() {
   server_.reset();
-  server_ = Must(server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "store")),
+  server_ = Must(server::Server::Start(Must(server::Storage::Open(os_, {folder_ / "store"})),
                                        {.store = settings_, .rpc = rpc_}));
   rpc_.listen = server_->address();
 }

@@ -117,19 +117,19 @@ TEST_F(RecoveryTest, AfterAnIoErrorTheServerIsNotReadyUntilItCanWriteAgain) {
 }
 
 TEST_F(RecoveryTest, ASecondServerOnTheFolderOrThePortIsRefused) {
-  EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "store"),
+  EXPECT_TRUE(Fails(server::Storage::Open(os_, {folder_ / "store"}),
                     StatusCode::kFailedPrecondition, "in use by another server"));
   EXPECT_TRUE(Fails(
-      server::Server::Start(Must(server::DataFolder::Open(os_, folder_ / "second")), {.rpc = rpc_}),
+      server::Server::Start(Must(server::Storage::Open(os_, {folder_ / "second"})), {.rpc = rpc_}),
       StatusCode::kFailedPrecondition, "the port is in use"));
 }
 
 TEST_F(RecoveryTest, AForeignFolderOrANewerFormatIsRefused) {
   WriteWholeFile(folder_ / "home/thesis.tex", "");
-  EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "home"),
-                    StatusCode::kFailedPrecondition, "not a Tensorkeep folder"));
+  EXPECT_TRUE(Fails(server::Storage::Open(os_, {folder_ / "home"}), StatusCode::kFailedPrecondition,
+                    "not a Tensorkeep folder"));
   WriteWholeFile(folder_ / "newer/FORMAT", "tensorkeep 2\n");
-  EXPECT_TRUE(Fails(server::DataFolder::Open(os_, folder_ / "newer"),
+  EXPECT_TRUE(Fails(server::Storage::Open(os_, {folder_ / "newer"}),
                     StatusCode::kFailedPrecondition, "use a newer server"));
 }
 

@@ -35,14 +35,12 @@ class SqliteConnection final : public SqlConnection {
  public:
   SqliteConnection(Os& os, std::shared_ptr<sqlite3_vfs> vfs) : os_(os), vfs_(std::move(vfs)) {}
 
+  Status OpenInMemory() { return Attach(":memory:", SQLITE_OPEN_READWRITE, nullptr); }
+
   Status Open(const Path& file, Access access) {
     const int mode = access == Access::kWrite ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
                                               : SQLITE_OPEN_READONLY;
-    sqlite3* database = nullptr;
-    const int result =
-        sqlite3_open_v2(file.c_str(), &database, mode | SQLITE_OPEN_NOMUTEX, vfs_->zName);
-    database_.reset(database);
-    if (result != SQLITE_OK) return LastError();
+    TK_RETURN_IF_ERROR(Attach(file.c_str(), mode, vfs_->zName));
     TK_RETURN_IF_ERROR(RunAll({"PRAGMA busy_timeout = 10000", "PRAGMA temp_store = MEMORY"}));
     // That opens the log now, and not under load, when descriptors may be short.
     if (access == Access::kRead) return RunAll({"SELECT * FROM lineage"});
@@ -96,18 +94,23 @@ class SqliteConnection final : public SqlConnection {
 
   void Rollback() override { RunAll({"ROLLBACK"}).IgnoreError(); }
 
-  StatusOr<std::string> Snapshot() override {
+  StatusOr<std::string> Serialize() {
     sqlite3_int64 size = 0;
     const std::unique_ptr<unsigned char, void (*)(void*)> bytes(
         sqlite3_serialize(database_.get(), "main", &size, 0), sqlite3_free);
-    // It puts zeros in place of a page that it cannot read.
-    TK_RETURN_IF_ERROR(Annotate(TakeVfsError(), "the catalog"));
     if (!bytes) return Error(StatusCode::kInternal, "the catalog is too large to copy");
     return std::string(reinterpret_cast<const char*>(bytes.get()), size);
   }
 
  private:
   using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+  Status Attach(const char* file, int mode, const char* vfs) {
+    sqlite3* database = nullptr;
+    const int result = sqlite3_open_v2(file, &database, mode | SQLITE_OPEN_NOMUTEX, vfs);
+    database_.reset(database);
+    return result == SQLITE_OK ? OkStatus() : LastError();
+  }
 
   Status CallWitness(const Path& path) {
     TK_RETURN_IF_ERROR(
@@ -174,6 +177,13 @@ SqlConnector SqliteDatabase(Os& os, const Path& file) {
     TK_RETURN_IF_ERROR(connection->Open(file, access));
     return connection;
   };
+}
+
+StatusOr<std::string> MakeSqliteFile(absl::FunctionRef<Status(SqlConnection&)> fill) {
+  SqliteConnection connection(Os::Real(), nullptr);
+  TK_RETURN_IF_ERROR(connection.OpenInMemory());
+  TK_RETURN_IF_ERROR(fill(connection));
+  return connection.Serialize();
 }
 
 }  // namespace tensorkeep::server

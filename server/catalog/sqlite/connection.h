@@ -3,6 +3,8 @@
 
 #include <string_view>
 
+#include <absl/functional/function_ref.h>
+
 #include "core/os/os.h"
 #include "server/catalog/sql.h"
 
@@ -15,5 +17,8 @@ inline constexpr std::string_view kWitnessFile = "WITNESS";
 // the database, locks it against other processes, and fails with DATA_LOSS if that is not the one
 // last used in its folder. `os` must outlive the connections.
 SqlConnector SqliteDatabase(Os& os, const Path& file);
+
+// The bytes of a database that `fill` makes in memory, outside any transaction.
+StatusOr<std::string> MakeSqliteFile(absl::FunctionRef<Status(SqlConnection&)> fill);
 
 }  // namespace tensorkeep::server

@@ -1,0 +1,30 @@
+// Which store the catalog belongs to.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/catalog/transaction.h"
+
+namespace tensorkeep::server {
+
+struct PairingRow {
+  Hash catalog;
+  // The name of an object that only its store has. Empty until that is written.
+  std::string marker;
+
+  auto Columns() { return std::tie(catalog, marker); }
+};
+
+inline std::optional<PairingRow> FindPairing(Transaction& tx) {
+  return tx.First<PairingRow>("SELECT * FROM pairing");
+}
+
+inline void RemovePairing(Transaction& tx) { tx.Run("DELETE FROM pairing"); }
+
+inline void PutPairing(Transaction& tx, const PairingRow& row) {
+  RemovePairing(tx);
+  tx.RunWith("INSERT INTO pairing VALUES ($1, $2)", row);
+}
+
+}  // namespace tensorkeep::server

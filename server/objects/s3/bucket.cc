@@ -1,0 +1,193 @@
+#include "server/objects/s3/bucket.h"
+
+#include <algorithm>
+#include <pugixml.hpp>
+#include <set>
+#include <thread>
+
+#include "core/hash.h"
+#include "core/quantity.h"
+#include "core/text.h"
+#include "server/objects/s3/checksum.h"
+
+namespace tensorkeep::server {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr long kPartialContent = 206;
+
+// UNAVAILABLE is for what may pass, or may not be so on another server.
+StatusCode CodeOf(long status, std::string_view code) {
+  static const std::set<std::string_view> kPassing = {"BadDigest",
+                                                      "XAmzContentChecksumMismatch",
+                                                      "IncompleteBody",
+                                                      "RequestTimeout",
+                                                      "InternalError",
+                                                      "OperationAborted",
+                                                      "RequestTimeTooSkewed",
+                                                      "ExpiredToken",
+                                                      "SlowDown",
+                                                      "TokenRefreshRequired"};
+  if (code == "NoSuchKey") return StatusCode::kNotFound;
+  if (status == 416) return StatusCode::kOutOfRange;
+  if (status == 507) return StatusCode::kResourceExhausted;
+  if (status == 429 || (status >= 500 && status != 501) || kPassing.contains(code))
+    return StatusCode::kUnavailable;
+  return StatusCode::kInternal;
+}
+
+Status ErrorIn(const pugi::xml_node& error, const S3Response& response) {
+  const std::string_view code = error.child_value("Code");
+  std::string message = fmt::format("HTTP {}", response.status);
+  if (!code.empty())
+    message += fmt::format(", {} {}", Printable(code), Quoted(error.child_value("Message")));
+  if (code == "RequestTimeTooSkewed") message += "; set this server's clock";
+  if (!response.bucket_region.empty())
+    message += "; the bucket's region is " + Quoted(response.bucket_region);
+  return {CodeOf(response.status, code), message};
+}
+
+// A success can break off, or turn into an error, after its status has been sent.
+StatusOr<pugi::xml_node> Parse(const S3Response& response, const char* root,
+                               pugi::xml_document& document) {
+  const bool whole = document.load_buffer(response.body.data(), response.body.size());
+  if (whole && !document.child(root).empty()) return document.child(root);
+  if (whole && !document.child("Error").empty()) return ErrorIn(document.child("Error"), response);
+  return Error(StatusCode::kUnavailable, "its answer is no {}; is that an S3 endpoint?", root);
+}
+
+// From the answer to a range.
+StatusOr<uint64_t> SizeOfWhole(const S3Response& response, uint64_t offset) {
+  // A range that covers the whole object may be answered with that.
+  if (response.status != kPartialContent && offset == 0) return response.range_bytes;
+  const std::string_view range = response.content_range;
+  const std::string expected =
+      fmt::format("bytes {}-{}/", offset, offset + response.range_bytes - 1);
+  if (range.starts_with(expected)) {
+    if (const std::optional<uint64_t> size = ParseWhole(range.substr(expected.size())))
+      return *size;
+  }
+  return Error(StatusCode::kUnavailable, "it sent another range than was asked for");
+}
+
+}  // namespace
+
+Status Bucket::SendOnce(const S3Request& request,
+                        absl::FunctionRef<Status(const S3Response&)> accept) {
+  TK_ASSIGN_OR_RETURN(const S3Keys keys, keys_.Get());
+  TK_ASSIGN_OR_RETURN(const S3Response response, http_.Send(request, keys));
+  if (response.status / 100 == 2) return accept(response);
+  pugi::xml_document document;
+  document.load_buffer(response.body.data(), response.body.size());
+  return ErrorIn(document.child("Error"), response);
+}
+
+Status Bucket::Send(const S3Request& request, absl::FunctionRef<Status(const S3Response&)> accept) {
+  const auto give_up = std::chrono::steady_clock::now() + options_.timeout;
+  for (milliseconds backoff(20);; backoff = std::min(2 * backoff, milliseconds(4000))) {
+    const Status status = SendOnce(request, accept);
+    // At random, so that requests that were slowed down together do not return together.
+    const milliseconds wait = backoff / 2 + milliseconds(RandomHash().low % (backoff.count() / 2));
+    if (!absl::IsUnavailable(status) || std::chrono::steady_clock::now() + wait > give_up) {
+      return Annotate(status, fmt::format("the store s3://{}/{}", options_.bucket,
+                                          request.key.empty() ? options_.prefix : request.key));
+    }
+    std::this_thread::sleep_for(wait);
+  }
+}
+
+Status Bucket::Put(const std::string& name, File& body, uint64_t size, std::string checksum) {
+  return Send({.method = "PUT",
+               .key = options_.prefix + name,
+               .headers = {std::move(checksum)},
+               .body_size = size,
+               .read_body = std::bind_front(&File::ReadAt, &body)},
+              [](const S3Response&) { return OkStatus(); });
+}
+
+Status Bucket::Get(const std::string& name, uint64_t offset, MutableBytes into) {
+  if (into.empty()) return Size(name).status();
+  return Send({.key = options_.prefix + name, .range = into, .range_offset = offset},
+              [&](const S3Response& response) -> Status {
+                TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfWhole(response, offset));
+                if (response.range_bytes == into.size()) return OkStatus();
+                return size < offset + into.size()
+                           ? Error(StatusCode::kOutOfRange, "it ends after {} bytes", size)
+                           : Error(StatusCode::kUnavailable, "it sent less than was asked for");
+              });
+}
+
+// The answer to a HEAD has no body, so it could not tell a missing object from a missing bucket.
+StatusOr<uint64_t> Bucket::Size(const std::string& name) {
+  std::byte first{};
+  uint64_t size = 0;
+  const Status status = Send({.key = options_.prefix + name, .range = {&first, 1}},
+                             [&](const S3Response& response) -> Status {
+                               TK_ASSIGN_OR_RETURN(size, SizeOfWhole(response, 0));
+                               return OkStatus();
+                             });
+  if (!absl::IsOutOfRange(status)) TK_RETURN_IF_ERROR(status);
+  return size;
+}
+
+Status Bucket::Delete(std::span<const std::string> names) {
+  std::string body = "<Delete><Quiet>true</Quiet>";
+  for (const std::string& name : names)
+    body += fmt::format("<Object><Key>{}{}</Key></Object>", options_.prefix, name);
+  body += "</Delete>";
+  BodyChecksum checksum(options_.checksum);
+  checksum.Add(AsBytes(body));
+
+  const auto read_body = [&](uint64_t offset, MutableBytes into) {
+    CopyBytes(AsBytes(body).subspan(offset, into.size()), into);
+    return OkStatus();
+  };
+  const auto check_each = [](const S3Response& response) -> Status {
+    pugi::xml_document document;
+    TK_ASSIGN_OR_RETURN(const pugi::xml_node result, Parse(response, "DeleteResult", document));
+    for (const pugi::xml_node& error : result.children("Error")) {
+      const Status status = ErrorIn(error, response);
+      if (!absl::IsNotFound(status))
+        return Annotate(status, "cannot delete " + Printable(error.child_value("Key")));
+    }
+    return OkStatus();
+  };
+  return Send({.method = "POST",
+               .query = "delete=",
+               .headers = {checksum.Finish(), "content-type: application/xml"},
+               .body_size = body.size(),
+               .read_body = read_body},
+              check_each);
+}
+
+StatusOr<std::vector<std::string>> Bucket::List() {
+  std::vector<std::string> names;
+  std::string token;
+  // A page may be short, or empty, and yet not be the last.
+  const auto add_page = [&](const S3Response& response) -> Status {
+    pugi::xml_document document;
+    TK_ASSIGN_OR_RETURN(const pugi::xml_node page, Parse(response, "ListBucketResult", document));
+    const bool truncated = page.child("IsTruncated").text().as_bool();
+    const std::string next = truncated ? page.child_value("NextContinuationToken") : "";
+    if (truncated && (next.empty() || next == token))
+      return Error(StatusCode::kInternal, "its listing breaks off, with no way to go on");
+    token = next;
+    for (const pugi::xml_node& object : page.children("Contents")) {
+      const std::string_view key = object.child_value("Key");
+      if (key.size() > options_.prefix.size())
+        names.emplace_back(key.substr(options_.prefix.size()));
+    }
+    return OkStatus();
+  };
+  do {
+    const std::string from =
+        token.empty() ? "" : "continuation-token=" + S3Http::Escape(token) + "&";
+    TK_RETURN_IF_ERROR(
+        Send({.query = from + "list-type=2&prefix=" + S3Http::Escape(options_.prefix)}, add_page));
+  } while (!token.empty());
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace tensorkeep::server

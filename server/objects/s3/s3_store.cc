@@ -1,0 +1,115 @@
+#include "server/objects/s3/s3_store.h"
+
+#include <algorithm>
+
+#include "core/buffer_pool.h"
+#include "server/objects/s3/bucket.h"
+#include "server/objects/s3/checksum.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// This server's disk is not the store, and another's may have room.
+Status AsSpoolError(const Status& status) {
+  return status.ok() ? status : Error(StatusCode::kUnavailable, "the spool: {}", MessageOf(status));
+}
+
+class S3Writer final : public ObjectWriter {
+ public:
+  S3Writer(Bucket& bucket, std::string name, std::unique_ptr<File> spool,
+           S3Options::Checksum checksum)
+      : bucket_(bucket), name_(std::move(name)), spool_(std::move(spool)), checksum_(checksum) {}
+
+  StatusOr<MutableBytes> Reserve(uint64_t size) override {
+    if (filled_ + size > buffer_.bytes().size()) TK_RETURN_IF_ERROR(Flush());
+    return buffer_.bytes().subspan(filled_, size);
+  }
+
+  void Advance(uint64_t size) override { filled_ += size; }
+
+  Status Append(Bytes bytes) override {
+    TK_RETURN_IF_ERROR(Flush());
+    return Spool(bytes);
+  }
+
+  Status Finish() override {
+    TK_RETURN_IF_ERROR(Flush());
+    return bucket_.Put(name_, *spool_, size_, checksum_.Finish());
+  }
+
+ private:
+  Status Flush() { return Spool(buffer_.bytes().first(std::exchange(filled_, 0))); }
+
+  // The checksum is of the bytes before they are spooled, so it covers this disk too.
+  Status Spool(Bytes bytes) {
+    checksum_.Add(bytes);
+    return AsSpoolError(spool_->WriteAt(std::exchange(size_, size_ + bytes.size()), bytes));
+  }
+
+  Bucket& bucket_;
+  const std::string name_;
+  const std::unique_ptr<File> spool_;
+  BodyChecksum checksum_;
+  const PooledBuffer buffer_{2 * kMiB};
+  uint64_t filled_ = 0;
+  uint64_t size_ = 0;
+};
+
+class S3Reader final : public ObjectReader {
+ public:
+  S3Reader(Bucket& bucket, std::string name) : bucket_(bucket), name_(std::move(name)) {}
+
+  Status ReadAt(uint64_t offset, MutableBytes into) override {
+    return bucket_.Get(name_, offset, into);
+  }
+  StatusOr<uint64_t> Size() override { return bucket_.Size(name_); }
+
+ private:
+  Bucket& bucket_;
+  const std::string name_;
+};
+
+class S3Store final : public ObjectStore {
+ public:
+  S3Store(Os& os, const S3Options& options, Path spool)
+      : os_(os), spool_(std::move(spool)), checksum_(options.checksum), bucket_(os, options) {}
+
+  StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
+                                                 uint64_t /*max_size*/) override {
+    StatusOr<std::unique_ptr<File>> spool = os_.Open(spool_, OpenMode::kTemporary);
+    TK_RETURN_IF_ERROR(AsSpoolError(spool.status()));
+    return std::make_unique<S3Writer>(bucket_, name, *std::move(spool), checksum_);
+  }
+
+  StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
+    return std::make_unique<S3Reader>(bucket_, name);
+  }
+
+  void Evict(const std::string& /*name*/) override {}
+
+  Status Delete(std::span<const std::string> names) override {
+    constexpr size_t kMostAtOnce = 1000;
+    for (size_t done = 0; done < names.size(); done += kMostAtOnce)
+      TK_RETURN_IF_ERROR(
+          bucket_.Delete(names.subspan(done, std::min(kMostAtOnce, names.size() - done))));
+    return OkStatus();
+  }
+
+  StatusOr<std::vector<std::string>> List() override { return bucket_.List(); }
+  StatusOr<std::optional<uint64_t>> FreeBytes() override { return std::optional<uint64_t>(); }
+  bool is_remote() const override { return true; }
+
+ private:
+  Os& os_;
+  const Path spool_;
+  const S3Options::Checksum checksum_;
+  Bucket bucket_;
+};
+
+}  // namespace
+
+std::unique_ptr<ObjectStore> OpenS3Store(Os& os, const S3Options& options, const Path& spool) {
+  return std::make_unique<S3Store>(os, options, spool);
+}
+
+}  // namespace tensorkeep::server
