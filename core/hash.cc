@@ -9,7 +9,7 @@
 #include <absl/strings/escaping.h>
 #include <fmt/core.h>
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 // Redirects the XXH3 calls to versions that pick the CPU's best instructions.
 #define XXH_STATIC_LINKING_ONLY
 #include <xxh_x86dispatch.h>

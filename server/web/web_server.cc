@@ -51,9 +51,14 @@ int LoadCertificates(SSL* connection, void* tls_files) {
              : 0;
 }
 
+// Older versions of httplib pass the first, and newer ones the second.
+[[maybe_unused]] SSL_CTX& AsContext(SSL_CTX& context) { return context; }
+[[maybe_unused]] SSL_CTX& AsContext(void* context) { return *static_cast<SSL_CTX*>(context); }
+
 std::unique_ptr<httplib::Server> NewHttpServer(TlsFiles& tls) {
   if (!tls.in_use()) return std::make_unique<httplib::Server>();
-  return std::make_unique<httplib::SSLServer>([&](SSL_CTX& context) {
+  return std::make_unique<httplib::SSLServer>([&](auto&& given) {
+    SSL_CTX& context = AsContext(given);
     SSL_CTX_set_min_proto_version(&context, TLS1_2_VERSION);
     SSL_CTX_set_cert_cb(&context, LoadCertificates, &tls);
     // A resumed session would outlive its authority.

@@ -1,8 +1,6 @@
 // Fuzzing CheckManifest, and whatever relies on it in the server and in a pull.
 #include <algorithm>
 
-#include <google/protobuf/stubs/logging.h>
-
 #include "client/formats/contents.h"
 #include "core/manifest.h"
 #include "core/manifest_check.h"
@@ -10,6 +8,7 @@
 #include "server/segments/layout.h"
 #include "tensorkeep/v1/save.pb.h"
 #include "tests/fuzz/files.h"
+#include "tests/fuzz/log_silencer.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/testing.h"
 
@@ -194,7 +193,7 @@ std::string ShardedManifest(v1::Dtype dtype, uint64_t width) {
 }  // namespace
 
 Status FuzzManifest(std::string_view input) {
-  const google::protobuf::LogSilencer silencer;
+  const LogSilencer silencer;
   v1::Manifest manifest;
   if (!manifest.ParseFromString(std::string(input))) return Invalid("it is no manifest");
   TK_RETURN_IF_ERROR(CheckManifest(manifest));
@@ -222,7 +221,7 @@ std::vector<std::string> ManifestSeeds() {
 }
 
 bool MutateManifest(std::string& input, std::mt19937_64& random) {
-  const google::protobuf::LogSilencer silencer;
+  const LogSilencer silencer;
   v1::Manifest manifest;
   if (!manifest.ParseFromString(input)) return false;
   MutateField(manifest, random);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <google/protobuf/stubs/logging.h>
-
 #include "client/formats/pickle/opcodes.h"
 #include "client/formats/torch/state_reader.h"
 #include "core/limits.h"
@@ -11,6 +9,7 @@
 #include "server/segments/commit_record.h"
 #include "tensorkeep/v1/save.pb.h"
 #include "tests/fuzz/files.h"
+#include "tests/fuzz/log_silencer.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::fuzz {
@@ -154,7 +153,7 @@ Status FuzzPickle(std::string_view input) {
 
 Status FuzzFraming(std::string_view input) {
   if (input.empty()) return Invalid("it is empty");
-  const google::protobuf::LogSilencer silencer;
+  const LogSilencer silencer;
   const StatusOr<v1::WriteRequest> ours = Receive(CutIntoPieces(input.substr(1), input[0]));
   v1::WriteRequest theirs;
   const bool is_valid = theirs.ParseFromString(std::string(input.substr(1))) && !HasGroups(theirs);

@@ -1,6 +1,6 @@
 #include <set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "client/cli/command.h"
 #include "client/cli/describe.h"

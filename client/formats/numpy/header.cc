@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "client/formats/numpy/literal.h"
 #include "client/formats/pickle/opcodes.h"
