@@ -19,6 +19,9 @@ add_subdirectory(server)
 add_subdirectory(client)
 add_custom_target(programs DEPENDS tensorkeep tensorkeep-server)
 
+include(cmake/install.cmake)
+include(cmake/debian.cmake)
+
 if(TENSORKEEP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)

@@ -13,7 +13,7 @@ add_custom_command(
 
 list(REMOVE_ITEM generated tensorkeep/v1/service.pb.cc)
 add_library(tk_proto STATIC ${generated})
-target_include_directories(tk_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(tk_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(tk_proto PUBLIC PkgConfig::protobuf)
 set_target_properties(tk_proto PROPERTIES UNITY_BUILD OFF)
 

@@ -11,6 +11,6 @@ target_link_options(tk_python PRIVATE
   -Wl,--as-needed -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(tk_python PROPERTIES OUTPUT_NAME _native CXX_VISIBILITY_PRESET hidden)
 
-install(DIRECTORY tensorkeep DESTINATION . COMPONENT python PATTERN __pycache__ EXCLUDE)
-install(TARGETS tk_python DESTINATION tensorkeep COMPONENT python)
-install(TARGETS tensorkeep tensorkeep-server DESTINATION tensorkeep/bin COMPONENT python)
+install(DIRECTORY tensorkeep DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+install(TARGETS tk_python DESTINATION tensorkeep COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS tensorkeep tensorkeep-server DESTINATION tensorkeep/bin COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,1 @@
+"""Derives a program's manual pages and shell completions from its --help."""
