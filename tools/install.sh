@@ -37,7 +37,7 @@ unpack_s390x() {
 
   echo "Unpacking s390x packages into $sysroot"
   rm -rf "$sysroot" "$state"
-  mkdir -p "$sysroot" "$state/lists/partial" "$state/cache/archives/partial"
+  mkdir -p "$sysroot" "$state/lists/partial" "$state/cache/archives/partial" "$state/control"
   touch "$state/status"
   local apt=(apt-get -qq -oAPT::Architecture=s390x -oAPT::Architectures=s390x
     "-oDir::State::Lists=$state/lists" "-oDir::State::status=$state/status"
@@ -46,7 +46,13 @@ unpack_s390x() {
   "${apt[@]}" install -y --download-only --no-install-recommends "${packages[@]}"
 
   local file
-  for file in "$state"/cache/archives/*.deb; do dpkg -x "$file" "$sysroot"; done
+  for file in "$state"/cache/archives/*.deb; do
+    dpkg -x "$file" "$sysroot"
+    dpkg -e "$file" "$state/control/${file##*/}"
+  done
+  # From these, dpkg-shlibdeps learns which package, of which version, has each library.
+  mkdir "$sysroot/DEBIAN"
+  for file in shlibs symbols; do cat "$state"/control/*/"$file" >"$sysroot/DEBIAN/$file"; done
   find "$sysroot" -type l -lname '/*' | while read -r file; do
     ln -sfnr "$sysroot$(readlink "$file")" "$file"
   done
@@ -56,11 +62,43 @@ unpack_s390x() {
 
 install_s390x_sysroot() {
   install_debian_packages g++-s390x-linux-gnu qemu-user
-  unpack_s390x "$ROOT/build/s390x/sysroot" libc6-dev libstdc++-12-dev "${LIBRARY_PACKAGES[@]}"
+  unpack_s390x "$ROOT/build/s390x/sysroot" libc6-dev libstdc++-12-dev libgcc-s1 \
+    "${LIBRARY_PACKAGES[@]}"
 }
 
 install_s390x_pytorch() {
   unpack_s390x "$ROOT/build/s390x/pytorch" python3-torch python3-numpy libpython3-dev
+}
+
+install_packaging_tools() {
+  install_debian_packages dpkg-dev file python3
+}
+
+# create_conda_environment FOLDER PACKAGE...
+create_conda_environment() {
+  local prefix=$1 packages=("${@:2}")
+  if [[ $(cat "$prefix/.packages" 2>/dev/null) == "${packages[*]}" ]]; then return; fi
+  echo "Creating $prefix"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+    "${packages[@]}"
+  echo "${packages[*]}" >"$prefix/.packages"
+}
+
+# build/conda/prefix: conda-forge's gRPC and protobuf, and a compiler and libraries that suit them.
+install_conda_libraries() {
+  local prefix=$ROOT/build/conda/prefix
+  create_conda_environment "$prefix" gxx_linux-64 pkgconf libgrpc libprotobuf libabseil cli11 \
+    cpp-httplib fmt gtest libcurl libdeflate libpq libsqlite nlohmann_json openssl prometheus-cpp \
+    pugixml 'spdlog>=1.15' tomlplusplus xxhash zlib zstd
+  cp tools/cpp-httplib.pc "$prefix/lib/pkgconfig"
+}
+
+# build/deploy-tools: what checks the packages and the files in deploy/.
+install_deployment_tools() {
+  install_packaging_tools
+  install_debian_packages fish lintian man-db systemd zsh
+  create_conda_environment "$ROOT/build/deploy-tools" docker-compose kubernetes-helm
 }
 
 # build/tools: the programs of others that the tests run against ours.
