@@ -1,0 +1,10 @@
+global:
+  scrape_interval: 15s
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: tensorkeep
+    scheme: https
+    tls_config: {ca_file: /run/secrets/ca.pem, server_name: tensorkeep}
+    authorization: {credentials_file: /run/prometheus-token/token}
+    # By name, since discovery by DNS would drop a server that is down and raise no alert.
+    static_configs: [{targets: ["server:7471", "server-2:7471", "server-3:7471"]}]

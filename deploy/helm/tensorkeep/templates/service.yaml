@@ -1,0 +1,16 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tensorkeep.metadata" . | nindent 2 }}
+spec:
+  {{- if .Values.cluster.enabled }}
+  # The name resolves to every ready server, and clients spread their calls over them.
+  clusterIP: None
+  {{- else }}
+  type: {{ .Values.service.type }}
+  {{- end }}
+  selector:
+    {{- include "tensorkeep.selector" . | nindent 4 }}
+  ports:
+    - {name: grpc, port: 7470, targetPort: grpc}
+    - {name: http, port: 7471, targetPort: http}

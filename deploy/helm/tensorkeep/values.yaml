@@ -1,0 +1,68 @@
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: tensorkeep
+  # By default, the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+tls:
+  # Required: a Secret with tls.crt and tls.key. A renewed one needs no restart.
+  secret: ""
+  # Admit only clients whose certificate its ca.crt signed. The probes then only open a connection.
+  requireClientCertificates: false
+# Required: the hash from `tensorkeep-server new-token` or make-secrets.sh.
+adminTokenSha256: ""
+# Lets the server run without those two, on a network that you trust.
+insecure: false
+
+# How long running calls may go on once a pod is told to stop.
+drainSeconds: 20
+# Other keys of the server's configuration, such as `capacity: 2TB`.
+settings:
+  log-format: json
+
+# For one server, which keeps everything on one volume.
+persistence:
+  size: 100Gi
+  storageClass: ""
+service:
+  type: ClusterIP
+
+# For any number of stateless servers, over a database and a bucket that both exist.
+cluster:
+  enabled: false
+  replicas: 3
+  # postgresql://USER@HOST/DATABASE
+  catalog: ""
+  # A Secret with the key `password`.
+  catalogSecret: ""
+  # s3://BUCKET/PREFIX
+  store: ""
+  s3:
+    # By default, AWS.
+    endpoint: ""
+    region: ""
+    # path or virtual
+    addressing: ""
+    # One of: a Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN,
+    keysSecret: ""
+    # or a Secret whose key `credentials` is an AWS credentials file, which can change while pods run.
+    credentialsFileSecret: ""
+  # For segments on their way to the bucket, which take up to about 4 GiB.
+  scratchSize: 5Gi
+
+# A ServiceMonitor and the alert rules, for the Prometheus operator.
+monitoring:
+  enabled: false
+  # A Secret whose key `token` has the right *=read.
+  tokenSecret: ""
+  # A name in the certificate. Its authority is ca.crt in tls.secret.
+  serverName: tensorkeep
+  # What your Prometheus selects monitors and rules by.
+  labels: {}
+
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+nodeSelector: {}
+tolerations: []
+affinity: {}
