@@ -1,0 +1,56 @@
+import re
+
+import pytest
+import torch
+
+from tests.packages.support import PACKAGES, ROOT, deb, run
+from tests.support.programs import Listener
+from tests.support.secured import get
+
+EMULATORS = {"amd64": [], "s390x": ["qemu-s390x", "-L", ROOT / "build/s390x/sysroot"]}
+
+
+def dependencies(package, arch):
+    field = run("dpkg-deb", "--field", deb(package, arch), "Depends")
+    return {entry.split()[0] for entry in field.split(",")}
+
+
+@pytest.mark.parametrize("arch", EMULATORS)
+def test_lintian_has_no_warning(arch):
+    # The project has neither a changelog nor a licence for the packages to carry.
+    flags = ["--fail-on=error,warning", "--suppress-tags=no-changelog,no-copyright-file"]
+    assert run("lintian", "--allow-root", *flags, *(deb(name, arch) for name in PACKAGES)) == ""
+
+
+@pytest.mark.parametrize("package", ["tensorkeep", "tensorkeep-server"])
+def test_both_architectures_depend_on_the_same_libraries(package):
+    native = dependencies(package, "amd64")
+    assert {"libc6", "libgrpc++1.51", "libprotobuf32", "libxxhash0"} <= native
+    # On s390x, xxHash is compiled in.
+    assert dependencies(package, "s390x") == native - {"libxxhash0"}
+
+
+@pytest.mark.parametrize("arch", EMULATORS)
+def test_the_packaged_programs_serve_with_the_packaged_configuration(
+    arch, unpacked, tmp_path, write
+):
+    root = unpacked[arch]
+    unit = (root / "lib/systemd/system/tensorkeep.service").read_text()
+    words = re.search(r"^ExecStart=(.*)", unit, re.M)[1].split()
+    command = [f"{root}{word}" if word.startswith("/") else word for word in words]
+    command += ["--data", tmp_path / "store", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    model = write({"weight": torch.randn(64, 64)})
+
+    with Listener([*EMULATORS[arch], *command]) as server:
+        cli = [*EMULATORS[arch], root / "usr/bin/tensorkeep", "--server", server.address]
+        run(*cli, "push", model, "run")
+        run(*cli, "pull", "run", tmp_path / "copy.safetensors")
+        assert get(re.search(r"the metrics are at (\S+)", server.log())[1] + "/readyz")[0] == 200
+    assert (tmp_path / "copy.safetensors").read_bytes() == model.read_bytes()
+
+
+def test_an_upgrade_keeps_the_operators_configuration(unpacked):
+    root = unpacked["amd64"]
+    files = [f"/{path.relative_to(root)}" for path in (root / "etc").rglob("*") if path.is_file()]
+    kept = run("dpkg-deb", "--info", deb("tensorkeep-server"), "conffiles").split()
+    assert files == kept == ["/etc/tensorkeep/server.toml"]
