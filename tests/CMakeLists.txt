@@ -27,7 +27,7 @@ add_subdirectory(fuzz)
 
 if(NOT CMAKE_UNITY_BUILD)
   tk_program(tensorkeep-bench
-    SOURCES bench/ceilings.cc bench/discarding_store.cc bench/main.cc bench/workload.cc
-    LINK tk_app tk_client)
+    SOURCES bench/discarding_store.cc bench/main.cc bench/wire.cc
+    LINK tk_app tk_client nlohmann_json::nlohmann_json)
   tk_program(tensorkeep-growth SOURCES bench/growth_main.cc LINK tk_client tk_testing)
 endif()

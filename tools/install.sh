@@ -101,16 +101,29 @@ install_deployment_tools() {
   create_conda_environment "$ROOT/build/deploy-tools" docker-compose kubernetes-helm
 }
 
+# unpack_debian_packages FOLDER PACKAGE...: to install these would start their services.
+unpack_debian_packages() {
+  local folder=$1 package
+  for package in "${@:2}"; do
+    if compgen -G "$folder/${package}_*.deb" >/dev/null; then continue; fi
+    (cd "$folder" && apt-get download -qq "-oAPT::Sandbox::User=$(id -un)" "$package")
+    dpkg -x "$folder/${package}"_*.deb "$folder"
+  done
+}
+
+# build/cluster-tools: PostgreSQL and two S3 stores.
+install_cluster_tools() {
+  install_debian_packages curl iproute2 libfaketime libicu72 libldap-2.5-0 libpq5 libreadline8 \
+    libxml2 python3 tzdata
+  create_conda_environment "$ROOT/build/cluster-tools" minio-client minio-server seaweedfs
+  unpack_debian_packages "$ROOT/build/cluster-tools" postgresql-15 postgresql-client-15
+}
+
 # build/tools: the programs of others that the tests run against ours.
 install_operator_tools() {
   install_debian_packages chromium chromium-driver fonts-dejavu-core iproute2
-  local tools=$ROOT/build/tools
-  if [[ -x $tools/usr/bin/promtool ]]; then return; fi
-  rm -rf "$tools"
-  micromamba create --quiet --yes --prefix "$tools" --override-channels --channel conda-forge buf grpcurl
-  # Unpacked and not installed, which would start a service on every interface.
-  (cd "$tools" && apt-get download -qq "-oAPT::Sandbox::User=$(id -un)" prometheus)
-  dpkg -x "$tools"/prometheus_*.deb "$tools"
+  create_conda_environment "$ROOT/build/tools" buf grpcurl
+  unpack_debian_packages "$ROOT/build/tools" prometheus
 }
 
 # build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.
@@ -130,4 +143,13 @@ install_python_environment() {
     --file tools/conda-packages.txt
   "$venv/bin/pip" install --quiet --root-user-action=ignore --requirement tools/requirements.txt
   echo "$wanted" >"$venv/.packages"
+}
+
+# What the benchmark compares with.
+install_peers() {
+  install_cluster_tools
+  local pip=("$ROOT/build/venv/bin/pip" install --quiet --root-user-action=ignore)
+  "${pip[@]}" pyarrow s3torchconnector tensorstore
+  # Its dependencies are there already, and PyPI's PyTorch would bring CUDA.
+  "${pip[@]}" --no-deps zipnn
 }

@@ -1,31 +1,28 @@
-// The parts of the benchmark that must be C++. run.py starts them and reports.
+// The parts of the benchmark that must be C++. Those in contenders/ start them.
 //
 //   tensorkeep-bench wire-server                 drops what it is sent
 //   tensorkeep-bench discarding-server FOLDER    a whole server whose store drops segments
-//   tensorkeep-bench measure FOLDER ROUNDS WIRE DISCARDING REAL SECURED
-//   tensorkeep-bench client SERVER               a save and its loads for each byte of input
+//   tensorkeep-bench wire SERVER STATE STREAMS
+//   tensorkeep-bench client SERVER STATE TARGET little|big plain|compressed
 //
-// `measure` takes the four servers' addresses, the last one's credentials from the configuration,
-// and prints "NAME<tab>bytes per second" for each measure in each round. Rounds interleave the
-// measures, so that a slow spell touches all alike.
+// STATE is a safetensors file in memory, and TARGET one of its size. The last two take an order,
+// "save" or "load", from each line of their input, and answer "done".
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include <chrono>
-#include <cstdio>
-#include <functional>
+#include <iostream>
 
+#include <nlohmann/json.hpp>
+
+#include "client/lib/builder.h"
 #include "client/lib/client.h"
-#include "core/quantity.h"
 #include "server/app/server.h"
-#include "tests/bench/ceilings.h"
 #include "tests/bench/discarding_store.h"
-#include "tests/bench/workload.h"
+#include "tests/bench/wire.h"
 
 namespace tensorkeep::bench {
 namespace {
-
-constexpr v1::ByteOrder kOppositeOrder =
-    kNativeOrder == v1::BYTE_ORDER_LITTLE ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
 
 Status ServeForever(const std::string& address) {
   fmt::print(stderr, "listening on {}\n", address);
@@ -33,12 +30,14 @@ Status ServeForever(const std::string& address) {
 }
 
 Status ServeWire() {
+  server::KeepFreedMemory();
   TK_ASSIGN_OR_RETURN(const auto rpc,
                       server::RpcServer::Start({.listen = "127.0.0.1:0"}, {DiscardingHandler()}));
   return ServeForever(rpc->address());
 }
 
 Status ServeDiscarding(const Path& path) {
+  server::KeepFreedMemory();
   TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(Os::Real(), {path}));
   storage.objects = DiscardSegments(std::move(storage.objects));
   TK_ASSIGN_OR_RETURN(
@@ -47,129 +46,65 @@ Status ServeDiscarding(const Path& path) {
   return ServeForever(running->address());
 }
 
-Status Time(const std::string& name, uint64_t bytes, const std::function<Status()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  TK_RETURN_IF_ERROR(Annotate(work(), name));
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  fmt::print("{}\t{}\n", name, static_cast<double>(bytes) / took.count());
-  std::fflush(stdout);
+// Until the process ends.
+StatusOr<MutableBytes> Map(const Path& path) {
+  TK_ASSIGN_OR_RETURN(const FileInfo file, Os::Real().Stat(path));
+  void* const memory = mmap(nullptr, file.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                            open(path.c_str(), O_RDWR), 0);
+  if (memory == MAP_FAILED) return Invalid("cannot map {}", path.string());
+  return MutableBytes(static_cast<std::byte*>(memory), file.size);
+}
+
+Status Obey(absl::FunctionRef<Status(const std::string&)> carry_out) {
+  std::cout << "ready\n";
+  for (std::string order; std::cin >> order; std::cout << "done\n")
+    TK_RETURN_IF_ERROR(carry_out(order));
   return OkStatus();
 }
 
-Status Save(const std::string& name, const Client& client, const Workload& workload,
-            bool compress = false) {
-  const MemorySource source = workload.AsSource();
-  return Time(name, workload.bytes().size(),
-              [&] { return client.Save("bench", source, {.compress = compress}).status(); });
+Status RunWire(const std::string& server, const Path& state_file, int streams) {
+  TK_ASSIGN_OR_RETURN(const Bytes state, Map(state_file));
+  TK_ASSIGN_OR_RETURN(const auto transport, Transport::Create(server, streams));
+  return Obey([&](const std::string&) { return SendOverWire(*transport, state, streams); });
 }
 
-// So that the next measure pays neither for a base nor for the freeing of blocks.
-Status Forget(const Client& client) {
-  TK_RETURN_IF_ERROR(client.Delete("bench").status());
-  sync();
-  return OkStatus();
-}
+Status RunClient(const std::string& server, const Path& state_file, const Path& target_file,
+                 v1::ByteOrder order, bool compress) {
+  TK_ASSIGN_OR_RETURN(const Bytes state, Map(state_file));
+  TK_ASSIGN_OR_RETURN(const MutableBytes target, Map(target_file));
+  ByteReader reader(state);
+  const auto header = nlohmann::json::parse(AsText(reader.Take(reader.TakeLittle<uint64_t>())));
+  CheckpointBuilder builder(order);
+  std::vector<LoadTarget> targets;
+  for (const auto& [name, entry] : header.items()) {
+    const auto [begin, end] = entry["data_offsets"].get<std::pair<uint64_t, uint64_t>>();
+    const auto shape = entry["shape"].get<std::vector<uint64_t>>();
+    builder.AddTensor(name, entry["dtype"] == "F32" ? v1::DTYPE_FLOAT32 : v1::DTYPE_BFLOAT16,
+                      {shape.begin(), shape.end()}, reader.rest().subspan(begin, end - begin));
+    targets.push_back({name, target.last(reader.rest().size()).subspan(begin, end - begin)});
+  }
 
-Status SaveAndLoad(const std::string& suffix, const Client& client, const Workload& workload,
-                   std::string& loaded) {
-  TK_RETURN_IF_ERROR(Save("durable save" + suffix, client, workload));
-  const std::vector<LoadTarget> targets = workload.TargetsIn(AsMutableBytes(loaded));
-  const auto load = [&]() -> Status {
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, client.Open("bench"));
-    return checkpoint->Load(targets, {.order = workload.order()});
-  };
-  // A save bypasses the page cache, so the first load reads the disk.
-  TK_RETURN_IF_ERROR(Time("cold load" + suffix, loaded.size(), load));
-  std::ranges::fill(loaded, '\0');
-  TK_RETURN_IF_ERROR(Time("warm load" + suffix, loaded.size(), load));
-  if (loaded != AsText(workload.bytes())) return Damaged("the load does not match the save");
-  return Forget(client);
-}
-
-class Measures {
- public:
-  Measures(Path folder, const std::string& wire, const std::string& discarding,
-           const std::string& real, const std::string& secured)
-      : folder_(std::move(folder)),
-        wire_(Transport::Create(wire, 4).value()),
-        discarding_({.server = discarding}),
-        real_({.server = real}),
-        secured_({.server = secured}) {}
-
-  Status Round(uint64_t round) {
-    // A disk that has just rested is faster, so each of these takes its turn at going first.
-    const std::vector<std::function<Status()>> on_disk = {
-        [&] { return Disk(1, 1, 16); },
-        [&] { return SaveAndLoad("", real_, floats_, loaded_); },
-        [&] { return Disk(4, 4, 4); },
-        [&] { return SaveAndLoad(", opposite order", real_, opposite_, loaded_); },
-        // As many files as a save has segments, each of which must be synced by itself.
-        [&] { return Disk(23, 4, 4); },
-        [&] { return SaveCompressed(); },
-        [&] { return SaveAndLoad(", TLS and tokens", secured_, floats_, loaded_); },
-    };
-    for (size_t i = 0; i < on_disk.size(); ++i)
-      TK_RETURN_IF_ERROR(on_disk[(round + i) % on_disk.size()]());
-
-    for (const int streams : {1, 2, 4}) {
-      TK_RETURN_IF_ERROR(Time(fmt::format("wire: {}", Counted(streams, "stream")),
-                              floats_.bytes().size(),
-                              [&] { return SendOverWire(*wire_, floats_.bytes(), streams); }));
+  const Client client({.server = server});
+  return Obey([&](const std::string& what) -> Status {
+    if (what == "save") {
+      TK_ASSIGN_OR_RETURN(const MemorySource source, builder.Build());
+      return client.Save("bench", source, {.compress = compress}).status();
     }
-    TK_RETURN_IF_ERROR(Save("discarded save", discarding_, floats_));
-    TK_RETURN_IF_ERROR(Forget(discarding_));
-    TK_RETURN_IF_ERROR(Save("discarded save, opposite order", discarding_, opposite_));
-    return Forget(discarding_);
-  }
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, client.Open("bench"));
+    return checkpoint->Load(targets, {.order = order});
+  });
+}
 
- private:
-  Status Disk(int files, int threads, uint64_t block_mib) {
-    const Path folder = folder_ / "disk";
-    TK_RETURN_IF_ERROR(MakeDirectories(Os::Real(), folder));
-    TK_RETURN_IF_ERROR(Time(
-        fmt::format("disk: {}, {}, {} MiB writes", Counted(files, "file"),
-                    Counted(threads, "thread"), block_mib),
-        floats_.bytes().size(),
-        [&] { return WriteToDisk(folder, floats_.bytes(), files, threads, block_mib * kMiB); }));
-    TK_RETURN_IF_ERROR(Os::Real().Remove(folder));
-    sync();
-    return OkStatus();
+Status Run(const std::vector<std::string>& words) {
+  if (words.size() == 1 && words[0] == "wire-server") return ServeWire();
+  if (words.size() == 2 && words[0] == "discarding-server") return ServeDiscarding(words[1]);
+  if (words.size() == 4 && words[0] == "wire")
+    return RunWire(words[1], words[2], std::stoi(words[3]));
+  if (words.size() == 6 && words[0] == "client") {
+    return RunClient(words[1], words[2], words[3],
+                     words[4] == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE,
+                     words[5] == "compressed");
   }
-
-  Status SaveCompressed() {
-    TK_RETURN_IF_ERROR(Save("compressed bfloat16 save", real_, halves_, /*compress=*/true));
-    return Forget(real_);
-  }
-
-  const Path folder_;
-  const std::unique_ptr<Transport> wire_;
-  const Client discarding_;
-  const Client real_;
-  const Client secured_;
-  const Workload floats_{v1::DTYPE_FLOAT32, kNativeOrder};
-  const Workload opposite_{v1::DTYPE_FLOAT32, kOppositeOrder};
-  const Workload halves_{v1::DTYPE_BFLOAT16, kNativeOrder};
-  std::string loaded_ = std::string(floats_.bytes().size(), '\0');
-};
-
-Status Run(const std::vector<std::string>& arguments) {
-  if (arguments.size() == 7 && arguments[0] == "measure") {
-    Measures measures(arguments[1], arguments[3], arguments[4], arguments[5], arguments[6]);
-    for (uint64_t round = ParseWhole(arguments[2]).value_or(1); round > 0; --round)
-      TK_RETURN_IF_ERROR(measures.Round(round));
-    return OkStatus();
-  }
-  if (arguments.size() == 2 && arguments[0] == "client") {
-    const Workload floats(v1::DTYPE_FLOAT32, kNativeOrder);
-    std::string loaded(floats.bytes().size(), '\0');
-    const Client client({.server = arguments[1]});
-    while (std::getchar() != EOF) TK_RETURN_IF_ERROR(SaveAndLoad("", client, floats, loaded));
-    return OkStatus();
-  }
-  server::KeepFreedMemory();
-  if (arguments.size() == 1 && arguments[0] == "wire-server") return ServeWire();
-  if (arguments.size() == 2 && arguments[0] == "discarding-server")
-    return ServeDiscarding(arguments[1]);
   return Invalid("run this through ./dev bench");
 }
 

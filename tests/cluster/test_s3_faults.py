@@ -93,7 +93,7 @@ def test_a_store_that_is_down_is_an_outage_and_is_asked_ever_less(proxy, places,
     server.cli("push", model, "m")
     proxy.requests.clear()
     proxy.fault = lambda request: error(503, "SlowDown")
-    with pytest.raises(tk.Unavailable, match=r"not ready.*SlowDown"):
+    with pytest.raises(tk.UnavailableError, match=r"not ready.*SlowDown"):
         tk._client.connect(server.address, retry_seconds=0).open("m")
     assert 2 <= sum(request.path.endswith(".manifest") for request in proxy.requests) <= 8
     wait_until(lambda: get(server.url + "/readyz")[0] == 503, "the server to notice")
@@ -170,7 +170,7 @@ def ranges_read(proxy):
 def test_reads_are_merged_and_fetched_ahead_and_a_slice_costs_its_chunks(proxy, places, start):
     server = start(places)
     state = {f"t{i}": torch.randn(2**14) for i in range(256)} | {"w": torch.randn(8, 2**18)}
-    tk.save("m", state, server=server.address)
+    tk.save(state, "m", server=server.address)
     together = threading.Barrier(3)
 
     def wait_for_the_others(request):
@@ -186,5 +186,7 @@ def test_reads_are_merged_and_fetched_ahead_and_a_slice_costs_its_chunks(proxy, 
 
     proxy.requests.clear()
     proxy.fault = proxy.forward
-    assert server.cli("cat", "m", "w", "--slice", "2:4,5:9") == state["w"][2:4, 5:9].numpy().tobytes()
+    assert (
+        server.cli("cat", "m", "w", "--slice", "2:4,5:9") == state["w"][2:4, 5:9].numpy().tobytes()
+    )
     assert ranges_read(proxy) == [2 * 2**20]

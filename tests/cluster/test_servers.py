@@ -4,6 +4,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 import torch
 
@@ -21,7 +22,9 @@ def all_of(servers, **settings):
 
 @pytest.mark.parametrize("halves", ["catalog", "store", "both"])
 def test_each_half_works_alone_and_outlives_its_server(halves, postgres, seaweed, start, model):
-    places = Places(postgres if halves != "store" else None, seaweed if halves != "catalog" else None)
+    places = Places(
+        postgres if halves != "store" else None, seaweed if halves != "catalog" else None
+    )
     first = start(places)
     saved = first.cli.json("push", model, "team/m@tag", "--compress")
     first.kill()
@@ -39,7 +42,9 @@ def test_servers_that_start_together_make_one_schema_and_one_pairing(places, sta
         folders = [places.postgres.folder / f"spool{i}" for i in range(6)]
         list(pool.map(lambda folder: start(places, data=folder), folders))
     assert places.sql("SELECT version FROM schema_versions") == ["1"]
-    assert [path.name for path in places.objects.glob("*")] == places.sql("SELECT marker FROM pairing")
+    assert [path.name for path in places.objects.glob("*")] == places.sql(
+        "SELECT marker FROM pairing"
+    )
 
 
 def test_a_client_spreads_its_segments_and_passes_over_a_dead_server(places, start, model):
@@ -102,18 +107,22 @@ def test_a_revoked_token_stops_working_on_every_server(places, start):
     wait_until(lambda: "revoked" in Cli(second.address, token=token).output("ls"), "the other")
 
 
-def test_background_work_is_done_once_and_needs_no_server_in_particular(places, start, model, stub):
-    servers = [start(places, "--lease", "1s") for _ in range(3)]
-    with servers[0].cli.holding("m", model):
-        servers[1].cli("rm", "m")
-        assert len(servers[1].objects("*.segment")) == 1
-        servers[0].kill()
+def test_background_work_is_done_once_and_needs_no_server_in_particular(places, start, model, pb):
+    servers = [start(places, "--lease", "3s") for _ in range(3)]
+    servers[0].cli("push", model, "m")
+    with grpc.insecure_channel(servers[0].address) as channel:
+        list(pb.CheckpointServiceStub(channel).Open(pb.OpenRequest(name="m")))
+    servers[0].kill()
+    servers[1].cli("rm", "m")
+    assert len(servers[1].objects("*.segment")) == 1
     wait_until(lambda: servers[1].objects() == [], "the reader's lease to end")
     wait_until(lambda: any("removed default/m@1" in s.log() for s in servers), "the audit line")
     assert sum(server.log().count("removed default/m@1") for server in servers) == 1
 
 
-def test_a_catalog_and_a_store_keep_to_each_other(postgres, seaweed, places, start, model, tmp_path):
+def test_a_catalog_and_a_store_keep_to_each_other(
+    postgres, seaweed, places, start, model, tmp_path
+):
     def refusal(code, *flags, data=tmp_path / "refused"):
         result = run_server("--data", data, "--listen", "127.0.0.1:0", *flags)
         assert result.returncode == code, result.stderr
@@ -136,7 +145,9 @@ def test_a_catalog_and_a_store_keep_to_each_other(postgres, seaweed, places, sta
     start(None, data=alone.data).cli("verify", "m")
 
 
-def test_an_old_copy_of_the_database_is_refused_and_a_new_one_rebuilt(places, start, model, tmp_path):
+def test_an_old_copy_of_the_database_is_refused_and_a_new_one_rebuilt(
+    places, start, model, tmp_path
+):
     server = start(places)
     digest = server.cli.json("push", model, "m")["digest"]
     server.stop()

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import torch
 
-from tests.support.programs import Cli, Server, bytes_on_disk, program
+from tests.support.programs import Cli, Server, program
 
 
 def steps(tk, run):
@@ -83,11 +83,11 @@ def test_a_small_change_is_estimated_sent_and_stored_as_small(tk, server, write)
     assert estimate["expected_seconds"] > 0
     assert max(pushed["sent_bytes"], pushed["stored_bytes"]) < 0.03 * pushed["logical_bytes"]
 
-    before = bytes_on_disk(server.data / "objects")
+    before = server.stored_bytes()
     promised = tk.json("rm", "m@1", "--dry-run")["freed_bytes"]
     assert steps(tk, "m") == [1, 2]
     tk("rm", "m@1")
-    assert before - bytes_on_disk(server.data / "objects") == promised
+    assert before - server.stored_bytes() == promised
     assert tk("pull", "m", "-") == path.read_bytes()
 
 

@@ -16,8 +16,9 @@ def test_gpt2_is_estimated_pushed_pulled_and_read_natively_on_s390x(tk, server, 
     estimate = tk.json("estimate", folder, "gpt2")
     stored = tk.json("push", folder, "gpt2")["stored_bytes"]
     assert stored <= estimate["max_stored_bytes"] <= 1.001 * stored
-    assert bytes_on_disk(server.data / "objects") == pytest.approx(stored, rel=0.001)
-    assert tk.json("du")[0]["stored_bytes"] == pytest.approx(bytes_on_disk(server.data), rel=0.01)
+    assert server.stored_bytes() == pytest.approx(stored, rel=0.001)
+    in_all = server.stored_bytes() if server.in_s3 else bytes_on_disk(server.data)
+    assert tk.json("du")[0]["stored_bytes"] == pytest.approx(in_all, rel=0.01)
     assert estimate["groups"][1]["name"] == "h.*.mlp.c_fc.weight"
 
     tk("pull", "gpt2", tmp_path / "copy")

@@ -74,7 +74,6 @@ def test_a_compressed_checkpoint_that_borrows_is_read_from_its_commit_record(tk,
     path = write({"w": weights})
     info = tk.json("push", path, "team/m@9", "--compress")
     tk("rm", "team/m@7")
-    assert (server.data / "FORMAT").read_text() == "tensorkeep 1\n"
     assert len(server.objects("*.segment")) == 2
 
     (record,) = (path.read_bytes() for path in server.objects("*.commit"))
@@ -85,7 +84,7 @@ def test_a_compressed_checkpoint_that_borrows_is_read_from_its_commit_record(tk,
     assert (project.rstrip(b"\0"), run.rstrip(b"\0")) == (b"team", b"m")
     assert digest == digest_of(b"w", weights) == bytes.fromhex(info["digest"])
 
-    objects = server.data / "objects"
+    objects = server.object_folder
     stored = (objects / f"{manifest[0].hex()}.manifest").read_bytes()
     assert [len(stored), checksum(stored)] == manifest[1:]
     assert struct.unpack_from("<8sII", stored) == (b"TKMANIFE", 1, 64 * MIB)

@@ -17,8 +17,8 @@ def dependencies(package, arch):
 
 @pytest.mark.parametrize("arch", EMULATORS)
 def test_lintian_has_no_warning(arch):
-    # The project has neither a changelog nor a licence for the packages to carry.
-    flags = ["--fail-on=error,warning", "--suppress-tags=no-changelog,no-copyright-file"]
+    # The project has no changelog for the packages to carry.
+    flags = ["--fail-on=error,warning", "--suppress-tags=no-changelog"]
     assert run("lintian", "--allow-root", *flags, *(deb(name, arch) for name in PACKAGES)) == ""
 
 

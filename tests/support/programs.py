@@ -91,10 +91,16 @@ class Listener:
 
 
 class Server(Listener):
-    def __init__(self, data, *flags, arch="x86", listen="127.0.0.1:0", under=()):
-        self.data = data
-        command = program("tensorkeep-server", arch)
-        super().__init__([*under, *command, "--data", data, "--listen", listen, *flags])
+    @staticmethod
+    def places_of(data):
+        """`pytest --cluster` replaces this, to give each folder a database and a bucket."""
+
+    def __init__(self, data, *flags, places=None, arch="x86", listen="127.0.0.1:0", under=()):
+        self.data, self.places = data, places or self.places_of(data)
+        self.in_s3 = bool(self.places and self.places.objects)
+        self.object_folder = self.places.objects if self.in_s3 else data / "objects"
+        command = [*program("tensorkeep-server", arch), "--data", data, "--listen", listen]
+        super().__init__([*under, *command, *(self.places.flags if self.places else ()), *flags])
 
     @property
     def url(self):
@@ -102,7 +108,15 @@ class Server(Listener):
         return re.search(r"the metrics are at ([^\s\"]+)", self.log())[1]
 
     def objects(self, pattern="*"):
-        return sorted((self.data / "objects").glob(pattern))
+        """Of checkpoints."""
+        found = self.object_folder.glob(pattern)
+        return sorted(path for path in found if not path.name.endswith(".pairing"))
+
+    def stored_bytes(self):
+        """What they take on the disk; in S3, what they would."""
+        if self.in_s3:
+            return sum(-(-path.stat().st_size // 4096) * 4096 for path in self.objects())
+        return sum(path.stat().st_blocks * 512 for path in self.objects())
 
 
 class Cli:

@@ -1,6 +1,7 @@
 """Certificates from the openssl program, and servers that use them."""
 
 import hashlib
+import re
 import secrets
 import ssl
 import subprocess
@@ -14,19 +15,14 @@ ADMIN = secrets.token_hex(32)
 ADMIN_FLAGS = ("--admin-token-sha256", hashlib.sha256(ADMIN.encode()).hexdigest())
 
 
-def certify(folder, name, authority=None):
+def certify(folder, name, authority=None, names="IP:127.0.0.1"):
     """Writes NAME.pem and NAME.key, and returns the first. Without an authority, it makes one."""
     folder.mkdir(exist_ok=True)
     command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     command += ["-nodes", "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
     if authority:
         command += ["-CA", authority, "-CAkey", authority.with_suffix(".key")]
-        command += [
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-            "-addext",
-            "basicConstraints=CA:FALSE",
-        ]
+        command += ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return folder / f"{name}.pem"
 
@@ -65,3 +61,9 @@ def get(url, headers=None, context=None, method="GET"):
         response = error
     with response:
         return response.status, response.read().decode()
+
+
+def counted(metrics, name, method=r"\w+"):
+    """The sum of a counter's series, for one method or for all."""
+    series = rf'^tensorkeep_{name}{{.*method="{method}".*}} (\S+)$'
+    return sum(map(float, re.findall(series, metrics, re.MULTILINE)))

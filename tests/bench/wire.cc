@@ -1,28 +1,11 @@
-#include "tests/bench/ceilings.h"
+#include "tests/bench/wire.h"
 
 #include <algorithm>
 
 #include "client/lib/control.h"
-#include "core/buffer_pool.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::bench {
-
-Status WriteToDisk(const Path& folder, Bytes bytes, int files, int threads, uint64_t block_bytes) {
-  const uint64_t share = RoundUp(bytes.size() / files, kBlockBytes);
-  return ParallelFor(files, threads, {}, [&](size_t number, const std::stop_token&) -> Status {
-    const PooledBuffer block(block_bytes);
-    CopyBytes(bytes.subspan(number * block_bytes, block_bytes), block.bytes());
-    TK_ASSIGN_OR_RETURN(const auto file,
-                        Os::Real().Open(folder / std::to_string(number), OpenMode::kCreateDirect));
-    TK_RETURN_IF_ERROR(file->Allocate(share));
-    for (uint64_t done = 0; done < share; done += block_bytes) {
-      TK_RETURN_IF_ERROR(
-          file->WriteAt(done, block.bytes().first(std::min(block_bytes, share - done))));
-    }
-    return file->Sync();
-  });
-}
 
 server::Handler DiscardingHandler() {
   return {v1::WriteRequest::descriptor(), server::DataFlow::kNone,

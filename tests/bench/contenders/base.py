@@ -1,0 +1,67 @@
+"""What the race asks of a contender."""
+
+import os
+import shutil
+import subprocess
+
+
+class Contender:
+    """It saves its workload's state into `folder`, and loads that into the workload's target."""
+
+    # "ours", "local", "network" or "ceiling".
+    kind: str
+    # One that only saves leaves this.
+    load = None
+
+    def __init__(self, name, workload, folder, servers=()):
+        self.name, self.workload, self.folder = name, workload, folder
+        self.state, self.target = workload.state.tensors, workload.target.tensors
+        self.clients = [os.getpid()]
+        self.servers = [server.process.pid for server in servers]
+        folder.mkdir(exist_ok=True)
+
+    def check(self):
+        self.workload.check_and_clear_target()
+
+    def forget(self):
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+
+
+class Workers:
+    """Processes that say "ready", and then answer each line with "done"."""
+
+    def __init__(self, running, commands):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        self.processes = [running.enter_context(subprocess.Popen(c, **pipes)) for c in commands]
+        for process in self.processes:
+            running.callback(process.kill)
+        self.pids = [process.pid for process in self.processes]
+        self._expect(b"ready\n")
+
+    def order(self, what):
+        for process in self.processes:
+            process.stdin.write(f"{what}\n".encode())
+        self._expect(b"done\n")
+
+    def _expect(self, answer):
+        assert all(process.stdout.readline() == answer for process in self.processes)
+
+
+class FileToFile:
+    """For a program that copies the state's file, and brings it back as a new file in memory."""
+
+    @property
+    def copy(self):
+        return self.workload.state.path.with_name("copy.safetensors")
+
+    def run(self, command):
+        """Returns its peak memory."""
+        timed = ["/usr/bin/time", "--format=%M", *command]
+        result = subprocess.run(timed, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return 1024 * int(result.stderr.splitlines()[-1])
+
+    def check(self):
+        subprocess.run(["cmp", self.copy, self.workload.state.path], check=True)
+        self.copy.unlink()

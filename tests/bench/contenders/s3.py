@@ -1,0 +1,101 @@
+"""Clients of an S3 store."""
+
+import http.client
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import torch.distributed.checkpoint as dcp
+from s3torchconnector import S3Checkpoint, S3ClientConfig
+from s3torchconnector.dcp import S3StorageReader, S3StorageWriter
+
+from tests.bench.contenders.base import Contender, FileToFile
+from tests.support.buckets import S3Path, aws_client
+from tools.local_cluster import BUCKET, KEY_ID, PROGRAMS, SECRET
+
+PREFIX = "peer"
+CRT = {"region": "us-east-1", "s3client_config": S3ClientConfig(force_path_style=True)}
+
+
+class InS3(Contender):
+    kind = "network"
+
+    def __init__(self, name, workload, store):
+        super().__init__(name, workload, store.folder, [store])
+        self.endpoint = store.endpoint
+        self.s3 = aws_client("s3", store.endpoint, signature_version="s3v4")
+
+    def forget(self):
+        for path in S3Path(PREFIX, self.s3).glob("*"):
+            path.unlink()
+
+
+class BareRequests(InS3):
+    """The state's bytes as objects of 64 MiB, four at a time, with no names, checksum or copy."""
+
+    def _each_object(self, operation, data, exchange):
+        def move(at):
+            where = {"Bucket": BUCKET, "Key": f"{PREFIX}/{at}"}
+            url = urlsplit(self.s3.generate_presigned_url(operation, where))
+            connection = http.client.HTTPConnection(url.netloc)
+            exchange(connection, f"{url.path}?{url.query}", data[at : at + 2**26])
+            connection.close()
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(move, range(0, len(data), 2**26)))
+
+    def save(self):
+        def put(connection, path, part):
+            connection.request("PUT", path, part)
+            assert connection.getresponse().status == 200
+
+        self._each_object("put_object", self.workload.state.data, put)
+
+    def load(self):
+        def get(connection, path, part):
+            connection.request("GET", path)
+            assert connection.getresponse().readinto(part) == len(part)
+
+        self._each_object("get_object", self.workload.target.data, get)
+
+
+class AwsRuntime(InS3):
+    """The state's bytes as one object, through the AWS Common Runtime's client."""
+
+    URL = f"s3://{BUCKET}/{PREFIX}/state"
+
+    def save(self):
+        data = self.workload.state.data
+        with S3Checkpoint(endpoint=self.endpoint, **CRT).writer(self.URL) as writer:
+            for at in range(0, len(data), 2**23):
+                writer.write(data[at : at + 2**23])
+
+    def load(self):
+        with S3Checkpoint(endpoint=self.endpoint, **CRT).reader(self.URL) as reader:
+            reader.readinto(self.workload.target.data)
+
+
+class DcpInS3(InS3):
+    """It finds the endpoint in AWS_ENDPOINT_URL."""
+
+    URL = f"s3://{BUCKET}/{PREFIX}"
+
+    def save(self):
+        dcp.save(self.state, storage_writer=S3StorageWriter(path=self.URL, thread_count=4, **CRT))
+
+    def load(self):
+        dcp.load(self.target, storage_reader=S3StorageReader(path=self.URL, **CRT))
+
+
+class MinioClient(FileToFile, InS3):
+    REMOTE = f"store/{BUCKET}/{PREFIX}/state"
+
+    def _copy(self, source, target):
+        alias = self.endpoint.replace("//", f"//{KEY_ID}:{SECRET}@")
+        mc = ["env", f"MC_HOST_store={alias}", PROGRAMS / "bin/mc", "--quiet"]
+        return self.run([*mc, "--config-dir", self.folder / "mc", "cp", source, target])
+
+    def save(self):
+        return self._copy(self.workload.state.path, self.REMOTE)
+
+    def load(self):
+        return self._copy(self.REMOTE, self.copy)

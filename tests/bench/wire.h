@@ -1,0 +1,15 @@
+// The most that gRPC can carry on this machine, with none of Tensorkeep's work.
+#pragma once
+
+#include "client/lib/transport.h"
+#include "server/rpc/handlers.h"
+
+namespace tensorkeep::bench {
+
+// A Write call that takes its messages from gRPC and drops them.
+server::Handler DiscardingHandler();
+
+// Sends `bytes` to that handler in messages of 1 MiB, without a copy.
+Status SendOverWire(Transport& transport, Bytes bytes, int streams);
+
+}  // namespace tensorkeep::bench

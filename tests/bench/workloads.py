@@ -1,0 +1,83 @@
+"""The states that are saved. Each lies in shared memory, so that every contender has the same."""
+
+import json
+import mmap
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+import torch
+
+DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16}
+
+
+def gpt2_with_adamw():
+    """GPT-2 small's 148 parameters, and two moments for each: 1.49 GB of float32."""
+    width = 768
+    layers = {"ln_1": [width], "attn.c_attn": [width, 3 * width], "attn.c_proj": [width, width]}
+    layers |= {"ln_2": [width], "mlp.c_fc": [width, 4 * width], "mlp.c_proj": [4 * width, width]}
+    weights = {f"h.{n}.{name}": shape for n in range(12) for name, shape in layers.items()}
+    shapes = {"wte.weight": [50257, width], "wpe.weight": [1024, width]}
+    for name, shape in (weights | {"ln_f": [width]}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    parts = ("model", "exp_avg", "exp_avg_sq")
+    return {f"{part}.{name}": shape for part in parts for name, shape in shapes.items()}
+
+
+def small_tensors():
+    return {f"layer.{i}": [256] for i in range(100_000)}
+
+
+def one_large_tensor():
+    return {"big": [5 * 2**18, 1024]}
+
+
+class Image:
+    """A safetensors file in memory, and tensors that lie in it. Other processes can open `path`."""
+
+    def __init__(self, path):
+        self.path = path
+        with path.open("r+b") as file:
+            self.bytes = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        self.start = 8 + struct.unpack_from("<Q", self.bytes)[0]
+        self.data = memoryview(self.bytes)[self.start :]
+        self.tensors = {
+            name: torch.frombuffer(
+                self.data[slice(*entry["data_offsets"])], dtype=DTYPES[entry["dtype"]]
+            ).view(entry["shape"])
+            for name, entry in json.loads(self.bytes[8 : self.start]).items()
+        }
+
+    @classmethod
+    def of_zeros(cls, path, shapes, dtype):
+        entries, size = {}, 0
+        for name, shape in sorted(shapes.items()):
+            offsets = [size, size := size + int(np.prod(shape)) * DTYPES[dtype].itemsize]
+            entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        header = json.dumps(entries).encode()
+        header += b" " * (-(8 + len(header)) % 64)
+        path.write_bytes(struct.pack("<Q", len(header)) + header)
+        os.truncate(path, 8 + len(header) + size)
+        return cls(path)
+
+    def flat(self, dtype=torch.int64):
+        return torch.frombuffer(self.data, dtype=dtype)
+
+
+class Workload:
+    """`state` has normally distributed values, and loads go into `target`."""
+
+    def __init__(self, folder, shapes, dtype="F32", order="little"):
+        self.order = order
+        paths = (Path(folder, f"{dtype}-{order}-{n}.safetensors") for n in ("state", "target"))
+        self.state, self.target = (Image.of_zeros(path, shapes, dtype) for path in paths)
+        self.size = len(self.state.data)
+        torch.manual_seed(0)
+        values = self.state.flat(DTYPES[dtype]).normal_(0, 0.02)
+        if order == "big":
+            values.numpy().byteswap(inplace=True)
+
+    def check_and_clear_target(self):
+        assert torch.equal(self.target.flat(), self.state.flat()), "the load differs from the save"
+        self.target.flat().zero_()

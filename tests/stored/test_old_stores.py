@@ -1,0 +1,61 @@
+"""A data folder of each stored format opens whole. Those folders never change."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tensorkeep as tk
+from tests.e2e.tensors import assert_same_values
+from tests.stored.contents import ADMIN, FLAGS, pushed_files, state_at
+from tests.support.programs import Cli, Server, run_server
+
+FOLDERS = sorted(Path(__file__).parent.glob("version-*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def old(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORKEEP_TOKEN", ADMIN)
+    return shutil.copytree(request.param, tmp_path / "old")
+
+
+def assert_checkpoints_are_whole(server, tmp_path):
+    cli = Cli(server.address)
+    assert len(cli.json("verify")) == 3
+    for step in (2, 3):
+        loaded = tk.load(f"team/run@{step}", server=server.address)
+        assert_same_values(loaded, state_at(step))
+        assert loaded["tied"].data_ptr() == loaded["frozen"].data_ptr()
+    cli("pull", "files", tmp_path / "files")
+    assert {
+        name: (tmp_path / "files" / name).read_bytes() for name in pushed_files()
+    } == pushed_files()
+
+
+def test_the_current_format_has_a_folder(server):
+    assert (server.data / "FORMAT").read_text() == (FOLDERS[-1] / "FORMAT").read_text()
+
+
+@pytest.mark.parametrize("arch", ["x86", "s390x"])
+def test_it_opens_with_all_that_it_knew_and_takes_new_saves(old, arch, tmp_path):
+    with Server(old, *FLAGS, arch=arch) as server:
+        assert_checkpoints_are_whole(server, tmp_path)
+        cli = Cli(server.address)
+        shown = cli.json("show", "team/run@healthy")
+        assert (shown["name"], shown["tags"], shown["metrics"]) == (
+            "team/run@2",
+            ["best"],
+            {"loss": 0.5},
+        )
+        assert cli.json("quota", "team")["quota_bytes"] == 10**9
+        assert cli.json("retain", "team/run")["policy"]["last"] == 5
+        assert [token["label"] for token in cli.json("tokens")] == ["reader"]
+        again = tk.save(state_at(2), "team/run", server=server.address)
+        assert (again.step, again.digest) == (4, shown["digest"])
+
+
+def test_its_catalog_can_be_rebuilt(old, tmp_path):
+    (old / "catalog.db").unlink()
+    assert run_server("rebuild", "--data", old).returncode == 0
+    with Server(old, *FLAGS) as server:
+        assert_checkpoints_are_whole(server, tmp_path)
