@@ -118,7 +118,9 @@ def make_bucket(endpoint: str, *curl_flags: str) -> bool:
     signed += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
     curl = ["curl", "--fail", "--noproxy", "*", "--max-time", "20", *signed, *curl_flags]
     succeeds([*curl, "-XPUT", f"{endpoint}/{BUCKET}"])
-    return succeeds([*curl, "-XPUT", "--data", "x", f"{endpoint}/{BUCKET}/ready"])
+    # A new SeaweedFS answers one put, and then holds the next for some seconds.
+    put = [*curl, "-XPUT", "--data", "x"]
+    return all(succeeds([*put, f"{endpoint}/{BUCKET}/ready/{number}"]) for number in range(2))
 
 
 class Seaweed(Service):
@@ -145,6 +147,7 @@ class Seaweed(Service):
             "s3.port.iceberg": "0",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": "4096",
+            "master.peers": "none",
             "volume.max": "100",
         }
         self.launch(

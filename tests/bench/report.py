@@ -2,7 +2,7 @@
 
 import time
 
-ROUNDS = 6
+ROUNDS = 5
 
 
 def report(measure, value, at_least=None, at_most=None):

@@ -26,6 +26,7 @@ FLAGS = ("--insecure", "--segment-size", "1MiB", "--lease", f"{LEASE_SECONDS}s")
 FLAGS += ("--s3-timeout", "3s")
 # A checkpoint takes 50 MB, so the two that the job keeps leave room for just one more.
 QUOTA = 160 * 10**6
+LIVE, BURIED = 2, 4
 FAKETIME = "/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1"
 
 
@@ -120,6 +121,8 @@ def nothing_is_lost_or_left_over(cluster, job):
     yield
     sql = cluster.places.sql
     wait_until(lambda: cluster.cli.json("uploads") == [], "every upload to end")
+    # A reader that could not say goodbye holds its checkpoint, and so the room, for its lease.
+    wait_until(lambda: sql("SELECT id FROM leases") == [], "every lease to end")
     assert job.do("save") == job.step
     assert job.do("restore") == job.step
     for host in cluster.hosts:
@@ -129,8 +132,15 @@ def nothing_is_lost_or_left_over(cluster, job):
     assert len(cluster.cli.json("verify")) == 2
     assert 140 * 10**6 < cluster.places.number("SELECT MAX(bytes) FROM watched_usage") <= QUOTA
     assert set(sql("SELECT COUNT(ending) FROM watched_uploads GROUP BY id")) == {"1"}
-    expected = cluster.cli.json("du", "team")[0]["stored_bytes"]
-    wait_until(lambda: cluster.servers[0].stored_bytes() == expected, "the store to be tidy")
+
+    def names(state):
+        return set(sql(f"SELECT id || '.' || kind FROM objects WHERE state = {state}"))
+
+    def is_tidy():
+        # A put that was given up may land late. Its row is kept, to delete it again.
+        return {path.name for path in cluster.servers[0].objects()} - names(BURIED) == names(LIVE)
+
+    wait_until(is_tidy, "the bucket to hold what the catalog says")
 
 
 def bytes_moved(cluster):

@@ -144,11 +144,11 @@ def test_short_and_empty_pages_do_not_end_a_listing(proxy, places, start, model,
     server = start(places)
     server.cli("push", model, "m")
     server.stop()
-    keys = [path.key for path in places.objects.glob("*")]
 
     def one_at_a_time(request):
         if "list-type" not in request.path:
             return proxy.forward(request)
+        keys = [path.key for path in places.objects.glob("*")]
         page = int((re.findall(r"token=a%2Fb%2B%26(\d+)%3D", request.path) or [0])[0])
         text = f"<IsTruncated>{str(page < 2 * len(keys) - 1).lower()}</IsTruncated>"
         text += f"<NextContinuationToken>a/b+&amp;{page + 1}=</NextContinuationToken>"

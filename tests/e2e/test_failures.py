@@ -97,10 +97,10 @@ def test_damage_is_reported_and_the_old_output_stays(tk, server, write, tmp_path
 
 
 def test_a_second_server_on_the_folder_or_the_port_is_refused(server, tmp_path):
-    for data, listen, message in [
-        (server.data, "127.0.0.1:0", "in use by another server"),
-        (tmp_path / "second", server.address, "the port is in use"),
-    ]:
+    cases = [(tmp_path / "second", server.address, "the port is in use")]
+    # Servers may share a spool.
+    cases += [] if server.places else [(server.data, "127.0.0.1:0", "in use by another server")]
+    for data, listen, message in cases:
         command = [*program("tensorkeep-server"), "--data", data, "--listen", listen]
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert result.returncode == 1

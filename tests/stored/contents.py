@@ -1,4 +1,4 @@
-"""What the folders here hold. Run once, with a new folder's path, when the format gains a version."""
+"""What the folders here hold. Run it with a new folder's path when the format gains a version."""
 
 import hashlib
 import os
