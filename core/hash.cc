@@ -14,8 +14,10 @@
 #define XXH_STATIC_LINKING_ONLY
 #include <xxh_x86dispatch.h>
 #else
+#ifdef __s390x__
 // xxHash 0.8.1's vector code for s390x miscompiles.
 #define XXH_VECTOR 0
+#endif
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 #endif
