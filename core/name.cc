@@ -95,4 +95,11 @@ Status CheckTag(std::string_view tag) {
   return OkStatus();
 }
 
+Status CheckLabel(std::string_view what, std::string_view label) {
+  if (!label.empty() && label.size() <= kMaxWordBytes && Printable(label) == label)
+    return OkStatus();
+  return Invalid("the {} {} must be 1 to {} bytes, without control characters", what, Quoted(label),
+                 kMaxWordBytes);
+}
+
 }  // namespace tensorkeep

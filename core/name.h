@@ -29,5 +29,7 @@ StatusOr<Name> ParseName(std::string_view text);
 
 Status CheckProject(std::string_view project);
 Status CheckTag(std::string_view tag);
+// For a name that may hold any printable text, such as a metric's. `what` is for the error.
+Status CheckLabel(std::string_view what, std::string_view label);
 
 }  // namespace tensorkeep

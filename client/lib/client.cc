@@ -4,6 +4,7 @@
 
 #include "client/lib/connection.h"
 #include "client/lib/estimate.h"
+#include "client/lib/save_request.h"
 #include "core/hash.h"
 #include "core/manifest_check.h"
 #include "core/name.h"

@@ -16,6 +16,10 @@ struct Caller {
   static Caller Administrator(std::string name);
 
   bool May(v1::Right right, std::string_view project) const;
+  // `scope` is PROJECT, or begins with "PROJECT/".
+  bool MayRead(std::string_view scope) const {
+    return May(v1::RIGHT_READ, scope.substr(0, scope.find('/')));
+  }
   // PERMISSION_DENIED, which says what is needed.
   Status Require(v1::Right right, std::string_view project) const;
 

@@ -84,10 +84,10 @@ class Rules {
   template <typename... Requests>
   Status CheckAnyOf(Message& message) const {
     Status result = Error(StatusCode::kPermissionDenied, "no right covers this call");
-    ((message.GetDescriptor() == Requests::descriptor()
-          ? result = Check(static_cast<Requests&>(message))
-          : result),
-     ...);
+    const auto check = [&](auto* request) {
+      if (request != nullptr) result = Check(*request);
+    };
+    (check(dynamic_cast<Requests*>(&message)), ...);
     return result;
   }
 
@@ -130,22 +130,11 @@ class Rules {
   const Caller& caller_;
 };
 
-// `name` is PROJECT, or begins with "PROJECT/".
-bool MayRead(const Caller& caller, std::string_view name) {
-  return caller.May(RIGHT_READ, name.substr(0, name.find('/')));
-}
-
 template <typename Item>
 void KeepReadable(const Caller& caller, google::protobuf::RepeatedPtrField<Item>& items,
                   const std::string& (Item::*name)() const) {
-  const auto is_hidden = [&](const Item& item) { return !MayRead(caller, (item.*name)()); };
+  const auto is_hidden = [&](const Item& item) { return !caller.MayRead((item.*name)()); };
   items.erase(std::remove_if(items.begin(), items.end(), is_hidden), items.end());
-}
-
-template <typename Response>
-std::optional<Response> CopyIf(const Message& message) {
-  if (message.GetDescriptor() != Response::descriptor()) return std::nullopt;
-  return static_cast<const Response&>(message);
 }
 
 }  // namespace
@@ -153,17 +142,20 @@ std::optional<Response> CopyIf(const Message& message) {
 Status Guard::Send(const Message& message, const wire::Payload* payload) {
   if (caller_.May(RIGHT_READ, kEveryProject)) return stream_.Send(message, payload);
   // Even an empty page would tell how much there is of other projects.
-  if (auto list = CopyIf<v1::ListResponse>(message)) {
-    KeepReadable(caller_, *list->mutable_checkpoints(), &v1::CheckpointInfo::name);
-    return list->ByteSizeLong() == 0 ? OkStatus() : stream_.Send(*list);
+  if (const auto* whole = dynamic_cast<const v1::ListResponse*>(&message)) {
+    v1::ListResponse list = *whole;
+    KeepReadable(caller_, *list.mutable_checkpoints(), &v1::CheckpointInfo::name);
+    return list.ByteSizeLong() == 0 ? OkStatus() : stream_.Send(list);
   }
-  if (auto usage = CopyIf<v1::GetUsageResponse>(message)) {
-    KeepReadable(caller_, *usage->mutable_projects(), &v1::ProjectUsage::project);
-    KeepReadable(caller_, *usage->mutable_runs(), &v1::RunUsage::name);
-    return usage->ByteSizeLong() == 0 ? OkStatus() : stream_.Send(*usage);
+  if (const auto* whole = dynamic_cast<const v1::GetUsageResponse*>(&message)) {
+    v1::GetUsageResponse usage = *whole;
+    KeepReadable(caller_, *usage.mutable_projects(), &v1::ProjectUsage::project);
+    KeepReadable(caller_, *usage.mutable_runs(), &v1::RunUsage::name);
+    return usage.ByteSizeLong() == 0 ? OkStatus() : stream_.Send(usage);
   }
-  const auto upload = CopyIf<v1::ListUploadsResponse>(message);
-  return upload && !MayRead(caller_, upload->name()) ? OkStatus() : stream_.Send(message, payload);
+  const auto* upload = dynamic_cast<const v1::ListUploadsResponse*>(&message);
+  if (upload != nullptr && !caller_.MayRead(upload->name())) return OkStatus();
+  return stream_.Send(message, payload);
 }
 
 StatusOr<bool> Guard::Receive(Message& message, wire::Payload* payload) {

@@ -8,7 +8,6 @@
 #include "core/limits.h"
 #include "core/name.h"
 #include "core/secret.h"
-#include "core/text.h"
 #include "server/catalog/token_tables.h"
 
 namespace tensorkeep::server {
@@ -32,9 +31,7 @@ Status CheckNewToken(const Caller& caller, const v1::CreateTokenRequest& request
     if (!projects.insert(grant.project()).second)
       return Invalid("{} has two grants; each right includes the lesser ones", grant.project());
   }
-  const std::string& label = request.label();
-  if (label.empty() || label.size() > kMaxWordBytes || Printable(label) != label)
-    return Invalid("the label must be 1 to {} bytes, without control characters", kMaxWordBytes);
+  TK_RETURN_IF_ERROR(CheckLabel("label", request.label()));
   if (!IsHashOfSecret(request.secret_sha256()))
     return Invalid("the secret's hash must be 64 lower-case hex digits");
   return OkStatus();

@@ -101,6 +101,11 @@ std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointS
   return tx.All<CheckpointRow>(InRun("ORDER BY sequence"), run.project, run.run, state);
 }
 
+std::vector<CheckpointRow> ListNewest(Transaction& tx, const Name& run, uint64_t limit) {
+  return tx.All<CheckpointRow>(InRun("ORDER BY sequence DESC LIMIT $4"), run.project, run.run,
+                               CheckpointState::kCommitted, limit);
+}
+
 bool HasMoreThan(Transaction& tx, const Name& run, uint64_t count) {
   return tx
       .First<CheckpointRow>(InRun("LIMIT 1 OFFSET $4"), run.project, run.run,

@@ -95,6 +95,8 @@ std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& 
 
 // In the order in which their saves began.
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state);
+// Committed ones, the one that began last first.
+std::vector<CheckpointRow> ListNewest(Transaction& tx, const Name& run, uint64_t limit);
 
 // Whether the run has more committed checkpoints than `count`. Takes time for no more than those.
 bool HasMoreThan(Transaction& tx, const Name& run, uint64_t count);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/limits.h"
-#include "core/text.h"
 #include "server/catalog/label_tables.h"
 #include "server/checkpoints/listing.h"
 #include "server/checkpoints/rows.h"
@@ -30,17 +29,11 @@ Status ChangeTags(Transaction& tx, const CheckpointRow& row, const v1::LabelRequ
 
 }  // namespace
 
-Status CheckMetricName(const std::string& name) {
-  if (!name.empty() && name.size() <= kMaxWordBytes && Printable(name) == name) return OkStatus();
-  return Invalid("the metric name {} must be 1 to {} bytes, without control characters",
-                 Quoted(name), kMaxWordBytes);
-}
-
 Status SetMetrics(Transaction& tx, const std::string& checkpoint,
                   const google::protobuf::RepeatedPtrField<v1::Metric>& metrics) {
   TK_RETURN_IF_ERROR(CheckLabelCount("metrics", metrics.size()));
   for (const v1::Metric& metric : metrics) {
-    TK_RETURN_IF_ERROR(CheckMetricName(metric.name()));
+    TK_RETURN_IF_ERROR(CheckLabel("metric name", metric.name()));
     SetMetric(tx, checkpoint, {metric.name(), metric.value()});
   }
   return CheckLabelCount("metrics", MetricsOf(tx, checkpoint).size());

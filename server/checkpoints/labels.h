@@ -11,7 +11,6 @@ namespace tensorkeep::server {
 StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request);
 StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest& request);
 
-Status CheckMetricName(const std::string& name);
 Status SetMetrics(Transaction& tx, const std::string& checkpoint,
                   const google::protobuf::RepeatedPtrField<v1::Metric>& metrics);
 

@@ -63,14 +63,6 @@ v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row)
   return info;
 }
 
-std::vector<v1::CheckpointInfo> DescribeNewest(Transaction& tx, const Name& run, size_t count) {
-  const std::vector<CheckpointRow> rows = ListRun(tx, run, CheckpointState::kCommitted);
-  std::vector<v1::CheckpointInfo> infos;
-  for (auto row = rows.rbegin(); row != rows.rend() && infos.size() < count; ++row)
-    infos.push_back(DescribeCheckpoint(tx, *row));
-  return infos;
-}
-
 Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse> reply) {
   TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, MatchingRuns(store, request.prefix()));
   Pager pager(reply);

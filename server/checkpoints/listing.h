@@ -9,9 +9,6 @@ namespace tensorkeep::server {
 
 v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row);
 
-// The run's last `count` committed checkpoints, the newest first.
-std::vector<v1::CheckpointInfo> DescribeNewest(Transaction& tx, const Name& run, size_t count);
-
 Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse> reply);
 
 }  // namespace tensorkeep::server

@@ -11,7 +11,6 @@
 #include "server/catalog/object_tables.h"
 #include "server/catalog/project_tables.h"
 #include "server/checkpoints/collection.h"
-#include "server/checkpoints/labels.h"
 #include "server/checkpoints/rows.h"
 
 namespace tensorkeep::server {
@@ -114,7 +113,7 @@ StatusOr<PolicyRow> ToRow(const Name& scope, const v1::RetentionPolicy& policy) 
     return Invalid("a rule's number exceeds the limit of 2^63 - 1");
   }
   if (policy.best() > 0 || !policy.metric().empty())
-    TK_RETURN_IF_ERROR(CheckMetricName(policy.metric()));
+    TK_RETURN_IF_ERROR(CheckLabel("metric name", policy.metric()));
   return PolicyRow{scope.project,
                    scope.run,
                    policy.last(),

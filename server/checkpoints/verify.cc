@@ -149,11 +149,11 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
   TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint, StoredCheckpoint::Find(store, id));
   Verifier verifier(store, checkpoint, reply);
   TK_RETURN_IF_ERROR(verifier.Check());
+  const std::string damage = verifier.Summary();
   return store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
     // A reader may have found damage meanwhile, in a part that this had passed.
-    if (!verifier.Summary().empty() || row.damage == checkpoint.row().damage)
-      row.damage = verifier.Summary();
+    if (!damage.empty() || row.damage == checkpoint.row().damage) row.damage = damage;
     row.checked_ms = tx.now_ms();
     UpdateCheckpoint(tx, row);
     return row;

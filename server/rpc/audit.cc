@@ -10,12 +10,6 @@
 namespace tensorkeep::server {
 namespace {
 
-template <typename Request>
-const Request* As(const google::protobuf::Message& message) {
-  return message.GetDescriptor() == Request::descriptor() ? static_cast<const Request*>(&message)
-                                                          : nullptr;
-}
-
 std::optional<std::string> DescribeRetention(const v1::RetainRequest& request) {
   if (request.dry_run()) return std::nullopt;
   if (request.remove_policy()) return "remove the retention policy of " + Quoted(request.scope());
@@ -36,22 +30,24 @@ std::optional<std::string> DescribeQuota(const v1::ConfigureProjectRequest& requ
 }  // namespace
 
 std::optional<std::string> DescribeForAudit(const google::protobuf::Message& request) {
-  if (const auto* deletion = As<v1::DeleteRequest>(request);
+  if (const auto* deletion = dynamic_cast<const v1::DeleteRequest*>(&request);
       deletion != nullptr && !deletion->dry_run())
     return fmt::format("delete {}{}", deletion->whole_run() ? "all of " : "",
                        Quoted(deletion->name()));
-  if (const auto* begin = As<v1::BeginRequest>(request); begin != nullptr && begin->overwrite())
+  if (const auto* begin = dynamic_cast<const v1::BeginRequest*>(&request);
+      begin != nullptr && begin->overwrite())
     return "begin to overwrite " + Quoted(begin->name());
-  if (const auto* rollback = As<v1::RollbackRequest>(request))
+  if (const auto* rollback = dynamic_cast<const v1::RollbackRequest*>(&request))
     return "roll back to " + Quoted(rollback->name());
-  if (const auto* retain = As<v1::RetainRequest>(request)) return DescribeRetention(*retain);
-  if (const auto* project = As<v1::ConfigureProjectRequest>(request))
+  if (const auto* retain = dynamic_cast<const v1::RetainRequest*>(&request))
+    return DescribeRetention(*retain);
+  if (const auto* project = dynamic_cast<const v1::ConfigureProjectRequest*>(&request))
     return DescribeQuota(*project);
-  if (As<v1::BackupRequest>(request) != nullptr) return "take a backup";
-  if (const auto* token = As<v1::CreateTokenRequest>(request))
+  if (dynamic_cast<const v1::BackupRequest*>(&request) != nullptr) return "take a backup";
+  if (const auto* token = dynamic_cast<const v1::CreateTokenRequest*>(&request))
     return "create the token " + Quoted(token->label());
   // Without the id, which may be a secret that was given by mistake.
-  if (As<v1::RevokeTokenRequest>(request) != nullptr) return "revoke a token";
+  if (dynamic_cast<const v1::RevokeTokenRequest*>(&request) != nullptr) return "revoke a token";
   return std::nullopt;
 }
 

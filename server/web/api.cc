@@ -35,7 +35,6 @@ StatusOr<Name> ReadableName(const ApiRequest& request) {
 
 Json InfoAsJson(const v1::CheckpointInfo& info) {
   return {{"name", info.name()},
-          {"digest", info.digest()},
           {"committed_ms", info.committed_unix_ms()},
           {"verified_ms", info.verified_unix_ms()},
           {"logical_bytes", info.logical_bytes()},
@@ -66,11 +65,11 @@ StatusOr<std::string> Space(const ApiRequest& request) {
     const double total_growth = TotalGrowth(tx);
     Json answer = {
         {"now_ms", tx.now_ms()}, {"projects", Json::array()}, {"total_growth", total_growth}};
-    if (request.caller.May(v1::RIGHT_READ, kEveryProject)) {
+    if (request.caller.MayRead(kEveryProject)) {
       TK_ASSIGN_OR_RETURN(answer["store"], SpaceAsJson(request.store, tx, {}));
     }
     for (const ProjectRow& project : ListProjects(tx)) {
-      if (!request.caller.May(v1::RIGHT_READ, project.name)) continue;
+      if (!request.caller.MayRead(project.name)) continue;
       TK_ASSIGN_OR_RETURN(Json space, SpaceAsJson(request.store, tx, project));
       space["growth"] = GrowthBytesPerSecond(tx, project.name);
       Json& history = space["history"] = Json::array();
@@ -88,8 +87,7 @@ StatusOr<std::string> Runs(const ApiRequest& request) {
   return request.store.catalog.Read([&](Transaction& tx) {
     std::vector<RunSummaryRow> runs = SummarizeRuns(tx);
     std::erase_if(runs, [&](const RunSummaryRow& run) {
-      return project.empty() ? !request.caller.May(v1::RIGHT_READ, run.project)
-                             : run.project != project;
+      return project.empty() ? !request.caller.MayRead(run.project) : run.project != project;
     });
     Json listed = Json::array();
     for (const RunSummaryRow& run : std::span(runs).first(std::min(runs.size(), kMostRows))) {
@@ -109,8 +107,8 @@ StatusOr<std::string> Checkpoints(const ApiRequest& request) {
   TK_ASSIGN_OR_RETURN(const Name run, ReadableName(request));
   return request.store.catalog.Read([&](Transaction& tx) {
     Json listed = Json::array();
-    for (const v1::CheckpointInfo& info : DescribeNewest(tx, run, kMostRows))
-      listed.push_back(InfoAsJson(info));
+    for (const CheckpointRow& row : ListNewest(tx, run, kMostRows))
+      listed.push_back(InfoAsJson(DescribeCheckpoint(tx, row)));
     return Dump({{"checkpoints", listed}, {"more", HasMoreThan(tx, run, kMostRows)}});
   });
 }
@@ -154,8 +152,7 @@ StatusOr<std::string> Uploads(const ApiRequest& request) {
   Json uploads = Json::array();
   uint64_t count = 0;
   TK_RETURN_IF_ERROR(ListUploads(request.store, {}, [&](const v1::ListUploadsResponse& upload) {
-    const std::string project = upload.name().substr(0, upload.name().find('/'));
-    if (!request.caller.May(v1::RIGHT_READ, project) || count++ >= kMostRows) return OkStatus();
+    if (!request.caller.MayRead(upload.name()) || count++ >= kMostRows) return OkStatus();
     Json writers = Json::array();
     for (const auto& writer : upload.writers())
       writers.push_back({writer.writer(), writer.written_bytes(), writer.total_bytes()});

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import datetime
 
 import pytest
 
@@ -219,6 +220,6 @@ def test_a_servers_clock_is_an_hour_off(cluster, job, offset):
     assert job.outcome() == job.step
     assert job.do("restore") == job.step
     assert "RequestTimeTooSkewed" in cluster.servers[2].log()[logged:]
-    committed_ms = cluster.cli.json("show", "team/job")["committed_unix_ms"]
-    assert committed_ms == pytest.approx(1000 * time.time(), abs=600_000)
+    committed = datetime.fromisoformat(cluster.cli.json("show", "team/job")["committed"])
+    assert committed.timestamp() == pytest.approx(time.time(), abs=600)
     cluster.set_clock(2, "+0")

@@ -41,11 +41,7 @@ Status RunDu(const Invocation& call) {
     }
     projects.push_back(ToJson(project).Add("runs", runs));
   }
-  if (call.json) {
-    PrintJson(projects);
-  } else {
-    table.Print();
-  }
+  call.json ? PrintJson(projects) : table.Print();
   return OkStatus();
 }
 

@@ -80,11 +80,7 @@ Status RunTokens(const Invocation& call) {
     table.Add(
         {token.id(), token.label(), FormatTime(token.created_unix_ms()), FormatGrants(token)});
   }
-  if (call.json) {
-    PrintJson(list);
-  } else {
-    table.Print();
-  }
+  call.json ? PrintJson(list) : table.Print();
   return OkStatus();
 }
 

@@ -84,11 +84,7 @@ Status RunUploads(const Invocation& call) {
          FormatSize(upload.reserved_bytes()), FormatDuration(upload.lease_seconds_left()),
          DescribeWaiting(upload)});
   }
-  if (call.json) {
-    PrintJson(list);
-  } else {
-    table.Print();
-  }
+  call.json ? PrintJson(list) : table.Print();
   return OkStatus();
 }
 

@@ -67,8 +67,8 @@ class CheckpointIO(_CheckpointIO):
         if storage_options is not None:
             raise UsageError("Tensorkeep takes no storage_options")
         client, tag = connect(self._server), _tag_of(path)
-        is_first, folder = not self._folders, Path(path).parent
-        if self._folders.setdefault(tag, folder) != folder:
+        folder = Path(path).parent
+        if self._folders.get(tag, folder) != folder:
             raise UsageError(
                 f"{path} would replace its namesake in {self._folders[tag]}; rename one"
             )
@@ -82,13 +82,14 @@ class CheckpointIO(_CheckpointIO):
         }
         options = save_options(
             overwrite=True,
-            abort_older=is_first,
+            abort_older=not self._folders,
             compress=self._compress,
             metrics=progress,
         )
         snapshot = Encoder(allow_pickle=self._allow_pickle).take(checkpoint)
         save = Save(snapshot, Ranks(distributed=False), Staging(), copy=False)
         save.send(client, f"{self._run_name}@{tag}", options)
+        self._folders[tag] = folder
         for name in replaced:
             with contextlib.suppress(NotFoundError):
                 client.delete(name)

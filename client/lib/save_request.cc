@@ -1,0 +1,42 @@
+#include "client/lib/save_request.h"
+
+#include "core/byte_order.h"
+#include "core/manifest.h"
+#include "core/manifest_check.h"
+#include "core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+Status ApplyStoreAs(const SaveOptions::StoreAs& rule, v1::Manifest& manifest) {
+  if (rule.dtype != v1::DTYPE_BFLOAT16) return Invalid("tensors can be stored as bfloat16 only");
+  bool matched = false;
+  // A view's name stands for the blob that it shows.
+  for (const Entry& entry : ListEntries(manifest)) {
+    v1::Blob& blob = *manifest.mutable_blobs(static_cast<int>(entry.blob));
+    if (blob.dtype() != v1::DTYPE_FLOAT32 || !MatchesGlob(rule.glob, entry.name)) continue;
+    blob.set_stored_dtype(rule.dtype);
+    matched = true;
+  }
+  return matched ? OkStatus()
+                 : Invalid("no float32 tensor matches {}, so none can be stored as bfloat16",
+                           Quoted(rule.glob));
+}
+
+}  // namespace
+
+StatusOr<v1::Manifest> ManifestToSave(v1::Manifest manifest, const SaveOptions& options) {
+  if (manifest.writer_byte_order() == v1::BYTE_ORDER_UNSPECIFIED)
+    manifest.set_writer_byte_order(kNativeOrder);
+  TK_RETURN_IF_ERROR(CheckManifest(manifest));
+  for (const SaveOptions::StoreAs& rule : options.store_as)
+    TK_RETURN_IF_ERROR(ApplyStoreAs(rule, manifest));
+  return manifest;
+}
+
+v1::Compression CompressionOf(const SaveOptions& options) {
+  if (!options.compress) return v1::COMPRESSION_UNSPECIFIED;
+  return *options.compress ? v1::COMPRESSION_ON : v1::COMPRESSION_OFF;
+}
+
+}  // namespace tensorkeep
