@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 from pathlib import Path
 
 import pytest
@@ -36,10 +37,15 @@ def report_costs(contender, server, postgres):
             *(cpu_seconds(each.process.pid) for each in (postgres, server)),
         ]
 
-    before = counters()
-    contender.save()
-    segments, transactions, *seconds = (a - b for a, b in zip(counters(), before, strict=True))
-    contender.forget()
+    def cost_of_a_save():
+        before = counters()
+        contender.save()
+        after = counters()
+        contender.forget()
+        return [a - b for a, b in zip(after, before, strict=True)]
+
+    costs = zip(*(cost_of_a_save() for _ in range(3)), strict=True)
+    segments, transactions, *seconds = map(statistics.median, costs)
     report(f"Transactions for {segments:.0f} segments", transactions, at_most=3 * segments + 5)
     for what, spent in zip(
         ("holding the catalog", "PostgreSQL's CPU", "the server's CPU"), seconds, strict=True

@@ -1,6 +1,7 @@
 """States that are not simply filled in place."""
 
 import collections
+import gc
 
 import accelerate
 import pytest
@@ -98,3 +99,15 @@ def test_a_background_failure_ends_a_forked_process_with_an_error():
         child.join()
         assert child.exitcode == 1
     """)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_cycle_collector_is_left_as_it_was(run, enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        run.save({"w": torch.randn(3)})
+        with pytest.raises(tk.MismatchError):
+            run.restore({"w": torch.randn(4)})
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorkeep import _tree
+from tensorkeep._collector import collector_paused
 from tensorkeep._loading import Loader
 from tensorkeep._ranks import Ranks
 from tensorkeep._stateful import Accessors, PerRank, accessors_of, unwrap
@@ -72,6 +73,7 @@ class Restorer:
         self._loader, self._ranks, self._strict = loader, ranks, strict
         self._mismatches: list[str] = []
 
+    @collector_paused()
     def plan(self, state: Any) -> Callable[[], None]:
         """Changes nothing, and returns the function that does."""
         finish = self._plan(state, self._loader.tree(), "")
@@ -161,13 +163,14 @@ class Restorer:
         )
 
     def _bind(self, target: Tensor, node: Node, path: str, in_place: bool = True) -> None:
-        name, live = tensor_name(node), f"{dtype_name(target.dtype)} {list(target.shape)}"
-        if name is None or self._describe(node) != live:
-            self._mismatch(path, self._describe(node), live)
+        name, dtype = tensor_name(node), dtype_name(target.dtype)
+        entry = None if name is None else self._loader.entries[name]
+        if entry is None or (entry.dtype, entry.shape) != (dtype, target.shape):
+            self._mismatch(path, self._describe(node), f"{dtype} {list(target.shape)}")
         elif not target.flags.writeable if isinstance(target, np.ndarray) else target.is_meta:
             self._mismatches.append(f"{quoted(path)}: it is read-only, or on the meta device")
         else:
-            self._loader.bind(name, target, in_place)
+            self._loader.bind(entry.name, target, in_place)
 
     def _plan_stateful(
         self, target: Any, accessors: Accessors, node: Node, path: str, own: bool

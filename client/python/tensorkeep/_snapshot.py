@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from tensorkeep import _tree
+from tensorkeep._collector import collector_paused
 from tensorkeep._native import DTYPES
 from tensorkeep._stateful import PerRank, accessors_of, unwrap
 from tensorkeep._tensors import (
@@ -66,6 +67,7 @@ class Encoder:
         self._buffers: set[object] = set()
         self._torch = imported_torch()
 
+    @collector_paused()
     def take(self, state: Any) -> Snapshot:
         self.snapshot.tree = self.encode(state, "")
         return self.snapshot

@@ -1,6 +1,7 @@
 #include "server/objects/s3/s3_store.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "core/buffer_pool.h"
 #include "server/objects/s3/bucket.h"
@@ -14,11 +15,41 @@ Status AsSpoolError(const Status& status) {
   return status.ok() ? status : Error(StatusCode::kUnavailable, "the spool: {}", MessageOf(status));
 }
 
+// Files without names, as many as were ever in use at once. Writing over one that is still in the
+// page cache takes half the time of filling a new one.
+class Spools {
+ public:
+  Spools(Os& os, Path folder) : os_(os), folder_(std::move(folder)) {}
+
+  StatusOr<std::unique_ptr<File>> Take() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) return os_.Open(folder_, OpenMode::kTemporary);
+    std::unique_ptr<File> file = std::move(idle_.back());
+    idle_.pop_back();
+    return file;
+  }
+
+  void GiveBack(std::unique_ptr<File> file) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(file));
+  }
+
+ private:
+  Os& os_;
+  const Path folder_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<File>> idle_;
+};
+
 class S3Writer final : public ObjectWriter {
  public:
-  S3Writer(Bucket& bucket, std::string name, std::unique_ptr<File> spool,
+  S3Writer(Bucket& bucket, std::string name, Spools& spools, std::unique_ptr<File> spool,
            S3Options::Checksum checksum)
-      : bucket_(bucket), name_(std::move(name)), spool_(std::move(spool)), checksum_(checksum) {}
+      : bucket_(bucket),
+        name_(std::move(name)),
+        spools_(spools),
+        spool_(std::move(spool)),
+        checksum_(checksum) {}
 
   StatusOr<MutableBytes> Reserve(uint64_t size) override {
     if (filled_ + size > buffer_.bytes().size()) TK_RETURN_IF_ERROR(Flush());
@@ -34,10 +65,15 @@ class S3Writer final : public ObjectWriter {
 
   Status Finish() override {
     TK_RETURN_IF_ERROR(Flush());
-    return bucket_.Put(name_, *spool_, size_, checksum_.Finish());
+    TK_RETURN_IF_ERROR(bucket_.Put(name_, *spool_, size_, checksum_.Finish()));
+    // A manifest can be far larger than the room that is set aside for each spool.
+    if (size_ <= kLargestKeptBytes) spools_.GiveBack(std::move(spool_));
+    return OkStatus();
   }
 
  private:
+  static constexpr uint64_t kLargestKeptBytes = 65 * kMiB;
+
   Status Flush() { return Spool(buffer_.bytes().first(std::exchange(filled_, 0))); }
 
   // The checksum is of the bytes before they are spooled, so it covers this disk too.
@@ -48,7 +84,8 @@ class S3Writer final : public ObjectWriter {
 
   Bucket& bucket_;
   const std::string name_;
-  const std::unique_ptr<File> spool_;
+  Spools& spools_;
+  std::unique_ptr<File> spool_;
   BodyChecksum checksum_;
   const PooledBuffer buffer_{2 * kMiB};
   uint64_t filled_ = 0;
@@ -72,13 +109,13 @@ class S3Reader final : public ObjectReader {
 class S3Store final : public ObjectStore {
  public:
   S3Store(Os& os, const S3Options& options, Path spool)
-      : os_(os), spool_(std::move(spool)), checksum_(options.checksum), bucket_(os, options) {}
+      : spools_(os, std::move(spool)), checksum_(options.checksum), bucket_(os, options) {}
 
   StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                  uint64_t /*max_size*/) override {
-    StatusOr<std::unique_ptr<File>> spool = os_.Open(spool_, OpenMode::kTemporary);
+    StatusOr<std::unique_ptr<File>> spool = spools_.Take();
     TK_RETURN_IF_ERROR(AsSpoolError(spool.status()));
-    return std::make_unique<S3Writer>(bucket_, name, *std::move(spool), checksum_);
+    return std::make_unique<S3Writer>(bucket_, name, spools_, *std::move(spool), checksum_);
   }
 
   StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
@@ -100,8 +137,7 @@ class S3Store final : public ObjectStore {
   bool is_remote() const override { return true; }
 
  private:
-  Os& os_;
-  const Path spool_;
+  Spools spools_;
   const S3Options::Checksum checksum_;
   Bucket bucket_;
 };

@@ -1,0 +1,18 @@
+"""Keeping Python's cycle collector out of the walk over a state."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Describing a tensor makes a dozen objects, none of them garbage. For 100,000 tensors, the
+    full collections that those set off would take as long as the work."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
