@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Tensorkeep VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORKEEP_BUILD_TESTS "Build the tests, the benchmark and the examples" ON)
+option(TENSORKEEP_FEWER_TESTS "For builds that run slowly: fewer faults, and no benchmark" OFF)
 option(TENSORKEEP_BUILD_PYTHON "Build the Python package; needs Python's headers and pybind11" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

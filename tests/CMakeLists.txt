@@ -25,7 +25,7 @@ tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 
-if(NOT CMAKE_UNITY_BUILD)
+if(NOT TENSORKEEP_FEWER_TESTS)
   tk_program(tensorkeep-bench
     SOURCES bench/discarding_store.cc bench/main.cc bench/wire.cc
     LINK tk_app tk_client nlohmann_json::nlohmann_json)

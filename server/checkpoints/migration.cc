@@ -35,6 +35,7 @@ Status CopyObject(ObjectStore& from, ObjectStore& to, const std::string& name) {
 Status CopyObjects(ObjectStore& from, ObjectStore& to, std::span<const ObjectRow> objects) {
   constexpr size_t kThreads = 8;
   std::vector<std::future<Status>> shares;
+  shares.reserve(kThreads);
   for (size_t first = 0; first < kThreads; ++first) {
     shares.push_back(std::async(std::launch::async, [&, first]() -> Status {
       for (size_t i = first; i < objects.size(); i += kThreads)

@@ -43,7 +43,7 @@ StatusOr<std::string> ProposeMarker(Catalog& catalog, ObjectStore& objects) {
     if (const std::optional<PairingRow> earlier = FindPairing(tx)) return *earlier;
     // It has served a folder of its own.
     if (HasObject(tx, ObjectState::kLive)) return WrongStore();
-    const PairingRow row = {RandomHash()};
+    PairingRow row = {RandomHash()};
     PutPairing(tx, row);
     return row;
   }));

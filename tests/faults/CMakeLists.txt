@@ -7,7 +7,7 @@ tk_test(faults LINK tk_fault_testing SOURCES
   io_error_test.cc lost_catalog_test.cc power_loss_test.cc race_test.cc rot_test.cc)
 
 # `./dev soak` runs every case. These strides are prime, so that they fall in step with no pattern.
-if(CMAKE_UNITY_BUILD)
+if(TENSORKEEP_FEWER_TESTS)
   set_tests_properties(faults PROPERTIES ENVIRONMENT TENSORKEEP_STRIDE=97)
 else()
   set_tests_properties(faults PROPERTIES ENVIRONMENT TENSORKEEP_STRIDE=29)

@@ -149,7 +149,7 @@ TEST_P(CatalogTest, TextIsNotCutShortAtANul) {
 
 TEST_P(CatalogTest, TheTimeIsInUnixMilliseconds) {
   const int64_t now_ms = Must(catalog_->Read([](Transaction& tx) { return tx.now_ms(); }));
-  EXPECT_NEAR(now_ms / 1000, std::time(nullptr), 600);
+  EXPECT_NEAR(now_ms, std::time(nullptr) * 1000, 600'000);
 }
 
 TEST_P(CatalogTest, ACopyLeavesOutNoTableByMistake) {

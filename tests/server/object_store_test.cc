@@ -81,6 +81,7 @@ TEST_P(ObjectStoreTest, ListsAndDeletes) {
 
 TEST_P(ObjectStoreTest, AnObjectIsNotAffectedByOthersAtTheSameTime) {
   std::vector<std::jthread> threads;
+  threads.reserve(8);
   for (uint64_t i = 0; i < 8; ++i) {
     threads.emplace_back([this, i] {
       const std::string bytes = RandomBytes(300 * kKiB, i);
