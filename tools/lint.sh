@@ -18,4 +18,4 @@ mypy
 shellcheck --external-sources dev .ci/run tools/*.sh deploy/*.sh deploy/debian/p* tests/docs/*.sh
 build/tools/bin/buf lint proto
 python tools/check_includes.py
-python tools/run_clang_tidy.py build/lint
+python tools/run_clang_tidy.py build/release

@@ -39,7 +39,7 @@ def test_a_file_that_was_saved_on_windows_works(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('capasity = "1GB"', 'unknown key "capasity"; the keys are data, listen'),
+        ('capasity = "1GB"', 'unknown key "capasity"; the keys are data, catalog'),
         ('capacity = "1,5 GB"', "capacity: "),
         ("capacity = 2TB", "Error while parsing"),
         ("capacity = [1]", "must be text in quotes"),
