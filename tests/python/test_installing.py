@@ -114,7 +114,8 @@ def test_the_wheel_carries_its_libraries(elsewhere):
         for line in needs
         if "=>" in line and str(elsewhere) not in line
     }
-    assert from_system <= {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libatomic"}
+    manylinux = {"libc", "libm", "libresolv", "libgcc_s", "libstdc++", "libz", "libatomic"}
+    assert from_system <= manylinux
 
 
 def test_it_installs_from_a_git_url(elsewhere):
