@@ -114,7 +114,7 @@ unpack_debian_packages() {
 # build/cluster-tools: PostgreSQL and two S3 stores.
 install_cluster_tools() {
   install_debian_packages curl iproute2 libfaketime libicu72 libldap-2.5-0 libpq5 libreadline8 \
-    libxml2 python3 tzdata
+    libxml2 mount python3 tzdata
   create_conda_environment "$ROOT/build/cluster-tools" minio-client minio-server seaweedfs
   unpack_debian_packages "$ROOT/build/cluster-tools" postgresql-15 postgresql-client-15
 }

@@ -111,7 +111,8 @@ def test_nothing_acknowledged_is_lost_and_only_what_was_in_flight_is_sent_again(
         server.kill()
         server = Server(server.data, *FLAGS, "--lease", "1s", listen=server.address)
         wait_until(lambda: tk.json("uploads") == [], "the leases to run out")
-        tk("retain", "reuse", "--last", 3)
+        # A killed reader holds its checkpoint until its lease ends too.
+        wait_until(lambda: b"being read" not in tk("retain", "reuse", "--last", 3), "retention")
         names = [name for job in jobs for name in job.check(tk)]
         subprocess.run([*program("tensorkeep-job"), server.address, "check", *names], check=True)
         tk("verify")
