@@ -9,7 +9,7 @@ from collections import defaultdict
 from tests.bench.meter import cost_of
 
 # A contender whose turns have taken this long gets no more, and its rows say how many it had.
-SECONDS_EACH = 45
+SECONDS_EACH = 30
 
 
 def drop_from_cache(folder):

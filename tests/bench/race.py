@@ -118,20 +118,25 @@ def speed(work):
         report_against_ceilings(Heat(GPT2, contenders, ROUNDS))
 
 
-def race(work):
+def heats(work):
     with Field(work, workloads.gpt2_with_adamw()) as field:
         contenders = field.ceilings() + field.clients() + field.variants() + field.peers()
-        heats = [Heat(GPT2, contenders, ROUNDS)]
-    report_against_ceilings(heats[0])
-    report_against_peers(heats[0])
-    with Field(work, workloads.small_tensors()) as field:
-        heats.append(Heat("100,000 tensors of 1 KiB", field.clients() + field.peers(), 3))
-    with Field(work, workloads.one_large_tensor()) as field:
-        heats.append(Heat("One tensor of 5 GiB", field.clients() + field.peers(), 3))
+        heat = Heat(GPT2, contenders, ROUNDS)
+        report_against_ceilings(heat)
+        report_against_peers(heat)
+        yield heat
     with Field(work, workloads.gpt2_with_adamw()) as field:
-        heats.append(Heat("GPT-2, from 4 ranks to 3", field.on_ranks(), ROUNDS))
+        yield Heat("GPT-2, from 4 ranks to 3", field.on_ranks(), ROUNDS)
+    with Field(work, workloads.one_large_tensor()) as field:
+        yield Heat("One tensor of 5 GiB", field.clients() + field.peers(), 3)
+    with Field(work, workloads.small_tensors()) as field:
+        yield Heat("100,000 tensors of 1 KiB", field.clients() + field.peers(), 3)
 
-    rows = [row for heat in heats for row in heat.rows]
-    (ROOT / "build/race.json").write_text(json.dumps(rows, indent=1))
-    (ROOT / "build/race.svg").write_text(draw(rows))
+
+def race(work):
+    rows = []
+    for heat in heats(work):
+        rows += heat.rows
+        (ROOT / "build/race.json").write_text(json.dumps(rows, indent=1))
+        (ROOT / "build/race.svg").write_text(draw(rows))
     print("\nWrote build/race.json and build/race.svg")
