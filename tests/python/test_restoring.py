@@ -102,7 +102,8 @@ def test_a_background_failure_ends_a_forked_process_with_an_error():
 
 
 @pytest.mark.parametrize("enabled", [True, False])
-def test_the_cycle_collector_is_left_as_it_was(run, enabled):
+def test_the_cycle_collector_is_left_as_it_was(enabled):
+    run = tk.Run("m")
     (gc.enable if enabled else gc.disable)()
     try:
         run.save({"w": torch.randn(3)})
