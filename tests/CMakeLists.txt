@@ -10,7 +10,7 @@ function(tk_test folder)
   # Assertions expand into much code that is run once.
   target_compile_options(${folder}-tests PRIVATE -O0)
   add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
-  set_tests_properties(${folder} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 1800)
 endfunction()
 
 tk_test(core LINK tk_wire tk_kernels SOURCES

@@ -95,8 +95,10 @@ def test_the_debian_packages_install_work_and_purge_on_a_bare_system(buildah):
     script = """
         install -d -o tensorkeep -g tensorkeep /var/lib/tensorkeep
         export TENSORKEEP_SERVER_CONFIG=/etc/tensorkeep/server.toml
-        { until tensorkeep ls >/dev/null 2>&1; do sleep 0.1; done; /build/save-and-load >&2; } |
-            runuser -u tensorkeep -- tensorkeep-server --until-eof
+        {
+            until tensorkeep ls >/dev/null 2>&1; do sleep 0.1; done
+            /build/save-and-load 3>&1 >&2  # It holds the pipe, and so the server, open.
+        } | runuser -u tensorkeep -- tensorkeep-server --until-eof
         apt-get purge -qq -y tensorkeep-server >/dev/null
         test ! -e /etc/tensorkeep
         stat --format=%U /var/lib/tensorkeep/objects
