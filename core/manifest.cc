@@ -121,16 +121,6 @@ Entry EntryOf(const v1::View& view) {
   return {view.name(), view.dtype(), shape, TensorBytes(view.dtype(), shape), view.blob(), &view};
 }
 
-std::vector<bool> FindOwners(const v1::Manifest& manifest, std::span<const Entry> entries) {
-  std::vector<bool> owned(BlobCount(manifest));
-  std::vector<bool> owners;
-  for (const Entry& entry : entries) {
-    owners.push_back(!owned[entry.blob]);
-    owned[entry.blob] = true;
-  }
-  return owners;
-}
-
 std::vector<Entry> ListEntries(const v1::Manifest& manifest) {
   std::vector<Entry> entries;
   for (uint32_t blob = 0; blob < BlobCount(manifest); ++blob) {
@@ -139,6 +129,11 @@ std::vector<Entry> ListEntries(const v1::Manifest& manifest) {
     }
   }
   for (const v1::View& view : manifest.views()) entries.push_back(EntryOf(view));
+  std::vector<bool> owned(BlobCount(manifest));
+  for (Entry& entry : entries) {
+    entry.is_owner = !owned[entry.blob];
+    owned[entry.blob] = true;
+  }
   return entries;
 }
 

@@ -71,14 +71,12 @@ struct Entry {
   uint64_t bytes;
   uint32_t blob;
   const v1::View* view = nullptr;
+  // Set by ListEntries for the first entry of each blob, which answers for its sizes and counts.
+  bool is_owner = false;
 };
 
 Entry EntryOf(const v1::Manifest& manifest, uint32_t blob);
 Entry EntryOf(const v1::View& view);
-
-// For each entry, whether it is the one to which its blob's sizes and counts are put down: the blob
-// itself, or the first view of a storage.
-std::vector<bool> FindOwners(const v1::Manifest& manifest, std::span<const Entry> entries);
 
 // The named blobs, and then the views.
 std::vector<Entry> ListEntries(const v1::Manifest& manifest);

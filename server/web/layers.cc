@@ -22,15 +22,13 @@ std::string_view LayerOf(std::string_view name) {
 
 std::vector<Layer> SizeByLayer(const v1::Manifest& manifest, std::span<const v1::BlobStats> stats,
                                size_t most) {
-  const std::vector<Entry> entries = ListEntries(manifest);
-  const std::vector<bool> owners = FindOwners(manifest, entries);
   std::map<std::string_view, Layer> by_name;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (!owners[i]) continue;
-    Layer& layer = by_name[LayerOf(entries[i].name)];
-    layer.bytes += BlobBytes(BlobAt(manifest, entries[i].blob));
+  for (const Entry& entry : ListEntries(manifest)) {
+    if (!entry.is_owner) continue;
+    Layer& layer = by_name[LayerOf(entry.name)];
+    layer.bytes += BlobBytes(BlobAt(manifest, entry.blob));
     ++layer.tensor_count;
-    if (!stats.empty()) layer.nan_count += stats[entries[i].blob].nan_count();
+    if (!stats.empty()) layer.nan_count += stats[entry.blob].nan_count();
   }
 
   std::vector<Layer> layers;

@@ -27,13 +27,10 @@ struct SizedEntry : Entry {
 
 std::vector<SizedEntry> SizeEntries(const v1::Manifest& manifest,
                                     const v1::EstimateResponse& estimate) {
-  const std::vector<Entry> entries = ListEntries(manifest);
-  const std::vector<bool> owners = FindOwners(manifest, entries);
   std::vector<SizedEntry> sized;
-  sized.reserve(entries.size());
-  for (const Entry& entry : entries)
+  for (const Entry& entry : ListEntries(manifest))
     sized.push_back(
-        {entry, owners[sized.size()] ? estimate.blobs(static_cast<int>(entry.blob)) : v1::Sizes()});
+        {entry, entry.is_owner ? estimate.blobs(static_cast<int>(entry.blob)) : v1::Sizes()});
   return sized;
 }
 

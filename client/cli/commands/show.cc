@@ -12,20 +12,8 @@
 namespace tensorkeep::cli {
 namespace {
 
-struct ShownEntry : Entry {
-  const v1::BlobStats& stats;
-};
-
-std::vector<ShownEntry> ShowEntries(const v1::Manifest& manifest,
-                                    const std::vector<v1::BlobStats>& stats) {
-  const std::vector<Entry> entries = ListEntries(manifest);
-  const std::vector<bool> owners = FindOwners(manifest, entries);
-  std::vector<ShownEntry> shown;
-  shown.reserve(entries.size());
-  for (const Entry& entry : entries)
-    shown.push_back(
-        {entry, owners[shown.size()] ? stats[entry.blob] : v1::BlobStats::default_instance()});
-  return shown;
+const v1::BlobStats& StatsOf(const Entry& entry, const std::vector<v1::BlobStats>& all_stats) {
+  return entry.is_owner ? all_stats[entry.blob] : v1::BlobStats::default_instance();
 }
 
 std::vector<std::string> ListUninterpreted(const v1::Manifest& manifest) {
@@ -65,14 +53,15 @@ void PrintCheckpointAsJson(const Checkpoint& checkpoint,
   const v1::Manifest& manifest = checkpoint.manifest();
   const ShardsByBlob shards(manifest);
   std::vector<JsonObject> blobs;
-  for (const ShownEntry& entry : ShowEntries(manifest, all_stats)) {
+  for (const Entry& entry : ListEntries(manifest)) {
+    const v1::BlobStats& stats = StatsOf(entry, all_stats);
     const v1::Blob& blob = BlobAt(manifest, entry.blob);
     const v1::View* view = entry.view;
     blobs.push_back(
         ToJson(entry)
-            .Add("stored_bytes", entry.stats.stored_bytes())
-            .Add("nan_count", entry.stats.nan_count())
-            .Add("inf_count", entry.stats.inf_count())
+            .Add("stored_bytes", stats.stored_bytes())
+            .Add("nan_count", stats.nan_count())
+            .Add("inf_count", stats.inf_count())
             .Add("lossy", StoredDtype(blob) != blob.dtype())
             .Add("stored_dtype", InfoOf(StoredDtype(blob)).name)
             .Add("shard_count", std::max<uint64_t>(1, shards[entry.blob].size()))
@@ -109,8 +98,8 @@ void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobSta
   const v1::Manifest& manifest = checkpoint.manifest();
   const ShardsByBlob shards(manifest);
   Table blobs({"BLOB", "DTYPE", "SHAPE", ">LOGICAL", ">STORED", "REMARKS"});
-  for (const ShownEntry& entry : ShowEntries(manifest, all_stats)) {
-    const v1::BlobStats& stats = entry.stats;
+  for (const Entry& entry : ListEntries(manifest)) {
+    const v1::BlobStats& stats = StatsOf(entry, all_stats);
     blobs.Add({std::string(entry.name), std::string(InfoOf(entry.dtype).name),
                entry.dtype == v1::DTYPE_OPAQUE ? "" : FormatShape(entry.shape),
                FormatSize(entry.bytes), FormatSize(stats.stored_bytes()),
