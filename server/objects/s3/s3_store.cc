@@ -22,11 +22,12 @@ class Spools {
   Spools(Os& os, Path folder) : os_(os), folder_(std::move(folder)) {}
 
   StatusOr<std::unique_ptr<File>> Take() {
-    const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) return os_.Open(folder_, OpenMode::kTemporary);
-    std::unique_ptr<File> file = std::move(idle_.back());
-    idle_.pop_back();
-    return file;
+    if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+      std::unique_ptr<File> file = std::move(idle_.back());
+      idle_.pop_back();
+      return file;
+    }
+    return os_.Open(folder_, OpenMode::kTemporary);
   }
 
   void GiveBack(std::unique_ptr<File> file) {
@@ -72,6 +73,7 @@ class S3Writer final : public ObjectWriter {
   }
 
  private:
+  // The largest segment, with its index.
   static constexpr uint64_t kLargestKeptBytes = 65 * kMiB;
 
   Status Flush() { return Spool(buffer_.bytes().first(std::exchange(filled_, 0))); }
