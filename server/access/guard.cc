@@ -18,83 +18,72 @@ using v1::RIGHT_ADMIN;
 using v1::RIGHT_READ;
 using v1::RIGHT_WRITE;
 
-// One Check for each call. A call that has none is refused.
+// What each call needs.
 class Rules {
  public:
   Rules(Store& store, const Caller& caller) : store_(store), caller_(caller) {}
 
-  Status Check(v1::EstimateRequest& r) const {
-    return r.name().empty() ? caller_.Require(RIGHT_READ, kDefaultProject)
-                            : OnName(RIGHT_READ, r.name());
-  }
-  Status Check(v1::BeginRequest& r) const { return OnName(RIGHT_WRITE, r.name()); }
-  // A base for claims must be of the upload's own project.
-  Status Check(v1::WriteRequest& r) const { return OnUpload(r.upload_id()); }
-  Status Check(v1::ListMissingRequest& r) const { return OnUpload(r.upload_id()); }
-  Status Check(v1::CommitRequest& r) const { return OnUpload(r.upload_id()); }
-  Status Check(v1::AbortRequest& r) const { return OnUpload(r.upload_id()); }
-  Status Check(v1::RenewRequest& r) const {
-    TK_ASSIGN_OR_RETURN(const bool is_readers, IsLeaseThatMayBeRead(r.id()));
-    return is_readers ? OkStatus() : OnUpload(r.id());
+  Status Check(Message& request) const {
+    if (const auto* r = As<v1::EstimateRequest>(request)) {
+      return r->name().empty() ? caller_.Require(RIGHT_READ, kDefaultProject)
+                               : OnName(RIGHT_READ, r->name());
+    }
+    if (const auto* r = As<v1::BeginRequest>(request)) return OnName(RIGHT_WRITE, r->name());
+    // A base for claims must be of the upload's own project.
+    if (const auto* r = As<v1::WriteRequest>(request)) return OnUpload(r->upload_id());
+    if (const auto* r = As<v1::ListMissingRequest>(request)) return OnUpload(r->upload_id());
+    if (const auto* r = As<v1::CommitRequest>(request)) return OnUpload(r->upload_id());
+    if (const auto* r = As<v1::AbortRequest>(request)) return OnUpload(r->upload_id());
+    if (const auto* r = As<v1::RenewRequest>(request)) return OnLeaseOrUpload(r->id());
+
+    if (const auto* r = As<v1::OpenRequest>(request)) return OnName(RIGHT_READ, r->name());
+    if (const auto* r = As<v1::ReadRequest>(request)) return OnCheckpoint(r->checkpoint_id());
+    if (const auto* r = As<v1::ListChunksRequest>(request)) return OnCheckpoint(r->checkpoint_id());
+    if (const auto* r = As<v1::InspectRequest>(request)) return OnCheckpoint(r->checkpoint_id());
+    if (const auto* r = As<v1::VerifyRequest>(request)) return OnCheckpoint(r->checkpoint_id());
+    if (auto* r = As<v1::CloseRequest>(request)) return HideForeignLease(*r);
+
+    if (const auto* r = As<v1::ListRequest>(request)) return OnPrefix(r->prefix());
+    if (const auto* r = As<v1::GetUsageRequest>(request)) return OnProjectOrAll(r->project());
+    if (const auto* r = As<v1::ListUploadsRequest>(request)) return OnProjectOrAll(r->project());
+
+    if (const auto* r = As<v1::DeleteRequest>(request)) return OnName(RIGHT_WRITE, r->name());
+    if (const auto* r = As<v1::LabelRequest>(request)) return OnName(RIGHT_WRITE, r->name());
+    if (const auto* r = As<v1::RollbackRequest>(request)) return OnName(RIGHT_WRITE, r->name());
+    if (const auto* r = As<v1::RetainRequest>(request)) {
+      TK_ASSIGN_OR_RETURN(const Name scope, ParseScope(r->scope()));
+      const bool changes = r->has_policy() || r->remove_policy();
+      return caller_.Require(changes ? RIGHT_WRITE : RIGHT_READ, scope.project);
+    }
+    if (const auto* r = As<v1::ConfigureProjectRequest>(request)) {
+      const bool changes = r->has_quota_bytes() || r->remove_quota() || r->has_compress();
+      return caller_.Require(changes ? RIGHT_ADMIN : RIGHT_READ, r->project());
+    }
+    if (As<v1::BackupRequest>(request)) return caller_.Require(RIGHT_ADMIN, kEveryProject);
+
+    // These go by the token in question; see tokens.h.
+    if (As<v1::CreateTokenRequest>(request) || As<v1::ListTokensRequest>(request) ||
+        As<v1::RevokeTokenRequest>(request))
+      return OkStatus();
+    return Error(StatusCode::kPermissionDenied, "no right covers this call");
   }
 
-  Status Check(v1::OpenRequest& r) const { return OnName(RIGHT_READ, r.name()); }
-  Status Check(v1::ReadRequest& r) const { return OnCheckpoint(r.checkpoint_id()); }
-  Status Check(v1::ListChunksRequest& r) const { return OnCheckpoint(r.checkpoint_id()); }
-  Status Check(v1::InspectRequest& r) const { return OnCheckpoint(r.checkpoint_id()); }
-  Status Check(v1::VerifyRequest& r) const { return OnCheckpoint(r.checkpoint_id()); }
-  // Closing a lease that does not exist is no error.
-  Status Check(v1::CloseRequest& r) const {
-    TK_ASSIGN_OR_RETURN(const bool is_readers, IsLeaseThatMayBeRead(r.lease_id()));
-    if (!is_readers) r.clear_lease_id();
-    return OkStatus();
+ private:
+  template <typename Request>
+  static Request* As(Message& request) {
+    return dynamic_cast<Request*>(&request);
   }
 
-  Status Check(v1::ListRequest& r) const {
-    const std::string& prefix = r.prefix();
+  Status OnName(v1::Right right, const std::string& text) const {
+    TK_ASSIGN_OR_RETURN(const Name name, ParseName(text));
+    return caller_.Require(right, name.project);
+  }
+
+  Status OnPrefix(const std::string& prefix) const {
     if (const size_t slash = prefix.find('/'); slash != std::string::npos)
       return caller_.Require(RIGHT_READ, prefix.substr(0, slash));
     return prefix.find('@') == std::string::npos ? OkStatus()
                                                  : caller_.Require(RIGHT_READ, kDefaultProject);
-  }
-  Status Check(v1::GetUsageRequest& r) const { return OnProjectOrAll(r.project()); }
-  Status Check(v1::ListUploadsRequest& r) const { return OnProjectOrAll(r.project()); }
-
-  Status Check(v1::DeleteRequest& r) const { return OnName(RIGHT_WRITE, r.name()); }
-  Status Check(v1::LabelRequest& r) const { return OnName(RIGHT_WRITE, r.name()); }
-  Status Check(v1::RollbackRequest& r) const { return OnName(RIGHT_WRITE, r.name()); }
-  Status Check(v1::RetainRequest& r) const {
-    TK_ASSIGN_OR_RETURN(const Name scope, ParseScope(r.scope()));
-    return caller_.Require(r.has_policy() || r.remove_policy() ? RIGHT_WRITE : RIGHT_READ,
-                           scope.project);
-  }
-  Status Check(v1::ConfigureProjectRequest& r) const {
-    const bool changes = r.has_quota_bytes() || r.remove_quota() || r.has_compress();
-    return caller_.Require(changes ? RIGHT_ADMIN : RIGHT_READ, r.project());
-  }
-  Status Check(v1::BackupRequest& /*r*/) const {
-    return caller_.Require(RIGHT_ADMIN, kEveryProject);
-  }
-
-  // These go by the token in question; see tokens.h.
-  static Status Check(v1::CreateTokenRequest& /*r*/) { return OkStatus(); }
-  static Status Check(v1::ListTokensRequest& /*r*/) { return OkStatus(); }
-  static Status Check(v1::RevokeTokenRequest& /*r*/) { return OkStatus(); }
-
-  template <typename... Requests>
-  Status CheckAnyOf(Message& message) const {
-    Status result = Error(StatusCode::kPermissionDenied, "no right covers this call");
-    const auto check = [&](auto* request) {
-      if (request != nullptr) result = Check(*request);
-    };
-    (check(dynamic_cast<Requests*>(&message)), ...);
-    return result;
-  }
-
- private:
-  Status OnName(v1::Right right, const std::string& text) const {
-    TK_ASSIGN_OR_RETURN(const Name name, ParseName(text));
-    return caller_.Require(right, name.project);
   }
 
   Status OnProjectOrAll(const std::string& project) const {
@@ -116,6 +105,18 @@ class Rules {
     }));
     if (!project || !caller_.May(RIGHT_READ, *project)) return unknown(id);
     return caller_.Require(right, *project);
+  }
+
+  Status OnLeaseOrUpload(const std::string& id) const {
+    TK_ASSIGN_OR_RETURN(const bool is_readers, IsLeaseThatMayBeRead(id));
+    return is_readers ? OkStatus() : OnUpload(id);
+  }
+
+  // Closing a lease that does not exist is no error.
+  Status HideForeignLease(v1::CloseRequest& request) const {
+    TK_ASSIGN_OR_RETURN(const bool is_readers, IsLeaseThatMayBeRead(request.lease_id()));
+    if (!is_readers) request.clear_lease_id();
+    return OkStatus();
   }
 
   StatusOr<bool> IsLeaseThatMayBeRead(const std::string& lease) const {
@@ -162,16 +163,7 @@ StatusOr<bool> Guard::Receive(Message& message, wire::Payload* payload) {
   TK_ASSIGN_OR_RETURN(const bool received, stream_.Receive(message, payload));
   // A call with no request is checked as one with an empty request.
   if (std::exchange(checked_, true) || caller_.May(RIGHT_ADMIN, kEveryProject)) return received;
-  TK_RETURN_IF_ERROR(
-      Rules(store_, caller_)
-          .CheckAnyOf<v1::EstimateRequest, v1::BeginRequest, v1::WriteRequest,
-                      v1::ListMissingRequest, v1::CommitRequest, v1::AbortRequest, v1::RenewRequest,
-                      v1::OpenRequest, v1::ReadRequest, v1::ListChunksRequest, v1::InspectRequest,
-                      v1::VerifyRequest, v1::CloseRequest, v1::ListRequest, v1::GetUsageRequest,
-                      v1::ListUploadsRequest, v1::DeleteRequest, v1::LabelRequest,
-                      v1::RollbackRequest, v1::RetainRequest, v1::ConfigureProjectRequest,
-                      v1::BackupRequest, v1::CreateTokenRequest, v1::ListTokensRequest,
-                      v1::RevokeTokenRequest>(message));
+  TK_RETURN_IF_ERROR(Rules(store_, caller_).Check(message));
   return received;
 }
 
