@@ -67,9 +67,9 @@ uint64_t CountAtLeast(const std::byte* words, size_t count, Word flip, Word mask
 
 template <typename Word, size_t kRotation>
 void Split(const std::byte* __restrict words, size_t count, std::byte* __restrict planes) {
-  for (size_t k = 0; k < sizeof(Word); ++k) {
-    for (size_t i = 0; i < count; ++i) {
-      const Word word = RotateLeft(Load<Word>(words, i), kRotation);
+  for (size_t i = 0; i < count; ++i) {
+    const Word word = RotateLeft(Load<Word>(words, i), kRotation);
+    for (size_t k = 0; k < sizeof word; ++k) {
       planes[k * count + i] = static_cast<std::byte>(word >> (8 * k));
     }
   }
