@@ -62,8 +62,9 @@ class File {
 enum class OpenMode : uint8_t {
   kRead,
   kOpenOrCreate,
-  // A new file, written past the page cache where the file system allows that. Each write's
-  // offset, size and address must be a multiple of kBlockBytes.
+  // These two go past the page cache, where the file system allows that. Each transfer's offset,
+  // size and address must be a multiple of kBlockBytes.
+  kReadDirect,
   kCreateDirect,
   // A new file without a name, in the folder given. It is gone once it is closed.
   kTemporary,

@@ -128,7 +128,8 @@ class PosixOs final : public Os {
     const int fd = open(path.c_str(), flags | O_CLOEXEC, 0666);
     TK_RETURN_IF_ERROR(CheckCall(fd, mode == OpenMode::kCreateDirect ? "create" : "open", path));
     // Set apart from `open`, so that a file system that refuses it still gets its file.
-    if (mode == OpenMode::kCreateDirect) fcntl(fd, F_SETFL, O_DIRECT);
+    if (mode == OpenMode::kReadDirect || mode == OpenMode::kCreateDirect)
+      fcntl(fd, F_SETFL, O_DIRECT);
     return std::make_unique<PosixFile>(fd, path);
   }
 

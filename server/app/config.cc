@@ -73,6 +73,8 @@ std::vector<Setting> Config::Describe() {
        Into(rpc.drain, ParseDuration)},
       {"segment-size", "SIZE", "What is synced, and sent again, at a time (default 64MiB)",
        Into(store.segment_bytes, ParseSegmentSize)},
+      {"direct-reads", "", "Read the folder's objects past the page cache",
+       Into(places.direct_reads)},
       {"scrub-every", "TIME", "How often each checkpoint is verified; 0 for never (default 7d)",
        Into(store.scrub_every, ParseDuration)},
       {"scrub-rate", "SIZE", "The most that the scrub reads in a second (default 50MB)",

@@ -24,9 +24,10 @@ StatusOr<Storage> OpenObjects(Os& os, const Places& places) {
   } else {
     TK_RETURN_IF_ERROR(PrepareSpool(os, places.data));
   }
-  TK_ASSIGN_OR_RETURN(storage.objects, places.has_local_objects()
-                                           ? OpenDiskStore(os, places.data / kObjectsFolder)
-                                           : OpenS3Store(os, places.s3, places.data));
+  TK_ASSIGN_OR_RETURN(storage.objects,
+                      places.has_local_objects()
+                          ? OpenDiskStore(os, places.data / kObjectsFolder, places.direct_reads)
+                          : OpenS3Store(os, places.s3, places.data));
   return storage;
 }
 

@@ -20,6 +20,8 @@ struct Places {
   std::string postgres_url;
   // Counts if it names a bucket.
   S3Options s3;
+  // Of local objects.
+  bool direct_reads = false;
 
   bool has_local_catalog() const { return postgres_url.empty(); }
   bool has_local_objects() const { return s3.bucket.empty(); }

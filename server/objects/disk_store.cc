@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/buffer_pool.h"
 #include "core/os/appender.h"
 
 namespace tensorkeep::server {
@@ -42,9 +43,34 @@ class DiskReader final : public ObjectReader {
   const std::unique_ptr<File> file_;
 };
 
+class DirectReader final : public ObjectReader {
+ public:
+  DirectReader(std::unique_ptr<File> cached, std::unique_ptr<File> direct, uint64_t size)
+      : cached_(std::move(cached)), direct_(std::move(direct)), size_(size) {}
+
+  Status ReadAt(uint64_t offset, MutableBytes into) override {
+    // Small reads need the kernel's read-ahead, and the last block of a file is seldom whole.
+    if (into.size() < 64 * kKiB || !FitsWithin(offset, into.size(), RoundDown(size_, kBlockBytes)))
+      return cached_->ReadAt(offset, into);
+    const uint64_t skipped = offset % kBlockBytes;
+    const PooledBuffer blocks(RoundUp(skipped + into.size(), kBlockBytes));
+    TK_RETURN_IF_ERROR(direct_->ReadAt(offset - skipped, blocks.bytes()));
+    CopyBytes(blocks.bytes().subspan(skipped, into.size()), into);
+    return OkStatus();
+  }
+
+  StatusOr<uint64_t> Size() override { return size_; }
+
+ private:
+  const std::unique_ptr<File> cached_;
+  const std::unique_ptr<File> direct_;
+  const uint64_t size_;
+};
+
 class DiskStore final : public ObjectStore {
  public:
-  DiskStore(Os& os, Path folder) : os_(os), folder_(std::move(folder)) {}
+  DiskStore(Os& os, Path folder, bool direct_reads)
+      : os_(os), folder_(std::move(folder)), direct_reads_(direct_reads) {}
 
   StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                  uint64_t max_size) override {
@@ -55,7 +81,10 @@ class DiskStore final : public ObjectStore {
 
   StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
     TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, os_.Open(folder_ / name, OpenMode::kRead));
-    return std::make_unique<DiskReader>(std::move(file));
+    if (!direct_reads_) return std::make_unique<DiskReader>(std::move(file));
+    TK_ASSIGN_OR_RETURN(auto direct, os_.Open(folder_ / name, OpenMode::kReadDirect));
+    TK_ASSIGN_OR_RETURN(const FileInfo info, file->Stat());
+    return std::make_unique<DirectReader>(std::move(file), std::move(direct), info.size);
   }
 
   void Evict(const std::string& name) override {
@@ -81,13 +110,15 @@ class DiskStore final : public ObjectStore {
  private:
   Os& os_;
   const Path folder_;
+  const bool direct_reads_;
 };
 
 }  // namespace
 
-StatusOr<std::unique_ptr<ObjectStore>> OpenDiskStore(Os& os, const Path& folder) {
+StatusOr<std::unique_ptr<ObjectStore>> OpenDiskStore(Os& os, const Path& folder,
+                                                     bool direct_reads) {
   TK_RETURN_IF_ERROR(MakeDirectories(os, folder));
-  return std::make_unique<DiskStore>(os, folder);
+  return std::make_unique<DiskStore>(os, folder, direct_reads);
 }
 
 }  // namespace tensorkeep::server

@@ -62,12 +62,14 @@ class Field(contextlib.ExitStack):
         secured = self.enter_context(SecuredServer(self.work))
         access = [f"TENSORKEEP_TOKEN={secured.token('default=write')}"]
         access += [f"TENSORKEEP_TLS_CA={secured.authority}"]
+        direct = self.enter_context(Server(self.work / "direct", "--direct-reads"))
         command = [*program("tensorkeep-bench"), "discarding-server", self.work / "discarding"]
         discarding = self.enter_context(Listener(command))
         discarding.data = self.work / "discarding"
         return [
             ours.Cpp("opposite order", opposite, self, self.server),
             ours.Cpp("compressed bfloat16", halves, self, self.server, compress=True),
+            ours.Cpp("direct reads", self.workload, self, direct),
             ours.Cpp("TLS and tokens", self.workload, self, secured, variables=access),
             ours.CppDiscarding("discarding", self.workload, self, discarding),
             ours.CppDiscarding("discarding, opposite order", opposite, self, discarding),
@@ -95,6 +97,7 @@ def report_against_ceilings(heat):
     report("Warm load / wire", warm / wire, at_least=0.65)
     bound = min(heat.best("cold load", kind="ceiling"), warm)
     report("Cold load / the lesser of the disk and the warm load", cold / bound, at_least=0.9)
+    report("The same with direct reads", rate("cold load", "direct reads") / bound, at_least=0.9)
     report("Opposite / same order, durable save", rate("save", "opposite order") / save, 0.9)
     discarded = rate("save", "discarding, opposite order") / rate("save", "discarding")
     report("Opposite / same order, discarded save", discarded, at_least=0.9)

@@ -175,7 +175,8 @@ StatusOr<std::unique_ptr<File>> SimulatedDisk::Open(const Path& path, OpenMode m
   StatusOr<size_t> inode = Find(path);
   if (inode.ok() && mode == OpenMode::kCreateDirect)
     return Error(StatusCode::kInternal, "{} exists", path.string());
-  if (!inode.ok() && mode != OpenMode::kRead) inode = Add(path, /*is_folder=*/false);
+  if (!inode.ok() && mode != OpenMode::kRead && mode != OpenMode::kReadDirect)
+    inode = Add(path, /*is_folder=*/false);
   TK_RETURN_IF_ERROR(inode.status());
   return std::make_unique<SimulatedFile>(*this, *inode, path);
 }

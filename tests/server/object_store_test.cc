@@ -23,6 +23,10 @@ std::unique_ptr<ObjectStore> Disk(const Path& scratch) {
   return Must(OpenDiskStore(Os::Real(), scratch / "a/b"));
 }
 
+std::unique_ptr<ObjectStore> DirectDisk(const Path& scratch) {
+  return Must(OpenDiskStore(Os::Real(), scratch, /*direct_reads=*/true));
+}
+
 // A prefix within the bucket that tools/local_cluster.py provides.
 std::unique_ptr<ObjectStore> S3(const Path& scratch) {
   return OpenS3Store(Os::Real(),
@@ -37,7 +41,7 @@ std::vector<OpenStore> S3IfRunning() {
                                                          : std::vector{&S3};
 }
 
-INSTANTIATE_TEST_SUITE_P(Disk, ObjectStoreTest, testing::Values(&Disk));
+INSTANTIATE_TEST_SUITE_P(Disk, ObjectStoreTest, testing::Values(&Disk, &DirectDisk));
 INSTANTIATE_TEST_SUITE_P(S3, ObjectStoreTest, testing::ValuesIn(S3IfRunning()));
 
 TEST_P(ObjectStoreTest, KeepsObjectsOfAnySize) {
@@ -69,6 +73,22 @@ TEST_P(ObjectStoreTest, KeepsOnlyWhatIsAdvancedOverOfWhatWasReserved) {
   ASSERT_OK(writer->Finish());
   EXPECT_TRUE(Must(ReadObject(*store_, "x", 5, bytes.size() - 5)) == bytes.substr(5));
   EXPECT_TRUE(Fails(ReadObject(*store_, "x", bytes.size(), 1), StatusCode::kDataLoss, "cut short"));
+}
+
+TEST_P(ObjectStoreTest, ReadsAnyRange) {
+  const std::string bytes = RandomBytes(2 * kMiB + 100, 2);
+  ASSERT_OK(WriteObject(*store_, "x", bytes));
+  const uint64_t edges[] = {
+      0,           1, kBlockBytes - 1, kBlockBytes, kMiB + 7, 2 * kMiB - 1, 2 * kMiB, 2 * kMiB + 1,
+      bytes.size()};
+  for (const uint64_t begin : edges) {
+    for (const uint64_t end : edges) {
+      if (end <= begin) continue;
+      EXPECT_TRUE(Must(ReadObject(*store_, "x", begin, end - begin)) ==
+                  bytes.substr(begin, end - begin))
+          << begin << " to " << end;
+    }
+  }
 }
 
 TEST_P(ObjectStoreTest, ListsAndDeletes) {

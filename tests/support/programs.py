@@ -71,6 +71,10 @@ class Listener:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
+    def bytes_read_from_disk(self):
+        counters = Path(f"/proc/{self.process.pid}/io").read_text()
+        return int(re.search(r"read_bytes: (\d+)", counters)[1])
+
     def count(self, what):
         """Of "fd" or "task"."""
         return len(list(Path(f"/proc/{self.process.pid}/{what}").iterdir()))

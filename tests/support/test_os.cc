@@ -66,7 +66,7 @@ void TestOs::SetSpace(DiskSpace space) {
 
 StatusOr<std::unique_ptr<File>> TestOs::Open(const Path& path, OpenMode mode) {
   std::string_view operation = "open or create";
-  if (mode == OpenMode::kRead) operation = "open";
+  if (mode == OpenMode::kRead || mode == OpenMode::kReadDirect) operation = "open";
   if (mode == OpenMode::kCreateDirect) operation = "create";
   TK_RETURN_IF_ERROR(Before(operation, path));
   TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, base_.Open(path, mode));
