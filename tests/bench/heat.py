@@ -57,8 +57,8 @@ class Heat:
             for step in (
                 ("cold load",) if contender.kind == "ceiling" else ("cold load", "warm load")
             ):
-                self._measure(contender, step, contender.load)
-                contender.check()
+                with contender.checked():
+                    self._measure(contender, step, contender.load)
         contender.forget()
         os.sync()
 

@@ -3,10 +3,10 @@
 //   tensorkeep-bench wire-server                 drops what it is sent
 //   tensorkeep-bench discarding-server FOLDER    a whole server whose store drops segments
 //   tensorkeep-bench wire SERVER STATE STREAMS
-//   tensorkeep-bench client SERVER STATE TARGET little|big plain|compressed
+//   tensorkeep-bench client SERVER STATE little|big plain|compressed
 //
-// STATE is a safetensors file in memory, and TARGET one of its size. The last two take an order,
-// "save" or "load", from each line of their input, and answer "done".
+// STATE is a safetensors file in memory. The last two take an order, "save" or "load", from each
+// line of their input, and answer "done".
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -68,10 +68,9 @@ Status RunWire(const std::string& server, const Path& state_file, int streams) {
   return Obey([&](const std::string&) { return SendOverWire(*transport, state, streams); });
 }
 
-Status RunClient(const std::string& server, const Path& state_file, const Path& target_file,
-                 v1::ByteOrder order, bool compress) {
-  TK_ASSIGN_OR_RETURN(const Bytes state, Map(state_file));
-  TK_ASSIGN_OR_RETURN(const MutableBytes target, Map(target_file));
+Status RunClient(const std::string& server, const Path& state_file, v1::ByteOrder order,
+                 bool compress) {
+  TK_ASSIGN_OR_RETURN(const MutableBytes state, Map(state_file));
   ByteReader reader(state);
   const auto header = nlohmann::json::parse(AsText(reader.Take(reader.TakeLittle<uint64_t>())));
   CheckpointBuilder builder(order);
@@ -81,7 +80,7 @@ Status RunClient(const std::string& server, const Path& state_file, const Path& 
     const auto shape = entry["shape"].get<std::vector<uint64_t>>();
     builder.AddTensor(name, entry["dtype"] == "F32" ? v1::DTYPE_FLOAT32 : v1::DTYPE_BFLOAT16,
                       {shape.begin(), shape.end()}, reader.rest().subspan(begin, end - begin));
-    targets.push_back({name, target.last(reader.rest().size()).subspan(begin, end - begin)});
+    targets.push_back({name, state.last(reader.rest().size()).subspan(begin, end - begin)});
   }
 
   const Client client({.server = server});
@@ -100,10 +99,10 @@ Status Run(const std::vector<std::string>& words) {
   if (words.size() == 2 && words[0] == "discarding-server") return ServeDiscarding(words[1]);
   if (words.size() == 4 && words[0] == "wire")
     return RunWire(words[1], words[2], std::stoi(words[3]));
-  if (words.size() == 6 && words[0] == "client") {
-    return RunClient(words[1], words[2], words[3],
-                     words[4] == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE,
-                     words[5] == "compressed");
+  if (words.size() == 5 && words[0] == "client") {
+    return RunClient(words[1], words[2],
+                     words[3] == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE,
+                     words[4] == "compressed");
   }
   return Invalid("run this through ./dev bench");
 }

@@ -78,7 +78,7 @@ class Field(contextlib.ExitStack):
     def on_ranks(self):
         folder = self.work / "dcp"
         savers = ranks.start_ranks(self, 4, self.workload.state, self.server, folder)
-        loaders = ranks.start_ranks(self, 3, self.workload.target, self.server, folder)
+        loaders = ranks.start_ranks(self, 3, self.workload.state, self.server, folder)
         return [
             ranks.OursOnRanks(PYTHON, self.workload, self.server).use(savers, loaders),
             ranks.DcpOnRanks(DCP, self.workload, folder).use(savers, loaders),

@@ -1,9 +1,11 @@
 """The states that are saved. Each lies in shared memory, so that every contender has the same."""
 
+import contextlib
 import json
 import mmap
 import os
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -66,18 +68,21 @@ class Image:
 
 
 class Workload:
-    """`state` has normally distributed values, and loads go into `target`."""
+    """`state` has normally distributed values. Loads go back into it, as a training job's do."""
 
     def __init__(self, folder, shapes, dtype="F32", order="little"):
         self.order = order
-        paths = (Path(folder, f"{dtype}-{order}-{n}.safetensors") for n in ("state", "target"))
-        self.state, self.target = (Image.of_zeros(path, shapes, dtype) for path in paths)
+        self.state = Image.of_zeros(Path(folder, f"{dtype}-{order}.safetensors"), shapes, dtype)
         self.size = len(self.state.data)
         torch.manual_seed(0)
         values = self.state.flat(DTYPES[dtype]).normal_(0, 0.02)
         if order == "big":
             values.numpy().byteswap(inplace=True)
+        self.digest = zlib.crc32(self.state.data)
 
-    def check_and_clear_target(self):
-        assert torch.equal(self.target.flat(), self.state.flat()), "the load differs from the save"
-        self.target.flat().zero_()
+    @contextlib.contextmanager
+    def erased(self):
+        """The block must bring the state back."""
+        self.state.flat().zero_()
+        yield
+        assert zlib.crc32(self.state.data) == self.digest, "the load differs from the save"

@@ -1,12 +1,13 @@
 """What the race asks of a contender."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 
 
 class Contender:
-    """It saves its workload's state into `folder`, and loads that into the workload's target."""
+    """It saves its workload's state into `folder`, and loads it back."""
 
     # "ours", "local", "network" or "ceiling".
     kind: str
@@ -15,13 +16,14 @@ class Contender:
 
     def __init__(self, name, workload, folder, servers=()):
         self.name, self.workload, self.folder = name, workload, folder
-        self.state, self.target = workload.state.tensors, workload.target.tensors
+        self.state = workload.state.tensors
         self.clients = [os.getpid()]
         self.servers = [server.process.pid for server in servers]
         folder.mkdir(exist_ok=True)
 
-    def check(self):
-        self.workload.check_and_clear_target()
+    def checked(self):
+        """The context of a load."""
+        return self.workload.erased()
 
     def forget(self):
         shutil.rmtree(self.folder)
@@ -62,6 +64,8 @@ class FileToFile:
         assert result.returncode == 0, result.stderr
         return 1024 * int(result.stderr.splitlines()[-1])
 
-    def check(self):
+    @contextlib.contextmanager
+    def checked(self):
+        yield
         subprocess.run(["cmp", self.copy, self.workload.state.path], check=True)
         self.copy.unlink()

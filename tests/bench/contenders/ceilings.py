@@ -1,5 +1,6 @@
 """The most that the disk and gRPC can do, with none of anyone's work."""
 
+import contextlib
 import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -42,8 +43,9 @@ class Disk(Contender):
     def load(self):
         self._each_file(writing=False)
 
-    def check(self):
+    def checked(self):
         """It has no state to compare."""
+        return contextlib.nullcontext()
 
 
 class Wire(Contender):

@@ -47,4 +47,4 @@ class Flight(Contender):
             for values, chunk in zip(batches, connection.do_get(flight.Ticket(name)), strict=True):
                 values[:] = chunk.data[0].to_numpy()
 
-        self._each_stream(get, self.target)
+        self._each_stream(get, self.state)

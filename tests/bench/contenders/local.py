@@ -17,7 +17,7 @@ class TorchSave(Contender):
 
     def load(self):
         for name, tensor in torch.load(self.folder / "state.pt", mmap=True).items():
-            self.target[name].copy_(tensor)
+            self.state[name].copy_(tensor)
 
 
 class Safetensors(Contender):
@@ -28,7 +28,7 @@ class Safetensors(Contender):
 
     def load(self):
         with safe_open(self.folder / "state.safetensors", "pt") as file:
-            for name, tensor in self.target.items():
+            for name, tensor in self.state.items():
                 tensor.copy_(file.get_tensor(name))
 
 
@@ -43,7 +43,7 @@ class Dcp(Contender):
         dcp_save(self.state, self.folder)
 
     def load(self):
-        dcp.load(self.target, checkpoint_id=self.folder)
+        dcp.load(self.state, checkpoint_id=self.folder)
 
 
 class TensorStore(Contender):
@@ -76,7 +76,7 @@ class TensorStore(Contender):
                 write.copy.result()
 
     def load(self):
-        arrays = {name: tensor.numpy() for name, tensor in self.target.items()}
+        arrays = {name: tensor.numpy() for name, tensor in self.state.items()}
         pairs = zip(self._open_all(arrays, open=True), arrays.values(), strict=True)
         for read in [
             ts.array(array, copy=False, write=True).write(store) for store, array in pairs

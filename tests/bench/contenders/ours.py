@@ -20,7 +20,7 @@ class Cpp(Ours):
     def __init__(self, name, workload, running, server, *, compress=False, variables=()):
         super().__init__(name, workload, server)
         command = ["env", *variables, *program("tensorkeep-bench"), "client", server.address]
-        command += [workload.state.path, workload.target.path, workload.order]
+        command += [workload.state.path, workload.order]
         self.worker = Workers(running, [[*command, "compressed" if compress else "plain"]])
         self.clients = self.worker.pids
 
@@ -44,7 +44,7 @@ class Python(Ours):
         self.run.save(self.state)
 
     def load(self):
-        self.run.restore(self.target)
+        self.run.restore(self.state)
 
 
 class CommandLine(FileToFile, Ours):

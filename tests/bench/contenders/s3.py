@@ -55,7 +55,7 @@ class BareRequests(InS3):
             connection.request("GET", path)
             assert connection.getresponse().readinto(part) == len(part)
 
-        self._each_object("get_object", self.workload.target.data, get)
+        self._each_object("get_object", self.workload.state.data, get)
 
 
 class AwsRuntime(InS3):
@@ -71,7 +71,7 @@ class AwsRuntime(InS3):
 
     def load(self):
         with S3Checkpoint(endpoint=self.endpoint, **CRT).reader(self.URL) as reader:
-            reader.readinto(self.workload.target.data)
+            reader.readinto(self.workload.state.data)
 
 
 class DcpInS3(InS3):
@@ -83,7 +83,7 @@ class DcpInS3(InS3):
         dcp.save(self.state, storage_writer=S3StorageWriter(path=self.URL, thread_count=4, **CRT))
 
     def load(self):
-        dcp.load(self.target, storage_reader=S3StorageReader(path=self.URL, **CRT))
+        dcp.load(self.state, storage_reader=S3StorageReader(path=self.URL, **CRT))
 
 
 class MinioClient(FileToFile, InS3):
