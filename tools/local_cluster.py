@@ -74,8 +74,8 @@ class Service:
 
 class Postgres(Service):
     BIN = PROGRAMS / "usr/lib/postgresql/15/bin"
-    # It refuses to run as root, so it is shown another user.
-    AS_USER = ("unshare", "--map-user=1000", "--map-group=1000")
+    # It refuses to run as root, or as a user whom the system does not know.
+    AS_USER = ("unshare", "--map-user=nobody", "--map-group=nogroup")
 
     def __init__(self, folder: Path, host: str = "127.0.0.1") -> None:
         super().__init__(folder)
