@@ -1,16 +1,22 @@
 find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
 
 tk_library(tk_testing SOURCES support/boxes.cc support/test_os.cc support/testing.cc PUBLIC tk_os GTest::gtest)
 
-# tk_test(FOLDER LINK ... SOURCES ...): one program for each folder of tests.
+# tk_test(FOLDER LINK ... SOURCES ... [ENVIRONMENT NAME=VALUE]): one program for each folder of
+# tests, and one ctest entry for each test in it.
 function(tk_test folder)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ENVIRONMENT" "SOURCES;LINK")
   list(TRANSFORM arg_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/tests/${folder}/)
   tk_program(${folder}-tests SOURCES ${arg_SOURCES} LINK ${arg_LINK} tk_testing GTest::gtest_main)
   # Assertions expand into much code that is run once.
   target_compile_options(${folder}-tests PRIVATE -O0)
-  add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
-  set_tests_properties(${folder} PROPERTIES TIMEOUT 1800)
+  set(properties TIMEOUT 900)
+  if(arg_ENVIRONMENT)
+    list(APPEND properties ENVIRONMENT ${arg_ENVIRONMENT})
+  endif()
+  gtest_discover_tests(${folder}-tests TEST_PREFIX ${folder}. NO_PRETTY_VALUES
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 PROPERTIES ${properties})
 endfunction()
 
 tk_test(core LINK tk_wire tk_kernels SOURCES

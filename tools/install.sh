@@ -119,10 +119,14 @@ install_cluster_tools() {
   unpack_debian_packages "$ROOT/build/cluster-tools" postgresql-15 postgresql-client-15
 }
 
+install_protobuf_tools() {
+  create_conda_environment "$ROOT/build/tools" buf grpcurl
+}
+
 # build/tools: the programs of others that the tests run against ours.
 install_operator_tools() {
   install_debian_packages chromium chromium-driver fonts-dejavu-core iproute2
-  create_conda_environment "$ROOT/build/tools" buf grpcurl
+  install_protobuf_tools
   unpack_debian_packages "$ROOT/build/tools" prometheus
 }
 

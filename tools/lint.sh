@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run by `./dev lint`, from the project's root and with build/venv/bin on the PATH.
+# Run by ./dev, from the project's root and with build/venv/bin on the PATH.
 set -euo pipefail
 
 mapfile -t formatted < <(find client core examples proto server tests \

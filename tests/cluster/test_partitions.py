@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.programs import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_three_servers_in_a_network_of_their_own(tmp_path):

@@ -14,6 +14,8 @@ import torch
 
 from tests.e2e.tensors import bytes_of, random_bits
 
+pytestmark = pytest.mark.quick
+
 with tempfile.TemporaryDirectory() as generated:
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", f"--python_out={generated}"]
     subprocess.run([*protoc, "caffe2.proto"], cwd=Path(__file__).parent, check=True)

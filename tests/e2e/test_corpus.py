@@ -67,6 +67,7 @@ def test_each_file_gives_its_values_and_comes_back_in_either_order(tk, corpus, t
     for_each_file(corpus, check)
 
 
+@pytest.mark.slow
 def test_each_file_gives_its_values_to_the_s390x_cli(tk, server, corpus, tmp_path):
     s390x = Cli(server.address, "s390x")
 

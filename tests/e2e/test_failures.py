@@ -12,6 +12,8 @@ import torch
 from tests.support.models import write_large_tensor
 from tests.support.programs import Cli, Server, program, wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def one_tensor(dtype="F32", shape=(2,), size=8):
     header = json.dumps({"w": {"dtype": dtype, "shape": shape, "data_offsets": [0, 8]}}).encode()

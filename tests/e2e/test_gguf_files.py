@@ -6,6 +6,8 @@ from gguf import GGMLQuantizationType as Type
 
 from tests.e2e.tensors import assert_same_tree
 
+pytestmark = pytest.mark.quick
+
 # The fields that a change of order reverses, as (offset, width), from ggml's block definitions.
 HALF, TWO_HALVES = [(0, 2)], [(0, 2), (2, 2)]
 FIELDS = {

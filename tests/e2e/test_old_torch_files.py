@@ -11,6 +11,8 @@ import torch
 
 from tests.e2e.tensors import assert_same_values, bytes_of
 
+pytestmark = pytest.mark.quick
+
 
 def container(order, version, records):
     """Returns the file. A record may be a function of the keys of those before it."""

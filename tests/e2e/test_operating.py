@@ -7,6 +7,8 @@ import torch
 
 from tests.support.programs import Cli, Server, program
 
+pytestmark = pytest.mark.quick
+
 
 def steps(tk, run):
     return [int(info["name"].split("@")[1]) for info in tk.json("ls", f"{run}@")]

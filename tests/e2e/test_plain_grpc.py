@@ -1,6 +1,7 @@
 """A big-endian client that knows only the .proto files and docs/protocol.md."""
 
 import numpy as np
+import pytest
 import xxhash
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -8,6 +9,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from tests.support.stubs import refusal
+
+pytestmark = pytest.mark.quick
 
 SERVICE = "tensorkeep.v1.CheckpointService"
 

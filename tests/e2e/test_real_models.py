@@ -34,6 +34,7 @@ def test_gpt2_is_estimated_pushed_pulled_and_read_natively_on_s390x(tk, server, 
     assert compressed < 0.8 * stored
 
 
+@pytest.mark.slow
 def test_a_tensor_above_4_gib_round_trips_in_little_memory(tk, server, tmp_path):
     size = 2**32 + 1
     original, copy = tmp_path / "big.safetensors", tmp_path / "copy.safetensors"

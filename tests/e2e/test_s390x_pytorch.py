@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+import pytest
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
@@ -10,6 +11,8 @@ from safetensors.torch import load_file
 from tests.e2e.tensors import assert_same_values
 from tests.support.programs import Cli, python_on_s390x
 from tests.support.resnet import resnet18
+
+pytestmark = pytest.mark.slow
 
 ON_S390X = """
 import sys, numpy as np, torch

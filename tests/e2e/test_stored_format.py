@@ -3,11 +3,14 @@
 import struct
 
 import numpy as np
+import pytest
 import torch
 import xxhash
 import zstandard
 
 from tests.e2e.tensors import bytes_of
+
+pytestmark = pytest.mark.quick
 
 MIB = 2**20
 DTYPE_FLOAT32 = 12

@@ -14,6 +14,8 @@ from safetensors.torch import load_file
 
 from tests.e2e.tensors import assert_same_tree, assert_same_values, bytes_of, every_dtype
 
+pytestmark = pytest.mark.quick
+
 LEGACY = {"_use_new_zipfile_serialization": False}
 
 

@@ -1,4 +1,5 @@
 #include "server/checkpoints/upkeep.h"
+#include "tests/faults/sampling.h"
 #include "tests/faults/scenarios.h"
 #include "tests/support/testing.h"
 
@@ -21,7 +22,7 @@ Status ErrorOf(Errno error, std::string_view operation) {
 // power.
 Status CheckAftermath(Rig& rig) {
   if (!rig.node) TK_RETURN_IF_ERROR(rig.Start());
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(RunSeed());
   TK_RETURN_IF_ERROR(Annotate(Rig(rig.disk->AfterPowerLoss(0.5, random), rig.ledger).Audit(),
                               "after a loss of power at once"));
   TK_RETURN_IF_ERROR(rig.Save("p/afterwards@1", {99}));
@@ -65,13 +66,14 @@ TEST_P(IoErrorTest, TheCallNamesTheCauseAndNothingIsLostOrLeaked) {
   for (const Errno error : {Errno::kEio, Errno::kEnospc}) {
     for (const bool lasting : {false, true}) {
       // Each mode starts elsewhere, so that together they step over less.
-      const int first = offset++ * Stride() / 4;
+      const int first = (FirstCase() + offset++ * Stride() / 4) % Stride();
       for (int number = first; !HasFailure() && FailOperation(number, error, lasting);
            number += Stride())
         ++cases;
     }
   }
-  EXPECT_GT(cases * Stride(), 30);
+  // A stride can step over the last of a scenario's operations, in each of the four modes.
+  EXPECT_GT(cases * Stride() + 4 * (Stride() - 1), 30);
   RecordProperty("cases", cases);
 }
 

@@ -1,6 +1,7 @@
 #include "client/transfer/backup.h"
 #include "server/checkpoints/upkeep.h"
 #include "tests/faults/rig.h"
+#include "tests/faults/sampling.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {
@@ -72,10 +73,10 @@ TEST_F(LostCatalogTest, ARebuiltCatalogDescribesEveryCheckpointAsBefore) {
 TEST_F(LostCatalogTest, ARebuildThatLosesItsPowerCanBeRunAgain) {
   rig_.Stop();
   rig_.disk->Put(kCatalogPath, RandomBytes(8192, 1));
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(RunSeed());
   int steps = 0;
   rig_.os.SetHook([&](std::string_view operation, const Path& path) {
-    if (!TestOs::Changes(operation) || steps++ % Stride() != 0) return OkStatus();
+    if (!TestOs::Changes(operation) || !IsSampled(steps++)) return OkStatus();
     Rig next(rig_.disk->AfterPowerLoss(0.5, random), rig_.ledger);
     EXPECT_OK(server::RebuildCatalog(next.os, {kStorePath}, /*force=*/false)) << operation << path;
     EXPECT_OK(next.Audit()) << operation << path;
@@ -200,7 +201,7 @@ TEST_F(LostCatalogTest, ABackupHoldsTheMomentAtWhichItBeganWhateverIsDeletedMean
   EXPECT_TRUE(deleted);
   EXPECT_OK(rig_.CheckNothingLeaks());
 
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(RunSeed());
   Rig after_crash(restored.disk->AfterPowerLoss(0, random), restored.ledger);
   ASSERT_OK(after_crash.Start());
   EXPECT_EQ(Described(after_crash.client()), before);
@@ -209,11 +210,11 @@ TEST_F(LostCatalogTest, ABackupHoldsTheMomentAtWhichItBeganWhateverIsDeletedMean
 
 TEST_F(LostCatalogTest, ABackupThatLosesItsPowerIsNoStoreButServesAsABase) {
   Rig target;
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(RunSeed());
   std::vector<std::unique_ptr<SimulatedDisk>> crashes;
   int steps = 0;
   target.os.SetHook([&](std::string_view operation, const Path&) {
-    if (TestOs::Changes(operation) && steps++ % Stride() == 0)
+    if (TestOs::Changes(operation) && IsSampled(steps++))
       crashes.push_back(target.disk->AfterPowerLoss(0.5, random));
     return OkStatus();
   });

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tests/faults/sampling.h"
 #include "tests/faults/scenarios.h"
 #include "tests/support/testing.h"
 
@@ -20,15 +21,15 @@ Status CrashAndAudit(const Rig& rig, int way, std::mt19937_64& random) {
   return Rig(next.disk->AfterPowerLoss(0.2, random), rig.ledger).Audit();
 }
 
-// Before each change to the disk, and after the last.
-Crashes CrashAtEveryStep(const Scenario& scenario, Rig& rig, int stride) {
+// Before each change to the disk that the seed picks, and after the last.
+Crashes CrashAtEveryStep(const Scenario& scenario, Rig& rig, uint64_t seed) {
   constexpr int kWays = 3;
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(seed);
   Crashes crashes;
-  int cases = 0;
+  uint64_t cases = seed;
   const auto crash = [&](const std::string& when, bool in_every_way) {
     for (int way = 0; way < kWays && crashes.first_violation.ok(); ++way) {
-      if (cases++ % stride != 0 && !in_every_way) continue;
+      if (cases++ % Stride() != 0 && !in_every_way) continue;
       ++crashes.count;
       crashes.first_violation =
           Annotate(CrashAndAudit(rig, way, random),
@@ -49,7 +50,7 @@ Crashes CrashAtEveryStep(const Scenario& scenario, Rig& rig, int stride) {
 class PowerLossTest : public testing::TestWithParam<Scenario> {};
 
 TEST_P(PowerLossTest, WhatWasAcknowledgedIsWholeTheRestIsWholeOrAbsentAndNothingLeaks) {
-  const Crashes crashes = CrashAtEveryStep(GetParam(), *GetParam().arrange(), Stride());
+  const Crashes crashes = CrashAtEveryStep(GetParam(), *GetParam().arrange(), RunSeed());
   EXPECT_OK(crashes.first_violation);
   EXPECT_GT(crashes.count * Stride(), 30);
   RecordProperty("cases", crashes.count);
@@ -69,7 +70,8 @@ TEST_P(TeethTest, ThePowerLossTestFailsWithoutASync) {
   const std::unique_ptr<Rig> rig = scenario.arrange();
   rig->disk->IgnoreSyncsOf(
       [](const Path& path) { return path.string().ends_with(GetParam().first); });
-  EXPECT_FALSE(CrashAtEveryStep(scenario, *rig, Stride()).first_violation.ok());
+  // Not every sample need notice, so this one does not move.
+  EXPECT_FALSE(CrashAtEveryStep(scenario, *rig, /*seed=*/0).first_violation.ok());
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -10,6 +10,7 @@
 #include "server/rpc/slots.h"
 #include "tests/faults/node.h"
 #include "tests/faults/run_model.h"
+#include "tests/faults/sampling.h"
 #include "tests/faults/simulated_disk.h"
 #include "tests/support/test_os.h"
 #include "tests/support/testing.h"
@@ -245,8 +246,8 @@ void Race(uint64_t seed, int rounds) {
 TEST(Races, EveryRunFollowsTheModel) {
   constexpr int kRounds = 2;
   int actions = 0;
-  for (int seed = 0; seed < 40 && !HasFailure(); seed += Stride()) {
-    Race(seed, kRounds);
+  for (int number = 0; number < 40 && !HasFailure(); number += Stride()) {
+    Race(RunSeed() + number, kRounds);
     actions += kRounds * kJobs * kActionsPerRound;
   }
   RecordProperty("cases", actions);

@@ -2,6 +2,7 @@
 
 #include "server/checkpoints/scrub.h"
 #include "tests/faults/rig.h"
+#include "tests/faults/sampling.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {
@@ -86,7 +87,7 @@ class RotTest : public testing::Test {
   }
 
   void ExpectLosses(const std::function<void(SimulatedDisk&)>& harm, const Losses& expected) {
-    if (cases_++ % Stride() != 0) return;
+    if (!IsSampled(cases_++)) return;
     Rig rig(sound_.disk->AfterKill());
     harm(*rig.disk);
     Must(rig.Start());

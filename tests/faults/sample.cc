@@ -2,9 +2,7 @@
 
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 
-#include "core/quantity.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {
@@ -48,11 +46,6 @@ StatusOr<Sample::Seed> Sample::ReadAndCheck(const Checkpoint& checkpoint) {
 StatusOr<Sample::Seed> Sample::ReadAndCheck(const Client& client, const std::string& name) {
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, client.Open(name));
   return ReadAndCheck(*checkpoint);
-}
-
-int Stride() {
-  const char* const stride = std::getenv("TENSORKEEP_STRIDE");
-  return stride == nullptr ? 1 : static_cast<int>(ParseWhole(stride).value());
 }
 
 }  // namespace tensorkeep

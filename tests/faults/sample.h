@@ -39,7 +39,4 @@ class Sample {
   MemorySource source_;
 };
 
-// How many of a long test's cases to step over at a time: $TENSORKEEP_STRIDE, or 1.
-int Stride();
-
 }  // namespace tensorkeep

@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import ExitStack
 
-from tests.support.programs import SOAK, Cli, Server, program, wait_until
+from tests.support.programs import SEED, SOAK, Cli, Server, program, wait_until
 
 ROUNDS = 1000 if SOAK else 40
 SEGMENT = 2**20
@@ -80,7 +80,7 @@ class Job:
 
 
 def test_nothing_acknowledged_is_lost_and_only_what_was_in_flight_is_sent_again(tmp_path):
-    chance = random.Random(1)
+    chance = random.Random(SEED)
     with ExitStack() as running:
         server = Server(tmp_path / "store", *FLAGS)
         running.callback(lambda: server.kill())

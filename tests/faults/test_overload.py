@@ -10,8 +10,11 @@ from contextlib import ExitStack
 from itertools import cycle
 
 import grpc
+import pytest
 
 from tests.support.programs import SOAK, Cli, Server, program, wait_until
+
+pytestmark = pytest.mark.slow
 
 WRITERS = 1024 if SOAK else 192
 MUTE_STREAMS = 64 if SOAK else 24

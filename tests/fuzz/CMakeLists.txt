@@ -3,10 +3,7 @@ tk_library(tk_fuzz_targets
   PUBLIC tk_segments tk_testing tk_transfer
   PRIVATE PkgConfig::zlib)
 
-tk_program(fuzz-tests SOURCES fuzz_test.cc LINK tk_fuzz_targets GTest::gtest_main)
-target_compile_options(fuzz-tests PRIVATE -O0)
-add_test(NAME fuzz COMMAND fuzz-tests --gtest_brief=1)
-set_tests_properties(fuzz PROPERTIES TIMEOUT 900)
+tk_test(fuzz LINK tk_fuzz_targets SOURCES fuzz_test.cc)
 
 if(TENSORKEEP_LIBFUZZER)
   # Only the coverage of what is being tested should steer the fuzzer.

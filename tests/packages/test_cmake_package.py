@@ -1,7 +1,11 @@
 import os
 import shutil
 
+import pytest
+
 from tests.packages.support import BUILDS, ROOT, run
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_project_outside_the_tree_builds_against_an_installed_copy(server, tk, tmp_path):

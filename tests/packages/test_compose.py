@@ -16,6 +16,8 @@ from tests.packages.support import (
 from tests.support import secured
 from tests.support.programs import Server
 
+pytestmark = pytest.mark.slow
+
 SINGLE = ["compose.yaml"]
 CLUSTER = ["compose.yaml", "cluster.yaml"]
 

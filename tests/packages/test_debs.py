@@ -7,6 +7,8 @@ from tests.packages.support import PACKAGES, ROOT, deb, run
 from tests.support.programs import Listener
 from tests.support.secured import get
 
+pytestmark = pytest.mark.slow
+
 EMULATORS = {"amd64": [], "s390x": ["qemu-s390x", "-L", ROOT / "build/s390x/sysroot"]}
 
 

@@ -14,6 +14,8 @@ from tests.packages.support import (
 from tests.support.programs import Cli, Server
 from tests.support.secured import get
 
+pytestmark = pytest.mark.slow
+
 CHART = ROOT / "deploy/helm/tensorkeep"
 SECURED = ["tls.secret=certificate", f"adminTokenSha256={'ab' * 32}"]
 CLUSTER = [

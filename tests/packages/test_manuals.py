@@ -9,6 +9,8 @@ import pytest
 
 from tests.packages.support import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = sorted(path.stem for path in (ROOT / "client/cli/commands").glob("*.cc"))
 
 

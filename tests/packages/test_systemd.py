@@ -1,6 +1,10 @@
 import shutil
 
+import pytest
+
 from tests.packages.support import ROOT, run
+
+pytestmark = pytest.mark.slow
 
 UNIT = ROOT / "deploy/systemd/tensorkeep.service"
 

@@ -61,6 +61,7 @@ def test_a_private_server_ends_with_its_process_and_keeps_its_data(tmp_path):
         assert tk.load("m") == 7
 
 
+@pytest.mark.slow
 def test_numpy_on_s390x_reads_and_writes_the_same_values():
     values = np.random.default_rng(0).normal(size=(40, 30))
     tk.save({"f8": values, "c8": values.astype("c8") * 1j, "big": 2**100}, "from-x86")
@@ -103,6 +104,7 @@ def install_and_use(folder, requirement):
         )
 
 
+@pytest.mark.slow
 def test_the_wheel_carries_its_libraries(elsewhere):
     subprocess.run([ROOT / "dev", "build", "wheel"], check=True)
     install_and_use(elsewhere, *(ROOT / "build/dist").glob("*.whl"))
@@ -118,6 +120,7 @@ def test_the_wheel_carries_its_libraries(elsewhere):
     assert from_system <= manylinux
 
 
+@pytest.mark.slow
 def test_it_installs_from_a_git_url(elsewhere):
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):

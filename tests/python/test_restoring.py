@@ -13,6 +13,8 @@ import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
 from tests.python import scripts
 
+pytestmark = pytest.mark.quick
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
 

@@ -15,6 +15,8 @@ from tests.e2e.tensors import assert_same_values
 from tests.python import scripts
 from tests.support.programs import Server, wait_until
 
+pytestmark = pytest.mark.quick
+
 
 class Batches:
     def __init__(self):

@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values, bytes_of, every_dtype
 
+pytestmark = pytest.mark.quick
+
 
 def test_plain_values_tensors_and_structure_come_back(cli):
     base = torch.randn(4, 6)

@@ -11,6 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 # Set by `./dev soak`, for the long form of the tests that have one.
 SOAK = "TENSORKEEP_SOAK" in os.environ
+# Picks the cases of the tests that sample faults. `./dev` derives it from the commit's hash.
+SEED = int(os.environ.get("TENSORKEEP_SEED", "0"))
 
 
 def program(name, arch="x86"):
