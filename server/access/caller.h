@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/checkpoints/store.h"
+#include "server/checkpoints/state/store.h"
 #include "tensorkeep/v1/access.pb.h"
 
 namespace tensorkeep::server {

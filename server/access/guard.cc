@@ -4,8 +4,8 @@
 
 #include "core/name.h"
 #include "server/catalog/lease_table.h"
-#include "server/checkpoints/retention.h"
-#include "server/checkpoints/rows.h"
+#include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/state/lookups.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/read.pb.h"
 #include "tensorkeep/v1/save.pb.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/access/caller.h"
-#include "server/checkpoints/reply.h"
+#include "server/checkpoints/state/reply.h"
 
 namespace tensorkeep::server {
 

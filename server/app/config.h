@@ -7,7 +7,7 @@
 
 #include "core/config/setting.h"
 #include "server/app/storage.h"
-#include "server/checkpoints/store.h"
+#include "server/checkpoints/state/store.h"
 #include "server/rpc/rpc_server.h"
 
 namespace tensorkeep::server {

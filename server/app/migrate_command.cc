@@ -1,7 +1,7 @@
 #include "server/app/migrate_command.h"
 
 #include "core/text.h"
-#include "server/checkpoints/migration.h"
+#include "server/checkpoints/offline/migration.h"
 #include "server/segments/format.h"
 
 namespace tensorkeep::server {

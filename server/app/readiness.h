@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "server/checkpoints/store.h"
+#include "server/checkpoints/state/store.h"
 
 namespace tensorkeep::server {
 

@@ -8,9 +8,9 @@
 #include <spdlog/spdlog.h>
 
 #include "core/stop.h"
-#include "server/checkpoints/scrub.h"
-#include "server/checkpoints/turn.h"
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/integrity/scrub.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
+#include "server/checkpoints/state/job_lease.h"
 #include "server/rpc/log.h"
 
 namespace tensorkeep::server {

@@ -5,7 +5,7 @@
 #include "server/catalog/postgres/connection.h"
 #include "server/catalog/schema.h"
 #include "server/catalog/sqlite/connection.h"
-#include "server/checkpoints/pairing.h"
+#include "server/checkpoints/offline/pairing.h"
 #include "server/objects/disk_store.h"
 #include "server/objects/s3/s3_store.h"
 #include "server/segments/format.h"

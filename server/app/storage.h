@@ -7,7 +7,7 @@
 
 #include "core/os/os.h"
 #include "server/catalog/catalog.h"
-#include "server/checkpoints/rebuild.h"
+#include "server/checkpoints/offline/rebuild.h"
 #include "server/objects/object_store.h"
 #include "server/objects/s3/options.h"
 

@@ -6,12 +6,12 @@
 #include "core/quantity.h"
 #include "core/run_plan.h"
 #include "server/catalog/usage_queries.h"
-#include "server/checkpoints/inspect.h"
-#include "server/checkpoints/listing.h"
-#include "server/checkpoints/rows.h"
-#include "server/checkpoints/space.h"
-#include "server/checkpoints/stored_checkpoint.h"
-#include "server/checkpoints/uploads.h"
+#include "server/checkpoints/load/inspect.h"
+#include "server/checkpoints/manage/listing.h"
+#include "server/checkpoints/save/uploads.h"
+#include "server/checkpoints/state/lookups.h"
+#include "server/checkpoints/state/space.h"
+#include "server/checkpoints/stored/stored_checkpoint.h"
 #include "server/web/layers.h"
 
 namespace tensorkeep::server {

@@ -11,7 +11,7 @@
 
 #include "core/wire/stream.h"
 #include "server/catalog/usage_queries.h"
-#include "server/checkpoints/space.h"
+#include "server/checkpoints/state/space.h"
 
 namespace tensorkeep::server {
 namespace {

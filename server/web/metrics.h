@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/checkpoints/store.h"
+#include "server/checkpoints/state/store.h"
 
 namespace tensorkeep::server {
 

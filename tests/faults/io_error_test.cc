@@ -1,4 +1,4 @@
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 #include "tests/faults/sampling.h"
 #include "tests/faults/scenarios.h"
 #include "tests/support/testing.h"

@@ -1,5 +1,5 @@
 #include "client/transfer/backup.h"
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 #include "tests/faults/rig.h"
 #include "tests/faults/sampling.h"
 #include "tests/support/testing.h"

@@ -8,7 +8,7 @@
 #include "client/lib/transport.h"
 #include "core/wire/framing.h"
 #include "server/access/caller.h"
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/rpc/handlers.h"
 
 namespace tensorkeep {

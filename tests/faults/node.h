@@ -6,7 +6,7 @@
 
 #include "client/lib/client.h"
 #include "server/app/storage.h"
-#include "server/checkpoints/store.h"
+#include "server/checkpoints/state/store.h"
 
 namespace tensorkeep {
 

@@ -5,8 +5,8 @@
 #include <list>
 
 #include "client/transfer/backup.h"
-#include "server/checkpoints/scrub.h"
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/integrity/scrub.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/rpc/slots.h"
 #include "tests/faults/node.h"
 #include "tests/faults/run_model.h"

@@ -1,6 +1,6 @@
 #include "tests/faults/rig.h"
 
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/objects/disk_store.h"
 
 namespace tensorkeep {

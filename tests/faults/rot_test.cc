@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "server/checkpoints/scrub.h"
+#include "server/checkpoints/integrity/scrub.h"
 #include "tests/faults/rig.h"
 #include "tests/faults/sampling.h"
 #include "tests/support/testing.h"

@@ -1,6 +1,6 @@
 #include "tests/faults/scenarios.h"
 
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "core/dtype.h"
-#include "server/checkpoints/upkeep.h"
+#include "server/checkpoints/lifecycle/upkeep.h"
 
 namespace tensorkeep {
 

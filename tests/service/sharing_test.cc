@@ -3,10 +3,10 @@
 #include <set>
 
 #include "server/catalog/object_tables.h"
-#include "server/checkpoints/backup.h"
-#include "server/checkpoints/collection.h"
-#include "server/checkpoints/scrub.h"
-#include "server/checkpoints/turn.h"
+#include "server/checkpoints/integrity/backup.h"
+#include "server/checkpoints/integrity/scrub.h"
+#include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/state/job_lease.h"
 #include "server/segments/format.h"
 #include "tests/service/fixture.h"
 

@@ -1,0 +1,167 @@
+#include "server/checkpoints/integrity/verify.h"
+
+#include <map>
+#include <set>
+
+#include "core/limits.h"
+#include "core/manifest.h"
+#include "core/text.h"
+#include "server/checkpoints/state/lookups.h"
+#include "server/checkpoints/stored/stored_checkpoint.h"
+#include "server/segments/commit_record.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+namespace {
+
+Status CheckCommitRecord(Store& store, const CheckpointRow& row) {
+  const std::string name = ObjectName(row.commit_object.value_or(Hash()), kCommitKind);
+  store.objects.Evict(name);
+  const StatusOr<CommitRecord> record = CommitRecord::Read(store.objects, name);
+  if (record.ok())
+    return record->checkpoint.Hex() == row.id ? OkStatus()
+                                              : Damaged("{} belongs to another checkpoint", name);
+  // A deleted checkpoint loses its record while it is still being read.
+  TK_ASSIGN_OR_RETURN(const CheckpointRow now, store.catalog.Read([&](Transaction& tx) {
+    return RequireReadable(tx, row.id);
+  }));
+  return now.state == CheckpointState::kCommitted ? record.status() : OkStatus();
+}
+
+class Verifier {
+ public:
+  Verifier(Store& store, StoredCheckpoint& checkpoint, Reply<v1::VerifyResponse> reply)
+      : store_(store), checkpoint_(checkpoint), pager_(reply) {}
+
+  Status Check() {
+    const CheckpointRow& row = checkpoint_.row();
+    TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_, row)));
+    // Past the caches, since it is the stored bytes that are in question.
+    store_.objects.Evict(ObjectName(row.manifest_object.value_or(Hash()), kManifestKind));
+    const StatusOr<std::shared_ptr<const Layout>> layout = LoadLayout(store_.objects, row);
+    TK_RETURN_IF_ERROR(Tell(layout.status()));
+    if (!layout.ok()) {
+      store_.layouts.Forget(row.id);
+      return OkStatus();
+    }
+
+    layout_ = *layout;
+    TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> segments, checkpoint_.Segments());
+    for (const Plan::Segment& segment : layout_->plan.segments()) total_bytes_ += segment.bytes;
+    for (const SegmentRow& segment : segments) TK_RETURN_IF_ERROR(CheckSegment(segment));
+    return OkStatus();
+  }
+
+  // One line. Empty if there is no damage.
+  std::string Summary() const {
+    constexpr size_t kNamesShown = 10;
+    std::string summary(MessageOf(first_damage_));
+    size_t shown = 0;
+    for (const std::string_view name : affected_) {
+      if (shown == kNamesShown)
+        return fmt::format("{}, and {} more", summary, affected_.size() - shown);
+      summary += (shown++ == 0 ? "; it affects " : ", ") + Quoted(name);
+    }
+    return summary;
+  }
+
+ private:
+  Status CheckSegment(const SegmentRow& segment) {
+    const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(segment.number);
+    std::set<Hash> objects;
+    const auto evict_once = [&](const Hash& object) {
+      if (objects.insert(object).second) store_.objects.Evict(ObjectName(object, kSegmentKind));
+    };
+    evict_once(segment.object);
+    StatusOr<const SegmentIndex*> index = checkpoint_.IndexOf(segment.number);
+    if (index.ok() && (*index)->chunks.size() != planned.size())
+      index = Damaged("segment {} has the wrong index", segment.number);
+
+    if (index.ok()) {
+      for (const ChunkEntry& chunk : (*index)->chunks) checkpoint_.Expect(chunk);
+    }
+
+    Status first_error;
+    std::set<uint32_t> blobs;
+    for (size_t i = 0; i < planned.size(); ++i) {
+      Status status = index.status();
+      if (status.ok()) {
+        const ChunkEntry& chunk = (*index)->chunks[i];
+        evict_once(chunk.holder);
+        status = checkpoint_.ReadChunk(chunk, buffer_.bytes().first(planned[i].size()));
+      }
+      if (absl::IsUnavailable(status)) return status;
+      if (!status.ok()) blobs.insert(planned[i].shard->blob);
+      first_error.Update(status);
+      checked_bytes_ += planned[i].size();
+    }
+    // Or they would push out what readers need.
+    for (const Hash& object : objects) store_.objects.Evict(ObjectName(object, kSegmentKind));
+    return Tell(first_error, blobs);
+  }
+
+  // By which users ask for the blob's bytes. One that has none, such as a file's framing, goes by
+  // its label.
+  const std::vector<std::string_view>& NamesOf(uint32_t blob) {
+    if (names_.empty()) {
+      for (const Entry& entry : ListEntries(layout_->manifest))
+        names_[entry.blob].push_back(entry.name);
+    }
+    std::vector<std::string_view>& names = names_[blob];
+    if (names.empty()) names.emplace_back(BlobAt(layout_->manifest, blob).name());
+    return names;
+  }
+
+  // Sends the result for one part. An error other than damage ends the call.
+  Status Tell(const Status& result, const std::set<uint32_t>& blobs = {}) {
+    if (!result.ok() && !absl::IsDataLoss(result)) return result;
+    first_damage_.Update(result);
+    for (const uint32_t blob : blobs) {
+      for (const std::string_view name : NamesOf(blob)) {
+        affected_.insert(name);
+        pager_.page().add_damaged_blobs(std::string(name));
+        TK_RETURN_IF_ERROR(pager_.Added(name));
+      }
+    }
+    pager_.page().set_damage(std::string(MessageOf(result)));
+    pager_.page().set_checked_bytes(checked_bytes_);
+    pager_.page().set_total_bytes(total_bytes_);
+    return pager_.Send();
+  }
+
+  Store& store_;
+  StoredCheckpoint& checkpoint_;
+  Pager<v1::VerifyResponse> pager_;
+  std::shared_ptr<const Layout> layout_;
+  std::map<uint32_t, std::vector<std::string_view>> names_;
+
+  const PooledBuffer buffer_{kMaxChunkBytes};
+  uint64_t checked_bytes_ = 0;
+  uint64_t total_bytes_ = 0;
+  Status first_damage_;
+  std::set<std::string_view> affected_;
+};
+
+}  // namespace
+
+StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
+                                       Reply<v1::VerifyResponse> reply) {
+  TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint, StoredCheckpoint::Find(store, id));
+  Verifier verifier(store, checkpoint, reply);
+  TK_RETURN_IF_ERROR(verifier.Check());
+  const std::string damage = verifier.Summary();
+  return store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
+    TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
+    // A reader may have found damage meanwhile, in a part that this had passed.
+    if (!damage.empty() || row.damage == checkpoint.row().damage) row.damage = damage;
+    row.checked_ms = tx.now_ms();
+    UpdateCheckpoint(tx, row);
+    return row;
+  });
+}
+
+Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply) {
+  return CheckAndRecord(store, request.checkpoint_id(), reply).status();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,16 @@
+// Checking every stored byte of a checkpoint.
+#pragma once
+
+#include "server/checkpoints/state/reply.h"
+#include "server/checkpoints/state/store.h"
+#include "tensorkeep/v1/read.pb.h"
+
+namespace tensorkeep::server {
+
+Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply);
+
+// The same, and returns the row with the result.
+StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
+                                       Reply<v1::VerifyResponse> reply);
+
+}  // namespace tensorkeep::server

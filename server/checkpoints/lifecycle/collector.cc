@@ -1,0 +1,110 @@
+// Two invariants fix the order of the steps. The catalog has a row for every object that it made,
+// so a crash leaks nothing; and no commit record outlives its data, so the store alone never
+// describes a checkpoint that is not whole.
+//
+//   1. Ending a checkpoint marks its commit record dead.
+//   2. Dead objects are deleted, durably, and only then their rows.
+//   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references.
+//      Objects left with none are marked dead, in the same transaction.
+//   4. Step 2 again.
+//
+// Nothing else deletes, so an object of which the catalog knows nothing stays. Every step may be
+// taken twice, so servers need not wait for each other.
+//
+// An object that was given up while it was being written may land after step 2: another server was
+// writing it, or a remote store was slow. So its row is buried, and a day later it is deleted
+// again.
+#include "server/checkpoints/lifecycle/collector.h"
+
+#include <set>
+
+#include "server/catalog/lease_table.h"
+#include "server/catalog/object_tables.h"
+#include "server/catalog/project_tables.h"
+#include "server/catalog/turn_table.h"
+#include "server/checkpoints/state/job_lease.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+namespace {
+
+void ForgetDeleted(const Store& store, Transaction& tx, std::span<const ObjectRow> deleted) {
+  const bool writes_can_be_late = store.settings.shared || store.objects.is_remote();
+  std::set<std::string> projects;
+  for (const ObjectRow& object : deleted) {
+    if (writes_can_be_late && object.bytes == 0 && object.buried_ms == 0) {
+      Bury(tx, object.id);
+      continue;
+    }
+    if (!RemoveObject(tx, object.id) || object.bytes == 0) continue;
+    AddStoredBytes(tx, object.project, -static_cast<int64_t>(object.bytes));
+    projects.insert(object.project);
+  }
+  for (const std::string& project : projects) NoteUsage(tx, project);
+}
+
+// An object that cannot be deleted keeps its row, and does not hold up the others.
+Status DeleteBatch(Store& store, std::span<const ObjectRow> batch) {
+  std::vector<std::string> names;
+  for (const ObjectRow& object : batch) names.push_back(ObjectName(object.id, object.kind));
+  Status deleted = store.objects.Delete(names);
+  if (deleted.ok())
+    return store.catalog.Write([&](Transaction& tx) { ForgetDeleted(store, tx, batch); });
+  if (batch.size() == 1 || absl::IsUnavailable(deleted)) return deleted;
+  Status first_half = DeleteBatch(store, batch.first(batch.size() / 2));
+  first_half.Update(DeleteBatch(store, batch.subspan(batch.size() / 2)));
+  return first_half;
+}
+
+Status DeleteDeadObjects(Store& store) {
+  constexpr size_t kBatch = 1000;
+  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog.Read([](Transaction& tx) {
+    return IsUnderWay(tx, kBackupJob) ? std::vector<ObjectRow>()
+                                      : ListObjects(tx, ObjectState::kDead);
+  }));
+  std::erase_if(dead, [&](const ObjectRow& object) { return store.pins.IsHeld(object.id); });
+  Status first_error;
+  for (size_t done = 0; done < dead.size() && !absl::IsUnavailable(first_error); done += kBatch) {
+    first_error.Update(
+        DeleteBatch(store, std::span(dead).subspan(done, std::min(kBatch, dead.size() - done))));
+  }
+  return first_error;
+}
+
+std::vector<CheckpointRow> ListReleasable(Transaction& tx) {
+  std::vector<CheckpointRow> ended = ListInState(tx, CheckpointState::kEnded);
+  std::erase_if(ended, [&](const CheckpointRow& row) {
+    return IsBeingRead(tx, row.id) || HasDeadObject(tx, row.id, kCommitKind);
+  });
+  return ended;
+}
+
+}  // namespace
+
+bool CanCollect(Transaction& tx) {
+  return (HasObject(tx, ObjectState::kDead) && !IsUnderWay(tx, kBackupJob)) ||
+         !ListReleasable(tx).empty();
+}
+
+Status Collect(Store& store) {
+  const std::scoped_lock lock(store.collecting);
+  Status deleted = DeleteDeadObjects(store);
+  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> releasable, store.catalog.Read(ListReleasable));
+  if (releasable.empty()) return deleted;
+
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+    releasable = ListReleasable(tx);
+    for (CheckpointRow row : releasable) {
+      DropReferences(tx, row.id);
+      row.state = CheckpointState::kReleased;
+      UpdateCheckpoint(tx, row);
+    }
+  }));
+  for (const CheckpointRow& row : releasable) {
+    store.layouts.Forget(row.id);
+    store.on_released(row);
+  }
+  return DeleteDeadObjects(store);
+}
+
+}  // namespace tensorkeep::server

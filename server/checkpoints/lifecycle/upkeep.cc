@@ -1,0 +1,81 @@
+#include "server/checkpoints/lifecycle/upkeep.h"
+
+#include "server/catalog/lease_table.h"
+#include "server/catalog/object_tables.h"
+#include "server/catalog/project_tables.h"
+#include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/state/job_lease.h"
+#include "server/checkpoints/state/lookups.h"
+
+namespace tensorkeep::server {
+
+namespace {
+
+std::vector<CheckpointRow> ListExpiredUploads(Transaction& tx) {
+  std::vector<CheckpointRow> uploads = ListInState(tx, CheckpointState::kUploading);
+  std::erase_if(uploads,
+                [&](const CheckpointRow& row) { return row.lease_until_ms > tx.now_ms(); });
+  return uploads;
+}
+
+}  // namespace
+
+Status Recover(Store& store) {
+  if (store.settings.shared) return OkStatus();
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+    AbandonAllAttempts(tx);
+    ExtendAllLeases(tx, store.NewLeaseEnd(tx));
+    for (CheckpointRow upload : ListInState(tx, CheckpointState::kUploading)) {
+      upload.lease_until_ms = store.NewLeaseEnd(tx);
+      UpdateCheckpoint(tx, upload);
+    }
+  }));
+  // What cannot be deleted must not keep the rest from being served.
+  Collect(store).IgnoreError();
+  return OkStatus();
+}
+
+Status ExpireLeases(Store& store) {
+  TK_ASSIGN_OR_RETURN(const bool due, store.catalog.Read([](Transaction& tx) {
+    return HasExpiredLease(tx) || !ListExpiredUploads(tx).empty();
+  }));
+  if (due) {
+    TK_RETURN_IF_ERROR(store.catalog.Write([](Transaction& tx) {
+      RemoveExpiredLeases(tx);
+      for (const CheckpointRow& upload : ListExpiredUploads(tx))
+        EndCheckpoint(tx, upload, "aborted when its lease ran out");
+    }));
+  }
+  return CollectInTurn(store);
+}
+
+Status CollectInTurn(Store& store) {
+  TK_ASSIGN_OR_RETURN(const bool due, store.catalog.Read(CanCollect));
+  if (!due) return OkStatus();
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Turn> turn, Turn::Take(store, "collection"));
+  return turn ? Collect(store) : OkStatus();
+}
+
+Status ApplyAllPolicies(Store& store) {
+  constexpr std::chrono::milliseconds kRememberEnded = std::chrono::days(1);
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+    ForgetReleasedBefore(tx, tx.now_ms() - kRememberEnded.count());
+    UnburyOlderThan(tx, tx.now_ms() - kRememberEnded.count());
+  }));
+  TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, store.catalog.Read([](Transaction& tx) {
+    return HasAnyPolicy(tx) ? ListRuns(tx) : std::vector<Name>();
+  }));
+  for (const Name& run : runs) TK_RETURN_IF_ERROR(ApplyPolicy(store, run));
+  return Collect(store);
+}
+
+void TidyRun(Store& store, const Name& run) {
+  // A policy looks at its whole run, and the time of a save must not grow with that.
+  constexpr uint64_t kLongRun = 250;
+  const auto is_long = [&](Transaction& tx) { return HasMoreThan(tx, run, kLongRun); };
+  if (!store.catalog.Read(is_long).value_or(true)) ApplyPolicy(store, run).IgnoreError();
+  Collect(store).IgnoreError();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,60 @@
+#include "server/checkpoints/save/attempt.h"
+
+#include "server/catalog/project_tables.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+
+Attempt::Attempt(Store& store, std::string_view kind, uint32_t number)
+    : store_(store), row_{.id = RandomHash(), .kind = std::string(kind), .number = number} {}
+
+Attempt::~Attempt() {
+  if (row_.checkpoint.empty() || recorded_) return;
+
+  // A transaction that reported an error may still have committed, so the object goes only once the
+  // catalog says so. If this fails too, the end of the upload cleans up.
+  const StatusOr<bool> recorded = store_.catalog.Write([&](Transaction& tx) {
+    AbandonAttempt(tx, id());
+    const std::optional<ObjectRow> row = FindObject(tx, id());
+    // Another server has given it up, and may have deleted it before it was there.
+    if (row && row->state == ObjectState::kBuried) MarkDead(tx, id());
+    return row && row->bytes > 0;
+  });
+  // A remote store may be why it failed, and the client should not wait for that twice.
+  if (recorded.value_or(true) || store_.objects.is_remote()) return;
+  const std::string object = name();
+  store_.objects.Delete({&object, 1}).IgnoreError();
+}
+
+std::string Attempt::name() const { return ObjectName(row_.id, row_.kind); }
+
+void Attempt::Start(Transaction& tx, CheckpointRow& upload) {
+  row_.project = upload.project;
+  row_.run = upload.run;
+  row_.checkpoint = upload.id;
+  InsertObject(tx, row_);
+  upload.lease_until_ms = store_.NewLeaseEnd(tx);
+}
+
+Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
+  const std::optional<ObjectRow> row = FindObject(tx, id());
+  if (!row || row->state != ObjectState::kWriting) {
+    return Error(StatusCode::kUnavailable,
+                 "{} was given up while it was being written; send it again", name());
+  }
+  const uint64_t bytes = StoredSize(size);
+  if (bytes > upload.reserved_bytes) {
+    return Error(StatusCode::kInternal, "{} is larger than what is left of its reservation",
+                 name());
+  }
+  MarkLive(tx, row_, bytes);
+  AddReference(tx, upload.id, id());
+  AddStoredBytes(tx, upload.project, static_cast<int64_t>(bytes));
+  upload.reserved_bytes -= bytes;
+  upload.stored_bytes += bytes;
+  upload.lease_until_ms = store_.NewLeaseEnd(tx);
+  recorded_ = true;
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::server

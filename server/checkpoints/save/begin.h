@@ -1,0 +1,34 @@
+// Admitting a save.
+#pragma once
+
+#include "server/checkpoints/state/reply.h"
+#include "server/checkpoints/state/store.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep::server {
+
+// The request holds the whole manifest.
+Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply);
+
+// The checkpoint that publishing `upload` would replace, if any. ALREADY_EXISTS if its step or tag
+// is taken and it may not overwrite.
+StatusOr<std::optional<CheckpointRow>> FindReplaced(Transaction& tx, const CheckpointRow& upload);
+
+StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default);
+
+// For the responses that have a list of `segments`.
+template <typename Response>
+Status AddSegment(const Plan& plan, uint32_t number, Pager<Response>& pager) {
+  v1::Segment& segment = *pager.page().add_segments();
+  plan.Describe(number, segment);
+  return pager.Added(segment);
+}
+
+template <typename Response>
+Status AddWholePlan(const Plan& plan, Pager<Response>& pager) {
+  for (uint32_t number = 0; number < plan.segments().size(); ++number)
+    TK_RETURN_IF_ERROR(AddSegment(plan, number, pager));
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,179 @@
+#include "server/checkpoints/save/estimate.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/dtype.h"
+#include "core/limits.h"
+#include "core/manifest.h"
+#include "server/checkpoints/save/begin.h"
+#include "server/checkpoints/save/claims.h"
+#include "server/checkpoints/state/space.h"
+#include "server/segments/commit_record.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// Blobs that are likely to compress alike: one dtype, and sizes within a factor of four.
+std::pair<v1::Dtype, int> KindOf(const v1::Blob& blob) {
+  return {StoredDtype(blob),
+          static_cast<int>(std::bit_width(std::min(BlobBytes(blob), 256 * kKiB)) / 2)};
+}
+
+// The rate at which the median byte of the recent saves was saved, so that neither tiny saves nor
+// one that stalled count for much.
+std::optional<double> RecentBytesPerSecond(Transaction& tx) {
+  constexpr uint64_t kRecentSaves = 16;
+  std::vector<std::pair<double, uint64_t>> rates;
+  uint64_t total = 0;
+  for (const CheckpointRow& row : ListRecentCommits(tx, kRecentSaves)) {
+    const int64_t took_ms = std::max<int64_t>(1, row.committed_ms.value_or(0) - row.began_ms);
+    rates.emplace_back(1000 * static_cast<double>(row.logical_bytes) / static_cast<double>(took_ms),
+                       row.logical_bytes);
+    total += row.logical_bytes;
+  }
+  std::ranges::sort(rates);
+  uint64_t seen = 0;
+  for (const auto& [rate, bytes] : rates) {
+    seen += bytes;
+    if (2 * seen > total) return rate;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+StatusOr<Estimator> Estimator::Create(Store& store, v1::EstimateRequest request) {
+  Name name{std::string(kDefaultProject)};
+  if (!request.name().empty()) {
+    TK_ASSIGN_OR_RETURN(name, ParseName(request.name()));
+  }
+  TK_ASSIGN_OR_RETURN(auto layout, Layout::Create(std::move(*request.mutable_manifest()),
+                                                  store.settings.segment_bytes));
+  return Estimator(store, std::move(request), std::move(name), std::move(layout));
+}
+
+Status Estimator::Refine(const v1::EstimateRequest& message) {
+  for (const auto& sample : message.samples()) TK_RETURN_IF_ERROR(AddSample(sample));
+  for (const auto& reuse : message.reuse()) {
+    // A save would send the chunks after all.
+    if (const Status status = AddReuse(reuse); !absl::IsAborted(status)) TK_RETURN_IF_ERROR(status);
+  }
+  return OkStatus();
+}
+
+Status Estimator::AddSample(const v1::EstimateRequest::Sample& sample) {
+  if (sample.blob() >= BlobCount(layout_->manifest))
+    return Invalid("a sample names blob {}, which does not exist", sample.blob());
+  const v1::Dtype dtype = StoredDtype(BlobAt(layout_->manifest, sample.blob()));
+  const Bytes data = AsBytes(sample.data());
+  if (data.empty() || data.size() > kMaxChunkBytes || data.size() % InfoOf(dtype).unit_bytes != 0) {
+    return Invalid("a sample must be whole units, and at most 1 MiB");
+  }
+  if (!encoder_) encoder_.emplace();
+  const PooledBuffer encoded(data.size());
+  Shrinkage& shrinkage = sampled_[sample.blob()];
+  shrinkage.before += data.size();
+  shrinkage.after += encoder_->Encode(dtype, data, encoded.bytes()).value_or(data.size());
+  return OkStatus();
+}
+
+Status Estimator::AddReuse(const v1::EstimateRequest::Reuse& reuse) {
+  if (reuse.segment() >= layout_->plan.segments().size())
+    return Invalid("the plan has no segment {}", reuse.segment());
+  if (!base_) {
+    TK_ASSIGN_OR_RETURN(base_, store_->catalog.Read([this](Transaction& tx) {
+      return FindBase(*store_, tx, name_.project, request_.base_id());
+    }));
+  }
+  const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(reuse.segment());
+  TK_ASSIGN_OR_RETURN(const std::vector<ResolvedClaim> claims,
+                      ResolveClaims(*store_, *base_, planned, reuse.claims()));
+  for (const ResolvedClaim& claim : claims) {
+    if (claim.borrow)
+      borrowed_[{reuse.segment(), planned[claim.position].shard}] += claim.older.size;
+  }
+  return OkStatus();
+}
+
+std::vector<double> Estimator::Ratios(bool compressed) const {
+  const v1::Manifest& manifest = layout_->manifest;
+  std::vector<double> ratios(BlobCount(manifest), 1);
+  if (!compressed) return ratios;
+
+  std::map<std::pair<v1::Dtype, int>, Shrinkage> by_kind;
+  for (const auto& [blob, shrinkage] : sampled_) {
+    Shrinkage& pooled = by_kind[KindOf(BlobAt(manifest, blob))];
+    pooled.before += shrinkage.before;
+    pooled.after += shrinkage.after;
+  }
+  for (uint32_t blob = 0; blob < ratios.size(); ++blob) {
+    const auto own = sampled_.find(blob);
+    const Shrinkage& shrinkage =
+        own != sampled_.end() ? own->second : by_kind[KindOf(BlobAt(manifest, blob))];
+    if (shrinkage.before > 0)
+      ratios[blob] = static_cast<double>(shrinkage.after) / static_cast<double>(shrinkage.before);
+  }
+  return ratios;
+}
+
+uint64_t Estimator::AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const {
+  const Plan& plan = layout_->plan;
+  const std::vector<double> ratios = Ratios(compressed);
+  uint64_t total = StoredSize(layout_->EncodedSize()) +
+                   StoredSize(CommitRecord::EncodedSize(plan.segments().size()));
+  for (uint32_t segment = 0; segment < plan.segments().size(); ++segment) {
+    uint64_t segment_size = SegmentIndex::kFooterBytes;
+    for (const Plan::Piece& piece : plan.PiecesOf(segment)) {
+      const auto borrowed = borrowed_.find({segment, piece.shard});
+      const uint64_t written =
+          Excess(piece.bytes, borrowed == borrowed_.end() ? 0 : borrowed->second);
+      const uint64_t entries = piece.chunk_count * SegmentIndex::kEntryBytes;
+      const uint64_t expected =
+          entries + std::llround(static_cast<double>(written) * ratios[piece.shard->blob]);
+      v1::Sizes& sizes = blobs[piece.shard->blob];
+      sizes.set_max_stored_bytes(sizes.max_stored_bytes() + entries + piece.bytes);
+      sizes.set_expected_stored_bytes(sizes.expected_stored_bytes() + expected);
+      segment_size += expected;
+    }
+    total += StoredSize(segment_size);
+  }
+  return total;
+}
+
+Status Estimator::Answer(Reply<v1::EstimateResponse> reply) {
+  Pager pager(reply);
+  v1::EstimateResponse& first = pager.page();
+  v1::Sizes& total = *first.mutable_total();
+  total.set_logical_bytes(LogicalBytes(layout_->manifest));
+  total.set_max_stored_bytes(layout_->MaxStoredBytes());
+  TK_RETURN_IF_ERROR(store_->catalog.Read([&](Transaction& tx) -> Status {
+    const ProjectRow project = GetProject(tx, name_.project);
+    TK_ASSIGN_OR_RETURN(const Room room, RoomFor(*store_, tx, project));
+    TK_ASSIGN_OR_RETURN(const bool compressed,
+                        ShouldCompress(request_.compression(), project.compress));
+    first.set_fits(total.max_stored_bytes() <= room.available_bytes);
+    first.set_available_bytes(room.available_bytes);
+    first.set_limited_by(room.limited_by);
+    first.set_compressed(compressed);
+    if (const auto rate = RecentBytesPerSecond(tx))
+      first.set_expected_seconds(static_cast<double>(total.logical_bytes()) / *rate);
+    if (const auto latest = ResolveName(tx, {name_.project, name_.run}))
+      first.set_latest_id(latest->id);
+    return OkStatus();
+  }));
+  std::vector<v1::Sizes> blobs(BlobCount(layout_->manifest));
+  total.set_expected_stored_bytes(AddUp(first.compressed(), blobs));
+
+  for (uint32_t blob = 0; blob < blobs.size(); ++blob) {
+    blobs[blob].set_logical_bytes(BlobBytes(BlobAt(layout_->manifest, blob)));
+    *pager.page().add_blobs() = blobs[blob];
+    TK_RETURN_IF_ERROR(pager.Added(blobs[blob]));
+  }
+  if (request_.want_plan()) TK_RETURN_IF_ERROR(AddWholePlan(layout_->plan, pager));
+  return pager.Send();
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,59 @@
+// Telling what a save would take.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/checkpoints/state/reply.h"
+#include "server/checkpoints/stored/stored_checkpoint.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep::server {
+
+// Takes an Estimate call's messages as they come, so that samples need not be kept. For one thread.
+class Estimator {
+ public:
+  // The request has the first message's fields, and the whole manifest.
+  static StatusOr<Estimator> Create(Store& store, v1::EstimateRequest request);
+
+  // Takes the message's samples and claims.
+  Status Refine(const v1::EstimateRequest& message);
+
+  Status Answer(Reply<v1::EstimateResponse> reply);
+
+ private:
+  struct Shrinkage {
+    uint64_t before = 0;
+    uint64_t after = 0;
+  };
+
+  Estimator(Store& store, v1::EstimateRequest request, Name name,
+            std::shared_ptr<const Layout> layout)
+      : store_(&store),
+        request_(std::move(request)),
+        name_(std::move(name)),
+        layout_(std::move(layout)) {}
+
+  Status AddSample(const v1::EstimateRequest::Sample& sample);
+  Status AddReuse(const v1::EstimateRequest::Reuse& reuse);
+  // For each blob, its expected size once stored over its size.
+  std::vector<double> Ratios(bool compressed) const;
+  // Fills in each blob's sizes, and returns the total that is expected.
+  uint64_t AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const;
+
+  Store* store_;
+  v1::EstimateRequest request_;
+  Name name_;
+  std::shared_ptr<const Layout> layout_;
+  std::optional<PlaneEncoder> encoder_;
+  std::optional<StoredCheckpoint> base_;
+  std::map<uint32_t, Shrinkage> sampled_;  // By blob.
+  // The bytes that would be pointed to and not stored, by segment and shard.
+  std::map<std::pair<uint32_t, const Plan::Shard*>, uint64_t> borrowed_;
+};
+
+}  // namespace tensorkeep::server

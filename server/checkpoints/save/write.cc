@@ -1,0 +1,167 @@
+#include "server/checkpoints/save/write.h"
+
+#include <set>
+
+#include "core/byte_order.h"
+#include "core/text.h"
+#include "server/checkpoints/save/attempt.h"
+#include "server/checkpoints/save/claims.h"
+#include "server/checkpoints/save/uploads.h"
+#include "server/checkpoints/state/lookups.h"
+#include "server/segments/format.h"
+#include "server/segments/segment_writer.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// Feeds a SegmentWriter each chunk in its turn, whether it was sent or claimed.
+class ChunkFeeder {
+ public:
+  ChunkFeeder(Store& store, SegmentWriter& writer, v1::ByteOrder order)
+      : store_(store), writer_(writer), order_(order) {}
+
+  Status Claim(StoredCheckpoint base, const Layout& layout, const v1::WriteRequest& first) {
+    base_ = std::move(base);
+    TK_ASSIGN_OR_RETURN(
+        claims_,
+        ResolveClaims(store_, *base_, layout.plan.ChunksOf(first.segment()), first.claims()));
+    for (const ResolvedClaim& claim : claims_) base_->Expect(claim.older);
+    return AddClaimedChunks();
+  }
+
+  Status AddMessage(std::string_view checksums, const wire::Payload& data) {
+    wire::PayloadReader reader(data);
+    for (; reader.left() > 0; checksums.remove_prefix(Hash::kSize)) {
+      if (writer_.position() == writer_.chunk_count())
+        return Invalid("there is more data than the segment holds");
+      TK_ASSIGN_OR_RETURN(const MutableBytes buffer, writer_.NextBuffer());
+      if (reader.left() < buffer.size()) {
+        return Invalid("chunk {} has {} bytes, but its message ends after {}", writer_.position(),
+                       buffer.size(), reader.left());
+      }
+      const std::optional<Hash> checksum = Hash::Decode(checksums.substr(0, Hash::kSize));
+      if (!checksum)
+        return Invalid("chunk {} came without its 16-byte checksum", writer_.position());
+      reader.CopyTo(buffer);
+      TK_RETURN_IF_ERROR(writer_.AddReceived(order_, *checksum));
+      TK_RETURN_IF_ERROR(AddClaimedChunks());
+    }
+    return checksums.empty() ? OkStatus() : Invalid("a message has more checksums than chunks");
+  }
+
+  // The older objects that the segment points into.
+  const std::set<Hash>& borrowed() const { return borrowed_; }
+
+ private:
+  // Each is read and checked, even if it is only pointed to, so that rot is never inherited.
+  Status AddClaimedChunks() {
+    for (; next_claim_ < claims_.size() && claims_[next_claim_].position == writer_.position();
+         ++next_claim_) {
+      const ResolvedClaim& claim = claims_[next_claim_];
+      TK_ASSIGN_OR_RETURN(const MutableBytes buffer, writer_.NextBuffer());
+      if (const Status read = base_->ReadChunk(claim.older, buffer); !read.ok()) {
+        return ClaimFailed(MessageOf(base_->Report(read)));
+      }
+      if (claim.borrow) {
+        writer_.AddBorrowed(claim.older);
+        borrowed_.insert(claim.older.holder);
+      } else {
+        writer_.AddCopy(claim.older);
+      }
+    }
+    return OkStatus();
+  }
+
+  Store& store_;
+  SegmentWriter& writer_;
+  const v1::ByteOrder order_;
+  std::optional<StoredCheckpoint> base_;
+
+  std::vector<ResolvedClaim> claims_;
+  size_t next_claim_ = 0;
+  std::set<Hash> borrowed_;
+};
+
+// The upload, if it still lacks this segment.
+StatusOr<std::optional<CheckpointRow>> UploadLacking(Transaction& tx, const std::string& id,
+                                                     uint32_t number) {
+  TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
+  if (number >= upload.segment_count) {
+    return Invalid("there is no segment {}; the plan has {}", number,
+                   Counted(upload.segment_count, "segment"));
+  }
+  if (upload.committed_ms || FindSegment(tx, id, number)) return std::nullopt;
+  return upload;
+}
+
+Status RecordSegment(Transaction& tx, Attempt& attempt, const std::string& id, uint32_t number,
+                     const WrittenSegment& written, const std::set<Hash>& borrowed) {
+  TK_ASSIGN_OR_RETURN(std::optional<CheckpointRow> upload, UploadLacking(tx, id, number));
+  if (!upload) return OkStatus();
+  for (const Hash& holder : borrowed) {
+    const std::optional<ObjectRow> object = FindObject(tx, holder);
+    if (!object || object->state != ObjectState::kLive)
+      return ClaimFailed("the base has been deleted");
+    AddReference(tx, id, holder);
+  }
+  const SegmentLocation& location = written.location;
+  TK_RETURN_IF_ERROR(attempt.Record(tx, *upload, location.size));
+  InsertSegment(
+      tx, {id, number, location.object, location.size, location.index_size, location.index_checksum,
+           written.digest_terms, written.non_finite.nan, written.non_finite.inf});
+  UpdateCheckpoint(tx, *upload);
+  return OkStatus();
+}
+
+}  // namespace
+
+Status Write(Store& store, wire::Stream& requests) {
+  v1::WriteRequest request;
+  wire::Payload data;
+  TK_ASSIGN_OR_RETURN(bool more, requests.Receive(request, &data));
+  if (!more) return Invalid("Write needs at least one message");
+  TK_RETURN_IF_ERROR(CheckByteOrder(request.byte_order()));
+  const uint32_t number = request.segment();
+
+  Attempt attempt(store, kSegmentKind, number);
+  std::optional<CheckpointRow> upload;
+  std::optional<StoredCheckpoint> base;
+  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
+    TK_ASSIGN_OR_RETURN(upload, UploadLacking(tx, request.upload_id(), number));
+    if (!upload) return OkStatus();
+    if (!request.claims().empty()) {
+      std::set<uint32_t> claimed;
+      for (const v1::Claim& claim : request.claims()) claimed.insert(claim.base_segment());
+      TK_ASSIGN_OR_RETURN(base, FindBase(store, tx, upload->project, request.base_id(), claimed));
+    }
+    attempt.Start(tx, *upload);
+    UpdateCheckpoint(tx, *upload);
+    return OkStatus();
+  }));
+  if (!upload) return OkStatus();
+
+  TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, *upload));
+  TK_ASSIGN_OR_RETURN(
+      SegmentWriter writer,
+      SegmentWriter::Create(store.objects, attempt.id(), *layout,
+                            Hash::FromHex(upload->id).value_or(Hash()), number, upload->compress));
+  ChunkFeeder feeder(store, writer, request.byte_order());
+  if (base) TK_RETURN_IF_ERROR(feeder.Claim(*std::move(base), *layout, request));
+  while (more) {
+    TK_RETURN_IF_ERROR(feeder.AddMessage(request.checksums(), data));
+    data = {};
+    TK_ASSIGN_OR_RETURN(more, requests.Receive(request, &data));
+  }
+  if (writer.position() < writer.chunk_count()) {
+    return Invalid("segment {} has {}, but the stream ended after {}", number,
+                   Counted(writer.chunk_count(), "chunk"), writer.position());
+  }
+
+  TK_ASSIGN_OR_RETURN(const WrittenSegment written, writer.Finish());
+  store.conversions.swapped_on_save += written.swapped_bytes;
+  return attempt.Conclude([&](Transaction& tx) {
+    return RecordSegment(tx, attempt, upload->id, number, written, feeder.borrowed());
+  });
+}
+
+}  // namespace tensorkeep::server
