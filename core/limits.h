@@ -20,7 +20,9 @@ inline constexpr uint64_t kMaxStateDepth = 64;
 inline constexpr uint64_t kMaxStateValueBytes = 2 * kMiB;
 inline constexpr uint64_t kMaxStateNodes = 1 << 23;
 inline constexpr uint64_t kMaxUninterpreted = 128;  // For one file.
-inline constexpr uint64_t kMaxLabels = 256;         // Tags, and metrics, of one checkpoint.
+inline constexpr uint64_t kMaxLabels = 256;         // Tags, metrics, and notes, of one checkpoint.
+inline constexpr uint64_t kMaxNotesBytes = 64 * kKiB;
+inline constexpr uint64_t kMaxHostBytes = 255;  // And for a user's name.
 
 inline constexpr uint64_t kMaxCheckpointBytes = 64 * kTiB;
 inline constexpr uint64_t kMaxManifestBytes = kGiB;

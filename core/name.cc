@@ -4,12 +4,15 @@
 
 #include <absl/strings/ascii.h>
 
+#include "core/hash.h"
 #include "core/limits.h"
 #include "core/quantity.h"
 #include "core/text.h"
 
 namespace tensorkeep {
 namespace {
+
+constexpr std::string_view kIdPrefix = "id:";
 
 Status CheckWord(std::string_view what, std::string_view word) {
   if (word.empty()) return Invalid("the {} is empty; a name is [PROJECT/]RUN[@VERSION]", what);
@@ -36,6 +39,10 @@ Status ParseVersion(std::string_view text, Name& name) {
     name.version = Name::Version::kLatest;
   } else if (text == "healthy") {
     name.version = Name::Version::kHealthy;
+  } else if (text.starts_with(kIdPrefix)) {
+    name.version = Name::Version::kId;
+    name.id = absl::AsciiStrToLower(std::string(text.substr(kIdPrefix.size())));
+    if (!Hash::FromHex(name.id)) return Invalid("the id {} is not 32 hex digits", Quoted(name.id));
   } else if (LooksLikeStep(text)) {
     const std::optional<uint64_t> step = ParseWhole(text);
     if (!step) return Invalid("the step {} is not between 0 and 2^63 - 1", Quoted(text));
@@ -59,6 +66,8 @@ std::string Name::ToString() const {
       return fmt::format("{}@{}", RunName(), step);
     case Version::kTag:
       return RunName() + "@" + tag;
+    case Version::kId:
+      return NameById(RunName(), id);
     case Version::kLatest:
       return RunName() + "@latest";
     case Version::kHealthy:
@@ -83,6 +92,10 @@ StatusOr<Name> ParseName(std::string_view text) {
   TK_RETURN_IF_ERROR(CheckProject(name.project));
   TK_RETURN_IF_ERROR(CheckWord("run", name.run));
   return name;
+}
+
+std::string NameById(std::string_view name, std::string_view id) {
+  return fmt::format("{}@{}{}", name.substr(0, name.find('@')), kIdPrefix, id);
 }
 
 Status CheckProject(std::string_view project) { return CheckWord("project", project); }

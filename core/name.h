@@ -12,13 +12,14 @@ namespace tensorkeep {
 inline constexpr std::string_view kDefaultProject = "default";
 
 struct Name {
-  enum class Version : uint8_t { kNone, kStep, kTag, kLatest, kHealthy };
+  enum class Version : uint8_t { kNone, kStep, kTag, kId, kLatest, kHealthy };
 
   std::string project;
   std::string run;
   Version version = Version::kNone;
   uint64_t step = 0;
   std::string tag;
+  std::string id;
 
   // PROJECT/RUN.
   std::string RunName() const;
@@ -26,6 +27,10 @@ struct Name {
 };
 
 StatusOr<Name> ParseName(std::string_view text);
+
+// PROJECT/RUN@id:ID, which never comes to mean another checkpoint. `name` is PROJECT/RUN, with or
+// without a version.
+std::string NameById(std::string_view name, std::string_view id);
 
 Status CheckProject(std::string_view project);
 Status CheckTag(std::string_view tag);

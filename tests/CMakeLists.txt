@@ -25,8 +25,9 @@ tk_test(server LINK tk_catalog tk_config tk_segments SOURCES
   catalog_test.cc object_store_test.cc segments_test.cc)
 tk_test(client LINK tk_cli SOURCES cli_text_test.cc damaged_files_test.cc safetensors_test.cc)
 tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
-  damage_test.cc fixture.cc quota_test.cc recovery_test.cc retention_test.cc reuse_test.cc
-  round_trip_test.cc shards_test.cc sharing_test.cc source_test.cc)
+  damage_test.cc fixture.cc health_test.cc job_test.cc quota_test.cc recovery_test.cc
+  retention_test.cc reuse_test.cc round_trip_test.cc shards_test.cc sharing_test.cc source_test.cc
+  trash_test.cc)
 
 add_subdirectory(faults)
 add_subdirectory(fuzz)

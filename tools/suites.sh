@@ -98,7 +98,7 @@ run_suite() {
   case $1 in
     all)
       phase lint lint
-      for each in release e2e asan tsan s390x cluster conda; do run_suite "$each"; done
+      for each in release e2e asan tsan teeth s390x cluster conda; do run_suite "$each"; done
       ;;
     release | asan | s390x | conda)
       phase "$1 build" build "$1" all
@@ -107,6 +107,10 @@ run_suite() {
     tsan)
       phase "tsan build" build tsan faults-tests
       phase "tsan races" run_races 29
+      ;;
+    teeth)
+      phase "release build" build release faults-tests
+      phase "the race test without each protection" python3 tools/check_teeth.py
       ;;
     e2e)
       phase "tools, s390x programs and packages" prepare_slow_python_tests

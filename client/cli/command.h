@@ -91,6 +91,7 @@ Command RollbackCommand();
 Command ShowCommand();
 Command TagCommand();
 Command TokensCommand();
+Command UndeleteCommand();
 Command UploadsCommand();
 Command VerifyCommand();
 

@@ -19,27 +19,43 @@ std::string FormatUtc(int64_t unix_ms) {
 JsonObject ToJson(const v1::CheckpointInfo& info) {
   JsonObject metrics;
   for (const v1::Metric& metric : info.metrics()) metrics.Add(metric.name(), metric.value());
+  const v1::Origin& origin = info.origin();
+  JsonObject notes;
+  for (const v1::Origin::Note& note : origin.notes()) notes.Add(note.name(), note.value());
+  const auto unless_empty = [](const std::string& text) { return If(!text.empty(), text); };
 
-  return JsonObject()
-      .Add("name", info.name())
-      .Add("id", info.id())
-      .Add("digest", info.digest())
-      .Add("committed", FormatUtc(info.committed_unix_ms()))
-      .Add("logical_bytes", info.logical_bytes())
-      .Add("stored_bytes", info.stored_bytes())
-      .Add("blob_count", info.blob_count())
-      .Add("nan_count", info.nan_count())
-      .Add("inf_count", info.inf_count())
-      .Add("healthy", info.healthy())
-      .Add("damaged", info.damaged())
-      .Add("damage", If(info.damaged(), info.damage()))
-      .Add("verified", If(info.has_verified_unix_ms(), FormatUtc(info.verified_unix_ms())))
-      .Add("marked_bad", info.marked_bad())
-      .Add("superseded", info.superseded())
-      .Add("lossy", info.lossy())
-      .Add("identical_to", If(!info.identical_to().empty(), info.identical_to()))
-      .Add("tags", info.tags())
-      .Add("metrics", metrics);
+  JsonObject object =
+      JsonObject()
+          .Add("name", info.name())
+          .Add("id", info.id())
+          .Add("digest", info.digest())
+          .Add("committed", FormatUtc(info.committed_unix_ms()))
+          .Add("logical_bytes", info.logical_bytes())
+          .Add("stored_bytes", info.stored_bytes())
+          .Add("blob_count", info.blob_count())
+          .Add("nan_count", info.nan_count())
+          .Add("inf_count", info.inf_count())
+          .Add("healthy", info.healthy())
+          .Add("damaged", info.damaged())
+          .Add("damage", If(info.damaged(), info.damage()))
+          .Add("verified", If(info.has_verified_unix_ms(), FormatUtc(info.verified_unix_ms())))
+          .Add("marked_bad", info.marked_bad())
+          .Add("superseded", info.superseded())
+          .Add("lossy", info.lossy())
+          .Add("identical_to", If(!info.identical_to().empty(), info.identical_to()))
+          .Add("tags", info.tags())
+          .Add("metrics", metrics)
+          .Add("new_inf_in", unless_empty(info.new_inf_in()))
+          .Add("host", unless_empty(origin.host()))
+          .Add("user", unless_empty(origin.user()))
+          .Add("world_size", If(origin.world_size() > 0, origin.world_size()))
+          .Add("parent", unless_empty(origin.parent()))
+          .Add("parent_id", unless_empty(origin.parent_id()))
+          .Add("notes", notes);
+  if (!info.has_in_trash()) return object;
+  return object.Add("deleted", FormatUtc(info.in_trash().removed_unix_ms()))
+      .Add("reason", info.in_trash().reason())
+      .Add("seconds_left", info.in_trash().seconds_left());
 }
 
 JsonObject& AddUsage(JsonObject& object, const v1::Usage& usage) {
@@ -47,7 +63,9 @@ JsonObject& AddUsage(JsonObject& object, const v1::Usage& usage) {
       .Add("logical_bytes", usage.logical_bytes())
       .Add("stored_bytes", usage.stored_bytes())
       .Add("reserved_bytes", usage.reserved_bytes())
-      .Add("reclaimable_bytes", usage.reclaimable_bytes());
+      .Add("reclaimable_bytes", usage.reclaimable_bytes())
+      .Add("trash_count", usage.trash_count())
+      .Add("trash_bytes", usage.trash_bytes());
 }
 
 JsonObject ToJson(const v1::ProjectUsage& project) {
@@ -81,6 +99,7 @@ std::string Remarks(const v1::CheckpointInfo& info) {
   return JoinRemarks({
       info.damaged() ? "DAMAGED" : "",
       FormatNonFinite(info.nan_count(), info.inf_count()),
+      info.new_inf_in().empty() ? "" : "new Inf in " + info.new_inf_in(),
       info.marked_bad() ? "marked bad" : "",
       info.superseded() ? "superseded" : "",
       info.lossy() ? "lossy" : "",

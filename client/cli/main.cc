@@ -127,7 +127,8 @@ int Main(int argc, char** argv) {
   const std::vector<Command> commands = AllCommands();
   for (const Command& command : commands) Declare(app, command);
   app.footer(
-      "A NAME is [PROJECT/]RUN[@VERSION], where a version is a step, a tag, latest or healthy.\n\n"
+      "A NAME is [PROJECT/]RUN[@VERSION], where a version is a step, a tag, id:HEX, latest or\n"
+      "healthy.\n\n"
       "Examples:\n"
       "  tensorkeep estimate ./gpt2 team/gpt2\n"
       "  tensorkeep push ./gpt2 team/gpt2\n"

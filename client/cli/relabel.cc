@@ -1,6 +1,7 @@
 #include "client/cli/relabel.h"
 
 #include "client/cli/describe.h"
+#include "client/cli/removals.h"
 #include "client/cli/table.h"
 
 namespace tensorkeep::cli {
@@ -10,12 +11,13 @@ Status Relabel(const Invocation& call, v1::LabelRequest request) {
   TK_ASSIGN_OR_RETURN(const v1::LabelResponse response, call.client.Label(request));
   const v1::CheckpointInfo& info = response.checkpoint();
   if (call.json) {
-    PrintJson(ToJson(info));
+    PrintJson(ToJson(info).Add("removed", ToJson(response.removed())));
   } else {
     Say("{}: {}", info.name(),
         JoinRemarks({info.healthy() ? "healthy" : "not healthy", Remarks(info),
                      info.tags().empty() ? "" : "tagged " + FormatTags(info),
                      FormatMetrics(info)}));
+    PrintRemovals(response.removed());
   }
   return OkStatus();
 }

@@ -6,6 +6,7 @@
 
 #include "client/cli/describe.h"
 #include "client/cli/progress_bar.h"
+#include "client/cli/removals.h"
 #include "client/cli/table.h"
 #include "client/transfer/file_source.h"
 #include "core/dtype.h"
@@ -34,7 +35,8 @@ std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters) {
   parameters.insert(
       parameters.end(),
       {
-          {"--overwrite", "Replace the checkpoint at this step, or move this tag"},
+          {"--overwrite",
+           "Replace the checkpoint at this step, which goes to the trash, or move this tag"},
           {"--compress", "Compress, without loss"},
           {"--no-compress", "Do not compress, whatever the project's default"},
           {"--store-as...", "Keep the float32 tensors that match as bfloat16, losing precision",
@@ -43,6 +45,7 @@ std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters) {
            "NAME"},
           {"--no-reuse", "Send and store every chunk"},
           {"--metric...", "Record a number with the checkpoint", "NAME=VALUE"},
+          {"--note...", "Record a text with the checkpoint", "NAME=TEXT"},
           {"--abort-older", "First abort the run's other uploads, and take back their space"},
       });
   return parameters;
@@ -87,6 +90,13 @@ StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call) {
     TK_ASSIGN_OR_RETURN(const auto metric, ParseMetric(text));
     options.metrics[metric.first] = metric.second;
   }
+  for (const std::string& text : call.All("--note")) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos)
+      return UsageError(
+          Invalid("{} is not a note; write NAME=TEXT, such as commit=4f2a9c", Quoted(text)));
+    options.notes[text.substr(0, equals)] = text.substr(equals + 1);
+  }
   return options;
 }
 
@@ -99,21 +109,25 @@ StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call) {
   return OpenStream(stdin, options, call.stop);
 }
 
-Status SaveAndReport(const Invocation& call, const Client& client, const std::string& name,
-                     const Source& source, SaveOptions options, std::string_view verb) {
+Status SaveAndReport(const Invocation& call, std::string_view verb, SaveOptions options,
+                     absl::FunctionRef<StatusOr<SaveResult>(const SaveOptions&)> save) {
   ProgressBar bar(call.stop);
   options.control = bar.control();
-  TK_ASSIGN_OR_RETURN(const SaveResult saved, client.Save(name, source, options));
+  TK_ASSIGN_OR_RETURN(const SaveResult saved, save(options));
   const v1::CheckpointInfo& info = saved.checkpoint;
   const std::string rate = bar.Finish(info.logical_bytes());
   if (call.json) {
-    PrintJson(ToJson(info).Add("sent_bytes", saved.sent_bytes).Add("seconds", bar.seconds()));
+    PrintJson(ToJson(info)
+                  .Add("sent_bytes", saved.sent_bytes)
+                  .Add("seconds", bar.seconds())
+                  .Add("removed", ToJson(saved.removed)));
     return OkStatus();
   }
   const std::string remarks = Remarks(info);
   Say("{} {}: {}, {}; sent {}, stored {}{}", verb, info.name(), Counted(info.blob_count(), "blob"),
       rate, FormatSize(saved.sent_bytes), FormatSize(info.stored_bytes()),
       remarks.empty() ? "" : "; " + remarks);
+  PrintRemovals(saved.removed);
   return OkStatus();
 }
 

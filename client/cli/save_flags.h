@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "client/cli/command.h"
 
 namespace tensorkeep::cli {
@@ -21,7 +23,7 @@ StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call);
 StatusOr<std::pair<std::string, double>> ParseMetric(const std::string& text);
 
 // Saves under a progress bar, and prints the outcome after `verb`.
-Status SaveAndReport(const Invocation& call, const Client& client, const std::string& name,
-                     const Source& source, SaveOptions options, std::string_view verb);
+Status SaveAndReport(const Invocation& call, std::string_view verb, SaveOptions options,
+                     absl::FunctionRef<StatusOr<SaveResult>(const SaveOptions&)> save);
 
 }  // namespace tensorkeep::cli

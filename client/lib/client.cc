@@ -1,10 +1,13 @@
 #include "client/lib/client.h"
 
+#include <algorithm>
 #include <set>
 
 #include "client/lib/connection.h"
 #include "client/lib/estimate.h"
+#include "client/lib/origin.h"
 #include "client/lib/save_request.h"
+#include "core/features.h"
 #include "core/hash.h"
 #include "core/manifest_check.h"
 #include "core/name.h"
@@ -22,6 +25,13 @@ Status CheckUtf8(const std::string& text) {
 }
 
 }  // namespace
+
+SaveResult SaveResult::Of(const v1::CommitResponse& response, uint64_t sent_bytes) {
+  SaveResult result = {response.checkpoint(), sent_bytes, response.removed(),
+                       response.superseded_count()};
+  if (response.has_overruling_policy()) result.overruling_policy = response.overruling_policy();
+  return result;
+}
 
 Client::Client(ClientOptions options) : Client(std::move(options), nullptr) {}
 
@@ -51,8 +61,41 @@ StatusOr<SaveResult> Client::Save(const std::string& name, const Source& source,
                                   const SaveOptions& options) const {
   TK_ASSIGN_OR_RETURN(Upload upload, Begin(name, source.manifest(), options));
   TK_ASSIGN_OR_RETURN(const uint64_t sent_bytes, upload.Write(source, std::nullopt, options));
-  TK_ASSIGN_OR_RETURN(v1::CheckpointInfo checkpoint, upload.Commit(options.control.stop));
-  return SaveResult{std::move(checkpoint), sent_bytes};
+  TK_ASSIGN_OR_RETURN(const v1::CommitResponse response,
+                      upload.CommitAndReport(options.control.stop));
+  return SaveResult::Of(response, sent_bytes);
+}
+
+StatusOr<SaveResult> Client::Copy(const Checkpoint& from, const std::string& name,
+                                  SaveOptions options) const {
+  const v1::CheckpointInfo& info = from.info();
+  TK_ASSIGN_OR_RETURN(const Name source, ParseName(info.name()));
+  TK_ASSIGN_OR_RETURN(const Name target, ParseName(name));
+  TK_ASSIGN_OR_RETURN(const bool has_history,
+                      Until(options.control.stop).Supports(kHistoryFeature));
+  for (const v1::Metric& metric : info.metrics())
+    options.metrics.emplace(metric.name(), metric.value());
+  for (const v1::Origin::Note& note : info.origin().notes()) {
+    if (has_history) options.notes.emplace(note.name(), note.value());
+  }
+  options.world_size = info.origin().world_size();
+  options.parent = info.name();
+  options.parent_id = info.id();
+  options.first_step = source.step;
+
+  const bool as_it_is =
+      options.reuse && options.base.empty() && !options.compress && options.store_as.empty();
+  // Only the server that holds the source knows its id.
+  const std::string original = NameById(info.name(), info.id());
+  const bool shares = as_it_is && source.project == target.project &&
+                      Until(options.control.stop).List(original).ok();
+  if (shares) options.base = original;
+
+  TK_ASSIGN_OR_RETURN(Upload upload, Begin(name, from.manifest(), options));
+  TK_ASSIGN_OR_RETURN(const uint64_t sent_bytes, upload.Send(from, std::nullopt, options, shares));
+  TK_ASSIGN_OR_RETURN(const v1::CommitResponse response,
+                      upload.CommitAndReport(options.control.stop));
+  return SaveResult::Of(response, sent_bytes);
 }
 
 StatusOr<Upload> Client::Begin(const std::string& name, const v1::Manifest& manifest,
@@ -66,6 +109,11 @@ StatusOr<Upload> Client::Begin(const std::string& name, const v1::Manifest& mani
   first.set_abort_older(options.abort_older);
   first.set_compression(CompressionOf(options));
   first.set_omit_plan(true);
+  if (!options.notes.empty())
+    TK_RETURN_IF_ERROR(Until(options.control.stop).RequireHistory("notes"));
+  TK_ASSIGN_OR_RETURN(*first.mutable_origin(), OriginOfSave(to_save, options));
+  if (options.first_step) first.set_first_step(*options.first_step);
+  if (options.job) *first.mutable_job() = *options.job;
   for (const auto& [metric_name, value] : options.metrics) {
     TK_RETURN_IF_ERROR(CheckUtf8(metric_name));
     v1::Metric& metric = *first.add_metrics();
@@ -162,6 +210,30 @@ StatusOr<std::vector<v1::CheckpointInfo>> Client::List(const std::string& prefix
   return std::vector(response.checkpoints().begin(), response.checkpoints().end());
 }
 
+StatusOr<bool> Client::Supports(std::string_view feature) const {
+  const auto info = connection_->Ask<v1::GetServerInfoResponse>(v1::GetServerInfoRequest(), stop_);
+  if (absl::IsUnimplemented(info.status())) return false;
+  TK_RETURN_IF_ERROR(info.status());
+  return std::ranges::count(info->features(), feature) > 0;
+}
+
+Status Client::RequireHistory(std::string_view what) const {
+  TK_ASSIGN_OR_RETURN(const bool supported, Supports(kHistoryFeature));
+  if (supported) return OkStatus();
+  return Error(StatusCode::kFailedPrecondition, "the server is too old to keep {}; upgrade it",
+               what);
+}
+
+StatusOr<std::vector<v1::CheckpointInfo>> Client::ListDeleted(const std::string& prefix) const {
+  TK_RETURN_IF_ERROR(CheckUtf8(prefix));
+  TK_RETURN_IF_ERROR(RequireHistory("a trash"));
+  v1::ListRequest request;
+  request.set_prefix(prefix);
+  request.set_deleted(true);
+  TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::ListResponse>(request, stop_));
+  return std::vector(response.checkpoints().begin(), response.checkpoints().end());
+}
+
 StatusOr<v1::DeleteResponse> Client::Delete(const std::string& name) const {
   v1::DeleteRequest request;
   request.set_name(name);
@@ -170,8 +242,29 @@ StatusOr<v1::DeleteResponse> Client::Delete(const std::string& name) const {
 
 StatusOr<v1::DeleteResponse> Client::Delete(v1::DeleteRequest request) const {
   TK_RETURN_IF_ERROR(CheckName(request.name()));
+  if (request.only_deleted()) TK_RETURN_IF_ERROR(RequireHistory("a trash"));
   if (request.key().empty()) request.set_key(RandomHash().Hex());
   return connection_->Ask<v1::DeleteResponse>(request, stop_);
+}
+
+StatusOr<v1::UndeleteResponse> Client::Undelete(const std::string& name) const {
+  v1::UndeleteRequest request;
+  request.set_name(name);
+  return Undelete(request);
+}
+
+StatusOr<v1::UndeleteResponse> Client::Undelete(v1::UndeleteRequest request) const {
+  TK_RETURN_IF_ERROR(CheckName(request.name()));
+  TK_RETURN_IF_ERROR(RequireHistory("a trash"));
+  if (request.key().empty()) request.set_key(RandomHash().Hex());
+  return connection_->Ask<v1::UndeleteResponse>(request, stop_);
+}
+
+StatusOr<v1::GetResumePointResponse> Client::GetResumePoint(const std::string& name) const {
+  TK_RETURN_IF_ERROR(CheckName(name));
+  v1::GetResumePointRequest request;
+  request.set_name(name);
+  return connection_->Ask<v1::GetResumePointResponse>(request, stop_);
 }
 
 StatusOr<v1::LabelResponse> Client::Label(const v1::LabelRequest& request) const {
@@ -179,15 +272,19 @@ StatusOr<v1::LabelResponse> Client::Label(const v1::LabelRequest& request) const
   return connection_->Ask<v1::LabelResponse>(request, stop_);
 }
 
-StatusOr<v1::RollbackResponse> Client::Rollback(const std::string& name) const {
+StatusOr<v1::RollbackResponse> Client::Rollback(const std::string& name,
+                                                const std::string& job_id) const {
   TK_RETURN_IF_ERROR(CheckName(name));
   v1::RollbackRequest request;
   request.set_name(name);
+  *request.mutable_origin() = LocalOrigin();
+  request.set_job_id(Printable(job_id));
   return connection_->Ask<v1::RollbackResponse>(request, stop_);
 }
 
-StatusOr<v1::RetainResponse> Client::Retain(const v1::RetainRequest& request) const {
+StatusOr<v1::RetainResponse> Client::Retain(v1::RetainRequest request) const {
   TK_RETURN_IF_ERROR(CheckUtf8(request.scope()));
+  if (request.key().empty()) request.set_key(RandomHash().Hex());
   return connection_->Ask<v1::RetainResponse>(request, stop_);
 }
 

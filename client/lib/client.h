@@ -20,9 +20,15 @@ namespace tensorkeep {
 class Transport;
 
 struct SaveResult {
+  static SaveResult Of(const v1::CommitResponse& response, uint64_t sent_bytes);
+
   v1::CheckpointInfo checkpoint;
   // Less than the checkpoint's size where chunks were reused, and more after a retry.
   uint64_t sent_bytes;
+  // As in v1::CommitResponse.
+  v1::Removals removed;
+  uint64_t superseded_count = 0;
+  std::optional<v1::RetentionPolicy> overruling_policy;
 };
 
 struct NewToken {
@@ -62,6 +68,13 @@ class Client {
   StatusOr<SaveResult> Save(const std::string& name, const Source& source,
                             const SaveOptions& options = {}) const;
 
+  // Saves a copy of `from`, which any client may have opened, with its metrics and its notes. It
+  // keeps its step if `name` has none and that run is empty. Within one project of one server, no
+  // data travels and the two share their bytes, unless the options ask for another base or another
+  // form.
+  StatusOr<SaveResult> Copy(const Checkpoint& from, const std::string& name,
+                            SaveOptions options = {}) const;
+
   // For several writers: one begins, all write, and one commits.
   StatusOr<Upload> Begin(const std::string& name, const v1::Manifest& manifest,
                          const SaveOptions& options = {}) const;
@@ -86,13 +99,23 @@ class Client {
   StatusOr<NewToken> CreateToken(const std::string& label,
                                  const std::vector<v1::Grant>& grants) const;
 
+  // Whether the server announces a feature of core/features.h.
+  StatusOr<bool> Supports(std::string_view feature) const;
+
+  // The trash. The prefix is as for List.
+  StatusOr<std::vector<v1::CheckpointInfo>> ListDeleted(const std::string& prefix = "") const;
+
   // The rest are the calls of the same names in service.proto, with their answers joined.
   StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;
   StatusOr<v1::DeleteResponse> Delete(const std::string& name) const;
   StatusOr<v1::DeleteResponse> Delete(v1::DeleteRequest request) const;
+  StatusOr<v1::UndeleteResponse> Undelete(const std::string& name) const;
+  StatusOr<v1::UndeleteResponse> Undelete(v1::UndeleteRequest request) const;
+  StatusOr<v1::GetResumePointResponse> GetResumePoint(const std::string& name) const;
   StatusOr<v1::LabelResponse> Label(const v1::LabelRequest& request) const;
-  StatusOr<v1::RollbackResponse> Rollback(const std::string& name) const;
-  StatusOr<v1::RetainResponse> Retain(const v1::RetainRequest& request) const;
+  StatusOr<v1::RollbackResponse> Rollback(const std::string& name,
+                                          const std::string& job_id = "") const;
+  StatusOr<v1::RetainResponse> Retain(v1::RetainRequest request) const;
   StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
       const v1::ConfigureProjectRequest& request) const;
   StatusOr<v1::GetUsageResponse> GetUsage(const std::string& project = "") const;
@@ -101,6 +124,9 @@ class Client {
   StatusOr<v1::RevokeTokenResponse> RevokeToken(const std::string& id) const;
 
  private:
+  // FAILED_PRECONDITION if the server is too old for `what`.
+  Status RequireHistory(std::string_view what) const;
+
   std::shared_ptr<Connection> connection_;
   std::stop_token stop_;
 };

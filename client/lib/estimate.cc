@@ -43,6 +43,7 @@ StatusOr<v1::EstimateResponse> EstimateSave(Connection& connection, const std::s
   v1::EstimateRequest first;
   first.set_name(name);
   first.set_compression(CompressionOf(options));
+  first.set_without_own_uploads(options.abort_older || (options.job && options.job->abort_dead()));
   first.set_want_plan(source != nullptr && options.reuse && !name.empty());
   v1::EstimateResponse response;
   const auto ask = [&](Connection::Body send_more) {

@@ -7,11 +7,12 @@
 namespace tensorkeep {
 
 std::jthread KeepLease(std::shared_ptr<Connection> connection, std::string id,
-                       uint32_t lease_seconds) {
+                       uint32_t lease_seconds, std::chrono::milliseconds longest_period) {
   v1::RenewRequest request;
   request.set_id(std::move(id));
   // Several renewals may fail before the lease runs out.
-  const std::chrono::milliseconds period(int64_t{200} * std::max(lease_seconds, 1U));
+  const auto period = std::min(
+      std::chrono::milliseconds(int64_t{200} * std::max(lease_seconds, 1U)), longest_period);
   return std::jthread(
       [connection = std::move(connection), request, period](const std::stop_token& stop) {
         while (SleepFor(period, stop).ok()) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tensorkeep/v1/manifest.pb.h"
+#include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep {
 
@@ -67,9 +68,9 @@ struct SaveOptions {
     v1::Dtype dtype;
   };
 
-  // Replace the checkpoint at this step, or move this tag.
+  // Replace the checkpoint at this step, which goes to the trash, or move this tag.
   bool overwrite = false;
-  // First abort the run's other uploads, as a job that has been restarted should.
+  // First abort the run's other uploads, alive or not.
   bool abort_older = false;
   // Empty means as the project is configured.
   std::optional<bool> compress;
@@ -82,6 +83,18 @@ struct SaveOptions {
   std::string base;
   std::map<std::string, double> metrics;
   Control control;
+
+  // Recorded with the checkpoint, beside this machine's name and the user's.
+  std::map<std::string, std::string> notes;
+  // Zero means the number of writers.
+  uint32_t world_size = 0;
+  // The checkpoint that this one comes from: PROJECT/RUN@STEP, and its id.
+  std::string parent;
+  std::string parent_id;
+  // The step to take if the name has none and the run is empty, in place of 1.
+  std::optional<uint64_t> first_step;
+  // A training job's terms: conditional commits, branches and its own retention policy.
+  std::optional<v1::Job> job;
 };
 
 }  // namespace tensorkeep

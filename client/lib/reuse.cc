@@ -1,5 +1,8 @@
 #include "client/lib/reuse.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "client/lib/chunks.h"
 #include "client/lib/control.h"
 #include "core/byte_order.h"
@@ -60,22 +63,43 @@ std::optional<Base::Place> Base::Find(const Hash& checksum, Place same, Place fo
   return first->second;
 }
 
+void Base::TakeAsOriginalOf(const google::protobuf::RepeatedPtrField<v1::Segment>& plan) {
+  const auto is_cut_alike = [this](const v1::Segment& segment) {
+    const auto same = segments_.find(segment.number());
+    const StatusOr<std::vector<PlannedChunk>> chunks = ChunksOf(segment);
+    return same != segments_.end() && chunks.ok() && chunks->size() == same->second.size();
+  };
+  is_original_ =
+      std::cmp_equal(plan.size(), segments_.size()) && std::ranges::all_of(plan, is_cut_alike);
+}
+
 StatusOr<Claims> Base::ClaimsFor(const v1::Segment& segment, const Source& source,
                                  const std::stop_token& stop) const {
   Claims claims;
   if (empty()) return claims;
-  TK_ASSIGN_OR_RETURN(const std::vector<PlannedChunk> chunks, ChunksOf(segment));
   Place same = {segment.number(), 0};
+  const auto claim = [&](const Hash& checksum, Place place) {
+    v1::Claim& added = *claims.Add();
+    added.set_chunk(same.chunk);
+    added.set_checksum(checksum.Encode());
+    added.set_base_segment(place.segment);
+    added.set_base_chunk(place.chunk);
+  };
+  if (is_original_) {
+    for (const Hash& checksum : segments_.at(segment.number())) {
+      claim(checksum, same);
+      ++same.chunk;
+    }
+    return claims;
+  }
+
+  TK_ASSIGN_OR_RETURN(const std::vector<PlannedChunk> chunks, ChunksOf(segment));
   Place following = same;
   TK_RETURN_IF_ERROR(ForEachGroup(source, chunks, kCanonicalOrder, [&](const wire::Payload& group) {
     for (const Bytes chunk : group.pieces) {
       const Hash checksum = HashOf(chunk);
       if (const std::optional<Place> place = Find(checksum, same, following)) {
-        v1::Claim& claim = *claims.Add();
-        claim.set_chunk(same.chunk);
-        claim.set_checksum(checksum.Encode());
-        claim.set_base_segment(place->segment);
-        claim.set_base_chunk(place->chunk);
+        claim(checksum, *place);
         following = *place;
       }
       ++same.chunk;

@@ -29,7 +29,11 @@ class Base {
   const std::string& id() const { return id_; }
   bool empty() const { return first_places_.empty(); }
 
-  // Reads and hashes the segment's chunks, unless the base is empty.
+  // For a save that has the base's manifest and values. If its plan cuts them into the same
+  // segments, ClaimsFor then claims each chunk in its own place, and reads nothing.
+  void TakeAsOriginalOf(const google::protobuf::RepeatedPtrField<v1::Segment>& plan);
+
+  // Reads and hashes the segment's chunks, unless the base is empty or the original.
   StatusOr<Claims> ClaimsFor(const v1::Segment& segment, const Source& source,
                              const std::stop_token& stop) const;
 
@@ -42,6 +46,7 @@ class Base {
   std::optional<Place> Find(const Hash& checksum, Place same, Place following) const;
 
   std::string id_;
+  bool is_original_ = false;
   absl::flat_hash_map<uint32_t, std::vector<Hash>> segments_;
   absl::flat_hash_map<Hash, Place> first_places_;
 };

@@ -19,7 +19,7 @@ Request About(const std::string& upload_id) {
 Upload::Upload(std::shared_ptr<Connection> connection, std::string id,
                std::optional<uint32_t> lease_seconds)
     : connection_(std::move(connection)), id_(std::move(id)) {
-  if (lease_seconds) lease_keeper_ = KeepLease(connection_, id_, *lease_seconds);
+  if (lease_seconds) lease_keeper_ = KeepLease(connection_, id_, *lease_seconds, kHeartbeat);
 }
 
 Upload::~Upload() {
@@ -28,6 +28,11 @@ Upload::~Upload() {
 
 StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> writer,
                                  const SaveOptions& options) const {
+  return Send(source, writer, options, /*copies_base=*/false);
+}
+
+StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> writer,
+                                const SaveOptions& options, bool copies_base) const {
   auto request = About<v1::ListMissingRequest>(id_);
   if (writer) request.set_writer(*writer);
   TK_ASSIGN_OR_RETURN(const auto missing,
@@ -36,7 +41,8 @@ StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> w
   const std::jthread lease_keeper = lease_keeper_.joinable()
                                         ? std::jthread()
                                         : KeepLease(connection_, id_, missing.lease_seconds());
-  TK_ASSIGN_OR_RETURN(const Base base, Base::Fetch(*connection_, options, missing.latest_id()));
+  TK_ASSIGN_OR_RETURN(Base base, Base::Fetch(*connection_, options, missing.latest_id()));
+  if (copies_base) base.TakeAsOriginalOf(missing.segments());
 
   uint64_t total_bytes = 0;
   for (const v1::Segment& segment : missing.segments()) total_bytes += BytesOf(segment);
@@ -55,10 +61,14 @@ StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> w
 }
 
 StatusOr<v1::CheckpointInfo> Upload::Commit(const std::stop_token& stop) {
-  TK_ASSIGN_OR_RETURN(const auto response,
-                      connection_->Ask<v1::CommitResponse>(About<v1::CommitRequest>(id_), stop));
-  Detach();
+  TK_ASSIGN_OR_RETURN(const v1::CommitResponse response, CommitAndReport(stop));
   return response.checkpoint();
+}
+
+StatusOr<v1::CommitResponse> Upload::CommitAndReport(const std::stop_token& stop) {
+  auto response = connection_->Ask<v1::CommitResponse>(About<v1::CommitRequest>(id_), stop);
+  if (response.ok()) Detach();
+  return response;
 }
 
 Status Upload::Abort(const std::stop_token& stop) {

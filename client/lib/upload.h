@@ -36,6 +36,8 @@ class Upload {
 
   // Fails while any writer's segment is missing.
   StatusOr<v1::CheckpointInfo> Commit(const std::stop_token& stop = {});
+  // The same, with what the commit removed or superseded.
+  StatusOr<v1::CommitResponse> CommitAndReport(const std::stop_token& stop = {});
   Status Abort(const std::stop_token& stop = {});
 
   // Leaves the upload to other writers, and to its lease.
@@ -47,6 +49,10 @@ class Upload {
   // Owns the upload if it is given the lease's length.
   Upload(std::shared_ptr<Connection> connection, std::string id,
          std::optional<uint32_t> lease_seconds);
+
+  // `copies_base` promises that the upload has the manifest and the values of its base.
+  StatusOr<uint64_t> Send(const Source& source, std::optional<uint32_t> writer,
+                          const SaveOptions& options, bool copies_base) const;
 
   std::shared_ptr<Connection> connection_;
   std::string id_;

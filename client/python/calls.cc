@@ -12,8 +12,9 @@ namespace py = pybind11;
 
 void Check(const Status& status) {
   if (status.ok()) return;
-  const py::object classes = py::module_::import("tensorkeep.errors").attr("BY_EXIT_CODE");
-  const py::object error = classes[py::int_(ExitCodeOf(status.code()))];
+  const py::module_ errors = py::module_::import("tensorkeep.errors");
+  py::object error = errors.attr("BY_EXIT_CODE")[py::int_(ExitCodeOf(status.code()))];
+  if (absl::IsAborted(status)) error = errors.attr("ConflictError");
   py::set_error(error, Printable(MessageOf(status)).c_str());
   throw py::error_already_set();
 }

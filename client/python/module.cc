@@ -5,9 +5,11 @@
 #include "client/python/calls.h"
 #include "client/python/manifests.h"
 #include "client/python/memory.h"
+#include "client/python/messages.h"
 #include "client/transfer/file_source.h"
 #include "client/transfer/pull.h"
 #include "core/dtype.h"
+#include "core/features.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -16,32 +18,8 @@ namespace py = pybind11;
 using py::literals::operator""_a;
 using std::stop_token;
 
-py::dict InfoAsDict(const v1::CheckpointInfo& info) {
-  py::dict metrics;
-  for (const v1::Metric& metric : info.metrics()) metrics[py::str(metric.name())] = metric.value();
-  return py::dict("name"_a = info.name(), "id"_a = info.id(), "digest"_a = info.digest(),
-                  "logical_bytes"_a = info.logical_bytes(), "stored_bytes"_a = info.stored_bytes(),
-                  "nan_count"_a = info.nan_count(), "healthy"_a = info.healthy(),
-                  "superseded"_a = info.superseded(),
-                  "tags"_a = std::vector(info.tags().begin(), info.tags().end()),
-                  "metrics"_a = metrics);
-}
-
 SaveOptions Stoppable(SaveOptions options, const stop_token& stop) {
   options.control.stop = stop;
-  return options;
-}
-
-SaveOptions MakeSaveOptions(bool overwrite, bool abort_older, std::optional<bool> compress,
-                            const std::map<std::string, std::string>& store_as, bool reuse,
-                            std::map<std::string, double> metrics) {
-  SaveOptions options = {.overwrite = overwrite,
-                         .abort_older = abort_older,
-                         .compress = compress,
-                         .reuse = reuse,
-                         .metrics = std::move(metrics)};
-  for (const auto& [glob, dtype] : store_as)
-    options.store_as.push_back({glob, Unwrap(ParseDtype(dtype))});
   return options;
 }
 
@@ -59,8 +37,10 @@ void BindUpload(py::module_& module) {
            })
       .def("commit",
            [](const Self& self) {
-             return InfoAsDict(Call(
-                 [&upload = self.get()](const stop_token& stop) { return upload.Commit(stop); }));
+             const auto commit = [&upload = self.get()](const stop_token& stop) {
+               return upload.CommitAndReport(stop);
+             };
+             return ResultAsDict(SaveResult::Of(Call(commit), 0));
            })
       .def("abort",
            [](const Self& self) {
@@ -111,10 +91,10 @@ py::dict Estimate(const HeldClient& self, const std::string& name,
 
 py::dict Save(const HeldClient& self, const std::string& name, const CheckpointBuilder& contents,
               const SaveOptions& options) {
-  return InfoAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
-                      TK_ASSIGN_OR_RETURN(const MemorySource source, contents.Build());
-                      return self.get().Save(name, source, Stoppable(options, stop));
-                    }).checkpoint);
+  return ResultAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
+    TK_ASSIGN_OR_RETURN(const MemorySource source, contents.Build());
+    return self.get().Save(name, source, Stoppable(options, stop));
+  }));
 }
 
 Held<Upload> Begin(const HeldClient& self, const std::string& name,
@@ -128,10 +108,10 @@ Held<Upload> Begin(const HeldClient& self, const std::string& name,
 
 py::dict Push(const HeldClient& self, const std::string& path, const std::string& name,
               const SaveOptions& options) {
-  return InfoAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
-                      TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenPath(path));
-                      return self.get().Save(name, *source, Stoppable(options, stop));
-                    }).checkpoint);
+  return ResultAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenPath(path));
+    return self.get().Save(name, *source, Stoppable(options, stop));
+  }));
 }
 
 std::string PullTo(const HeldClient& self, const std::string& name, const std::string& path) {
@@ -151,27 +131,47 @@ auto Manage(const HeldClient& self, Method method, const Arguments&... arguments
   });
 }
 
-py::list ListUploads(const HeldClient& self, const std::string& project) {
-  py::list uploads;
-  for (const v1::ListUploadsResponse& upload : Manage(self, &Client::ListUploads, project)) {
-    uint64_t bytes = 0;
-    for (const auto& writer : upload.writers()) bytes += writer.total_bytes();
-    uploads.append(py::make_tuple(upload.name(), std::max(bytes, upload.reserved_bytes())));
-  }
-  return uploads;
+py::list InfosAsList(const auto& infos) {
+  py::list list;
+  for (const v1::CheckpointInfo& info : infos) list.append(InfoAsDict(info));
+  return list;
 }
 
-void Retain(const HeldClient& self, const std::string& run, uint64_t last, uint64_t every,
-            uint64_t best, const std::string& metric, bool higher_is_better) {
+py::tuple ResumePoint(const HeldClient& self, const std::string& name) {
+  const v1::GetResumePointResponse point = Manage(self, &Client::GetResumePoint, name);
+  const py::object chosen =
+      point.has_checkpoint() ? py::object(InfoAsDict(point.checkpoint())) : py::none();
+  return py::make_tuple(chosen, point.head(), InfosAsList(point.passed_over()));
+}
+
+std::vector<std::string> TensorsWithNan(const HeldClient& self, const std::string& id) {
+  v1::CheckpointInfo info;
+  info.set_id(id);
+  std::vector<std::string> names;
+  for (const v1::BlobStats& blob : Manage(self, &Client::FindNonFinite, info)) {
+    if (blob.nan_count() > 0) names.push_back(blob.name());
+  }
+  return names;
+}
+
+void Retain(const HeldClient& self, const std::string& run, const py::handle& policy) {
   v1::RetainRequest request;
   request.set_scope(run);
-  v1::RetentionPolicy& policy = *request.mutable_policy();
-  policy.set_last(last);
-  policy.set_every(every);
-  policy.set_best(best);
-  policy.set_metric(metric);
-  policy.set_higher_is_better(higher_is_better);
+  *request.mutable_policy() = PolicyOf(policy);
   Manage(self, &Client::Retain, request);
+}
+
+py::tuple Rollback(const HeldClient& self, const std::string& name, const std::string& job_id) {
+  const v1::RollbackResponse response = Manage(self, &Client::Rollback, name, job_id);
+  return py::make_tuple(response.head(), RemovalsAsList(response.removed()));
+}
+
+py::list Delete(const HeldClient& self, const std::string& name, bool rotation) {
+  v1::DeleteRequest request;
+  request.set_name(name);
+  request.set_rotation(rotation);
+  const auto method = py::overload_cast<v1::DeleteRequest>(&Client::Delete, py::const_);
+  return RemovalsAsList(Manage(self, method, request).removed());
 }
 
 void BindClient(py::module_& module) {
@@ -197,18 +197,15 @@ void BindClient(py::module_& module) {
       .def("pull", PullTo)
       .def("checkpoints",
            [](const HeldClient& self, const std::string& prefix) {
-             py::list found;
-             for (const v1::CheckpointInfo& info : Manage(self, &Client::List, prefix))
-               found.append(InfoAsDict(info));
-             return found;
+             return InfosAsList(Manage(self, &Client::List, prefix));
            })
-      .def("uploads", ListUploads)
+      .def("keeps_history",
+           [](const HeldClient& self) { return Manage(self, &Client::Supports, kHistoryFeature); })
+      .def("resume_point", ResumePoint)
+      .def("tensors_with_nan", TensorsWithNan)
       .def("retain", Retain)
-      .def("rollback", [](const HeldClient& self,
-                          const std::string& name) { Manage(self, &Client::Rollback, name); })
-      .def("delete", [](const HeldClient& self, const std::string& name) {
-        Manage(self, py::overload_cast<const std::string&>(&Client::Delete, py::const_), name);
-      });
+      .def("rollback", Rollback)
+      .def("delete", Delete, "name"_a, py::kw_only(), "rotation"_a);
 }
 
 }  // namespace
@@ -222,9 +219,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("PACKED_DTYPES") = packed_dtypes;
   module.attr("DTYPES") = dtypes;
   module.def("copy_memory", CopyMemory, py::call_guard<py::gil_scoped_release>());
-  py::class_<SaveOptions>(module, "SaveOptions")
-      .def(py::init(&MakeSaveOptions), py::kw_only(), "overwrite"_a, "abort_older"_a, "compress"_a,
-           "store_as"_a, "reuse"_a, "metrics"_a);
+  BindSaveOptions(module);
   py::class_<CheckpointBuilder>(module, "Contents").def(py::init(&BuilderOf));
   BindUpload(module);
   BindCheckpoint(module);

@@ -33,6 +33,7 @@ struct FileInfo {
   bool operator==(const FileInfo&) const = default;
 };
 
+// As `df` counts it: blocks that the file system keeps from this user are in neither number.
 struct DiskSpace {
   uint64_t total_bytes;
   uint64_t free_bytes;

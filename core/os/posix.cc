@@ -189,7 +189,7 @@ class PosixOs final : public Os {
     std::error_code error;
     const std::filesystem::space_info space = std::filesystem::space(directory, error);
     TK_RETURN_IF_ERROR(SystemError(error.value(), "measure", directory));
-    return DiskSpace{space.capacity, space.available};
+    return DiskSpace{space.capacity - space.free + space.available, space.available};
   }
 };
 

@@ -12,7 +12,10 @@ groups:
           summary: "{{ $labels.instance }} is nine tenths full, or will be full within a day"
 
       - alert: TensorkeepQuotaFillingUp
-        expr: tensorkeep_project_stored_bytes > 0.9 * tensorkeep_project_quota_bytes
+        # The trash gives way to saves.
+        expr: >
+          tensorkeep_project_stored_bytes - tensorkeep_project_trash_bytes
+          > 0.9 * tensorkeep_project_quota_bytes
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -14,7 +14,9 @@ tests:
       - {series: 'tensorkeep_stored_bytes{instance="steady"}', values: 50+0x400}
       - {series: 'tensorkeep_project_stored_bytes{project="near"}', values: 95+0x400}
       - {series: 'tensorkeep_project_quota_bytes{project="near"}', values: 100+0x400}
-      - {series: 'tensorkeep_project_stored_bytes{project="far"}', values: 50+0x400}
+      - {series: 'tensorkeep_project_stored_bytes{project="far"}', values: 95+0x400}
+      - {series: 'tensorkeep_project_trash_bytes{project="far"}', values: 45+0x400}
+      - {series: 'tensorkeep_project_trash_bytes{project="near"}', values: 0+0x400}
       - {series: 'tensorkeep_project_quota_bytes{project="far"}', values: 100+0x400}
     alert_rule_test:
       - eval_time: 6h

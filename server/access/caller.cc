@@ -33,7 +33,7 @@ Status Caller::Require(v1::Right right, std::string_view project) const {
                project == kEveryProject ? "the whole store" : "project " + Quoted(project));
 }
 
-StatusOr<Caller> Authenticate(Store& store, std::string_view admin_token_sha256,
+StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view admin_token_sha256,
                               std::string_view authorization) {
   constexpr char kScheme[] = "Bearer ";
   if (admin_token_sha256.empty()) return Caller::Administrator("anyone");
@@ -43,8 +43,8 @@ StatusOr<Caller> Authenticate(Store& store, std::string_view admin_token_sha256,
   // The time that a comparison of hashes takes tells nothing of a secret.
   const std::string hash = HashOfSecret(authorization.substr(sizeof(kScheme) - 1));
   if (hash == admin_token_sha256) return Caller::Administrator("the administrator");
-  TK_ASSIGN_OR_RETURN(const std::optional<v1::TokenInfo> token, store.tokens.Get(hash, [&] {
-    return store.catalog.Read([&](Transaction& tx) { return FindTokenBySecret(tx, hash); });
+  TK_ASSIGN_OR_RETURN(const std::optional<v1::TokenInfo> token, cache.tokens.Get(hash, [&] {
+    return store.catalog().Read([&](Transaction& tx) { return FindTokenBySecret(tx, hash); });
   }));
   if (!token)
     return Error(StatusCode::kUnauthenticated, "the token is not known here, or has been revoked");

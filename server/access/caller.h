@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "server/access/access_cache.h"
 #include "server/checkpoints/state/store.h"
 #include "tensorkeep/v1/access.pb.h"
 
@@ -31,7 +32,7 @@ struct Caller {
 // `authorization` is the header's value. Without an administrator's token, the server asks for
 // none, and everyone is its administrator. No error repeats any of the header. A token that another
 // server has revoked is taken for up to a second more.
-StatusOr<Caller> Authenticate(Store& store, std::string_view admin_token_sha256,
+StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view admin_token_sha256,
                               std::string_view authorization);
 
 }  // namespace tensorkeep::server

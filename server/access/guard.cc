@@ -4,7 +4,7 @@
 
 #include "core/name.h"
 #include "server/catalog/lease_table.h"
-#include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/lifecycle/policies.h"
 #include "server/checkpoints/state/lookups.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/read.pb.h"
@@ -21,9 +21,11 @@ using v1::RIGHT_WRITE;
 // What each call needs.
 class Rules {
  public:
-  Rules(Store& store, const Caller& caller) : store_(store), caller_(caller) {}
+  Rules(Store& store, AccessCache& cache, const Caller& caller)
+      : store_(store), cache_(cache), caller_(caller) {}
 
   Status Check(Message& request) const {
+    if (As<v1::GetServerInfoRequest>(request)) return OkStatus();
     if (const auto* r = As<v1::EstimateRequest>(request)) {
       return r->name().empty() ? caller_.Require(RIGHT_READ, kDefaultProject)
                                : OnName(RIGHT_READ, r->name());
@@ -36,6 +38,8 @@ class Rules {
     if (const auto* r = As<v1::AbortRequest>(request)) return OnUpload(r->upload_id());
     if (const auto* r = As<v1::RenewRequest>(request)) return OnLeaseOrUpload(r->id());
 
+    if (const auto* r = As<v1::GetResumePointRequest>(request))
+      return OnName(RIGHT_READ, r->name());
     if (const auto* r = As<v1::OpenRequest>(request)) return OnName(RIGHT_READ, r->name());
     if (const auto* r = As<v1::ReadRequest>(request)) return OnCheckpoint(r->checkpoint_id());
     if (const auto* r = As<v1::ListChunksRequest>(request)) return OnCheckpoint(r->checkpoint_id());
@@ -48,6 +52,7 @@ class Rules {
     if (const auto* r = As<v1::ListUploadsRequest>(request)) return OnProjectOrAll(r->project());
 
     if (const auto* r = As<v1::DeleteRequest>(request)) return OnName(RIGHT_WRITE, r->name());
+    if (const auto* r = As<v1::UndeleteRequest>(request)) return OnName(RIGHT_WRITE, r->name());
     if (const auto* r = As<v1::LabelRequest>(request)) return OnName(RIGHT_WRITE, r->name());
     if (const auto* r = As<v1::RollbackRequest>(request)) return OnName(RIGHT_WRITE, r->name());
     if (const auto* r = As<v1::RetainRequest>(request)) {
@@ -100,8 +105,8 @@ class Rules {
       const std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
       return row ? std::optional(row->project) : std::nullopt;
     };
-    TK_ASSIGN_OR_RETURN(const std::optional<std::string> project, store_.projects.Get(id, [&] {
-      return store_.catalog.Read(project_of_id);
+    TK_ASSIGN_OR_RETURN(const std::optional<std::string> project, cache_.projects.Get(id, [&] {
+      return store_.catalog().Read(project_of_id);
     }));
     if (!project || !caller_.May(RIGHT_READ, *project)) return unknown(id);
     return caller_.Require(right, *project);
@@ -120,7 +125,7 @@ class Rules {
   }
 
   StatusOr<bool> IsLeaseThatMayBeRead(const std::string& lease) const {
-    return store_.catalog.Read([&](Transaction& tx) {
+    return store_.catalog().Read([&](Transaction& tx) {
       const std::optional<CheckpointRow> row =
           FindCheckpoint(tx, FindLease(tx, lease).value_or(""));
       return row && caller_.May(RIGHT_READ, row->project);
@@ -128,6 +133,7 @@ class Rules {
   }
 
   Store& store_;
+  AccessCache& cache_;
   const Caller& caller_;
 };
 
@@ -163,7 +169,7 @@ StatusOr<bool> Guard::Receive(Message& message, wire::Payload* payload) {
   TK_ASSIGN_OR_RETURN(const bool received, stream_.Receive(message, payload));
   // A call with no request is checked as one with an empty request.
   if (std::exchange(checked_, true) || caller_.May(RIGHT_ADMIN, kEveryProject)) return received;
-  TK_RETURN_IF_ERROR(Rules(store_, caller_).Check(message));
+  TK_RETURN_IF_ERROR(Rules(store_, cache_, caller_).Check(message));
   return received;
 }
 

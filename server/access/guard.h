@@ -13,14 +13,15 @@ namespace tensorkeep::server {
 class Guard final : public wire::Stream {
  public:
   // All must outlive it.
-  Guard(Store& store, const Caller& caller, wire::Stream& stream)
-      : store_(store), caller_(caller), stream_(stream) {}
+  Guard(Store& store, AccessCache& cache, const Caller& caller, wire::Stream& stream)
+      : store_(store), cache_(cache), caller_(caller), stream_(stream) {}
 
   Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override;
   StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override;
 
  private:
   Store& store_;
+  AccessCache& cache_;
   const Caller& caller_;
   wire::Stream& stream_;
   bool checked_ = false;

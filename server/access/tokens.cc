@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include <absl/cleanup/cleanup.h>
-
 #include "core/limits.h"
 #include "core/name.h"
 #include "core/secret.h"
@@ -42,7 +40,7 @@ Status CheckNewToken(const Caller& caller, const v1::CreateTokenRequest& request
 StatusOr<v1::CreateTokenResponse> CreateToken(Store& store, const Caller& caller,
                                               const v1::CreateTokenRequest& request) {
   TK_RETURN_IF_ERROR(CheckNewToken(caller, request));
-  return store.catalog.Write([&](Transaction& tx) -> StatusOr<v1::CreateTokenResponse> {
+  return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::CreateTokenResponse> {
     v1::CreateTokenResponse response;
     v1::TokenInfo& token = *response.mutable_token();
     if (const std::optional<v1::TokenInfo> earlier =
@@ -62,7 +60,7 @@ StatusOr<v1::CreateTokenResponse> CreateToken(Store& store, const Caller& caller
 }
 
 Status ListTokens(Store& store, const Caller& caller, Reply<v1::ListTokensResponse> reply) {
-  TK_ASSIGN_OR_RETURN(const std::vector<v1::TokenInfo> tokens, store.catalog.Read(ListAllTokens));
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::TokenInfo> tokens, store.catalog().Read(ListAllTokens));
   for (const v1::TokenInfo& token : tokens) {
     v1::ListTokensResponse response;
     *response.mutable_token() = token;
@@ -73,8 +71,7 @@ Status ListTokens(Store& store, const Caller& caller, Reply<v1::ListTokensRespon
 
 StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, const Caller& caller,
                                               const v1::RevokeTokenRequest& request) {
-  const absl::Cleanup at_once = [&] { store.tokens.ForgetAll(); };
-  return store.catalog.Write([&](Transaction& tx) -> StatusOr<v1::RevokeTokenResponse> {
+  return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RevokeTokenResponse> {
     const std::optional<v1::TokenInfo> token = FindToken(tx, request.id());
     // Not quoted, since people give the secret in place of the id.
     if (!token || !Manages(caller, *token))

@@ -35,8 +35,11 @@ Status CheckOrWriteFormat(Os& os, File& file, const Path& path) {
   TK_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(found)));
   if (found == FormatFileText()) return OkStatus();
   // A loss of power during the first start can leave it with its size and without its bytes.
-  if (found.find_first_not_of('\0') == std::string::npos) {
-    SyncFoldersAbove(os, path);
+  const bool is_new = found.find_first_not_of('\0') == std::string::npos;
+  if (is_new) SyncFoldersAbove(os, path);
+  // From version 1, this changes one byte, so a loss of power leaves either text. The catalog
+  // migrates afterwards, in one transaction, by a version of its own.
+  if (is_new || found == FormatFileText(1)) {
     TK_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(FormatFileText())));
     return file.Sync();
   }

@@ -10,7 +10,8 @@ namespace tensorkeep::server {
 // Makes the folder if it is missing. Refuses one that holds something else.
 Status PrepareDataFolder(Os& os, const Path& path);
 
-// Refuses one that is in a newer format, or in use. The lock lasts while the file is open.
+// Refuses one that is in a newer format, or in use, and marks an older one with the current format.
+// The lock lasts while the file is open.
 StatusOr<std::unique_ptr<File>> LockDataFolder(Os& os, const Path& path);
 
 // For a server that keeps nothing in its folder but files without names.

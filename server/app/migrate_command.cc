@@ -11,8 +11,8 @@ Status RunMigrate(const Path& from, const Places& to) {
   TK_RETURN_IF_ERROR(Annotate(os.Stat(from / kCatalogFile).status(), "--from is not a store"));
   TK_ASSIGN_OR_RETURN(const Storage old_storage, Storage::Open(os, {from}));
   TK_ASSIGN_OR_RETURN(const Storage new_storage, Storage::OpenToFill(os, to));
-  Store old_store = {*old_storage.catalog, *old_storage.objects};
-  Store new_store = {*new_storage.catalog, *new_storage.objects};
+  Store old_store(*old_storage.catalog, *old_storage.objects);
+  Store new_store(*new_storage.catalog, *new_storage.objects);
 
   uint64_t count = 0;
   uint64_t damaged = 0;
@@ -22,7 +22,7 @@ Status RunMigrate(const Path& from, const Places& to) {
     fmt::print("{} {} {}\n", row.damaged() ? "DAMAGED" : "sound  ", row.name(),
                row.damaged() ? Printable(row.damage) : row.digest.Hex());
   }));
-  fmt::print("\nCopied {} to {}, and read every byte back. {} is as it was.\n",
+  fmt::print("\nCopied {} to {}, and read every byte back. {} still has them.\n",
              Counted(count, "checkpoint"), Printable(to.Describe()), Printable(from.string()));
   return damaged == 0 ? OkStatus()
                       : Damaged("all is copied, with {} damaged", Counted(damaged, "checkpoint"));

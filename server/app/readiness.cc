@@ -19,21 +19,21 @@ void Readiness::NoteOutcome(const Status& status) {
 Status Readiness::TryWriting() {
   // Servers that share a store may use the name at once, which does no harm.
   const std::string probe(kProbe);
-  TK_RETURN_IF_ERROR(store_.catalog.Write([&](Transaction& tx) {
+  TK_RETURN_IF_ERROR(store_.catalog().Write([&](Transaction& tx) {
     PutLease(tx, probe, "", tx.now_ms());
     RemoveLease(tx, probe);
   }));
-  TK_RETURN_IF_ERROR(store_.objects.Delete({&probe, 1}));
-  Status written = WriteObject(store_.objects, probe, probe);
-  written.Update(store_.objects.Delete({&probe, 1}));
+  TK_RETURN_IF_ERROR(store_.objects().Delete({&probe, 1}));
+  Status written = WriteObject(store_.objects(), probe, probe);
+  written.Update(store_.objects().Delete({&probe, 1}));
   return written;
 }
 
 Status Readiness::Probe() {
-  TK_RETURN_IF_ERROR(store_.catalog.Read(TotalReservedBytes).status());
-  TK_RETURN_IF_ERROR(store_.objects.FreeBytes().status());
-  if (store_.objects.is_remote()) {
-    Status asked = SizeOfObject(store_.objects, std::string(kProbe)).status();
+  TK_RETURN_IF_ERROR(store_.catalog().Read(TotalReservedBytes).status());
+  TK_RETURN_IF_ERROR(store_.objects().FreeBytes().status());
+  if (store_.objects().is_remote()) {
+    Status asked = SizeOfObject(store_.objects(), std::string(kProbe)).status();
     // That it is missing is an answer too.
     if (!absl::IsDataLoss(asked)) TK_RETURN_IF_ERROR(asked);
   }

@@ -28,7 +28,9 @@ Status RunRebuild(const Places& places, bool force) {
   fmt::print(
       "\nThe new catalog has {}. Their data was not read; `tensorkeep verify` does that.\n"
       "Not recovered, since only the catalog held them: tags, quotas, retention policies, metrics, "
-      "marks,\nrollbacks, tokens, projects' defaults for compression, and saves in flight.\n",
+      "marks,\nrollbacks, origins and notes, tokens, projects' defaults for compression, and saves "
+      "in flight.\n"
+      "What was in the trash is back among the checkpoints.\n",
       Counted(survey.checkpoints.size(), "checkpoint"));
   if (places.has_local_catalog())
     fmt::print("What there was of the old catalog is in {}.\n", kept_in);

@@ -9,6 +9,7 @@
 
 #include "core/stop.h"
 #include "server/checkpoints/integrity/scrub.h"
+#include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/checkpoints/state/job_lease.h"
 #include "server/rpc/log.h"
@@ -33,12 +34,8 @@ std::jthread Every(std::chrono::seconds period, const char* what, Job job) {
 }  // namespace
 
 Server::Server(Storage storage, const Settings& settings)
-    : storage_(std::move(storage)), store_{*storage_.catalog, *storage_.objects, settings} {
-  store_.on_released = [](const CheckpointRow& row) {
-    if (row.committed_ms)
-      LogAudit(fmt::format("removed {}, which was {}", row.name(), row.end_reason));
-  };
-}
+    : storage_(std::move(storage)),
+      store_(*storage_.catalog, *storage_.objects, settings, LogAudit) {}
 
 Server::~Server() {
   jobs_.clear();
@@ -56,8 +53,8 @@ StatusOr<std::unique_ptr<Server>> Server::Start(Storage storage, const Config& c
 }
 
 Status Server::Listen(const Config& config) {
-  const auto authenticate =
-      std::bind_front(Authenticate, std::ref(store_), config.admin_token_sha256);
+  const auto authenticate = std::bind_front(Authenticate, std::ref(store_), std::ref(access_cache_),
+                                            config.admin_token_sha256);
   const auto on_finished = [this](const FinishedCall& call) {
     readiness_.NoteOutcome(call.status);
     metrics_.CountCall(call.method, call.status, call.seconds, call.received_bytes,
@@ -65,8 +62,8 @@ Status Server::Listen(const Config& config) {
     // A call's thread does nothing else.
     metrics_.CountCatalogCost(call.method, Catalog::TakeCostOfThread());
   };
-  TK_ASSIGN_OR_RETURN(
-      rpc_, RpcServer::Start(config.rpc, CheckpointHandlers(store_), {authenticate, on_finished}));
+  TK_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(config.rpc, CheckpointHandlers(store_, access_cache_),
+                                             {authenticate, on_finished}));
   if (config.http.empty()) return OkStatus();
 
   const WebOptions options = {
@@ -82,12 +79,16 @@ Status Server::Listen(const Config& config) {
 
 void Server::StartJobs() {
   using std::chrono_literals::operator""s;
-  jobs_.push_back(Every(1s, "collection", [this](const auto&) { return Expire(); }));
+  jobs_.push_back(Every(0s, "collection", [this](const std::stop_token& stop) {
+    store_.WaitForGarbage(1s, stop);
+    return stop.stop_requested() ? OkStatus() : Expire();
+  }));
+  jobs_.push_back(Every(1s, "trash", [this](const auto&) { return TendTrash(store_); }));
   jobs_.push_back(Every(kRetentionPeriod, "retention", [this](const auto&) -> Status {
     TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention", kRetentionPeriod - 1s));
     return mine ? ApplyAllPolicies(store_) : OkStatus();
   }));
-  jobs_.push_back(Every(std::clamp(store_.settings.scrub_every, 1s, 60s), "scrub",
+  jobs_.push_back(Every(std::clamp(store_.settings().scrub_every, 1s, 60s), "scrub",
                         std::bind_front(&Server::Scrub, this)));
   jobs_.push_back(Every(1s, "watchdog", [this](const auto&) {
     rpc_->CancelStalledCalls();
@@ -105,7 +106,7 @@ void Server::StartJobs() {
 // start anew with a server, it ends none until it has been in touch for the length of one.
 Status Server::Expire() {
   const auto now = std::chrono::steady_clock::now();
-  const bool too_soon = store_.settings.shared && now - in_touch_since_ < store_.settings.lease;
+  const bool too_soon = store_.settings().shared && now - in_touch_since_ < store_.settings().lease;
   Status status = too_soon ? CollectInTurn(store_) : ExpireLeases(store_);
   if (absl::IsUnavailable(status)) in_touch_since_ = std::chrono::steady_clock::now();
   return status;

@@ -36,6 +36,7 @@ class Server {
   // Each is used by those below it.
   const Storage storage_;
   Store store_;
+  AccessCache access_cache_;
   Readiness readiness_{store_};
   std::atomic<bool> ready_ = true;
   std::chrono::steady_clock::time_point in_touch_since_ = std::chrono::steady_clock::now();

@@ -12,8 +12,10 @@ namespace {
 
 thread_local CatalogCost cost_of_thread;
 
-Status RunOn(SqlConnection& connection, Access access,
-             absl::FunctionRef<Status(Transaction&)> body) {
+using Callbacks = std::vector<std::function<void()>>;
+
+StatusOr<Callbacks> RunOn(SqlConnection& connection, Access access,
+                          absl::FunctionRef<Status(Transaction&)> body) {
   TK_ASSIGN_OR_RETURN(const int64_t now_ms, connection.Begin(access));
   const absl::Cleanup count = [access, start = std::chrono::steady_clock::now()] {
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
@@ -25,9 +27,12 @@ Status RunOn(SqlConnection& connection, Access access,
   // After a failed statement the body saw no rows, so its own verdict means nothing.
   TK_RETURN_IF_ERROR(tx.status());
   TK_RETURN_IF_ERROR(result);
-  if (!tx.discarded()) return connection.Commit();
-  connection.Rollback();
-  return OkStatus();
+  if (tx.discarded()) {
+    connection.Rollback();
+    return Callbacks();
+  }
+  TK_RETURN_IF_ERROR(connection.Commit());
+  return tx.TakeCallbacks();
 }
 
 }  // namespace
@@ -65,12 +70,14 @@ Status Catalog::Run(Access access, absl::FunctionRef<Status(Transaction&)> body)
   Pool& pool = access == Access::kWrite ? writer_ : readers_;
   std::unique_ptr<SqlConnection> connection = pool.Take();
   bool committed = false;
-  const absl::Cleanup give_back = [&] {
+  absl::Cleanup give_back = [&] {
     if (!committed) connection->Rollback();
     pool.Add(std::move(connection));
   };
-  TK_RETURN_IF_ERROR(RunOn(*connection, access, body));
+  TK_ASSIGN_OR_RETURN(const Callbacks callbacks, RunOn(*connection, access, body));
   committed = true;
+  std::move(give_back).Invoke();
+  for (const std::function<void()>& callback : callbacks) callback();
   return OkStatus();
 }
 

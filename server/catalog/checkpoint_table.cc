@@ -1,5 +1,7 @@
 #include "server/catalog/checkpoint_table.h"
 
+#include <algorithm>
+
 namespace tensorkeep::server {
 namespace {
 
@@ -13,6 +15,10 @@ std::string Where(std::string_view condition) {
 std::string InRun(std::string_view rest) {
   return Where(fmt::format("project = $1 AND run = $2 AND +state = $3 {}", rest));
 }
+
+// As CheckpointRow::healthy, but for damage.
+constexpr std::string_view kHealthyIfSound =
+    "nan_count = 0 AND marked_bad = 0 AND (marked_good = 1 OR COALESCE(new_inf_in, '') = '')";
 
 template <typename... Parameters>
 std::optional<CheckpointRow> NewestCommitted(Transaction& tx, const Name& run,
@@ -37,15 +43,22 @@ void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {
       "UPDATE checkpoints SET state = $2, manifest_object = $3, commit_object = $4, "
       "reserved_bytes = $5, stored_bytes = $6, lease_until_ms = $7, committed_ms = $8, "
       "digest = $9, nan_count = $10, inf_count = $11, damage = $12, checked_ms = $13, "
-      "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18 "
+      "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18, "
+      "heard_ms = $19, new_inf_in = $20, marked_good = $21, saved_under = $22, "
+      "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26 "
       "WHERE id = $1",
       row.id, row.state, row.manifest_object, row.commit_object, row.reserved_bytes,
       row.stored_bytes, row.lease_until_ms, row.committed_ms, row.digest, row.nan_count,
       row.inf_count, row.damage, row.checked_ms, row.marked_bad, row.superseded, row.ended_ms,
-      row.end_reason, row.delete_key);
+      row.end_reason, row.request_key, row.heard_ms, row.new_inf_in, row.marked_good,
+      row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate);
 }
 
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms) {
+  tx.Run(
+      "DELETE FROM former_tags WHERE checkpoint IN (SELECT id FROM checkpoints WHERE state = $1 "
+      "AND ended_ms < $2)",
+      CheckpointState::kReleased, ended_ms);
   tx.Run("DELETE FROM checkpoints WHERE state = $1 AND ended_ms < $2", CheckpointState::kReleased,
          ended_ms);
 }
@@ -63,13 +76,13 @@ std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state) {
   return tx.All<CheckpointRow>(Where("state = $1 ORDER BY began_ms, id"), state);
 }
 
-std::vector<CheckpointRow> ListDeletedWithKey(Transaction& tx, const Name& run,
+std::vector<CheckpointRow> ListWithRequestKey(Transaction& tx, const Name& scope,
                                               const std::string& key) {
-  // Naming the run here would lead the planner to scan it, past the index on the key.
-  std::vector<CheckpointRow> rows =
-      tx.All<CheckpointRow>(Where("delete_key = $1 AND delete_key <> '' ORDER BY sequence"), key);
+  // Naming the project here would lead the planner to scan it, past the index on the key.
+  std::vector<CheckpointRow> rows = tx.All<CheckpointRow>(
+      Where("delete_key = $1 AND delete_key <> '' ORDER BY run, sequence"), key);
   std::erase_if(rows, [&](const CheckpointRow& row) {
-    return row.project != run.project || row.run != run.run;
+    return row.project != scope.project || (!scope.run.empty() && row.run != scope.run);
   });
   return rows;
 }
@@ -77,15 +90,19 @@ std::vector<CheckpointRow> ListDeletedWithKey(Transaction& tx, const Name& run,
 std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name) {
   switch (name.version) {
     case Name::Version::kStep:
-      // A checkpoint that takes a superseded one's step always began after it.
+      if (auto row = NewestCommitted(tx, name, "step = $4 AND superseded = 0", name.step))
+        return row;
       return NewestCommitted(tx, name, "step = $4", name.step);
+    case Name::Version::kId:
+      return tx.First<CheckpointRow>(InRun("AND id = $4"), name.project, name.run,
+                                     CheckpointState::kCommitted, name.id);
     case Name::Version::kTag:
       return tx.First<CheckpointRow>(
           Where("id = (SELECT checkpoint FROM tags WHERE project = $1 AND run = $2 AND tag = $3)"),
           name.project, name.run, name.tag);
     case Name::Version::kHealthy:
       return NewestCommitted(tx, name,
-                             "superseded = 0 AND nan_count = 0 AND damage = '' AND marked_bad = 0");
+                             fmt::format("superseded = 0 AND damage = '' AND {}", kHealthyIfSound));
     case Name::Version::kNone:
     case Name::Version::kLatest:
       break;
@@ -93,12 +110,43 @@ std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name) {
   return NewestCommitted(tx, name, "superseded = 0");
 }
 
+std::optional<CheckpointRow> FindRestorable(Transaction& tx, const Name& run) {
+  return NewestCommitted(tx, run, "superseded = 0 AND damage = '' AND marked_bad = 0");
+}
+
+std::optional<CheckpointRow> FindSupersededHealthy(Transaction& tx, const Name& run) {
+  return NewestCommitted(tx, run,
+                         fmt::format("superseded = 1 AND damage = '' AND {}", kHealthyIfSound));
+}
+
+std::optional<CheckpointRow> FindLastHealthyIfSound(Transaction& tx, const Name& run,
+                                                    uint64_t sequence) {
+  return NewestCommitted(
+      tx, run, fmt::format("superseded = 0 AND sequence < $4 AND {}", kHealthyIfSound), sequence);
+}
+
 std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& row) {
   return NewestCommitted(tx, RunOf(row), "superseded = 0 AND sequence < $4", row.sequence);
 }
 
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state) {
-  return tx.All<CheckpointRow>(InRun("ORDER BY sequence"), run.project, run.run, state);
+  // Uploads are few in the whole store, however long the run is.
+  const std::string sql =
+      state == CheckpointState::kUploading
+          ? Where("project || '' = $1 AND run = $2 AND state = $3 ORDER BY sequence")
+          : InRun("ORDER BY sequence");
+  return tx.All<CheckpointRow>(sql, run.project, run.run, state);
+}
+
+std::vector<CheckpointRow> ListAfter(Transaction& tx, const Name& run, uint64_t sequence) {
+  return tx.All<CheckpointRow>(
+      Where("project = $1 AND run = $2 AND sequence > $3 ORDER BY sequence"), run.project, run.run,
+      sequence);
+}
+
+std::vector<CheckpointRow> ListAtStep(Transaction& tx, const Name& run, uint64_t step) {
+  return tx.All<CheckpointRow>(InRun("AND step = $4 ORDER BY sequence"), run.project, run.run,
+                               CheckpointState::kCommitted, step);
 }
 
 std::vector<CheckpointRow> ListNewest(Transaction& tx, const Name& run, uint64_t limit) {
@@ -119,13 +167,20 @@ std::vector<std::string> ListCheckedBefore(Transaction& tx, int64_t checked_ms) 
       CheckpointState::kCommitted, checked_ms);
 }
 
-std::vector<Name> ListRuns(Transaction& tx) {
+std::vector<std::string> ListUnassessed(Transaction& tx) {
+  return tx.All<std::string>(
+      "SELECT id FROM checkpoints WHERE +state = $1 AND inf_count > 0 AND new_inf_in IS NULL ORDER "
+      "BY project, run, sequence",
+      CheckpointState::kCommitted);
+}
+
+std::vector<Name> ListRuns(Transaction& tx, CheckpointState state) {
   struct RunName : Name {
     auto Columns() { return std::tie(project, run); }
   };
   const std::vector<RunName> runs = tx.All<RunName>(
       "SELECT DISTINCT project, run FROM checkpoints WHERE +state = $1 ORDER BY project, run",
-      CheckpointState::kCommitted);
+      state);
   return {runs.begin(), runs.end()};
 }
 
@@ -136,15 +191,24 @@ std::vector<CheckpointRow> ListRecentCommits(Transaction& tx, uint64_t limit) {
 }
 
 uint64_t LastSequence(Transaction& tx, const Name& run) {
-  return tx.Number("SELECT MAX(sequence) FROM checkpoints WHERE project = $1 AND run = $2",
-                   run.project, run.run);
+  // A branch may outlast the rows that it names.
+  return std::max(
+      tx.Number("SELECT MAX(sequence) FROM checkpoints WHERE project = $1 AND run = $2",
+                run.project, run.run),
+      tx.Number("SELECT MAX(after_sequence) FROM branches WHERE project = $1 AND run = $2",
+                run.project, run.run));
 }
 
-uint64_t HighestStep(Transaction& tx, const Name& run) {
-  return tx.Number(
-      "SELECT step FROM checkpoints WHERE project = $1 AND run = $2 AND +state < $3 "
+std::optional<uint64_t> HighestStep(Transaction& tx, const Name& run, CheckpointState state) {
+  if (state == CheckpointState::kUploading) {
+    const std::vector<CheckpointRow> uploads = ListRun(tx, run, state);
+    if (uploads.empty()) return std::nullopt;
+    return std::ranges::max_element(uploads, {}, &CheckpointRow::step)->step;
+  }
+  return tx.First<uint64_t>(
+      "SELECT step FROM checkpoints WHERE project = $1 AND run = $2 AND +state = $3 "
       "AND superseded = 0 ORDER BY step DESC LIMIT 1",
-      run.project, run.run, CheckpointState::kEnded);
+      run.project, run.run, state);
 }
 
 }  // namespace tensorkeep::server

@@ -3,6 +3,15 @@
 #include <bit>
 
 namespace tensorkeep::server {
+namespace {
+
+struct NamedBits {
+  std::string name;
+  int64_t bits = 0;
+  auto Columns() { return std::tie(name, bits); }
+};
+
+}  // namespace
 
 void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag) {
   tx.Run(
@@ -19,6 +28,25 @@ std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint) 
   return tx.All<std::string>("SELECT tag FROM tags WHERE checkpoint = $1 ORDER BY tag", checkpoint);
 }
 
+std::vector<std::string> ListTagged(Transaction& tx, const Name& run) {
+  return tx.All<std::string>("SELECT checkpoint FROM tags WHERE project = $1 AND run = $2",
+                             run.project, run.run);
+}
+
+void RetireTag(Transaction& tx, const std::string& checkpoint, const std::string& tag) {
+  RemoveTag(tx, checkpoint, tag);
+  tx.Run("INSERT INTO former_tags VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint, tag);
+}
+
+std::vector<std::string> FormerTagsOf(Transaction& tx, const std::string& checkpoint) {
+  return tx.All<std::string>("SELECT tag FROM former_tags WHERE checkpoint = $1 ORDER BY tag",
+                             checkpoint);
+}
+
+void ForgetFormerTags(Transaction& tx, const std::string& checkpoint) {
+  tx.Run("DELETE FROM former_tags WHERE checkpoint = $1", checkpoint);
+}
+
 // Values are kept as their bits, since SQLite would turn a NaN into NULL.
 void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue& metric) {
   tx.Run(
@@ -28,23 +56,42 @@ void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue
 }
 
 std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoint) {
-  struct Row {
-    std::string name;
-    int64_t bits = 0;
-    auto Columns() { return std::tie(name, bits); }
-  };
   std::vector<MetricValue> metrics;
-  for (Row& row :
-       tx.All<Row>("SELECT name, value_bits FROM metrics WHERE checkpoint = $1 ORDER BY name",
-                   checkpoint)) {
+  for (NamedBits& row :
+       tx.All<NamedBits>("SELECT name, value_bits FROM metrics WHERE checkpoint = $1 ORDER BY name",
+                         checkpoint)) {
     metrics.push_back({std::move(row.name), std::bit_cast<double>(row.bits)});
   }
   return metrics;
 }
 
-void RemoveLabels(Transaction& tx, const std::string& checkpoint) {
-  tx.Run("DELETE FROM tags WHERE checkpoint = $1", checkpoint);
+std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,
+                                          const std::string& metric) {
+  std::map<std::string, double> values;
+  for (NamedBits& row :
+       tx.All<NamedBits>("SELECT id, value_bits FROM checkpoints JOIN metrics ON checkpoint = id "
+                         "WHERE project = $1 AND run = $2 AND name = $3",
+                         run.project, run.run, metric)) {
+    values[row.name] = std::bit_cast<double>(row.bits);
+  }
+  return values;
+}
+
+void SetNote(Transaction& tx, const std::string& checkpoint, const NoteRow& note) {
+  tx.Run(
+      "INSERT INTO notes VALUES ($1, $2, $3) ON CONFLICT (checkpoint, name) DO UPDATE SET value = "
+      "$3",
+      checkpoint, note.name, note.value);
+}
+
+std::vector<NoteRow> NotesOf(Transaction& tx, const std::string& checkpoint) {
+  return tx.All<NoteRow>("SELECT name, value FROM notes WHERE checkpoint = $1 ORDER BY name",
+                         checkpoint);
+}
+
+void RemoveMetricsAndNotes(Transaction& tx, const std::string& checkpoint) {
   tx.Run("DELETE FROM metrics WHERE checkpoint = $1", checkpoint);
+  tx.Run("DELETE FROM notes WHERE checkpoint = $1", checkpoint);
 }
 
 }  // namespace tensorkeep::server

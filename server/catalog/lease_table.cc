@@ -32,4 +32,8 @@ bool IsBeingRead(Transaction& tx, const std::string& checkpoint) {
   return tx.Number("SELECT 1 FROM leases WHERE checkpoint = $1 LIMIT 1", checkpoint) != 0;
 }
 
+std::vector<std::string> ListBeingRead(Transaction& tx) {
+  return tx.All<std::string>("SELECT DISTINCT checkpoint FROM leases");
+}
+
 }  // namespace tensorkeep::server

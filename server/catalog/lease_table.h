@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "server/catalog/transaction.h"
 
@@ -20,5 +21,7 @@ void ExtendAllLeases(Transaction& tx, int64_t until_ms);
 // The checkpoint that the lease holds.
 std::optional<std::string> FindLease(Transaction& tx, const std::string& id);
 bool IsBeingRead(Transaction& tx, const std::string& checkpoint);
+// The ids of all checkpoints that are being read.
+std::vector<std::string> ListBeingRead(Transaction& tx);
 
 }  // namespace tensorkeep::server

@@ -1,6 +1,6 @@
 #include "server/catalog/object_tables.h"
 
-#include <map>
+#include <set>
 
 #include "server/catalog/checkpoint_table.h"
 
@@ -87,29 +87,25 @@ void DropReferences(Transaction& tx, const std::string& checkpoint) {
   tx.Run("DELETE FROM segments WHERE checkpoint = $1", checkpoint);
 }
 
-uint64_t BytesHeldOnlyBy(Transaction& tx, std::span<const std::string> checkpoints) {
+uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpoints,
+                           bool trash_holds) {
   struct Held {
     Hash id;
     uint64_t bytes = 0;
     auto Columns() { return std::tie(id, bytes); }
   };
-  std::map<Hash, std::pair<uint64_t, uint64_t>> bytes_and_holders;
-  for (const std::string& checkpoint : checkpoints) {
-    for (const Held& held : tx.All<Held>(
-             "SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1",
-             checkpoint)) {
-      auto& [bytes, holders] = bytes_and_holders[held.id];
-      bytes = held.bytes;
-      ++holders;
-    }
-  }
+  std::set<Hash> seen;
   uint64_t total = 0;
-  for (const auto& [id, held] : bytes_and_holders) {
-    const uint64_t all_holders = tx.Number(
-        "SELECT COUNT(*) FROM refs JOIN checkpoints ON id = checkpoint WHERE object = $1 AND "
-        "+state < $2",
-        id, CheckpointState::kEnded);
-    if (all_holders == held.second) total += held.first;
+  for (const std::string& checkpoint : checkpoints) {
+    for (const Held& held :
+         tx.All<Held>(R"sql(
+SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1 AND NOT EXISTS (
+  SELECT 1 FROM refs AS other JOIN checkpoints AS holder ON holder.id = other.checkpoint
+  WHERE other.object = objects.id AND +holder.state IN ($2, $3, $4)))sql",
+                      checkpoint, CheckpointState::kUploading, CheckpointState::kCommitted,
+                      trash_holds ? CheckpointState::kTrashed : CheckpointState::kCommitted)) {
+      if (seen.insert(held.id).second) total += held.bytes;
+    }
   }
   return total;
 }

@@ -80,8 +80,11 @@ void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& ob
 std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object);
 // Forgets the checkpoint's segments, and kills the objects that nothing else refers to.
 void DropReferences(Transaction& tx, const std::string& checkpoint);
-// The size of the objects that these checkpoints refer to, and no other that has not ended.
-uint64_t BytesHeldOnlyBy(Transaction& tx, std::span<const std::string> checkpoints);
+// The size of the objects that these checkpoints refer to, and that no upload or committed
+// checkpoint does, nor with `trash_holds` any in the trash. So it is asked after they have been
+// removed.
+uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpoints,
+                           bool trash_holds);
 
 void InsertSegment(Transaction& tx, const SegmentRow& row);
 std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,

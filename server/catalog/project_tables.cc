@@ -74,22 +74,4 @@ double TotalGrowth(Transaction& tx) {
   return bytes_per_second;
 }
 
-void PutPolicy(Transaction& tx, const PolicyRow& row) {
-  RemovePolicy(tx, row.project, row.run);
-  tx.RunWith("INSERT INTO policies VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", row);
-}
-
-void RemovePolicy(Transaction& tx, const std::string& project, const std::string& run) {
-  tx.Run("DELETE FROM policies WHERE project = $1 AND run = $2", project, run);
-}
-
-std::optional<PolicyRow> PolicyInForce(Transaction& tx, const std::string& project,
-                                       const std::string& run) {
-  return tx.First<PolicyRow>(
-      "SELECT * FROM policies WHERE project = $1 AND run IN ($2, '') ORDER BY run DESC", project,
-      run);
-}
-
-bool HasAnyPolicy(Transaction& tx) { return tx.Number("SELECT 1 FROM policies LIMIT 1") != 0; }
-
 }  // namespace tensorkeep::server

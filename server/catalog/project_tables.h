@@ -1,4 +1,4 @@
-// Projects: their settings, their stored bytes now and in the past, and their retention policies.
+// Projects: their settings, and their stored bytes now and in the past.
 #pragma once
 
 #include <cstdint>
@@ -18,22 +18,6 @@ struct ProjectRow {
   bool compress = false;
 
   auto Columns() { return std::tie(name, stored_bytes, quota_bytes, compress); }
-};
-
-// As v1::RetentionPolicy. An empty run stands for the project's default.
-struct PolicyRow {
-  std::string project;
-  std::string run;
-  uint64_t last = 0;
-  uint64_t every = 0;
-  uint64_t best = 0;
-  std::string metric;
-  bool higher_is_better = false;
-  uint64_t max_age_seconds = 0;
-
-  auto Columns() {
-    return std::tie(project, run, last, every, best, metric, higher_is_better, max_age_seconds);
-  }
 };
 
 // A project that has not been used is empty, and has the default settings.
@@ -56,12 +40,5 @@ std::vector<UsageNote> UsageHistory(Transaction& tx, const std::string& project)
 double GrowthBytesPerSecond(Transaction& tx, const std::string& project);
 // The same, over all projects.
 double TotalGrowth(Transaction& tx);
-
-void PutPolicy(Transaction& tx, const PolicyRow& row);
-void RemovePolicy(Transaction& tx, const std::string& project, const std::string& run);
-// The run's own policy, or else the project's.
-std::optional<PolicyRow> PolicyInForce(Transaction& tx, const std::string& project,
-                                       const std::string& run);
-bool HasAnyPolicy(Transaction& tx);
 
 }  // namespace tensorkeep::server

@@ -67,6 +67,46 @@ CREATE TABLE pairing (catalog TEXT NOT NULL, marker TEXT NOT NULL);
 CREATE TABLE turns (
   job TEXT, subject TEXT, holder TEXT NOT NULL, until_ms BIGINT NOT NULL, PRIMARY KEY (job, subject))
 )sql",
+    R"sql(
+ALTER TABLE checkpoints ADD COLUMN job TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN host TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN user_name TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN world_size BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN parent TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN parent_id TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN heard_ms BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN new_inf_in TEXT;
+ALTER TABLE checkpoints ADD COLUMN marked_good BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN saved_under TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN overwritten_as TEXT NOT NULL DEFAULT '';
+ALTER TABLE checkpoints ADD COLUMN undeleted BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN moved_us BIGINT;
+ALTER TABLE checkpoints ADD COLUMN fate BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX checkpoints_by_move ON checkpoints (moved_us) WHERE moved_us IS NOT NULL;
+
+CREATE TABLE notes (checkpoint TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (checkpoint, name));
+CREATE TABLE former_tags (checkpoint TEXT, tag TEXT, PRIMARY KEY (checkpoint, tag));
+CREATE TABLE job_terms (checkpoint TEXT PRIMARY KEY, terms TEXT NOT NULL);
+CREATE TABLE job_policies (
+  project TEXT, run TEXT, keep_last BIGINT NOT NULL, keep_every BIGINT NOT NULL,
+  keep_best BIGINT NOT NULL, metric TEXT NOT NULL, higher_is_better BIGINT NOT NULL,
+  max_age_seconds BIGINT NOT NULL, PRIMARY KEY (project, run));
+CREATE TABLE trash_clock (id BIGINT PRIMARY KEY, elapsed_us BIGINT NOT NULL, read_ms BIGINT NOT NULL);
+CREATE TABLE heads (
+  project TEXT, run TEXT, head TEXT NOT NULL, job TEXT NOT NULL, is_rollback BIGINT NOT NULL,
+  description TEXT NOT NULL, PRIMARY KEY (project, run));
+CREATE TABLE branches (
+  project TEXT, run TEXT, after_sequence BIGINT, base_sequence BIGINT NOT NULL,
+  PRIMARY KEY (project, run, after_sequence));
+
+-- Version 1 kept no record of rollbacks. Each stretch of superseded checkpoints stands for one.
+INSERT INTO branches SELECT project, run, sequence, base FROM (
+  SELECT project, run, sequence, superseded,
+    COALESCE(MAX(CASE WHEN superseded = 0 THEN sequence END) OVER in_order, 0) AS base,
+    COALESCE(LEAD(superseded) OVER in_order, 0) AS next_superseded
+  FROM checkpoints WHERE state = 2 WINDOW in_order AS (PARTITION BY project, run ORDER BY sequence)
+) AS committed WHERE superseded = 1 AND next_superseded = 0
+)sql",
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -65,6 +66,22 @@ class Transaction {
   void DiscardChanges() { discarded_ = true; }
   bool discarded() const { return discarded_; }
 
+  // Returns what `body` returns, and takes back all that it changed.
+  template <typename Body>
+  auto Rehearse(Body body) {
+    const size_t callbacks = after_commit_.size();
+    Run("SAVEPOINT rehearsal");
+    auto result = body();
+    Run("ROLLBACK TO rehearsal");
+    Run("RELEASE rehearsal");
+    after_commit_.resize(callbacks);
+    return result;
+  }
+
+  // `callback` runs on this thread once the transaction has committed, and not otherwise.
+  void AfterCommit(std::function<void()> callback) { after_commit_.push_back(std::move(callback)); }
+  std::vector<std::function<void()>> TakeCallbacks() { return std::move(after_commit_); }
+
   template <typename... Parameters>
   void Run(const std::string& sql, const Parameters&... parameters) {
     Execute(sql, std::array<SqlValue, sizeof...(Parameters)>{ToSql(parameters)...});
@@ -118,6 +135,7 @@ class Transaction {
   const int64_t now_ms_;
   Status status_;
   bool discarded_ = false;
+  std::vector<std::function<void()>> after_commit_;
 };
 
 }  // namespace tensorkeep::server

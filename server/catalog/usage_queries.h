@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,12 @@ uint64_t TotalStoredBytes(Transaction& tx);
 uint64_t TotalReservedBytes(Transaction& tx);
 uint64_t ReservedBytes(Transaction& tx, const std::string& project);
 
+// By project, the stored bytes that the collector can free now. With `with_trash`, also those that
+// it could free if the trash were emptied. Bytes that are being read are in neither.
+std::map<std::string, uint64_t> CollectableBytes(Transaction& tx, bool with_trash);
+
+uint64_t TrashCount(Transaction& tx);
+
 // As v1::Usage.
 struct RunUsageRow {
   std::string run;
@@ -21,10 +28,12 @@ struct RunUsageRow {
   uint64_t stored_bytes = 0;
   uint64_t reserved_bytes = 0;
   uint64_t reclaimable_bytes = 0;
+  uint64_t trash_count = 0;
+  uint64_t trash_bytes = 0;
 
   auto Columns() {
     return std::tie(run, checkpoint_count, logical_bytes, stored_bytes, reserved_bytes,
-                    reclaimable_bytes);
+                    reclaimable_bytes, trash_count, trash_bytes);
   }
 };
 

@@ -1,12 +1,16 @@
 tk_library(tk_checkpoints
   SOURCES
-    state/job_lease.cc state/layout_cache.cc state/lookups.cc state/space.cc
-    stored/damage.cc stored/stored_checkpoint.cc
-    lifecycle/collector.cc lifecycle/retention.cc lifecycle/upkeep.cc
-    load/inspect.cc load/open.cc load/read.cc
-    save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/uploads.cc
-    save/write.cc
-    manage/deletion.cc manage/labels.cc manage/listing.cc manage/usage.cc
+    state/describe.cc state/job_lease.cc state/label_checks.cc state/layout_cache.cc
+    state/lookups.cc state/space.cc state/store.cc
+    stored/damage.cc stored/new_inf.cc stored/stored_checkpoint.cc
+    lifecycle/branches.cc lifecycle/collector.cc lifecycle/health.cc lifecycle/policies.cc
+    lifecycle/protection.cc lifecycle/removal.cc lifecycle/removal_report.cc lifecycle/retention.cc
+    lifecycle/retention_rules.cc lifecycle/trash.cc lifecycle/trash_clock.cc lifecycle/upkeep.cc
+    load/inspect.cc load/open.cc load/read.cc load/resume_point.cc
+    save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
+    save/place.cc save/publish.cc save/uploads.cc save/write.cc
+    manage/deletion.cc manage/labels.cc manage/listing.cc manage/retain.cc manage/rollback.cc
+    manage/undeletion.cc manage/usage.cc
     integrity/backup.cc integrity/scrub.cc integrity/verify.cc
     offline/migration.cc offline/pairing.cc offline/rebuild.cc
   PUBLIC tk_catalog tk_segments tk_wire)

@@ -107,6 +107,11 @@ class DiskStore final : public ObjectStore {
     return Excess(space.free_bytes, headroom);
   }
 
+  StatusOr<std::optional<DiskSpace>> Disk() override {
+    TK_ASSIGN_OR_RETURN(const DiskSpace space, os_.Space(folder_));
+    return space;
+  }
+
  private:
   Os& os_;
   const Path folder_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/os/os.h"
 #include "core/status.h"
 
 namespace tensorkeep::server {
@@ -61,6 +62,9 @@ class ObjectStore {
 
   // How much more may be promised to saves. Empty if the store has no end that it knows of.
   virtual StatusOr<std::optional<uint64_t>> FreeBytes() = 0;
+
+  // The disk that it lies on, if that is one of this machine's.
+  virtual StatusOr<std::optional<DiskSpace>> Disk() { return std::nullopt; }
 
   // Whether it is across a network. Then each read waits for a round trip, any call may be
   // UNAVAILABLE, and a write that failed may still land later.

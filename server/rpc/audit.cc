@@ -32,8 +32,11 @@ std::optional<std::string> DescribeQuota(const v1::ConfigureProjectRequest& requ
 std::optional<std::string> DescribeForAudit(const google::protobuf::Message& request) {
   if (const auto* deletion = dynamic_cast<const v1::DeleteRequest*>(&request);
       deletion != nullptr && !deletion->dry_run())
-    return fmt::format("delete {}{}", deletion->whole_run() ? "all of " : "",
-                       Quoted(deletion->name()));
+    return fmt::format("{} {}{}", deletion->purge() ? "purge" : "delete",
+                       deletion->whole_run() ? "all of " : "", Quoted(deletion->name()));
+  if (const auto* undeletion = dynamic_cast<const v1::UndeleteRequest*>(&request))
+    return fmt::format("undelete {}{}", undeletion->whole_run() ? "all of " : "",
+                       Quoted(undeletion->name()));
   if (const auto* begin = dynamic_cast<const v1::BeginRequest*>(&request);
       begin != nullptr && begin->overwrite())
     return "begin to overwrite " + Quoted(begin->name());

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/features.h"
 #include "core/limits.h"
 #include "core/manifest_parts.h"
 #include "core/quantity.h"
@@ -10,13 +11,16 @@
 #include "server/access/tokens.h"
 #include "server/checkpoints/integrity/backup.h"
 #include "server/checkpoints/integrity/verify.h"
-#include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/load/open.h"
 #include "server/checkpoints/load/read.h"
+#include "server/checkpoints/load/resume_point.h"
 #include "server/checkpoints/manage/deletion.h"
 #include "server/checkpoints/manage/labels.h"
 #include "server/checkpoints/manage/listing.h"
+#include "server/checkpoints/manage/retain.h"
+#include "server/checkpoints/manage/rollback.h"
+#include "server/checkpoints/manage/undeletion.h"
 #include "server/checkpoints/manage/usage.h"
 #include "server/checkpoints/save/begin.h"
 #include "server/checkpoints/save/claims.h"
@@ -130,6 +134,14 @@ StatusOr<v1::CommitResponse> CommitAndLog(Store& store, const v1::CommitRequest&
   return response;
 }
 
+StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& /*store*/,
+                                                  const v1::GetServerInfoRequest& /*request*/) {
+  v1::GetServerInfoResponse response;
+  response.set_version(TENSORKEEP_VERSION);
+  response.add_features(std::string(kHistoryFeature));
+  return response;
+}
+
 std::string DescribeToken(const v1::TokenInfo& token) {
   std::string text = fmt::format("token {} ({}) with", token.id(), Quoted(token.label()));
   for (const v1::Grant& grant : token.grants())
@@ -138,13 +150,16 @@ std::string DescribeToken(const v1::TokenInfo& token) {
 }
 
 template <typename Request, typename Response>
-Handler BindTokenChange(Store& store,
+Handler BindTokenChange(Store& store, AccessCache& cache,
                         StatusOr<Response> (*rule)(Store&, const Caller&, const Request&),
                         const char* done) {
   return {Request::descriptor(), DataFlow::kNone,
-          [&store, rule, done](wire::Stream& stream, const Caller& caller) -> Status {
+          [&store, &cache, rule, done](wire::Stream& stream, const Caller& caller) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
-            TK_ASSIGN_OR_RETURN(const Response response, rule(store, caller, request));
+            StatusOr<Response> changed = rule(store, caller, request);
+            // Also after an error, since the change may have been made all the same.
+            cache.tokens.ForgetAll();
+            TK_ASSIGN_OR_RETURN(const Response response, std::move(changed));
             LogAudit(fmt::format("{} {}", done, DescribeToken(response.token())));
             return stream.Send(response);
           }};
@@ -166,7 +181,7 @@ Handler BindStream(Store& store, Status (*handle)(Store&, wire::Stream&), DataFl
 
 }  // namespace
 
-std::vector<Handler> CheckpointHandlers(Store& store) {
+std::vector<Handler> CheckpointHandlers(Store& store, AccessCache& cache) {
   std::vector<Handler> handlers = {
       BindStream<v1::EstimateRequest>(store, HandleEstimate, DataFlow::kMetadata),
       BindStream<v1::BeginRequest>(store, HandleBegin, DataFlow::kMetadata),
@@ -184,20 +199,23 @@ std::vector<Handler> CheckpointHandlers(Store& store) {
       Bind(store, Inspect),
       Bind(store, List),
       Bind(store, Delete),
+      Bind(store, Undelete),
+      Bind(store, GetResumePoint),
+      Bind(store, GetServerInfo),
       Bind(store, Label),
       Bind(store, Rollback),
       Bind(store, Retain),
       Bind(store, ConfigureProject),
       Bind(store, GetUsage),
       Bind(store, ListUploads),
-      BindTokenChange(store, CreateToken, "created"),
-      BindTokenChange(store, RevokeToken, "revoked"),
+      BindTokenChange(store, cache, CreateToken, "created"),
+      BindTokenChange(store, cache, RevokeToken, "revoked"),
       BindListTokens(store),
   };
   for (Handler& handler : handlers) {
-    handler.run = [&store, run = std::move(handler.run)](wire::Stream& stream,
-                                                         const Caller& caller) {
-      Guard guard(store, caller, stream);
+    handler.run = [&store, &cache, run = std::move(handler.run)](wire::Stream& stream,
+                                                                 const Caller& caller) {
+      Guard guard(store, cache, caller, stream);
       return run(guard, caller);
     };
   }

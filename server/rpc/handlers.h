@@ -9,8 +9,9 @@
 
 namespace tensorkeep::server {
 
+struct AccessCache;
 struct Caller;
-struct Store;
+class Store;
 
 // A call that moves chunks, or a whole manifest or index, needs a slot in the memory budget. Each
 // kind has its own slots, since a copy reads while its writes hold theirs.
@@ -23,8 +24,8 @@ struct Handler {
   std::function<Status(wire::Stream&, const Caller&)> run;
 };
 
-// One for each call of CheckpointService, with its caller's rights checked. `store` must outlive
-// them.
-std::vector<Handler> CheckpointHandlers(Store& store);
+// One for each call of CheckpointService, with its caller's rights checked. The arguments must
+// outlive them.
+std::vector<Handler> CheckpointHandlers(Store& store, AccessCache& cache);
 
 }  // namespace tensorkeep::server

@@ -2,7 +2,7 @@
 
 namespace tensorkeep::server {
 
-std::string FormatFileText() { return fmt::format("tensorkeep {}\n", kFormatVersion); }
+std::string FormatFileText(uint32_t version) { return fmt::format("tensorkeep {}\n", version); }
 
 std::string ObjectName(const Hash& id, std::string_view kind) {
   return fmt::format("{}.{}", id.Hex(), kind);
@@ -15,17 +15,17 @@ std::optional<Hash> IdOfObject(std::string_view name, std::string_view kind) {
 
 void AppendSignature(std::string_view magic, std::string& to) {
   to += magic;
-  AppendLittle(kFormatVersion, to);
+  AppendLittle(kObjectVersion, to);
 }
 
 Status TakeSignature(std::string_view magic, ByteReader& reader) {
   if (AsText(reader.Take(magic.size())) != magic)
     return Damaged("it lacks the signature {}", magic);
   const auto version = reader.TakeLittle<uint32_t>();
-  if (version == kFormatVersion) return OkStatus();
+  if (version == kObjectVersion) return OkStatus();
   return Error(StatusCode::kFailedPrecondition,
-               "it is in format {}, and this server reads format {}; use a newer server", version,
-               kFormatVersion);
+               "it is in format {}, and this server reads objects of format {}; use a newer server",
+               version, kObjectVersion);
 }
 
 Hash TakeHash(ByteReader& reader) {

@@ -5,10 +5,12 @@
 #include "core/dtype.h"
 #include "core/quantity.h"
 #include "core/run_plan.h"
+#include "server/catalog/trash_tables.h"
 #include "server/catalog/usage_queries.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/manage/listing.h"
 #include "server/checkpoints/save/uploads.h"
+#include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/state/space.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
@@ -35,6 +37,8 @@ StatusOr<Name> ReadableName(const ApiRequest& request) {
 
 Json InfoAsJson(const v1::CheckpointInfo& info) {
   return {{"name", info.name()},
+          {"id", info.id()},
+          {"new_inf_in", info.new_inf_in()},
           {"committed_ms", info.committed_unix_ms()},
           {"verified_ms", info.verified_unix_ms()},
           {"logical_bytes", info.logical_bytes()},
@@ -48,29 +52,42 @@ Json InfoAsJson(const v1::CheckpointInfo& info) {
           {"tags", std::vector(info.tags().begin(), info.tags().end())}};
 }
 
+Json OriginAsJson(const v1::Origin& origin) {
+  Json notes = Json::array();
+  for (const v1::Origin::Note& note : origin.notes())
+    notes.push_back(Json::array({note.name(), note.value()}));
+  return {{"host", origin.host()},
+          {"user", origin.user()},
+          {"world_size", origin.world_size()},
+          {"parent", origin.parent()},
+          {"parent_id", origin.parent_id()},
+          {"notes", notes}};
+}
+
 // Of the whole store if `project` is empty.
-StatusOr<Json> SpaceAsJson(Store& store, Transaction& tx, const ProjectRow& project) {
+Json SpaceAsJson(Transaction& tx, const Space& space, const ProjectRow& project) {
   const bool whole = project.name.empty();
-  TK_ASSIGN_OR_RETURN(const Room room, RoomFor(store, tx, project));
+  const Room room = space.RoomFor(project);
   return Json{{"project", project.name},
               {"stored_bytes", whole ? TotalStoredBytes(tx) : project.stored_bytes},
               {"reserved_bytes", whole ? TotalReservedBytes(tx) : ReservedBytes(tx, project.name)},
+              {"trash_bytes", space.TrashBytes(project.name)},
+              {"reclaimed_bytes", space.ReclaimedBytes(project.name)},
               {"available_bytes", room.available_bytes},
               {"limited_by", room.limited_by},
               {"shares_room", room.shared}};
 }
 
-StatusOr<std::string> Space(const ApiRequest& request) {
-  return request.store.catalog.Read([&](Transaction& tx) -> StatusOr<std::string> {
+StatusOr<std::string> Spaces(const ApiRequest& request) {
+  return request.store.catalog().Read([&](Transaction& tx) -> StatusOr<std::string> {
+    TK_ASSIGN_OR_RETURN(const Space measured, Space::Measure(request.store, tx));
     const double total_growth = TotalGrowth(tx);
     Json answer = {
         {"now_ms", tx.now_ms()}, {"projects", Json::array()}, {"total_growth", total_growth}};
-    if (request.caller.MayRead(kEveryProject)) {
-      TK_ASSIGN_OR_RETURN(answer["store"], SpaceAsJson(request.store, tx, {}));
-    }
+    if (request.caller.MayRead(kEveryProject)) answer["store"] = SpaceAsJson(tx, measured, {});
     for (const ProjectRow& project : ListProjects(tx)) {
       if (!request.caller.MayRead(project.name)) continue;
-      TK_ASSIGN_OR_RETURN(Json space, SpaceAsJson(request.store, tx, project));
+      Json space = SpaceAsJson(tx, measured, project);
       space["growth"] = GrowthBytesPerSecond(tx, project.name);
       Json& history = space["history"] = Json::array();
       for (const UsageNote& note : UsageHistory(tx, project.name))
@@ -84,7 +101,7 @@ StatusOr<std::string> Space(const ApiRequest& request) {
 StatusOr<std::string> Runs(const ApiRequest& request) {
   const std::string project = request.parameter("project");
   if (!project.empty()) TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, project));
-  return request.store.catalog.Read([&](Transaction& tx) {
+  return request.store.catalog().Read([&](Transaction& tx) {
     std::vector<RunSummaryRow> runs = SummarizeRuns(tx);
     std::erase_if(runs, [&](const RunSummaryRow& run) {
       return project.empty() ? !request.caller.MayRead(run.project) : run.project != project;
@@ -105,11 +122,30 @@ StatusOr<std::string> Runs(const ApiRequest& request) {
 
 StatusOr<std::string> Checkpoints(const ApiRequest& request) {
   TK_ASSIGN_OR_RETURN(const Name run, ReadableName(request));
-  return request.store.catalog.Read([&](Transaction& tx) {
+  return request.store.catalog().Read([&](Transaction& tx) {
     Json listed = Json::array();
     for (const CheckpointRow& row : ListNewest(tx, run, kMostRows))
       listed.push_back(InfoAsJson(DescribeCheckpoint(tx, row)));
     return Dump({{"checkpoints", listed}, {"more", HasMoreThan(tx, run, kMostRows)}});
+  });
+}
+
+StatusOr<std::string> Trash(const ApiRequest& request) {
+  const std::string project = request.parameter("project");
+  if (!project.empty()) TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, project));
+  return request.store.catalog().Read([&](Transaction& tx) {
+    std::vector<CheckpointRow> rows = ListTrash(tx);
+    std::erase_if(rows, [&](const CheckpointRow& row) {
+      return project.empty() ? !request.caller.MayRead(row.project) : row.project != project;
+    });
+    Json listed = Json::array();
+    for (auto row = rows.rbegin(); row != rows.rend() && listed.size() < kMostRows; ++row) {
+      const v1::CheckpointInfo info = DescribeTrashed(request.store, tx, *row);
+      Json& item = listed.emplace_back(InfoAsJson(info));
+      item["reason"] = info.in_trash().reason();
+      item["seconds_left"] = info.in_trash().seconds_left();
+    }
+    return Dump({{"checkpoints", listed}, {"count", rows.size()}});
   });
 }
 
@@ -130,7 +166,7 @@ std::vector<Layer> LayersOf(Store& store, const CheckpointRow& row) {
 
 StatusOr<std::string> OneCheckpoint(const ApiRequest& request) {
   TK_ASSIGN_OR_RETURN(const Name name, ReadableName(request));
-  Catalog& catalog = request.store.catalog;
+  Catalog& catalog = request.store.catalog();
   TK_ASSIGN_OR_RETURN(const CheckpointRow row,
                       catalog.Read([&](Transaction& tx) { return RequireNamed(tx, name); }));
   Json layers = Json::array();
@@ -142,7 +178,10 @@ StatusOr<std::string> OneCheckpoint(const ApiRequest& request) {
   }
   // Again, since that may have found damage.
   return catalog.Read([&](Transaction& tx) {
-    Json answer = InfoAsJson(DescribeCheckpoint(tx, FindCheckpoint(tx, row.id).value_or(row)));
+    const v1::CheckpointInfo info =
+        DescribeCheckpoint(tx, FindCheckpoint(tx, row.id).value_or(row));
+    Json answer = InfoAsJson(info);
+    answer["origin"] = OriginAsJson(info.origin());
     answer["layers"] = std::move(layers);
     return Dump(answer);
   });
@@ -187,10 +226,11 @@ StatusOr<std::string> PlanOfRun(const ApiRequest& request) {
 }  // namespace
 
 std::map<std::string, ApiRoute> ApiRoutes() {
-  return {{"/api/space", Space},
+  return {{"/api/space", Spaces},
           {"/api/runs", Runs},
           {"/api/checkpoints", Checkpoints},
           {"/api/checkpoint", OneCheckpoint},
+          {"/api/trash", Trash},
           {"/api/uploads", Uploads},
           {"/api/plan", PlanOfRun}};
 }

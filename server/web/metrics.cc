@@ -60,11 +60,15 @@ double SecondsSince(const Transaction& tx, int64_t unix_ms) {
 }
 
 Status ReadSpace(Store& store, Transaction& tx, Readings& readings) {
-  TK_ASSIGN_OR_RETURN(const Room room, RoomFor(store, tx, {}));
+  TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
   readings.Add("stored_bytes", "What all projects store", {}, TotalStoredBytes(tx));
   readings.Add("reserved_bytes", "What is promised to saves in flight", {}, TotalReservedBytes(tx));
   readings.Add("free_bytes", "The largest save that the disk and the capacity would admit", {},
-               room.available_bytes);
+               space.RoomFor({}).available_bytes);
+  readings.Add("trash_checkpoints", "Removed checkpoints that can be undeleted", {},
+               TrashCount(tx));
+  readings.Add("trash_bytes", "The part of what is stored that only the trash holds", {},
+               space.TrashBytes());
 
   std::vector<ProjectRow> projects = ListProjects(tx);
   std::ranges::stable_sort(projects, std::greater(), &ProjectRow::stored_bytes);
@@ -72,6 +76,8 @@ Status ReadSpace(Store& store, Transaction& tx, Readings& readings) {
   for (const ProjectRow& project : projects) {
     const Labels labels = {{"project", project.name}};
     readings.Add("project_stored_bytes", "What the project stores", labels, project.stored_bytes);
+    readings.Add("project_trash_bytes", "The part of that which only the trash holds", labels,
+                 space.TrashBytes(project.name));
     if (project.quota_bytes)
       readings.Add("project_quota_bytes", "Its quota", labels, *project.quota_bytes);
   }
@@ -171,14 +177,14 @@ void Metrics::CountScrub(bool damaged) {
 StatusOr<std::string> Metrics::Scrape(bool ready) {
   Readings readings;
   readings.Add("ready", "Whether the catalog and the store work", {}, ready ? 1 : 0);
-  const Conversions& converted = store_.conversions;
+  const Conversions& converted = store_.conversions();
   for (const auto& [kind, bytes] : {std::pair("swap_on_save", &converted.swapped_on_save),
                                     {"swap_on_load", &converted.swapped_on_load},
                                     {"cast_on_load", &converted.cast_on_load}}) {
     readings.Add("converted_bytes_total", "Values that changed their byte order or type",
                  {{"kind", kind}}, bytes->load());
   }
-  const Status read = store_.catalog.Read([&](Transaction& tx) {
+  const Status read = store_.catalog().Read([&](Transaction& tx) {
     ReadRuns(tx, readings);
     ReadUploads(tx, readings);
     return ReadSpace(store_, tx, readings);

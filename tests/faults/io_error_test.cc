@@ -25,10 +25,12 @@ Status CheckAftermath(Rig& rig) {
   std::mt19937_64 random(RunSeed());
   TK_RETURN_IF_ERROR(Annotate(Rig(rig.disk->AfterPowerLoss(0.5, random), rig.ledger).Audit(),
                               "after a loss of power at once"));
-  TK_RETURN_IF_ERROR(rig.Save("p/afterwards@1", {99}));
+  // In another project, since a scenario may have filled its own.
+  TK_RETURN_IF_ERROR(rig.Save("q/afterwards@1", {99}));
   TK_RETURN_IF_ERROR(Annotate(Rig(rig.disk->AfterPowerLoss(0, random), rig.ledger).Audit(),
                               "after a further save and a loss of power"));
   TK_RETURN_IF_ERROR(rig.CheckLedger());
+  TK_RETURN_IF_ERROR(rig.CheckTrash());
   return rig.CheckNothingLeaks();
 }
 
@@ -91,7 +93,7 @@ TEST(IoError, AnObjectThatCannotBeDeletedHoldsUpNoOther) {
                                                   : OkStatus();
   });
   for (const char* name : {"p/r1@1", "p/r2@1"})
-    EXPECT_TRUE(Fails(rig.Delete(name), StatusCode::kInternal, "immutable"));
+    EXPECT_TRUE(Fails(rig.Purge(name), StatusCode::kInternal, "immutable"));
   EXPECT_EQ(Must(rig.disk->List(stuck.parent_path())), std::vector{stuck.filename().string()});
   EXPECT_OK(rig.Save("p/r1@2", {3}, {.abort_older = true}));
   rig.os.SetHook(nullptr);

@@ -16,13 +16,16 @@ class LostCatalogTest : public testing::Test {
     Must(rig_.Start());
     for (const uint32_t step : {7, 9, 8})
       Must(rig_.Save(fmt::format("p/r@{}", step), {.number = step, .has_nan = step == 8}));
-    Must(rig_.Delete("p/r@7"));
+    Must(rig_.Purge("p/r@7"));
     Must(rig_.Save("p/other@1", {1}, {.compress = true}));
   }
 
   static std::string Described(const Client& client) {
     std::string text;
-    for (const v1::CheckpointInfo& info : Must(client.List())) text += info.DebugString();
+    for (v1::CheckpointInfo info : Must(client.List())) {
+      info.clear_origin();  // Only the catalog has it.
+      text += info.DebugString();
+    }
     return text + Must(client.GetUsage("p")).projects(0).usage().DebugString();
   }
 
@@ -64,7 +67,7 @@ TEST_F(LostCatalogTest, ARebuiltCatalogDescribesEveryCheckpointAsBefore) {
   EXPECT_EQ(Described(rig_.client()), before);
   EXPECT_EQ(Must(Sample::ReadAndCheck(rig_.client(), "p/r@latest")).number, 8);
   EXPECT_EQ(Must(Sample::ReadAndCheck(rig_.client(), "p/r@healthy")).number, 9);
-  EXPECT_OK(rig_.Delete("p/r@9"));
+  EXPECT_OK(rig_.Purge("p/r@9"));
   EXPECT_OK(rig_.Save("p/r@10", {10}));
   EXPECT_OK(rig_.CheckLedger());
   EXPECT_OK(rig_.CheckNothingLeaks());
@@ -180,9 +183,9 @@ TEST_F(LostCatalogTest, ANewerFormatIsRefusedByARebuildToo) {
   }
   EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/true),
                     StatusCode::kFailedPrecondition, "it is in format 2"));
-  rig_.disk->Put(kStorePath / "FORMAT", "tensorkeep 2\n");
+  rig_.disk->Put(kStorePath / "FORMAT", "tensorkeep 3\n");
   EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/true),
-                    StatusCode::kFailedPrecondition, "is in the format \"tensorkeep 2\""));
+                    StatusCode::kFailedPrecondition, "is in the format \"tensorkeep 3\""));
 }
 
 TEST_F(LostCatalogTest, ABackupHoldsTheMomentAtWhichItBeganWhateverIsDeletedMeanwhile) {
@@ -193,7 +196,7 @@ TEST_F(LostCatalogTest, ABackupHoldsTheMomentAtWhichItBeganWhateverIsDeletedMean
   rig_.os.SetHook([&](std::string_view operation, const Path& path) {
     if (operation != "open" || path.extension() != ".commit" || std::exchange(deleted, true))
       return OkStatus();
-    for (const char* name : {"p/r@8", "p/r@9", "p/other@1"}) Must(rig_.Delete(name));
+    for (const char* name : {"p/r@8", "p/r@9", "p/other@1"}) Must(rig_.Purge(name));
     return rig_.Save("p/later@1", {5});
   });
   EXPECT_EQ(Must(BackUp(rig_.client(), kStorePath, {}, restored.os)).problems.size(), 0);

@@ -49,7 +49,8 @@ class QueueStream final : public wire::Stream {
 // Runs the handler once the client has sent all.
 class DirectTransport final : public Transport {
  public:
-  explicit DirectTransport(server::Store& store) : handlers_(server::CheckpointHandlers(store)) {}
+  explicit DirectTransport(server::Store& store)
+      : handlers_(server::CheckpointHandlers(store, cache_)) {}
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& /*options*/,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
@@ -69,6 +70,7 @@ class DirectTransport final : public Transport {
   }
 
  private:
+  server::AccessCache cache_;
   const std::vector<server::Handler> handlers_;
 };
 
@@ -76,7 +78,7 @@ class DirectTransport final : public Transport {
 
 Node::Node(server::Storage opened, const server::Settings& settings)
     : storage(std::move(opened)),
-      store{*storage.catalog, *storage.objects, settings},
+      store(*storage.catalog, *storage.objects, settings),
       client({.parallelism = 1, .connect_for = {}, .retry_for = {}},
              std::make_unique<DirectTransport>(store)) {}
 

@@ -78,9 +78,9 @@ INSTANTIATE_TEST_SUITE_P(
     Syncs, TeethTest,
     testing::Values(MissingSync{".segment", "Save"}, MissingSync{".manifest", "Save"},
                     MissingSync{".commit", "Save"}, MissingSync{"/objects", "Save"},
-                    MissingSync{"/objects", "Delete"}, MissingSync{".db-wal", "Save"},
-                    MissingSync{".db", "Restart"}, MissingSync{"/store", "FirstStart"},
-                    MissingSync{"/", "FirstStart"}));
+                    MissingSync{"/objects", "Purge"}, MissingSync{".db-wal", "DeleteAndUndelete"},
+                    MissingSync{".db-wal", "Save"}, MissingSync{".db", "Restart"},
+                    MissingSync{"/store", "FirstStart"}, MissingSync{"/", "FirstStart"}));
 
 TEST(PowerLoss, AnUploadThatEndsWhileItsCommitRecordIsWrittenLeavesNoRecordWithoutARow) {
   Rig rig;

@@ -11,18 +11,29 @@ Status Broken(fmt::format_string<Args...> format, Args&&... args) {
   return Error(StatusCode::kInternal, format, std::forward<Args>(args)...);
 }
 
+Status PurgeByName(const Client& client, const std::string& name) {
+  v1::DeleteRequest request;
+  request.set_name(name);
+  request.set_purge(true);
+  return client.Delete(request).status();
+}
+
 Status CheckFilesAreCounted(Rig& rig, bool none) {
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, rig.disk->List(kStorePath / "objects"));
   uint64_t on_disk = 0;
   for (const std::string& name : names)
     on_disk +=
         RoundUp(std::max<uint64_t>(1, rig.disk->Stat(kStorePath / "objects" / name)->size), 4096);
-  TK_ASSIGN_OR_RETURN(const v1::GetUsageResponse all, rig.client().GetUsage("p"));
-  const v1::Usage& usage = all.projects(0).usage();
-  if (on_disk == usage.stored_bytes() && usage.reserved_bytes() == 0 && (!none || on_disk == 0))
-    return OkStatus();
-  return Broken("a leak: {} bytes are on disk, {} are counted and {} reserved", on_disk,
-                usage.stored_bytes(), usage.reserved_bytes());
+  TK_ASSIGN_OR_RETURN(const v1::GetUsageResponse all, rig.client().GetUsage());
+  uint64_t counted = 0;
+  uint64_t reserved = 0;
+  for (const v1::ProjectUsage& project : all.projects()) {
+    counted += project.usage().stored_bytes();
+    reserved += project.usage().reserved_bytes();
+  }
+  if (on_disk == counted && reserved == 0 && (!none || on_disk == 0)) return OkStatus();
+  return Broken("a leak: {} bytes are on disk, {} are counted and {} reserved", on_disk, counted,
+                reserved);
 }
 
 // So that a catalog rebuilt at this moment would describe only whole checkpoints.
@@ -46,16 +57,33 @@ Status Rig::Start() {
 }
 
 Status Rig::Save(const std::string& name, Sample::Seed seed, const SaveOptions& options) {
-  ledger.try_emplace(name, Ledger::mapped_type{std::nullopt}).first->second.insert(seed);
+  ledger.names.try_emplace(name, std::set<std::optional<Sample::Seed>>{std::nullopt})
+      .first->second.insert(seed);
   TK_RETURN_IF_ERROR(client().Save(name, Sample(seed).source(), options).status());
-  ledger[name] = {seed};
+  ledger.names[name] = {seed};
   return OkStatus();
 }
 
 Status Rig::Delete(const std::string& name) {
-  ledger[name].insert(std::nullopt);
+  if (const auto& now = ledger.names[name]; now.size() == 1 && now.begin()->has_value())
+    ledger.recoverable.insert(**now.begin());
+  ledger.names[name].insert(std::nullopt);
   TK_RETURN_IF_ERROR(client().Delete(name).status());
-  ledger[name] = {std::nullopt};
+  ledger.names[name] = {std::nullopt};
+  return OkStatus();
+}
+
+Status Rig::Undelete(const std::string& name, Sample::Seed seed) {
+  ledger.names[name].insert(seed);
+  TK_RETURN_IF_ERROR(client().Undelete(name).status());
+  ledger.names[name] = {seed};
+  return OkStatus();
+}
+
+Status Rig::Purge(const std::string& name) {
+  ledger.names[name].insert(std::nullopt);
+  TK_RETURN_IF_ERROR(PurgeByName(client(), name));
+  ledger.names[name] = {std::nullopt};
   return OkStatus();
 }
 
@@ -64,28 +92,47 @@ Status Rig::CheckLedger() const {
   TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List());
   std::map<std::string, std::optional<Sample::Seed>> found;
   for (const v1::CheckpointInfo& info : listed) {
-    if (!ledger.contains(info.name())) return Broken("{} was never saved", info.name());
+    if (!ledger.names.contains(info.name())) return Broken("{} was never saved", info.name());
     TK_ASSIGN_OR_RETURN(const Verification verification, client().Verify(info));
     if (!verification.problems.empty())
       return Broken("{}: {}", info.name(), verification.problems[0]);
     TK_ASSIGN_OR_RETURN(found[info.name()], Sample::ReadAndCheck(client(), info.name()));
   }
-  for (const auto& [name, allowed] : ledger) {
+  for (const auto& [name, allowed] : ledger.names) {
     const std::optional<Sample::Seed> seed = found[name];
     if (!allowed.contains(seed))
       return Broken("{} is {}", name, seed ? fmt::format("sample {}", seed->number) : "gone");
   }
   // The scenarios that have this run never leave it without a sound checkpoint.
-  return ledger.contains("p/kept@1") ? client().Open("p/kept@healthy").status() : OkStatus();
+  return ledger.names.contains("p/kept@1") ? client().Open("p/kept@healthy").status() : OkStatus();
+}
+
+Status Rig::CheckTrash() const {
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> trash, client().ListDeleted());
+  for (const v1::CheckpointInfo& info : trash)
+    TK_RETURN_IF_ERROR(client().Undelete(NameById(info.name(), info.id())).status());
+  if (trash.empty() && ledger.recoverable.empty()) return OkStatus();
+
+  std::set<Sample::Seed> missing = ledger.recoverable;
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List());
+  for (const v1::CheckpointInfo& info : listed) {
+    TK_ASSIGN_OR_RETURN(const Sample::Seed seed,
+                        Sample::ReadAndCheck(client(), NameById(info.name(), info.id())));
+    missing.erase(seed);
+  }
+  return missing.empty() ? OkStatus()
+                         : Broken("sample {} cannot be undeleted", missing.begin()->number);
 }
 
 Status Rig::CheckNothingLeaks() {
-  os.Advance(2 * node->store.settings.lease);
+  os.Advance(2 * node->store.settings().lease);
   TK_RETURN_IF_ERROR(server::ExpireLeases(node->store));
   TK_RETURN_IF_ERROR(CheckFilesAreCounted(*this, /*none=*/false));
-  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List());
-  for (const v1::CheckpointInfo& info : listed)
-    TK_RETURN_IF_ERROR(client().Delete(info.name()).status());
+  for (const auto list : {&Client::List, &Client::ListDeleted}) {
+    TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, (client().*list)(""));
+    for (const v1::CheckpointInfo& info : listed)
+      TK_RETURN_IF_ERROR(PurgeByName(client(), NameById(info.name(), info.id())));
+  }
   return CheckFilesAreCounted(*this, /*none=*/true);
 }
 
@@ -93,6 +140,7 @@ Status Rig::Audit() {
   TK_RETURN_IF_ERROR(CheckNoRecordOutlivesItsData(*disk));
   TK_RETURN_IF_ERROR(Start());
   TK_RETURN_IF_ERROR(CheckLedger());
+  TK_RETURN_IF_ERROR(CheckTrash());
   return CheckNothingLeaks();
 }
 

@@ -14,9 +14,13 @@
 
 namespace tensorkeep {
 
-// For each name, what it may stand for; nothing, where it may be absent. A call that is under way,
-// or has failed, leaves both its outcomes open.
-using Ledger = std::map<std::string, std::set<std::optional<Sample::Seed>>>;
+// A call that is under way, or has failed, leaves both its outcomes open.
+struct Ledger {
+  // For each name, what it may stand for; nothing, where it may be absent.
+  std::map<std::string, std::set<std::optional<Sample::Seed>>> names;
+  // These are listed, or else in the trash.
+  std::set<Sample::Seed> recoverable;
+};
 
 struct Rig {
   explicit Rig(std::unique_ptr<SimulatedDisk> its_disk = std::make_unique<SimulatedDisk>(),
@@ -30,11 +34,16 @@ struct Rig {
   // These keep the ledger. Names are PROJECT/RUN@STEP.
   Status Save(const std::string& name, Sample::Seed seed, const SaveOptions& options = {});
   Status Delete(const std::string& name);
+  Status Undelete(const std::string& name, Sample::Seed seed);
+  Status Purge(const std::string& name);
 
   // Each checkpoint that is listed is whole, and all is as the ledger allows.
   Status CheckLedger() const;
 
-  // Once the leases have run out, the files are what the catalog counts; and deleting every
+  // Undeletes all of the trash, which must be whole and have what the ledger says.
+  Status CheckTrash() const;
+
+  // Once the leases have run out, the files are what the catalog counts; and purging every
   // checkpoint leaves none.
   Status CheckNothingLeaks();
 

@@ -40,7 +40,7 @@ class RotTest : public testing::Test {
     if (object.starts_with(sample.tensors().at("weights"))) {
       offsets = {{"weights", 0}};
     } else if (object.starts_with(sample.tensors().at("loss") + sample.tensors().at("seed"))) {
-      offsets = {{"loss", 0}, {"seed", 4}};
+      offsets = {{"loss", 0}, {"seed", 8}};
     } else if (step == 3) {
       return {{NameOf(step), {"frozen"}}};
     } else {

@@ -10,13 +10,14 @@ namespace tensorkeep {
 Sample::Sample(Seed seed) {
   tensors_["frozen"] = RandomBytes(6000, 0);
   tensors_["weights"] = RandomBytes(seed.weights_bytes, seed.number + 1);
-  for (const uint32_t field : {seed.number, seed.has_nan, seed.weights_bytes})
+  for (const uint32_t field : {seed.number, seed.has_nan, seed.weights_bytes, seed.has_inf})
     AppendLittle(field, tensors_["seed"]);
-  const float loss = seed.has_nan != 0 ? NAN : static_cast<float>(seed.number);
-  AppendLittle(std::bit_cast<uint32_t>(loss), tensors_["loss"]);
+  const float finite_or_inf = seed.has_inf != 0 ? INFINITY : static_cast<float>(seed.number);
+  for (const float loss : {seed.has_nan != 0 ? NAN : finite_or_inf, finite_or_inf})
+    AppendLittle(std::bit_cast<uint32_t>(loss), tensors_["loss"]);
 
   CheckpointBuilder builder(v1::BYTE_ORDER_LITTLE);
-  builder.AddTensor("loss", v1::DTYPE_FLOAT32, {}, AsBytes(tensors_["loss"]));
+  builder.AddTensor("loss", v1::DTYPE_FLOAT32, {2}, AsBytes(tensors_["loss"]));
   uint32_t writer = 0;
   for (const char* name : {"seed", "frozen", "weights"}) {
     const Dims shape = {tensors_[name].size()};
@@ -30,7 +31,7 @@ StatusOr<Sample::Seed> Sample::ReadAndCheck(const Checkpoint& checkpoint) {
   TK_ASSIGN_OR_RETURN(const std::string fields, checkpoint.LoadBytes("seed"));
   ByteReader reader(AsBytes(fields));
   const Seed seed = {reader.TakeLittle<uint32_t>(), reader.TakeLittle<uint32_t>(),
-                     reader.TakeLittle<uint32_t>()};
+                     reader.TakeLittle<uint32_t>(), reader.TakeLittle<uint32_t>()};
   const Sample expected(seed);
   for (const auto& [name, bytes] : expected.tensors()) {
     std::string loaded(bytes.size(), '\0');

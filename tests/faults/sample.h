@@ -12,7 +12,7 @@
 namespace tensorkeep {
 
 // Three writers, and so at least three segments: "frozen" is the same for all seeds and "weights"
-// is not; "loss" is a NaN if the seed says so.
+// is not; "loss" holds a NaN, or Inf, if the seed says so.
 class Sample {
  public:
   struct Seed {
@@ -21,6 +21,7 @@ class Sample {
     uint32_t number = 0;
     uint32_t has_nan = 0;
     uint32_t weights_bytes = 3000;
+    uint32_t has_inf = 0;
   };
 
   explicit Sample(Seed seed);

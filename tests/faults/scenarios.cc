@@ -1,5 +1,7 @@
 #include "tests/faults/scenarios.h"
 
+#include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "tests/support/testing.h"
 
@@ -14,6 +16,32 @@ std::unique_ptr<Rig> ThreeCheckpoints() {
   Must(rig->Start());
   for (const uint32_t step : {1, 2, 3}) Must(rig->Save(fmt::format("p/kept@{}", step), {step}));
   return rig;
+}
+
+// With the first two in the trash, and no room for a fourth.
+std::unique_ptr<Rig> FullTrash() {
+  std::unique_ptr<Rig> rig = ThreeCheckpoints();
+  for (const char* name : {"p/kept@1", "p/kept@2"}) Must(rig->Delete(name));
+  v1::ConfigureProjectRequest quota;
+  quota.set_project("p");
+  const uint64_t needed =
+      Must(rig->client().Estimate("", Sample({4}).source().manifest())).total().max_stored_bytes();
+  quota.set_quota_bytes(Must(rig->client().GetUsage("p")).projects(0).usage().stored_bytes() +
+                        needed - 1);
+  Must(rig->client().ConfigureProject(quota));
+  return rig;
+}
+
+// A job goes back to the first checkpoint, and saves the second step again.
+Status Branch(Rig& rig) {
+  TK_ASSIGN_OR_RETURN(const auto point, rig.client().GetResumePoint("p/kept@1"));
+  v1::Job job;
+  job.set_id("job");
+  job.set_conditional(true);
+  job.set_head(point.head());
+  job.set_branch_from(point.checkpoint().id());
+  rig.ledger.recoverable = {{2}, {3}};
+  return rig.Save("p/kept@2", {4}, {.job = job});
 }
 
 Status KeepLast(Rig& rig, uint64_t count) {
@@ -47,7 +75,7 @@ std::unique_ptr<Rig> Killed() {
   });
   rig->Save("p/other@1", {8}).IgnoreError();
   rig->os.SetHook(kill_at_log_sync);
-  Must(rig->Delete("p/kept@1"));
+  Must(rig->Purge("p/kept@1"));
   rig->os.SetHook(nullptr);
   return killed;
 }
@@ -67,27 +95,54 @@ std::vector<Scenario> AllScenarios() {
          return rig.Save("p/large@1", {.number = 4, .weights_bytes = 4 * kMiB + 1});
        }},
       {"Overwrite", ThreeCheckpoints,
-       [](Rig& rig) { return rig.Save("p/kept@1", {4}, {.overwrite = true}); }},
+       [](Rig& rig) {
+         rig.ledger.recoverable = {{1}};
+         return rig.Save("p/kept@1", {4}, {.overwrite = true});
+       }},
+      {"Branch", ThreeCheckpoints, Branch},
       {"Load", ThreeCheckpoints,
        [](Rig& rig) { return Sample::ReadAndCheck(rig.client(), "p/kept@2").status(); }},
-      {"Delete", ThreeCheckpoints,
+      {"Purge", ThreeCheckpoints,
+       [](Rig& rig) -> Status {
+         TK_RETURN_IF_ERROR(rig.Purge("p/kept@1"));
+         return rig.Purge("p/kept@3");
+       }},
+      {"DeleteAndUndelete", ThreeCheckpoints,
        [](Rig& rig) -> Status {
          TK_RETURN_IF_ERROR(rig.Delete("p/kept@1"));
-         return rig.Delete("p/kept@3");
+         TK_RETURN_IF_ERROR(rig.Delete("p/kept@3"));
+         return rig.Undelete("p/kept@1", {1});
+       }},
+      {"TrashGivesWay", FullTrash,
+       [](Rig& rig) {
+         // The oldest is enough.
+         rig.ledger.recoverable.erase({1});
+         return rig.Save("p/kept@4", {4});
+       }},
+      {"TrashOnAFullDisk", FullTrash,
+       [](Rig& rig) -> Status {
+         rig.ledger.recoverable.clear();
+         rig.os.SetSpace({.total_bytes = kTiB, .free_bytes = kGiB});
+         TK_RETURN_IF_ERROR(server::TendTrash(rig.node->store));
+         return server::Collect(rig.node->store);
        }},
       {"Retention", ThreeCheckpoints,
        [](Rig& rig) -> Status {
-         for (const char* name : {"p/kept@1", "p/kept@2"}) rig.ledger[name].insert(std::nullopt);
+         for (const char* name : {"p/kept@1", "p/kept@2"})
+           rig.ledger.names[name].insert(std::nullopt);
+         rig.ledger.recoverable = {{1}, {2}, {3}};
          TK_RETURN_IF_ERROR(KeepLast(rig, 1));
-         for (const char* name : {"p/kept@1", "p/kept@2"}) rig.ledger[name] = {std::nullopt};
+         for (const char* name : {"p/kept@1", "p/kept@2"}) rig.ledger.names[name] = {std::nullopt};
          TK_RETURN_IF_ERROR(rig.Save("p/kept@4", {.number = 4, .has_nan = 1}));
-         for (const char* name : {"p/kept@3", "p/kept@4"}) rig.ledger[name].insert(std::nullopt);
-         return rig.Save("p/kept@5", {5});
+         for (const char* name : {"p/kept@3", "p/kept@4"})
+           rig.ledger.names[name].insert(std::nullopt);
+         TK_RETURN_IF_ERROR(rig.Save("p/kept@5", {5}));
+         return server::Collect(rig.node->store);
        }},
       {"LeaseExpiry", ThreeCheckpoints,
        [](Rig& rig) -> Status {
          TK_RETURN_IF_ERROR(LeaveAnUpload(rig));
-         rig.os.Advance(rig.node->store.settings.lease);
+         rig.os.Advance(rig.node->store.settings().lease);
          return server::ExpireLeases(rig.node->store);
        }},
       {"Restart", ThreeCheckpoints,

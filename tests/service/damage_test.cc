@@ -56,7 +56,7 @@ TEST_F(DamageTest, ADamagedChunkIsNamedAndItsNeighboursAreStillServed) {
                     StatusCode::kDataLoss, "tensor \"noise\""));
   EXPECT_EQ(Resolved("r@healthy"), "default/r@1");
   EXPECT_EQ(Must(client_.Verify(saved_)).damaged_blobs, std::vector<std::string>{"noise"});
-  EXPECT_OK(client_.Delete("r@2"));
+  EXPECT_OK(Purge("r@2"));
 }
 
 TEST_F(DamageTest, VerifyCoversTheCommitRecord) {

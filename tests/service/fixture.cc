@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include "core/dtype.h"
+#include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 
 namespace tensorkeep {
@@ -50,6 +52,46 @@ std::vector<std::string> ServiceTest::Listed(const std::string& prefix) const {
   return names;
 }
 
+std::vector<std::string> ServiceTest::Trashed(const std::string& prefix) const {
+  std::vector<std::string> names;
+  for (const v1::CheckpointInfo& info : Must(client_.ListDeleted(prefix)))
+    names.push_back(info.name());
+  return names;
+}
+
+StatusOr<v1::DeleteResponse> ServiceTest::Purge(const std::string& name) const {
+  v1::DeleteRequest request;
+  request.set_name(name);
+  request.set_purge(true);
+  return client_.Delete(request);
+}
+
+void ServiceTest::Label(const std::string& name,
+                        const std::function<void(v1::LabelRequest&)>& change) const {
+  v1::LabelRequest request;
+  request.set_name(name);
+  change(request);
+  Must(client_.Label(request));
+}
+
+void ServiceTest::Tag(const std::string& name, const std::string& tag) const {
+  Label(name, [&](v1::LabelRequest& request) { request.add_add_tags(tag); });
+}
+
+v1::RetainResponse ServiceTest::Retain(const std::string& scope,
+                                       const std::function<void(v1::RetentionPolicy&)>& rules,
+                                       bool dry_run) const {
+  v1::RetainRequest request;
+  request.set_scope(scope);
+  request.set_dry_run(dry_run);
+  rules(*request.mutable_policy());
+  return Must(client_.Retain(request));
+}
+
+void ServiceTest::KeepLast(uint64_t count, const std::string& scope) const {
+  Retain(scope, [&](v1::RetentionPolicy& policy) { policy.set_last(count); });
+}
+
 v1::Usage ServiceTest::UsageOf(const std::string& project) const {
   return Must(client_.GetUsage(project)).projects(0).usage();
 }
@@ -62,6 +104,7 @@ void ServiceTest::SetQuota(uint64_t bytes, const std::string& project) const {
 }
 
 std::vector<Path> ServiceTest::Objects(std::string_view kind) const {
+  if (server_) Must(server::Collect(server_->store()));
   std::vector<Path> paths;
   for (const std::string& name : Must(Os::Real().List(folder_ / "store/objects"))) {
     if (name.ends_with(kind)) paths.push_back(folder_ / "store/objects" / name);
@@ -78,7 +121,12 @@ uint64_t ServiceTest::BytesOnDisk() const {
 void ServiceTest::Wait(std::chrono::seconds time) {
   os_.Advance(time);
   Must(server::ExpireLeases(server_->store()));
+  Must(server::TendTrash(server_->store()));
   Must(server::ApplyAllPolicies(server_->store()));
+}
+
+void ServiceTest::LiveThrough(std::chrono::minutes time) {
+  for (int minute = 0; minute < time.count(); ++minute) Wait(std::chrono::minutes(1));
 }
 
 }  // namespace tensorkeep

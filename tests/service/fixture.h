@@ -1,6 +1,7 @@
 // A real server and a real client in the test's own process, on loopback.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -16,6 +17,8 @@ namespace tensorkeep {
 
 // Tensors of bytes, by name.
 using Tensors = std::map<std::string, std::string>;
+
+using Names = std::vector<std::string>;
 
 // Borrows the tensors.
 MemorySource SourceOf(const Tensors& tensors, v1::Dtype dtype = v1::DTYPE_UINT8);
@@ -34,15 +37,26 @@ class ServiceTest : public testing::Test {
     return Must(client_.Open(name))->info().name();
   }
   std::vector<std::string> Listed(const std::string& prefix = "") const;
+  std::vector<std::string> Trashed(const std::string& prefix = "") const;
+  StatusOr<v1::DeleteResponse> Purge(const std::string& name) const;
+  void Label(const std::string& name, const std::function<void(v1::LabelRequest&)>& change) const;
+  void Tag(const std::string& name, const std::string& tag) const;
+  v1::RetainResponse Retain(const std::string& scope,
+                            const std::function<void(v1::RetentionPolicy&)>& rules,
+                            bool dry_run = false) const;
+  void KeepLast(uint64_t count, const std::string& scope = "r") const;
   v1::Usage UsageOf(const std::string& project = "default") const;
   void SetQuota(uint64_t bytes, const std::string& project = "default") const;
 
-  // From the file system: the store's objects whose names end in `kind`, and their size in blocks.
+  // From the file system, once the collector has run: the store's objects whose names end in
+  // `kind`, and their size in blocks.
   std::vector<Path> Objects(std::string_view kind = "") const;
   uint64_t BytesOnDisk() const;
 
-  // Lets the catalog's time pass, and the periodic jobs run.
+  // Moves the clock at once, and lets the periodic jobs run. For the trash, that is a jump.
   void Wait(std::chrono::seconds time);
+  // The same in steps that the trash counts, for a `trash_for` of at least ten minutes.
+  void LiveThrough(std::chrono::minutes time);
 
   const TempFolder folder_;
   TestOs os_;

@@ -85,7 +85,7 @@ TEST_F(QuotaTest, AnAdmittedSaveCompletesAtExactlyItsQuotaThoughEverySegmentFail
     EXPECT_GT(saved.sent_bytes, saved.checkpoint.logical_bytes());
     EXPECT_EQ(BytesOnDisk(), MaxStored(tensors));
     EXPECT_TRUE(Must(LoadAll("r")) == tensors);
-    ASSERT_OK(client_.Delete("r"));
+    ASSERT_OK(Purge("r"));
   }
 }
 
@@ -125,7 +125,7 @@ TEST_F(QuotaTest, TheCapacityBindsAllProjectsAndDeletionFreesIt) {
   EXPECT_EQ(estimate.available_bytes(), MaxStored(model_) - 1);
   EXPECT_TRUE(estimate.has_expected_seconds());
   EXPECT_TRUE(Fails(Save("b/r", model_), StatusCode::kResourceExhausted, "the server's capacity"));
-  EXPECT_EQ(Must(client_.Delete("a/r")).freed_bytes(), MaxStored(model_));
+  EXPECT_EQ(Must(Purge("a/r")).freed_bytes(), MaxStored(model_));
   EXPECT_EQ(BytesOnDisk(), 0);
   EXPECT_OK(Save("b/r", model_));
 }

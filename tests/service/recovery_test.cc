@@ -33,7 +33,7 @@ TEST_F(RecoveryTest, ALeaseOutlivesAnOutageLongerThanItself) {
   ASSERT_OK(Save("old", model_));
   const std::unique_ptr<Checkpoint> reader = Must(client_.Open("old"));
   Upload upload = Must(client_.Begin("r", SourceOf(model_).manifest()));
-  ASSERT_OK(client_.Delete("old"));
+  ASSERT_OK(Purge("old"));
   server_.reset();
   os_.Advance(3 * settings_.lease);
   Restart();
@@ -128,7 +128,7 @@ TEST_F(RecoveryTest, AForeignFolderOrANewerFormatIsRefused) {
   WriteWholeFile(folder_ / "home/thesis.tex", "");
   EXPECT_TRUE(Fails(server::Storage::Open(os_, {folder_ / "home"}), StatusCode::kFailedPrecondition,
                     "not a Tensorkeep folder"));
-  WriteWholeFile(folder_ / "newer/FORMAT", "tensorkeep 2\n");
+  WriteWholeFile(folder_ / "newer/FORMAT", "tensorkeep 3\n");
   EXPECT_TRUE(Fails(server::Storage::Open(os_, {folder_ / "newer"}),
                     StatusCode::kFailedPrecondition, "use a newer server"));
 }

@@ -23,27 +23,6 @@ class RetentionTest : public ServiceTest {
     for (const std::string& name : Listed(run + "@")) steps.push_back(Must(ParseName(name)).step);
     return steps;
   }
-
-  v1::RetainResponse Retain(const std::string& scope,
-                            const std::function<void(v1::RetentionPolicy&)>& rules,
-                            bool dry_run = false) {
-    v1::RetainRequest request;
-    request.set_scope(scope);
-    request.set_dry_run(dry_run);
-    rules(*request.mutable_policy());
-    return Must(client_.Retain(request));
-  }
-
-  void KeepLast(uint64_t count, const std::string& scope = "r") {
-    Retain(scope, [&](v1::RetentionPolicy& policy) { policy.set_last(count); });
-  }
-
-  void Label(const std::string& name, const std::function<void(v1::LabelRequest&)>& change) {
-    v1::LabelRequest request;
-    request.set_name(name);
-    change(request);
-    Must(client_.Label(request));
-  }
 };
 
 TEST_F(RetentionTest, ACheckpointStaysIfAnyRuleKeepsIt) {
@@ -128,6 +107,8 @@ TEST_F(RetentionTest, ADryRunTellsWhatARealOneFreesAndChangesNothing) {
   Wait(std::chrono::minutes(1));
   EXPECT_EQ(Kept(), (Steps{1, 2, 3}));
   KeepLast(1);
+  EXPECT_EQ(told.freed_bytes(), UsageOf().trash_bytes());
+  for (const char* name : {"r@1", "r@2"}) ASSERT_OK(Purge(name));
   EXPECT_EQ(told.freed_bytes(), before - BytesOnDisk());
   EXPECT_EQ(Kept(), Steps{3});
 }
@@ -140,7 +121,7 @@ TEST_F(RetentionTest, LatestIsTheSaveThatBeganLastNotTheOneThatEndedLast) {
   EXPECT_EQ(Must(Save("r", {})).checkpoint.name(), "default/r@21");
 }
 
-TEST_F(RetentionTest, HealthySkipsWhatIsMarkedBadButNotInf) {
+TEST_F(RetentionTest, HealthySkipsWhatIsMarkedBadButNotInfThatWasAlwaysThere) {
   ASSERT_OK(client_.Save("r@1", SourceOf({{"w", FromHex("0000807f")}}, v1::DTYPE_FLOAT32)));
   SaveStep(2);
   Label("r@2", [](v1::LabelRequest& request) { request.set_marked_bad(true); });
@@ -196,7 +177,7 @@ TEST_F(RetentionTest, ATakenStepOrTagNeedsOverwriteEvenInARace) {
 TEST_F(RetentionTest, ADeletedCheckpointsSpaceWaitsForItsReaderOrTheirLease) {
   SaveStep(1);
   const std::unique_ptr<Checkpoint> reader = Must(client_.Open("r"));
-  EXPECT_TRUE(Must(client_.Delete("r")).being_read());
+  EXPECT_TRUE(Must(Purge("r")).being_read());
   EXPECT_TRUE(Listed().empty());
   EXPECT_TRUE(Objects("commit").empty());
   EXPECT_EQ(UsageOf().reclaimable_bytes(), BytesOnDisk());

@@ -30,13 +30,13 @@ TEST_F(ReuseTest, OnlyWhatChangedIsSentAndStoredAndTheBaseCanGo) {
   EXPECT_EQ(saved.checkpoint.digest(), Must(Save("other/r", model_)).checkpoint.digest());
 
   const uint64_t before = BytesOnDisk();
-  const uint64_t freed = Must(client_.Delete("r@1")).freed_bytes();
+  const uint64_t freed = Must(Purge("r@1")).freed_bytes();
   EXPECT_EQ(freed, before - BytesOnDisk());
   EXPECT_LT(freed, kTensorBytes);
   Restart();
   EXPECT_TRUE(Must(LoadAll("r")) == model_);
-  ASSERT_OK(client_.Delete("r"));
-  ASSERT_OK(client_.Delete("other/r"));
+  ASSERT_OK(Purge("r"));
+  ASSERT_OK(Purge("other/r"));
   EXPECT_EQ(BytesOnDisk(), 0);
 }
 
@@ -44,7 +44,7 @@ TEST_F(ReuseTest, ASegmentThatIsMostlyStaleIsCopiedFromAndFreed) {
   ASSERT_OK(Save("r", model_));
   for (uint64_t tensor = 0; tensor < 40; ++tensor) Change(tensor);
   EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 40 * kTensorBytes);
-  EXPECT_GT(Must(client_.Delete("r@1")).freed_bytes(), 64 * kTensorBytes);
+  EXPECT_GT(Must(Purge("r@1")).freed_bytes(), 64 * kTensorBytes);
   EXPECT_TRUE(Must(LoadAll("r")) == model_);
 }
 
@@ -108,9 +108,8 @@ TEST_F(ReuseTest, ABaseThatIsDeletedInTheMiddleOfASaveHarmsNothing) {
   ASSERT_OK(Save("r", model_));
   const Client one_at_a_time({.server = server_->address(), .parallelism = 1});
   std::once_flag once;
-  const Control delete_base = {.on_progress = [&](Progress) {
-    std::call_once(once, [&] { EXPECT_OK(client_.Delete("r@1")); });
-  }};
+  const Control delete_base = {
+      .on_progress = [&](Progress) { std::call_once(once, [&] { EXPECT_OK(Purge("r@1")); }); }};
   EXPECT_EQ(Must(one_at_a_time.Save("r", SourceOf(model_), {.control = delete_base})).sent_bytes,
             128 * kTensorBytes);
   EXPECT_TRUE(Must(LoadAll("r")) == model_);

@@ -28,17 +28,17 @@ class SharingTest : public ServiceTest {
 
   server::Store& first_ = Share();
   // It shares nothing else with the first.
-  server::Store second_ = {first_.catalog, first_.objects, settings_};
+  server::Store second_ = {first_.catalog(), first_.objects(), settings_};
   const Tensors model_ = {{"w", RandomBytes(9 * kMiB, 1)}};
 };
 
 TEST_F(SharingTest, AnObjectThatLandsAfterItsUploadEndedIsDeletedAllTheSame) {
   Upload upload = Must(client_.Begin("r", SourceOf(model_).manifest()));
   const server::ObjectRow row = {RandomHash(), "segment", "default", "r", upload.id()};
-  ASSERT_OK(second_.catalog.Write([&](server::Transaction& tx) { InsertObject(tx, row); }));
+  ASSERT_OK(second_.catalog().Write([&](server::Transaction& tx) { InsertObject(tx, row); }));
   ASSERT_OK(upload.Abort());
   // Its server finishes it, and dies.
-  ASSERT_OK(WriteObject(second_.objects, server::ObjectName(row.id, row.kind), "late"));
+  ASSERT_OK(WriteObject(second_.objects(), server::ObjectName(row.id, row.kind), "late"));
 
   Wait(hours(23));
   EXPECT_EQ(Objects().size(), 1);
@@ -46,19 +46,19 @@ TEST_F(SharingTest, AnObjectThatLandsAfterItsUploadEndedIsDeletedAllTheSame) {
   Wait(hours(2));
   EXPECT_TRUE(Objects().empty());
   EXPECT_FALSE(
-      Must(first_.catalog.Read([&](server::Transaction& tx) { return FindObject(tx, row.id); })));
+      Must(first_.catalog().Read([&](server::Transaction& tx) { return FindObject(tx, row.id); })));
 }
 
 TEST_F(SharingTest, ATurnIsOneServersUntilItEndsOrRunsOut) {
-  std::unique_ptr<server::Turn> turn = Must(server::Turn::Take(first_, "job"));
+  std::unique_ptr<server::JobLease> turn = Must(server::JobLease::Take(first_, "job"));
   ASSERT_TRUE(turn);
-  EXPECT_FALSE(Must(server::Turn::Take(second_, "job")));
-  EXPECT_TRUE(Must(server::Turn::Take(second_, "job", "on something else")));
+  EXPECT_FALSE(Must(server::JobLease::Take(second_, "job")));
+  EXPECT_TRUE(Must(server::JobLease::Take(second_, "job", "on something else")));
   os_.Advance(settings_.lease);
-  const std::unique_ptr<server::Turn> successor = Must(server::Turn::Take(second_, "job"));
+  const std::unique_ptr<server::JobLease> successor = Must(server::JobLease::Take(second_, "job"));
   EXPECT_TRUE(successor);
   turn.reset();
-  EXPECT_FALSE(Must(server::Turn::Take(first_, "job")));
+  EXPECT_FALSE(Must(server::JobLease::Take(first_, "job")));
 }
 
 TEST_F(SharingTest, OneServerInEachPeriodHasTheRound) {
@@ -86,7 +86,7 @@ TEST_F(SharingTest, NoServerDeletesWhatAnotherIsBackingUp) {
   size_t sent = 0;
   ASSERT_OK(Backup(second_, {}, [&](const v1::BackupResponse& part) {
     EXPECT_EQ(part.damage(), "");
-    if (sent == 0) Must(client_.Delete("r"));
+    if (sent == 0) Must(Purge("r"));
     sent += part.path().starts_with("objects/") ? 1 : 0;
     return OkStatus();
   }));
@@ -98,7 +98,7 @@ TEST_F(SharingTest, NoServerDeletesWhatAnotherIsBackingUp) {
 TEST_F(SharingTest, ABackupThatHasLostItsHoldFails) {
   server::Settings brief = settings_;
   brief.lease = seconds(1);
-  server::Store slow = {first_.catalog, first_.objects, brief};
+  server::Store slow = {first_.catalog(), first_.objects(), brief};
   const auto stall = [&](const v1::BackupResponse&) {
     std::this_thread::sleep_for(brief.lease);
     return OkStatus();
@@ -109,9 +109,9 @@ TEST_F(SharingTest, ABackupThatHasLostItsHoldFails) {
 TEST_F(SharingTest, AServerThatStartsGivesUpNoWriteOfAnother) {
   const Upload upload = Must(client_.Begin("r", SourceOf(model_).manifest()));
   const server::ObjectRow row = {RandomHash(), "segment", "default", "r", upload.id()};
-  ASSERT_OK(second_.catalog.Write([&](server::Transaction& tx) { InsertObject(tx, row); }));
+  ASSERT_OK(second_.catalog().Write([&](server::Transaction& tx) { InsertObject(tx, row); }));
   Restart();
-  EXPECT_TRUE(Must(server_->store().catalog.Read(
+  EXPECT_TRUE(Must(server_->store().catalog().Read(
       [](server::Transaction& tx) { return HasObject(tx, server::ObjectState::kWriting); })));
 }
 

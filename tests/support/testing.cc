@@ -63,6 +63,14 @@ void WriteWholeFile(const Path& path, std::string_view bytes) {
   std::ofstream(path, std::ios::binary) << bytes;
 }
 
+void FlipBit(const Path& path, uint64_t offset) {
+  const std::unique_ptr<File> file = Must(Os::Real().Open(path, OpenMode::kOpenOrCreate));
+  std::string byte(1, '\0');
+  Must(file->ReadAt(offset, AsMutableBytes(byte)));
+  byte[0] ^= 1;
+  Must(file->WriteAt(offset, AsBytes(byte)));
+}
+
 TempFolder::TempFolder()
     : path_(std::filesystem::temp_directory_path() / ("tensorkeep-test-" + RandomHash().Hex())) {
   std::filesystem::create_directory(path_);

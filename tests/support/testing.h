@@ -53,6 +53,9 @@ std::string ReverseEach(std::string bytes, size_t width);
 std::string ReadWholeFile(const Path& path);
 void WriteWholeFile(const Path& path, std::string_view bytes);
 
+// In place, so that a reader never finds the file short.
+void FlipBit(const Path& path, uint64_t offset);
+
 class TempFolder {
  public:
   TempFolder();

@@ -1,5 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
+#include "client/cli/near_names.h"
 #include "client/cli/table.h"
 #include "core/quantity.h"
 
@@ -12,7 +13,10 @@ std::vector<std::string> UsageCells(const std::string& name, const v1::Usage& us
           FormatSize(usage.logical_bytes()),
           FormatSize(usage.stored_bytes()),
           FormatSize(usage.reserved_bytes()),
-          FormatSize(usage.reclaimable_bytes())};
+          FormatSize(usage.reclaimable_bytes()),
+          usage.trash_count() == 0
+              ? ""
+              : fmt::format("{} in {}", FormatSize(usage.trash_bytes()), usage.trash_count())};
 }
 
 Status RunDu(const Invocation& call) {
@@ -20,8 +24,8 @@ Status RunDu(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(
       const v1::GetUsageResponse usage,
       call.client.GetUsage(project_name.substr(0, project_name.find_last_not_of('/') + 1)));
-  Table table({"NAME", ">CHECKPOINTS", ">LOGICAL", ">STORED", ">RESERVED", ">RECLAIMABLE", ">QUOTA",
-               ">AVAILABLE", "FULL IN"});
+  Table table({"NAME", ">CHECKPOINTS", ">LOGICAL", ">STORED", ">RESERVED", ">RECLAIMABLE", ">TRASH",
+               ">QUOTA", ">AVAILABLE", "FULL IN"});
   std::vector<JsonObject> projects;
   auto run = usage.runs().begin();
   for (const v1::ProjectUsage& project : usage.projects()) {
@@ -42,6 +46,8 @@ Status RunDu(const Invocation& call) {
     projects.push_back(ToJson(project).Add("runs", runs));
   }
   call.json ? PrintJson(projects) : table.Print();
+  if (!project_name.empty() && usage.runs().empty() && !usage.projects().empty())
+    NoteIfUnknown(call, usage.projects(0).project() + "/");
   return OkStatus();
 }
 

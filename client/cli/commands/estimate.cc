@@ -94,6 +94,7 @@ void PrintEstimateAsJson(const std::vector<SizedEntry>& entries,
           .Add("expected_stored_bytes", estimate.total().expected_stored_bytes())
           .Add("fits", estimate.fits())
           .Add("available_bytes", estimate.available_bytes())
+          .Add("trash_bytes", estimate.trash_bytes())
           .Add("missing_bytes", MissingBytes(estimate))
           .Add("limited_by", estimate.limited_by())
           .Add("compressed", estimate.compressed())
@@ -139,6 +140,14 @@ void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateRes
        fmt::format("{}: {} is available under {}",
                    estimate.fits() ? "yes" : "NO, by " + FormatExactSize(MissingBytes(estimate)),
                    FormatSize(estimate.available_bytes()), estimate.limited_by())});
+  if (estimate.trash_bytes() > 0) {
+    const uint64_t needed =
+        Excess(total.max_stored_bytes(), estimate.available_bytes() - estimate.trash_bytes());
+    table.Add(
+        {"Trash",
+         fmt::format("holds {} of that{}", FormatSize(estimate.trash_bytes()),
+                     estimate.fits() && needed > 0 ? ", and would give way to this save" : "")});
+  }
   table.Print();
 }
 

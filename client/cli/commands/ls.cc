@@ -1,5 +1,8 @@
+#include <map>
+
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
+#include "client/cli/near_names.h"
 #include "client/cli/table.h"
 #include "core/quantity.h"
 
@@ -9,7 +12,7 @@ namespace {
 // Empty too where the checkpoint is damaged or has just been deleted; the list goes on.
 std::vector<v1::BlobStats> FindNonFiniteBlobs(const Invocation& call,
                                               const v1::CheckpointInfo& info) {
-  if (info.nan_count() == 0 && info.inf_count() == 0) return {};
+  if ((info.nan_count() == 0 && info.inf_count() == 0) || info.has_in_trash()) return {};
   return call.client.FindNonFinite(info).value_or(std::vector<v1::BlobStats>());
 }
 
@@ -28,23 +31,33 @@ void PrintListAsJson(const Invocation& call, const std::vector<v1::CheckpointInf
   PrintJson(list);
 }
 
-Status RunLs(const Invocation& call) {
-  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> checkpoints,
-                      call.client.List(call.Get("PREFIX")));
-  if (call.json) {
-    PrintListAsJson(call, checkpoints);
-    return OkStatus();
+void PrintTrash(const std::vector<v1::CheckpointInfo>& checkpoints) {
+  Table table({"NAME", "ID", ">LOGICAL", "TAGS", "REMOVED", "WHY", ">TIME LEFT", "REMARKS"});
+  for (const v1::CheckpointInfo& info : checkpoints) {
+    const v1::CheckpointInfo::InTrash& trash = info.in_trash();
+    table.Add({info.name(), "id:" + info.id(), FormatSize(info.logical_bytes()), FormatTags(info),
+               FormatTime(trash.removed_unix_ms()), trash.reason(),
+               FormatDuration(static_cast<double>(trash.seconds_left())), Remarks(info)});
   }
+  table.Print();
+}
+
+void PrintCheckpoints(const Invocation& call, const std::vector<v1::CheckpointInfo>& checkpoints) {
+  // Where a name is not enough, the id is shown too.
+  std::map<std::string_view, int> namesakes;
+  for (const v1::CheckpointInfo& info : checkpoints) ++namesakes[info.name()];
 
   constexpr size_t kBlobsShown = 3;
-  Table table({"NAME", ">BLOBS", ">LOGICAL", ">STORED", "COMMITTED", "TAGS", "METRICS", "REMARKS"});
+  Table table(
+      {"NAME", "ID", ">BLOBS", ">LOGICAL", ">STORED", "COMMITTED", "TAGS", "METRICS", "REMARKS"});
   for (const v1::CheckpointInfo& info : checkpoints) {
-    table.Add({info.name(), std::to_string(info.blob_count()), FormatSize(info.logical_bytes()),
+    table.Add({info.name(), namesakes[info.name()] > 1 ? "id:" + info.id() : "",
+               std::to_string(info.blob_count()), FormatSize(info.logical_bytes()),
                FormatSize(info.stored_bytes()), FormatTime(info.committed_unix_ms()),
                FormatTags(info), FormatMetrics(info), Remarks(info)});
     const std::vector<v1::BlobStats> blobs = FindNonFiniteBlobs(call, info);
     const auto remark = [&](const std::string& text) {
-      table.Add({"", "", "", "", "", "", "", "  " + text});
+      table.Add({"", "", "", "", "", "", "", "", "  " + text});
     };
     for (const v1::BlobStats& blob : std::span(blobs).first(std::min(kBlobsShown, blobs.size()))) {
       remark(
@@ -54,6 +67,33 @@ Status RunLs(const Invocation& call) {
       remark("and " + Counted(blobs.size() - kBlobsShown, "more tensor"));
   }
   table.Print();
+}
+
+// Says why a prefix matches nothing, if there is more to say.
+void ExplainEmptyList(const Invocation& call, const std::string& prefix) {
+  const bool deleted = call.Has("--deleted");
+  const auto others = deleted ? call.client.List(prefix) : call.client.ListDeleted(prefix);
+  if (others.value_or(std::vector<v1::CheckpointInfo>()).empty()) {
+    NoteIfUnknown(call, prefix.substr(0, prefix.find('@')));
+  } else if (!deleted) {
+    PrintNote(
+        fmt::format("the trash has {}; --deleted lists it", Counted(others->size(), "checkpoint")));
+  }
+}
+
+Status RunLs(const Invocation& call) {
+  const std::string prefix = call.Get("PREFIX");
+  const bool deleted = call.Has("--deleted");
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> checkpoints,
+                      deleted ? call.client.ListDeleted(prefix) : call.client.List(prefix));
+  if (call.json) {
+    PrintListAsJson(call, checkpoints);
+  } else if (deleted) {
+    PrintTrash(checkpoints);
+  } else {
+    PrintCheckpoints(call, checkpoints);
+  }
+  if (checkpoints.empty() && !prefix.empty()) ExplainEmptyList(call, prefix);
   return OkStatus();
 }
 
@@ -62,8 +102,9 @@ Status RunLs(const Invocation& call) {
 Command LsCommand() {
   return {"ls",
           "List checkpoints",
-          {{"[PREFIX]", "The start of PROJECT/RUN; end it with @ for one run alone"}},
-          {"ls", "ls team/llama@"},
+          {{"[PREFIX]", "The start of PROJECT/RUN; end it with @ for one run alone"},
+           {"--deleted", "List the trash instead"}},
+          {"ls", "ls team/llama@", "ls --deleted team/"},
           RunLs};
 }
 

@@ -16,8 +16,9 @@ Status RunMark(const Invocation& call) {
 
 Command MarkCommand() {
   return {"mark",
-          "Mark a checkpoint as bad, so that @healthy skips it",
-          {{"NAME", "Without a version, the latest"}, {"MARK", "bad, or good to take that back"}},
+          "Mark a checkpoint as bad, so that @healthy and a restore pass over it",
+          {{"NAME", "Without a version, the latest"},
+           {"MARK", "bad, or good to take that back or to accept its new Inf"}},
           {"mark team/llama@2000 bad"},
           RunMark};
 }

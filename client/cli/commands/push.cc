@@ -7,7 +7,9 @@ namespace {
 Status RunPush(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
-  return SaveAndReport(call, call.client, call.Get("NAME"), *source, std::move(options), "pushed");
+  return SaveAndReport(call, "pushed", std::move(options), [&](const SaveOptions& watched) {
+    return call.client.Save(call.Get("NAME"), *source, watched);
+  });
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
+#include "client/cli/near_names.h"
 #include "client/cli/table.h"
 #include "core/quantity.h"
 
@@ -27,6 +28,7 @@ Status RunQuota(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(const v1::ConfigureProjectResponse response,
                       call.client.ConfigureProject(request));
   const v1::ProjectUsage& project = response.project();
+  if (project.usage().ByteSizeLong() == 0) NoteIfUnknown(call, project.project() + "/");
   if (call.json) {
     PrintJson(ToJson(project));
     return OkStatus();
@@ -35,6 +37,8 @@ Status RunQuota(const Invocation& call) {
   table.Add({"Project", project.project()});
   table.Add({"Quota", project.has_quota_bytes() ? FormatExactSize(project.quota_bytes()) : "none"});
   table.Add({"Stored", FormatSize(project.usage().stored_bytes())});
+  if (project.usage().trash_count() > 0)
+    table.Add({"Of that, trash", FormatSize(project.usage().trash_bytes())});
   table.Add({"Reserved", FormatSize(project.usage().reserved_bytes())});
   table.Add({"Available", fmt::format("{}, under {}", FormatSize(project.available_bytes()),
                                       project.limited_by())});

@@ -1,6 +1,11 @@
+#include <map>
+
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
+#include "client/cli/near_names.h"
+#include "client/cli/removals.h"
 #include "client/cli/table.h"
+#include "client/lib/policy_text.h"
 #include "core/quantity.h"
 
 namespace tensorkeep::cli {
@@ -35,68 +40,70 @@ StatusOr<v1::RetainRequest> RetainRequestOf(const Invocation& call) {
   return request;
 }
 
-std::string DescribePolicy(const v1::RetentionPolicy& policy) {
-  const std::string rules = JoinRemarks({
-      policy.last() == 0 ? "" : fmt::format("the last {}", policy.last()),
-      policy.every() == 0 ? "" : fmt::format("every multiple of {}", policy.every()),
-      policy.best() == 0
-          ? ""
-          : fmt::format("the {} with the {} {}", policy.best(),
-                        policy.higher_is_better() ? "highest" : "lowest", policy.metric()),
-      policy.max_age_seconds() == 0
-          ? ""
-          : "all younger than " + FormatDuration(static_cast<double>(policy.max_age_seconds())),
-  });
-  return rules.empty() ? "everything" : rules;
+JsonObject RulesAsJson(const v1::RetentionPolicy& policy) {
+  return JsonObject()
+      .Add("last", policy.last())
+      .Add("every", policy.every())
+      .Add("best", policy.best())
+      .Add("metric", policy.metric())
+      .Add("higher_is_better", policy.higher_is_better())
+      .Add("max_age_seconds", policy.max_age_seconds());
 }
 
 void PrintRetentionAsJson(const v1::RetainResponse& response, bool dry_run) {
-  const v1::RetentionPolicy& policy = response.policy();
   std::vector<JsonObject> kept;
   std::vector<std::string_view> deleted;
   for (const auto& decision : response.decisions()) {
     if (decision.kept_because().empty()) {
       deleted.emplace_back(decision.name());
     } else {
-      kept.push_back(
-          JsonObject().Add("name", decision.name()).Add("reason", decision.kept_because()));
+      kept.push_back(JsonObject()
+                         .Add("name", decision.name())
+                         .Add("id", decision.id())
+                         .Add("reason", decision.kept_because()));
     }
   }
-  const JsonObject rules = JsonObject()
-                               .Add("last", policy.last())
-                               .Add("every", policy.every())
-                               .Add("best", policy.best())
-                               .Add("metric", policy.metric())
-                               .Add("higher_is_better", policy.higher_is_better())
-                               .Add("max_age_seconds", policy.max_age_seconds());
-  PrintJson(JsonObject()
-                .Add("policy", If(response.has_policy(), rules))
-                .Add("inherited", response.inherited())
-                .Add("kept", kept)
-                .Add("deleted", deleted)
-                .Add("freed_bytes", response.freed_bytes())
-                .Add("dry_run", dry_run));
+  PrintJson(
+      JsonObject()
+          .Add("policy", If(response.has_policy(), RulesAsJson(response.policy())))
+          .Add("job_policy", If(response.has_job_policy(), RulesAsJson(response.job_policy())))
+          .Add("inherited", response.inherited())
+          .Add("kept", kept)
+          .Add("deleted", deleted)
+          .Add("removed", ToJson(response.removed()))
+          .Add("freed_bytes", response.freed_bytes())
+          .Add("dry_run", dry_run));
 }
 
 Status RunRetain(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(const v1::RetainRequest request, RetainRequestOf(call));
   TK_ASSIGN_OR_RETURN(const v1::RetainResponse response, call.client.Retain(request));
+  if (response.decisions().empty()) NoteIfUnknown(call, request.scope());
   if (call.json) {
     PrintRetentionAsJson(response, request.dry_run());
     return OkStatus();
   }
+  std::map<std::string_view, std::string> tags_of_removed;
+  for (const v1::Removal& removal : response.removed().checkpoints())
+    tags_of_removed[removal.id()] = FormatTags(removal);
   Table table({"NAME", "FATE", "WHY"});
   for (const auto& decision : response.decisions()) {
     const char* const gone = request.dry_run() ? "would be deleted" : "deleted";
     table.Add({decision.name(), decision.kept_because().empty() ? gone : "kept",
-               decision.kept_because()});
+               decision.kept_because() + tags_of_removed[decision.id()]});
   }
   table.Print();
   const char* const would = call.Has("--dry-run") ? "would keep" : "keeps";
   Say("{} {} {}{}", request.scope(), would, DescribePolicy(response.policy()),
-      response.inherited() ? ", by its project's default" : "");
+      response.inherited()         ? ", by its project's default"
+      : response.only_job_policy() ? ", by its job's policy"
+                                   : "");
+  if (response.has_job_policy() && !response.only_job_policy())
+    Say("its job's policy also keeps {}; --clear removes both",
+        DescribePolicy(response.job_policy()));
   if (response.freed_bytes() > 0)
     Say("{} {}", request.dry_run() ? "would free" : "freed", FormatSize(response.freed_bytes()));
+  PrintHowToUndo(response.removed(), request.dry_run());
   return OkStatus();
 }
 
@@ -112,7 +119,7 @@ Command RetainCommand() {
            {"--higher-is-better", "With --best: the highest instead"},
            {"--max-age", "Keep checkpoints until they are this old, such as 7d", "TIME"},
            {"--all", "Keep everything, whatever the project's default"},
-           {"--clear", "Remove the policy"},
+           {"--clear", "Remove the policy, and one that a job has set"},
            {"--dry-run", "Only say what would go"}},
           {"retain team/llama --last 3 --every 10000 --best 2 val_loss --dry-run",
            "retain team/ --last 5"},

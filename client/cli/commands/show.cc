@@ -114,7 +114,16 @@ void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobSta
     if (!value.empty()) summary.Add({label, value});
   };
   add("Name", info.name());
+  add("Id", info.id());
   add("Committed", FormatTime(info.committed_unix_ms()));
+  const v1::Origin& origin = info.origin();
+  add("Host", origin.host());
+  add("User", origin.user());
+  add("World size", origin.world_size() > 0 ? std::to_string(origin.world_size()) : "");
+  add("Parent", origin.parent_id().empty()
+                    ? origin.parent()
+                    : fmt::format("{} (id:{})", origin.parent(), origin.parent_id()));
+  for (const v1::Origin::Note& note : origin.notes()) add("Note", note.name() + "=" + note.value());
   add("Digest", info.digest());
   add("Logical", fmt::format("{} in {}", FormatSize(info.logical_bytes()),
                              Counted(info.blob_count(), "blob")));

@@ -47,6 +47,7 @@ Status RunVerify(const Invocation& call) {
     if (!found->problems.empty()) damaged.push_back(info.name());
     results.push_back(JsonObject()
                           .Add("name", info.name())
+                          .Add("id", info.id())
                           .Add("ok", found->problems.empty())
                           .Add("problems", found->problems)
                           .Add("damaged_blobs", found->damaged_blobs));

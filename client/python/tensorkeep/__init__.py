@@ -16,6 +16,7 @@ from tensorkeep._run import Run
 from tensorkeep._stateful import RNG, PerRank
 from tensorkeep._types import Uninterpreted, register_codec
 from tensorkeep.errors import (
+    ConflictError,
     DamagedError,
     DeniedError,
     Error,
@@ -34,6 +35,7 @@ __version__ = VERSION
 __all__ = [
     "RNG",
     "Checkpoint",
+    "ConflictError",
     "DamagedError",
     "DeniedError",
     "Error",

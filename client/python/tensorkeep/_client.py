@@ -27,6 +27,22 @@ class Checkpoint:
     superseded: bool
     tags: list[str]
     metrics: dict[str, float]
+    marked_bad: bool
+    damaged: bool
+    # A tensor that has gained Inf since the run's last healthy checkpoint.
+    new_inf_in: str | None
+    # Where it came from. The parent is the checkpoint that its job last restored or saved.
+    host: str | None
+    user: str | None
+    world_size: int | None
+    parent: str | None
+    parent_id: str | None
+    notes: dict[str, str]
+
+    @property
+    def name_by_id(self) -> str:
+        """PROJECT/RUN@id:HEX. Unlike `name`, it never comes to mean another checkpoint."""
+        return f"{self.name.partition('@')[0]}@id:{self.id}"
 
     @property
     def step(self) -> int:
@@ -48,20 +64,27 @@ def connect(server: str | None, retry_seconds: float = RETRY_SECONDS) -> _native
 def save_options(
     *,
     overwrite: bool = False,
-    abort_older: bool = False,
     compress: bool | None = None,
     store_as: Mapping[str, Any] | None = None,
     reuse: bool = True,
     metrics: Mapping[str, SupportsFloat] | None = None,
+    notes: Mapping[str, object] | None = None,
+    world_size: int = 1,
 ) -> _native.SaveOptions:
     return _native.SaveOptions(
         overwrite=overwrite,
-        abort_older=abort_older,
         compress=compress,
         store_as={glob: dtype_name(dtype) for glob, dtype in (store_as or {}).items()},
         reuse=reuse,
         metrics={name: _number(value) for name, value in (metrics or {}).items()},
+        notes={_text(name): _text(value) for name, value in (notes or {}).items()},
+        world_size=world_size,
     )
+
+
+def _text(value: object) -> str:
+    # A path or a variable that was not UTF-8 holds surrogates, which nothing can store.
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 def _number(value: Any) -> float:

@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
+from tensorkeep._history import History
 from tensorkeep._loading import Framework, Loader
 from tensorkeep._ranks import Ranks
 from tensorkeep._saving import Save
@@ -24,6 +25,7 @@ def save(
     *,
     server: str | None = None,
     metrics: Mapping[str, SupportsFloat] | None = None,
+    notes: Mapping[str, object] | None = None,
     overwrite: bool = False,
     compress: bool | None = None,
     store_as: Mapping[str, Any] | None = None,
@@ -32,11 +34,16 @@ def save(
 ) -> Checkpoint:
     """Saves a tensor, or any state that a Run could, as [PROJECT/]RUN[@VERSION]."""
     options = save_options(
-        overwrite=overwrite, compress=compress, store_as=store_as, reuse=reuse, metrics=metrics
+        overwrite=overwrite,
+        compress=compress,
+        store_as=store_as,
+        reuse=reuse,
+        metrics=metrics,
+        notes=notes,
     )
     snapshot = Encoder(allow_pickle=allow_pickle).take(state)
     return Save(snapshot, Ranks(distributed=False), Staging(), copy=False).send(
-        connect(server), name, options
+        connect(server), name, options, History.unconditional(name)
     )
 
 
@@ -105,12 +112,15 @@ def push(
     *,
     server: str | None = None,
     metrics: Mapping[str, SupportsFloat] | None = None,
+    notes: Mapping[str, object] | None = None,
     overwrite: bool = False,
     compress: bool | None = None,
 ) -> Checkpoint:
     """Stores a file or a folder, as `tensorkeep push` does."""
-    options = save_options(overwrite=overwrite, compress=compress, metrics=metrics)
-    return Checkpoint(**connect(server).push(os.fsencode(path), name, options))
+    options = save_options(overwrite=overwrite, compress=compress, metrics=metrics, notes=notes)
+    client, history = connect(server), History.unconditional(name)
+    options = history.prepare(client, name, options)
+    return history.committed(client, client.push(os.fsencode(path), name, options))
 
 
 def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:

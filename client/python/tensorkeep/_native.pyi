@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tensorkeep._history import Policy, Terms
 from tensorkeep._tree import Blob, Node, Shape, Shard, Span
 
 VERSION: str
@@ -16,16 +17,21 @@ def copy_memory(copies: Sequence[tuple[int, int, int]], /) -> None:
     """Each is from an address, to an address, and of a size."""
 
 class SaveOptions:
+    overwrite: bool
+    abort_older: bool
     def __init__(
         self,
         *,
         overwrite: bool,
-        abort_older: bool,
         compress: bool | None,
         store_as: Mapping[str, str],
         reuse: bool,
         metrics: Mapping[str, float],
+        notes: Mapping[str, str],
+        world_size: int,
     ) -> None: ...
+    def with_terms(self, terms: Terms, /) -> SaveOptions:
+        """A copy."""
 
 class Contents:
     """The caller keeps the memory of `values` alive. An alias is its name and its blob's."""
@@ -68,10 +74,12 @@ class Client:
     def push(self, path: bytes, name: str, options: SaveOptions, /) -> _Info: ...
     def pull(self, name: str, path: bytes, /) -> str: ...
     def checkpoints(self, prefix: str, /) -> list[_Info]: ...
-    def uploads(self, project: str, /) -> list[tuple[str, int]]:
-        """The name of each, and the space that it holds."""
-    def retain(
-        self, run: str, last: int, every: int, best: int, metric: str, higher_is_better: bool, /
-    ) -> None: ...
-    def rollback(self, name: str, /) -> None: ...
-    def delete(self, name: str, /) -> None: ...
+    def keeps_history(self) -> bool:
+        """False for a server without a trash, ids as versions and conditional commits."""
+    def resume_point(self, name: str, /) -> tuple[_Info | None, str, list[_Info]]:
+        """The checkpoint, the run's head, and the checkpoints that were passed over."""
+    def tensors_with_nan(self, checkpoint_id: str, /) -> list[str]: ...
+    def retain(self, run: str, policy: Policy, /) -> None: ...
+    def rollback(self, name: str, job_id: str, /) -> tuple[str, list[_Info]]:
+        """The run's new head, and what was removed."""
+    def delete(self, name: str, *, rotation: bool) -> list[_Info]: ...

@@ -72,6 +72,8 @@ class Restorer:
     def __init__(self, loader: Loader, ranks: Ranks, strict: bool) -> None:
         self._loader, self._ranks, self._strict = loader, ranks, strict
         self._mismatches: list[str] = []
+        # Set by `plan` if the checkpoint has keys at its top level that the state lacks.
+        self.leaves_out = False
 
     @collector_paused()
     def plan(self, state: Any) -> Callable[[], None]:
@@ -138,6 +140,7 @@ class Restorer:
         for key in target:
             if key not in saved:
                 self._mismatches.append(f"{quoted(join(path, key))}: not in the checkpoint")
+        self.leaves_out |= not path and any(key not in target for key in saved)
         for key in saved if strict else ():
             if key not in target:
                 self._mismatches.append(f"{quoted(join(path, key))}: not in the state")

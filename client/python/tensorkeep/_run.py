@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat, SupportsIndex
 from tensorkeep import _background, _native
 from tensorkeep._client import RETRY_SECONDS, Checkpoint, connect, save_options
 from tensorkeep._estimate import Estimate, LookaheadEncoder
+from tensorkeep._history import History, ResumePoint, policy_of
 from tensorkeep._loading import Loader
 from tensorkeep._ranks import Ranks
 from tensorkeep._restoring import Restorer
@@ -17,7 +18,7 @@ from tensorkeep._snapshot import Encoder
 from tensorkeep._staging import Staging
 from tensorkeep._stateful import PerRank, accessors_of
 from tensorkeep._tensors import is_tensor
-from tensorkeep.errors import InputError, NotFoundError, UsageError
+from tensorkeep.errors import InputError, UsageError
 
 
 class Run:
@@ -25,9 +26,10 @@ class Run:
     `state_dict` and `load_state_dict`. For one thread.
 
     Under torch.distributed, all ranks make the same calls, and get the same results and errors,
-    unless `distributed` is false. The `keep` arguments replace the run's retention policy at its
-    first save; a checkpoint stays if any of them keeps it. `keep_best` is a count and a metric.
-    `store_as` maps globs over names to "bfloat16". A lost server is waited for `retry_seconds`.
+    unless `distributed` is false. The `keep` arguments become the job's retention policy with its
+    first commit; a checkpoint stays if any of them keeps it, or the operator's policy for the run
+    does. `keep_best` is a count and a metric. `store_as` maps globs over names to "bfloat16". A
+    lost server is waited for `retry_seconds`.
     """
 
     def __init__(
@@ -46,22 +48,17 @@ class Run:
         distributed: bool = True,
         retry_seconds: float = RETRY_SECONDS,
     ) -> None:
-        if "@" in name:
-            raise UsageError(f"{name!r} names a checkpoint; a run's name has no @")
-        counts = keep_last, keep_every, keep_best and keep_best[0]
-        if any(count is not None and count < 1 for count in counts):
-            raise UsageError("keep_last, keep_every and keep_best count from 1")
-        self.name = name if "/" in name else f"default/{name}"
+        policy = policy_of(keep_last, keep_every, keep_best, higher_is_better)
+        self._history = History.of_job(name, policy)
+        self._kept_count = policy.last + policy.best if policy else 0
+        self.name = self._history.run
         self._server, self._retry_seconds = server, retry_seconds
-        self._policy = (keep_last or 0, keep_every or 0, *(keep_best or (0, "")), higher_is_better)
         self._options = functools.partial(
             save_options, compress=compress, store_as=store_as, reuse=reuse
         )
         self._allow_pickle, self._distributed = allow_pickle, distributed
         self._staging = Staging()
         self._pending: _background.Background[Checkpoint] | None = None
-        self._has_restored = False
-        self._saved_steps: set[int] = set()
 
     @functools.cached_property
     def _client(self) -> _native.Client:
@@ -77,27 +74,29 @@ class Run:
         step: SupportsIndex | None = None,
         *,
         metrics: Mapping[str, SupportsFloat] | None = None,
+        notes: Mapping[str, object] | None = None,
         wait: bool = True,
         overwrite: bool | None = None,
     ) -> Checkpoint | None:
         """Saves the state as it is now, at `step` or else the run's next.
 
         With `wait=False`, returns None once the values are copied. A failure is then raised by the
-        next call, or at exit. A step that exists is replaced if this object saved it or has
-        restored a checkpoint, unless `overwrite` says otherwise. The first save aborts the run's
-        other uploads, which a job that was killed leaves behind.
+        next call, or at exit. `notes` are kept as text.
+
+        After a restore of an older checkpoint, the first save supersedes the later ones. A step
+        that exists is replaced, and goes to the trash, if this object saved it or has restored the
+        whole of a checkpoint. `overwrite=True` replaces any step, and moves its tags to the new
+        checkpoint; `overwrite=False` replaces none. Raises ConflictError if someone else has
+        committed to the run, or rolled it back, since this object last restored or changed it.
         """
         self.wait()
-        if step is not None and (step := operator.index(step)) < 0:
-            raise UsageError(f"a step is not negative, and this is {step}")
+        number = None if step is None else operator.index(step)
+        if number is not None and number < 0:
+            raise UsageError(f"a step is not negative, and this is {number}")
         ranks = self._ranks
         try:
             options = self._options(
-                overwrite=self._has_restored or step in self._saved_steps
-                if overwrite is None
-                else overwrite,
-                abort_older=not self._saved_steps,
-                metrics=metrics,
+                overwrite=bool(overwrite), metrics=metrics, notes=notes, world_size=ranks.size
             )
             snapshot = Encoder(ranks.rank, self._allow_pickle).take(state)
             save = Save(snapshot, ranks, self._staging, copy=not wait)
@@ -105,13 +104,10 @@ class Run:
             # The other ranks expect this one's snapshot.
             ranks.agree(functools.partial(_raise, error), list)
             raise
-        client, name = self._client, self.name if step is None else f"{self.name}@{step}"
-
-        def send() -> Checkpoint:
-            checkpoint = save.send(client, name, options, self._set_policy)
-            self._saved_steps.add(checkpoint.step)
-            return checkpoint
-
+        name = self._history.name_of(number)
+        send = functools.partial(
+            save.send, self._client, name, options, self._history, replace=overwrite is None
+        )
         if wait:
             return send()
         self._pending = _background.Background(send)
@@ -128,8 +124,9 @@ class Run:
     def restore(self, state: Any, version: int | str | None = None, *, strict: bool = True) -> int:
         """Loads a checkpoint into the state, in place, and returns its step.
 
-        `version` is a step, a tag or "healthy". By default it is the latest, and a run that has
-        none gives 0. With `strict=False`, the state may lack keys at its top level.
+        `version` is a step, a tag, "id:HEX" or "healthy". By default it is the latest that is
+        neither marked bad nor damaged. For that and for "healthy", a run with no checkpoint gives
+        0. With `strict=False`, the state may lack keys at its top level.
         """
         self.wait()
         if not (
@@ -140,32 +137,34 @@ class Run:
         opened: list[Loader] = []
         planned: list[Callable[[], None]] = []
 
-        def resolve(_: object) -> Checkpoint | None:
-            try:
-                opened.append(Loader(self._client, self._name_of(version), self._allow_pickle))
-            except NotFoundError:
-                if version is not None:
-                    raise
-            return opened[0].checkpoint if opened else None
+        def open_checkpoint(point: ResumePoint) -> None:
+            opened.append(Loader(self._client, point.name, self._allow_pickle))
 
-        def plan(chosen: Checkpoint) -> None:
+        def resolve(_: object) -> ResumePoint:
+            return self._history.fetch(self._client, version, open_checkpoint)[0]
+
+        def plan(point: ResumePoint, chosen: Checkpoint) -> bool:
+            """Returns whether this rank takes the whole checkpoint."""
             if not opened:
-                opened.append(Loader(self._client, chosen.name, self._allow_pickle))
+                open_checkpoint(point)
             if opened[0].checkpoint.id != chosen.id:
                 raise InputError(f"{chosen.name} was replaced while the ranks opened it; try again")
-            planned.append(Restorer(opened[0], ranks, strict).plan(state))
+            restorer = Restorer(opened[0], ranks, strict)
+            planned.append(restorer.plan(state))
+            return not restorer.leaves_out
 
         try:
-            checkpoint = ranks.agree(lambda: None, resolve)
-            if checkpoint is None:
+            point = ranks.agree(lambda: None, resolve)
+            if point.checkpoint is None:
+                self._history.restored(point)
                 return 0
-            ranks.agree(functools.partial(plan, checkpoint), len)
+            whole = ranks.agree(functools.partial(plan, point, point.checkpoint), all)
             ranks.agree(planned[0], len)
         finally:
             for loader in opened:
                 loader.close()
-        self._has_restored = True
-        return checkpoint.step
+        self._history.restored(point, whole)
+        return point.checkpoint.step
 
     def estimate(self, state: Any) -> Estimate:
         """What the run's checkpoints will take, with the state that optimizers have yet to make."""
@@ -177,14 +176,9 @@ class Run:
             return offer_of(snapshot, share_of(snapshot, ranks.rank, ranks.size), ranks.rank)
 
         def ask(offers: list[Offer]) -> Estimate:
-            answer = self._client.estimate(self.name, merge(offers)[1], self._options())
-            if not self._saved_steps:
-                uploads = self._client.uploads(self.name.partition("/")[0])
-                answer["available_bytes"] += sum(
-                    size for name, size in uploads if name.startswith(f"{self.name}@")
-                )
-            kept = self._policy[0] + self._policy[2]
-            count = max(1, kept + 1 - len(self.checkpoints()))
+            options = self._history.estimating(self._options())
+            answer = self._client.estimate(self.name, merge(offers)[1], options)
+            count = max(1, self._kept_count + 1 - len(self.checkpoints()))
             return Estimate(self.name, checkpoint_count=count, **answer)
 
         return ranks.agree(describe, ask)
@@ -194,22 +188,16 @@ class Run:
         return [Checkpoint(**info) for info in self._client.checkpoints(f"{self.name}@")]
 
     def rollback(self, version: int | str) -> None:
-        """Makes that checkpoint the latest. The later ones are superseded."""
+        """Makes that checkpoint the latest. The later ones are superseded, until another
+        rollback goes to one of them."""
         self.wait()
-        self._ranks.agree(lambda: None, lambda _: self._client.rollback(self._name_of(version)))
+        self._ranks.agree(lambda: None, lambda _: self._history.roll_back(self._client, version))
 
     def __enter__(self) -> "Run":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.wait()
-
-    def _name_of(self, version: int | str | None) -> str:
-        return self.name if version is None else f"{self.name}@{str(version).removeprefix('@')}"
-
-    def _set_policy(self) -> None:
-        if any(self._policy[:3]) and not self._saved_steps:
-            self._client.retain(self.name, *self._policy)
 
 
 def _raise(error: Exception) -> None:

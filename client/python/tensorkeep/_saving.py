@@ -1,9 +1,8 @@
 """One save, by any number of ranks."""
 
-from collections.abc import Callable
-
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
+from tensorkeep._history import History
 from tensorkeep._ranks import Ranks
 from tensorkeep._sharing import Offer, merge, offer_of, share_of
 from tensorkeep._snapshot import Snapshot
@@ -35,23 +34,24 @@ class Save:
         client: _native.Client,
         name: str,
         options: _native.SaveOptions,
-        prepare: Callable[[], None] = lambda: None,
+        history: History,
+        replace: bool = True,
     ) -> Checkpoint:
-        """The leader calls `prepare` first."""
+        """Saves on the terms of the leader's history. `replace` is as for History.prepare."""
         snapshot, ranks = self._snapshot, self._ranks
         if ranks.size == 1:
-            prepare()
             contents = _native.Contents(
                 snapshot.blobs, snapshot.aliases, [], self._spans, snapshot.tree
             )
-            return Checkpoint(**client.save(name, contents, options))
+            options = history.prepare(client, name, options, replace)
+            return history.committed(client, client.save(name, contents, options))
 
         begun: list[_native.Upload] = []
 
         def begin(offers: list[Offer]) -> tuple[str, list[Blob]]:
             blobs, contents = merge(offers)
-            prepare()
-            begun.append(client.begin(name, contents, options))
+            terms = history.prepare(client, name, options, replace)
+            begun.append(client.begin(name, contents, terms))
             return begun[0].id, blobs
 
         try:
@@ -60,7 +60,7 @@ class Save:
                 lambda: client.join(upload_id).write(
                     _native.Contents(blobs, [], [], self._spans, None), ranks.rank, options
                 ),
-                lambda _: Checkpoint(**begun[0].commit()),
+                lambda _: history.committed(client, begun[0].commit()),
             )
         finally:
             for upload in begun:

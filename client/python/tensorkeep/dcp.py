@@ -5,6 +5,7 @@ dcp.load(state, storage_reader=tensorkeep.dcp.Reader("team/llama"))
 """
 
 import dataclasses
+import functools
 import inspect
 import io
 import os
@@ -25,6 +26,7 @@ from torch.futures import Future
 
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
+from tensorkeep._history import History, run_of
 from tensorkeep._loading import Loader
 from tensorkeep._snapshot import Encoder, Piece, Snapshot
 from tensorkeep._staging import Staging
@@ -34,8 +36,11 @@ from tensorkeep.errors import InputError, UsageError
 
 _Path = tuple[str | int, ...]
 
-# The runs that this process has begun a save of.
-_begun_runs: set[str] = set()
+
+@functools.cache
+def _history(server: str | None, run: str) -> History:
+    """Writers and readers are made anew for each checkpoint, so the process remembers."""
+    return History.unconditional(run, abort_dead=True)
 
 
 def _finished(result: Any) -> Future[Any]:
@@ -89,7 +94,8 @@ def _flatten(node: Node, path: _Path = ()) -> Iterator[tuple[_Path, Node]]:
 
 class _Named:
     def __init__(self, name: str | None, server: str | None, allow_pickle: bool) -> None:
-        self.checkpoint_id, self._server, self._allow_pickle = name, server, allow_pickle
+        self.checkpoint_id, self._allow_pickle = name, allow_pickle
+        self._server = server or os.environ.get("TENSORKEEP_SERVER")
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         self.checkpoint_id = os.fspath(checkpoint_id) if checkpoint_id else self.checkpoint_id
@@ -103,11 +109,14 @@ class _Named:
             raise UsageError("name the checkpoint, here or as checkpoint_id")
         return self.checkpoint_id
 
+    def _history(self) -> History:
+        return _history(self._server, run_of(self._name()))
+
 
 class Writer(_Named, StorageWriter):
     """Each rank streams its own shards. On the coordinator, `checkpoint` is then the result.
 
-    A process's first save to a run aborts its other uploads, which a killed job leaves behind.
+    A save frees the uploads that a killed job has left in its run.
     """
 
     def __init__(
@@ -116,15 +125,17 @@ class Writer(_Named, StorageWriter):
         *,
         server: str | None = None,
         metrics: Mapping[str, SupportsFloat] | None = None,
+        notes: Mapping[str, object] | None = None,
         overwrite: bool = False,
         compress: bool | None = None,
         store_as: Mapping[str, Any] | None = None,
         allow_pickle: bool = False,
     ) -> None:
-        super().__init__(name, server or os.environ.get("TENSORKEEP_SERVER"), allow_pickle)
+        super().__init__(name, server, allow_pickle)
         self.checkpoint: Checkpoint | None = None
         self._options: dict[str, Any] = {
             "metrics": metrics,
+            "notes": notes,
             "overwrite": overwrite,
             "compress": compress,
             "store_as": store_as,
@@ -181,10 +192,12 @@ class Writer(_Named, StorageWriter):
         ordered = sorted(blobs.values())
         filled = [shard for shard in shards if 0 not in shard[2]]
         contents = _native.Contents(ordered, aliases, filled, [], _nest(list(leaves.values())))
-        run = self._name().partition("@")[0]
-        options = save_options(abort_older=run not in _begun_runs, **self._options)
-        self._upload = connect(self._server).begin(self._name(), contents, options)
-        _begun_runs.add(run)
+        client, options = (
+            connect(self._server),
+            save_options(world_size=len(plans), **self._options),
+        )
+        options = self._history().prepare(client, self._name(), options)
+        self._upload = client.begin(self._name(), contents, options)
         return [
             dataclasses.replace(plan, storage_data=(self._upload.id, rank, ordered))
             for rank, plan in enumerate(plans)
@@ -220,7 +233,7 @@ class Writer(_Named, StorageWriter):
     def finish(self, metadata: meta.Metadata, results: list[list[WriteResult]]) -> None:
         upload, self._upload = self._upload, None
         assert upload is not None
-        self.checkpoint = Checkpoint(**upload.commit())
+        self.checkpoint = self._history().committed(connect(self._server), upload.commit())
 
 
 class Reader(_Named, StorageReader):
@@ -288,4 +301,5 @@ class Reader(_Named, StorageReader):
                     value = io.BytesIO()
                     torch.save(loader.build(self._nodes[item.storage_index.fqn]), value)
                     planner.load_bytes(item, io.BytesIO(value.getvalue()))
+        self._history().descend_from(loader.checkpoint)
         return _finished(None)

@@ -53,6 +53,10 @@ class UnsupportedError(InputError, TypeError):
     """An object cannot be saved, or loaded. The message has its path in the state."""
 
 
+class ConflictError(InputError):
+    """Someone else has committed to the run, or rolled it back. The message says who."""
+
+
 class MismatchError(InputError):
     """The checkpoint does not suit the state, which is unchanged."""
 

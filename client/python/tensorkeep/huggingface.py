@@ -16,7 +16,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from tensorkeep._client import connect, save_options
 from tensorkeep._functions import pull
-from tensorkeep._run import Run
+from tensorkeep._history import History, ResumePoint, policy_of
 
 _RESUME_FOLDER = "tensorkeep-resume"
 
@@ -35,24 +35,27 @@ class Callback(TrainerCallback):
         keep_last: int | None = None,
         compress: bool | None = None,
     ) -> None:
-        self._run = Run(name, server=server, keep_last=keep_last)
-        self._server, self._keep_last, self._compress = server, keep_last, compress
-        self._has_resumed = self._has_pushed = False
+        self._history = History.of_job(name, policy_of(keep_last))
+        self._server, self._compress = server, compress
 
     def resume(self, output_dir: str | os.PathLike[str]) -> str | None:
-        """Pulls the latest checkpoint, and returns its folder; None if the run has none."""
-        found = [each for each in self._run.checkpoints() if not each.superseded]
-        if not found:
-            return None
-        self._has_resumed = True
-        folder = Path(output_dir, _RESUME_FOLDER, found[-1].id)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # Of the ranks that share the folder, the first pulls it. It appears only when it is whole.
-        with (folder.parent / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder.exists():
-                pull(found[-1].name, f"{folder}/", server=self._server)
-        return str(folder)
+        """Pulls the latest checkpoint that is neither marked bad nor damaged, and returns its
+        folder; None if the run has none."""
+
+        def pull_once(point: ResumePoint) -> str:
+            assert point.checkpoint is not None
+            folder = Path(output_dir, _RESUME_FOLDER, point.checkpoint.id)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            # Of the ranks that share the folder, the first pulls it. It appears only when whole.
+            with (folder.parent / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not folder.exists():
+                    pull(point.name, f"{folder}/", server=self._server)
+            return str(folder)
+
+        point, folder = self._history.fetch(connect(self._server), None, pull_once)
+        self._history.restored(point)
+        return folder
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -62,8 +65,6 @@ class Callback(TrainerCallback):
         if not state.is_world_process_zero:
             return
         client, output_dir = connect(self._server), Path(args.output_dir or "")
-        if self._keep_last and not self._has_pushed:
-            client.retain(self._run.name, self._keep_last, 0, 0, "", False)
         metrics = {
             key: value
             for entry in state.log_history
@@ -71,14 +72,9 @@ class Callback(TrainerCallback):
             for key, value in entry.items()
             if isinstance(value, int | float) and key != "step"
         }
-        options = save_options(
-            # The Trainer may save its last step twice.
-            overwrite=self._has_resumed or self._has_pushed,
-            abort_older=not self._has_pushed,
-            compress=self._compress,
-            metrics=metrics,
-        )
+        name = self._history.name_of(state.global_step)
+        options = save_options(compress=self._compress, metrics=metrics, world_size=args.world_size)
+        options = self._history.prepare(client, name, options)
         folder = os.fsencode(output_dir / f"checkpoint-{state.global_step}")
-        client.push(folder, f"{self._run.name}@{state.global_step}", options)
-        self._has_pushed = True
+        self._history.committed(client, client.push(folder, name, options))
         shutil.rmtree(output_dir / _RESUME_FOLDER, ignore_errors=True)

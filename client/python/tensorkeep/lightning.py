@@ -5,20 +5,20 @@ trainer = Trainer(plugins=[checkpoints])
 trainer.fit(model, ckpt_path=checkpoints.latest())
 """
 
-import contextlib
 import hashlib
 import os
 import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.fabric.plugins import CheckpointIO as _CheckpointIO
 from lightning.fabric.plugins import TorchCheckpointIO
 
 from tensorkeep._client import connect, save_options
 from tensorkeep._functions import load
+from tensorkeep._history import History, ResumePoint, run_of
 from tensorkeep._ranks import Ranks
-from tensorkeep._run import Run
 from tensorkeep._saving import Save
 from tensorkeep._snapshot import Encoder
 from tensorkeep._staging import Staging
@@ -51,15 +51,18 @@ class CheckpointIO(_CheckpointIO):
         allow_pickle: bool = False,
     ) -> None:
         super().__init__()
-        self._run_name, self._server = Run(name).name, server
+        self._history, self._server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle
         # For each tag that was saved, its folder.
         self._folders: dict[str, Path] = {}
 
     def latest(self) -> str | None:
-        """For `ckpt_path`. None if the run has no checkpoint."""
-        found = Run(self._run_name, server=self._server).checkpoints()
-        return next((each.name for each in reversed(found) if not each.superseded), None)
+        """For `ckpt_path`: the latest checkpoint that is neither marked bad nor damaged. None if
+        the run has none."""
+        point = self._history.find(connect(self._server))
+        if point.checkpoint is None:
+            self._history.restored(point)
+        return point.name or None
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: _Path, storage_options: Any = None
@@ -72,27 +75,20 @@ class CheckpointIO(_CheckpointIO):
             raise UsageError(
                 f"{path} would replace its namesake in {self._folders[tag]}; rename one"
             )
-        replaced = [
-            info["name"]
-            for info in client.checkpoints(f"{self._run_name}@")
-            if info["tags"] == [tag]
-        ]
         progress: dict[str, Any] = {
             key: checkpoint[key] for key in ("epoch", "global_step") if key in checkpoint
         }
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         options = save_options(
             overwrite=True,
-            abort_older=not self._folders,
             compress=self._compress,
             metrics=progress,
+            world_size=torch.distributed.get_world_size() if distributed else 1,
         )
         snapshot = Encoder(allow_pickle=self._allow_pickle).take(checkpoint)
         save = Save(snapshot, Ranks(distributed=False), Staging(), copy=False)
-        save.send(client, f"{self._run_name}@{tag}", options)
+        save.send(client, self._history.name_of(tag), options, self._history)
         self._folders[tag] = folder
-        for name in replaced:
-            with contextlib.suppress(NotFoundError):
-                client.delete(name)
 
     def load_checkpoint(
         self, path: _Path, map_location: Any = None, weights_only: bool | None = None
@@ -100,14 +96,27 @@ class CheckpointIO(_CheckpointIO):
         if Path(path).is_file():
             return TorchCheckpointIO().load_checkpoint(path, map_location or "cpu", weights_only)  # type: ignore[arg-type]
         is_name = "@" in Path(path).name and not str(path).endswith(".ckpt")
-        checkpoint: dict[str, Any] = load(
-            str(path) if is_name else f"{self._run_name}@{_tag_of(path)}",
-            server=self._server,
-            device=map_location if isinstance(map_location, str) else "cpu",
-            allow_pickle=self._allow_pickle and not weights_only,
-        )
-        return checkpoint
+        name = str(path) if is_name else self._history.name_of(_tag_of(path))
+
+        def read(point: ResumePoint) -> dict[str, Any]:
+            checkpoint: dict[str, Any] = load(
+                point.name,
+                server=self._server,
+                device=map_location if isinstance(map_location, str) else "cpu",
+                allow_pickle=self._allow_pickle and not weights_only,
+            )
+            return checkpoint
+
+        is_own_run = run_of(name) == self._history.run
+        source = self._history if is_own_run else History.unconditional(name)
+        point, loaded = source.fetch(connect(self._server), name.partition("@")[2], read)
+        if point.checkpoint is None or loaded is None:
+            raise NotFoundError(f"{source.run} has no checkpoint")
+        if is_own_run:
+            self._history.restored(point)
+        else:
+            self._history.descend_from(point.checkpoint)
+        return loaded
 
     def remove_checkpoint(self, path: _Path) -> None:
-        with contextlib.suppress(NotFoundError):
-            connect(self._server).delete(f"{self._run_name}@{_tag_of(path)}")
+        self._history.rotate_out(connect(self._server), _tag_of(path))

@@ -1,6 +1,6 @@
 // Objects never change, so a backup is one snapshot of the catalog and the objects that are live in
 // it. Each stays pinned until it is sent; other servers know nothing of pins, and delete nothing
-// while the backup has its turn.
+// while the backup holds its lease.
 #include "server/checkpoints/integrity/backup.h"
 
 #include <algorithm>
@@ -14,22 +14,22 @@
 namespace tensorkeep::server {
 namespace {
 
-struct Moment {
+struct BackupSnapshot {
   std::string catalog;
   std::vector<std::pair<std::string, Pins::Pin>> objects;
 };
 
-StatusOr<Moment> CaptureMoment(Store& store) {
-  const std::scoped_lock no_deletions(store.collecting);
-  return store.catalog.Read([&](Transaction& tx) -> StatusOr<Moment> {
+StatusOr<BackupSnapshot> TakeSnapshot(Store& store) {
+  const auto no_deletions = store.LockCollection();
+  return store.catalog().Read([&](Transaction& tx) -> StatusOr<BackupSnapshot> {
     std::vector<ObjectRow> live = ListObjects(tx, ObjectState::kLive);
     // A pinned record holds back all of its checkpoint's space, so those go first.
     std::ranges::partition(live, [](const ObjectRow& row) { return row.kind == kCommitKind; });
-    Moment moment;
+    BackupSnapshot snapshot;
     for (const ObjectRow& row : live)
-      moment.objects.emplace_back(ObjectName(row.id, row.kind), store.pins.Hold(row.id));
-    TK_ASSIGN_OR_RETURN(moment.catalog, CopyCatalogToFile(tx));
-    return moment;
+      snapshot.objects.emplace_back(ObjectName(row.id, row.kind), store.pins().Hold(row.id));
+    TK_ASSIGN_OR_RETURN(snapshot.catalog, CopyCatalogToFile(tx));
+    return snapshot;
   });
 }
 
@@ -78,27 +78,27 @@ Status SendObject(ObjectStore& objects, const std::string& name, const std::stri
 
 Status Backup(Store& store, const std::unordered_set<std::string>& have,
               Reply<v1::BackupResponse> send) {
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Turn> turn,
-                      Turn::Take(store, kBackupJob, RandomHash().Hex()));
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> turn,
+                      JobLease::Take(store, kBackupJob, RandomHash().Hex()));
   const auto reply = [&](const v1::BackupResponse& part) {
     const Status kept = turn->Keep();
     return kept.ok() ? send(part) : kept;
   };
-  TK_ASSIGN_OR_RETURN(Moment moment, CaptureMoment(store));
-  for (auto& [name, pin] : moment.objects) {
+  TK_ASSIGN_OR_RETURN(BackupSnapshot snapshot, TakeSnapshot(store));
+  for (auto& [name, pin] : snapshot.objects) {
     v1::BackupResponse remark;
     remark.set_path(fmt::format("{}/{}", kObjectsFolder, name));
     remark.set_unchanged(have.contains(remark.path()));
     if (!remark.unchanged()) {
       const Status sent =
-          MissingIsDamage(SendObject(store.objects, name, remark.path(), reply), name);
+          MissingIsDamage(SendObject(store.objects(), name, remark.path(), reply), name);
       if (!absl::IsDataLoss(sent)) TK_RETURN_IF_ERROR(sent);
       remark.set_damage(std::string(MessageOf(sent)));
     }
     if (remark.unchanged() || !remark.damage().empty()) TK_RETURN_IF_ERROR(reply(remark));
     pin.reset();
   }
-  TK_RETURN_IF_ERROR(SendText(kCatalogFile, moment.catalog, reply));
+  TK_RETURN_IF_ERROR(SendText(kCatalogFile, snapshot.catalog, reply));
   return SendText(kFormatFile, FormatFileText(), reply);
 }
 

@@ -8,20 +8,21 @@ namespace tensorkeep::server {
 Status Scrubber::Run() const {
   // What opening a file and seeking costs a disk, so that small objects are throttled too.
   constexpr uint64_t kLeastBytes = 64 * kKiB;
-  const Settings& settings = store.settings;
+  const Settings& settings = store.settings();
   if (settings.scrub_every.count() == 0 || settings.scrub_bytes_per_second == 0) return OkStatus();
   int64_t due_before_ms = 0;
-  TK_ASSIGN_OR_RETURN(const std::vector<std::string> due, store.catalog.Read([&](Transaction& tx) {
-    due_before_ms = tx.now_ms() - std::chrono::milliseconds(settings.scrub_every).count();
-    return ListCheckedBefore(tx, due_before_ms);
-  }));
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<std::string> due, store.catalog().Read([&](Transaction& tx) {
+        due_before_ms = tx.now_ms() - std::chrono::milliseconds(settings.scrub_every).count();
+        return ListCheckedBefore(tx, due_before_ms);
+      }));
 
   Status first_error;
   for (const std::string& id : due) {
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Turn> turn, Turn::Take(store, "scrub", id));
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> turn, JobLease::Take(store, "scrub", id));
     TK_ASSIGN_OR_RETURN(
         const std::optional<CheckpointRow> before,
-        store.catalog.Read([&](Transaction& tx) { return FindCheckpoint(tx, id); }));
+        store.catalog().Read([&](Transaction& tx) { return FindCheckpoint(tx, id); }));
     // Another server is at it, or has been.
     if (!turn || !before || before->checked_ms >= due_before_ms) continue;
 

@@ -16,13 +16,13 @@ namespace {
 
 Status CheckCommitRecord(Store& store, const CheckpointRow& row) {
   const std::string name = ObjectName(row.commit_object.value_or(Hash()), kCommitKind);
-  store.objects.Evict(name);
-  const StatusOr<CommitRecord> record = CommitRecord::Read(store.objects, name);
+  store.objects().Evict(name);
+  const StatusOr<CommitRecord> record = CommitRecord::Read(store.objects(), name);
   if (record.ok())
     return record->checkpoint.Hex() == row.id ? OkStatus()
                                               : Damaged("{} belongs to another checkpoint", name);
   // A deleted checkpoint loses its record while it is still being read.
-  TK_ASSIGN_OR_RETURN(const CheckpointRow now, store.catalog.Read([&](Transaction& tx) {
+  TK_ASSIGN_OR_RETURN(const CheckpointRow now, store.catalog().Read([&](Transaction& tx) {
     return RequireReadable(tx, row.id);
   }));
   return now.state == CheckpointState::kCommitted ? record.status() : OkStatus();
@@ -37,11 +37,11 @@ class Verifier {
     const CheckpointRow& row = checkpoint_.row();
     TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_, row)));
     // Past the caches, since it is the stored bytes that are in question.
-    store_.objects.Evict(ObjectName(row.manifest_object.value_or(Hash()), kManifestKind));
-    const StatusOr<std::shared_ptr<const Layout>> layout = LoadLayout(store_.objects, row);
+    store_.objects().Evict(ObjectName(row.manifest_object.value_or(Hash()), kManifestKind));
+    const StatusOr<std::shared_ptr<const Layout>> layout = LoadLayout(store_.objects(), row);
     TK_RETURN_IF_ERROR(Tell(layout.status()));
     if (!layout.ok()) {
-      store_.layouts.Forget(row.id);
+      store_.layouts().Forget(row.id);
       return OkStatus();
     }
 
@@ -70,7 +70,7 @@ class Verifier {
     const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(segment.number);
     std::set<Hash> objects;
     const auto evict_once = [&](const Hash& object) {
-      if (objects.insert(object).second) store_.objects.Evict(ObjectName(object, kSegmentKind));
+      if (objects.insert(object).second) store_.objects().Evict(ObjectName(object, kSegmentKind));
     };
     evict_once(segment.object);
     StatusOr<const SegmentIndex*> index = checkpoint_.IndexOf(segment.number);
@@ -95,8 +95,8 @@ class Verifier {
       first_error.Update(status);
       checked_bytes_ += planned[i].size();
     }
-    // Or they would push out what readers need.
-    for (const Hash& object : objects) store_.objects.Evict(ObjectName(object, kSegmentKind));
+    // Evict as we go, so that a scrub does not fill the page cache.
+    for (const Hash& object : objects) store_.objects().Evict(ObjectName(object, kSegmentKind));
     return Tell(first_error, blobs);
   }
 
@@ -150,7 +150,7 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
   Verifier verifier(store, checkpoint, reply);
   TK_RETURN_IF_ERROR(verifier.Check());
   const std::string damage = verifier.Summary();
-  return store.catalog.Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
+  return store.catalog().Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
     // A reader may have found damage meanwhile, in a part that this had passed.
     if (!damage.empty() || row.damage == checkpoint.row().damage) row.damage = damage;

@@ -2,7 +2,7 @@
 // so a crash leaks nothing; and no commit record outlives its data, so the store alone never
 // describes a checkpoint that is not whole.
 //
-//   1. Ending a checkpoint marks its commit record dead.
+//   1. Ending a checkpoint, past the trash or from it, marks its commit record dead.
 //   2. Dead objects are deleted, durably, and only then their rows.
 //   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references.
 //      Objects left with none are marked dead, in the same transaction.
@@ -29,7 +29,7 @@ namespace tensorkeep::server {
 namespace {
 
 void ForgetDeleted(const Store& store, Transaction& tx, std::span<const ObjectRow> deleted) {
-  const bool writes_can_be_late = store.settings.shared || store.objects.is_remote();
+  const bool writes_can_be_late = store.settings().shared || store.objects().is_remote();
   std::set<std::string> projects;
   for (const ObjectRow& object : deleted) {
     if (writes_can_be_late && object.bytes == 0 && object.buried_ms == 0) {
@@ -47,9 +47,9 @@ void ForgetDeleted(const Store& store, Transaction& tx, std::span<const ObjectRo
 Status DeleteBatch(Store& store, std::span<const ObjectRow> batch) {
   std::vector<std::string> names;
   for (const ObjectRow& object : batch) names.push_back(ObjectName(object.id, object.kind));
-  Status deleted = store.objects.Delete(names);
+  Status deleted = store.objects().Delete(names);
   if (deleted.ok())
-    return store.catalog.Write([&](Transaction& tx) { ForgetDeleted(store, tx, batch); });
+    return store.catalog().Write([&](Transaction& tx) { ForgetDeleted(store, tx, batch); });
   if (batch.size() == 1 || absl::IsUnavailable(deleted)) return deleted;
   Status first_half = DeleteBatch(store, batch.first(batch.size() / 2));
   first_half.Update(DeleteBatch(store, batch.subspan(batch.size() / 2)));
@@ -58,11 +58,11 @@ Status DeleteBatch(Store& store, std::span<const ObjectRow> batch) {
 
 Status DeleteDeadObjects(Store& store) {
   constexpr size_t kBatch = 1000;
-  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog.Read([](Transaction& tx) {
+  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog().Read([](Transaction& tx) {
     return IsUnderWay(tx, kBackupJob) ? std::vector<ObjectRow>()
                                       : ListObjects(tx, ObjectState::kDead);
   }));
-  std::erase_if(dead, [&](const ObjectRow& object) { return store.pins.IsHeld(object.id); });
+  std::erase_if(dead, [&](const ObjectRow& object) { return store.pins().IsHeld(object.id); });
   Status first_error;
   for (size_t done = 0; done < dead.size() && !absl::IsUnavailable(first_error); done += kBatch) {
     first_error.Update(
@@ -87,12 +87,12 @@ bool CanCollect(Transaction& tx) {
 }
 
 Status Collect(Store& store) {
-  const std::scoped_lock lock(store.collecting);
+  const auto lock = store.LockCollection();
   Status deleted = DeleteDeadObjects(store);
-  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> releasable, store.catalog.Read(ListReleasable));
+  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> releasable, store.catalog().Read(ListReleasable));
   if (releasable.empty()) return deleted;
 
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
     releasable = ListReleasable(tx);
     for (CheckpointRow row : releasable) {
       DropReferences(tx, row.id);
@@ -100,10 +100,7 @@ Status Collect(Store& store) {
       UpdateCheckpoint(tx, row);
     }
   }));
-  for (const CheckpointRow& row : releasable) {
-    store.layouts.Forget(row.id);
-    store.on_released(row);
-  }
+  for (const CheckpointRow& row : releasable) store.layouts().Forget(row.id);
   return DeleteDeadObjects(store);
 }
 

@@ -9,7 +9,7 @@ namespace tensorkeep::server {
 // written or backed up.
 Status Collect(Store& store);
 
-// Whether that has anything to do.
+// Whether Collect would delete anything.
 bool CanCollect(Transaction& tx);
 
 }  // namespace tensorkeep::server

@@ -1,18 +1,36 @@
-// Deciding which of a run's checkpoints stay.
+// Applying a run's retention policies.
 #pragma once
 
-#include "server/checkpoints/state/reply.h"
-#include "server/checkpoints/state/store.h"
-#include "tensorkeep/v1/manage.pb.h"
+#include <string>
+#include <vector>
+
+#include "server/checkpoints/lifecycle/retention_rules.h"
 
 namespace tensorkeep::server {
 
-Status Retain(Store& store, const v1::RetainRequest& request, Reply<v1::RetainResponse> reply);
+// Why retention runs.
+enum class Occasion : uint8_t {
+  // The run has gone on: by a commit, a first value of a metric, a reader's end, or time.
+  kProgress,
+  // Someone has changed a policy, a label or the history. That may be a mistake, so nothing that it
+  // removes is routine turnover.
+  kOrder,
+};
 
-// The run is empty for a project's default.
-StatusOr<Name> ParseScope(std::string_view scope);
+// What these policies would keep of the run. Changes nothing.
+std::vector<Verdict> JudgeRun(const Store& store, Transaction& tx, const Name& run,
+                              const Policies& policies);
 
-// Ends the checkpoints that the run's policy, if it has one, does not keep. Does not collect.
-Status ApplyPolicy(Store& store, const Name& run);
+// Removes what the verdicts do not keep.
+void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts, Occasion occasion,
+             const std::string& request_key);
+
+// Both of the above, with the policies in force. A policy looks at its whole run, and the time of a
+// save must not grow with that. So on progress, a run of over 250 checkpoints is left to SweepRun.
+void ApplyRetention(Store& store, Transaction& tx, const Name& run, Occasion occasion,
+                    const std::string& request_key);
+
+// Applies retention to a run of any length, in transactions of its own. Only reads if nothing goes.
+Status SweepRun(Store& store, const Name& run);
 
 }  // namespace tensorkeep::server

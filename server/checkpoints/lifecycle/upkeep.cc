@@ -1,12 +1,13 @@
 #include "server/checkpoints/lifecycle/upkeep.h"
 
+#include "server/catalog/history_tables.h"
 #include "server/catalog/lease_table.h"
 #include "server/catalog/object_tables.h"
-#include "server/catalog/project_tables.h"
 #include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/lifecycle/health.h"
+#include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/checkpoints/state/lookups.h"
 
 namespace tensorkeep::server {
 
@@ -22,12 +23,16 @@ std::vector<CheckpointRow> ListExpiredUploads(Transaction& tx) {
 }  // namespace
 
 Status Recover(Store& store) {
-  if (store.settings.shared) return OkStatus();
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> unassessed,
+                      store.catalog().Read(ListUnassessed));
+  // They count as healthy until a later start gets through them.
+  AssessNewInf(store, unassessed, "").IgnoreError();
+  if (store.settings().shared) return OkStatus();
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
     AbandonAllAttempts(tx);
     ExtendAllLeases(tx, store.NewLeaseEnd(tx));
     for (CheckpointRow upload : ListInState(tx, CheckpointState::kUploading)) {
-      upload.lease_until_ms = store.NewLeaseEnd(tx);
+      store.RenewUpload(tx, upload);
       UpdateCheckpoint(tx, upload);
     }
   }));
@@ -37,45 +42,38 @@ Status Recover(Store& store) {
 }
 
 Status ExpireLeases(Store& store) {
-  TK_ASSIGN_OR_RETURN(const bool due, store.catalog.Read([](Transaction& tx) {
+  TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read([](Transaction& tx) {
     return HasExpiredLease(tx) || !ListExpiredUploads(tx).empty();
   }));
   if (due) {
-    TK_RETURN_IF_ERROR(store.catalog.Write([](Transaction& tx) {
+    TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
       RemoveExpiredLeases(tx);
       for (const CheckpointRow& upload : ListExpiredUploads(tx))
-        EndCheckpoint(tx, upload, "aborted when its lease ran out");
+        AbortUpload(store, tx, upload, "aborted when its lease ran out");
     }));
   }
   return CollectInTurn(store);
 }
 
 Status CollectInTurn(Store& store) {
-  TK_ASSIGN_OR_RETURN(const bool due, store.catalog.Read(CanCollect));
+  TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read(CanCollect));
   if (!due) return OkStatus();
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Turn> turn, Turn::Take(store, "collection"));
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> turn, JobLease::Take(store, "collection"));
   return turn ? Collect(store) : OkStatus();
 }
 
 Status ApplyAllPolicies(Store& store) {
   constexpr std::chrono::milliseconds kRememberEnded = std::chrono::days(1);
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
     ForgetReleasedBefore(tx, tx.now_ms() - kRememberEnded.count());
+    ForgetEmptyRuns(tx);
     UnburyOlderThan(tx, tx.now_ms() - kRememberEnded.count());
   }));
-  TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, store.catalog.Read([](Transaction& tx) {
-    return HasAnyPolicy(tx) ? ListRuns(tx) : std::vector<Name>();
+  TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, store.catalog().Read([](Transaction& tx) {
+    return HasAnyPolicy(tx) ? ListRuns(tx, CheckpointState::kCommitted) : std::vector<Name>();
   }));
-  for (const Name& run : runs) TK_RETURN_IF_ERROR(ApplyPolicy(store, run));
+  for (const Name& run : runs) TK_RETURN_IF_ERROR(SweepRun(store, run));
   return Collect(store);
-}
-
-void TidyRun(Store& store, const Name& run) {
-  // A policy looks at its whole run, and the time of a save must not grow with that.
-  constexpr uint64_t kLongRun = 250;
-  const auto is_long = [&](Transaction& tx) { return HasMoreThan(tx, run, kLongRun); };
-  if (!store.catalog.Read(is_long).value_or(true)) ApplyPolicy(store, run).IgnoreError();
-  Collect(store).IgnoreError();
 }
 
 }  // namespace tensorkeep::server

@@ -2,8 +2,8 @@
 
 #include "core/manifest_parts.h"
 #include "server/catalog/lease_table.h"
-#include "server/checkpoints/lifecycle/upkeep.h"
-#include "server/checkpoints/manage/listing.h"
+#include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 
@@ -20,14 +20,13 @@ Status SendManifest(StoredCheckpoint checkpoint, v1::OpenResponse response,
 }
 
 Status EndLease(Store& store, const std::string& lease) {
-  TK_ASSIGN_OR_RETURN(
-      const std::optional<CheckpointRow> row, store.catalog.Write([&](Transaction& tx) {
-        const std::string checkpoint = FindLease(tx, lease).value_or("");
-        RemoveLease(tx, lease);
-        return IsBeingRead(tx, checkpoint) ? std::nullopt : FindCheckpoint(tx, checkpoint);
-      }));
-  if (row) TidyRun(store, RunOf(*row));
-  return OkStatus();
+  return store.catalog().Write([&](Transaction& tx) {
+    const std::optional<CheckpointRow> row = FindCheckpoint(tx, FindLease(tx, lease).value_or(""));
+    RemoveLease(tx, lease);
+    if (!row || IsBeingRead(tx, row->id)) return;
+    if (row->state == CheckpointState::kEnded) store.WakeCollector(tx);
+    ApplyRetention(store, tx, RunOf(*row), Occasion::kProgress, "");
+  });
 }
 
 }  // namespace
@@ -41,9 +40,9 @@ Status Open(Store& store, const v1::OpenRequest& request, Reply<v1::OpenResponse
 
   v1::OpenResponse response;
   response.set_lease_id(lease);
-  response.set_lease_seconds(store.settings.lease.count());
+  response.set_lease_seconds(store.settings().lease.count());
   CheckpointRow row;
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     const std::optional<std::string> held = FindLease(tx, lease);
     TK_ASSIGN_OR_RETURN(row, held ? RequireReadable(tx, *held) : RequireNamed(tx, name));
     PutLease(tx, lease, row.id, store.NewLeaseEnd(tx));

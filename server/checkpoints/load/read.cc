@@ -63,7 +63,7 @@ class RegionSender {
         manifest_(layout.manifest),
         order_(order),
         window_bytes_(window_bytes),
-        lead_bytes_(store.objects.is_remote() ? ReadAhead::kLeadBytes : 0),
+        lead_bytes_(store.objects().is_remote() ? ReadAhead::kLeadBytes : 0),
         shards_(checkpoint, layout),
         windows_(responses, window_bytes) {}
 
@@ -107,8 +107,8 @@ class RegionSender {
     const std::optional<Hash> stored_checksum = shards_.TakeChecksumOf(room);
     const bool cast = part.dtype != held.dtype;
     const bool swapped = NeedsConversion(part.dtype, kCanonicalOrder, order_);
-    if (cast) store_.conversions.cast_on_load += room.size();
-    if (swapped) store_.conversions.swapped_on_load += room.size();
+    if (cast) store_.conversions().cast_on_load += room.size();
+    if (swapped) store_.conversions().swapped_on_load += room.size();
     if (!cast && !swapped) windows_.OfferChecksum(room, stored_checksum);
     return OkStatus();
   }

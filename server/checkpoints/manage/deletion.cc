@@ -1,60 +1,126 @@
 #include "server/checkpoints/manage/deletion.h"
 
+#include <algorithm>
+
+#include "server/catalog/label_tables.h"
 #include "server/catalog/lease_table.h"
 #include "server/catalog/object_tables.h"
 #include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/lifecycle/protection.h"
+#include "server/checkpoints/lifecycle/removal.h"
+#include "server/checkpoints/lifecycle/removal_report.h"
 #include "server/checkpoints/state/lookups.h"
 
 namespace tensorkeep::server {
 namespace {
 
-StatusOr<std::vector<CheckpointRow>> FindDoomed(Transaction& tx, const Name& name, bool whole_run) {
-  if (name.version != Name::Version::kNone) {
-    if (whole_run) return Invalid("to delete all of {}, leave out the version", name.RunName());
-    TK_ASSIGN_OR_RETURN(const CheckpointRow row, RequireNamed(tx, name));
-    return std::vector{row};
+Status CheckDeleteRequest(const v1::DeleteRequest& request, const Name& name) {
+  if (request.whole_run() && name.version != Name::Version::kNone)
+    return Invalid("to delete all of {}, leave out the version", name.RunName());
+  if (request.only_deleted() && !request.purge())
+    return Invalid("what is in the trash can only be purged");
+  if (request.rotation() && (name.version != Name::Version::kTag || request.purge()))
+    return Invalid("a rotation names its checkpoint by a tag, and does not purge");
+  return CheckRequestKey(request.key());
+}
+
+// The committed checkpoints that the request names and, if it purges, those in the trash.
+StatusOr<std::vector<CheckpointRow>> FindDoomed(Transaction& tx, const Name& name,
+                                                const v1::DeleteRequest& request) {
+  std::vector<CheckpointRow> rows;
+  if (!request.only_deleted()) {
+    if (name.version == Name::Version::kNone) {
+      rows = ListRun(tx, name, CheckpointState::kCommitted);
+    } else if (std::optional<CheckpointRow> row = ResolveName(tx, name)) {
+      rows.push_back(*std::move(row));
+    }
   }
-  std::vector<CheckpointRow> rows = ListRun(tx, name, CheckpointState::kCommitted);
-  if (rows.empty()) return RequireNamed(tx, name).status();
-  if (rows.size() > 1 && !whole_run) {
-    return Invalid("{} has {} checkpoints; name one, such as {}, or ask for all", name.RunName(),
-                   rows.size(), rows.front().name());
+  // "latest" and "healthy" never mean the trash by surprise.
+  const bool relative =
+      name.version == Name::Version::kLatest || name.version == Name::Version::kHealthy;
+  if (request.purge() && (request.only_deleted() || !relative))
+    std::ranges::move(FindInTrash(tx, name), std::back_inserter(rows));
+
+  if (rows.empty()) {
+    return request.only_deleted() ? NotFound("the trash has nothing of {}", name.ToString())
+                                  : RequireNamed(tx, name).status();
   }
-  return rows;
+  if (rows.size() == 1 || request.whole_run()) return rows;
+  if (rows.back().state == CheckpointState::kTrashed) {
+    return Invalid(
+        "{} could mean any of {} checkpoints, counting the trash; name one by its id, such as {}, "
+        "which is in the trash{}",
+        name.ToString(), rows.size(), NameById(name.RunName(), rows.back().id),
+        name.version == Name::Version::kNone ? ", or ask for all" : "");
+  }
+  return Invalid("{} has {} checkpoints; name one, such as {}, or ask for all", name.RunName(),
+                 rows.size(), rows.front().name());
+}
+
+// A trainer knows its checkpoints by their tags. What else holds on to one is not its to judge.
+void Rotate(Store& store, Transaction& tx, const CheckpointRow& row, const std::string& tag,
+            const std::string& key) {
+  RetireTag(tx, row.id, tag);
+  if (!TagsOf(tx, row.id).empty()) return;
+  if (ResolveName(tx, RunOf(row)).value_or(CheckpointRow()).id == row.id) {
+    // Nothing newer has pushed it out.
+    Remove(store, tx, row, Cause::kDeleted, key);
+  } else if (ProtectionOf(store, tx, row) > Protection::kNewestWithoutNan) {
+    Remove(store, tx, row, Cause::kRotated, key);
+  }
+}
+
+Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
+                   const v1::DeleteRequest& request, const std::string& key) {
+  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> doomed, FindDoomed(tx, name, request));
+  for (CheckpointRow& row : doomed) {
+    if (request.rotation()) {
+      Rotate(store, tx, row, name.tag, key);
+    } else if (row.state == CheckpointState::kTrashed) {
+      row.request_key = key;
+      Purge(store, tx, row, v1::Removal::FATE_PURGED);
+    } else {
+      Remove(store, tx, row, request.purge() ? Cause::kPurged : Cause::kDeleted, key);
+    }
+  }
+  return OkStatus();
 }
 
 }  // namespace
 
 Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteResponse> reply) {
   TK_ASSIGN_OR_RETURN(const Name name, ParseName(request.name()));
-  TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
+  TK_RETURN_IF_ERROR(CheckDeleteRequest(request, name));
+  const std::string key = RequestKeyFor(request.key());
   Pager pager(reply);
-  std::vector<CheckpointRow> doomed;
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
-    // Otherwise a repeat of "delete @latest" would take the next one.
-    if (!request.key().empty()) doomed = ListDeletedWithKey(tx, name, request.key());
-    if (!doomed.empty()) return OkStatus();
-
+  v1::Removals removed;
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     if (request.dry_run()) tx.DiscardChanges();
-    TK_ASSIGN_OR_RETURN(doomed, FindDoomed(tx, name, request.whole_run()));
+    // Otherwise a repeat of "delete @latest" would take the next one.
+    if (ListRemoved(tx, name, key).empty())
+      TK_RETURN_IF_ERROR(RemoveNamed(store, tx, name, request, key));
+    TK_ASSIGN_OR_RETURN(removed, ConcludeRemovals(store, tx, name, key));
     std::vector<std::string> ids;
-    for (const CheckpointRow& row : doomed) {
-      ids.push_back(row.id);
-      if (IsBeingRead(tx, row.id)) pager.page().set_being_read(true);
+    for (const v1::Removal& removal : removed.checkpoints()) {
+      ids.push_back(removal.id());
+      if (IsBeingRead(tx, removal.id())) pager.page().set_being_read(true);
     }
-    pager.page().set_freed_bytes(BytesHeldOnlyBy(tx, ids));
-    for (CheckpointRow& row : doomed) {
-      row.delete_key = request.key();
-      EndCheckpoint(tx, row, "deleted");
-    }
+    pager.page().set_freed_bytes(BytesLeftBehindBy(tx, ids, /*trash_holds=*/request.purge()));
     return OkStatus();
   }));
-  TK_RETURN_IF_ERROR(Annotate(Collect(store), "the name is gone, but its space is not yet free"));
+  // Whoever deletes for good wants the space. A trainer only wants to get on.
+  const auto is_gone = [](const v1::Removal& removal) {
+    return removal.fate() != v1::Removal::FATE_IN_TRASH;
+  };
+  if (!request.dry_run() && !request.rotation() &&
+      std::ranges::any_of(removed.checkpoints(), is_gone))
+    TK_RETURN_IF_ERROR(Annotate(Collect(store), "the name is gone, but its space is not yet free"));
 
-  for (const CheckpointRow& row : doomed) {
-    pager.page().add_names(row.name());
-    TK_RETURN_IF_ERROR(pager.Added(row.name()));
+  for (const v1::Removal& removal : removed.checkpoints()) {
+    pager.page().add_names(removal.name());
+    TK_RETURN_IF_ERROR(pager.Added(removal.name()));
   }
+  TK_RETURN_IF_ERROR(AddRemovals(removed, pager));
   return pager.Send();
 }
 

@@ -1,18 +1,23 @@
 #include "server/checkpoints/manage/listing.h"
 
-#include "server/catalog/label_tables.h"
+#include <algorithm>
+
+#include "server/checkpoints/lifecycle/trash_clock.h"
+#include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"
 
 namespace tensorkeep::server {
 namespace {
 
-StatusOr<std::vector<Name>> MatchingRuns(Store& store, std::string_view prefix) {
+StatusOr<std::vector<Name>> MatchingRuns(Store& store, std::string_view prefix,
+                                         CheckpointState state) {
   if (prefix.find('@') != std::string_view::npos) {
     if (prefix.ends_with('@')) prefix.remove_suffix(1);
     TK_ASSIGN_OR_RETURN(const Name name, ParseName(prefix));
     return std::vector{name};
   }
-  TK_ASSIGN_OR_RETURN(std::vector<Name> runs, store.catalog.Read(ListRuns));
+  TK_ASSIGN_OR_RETURN(std::vector<Name> runs,
+                      store.catalog().Read([&](Transaction& tx) { return ListRuns(tx, state); }));
   std::erase_if(runs, [&](const Name& run) {
     return !run.RunName().starts_with(prefix) &&
            !(run.project == kDefaultProject && run.run.starts_with(prefix));
@@ -31,45 +36,38 @@ StatusOr<std::vector<v1::CheckpointInfo>> DescribeMatching(Transaction& tx, cons
   return infos;
 }
 
+std::vector<v1::CheckpointInfo> DescribeTrash(const Store& store, Transaction& tx,
+                                              const Name& name) {
+  std::vector<CheckpointRow> rows = FindInTrash(tx, name);
+  std::ranges::sort(rows, {}, &CheckpointRow::sequence);
+  std::vector<v1::CheckpointInfo> infos;
+  infos.reserve(rows.size());
+  for (const CheckpointRow& row : rows) infos.push_back(DescribeTrashed(store, tx, row));
+  return infos;
+}
+
 }  // namespace
 
-v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row) {
-  v1::CheckpointInfo info;
-  info.set_id(row.id);
-  info.set_name(row.name());
-  info.set_digest(row.digest.Hex());
-  info.set_logical_bytes(row.logical_bytes);
-  info.set_stored_bytes(row.stored_bytes);
-  info.set_blob_count(row.blob_count);
-  info.set_committed_unix_ms(row.committed_ms.value_or(0));
-  info.set_nan_count(row.nan_count);
-  info.set_inf_count(row.inf_count);
-  info.set_healthy(row.healthy());
-  info.set_damaged(row.damaged());
-  info.set_damage(row.damage);
-  if (row.checked_ms > row.committed_ms) info.set_verified_unix_ms(row.checked_ms);
-  info.set_marked_bad(row.marked_bad);
-  info.set_superseded(row.superseded);
-  info.set_lossy(row.lossy);
-  for (const std::string& tag : TagsOf(tx, row.id)) info.add_tags(tag);
-  for (const MetricValue& value : MetricsOf(tx, row.id)) {
-    v1::Metric& metric = *info.add_metrics();
-    metric.set_name(value.name);
-    metric.set_value(value.value);
-  }
-  const std::optional<CheckpointRow> previous = FindPrevious(tx, row);
-  if (previous && row.has_tensors && previous->digest == row.digest)
-    info.set_identical_to(previous->name());
+v1::CheckpointInfo DescribeTrashed(const Store& store, Transaction& tx, const CheckpointRow& row) {
+  v1::CheckpointInfo info = DescribeCheckpoint(tx, row);
+  v1::CheckpointInfo::InTrash& trash = *info.mutable_in_trash();
+  trash.set_removed_unix_ms(row.ended_ms);
+  trash.set_reason(row.end_reason);
+  trash.set_seconds_left(std::max<int64_t>(row.moved_us.value_or(0) - TrashCutoff(store, tx), 0) /
+                         1'000'000);
   return info;
 }
 
 Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse> reply) {
-  TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, MatchingRuns(store, request.prefix()));
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<Name> runs,
+      MatchingRuns(store, request.prefix(),
+                   request.deleted() ? CheckpointState::kTrashed : CheckpointState::kCommitted));
   Pager pager(reply);
   // One transaction for each run, and none while waiting for the caller.
   for (const Name& run : runs) {
-    TK_ASSIGN_OR_RETURN(const auto infos, store.catalog.Read([&](Transaction& tx) {
-      return DescribeMatching(tx, run);
+    TK_ASSIGN_OR_RETURN(const auto infos, store.catalog().Read([&](Transaction& tx) {
+      return request.deleted() ? DescribeTrash(store, tx, run) : DescribeMatching(tx, run);
     }));
     for (const v1::CheckpointInfo& info : infos) {
       *pager.page().add_checkpoints() = info;

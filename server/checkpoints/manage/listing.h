@@ -1,4 +1,4 @@
-// Describing committed checkpoints.
+// Listing checkpoints, and the trash.
 #pragma once
 
 #include "server/checkpoints/state/reply.h"
@@ -7,8 +7,9 @@
 
 namespace tensorkeep::server {
 
-v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row);
-
 Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse> reply);
+
+// As DescribeCheckpoint, with why it is in the trash and for how long.
+v1::CheckpointInfo DescribeTrashed(const Store& store, Transaction& tx, const CheckpointRow& row);
 
 }  // namespace tensorkeep::server

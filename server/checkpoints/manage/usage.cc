@@ -14,11 +14,13 @@ void AddUsage(const RunUsageRow& run, v1::Usage& usage) {
   usage.set_stored_bytes(usage.stored_bytes() + run.stored_bytes);
   usage.set_reserved_bytes(usage.reserved_bytes() + run.reserved_bytes);
   usage.set_reclaimable_bytes(usage.reclaimable_bytes() + run.reclaimable_bytes);
+  usage.set_trash_count(usage.trash_count() + run.trash_count);
+  usage.set_trash_bytes(usage.trash_bytes() + run.trash_bytes);
 }
 
 // Adds the project, and its runs, to `all`.
-Status Measure(Store& store, Transaction& tx, const ProjectRow& project, double total_growth,
-               v1::GetUsageResponse& all) {
+void AddProject(Transaction& tx, const Space& space, const ProjectRow& project, double total_growth,
+                v1::GetUsageResponse& all) {
   v1::ProjectUsage& usage = *all.add_projects();
   usage.set_project(project.name);
   if (project.quota_bytes) usage.set_quota_bytes(*project.quota_bytes);
@@ -30,12 +32,11 @@ Status Measure(Store& store, Transaction& tx, const ProjectRow& project, double 
     AddUsage(row, *usage.mutable_usage());
   }
 
-  TK_ASSIGN_OR_RETURN(const Room room, RoomFor(store, tx, project));
+  const Room room = space.RoomFor(project);
   usage.set_available_bytes(room.available_bytes);
   usage.set_limited_by(room.limited_by);
   const double growth = room.shared ? total_growth : GrowthBytesPerSecond(tx, project.name);
   if (growth > 0) usage.set_seconds_until_full(static_cast<double>(room.available_bytes) / growth);
-  return OkStatus();
 }
 
 }  // namespace
@@ -46,14 +47,16 @@ StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
   if (request.quota_bytes() > std::numeric_limits<int64_t>::max())
     return Invalid("the quota exceeds the limit of 2^63 - 1 bytes");
   v1::GetUsageResponse usage;
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) {
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     ProjectRow project = GetProject(tx, request.project());
     if (request.has_quota_bytes()) project.quota_bytes = request.quota_bytes();
     if (request.remove_quota()) project.quota_bytes.reset();
     if (request.has_compress()) project.compress = request.compress();
     if (request.has_quota_bytes() || request.remove_quota() || request.has_compress())
       PutProject(tx, project);
-    return Measure(store, tx, project, TotalGrowth(tx), usage);
+    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
+    AddProject(tx, space, project, TotalGrowth(tx), usage);
+    return OkStatus();
   }));
   v1::ConfigureProjectResponse response;
   *response.mutable_project() = usage.projects(0);
@@ -64,13 +67,13 @@ Status GetUsage(Store& store, const v1::GetUsageRequest& request,
                 Reply<v1::GetUsageResponse> reply) {
   if (!request.project().empty()) TK_RETURN_IF_ERROR(CheckProject(request.project()));
   v1::GetUsageResponse all;
-  TK_RETURN_IF_ERROR(store.catalog.Read([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) -> Status {
+    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
     const double total_growth = TotalGrowth(tx);
     const std::vector<ProjectRow> projects = request.project().empty()
                                                  ? ListProjects(tx)
                                                  : std::vector{GetProject(tx, request.project())};
-    for (const ProjectRow& project : projects)
-      TK_RETURN_IF_ERROR(Measure(store, tx, project, total_growth, all));
+    for (const ProjectRow& project : projects) AddProject(tx, space, project, total_growth, all);
     return OkStatus();
   }));
 

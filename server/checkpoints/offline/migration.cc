@@ -52,20 +52,20 @@ Status CopyObjects(ObjectStore& from, ObjectStore& to, std::span<const ObjectRow
 
 Status Migrate(Store& from, Store& to,
                const std::function<void(const CheckpointRow&)>& on_checked) {
-  TK_RETURN_IF_ERROR(to.catalog.Read(CheckIsEmpty));
-  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> live, from.catalog.Read([](Transaction& tx) {
+  TK_RETURN_IF_ERROR(to.catalog().Read(CheckIsEmpty));
+  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> live, from.catalog().Read([](Transaction& tx) {
     return ListObjects(tx, ObjectState::kLive);
   }));
   // No commit record may be there before its data.
   const auto records =
       std::ranges::partition(live, [](const ObjectRow& row) { return row.kind != kCommitKind; });
-  TK_RETURN_IF_ERROR(CopyObjects(from.objects, to.objects, {live.begin(), records.begin()}));
-  TK_RETURN_IF_ERROR(CopyObjects(from.objects, to.objects, records));
+  TK_RETURN_IF_ERROR(CopyObjects(from.objects(), to.objects(), {live.begin(), records.begin()}));
+  TK_RETURN_IF_ERROR(CopyObjects(from.objects(), to.objects(), records));
 
   std::vector<CheckpointRow> committed;
-  TK_RETURN_IF_ERROR(from.catalog.Read([&](Transaction& old) {
+  TK_RETURN_IF_ERROR(from.catalog().Read([&](Transaction& old) {
     committed = ListInState(old, CheckpointState::kCommitted);
-    return to.catalog.Write([&](Transaction& tx) -> Status {
+    return to.catalog().Write([&](Transaction& tx) -> Status {
       TK_RETURN_IF_ERROR(CheckIsEmpty(tx));
       CopyCatalog(old, tx);
       return old.status();

@@ -91,7 +91,7 @@ class Surveyor {
   Status AddSegment(Survey::Checkpoint& checkpoint, const SegmentLocation& location) {
     const auto number = static_cast<uint32_t>(checkpoint.segments.size());
     Own(checkpoint, location.object, kSegmentKind, number, location.size);
-    // The sums in a segment's row serve only its commit.
+    // Its digest's terms serve only its commit.
     checkpoint.segments.push_back({checkpoint.row.id, number, location.object, location.size,
                                    location.index_size, location.index_checksum});
     TK_ASSIGN_OR_RETURN(const SegmentIndex index, SegmentIndex::Read(objects_, location));
@@ -99,6 +99,7 @@ class Surveyor {
       checkpoint.references.insert(chunk.holder);
       checkpoint.row.nan_count += chunk.non_finite.nan;
       checkpoint.row.inf_count += chunk.non_finite.inf;
+      checkpoint.segments.back().inf_count += chunk.non_finite.inf;
     }
     return OkStatus();
   }

@@ -13,7 +13,7 @@ Attempt::~Attempt() {
 
   // A transaction that reported an error may still have committed, so the object goes only once the
   // catalog says so. If this fails too, the end of the upload cleans up.
-  const StatusOr<bool> recorded = store_.catalog.Write([&](Transaction& tx) {
+  const StatusOr<bool> recorded = store_.catalog().Write([&](Transaction& tx) {
     AbandonAttempt(tx, id());
     const std::optional<ObjectRow> row = FindObject(tx, id());
     // Another server has given it up, and may have deleted it before it was there.
@@ -21,9 +21,9 @@ Attempt::~Attempt() {
     return row && row->bytes > 0;
   });
   // A remote store may be why it failed, and the client should not wait for that twice.
-  if (recorded.value_or(true) || store_.objects.is_remote()) return;
+  if (recorded.value_or(true) || store_.objects().is_remote()) return;
   const std::string object = name();
-  store_.objects.Delete({&object, 1}).IgnoreError();
+  store_.objects().Delete({&object, 1}).IgnoreError();
 }
 
 std::string Attempt::name() const { return ObjectName(row_.id, row_.kind); }
@@ -33,7 +33,7 @@ void Attempt::Start(Transaction& tx, CheckpointRow& upload) {
   row_.run = upload.run;
   row_.checkpoint = upload.id;
   InsertObject(tx, row_);
-  upload.lease_until_ms = store_.NewLeaseEnd(tx);
+  store_.RenewUpload(tx, upload);
 }
 
 Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
@@ -52,7 +52,7 @@ Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
   AddStoredBytes(tx, upload.project, static_cast<int64_t>(bytes));
   upload.reserved_bytes -= bytes;
   upload.stored_bytes += bytes;
-  upload.lease_until_ms = store_.NewLeaseEnd(tx);
+  store_.RenewUpload(tx, upload);
   recorded_ = true;
   return OkStatus();
 }

@@ -36,7 +36,7 @@ class Attempt {
   // A writing transaction, in which `body` may call Record.
   template <typename Body>
   auto Conclude(Body body) {
-    auto result = store_.catalog.Write(body);
+    auto result = store_.catalog().Write(body);
     if (!result.ok()) recorded_ = false;
     return result;
   }
@@ -47,7 +47,7 @@ class Attempt {
   bool recorded_ = false;
   // If the upload ends meanwhile, the row must outlast the writing, or a crash could leave an
   // object without one.
-  const Pins::Pin pin_ = store_.pins.Hold(row_.id);
+  const Pins::Pin pin_ = store_.pins().Hold(row_.id);
 };
 
 }  // namespace tensorkeep::server

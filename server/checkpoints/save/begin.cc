@@ -1,16 +1,39 @@
 #include "server/checkpoints/save/begin.h"
 
-#include "core/quantity.h"
+#include "core/text.h"
+#include "server/catalog/history_tables.h"
+#include "server/catalog/label_tables.h"
 #include "server/checkpoints/lifecycle/collector.h"
-#include "server/checkpoints/lifecycle/retention.h"
-#include "server/checkpoints/manage/labels.h"
+#include "server/checkpoints/lifecycle/policies.h"
+#include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/attempt.h"
+#include "server/checkpoints/save/make_room.h"
+#include "server/checkpoints/save/place.h"
+#include "server/checkpoints/state/label_checks.h"
 #include "server/checkpoints/state/lookups.h"
-#include "server/checkpoints/state/space.h"
 #include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {
+
+Status CheckBeginRequest(const v1::BeginRequest& request, const Name& name) {
+  using Version = Name::Version;
+  if (name.version == Version::kLatest || name.version == Version::kHealthy ||
+      name.version == Version::kId) {
+    return Invalid("{} can only be read; save to a step or a tag, or to {} for the next step",
+                   name.ToString(), name.RunName());
+  }
+  TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
+  TK_RETURN_IF_ERROR(CheckOrigin(request.origin()));
+  const v1::Job& terms = request.job();
+  TK_RETURN_IF_ERROR(CheckJobId(terms.id()));
+  if (terms.conditional() && terms.id().empty())
+    return Invalid("a conditional save needs a job's id");
+  for (const std::string& id : {terms.head(), terms.branch_from()}) {
+    if (!id.empty() && !Hash::FromHex(id)) return Invalid("{} is not 32 hex digits", Quoted(id));
+  }
+  return ParsePolicy(terms.policy()).status();
+}
 
 // The part of an upload's row that needs no look at the catalog.
 CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, const Layout& layout,
@@ -24,6 +47,12 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
       .overwrite = request.overwrite(),
       .manifest_size = manifest_object.size(),
       .manifest_checksum = HashOf(AsBytes(manifest_object)),
+      .job = request.job().id(),
+      .host = request.origin().host(),
+      .user = request.origin().user(),
+      .world_size = request.origin().world_size(),
+      .parent = request.origin().parent(),
+      .parent_id = request.origin().parent_id(),
       .reserved_bytes = layout.MaxStoredBytes(),
   };
   // Only the very same request is a repeat; one whose stream broke off early is not.
@@ -36,63 +65,41 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
 
 // Gives the draft its step and its reservation, or refuses it.
 Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, const Name& name,
-             CheckpointRow& upload, uint64_t about_to_be_freed = 0) {
-  if (name.version != Name::Version::kStep) {
-    upload.step = HighestStep(tx, name) + 1;
-    if (static_cast<int64_t>(upload.step) < 0)
-      return Invalid("{} has no next step; name one", name.RunName());
-  }
+             CheckpointRow& upload) {
+  v1::Job terms = request.job();
+  if (terms.conditional() && !terms.has_head())
+    terms.set_head(FindHead(tx, name).value_or(HeadRow()).head);
+  TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
+  AbortRivals(store, tx, name, request);
   upload.sequence = LastSequence(tx, name) + 1;
-  TK_RETURN_IF_ERROR(FindReplaced(tx, upload).status());
+  const auto find_place = [&]() -> Status {
+    TakeBranch(tx, upload, terms);
+    if (name.version != Name::Version::kStep) {
+      TK_ASSIGN_OR_RETURN(upload.step, NextStep(tx, name, request));
+    }
+    return ClaimNames(tx, upload, terms).status();
+  };
+  // The branch is the commit's to take.
+  TK_RETURN_IF_ERROR(terms.branch_from().empty() ? find_place() : tx.Rehearse(find_place));
 
   const ProjectRow project = GetProject(tx, name.project);
-  TK_ASSIGN_OR_RETURN(Room room, RoomFor(store, tx, project));
-  room.available_bytes += about_to_be_freed;
-  if (upload.reserved_bytes > room.available_bytes) {
-    return Error(StatusCode::kResourceExhausted,
-                 "{} does not fit: it needs {}, and {} is available under {}; delete checkpoints "
-                 "or make more room",
-                 upload.name(), FormatExactSize(upload.reserved_bytes),
-                 FormatExactSize(room.available_bytes), room.limited_by);
-  }
   TK_ASSIGN_OR_RETURN(upload.compress, ShouldCompress(request.compression(), project.compress));
+  TK_RETURN_IF_ERROR(SetMetrics(tx, upload.id, request.metrics()));
+  // Last, so that room is made only for a save that nothing else stands against.
+  TK_RETURN_IF_ERROR(CheckFits(store, tx, upload, Reclaiming::kNothing));
 
   upload.began_ms = tx.now_ms();
   PutProject(tx, project);
   InsertCheckpoint(tx, upload);
-  return SetMetrics(tx, upload.id, request.metrics());
-}
-
-void EndUploadsOf(Transaction& tx, const Name& run) {
-  for (const CheckpointRow& older : ListRun(tx, run, CheckpointState::kUploading))
-    EndCheckpoint(tx, older, "aborted by a newer save of its run");
-}
-
-// Their bytes must be gone before the draft is admitted. That is rehearsed first, so that a save
-// that will be refused aborts nothing.
-Status AbortOlder(Store& store, const v1::BeginRequest& request, const Name& name,
-                  CheckpointRow draft) {
-  TK_ASSIGN_OR_RETURN(
-      const bool is_repeat, store.catalog.Write([&](Transaction& tx) -> StatusOr<bool> {
-        tx.DiscardChanges();
-        if (FindByBeginKey(tx, draft.project, draft.begin_key)) return true;
-        uint64_t stored_bytes = 0;
-        for (const CheckpointRow& older : ListRun(tx, name, CheckpointState::kUploading))
-          stored_bytes += older.stored_bytes;
-        EndUploadsOf(tx, name);
-        TK_RETURN_IF_ERROR(Admit(store, tx, request, name, draft, stored_bytes));
-        return false;
-      }));
-  if (is_repeat) return OkStatus();
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) { EndUploadsOf(tx, name); }));
-  // Admission tells whether what could not be deleted matters.
-  Collect(store).IgnoreError();
+  if (request.has_job()) InsertJobTerms(tx, upload.id, terms);
+  for (const v1::Origin::Note& note : request.origin().notes())
+    SetNote(tx, upload.id, {note.name(), note.value()});
   return OkStatus();
 }
 
 StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std::string& id,
                                       const std::string& object) {
-  Status written = WriteObject(store.objects, attempt.name(), object);
+  Status written = WriteObject(store.objects(), attempt.name(), object);
   // The client will repeat the call, perhaps to another server.
   if (absl::IsUnavailable(written)) return written;
   TK_ASSIGN_OR_RETURN(
@@ -101,7 +108,7 @@ StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std:
         if (upload.manifest_object) return upload;
         if (!written.ok()) {
           // The client never learns the id, so it could not abort.
-          EndCheckpoint(tx, upload, "aborted because its manifest could not be stored");
+          AbortUpload(store, tx, upload, "aborted because its manifest could not be stored");
           return upload;
         }
         TK_RETURN_IF_ERROR(attempt.Record(tx, upload, object.size()));
@@ -122,36 +129,14 @@ StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default) {
                                                   : requested == v1::COMPRESSION_ON;
 }
 
-StatusOr<std::optional<CheckpointRow>> FindReplaced(Transaction& tx, const CheckpointRow& upload) {
-  const Name by_step = {upload.project, upload.run, Name::Version::kStep, upload.step};
-  const Name by_tag = {upload.project, upload.run, Name::Version::kTag, 0, upload.tag};
-  std::optional<CheckpointRow> replaced = ResolveName(tx, by_step);
-  if (replaced && replaced->superseded) replaced.reset();
-  if (!upload.overwrite && (replaced || ResolveName(tx, by_tag))) {
-    return Error(StatusCode::kAlreadyExists,
-                 "{} already exists; choose another version, or overwrite it",
-                 (replaced ? by_step : by_tag).ToString());
-  }
-  if (replaced && replaced->sequence > upload.sequence) {
-    return Error(StatusCode::kAlreadyExists, "{} was taken by a save that began after this one",
-                 replaced->name());
-  }
-  return replaced;
-}
-
 Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply) {
   TK_ASSIGN_OR_RETURN(const Name name, ParseName(request.name()));
-  if (name.version == Name::Version::kLatest || name.version == Name::Version::kHealthy) {
-    return Invalid("{} can only be read; save to a step or a tag, or to {} for the next step",
-                   name.ToString(), name.RunName());
-  }
-  TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
+  TK_RETURN_IF_ERROR(CheckBeginRequest(request, name));
   TK_ASSIGN_OR_RETURN(const auto layout, Layout::Create(std::move(*request.mutable_manifest()),
-                                                        store.settings.segment_bytes));
+                                                        store.settings().segment_bytes));
   const std::string manifest_object = layout->Encode();
   CheckpointRow upload = DraftUpload(request, name, *layout, manifest_object);
   const uint64_t max_stored_bytes = upload.reserved_bytes;
-  if (request.abort_older()) TK_RETURN_IF_ERROR(AbortOlder(store, request, name, upload));
 
   Attempt attempt(store, kManifestKind);
   const auto admit = [&](Transaction& tx) -> Status {
@@ -164,21 +149,28 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
     UpdateCheckpoint(tx, upload);
     return OkStatus();
   };
-  Status admitted = store.catalog.Write(admit);
-  // Retention may be due, and make the room.
-  if (absl::IsResourceExhausted(admitted) && ApplyPolicy(store, name).ok() && Collect(store).ok())
-    admitted = store.catalog.Write(admit);
+  Status admitted = store.catalog().Write(admit);
+  // Another save may take the room that was made for this one.
+  constexpr int kMostRounds = 64;
+  for (int round = 0; absl::IsResourceExhausted(admitted) && round < kMostRounds; ++round) {
+    TK_RETURN_IF_ERROR(MakeRoom(store, upload, request));
+    const Status collected = Collect(store);
+    admitted = store.catalog().Write(admit);
+    // What could not be deleted matters only if the save still does not fit.
+    if (absl::IsResourceExhausted(admitted))
+      TK_RETURN_IF_ERROR(Annotate(collected, "the room for this save could not be freed"));
+  }
   TK_RETURN_IF_ERROR(admitted);
   if (!upload.manifest_object) {
     TK_ASSIGN_OR_RETURN(upload, StoreManifest(store, attempt, upload.id, manifest_object));
   }
-  store.layouts.Put(upload, layout);
+  store.layouts().Put(upload, layout);
 
   Pager pager(reply);
   pager.page().set_upload_id(upload.id);
   pager.page().set_name(upload.name());
   pager.page().set_reserved_bytes(max_stored_bytes);
-  pager.page().set_lease_seconds(store.settings.lease.count());
+  pager.page().set_lease_seconds(store.settings().lease.count());
   if (!request.omit_plan()) TK_RETURN_IF_ERROR(AddWholePlan(layout->plan, pager));
   return pager.Send();
 }

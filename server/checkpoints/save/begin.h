@@ -10,10 +10,6 @@ namespace tensorkeep::server {
 // The request holds the whole manifest.
 Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply);
 
-// The checkpoint that publishing `upload` would replace, if any. ALREADY_EXISTS if its step or tag
-// is taken and it may not overwrite.
-StatusOr<std::optional<CheckpointRow>> FindReplaced(Transaction& tx, const CheckpointRow& upload);
-
 StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default);
 
 // For the responses that have a list of `segments`.

@@ -32,7 +32,7 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
   }
   std::set<Hash> worth_keeping;
   for (const auto& [holder, bytes] : claimed_bytes) {
-    const StatusOr<uint64_t> size = SizeOfObject(store.objects, ObjectName(holder, kSegmentKind));
+    const StatusOr<uint64_t> size = SizeOfObject(store.objects(), ObjectName(holder, kSegmentKind));
     // Reading the chunks will report it.
     if (absl::IsDataLoss(size.status())) continue;
     TK_RETURN_IF_ERROR(size.status());
@@ -46,7 +46,7 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
 
 Status ListChunks(Store& store, const v1::ListChunksRequest& request,
                   Reply<v1::ListChunksResponse> reply) {
-  TK_ASSIGN_OR_RETURN(StoredCheckpoint base, store.catalog.Read([&](Transaction& tx) {
+  TK_ASSIGN_OR_RETURN(StoredCheckpoint base, store.catalog().Read([&](Transaction& tx) {
     return StoredCheckpoint::Find(store, tx, request.checkpoint_id());
   }));
   for (uint32_t segment = 0; segment < base.row().segment_count; ++segment) {

@@ -2,20 +2,23 @@
 //
 //   1. One transaction checks that no segment is missing, and inserts the commit record's row.
 //   2. The record is written and synced.
-//   3. One transaction publishes the checkpoint, ends the one that it replaces, and returns the
-//      unused reservation.
+//   3. One transaction publishes the checkpoint, removes what it replaces or pushes out, and
+//   returns
+//      the unused reservation. The collector frees those bytes in the background.
 //
 // A crash before 3 leaves the upload open, and the commit can be repeated.
 #include "server/checkpoints/save/commit.h"
 
-#include "server/catalog/label_tables.h"
-#include "server/catalog/project_tables.h"
-#include "server/checkpoints/lifecycle/upkeep.h"
-#include "server/checkpoints/manage/listing.h"
+#include "server/catalog/history_tables.h"
+#include "server/checkpoints/lifecycle/policies.h"
+#include "server/checkpoints/lifecycle/removal_report.h"
 #include "server/checkpoints/save/attempt.h"
-#include "server/checkpoints/save/begin.h"
+#include "server/checkpoints/save/place.h"
+#include "server/checkpoints/save/publish.h"
 #include "server/checkpoints/save/uploads.h"
+#include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"
+#include "server/checkpoints/stored/new_inf.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 #include "server/segments/commit_record.h"
 #include "server/segments/format.h"
@@ -23,15 +26,20 @@
 namespace tensorkeep::server {
 namespace {
 
-struct Complete {
+struct PreparedCommit {
+  // With its counts of NaN and Inf.
   CheckpointRow upload;
   std::vector<SegmentRow> segments;
   int64_t now_ms = 0;
+  // What the upload's Inf is measured against, if it has any.
+  std::optional<CheckpointRow> last_healthy;
 };
 
-StatusOr<Complete> StartCommit(Transaction& tx, Attempt& attempt, const std::string& id) {
+StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
-  if (upload.committed_ms) return Complete{upload};
+  if (upload.committed_ms) return PreparedCommit{upload};
+  const v1::Job terms = JobTermsOf(tx, id);
+  TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
   std::vector<SegmentRow> segments = ListSegments(tx, id);
   if (segments.size() < upload.segment_count) {
     return Error(StatusCode::kFailedPrecondition,
@@ -40,24 +48,35 @@ StatusOr<Complete> StartCommit(Transaction& tx, Attempt& attempt, const std::str
   }
   attempt.Start(tx, upload);
   UpdateCheckpoint(tx, upload);
-  return Complete{upload, std::move(segments), tx.now_ms()};
+
+  PreparedCommit prepared = {upload, std::move(segments), tx.now_ms()};
+  for (const SegmentRow& segment : prepared.segments) {
+    prepared.upload.nan_count += segment.nan_count;
+    prepared.upload.inf_count += segment.inf_count;
+  }
+  if (prepared.upload.inf_count == 0) return prepared;
+  prepared.last_healthy = tx.Rehearse([&] {
+    TakeBranch(tx, upload, terms);
+    return FindLastHealthyIfSound(tx, RunOf(upload), upload.sequence);
+  });
+  return prepared;
 }
 
-CommitRecord RecordOf(const Complete& complete, const Layout& layout) {
-  const CheckpointRow& upload = complete.upload;
+CommitRecord RecordOf(const PreparedCommit& prepared, const Layout& layout) {
+  const CheckpointRow& upload = prepared.upload;
   CommitRecord record{
       .checkpoint = Hash::FromHex(upload.id).value_or(Hash()),
       .project = upload.project,
       .run = upload.run,
       .step = upload.step,
       .sequence = upload.sequence,
-      .committed_ms = complete.now_ms,
+      .committed_ms = prepared.now_ms,
       .manifest_object = upload.manifest_object.value_or(Hash()),
       .manifest_size = upload.manifest_size,
       .manifest_checksum = upload.manifest_checksum,
   };
   Hash terms;
-  for (const SegmentRow& segment : complete.segments) {
+  for (const SegmentRow& segment : prepared.segments) {
     record.segments.push_back(LocationOf(segment));
     terms += segment.digest_terms;
   }
@@ -65,67 +84,63 @@ CommitRecord RecordOf(const Complete& complete, const Layout& layout) {
   return record;
 }
 
-// Returns whether it ended another checkpoint.
-StatusOr<bool> Publish(Transaction& tx, Attempt& attempt, const Complete& complete,
-                       const CommitRecord& record) {
-  TK_ASSIGN_OR_RETURN(CheckpointRow row,
-                      RequireUpload(tx, complete.upload.id, /*or_committed=*/true));
-  if (row.committed_ms) return false;
-  TK_ASSIGN_OR_RETURN(const std::optional<CheckpointRow> replaced, FindReplaced(tx, row));
-  if (replaced) {
-    for (const std::string& tag : TagsOf(tx, replaced->id)) SetTag(tx, row, tag);
-    EndCheckpoint(tx, *replaced, "overwritten");
-  }
-  if (!row.tag.empty()) SetTag(tx, row, row.tag);
-  // A superseded checkpoint that loses its step, and has no tag, could never be named again.
-  const std::optional<CheckpointRow> displaced =
-      ResolveName(tx, {row.project, row.run, Name::Version::kStep, row.step});
-  const bool nameless = displaced && TagsOf(tx, displaced->id).empty();
-  if (nameless) EndCheckpoint(tx, *displaced, "overwritten after a rollback");
-
+// Fills in what the commit has found out, and charges the record to the upload.
+Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
+            const CommitRecord& record, CheckpointRow& row) {
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
-  row.state = CheckpointState::kCommitted;
   row.commit_object = attempt.id();
   row.committed_ms = record.committed_ms;
   row.checked_ms = record.committed_ms;
   row.reserved_bytes = 0;
   row.digest = record.digest;
-  for (const SegmentRow& segment : complete.segments) {
-    row.nan_count += segment.nan_count;
-    row.inf_count += segment.inf_count;
-  }
-  UpdateCheckpoint(tx, row);
-  NoteUsage(tx, row.project);
-  return replaced || nameless;
+  row.nan_count = prepared.upload.nan_count;
+  row.inf_count = prepared.upload.inf_count;
+  row.new_inf_in = prepared.upload.new_inf_in;
+  return OkStatus();
+}
+
+// The same for a repeat as for the first call.
+Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
+                    v1::CommitResponse& response) {
+  TK_ASSIGN_OR_RETURN(const CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
+  *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
+  TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, RunOf(row), id));
+  *response.mutable_removed() = Shortened(removed);
+  if (row.job.empty()) return OkStatus();
+  if (const Policies policies = Policies::Of(tx, RunOf(row)); policies.OperatorOverrulesJob())
+    *response.mutable_overruling_policy() = ToMessage(*policies.operators);
+  return OkStatus();
 }
 
 }  // namespace
 
 StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& request) {
   Attempt attempt(store, kCommitKind);
-  TK_ASSIGN_OR_RETURN(const Complete complete, store.catalog.Write([&](Transaction& tx) {
-    return StartCommit(tx, attempt, request.upload_id());
+  TK_ASSIGN_OR_RETURN(PreparedCommit prepared, store.catalog().Write([&](Transaction& tx) {
+    return PrepareCommit(tx, attempt, request.upload_id());
   }));
-  const CheckpointRow& upload = complete.upload;
+  CheckpointRow& upload = prepared.upload;
   CommitRecord record{};
   if (!upload.committed_ms) {
     TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
-    record = RecordOf(complete, *layout);
-    TK_RETURN_IF_ERROR(WriteObject(store.objects, attempt.name(), record.Encode()));
+    TK_ASSIGN_OR_RETURN(upload.new_inf_in,
+                        FindNewInf(store, upload, prepared.segments, prepared.last_healthy));
+    record = RecordOf(prepared, *layout);
+    TK_RETURN_IF_ERROR(WriteObject(store.objects(), attempt.name(), record.Encode()));
   }
 
   v1::CommitResponse response;
-  TK_ASSIGN_OR_RETURN(const bool untidy, attempt.Conclude([&](Transaction& tx) -> StatusOr<bool> {
-    TK_ASSIGN_OR_RETURN(const bool ended_another, Publish(tx, attempt, complete, record));
-    TK_ASSIGN_OR_RETURN(const CheckpointRow row,
-                        RequireUpload(tx, upload.id, /*or_committed=*/true));
-    *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
-    return ended_another || PolicyInForce(tx, row.project, row.run) ||
-           HasObject(tx, ObjectState::kDead);
+  TK_RETURN_IF_ERROR(attempt.Conclude([&](Transaction& tx) -> Status {
+    TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, upload.id, /*or_committed=*/true));
+    if (!row.committed_ms) {
+      TK_RETURN_IF_ERROR(Seal(tx, attempt, prepared, record, row));
+      TK_ASSIGN_OR_RETURN(const uint64_t superseded_count, Publish(store, tx, row));
+      response.set_superseded_count(superseded_count);
+    }
+    return AnswerCommit(store, tx, upload.id, response);
   }));
   // The first reader then finds out whether the stored manifest is sound.
-  store.layouts.Forget(upload.id);
-  if (untidy) TidyRun(store, RunOf(upload));
+  store.layouts().Forget(upload.id);
   return response;
 }
 

@@ -51,7 +51,7 @@ StatusOr<Estimator> Estimator::Create(Store& store, v1::EstimateRequest request)
     TK_ASSIGN_OR_RETURN(name, ParseName(request.name()));
   }
   TK_ASSIGN_OR_RETURN(auto layout, Layout::Create(std::move(*request.mutable_manifest()),
-                                                  store.settings.segment_bytes));
+                                                  store.settings().segment_bytes));
   return Estimator(store, std::move(request), std::move(name), std::move(layout));
 }
 
@@ -84,7 +84,7 @@ Status Estimator::AddReuse(const v1::EstimateRequest::Reuse& reuse) {
   if (reuse.segment() >= layout_->plan.segments().size())
     return Invalid("the plan has no segment {}", reuse.segment());
   if (!base_) {
-    TK_ASSIGN_OR_RETURN(base_, store_->catalog.Read([this](Transaction& tx) {
+    TK_ASSIGN_OR_RETURN(base_, store_->catalog().Read([this](Transaction& tx) {
       return FindBase(*store_, tx, name_.project, request_.base_id());
     }));
   }
@@ -149,9 +149,16 @@ Status Estimator::Answer(Reply<v1::EstimateResponse> reply) {
   v1::Sizes& total = *first.mutable_total();
   total.set_logical_bytes(LogicalBytes(layout_->manifest));
   total.set_max_stored_bytes(layout_->MaxStoredBytes());
-  TK_RETURN_IF_ERROR(store_->catalog.Read([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store_->catalog().Read([&](Transaction& tx) -> Status {
     const ProjectRow project = GetProject(tx, name_.project);
-    TK_ASSIGN_OR_RETURN(const Room room, RoomFor(*store_, tx, project));
+    TK_ASSIGN_OR_RETURN(Space space, Space::Measure(*store_, tx));
+    if (request_.without_own_uploads()) {
+      for (const CheckpointRow& upload : ListRun(tx, name_, CheckpointState::kUploading))
+        space.LeaveOut(upload);
+    }
+    const Room room = space.RoomFor(project);
+    first.set_trash_bytes(
+        std::min(room.available_bytes, space.TrashBytes(room.shared ? "" : project.name)));
     TK_ASSIGN_OR_RETURN(const bool compressed,
                         ShouldCompress(request_.compression(), project.compress));
     first.set_fits(total.max_stored_bytes() <= room.available_bytes);

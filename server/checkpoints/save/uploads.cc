@@ -3,6 +3,7 @@
 #include "server/catalog/lease_table.h"
 #include "server/catalog/object_tables.h"
 #include "server/checkpoints/lifecycle/collector.h"
+#include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/begin.h"
 #include "server/checkpoints/state/lookups.h"
 
@@ -30,20 +31,20 @@ void DescribeWriters(const Plan& plan, const std::vector<bool>& stored,
 }  // namespace
 
 StatusOr<std::shared_ptr<const Layout>> LayoutOfUpload(Store& store, const CheckpointRow& upload) {
-  StatusOr<std::shared_ptr<const Layout>> layout = store.layouts.Get(store.objects, upload);
+  StatusOr<std::shared_ptr<const Layout>> layout = store.layouts().Get(store.objects(), upload);
   if (!absl::IsDataLoss(layout.status())) return layout;
   TK_RETURN_IF_ERROR(
-      store.catalog.Read([&](Transaction& tx) { return RequireUpload(tx, upload.id).status(); }));
+      store.catalog().Read([&](Transaction& tx) { return RequireUpload(tx, upload.id).status(); }));
   return layout;
 }
 
 Status ListMissing(Store& store, const v1::ListMissingRequest& request,
                    Reply<v1::ListMissingResponse> reply) {
   Pager pager(reply);
-  pager.page().set_lease_seconds(store.settings.lease.count());
+  pager.page().set_lease_seconds(store.settings().lease.count());
   CheckpointRow upload;
   std::vector<bool> stored;
-  TK_RETURN_IF_ERROR(store.catalog.Read([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(upload, RequireUpload(tx, request.upload_id(), /*or_committed=*/true));
     stored = WhichAreStored(tx, upload);
     if (const auto latest = ResolveName(tx, RunOf(upload))) pager.page().set_latest_id(latest->id);
@@ -66,7 +67,7 @@ Status ListUploads(Store& store, const v1::ListUploadsRequest& request,
   if (!request.project().empty()) TK_RETURN_IF_ERROR(CheckProject(request.project()));
   std::vector<std::pair<CheckpointRow, std::vector<bool>>> uploads;
   int64_t now_ms = 0;
-  TK_RETURN_IF_ERROR(store.catalog.Read([&](Transaction& tx) {
+  TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) {
     now_ms = tx.now_ms();
     for (const CheckpointRow& upload : ListInState(tx, CheckpointState::kUploading)) {
       if (request.project().empty() || request.project() == upload.project) {
@@ -83,7 +84,7 @@ Status ListUploads(Store& store, const v1::ListUploadsRequest& request,
     response.set_lease_seconds_left(Excess(upload.lease_until_ms, now_ms) / 1000);
     response.set_reserved_bytes(upload.reserved_bytes);
     // An upload whose manifest cannot be read is still one that an operator needs to see.
-    if (const auto layout = store.layouts.Get(store.objects, upload); layout.ok()) {
+    if (const auto layout = store.layouts().Get(store.objects(), upload); layout.ok()) {
       DescribeWriters((*layout)->plan, stored, response);
     }
     TK_RETURN_IF_ERROR(reply(response));
@@ -92,11 +93,11 @@ Status ListUploads(Store& store, const v1::ListUploadsRequest& request,
 }
 
 StatusOr<v1::AbortResponse> Abort(Store& store, const v1::AbortRequest& request) {
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     const std::optional<CheckpointRow> row = FindCheckpoint(tx, request.upload_id());
     if (row && !row->committed_ms && row->state != CheckpointState::kUploading) return OkStatus();
     TK_ASSIGN_OR_RETURN(const CheckpointRow upload, RequireUpload(tx, request.upload_id()));
-    EndCheckpoint(tx, upload, "aborted");
+    AbortUpload(store, tx, upload, "aborted");
     return OkStatus();
   }));
   TK_RETURN_IF_ERROR(Collect(store));
@@ -104,12 +105,12 @@ StatusOr<v1::AbortResponse> Abort(Store& store, const v1::AbortRequest& request)
 }
 
 StatusOr<v1::RenewResponse> Renew(Store& store, const v1::RenewRequest& request) {
-  return store.catalog.Write([&](Transaction& tx) -> StatusOr<v1::RenewResponse> {
+  return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RenewResponse> {
     if (const std::optional<std::string> checkpoint = FindLease(tx, request.id())) {
       PutLease(tx, request.id(), *checkpoint, store.NewLeaseEnd(tx));
     } else {
       TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, request.id()));
-      upload.lease_until_ms = store.NewLeaseEnd(tx);
+      store.RenewUpload(tx, upload);
       UpdateCheckpoint(tx, upload);
     }
     return v1::RenewResponse();

@@ -126,7 +126,7 @@ Status Write(Store& store, wire::Stream& requests) {
   Attempt attempt(store, kSegmentKind, number);
   std::optional<CheckpointRow> upload;
   std::optional<StoredCheckpoint> base;
-  TK_RETURN_IF_ERROR(store.catalog.Write([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(upload, UploadLacking(tx, request.upload_id(), number));
     if (!upload) return OkStatus();
     if (!request.claims().empty()) {
@@ -143,7 +143,7 @@ Status Write(Store& store, wire::Stream& requests) {
   TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, *upload));
   TK_ASSIGN_OR_RETURN(
       SegmentWriter writer,
-      SegmentWriter::Create(store.objects, attempt.id(), *layout,
+      SegmentWriter::Create(store.objects(), attempt.id(), *layout,
                             Hash::FromHex(upload->id).value_or(Hash()), number, upload->compress));
   ChunkFeeder feeder(store, writer, request.byte_order());
   if (base) TK_RETURN_IF_ERROR(feeder.Claim(*std::move(base), *layout, request));
@@ -158,7 +158,7 @@ Status Write(Store& store, wire::Stream& requests) {
   }
 
   TK_ASSIGN_OR_RETURN(const WrittenSegment written, writer.Finish());
-  store.conversions.swapped_on_save += written.swapped_bytes;
+  store.conversions().swapped_on_save += written.swapped_bytes;
   return attempt.Conclude([&](Transaction& tx) {
     return RecordSegment(tx, attempt, upload->id, number, written, feeder.borrowed());
   });

@@ -1,5 +1,6 @@
-// Sharing work between servers, with no leader: whoever comes first takes the turn for it, and one
-// that dies loses its turn as it would a lease. A store's only server always has the turn.
+// Sharing background work between servers, with no leader: the first to ask for a job's lease does
+// that job, and one that dies loses the lease when it runs out. A store's only server always gets
+// it.
 #pragma once
 
 #include <chrono>
@@ -10,25 +11,25 @@
 
 namespace tensorkeep::server {
 
-// While any server has a turn at this, none deletes an object.
+// While any server holds a lease on this job, none deletes an object.
 inline constexpr const char* kBackupJob = "backup";
 
 // For one thread, outside any transaction.
-class Turn {
+class JobLease {
  public:
   // Null if another server has it.
-  static StatusOr<std::unique_ptr<Turn>> Take(Store& store, const std::string& job,
-                                              const std::string& subject = "");
+  static StatusOr<std::unique_ptr<JobLease>> Take(Store& store, const std::string& job,
+                                                  const std::string& subject = "");
 
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn();
+  JobLease(const JobLease&) = delete;
+  JobLease& operator=(const JobLease&) = delete;
+  ~JobLease();
 
-  // To be called often; it is cheap. UNAVAILABLE if the turn has run out.
+  // To be called often; it is cheap. UNAVAILABLE if the lease has run out.
   Status Keep();
 
  private:
-  explicit Turn(Store& store) : store_(store) {}
+  explicit JobLease(Store& store) : store_(store) {}
 
   Store& store_;
   const Hash id_ = RandomHash();

@@ -1,9 +1,11 @@
 #include "server/checkpoints/state/lookups.h"
 
+#include <algorithm>
+
 #include "core/limits.h"
 #include "core/text.h"
 #include "server/catalog/label_tables.h"
-#include "server/catalog/object_tables.h"
+#include "server/catalog/lease_table.h"
 
 namespace tensorkeep::server {
 
@@ -15,10 +17,42 @@ Status NoSuchCheckpoint(const std::string& id) {
 
 StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name) {
   if (std::optional<CheckpointRow> row = ResolveName(tx, name)) return *std::move(row);
+  std::string hint;
+  if (name.version == Name::Version::kHealthy) {
+    if (const auto superseded = FindSupersededHealthy(tx, name))
+      hint =
+          fmt::format("; {} is healthy, but superseded", NameById(name.RunName(), superseded->id));
+  }
+  if (const auto trashed = FindInTrash(tx, name); hint.empty() && !trashed.empty()) {
+    hint = fmt::format("; {} was {}, and can be undeleted", trashed.back().name(),
+                       trashed.back().end_reason);
+  }
   const std::optional<CheckpointRow> latest = ResolveName(tx, {name.project, name.run});
-  if (!latest) return NotFound("{} has no checkpoint", name.RunName());
-  return NotFound("there is no checkpoint {}; the run's latest is {}", name.ToString(),
-                  latest->name());
+  if (!latest) return NotFound("{} has no checkpoint{}", name.RunName(), hint);
+  return NotFound("there is no checkpoint {}; the run's latest is {}{}", name.ToString(),
+                  latest->name(), hint);
+}
+
+std::vector<CheckpointRow> FindInTrash(Transaction& tx, const Name& name) {
+  std::vector<CheckpointRow> rows = ListRun(tx, name, CheckpointState::kTrashed);
+  std::erase_if(rows, [&](const CheckpointRow& row) {
+    switch (name.version) {
+      case Name::Version::kStep:
+        return row.step != name.step;
+      case Name::Version::kId:
+        return row.id != name.id;
+      case Name::Version::kTag:
+        return std::ranges::count(FormerTagsOf(tx, row.id), name.tag) == 0;
+      case Name::Version::kHealthy:
+        return !row.healthy();
+      case Name::Version::kNone:
+      case Name::Version::kLatest:
+        break;
+    }
+    return false;
+  });
+  std::ranges::sort(rows, {}, &CheckpointRow::moved_us);
+  return rows;
 }
 
 StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id, bool or_committed) {
@@ -33,20 +67,9 @@ StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id, bo
 StatusOr<CheckpointRow> RequireReadable(Transaction& tx, const std::string& id) {
   std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
   if (!row || !row->committed_ms) return NoSuchCheckpoint(id);
-  if (row->state == CheckpointState::kReleased)
-    return NotFound("{} was {}", row->name(), row->end_reason);
+  const bool removed = row->state != CheckpointState::kCommitted;
+  if (removed && !IsBeingRead(tx, id)) return NotFound("{} was {}", row->name(), row->end_reason);
   return *std::move(row);
-}
-
-void EndCheckpoint(Transaction& tx, CheckpointRow row, std::string_view reason) {
-  row.state = CheckpointState::kEnded;
-  row.reserved_bytes = 0;
-  row.ended_ms = tx.now_ms();
-  row.end_reason = reason;
-  UpdateCheckpoint(tx, row);
-  RemoveLabels(tx, row.id);
-  AbandonAttemptsOf(tx, row.id);
-  if (row.commit_object) MarkDead(tx, *row.commit_object);
 }
 
 Status CheckRequestKey(const std::string& key) {

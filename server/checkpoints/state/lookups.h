@@ -1,9 +1,8 @@
-// Finding checkpoints' rows on a caller's behalf, with errors that say why there is none, and
-// ending them.
+// Finding checkpoints' rows on a caller's behalf, with errors that say why there is none.
 #pragma once
 
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "server/catalog/checkpoint_table.h"
 
@@ -13,18 +12,19 @@ namespace tensorkeep::server {
 Status NoSuchUpload(const std::string& id);
 Status NoSuchCheckpoint(const std::string& id);
 
+// The committed checkpoint that the name stands for.
 StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name);
+
+// The checkpoints in the run's trash that had this name, or all of them if it has no version. The
+// one that was removed last comes last. "latest" and "healthy" are taken among the trash.
+std::vector<CheckpointRow> FindInTrash(Transaction& tx, const Name& name);
 
 // An upload that is still open or, with `or_committed`, one that has been committed.
 StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id,
                                       bool or_committed = false);
 
-// A committed checkpoint, or a deleted one that is still held for its readers.
+// A committed checkpoint, or a removed one that is still held for its readers.
 StatusOr<CheckpointRow> RequireReadable(Transaction& tx, const std::string& id);
-
-// Aborts an upload or deletes a checkpoint, at once for all who look for it by name. `reason`
-// completes "it was ...". Collect then frees its space.
-void EndCheckpoint(Transaction& tx, CheckpointRow row, std::string_view reason);
 
 Status CheckRequestKey(const std::string& key);
 

@@ -1,21 +1,21 @@
-// What the rules of this folder work on. They are free functions of a Store, each safe to call from
-// several threads; most answer the RPC of their name.
+// A catalog and an object store, with what one server keeps in memory about them. The rules in the
+// folders beside this one are free functions of a Store; most answer the RPC of their name.
 #pragma once
 
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 
 #include "server/catalog/catalog.h"
 #include "server/checkpoints/state/layout_cache.h"
 #include "server/checkpoints/state/pins.h"
-#include "server/checkpoints/state/ttl_cache.h"
 #include "server/objects/object_store.h"
 #include "server/segments/plan.h"
-#include "tensorkeep/v1/access.pb.h"
 
 namespace tensorkeep::server {
 
@@ -28,6 +28,8 @@ struct Settings {
   // off.
   std::chrono::seconds scrub_every = std::chrono::days(7);
   uint64_t scrub_bytes_per_second = 50'000'000;
+  // How long a removed checkpoint can be undeleted. Zero turns the trash off.
+  std::chrono::seconds trash_for = std::chrono::days(1);
   // Other servers may be using the same catalog.
   bool shared = false;
 };
@@ -39,26 +41,56 @@ struct Conversions {
   std::atomic<uint64_t> cast_on_load = 0;
 };
 
-struct Store {
-  Catalog& catalog;
-  ObjectStore& objects;
-  const Settings settings;
+// Safe to use from several threads. The catalog and the object store must outlive it.
+class Store {
+ public:
+  using AuditLog = std::function<void(std::string_view line)>;
 
-  LayoutCache layouts;
-  Pins pins;
-  // For the rules of access: by the hash of its secret, the token, and by its id, an upload's or a
-  // checkpoint's project.
-  Recent<v1::TokenInfo> tokens{std::chrono::seconds(1)};
-  Recent<std::string> projects{std::chrono::hours(1)};
-  Conversions conversions;
-  // Held while collecting, so that a caller who waits for it finds the work done.
-  std::mutex collecting;
-  // Told of each checkpoint or upload, however it ended, when its space is given up.
-  std::function<void(const CheckpointRow&)> on_released = [](const CheckpointRow&) {};
+  Store(Catalog& catalog, ObjectStore& objects, const Settings& settings = {},
+        AuditLog audit_log = nullptr)
+      : catalog_(catalog),
+        objects_(objects),
+        settings_(settings),
+        audit_log_(std::move(audit_log)) {}
 
-  int64_t NewLeaseEnd(const Transaction& tx) const {
-    return tx.now_ms() + std::chrono::milliseconds(settings.lease).count();
-  }
+  Catalog& catalog() const { return catalog_; }
+  ObjectStore& objects() const { return objects_; }
+  const Settings& settings() const { return settings_; }
+  LayoutCache& layouts() { return layouts_; }
+  Pins& pins() { return pins_; }
+  Conversions& conversions() { return conversions_; }
+
+  // When a lease that starts now ends.
+  int64_t NewLeaseEnd(const Transaction& tx) const;
+  // Notes a sign of life in the row, which the caller then updates.
+  void RenewUpload(const Transaction& tx, CheckpointRow& upload) const;
+
+  // Writes the line to the audit log if the transaction commits.
+  void Audit(Transaction& tx, std::string line) const;
+
+  // Objects are deleted only under this lock. So its holder knows that none is, and finds the work
+  // of the collector before it done.
+  std::unique_lock<std::mutex> LockCollection() { return std::unique_lock(collection_mutex_); }
+
+  // Ends the collector's wait if the transaction commits.
+  void WakeCollector(Transaction& tx);
+  // The collector's wait. Returns after a wake-up, a stop or the timeout.
+  void WaitForGarbage(std::chrono::milliseconds timeout, const std::stop_token& stop);
+
+ private:
+  Catalog& catalog_;
+  ObjectStore& objects_;
+  const Settings settings_;
+  const AuditLog audit_log_;
+
+  LayoutCache layouts_;
+  Pins pins_;
+  Conversions conversions_;
+  std::mutex collection_mutex_;
+
+  std::mutex garbage_mutex_;
+  std::condition_variable_any garbage_added_;
+  bool has_garbage_ = false;
 };
 
 }  // namespace tensorkeep::server

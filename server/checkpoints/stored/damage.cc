@@ -39,7 +39,7 @@ class SuspectSegment {
 }  // namespace
 
 Status MarkDamaged(Store& store, const std::string& id, std::string_view damage) {
-  return store.catalog.Write([&](Transaction& tx) -> Status {
+  return store.catalog().Write([&](Transaction& tx) -> Status {
     std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
     if (!row) return NotFound("the checkpoint was deleted");
     if (row->state == CheckpointState::kReleased)
@@ -54,11 +54,11 @@ Status MarkDamaged(Store& store, const std::string& id, std::string_view damage)
 Status MarkSharers(Store& store, const Hash& segment, const std::string& finder) {
   TK_ASSIGN_OR_RETURN(
       const std::vector<std::string> referrers,
-      store.catalog.Read([&](Transaction& tx) { return ListReferrers(tx, segment); }));
-  SuspectSegment suspect(store.objects, segment);
+      store.catalog().Read([&](Transaction& tx) { return ListReferrers(tx, segment); }));
+  SuspectSegment suspect(store.objects(), segment);
   for (const std::string& id : referrers) {
     if (id == finder) continue;
-    TK_ASSIGN_OR_RETURN(const auto segments, store.catalog.Read([&](Transaction& tx) {
+    TK_ASSIGN_OR_RETURN(const auto segments, store.catalog().Read([&](Transaction& tx) {
       const std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
       return row && !row->damaged() ? ListSegments(tx, id) : std::vector<SegmentRow>();
     }));

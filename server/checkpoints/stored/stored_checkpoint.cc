@@ -10,8 +10,9 @@ SegmentLocation LocationOf(const SegmentRow& row) {
 }
 
 StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, const std::string& id) {
-  TK_ASSIGN_OR_RETURN(CheckpointRow row,
-                      store.catalog.Read([&](Transaction& tx) { return RequireReadable(tx, id); }));
+  TK_ASSIGN_OR_RETURN(CheckpointRow row, store.catalog().Read([&](Transaction& tx) {
+    return RequireReadable(tx, id);
+  }));
   return StoredCheckpoint(store, std::move(row));
 }
 
@@ -35,18 +36,18 @@ StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, Transaction& tx,
 StatusOr<std::optional<SegmentRow>> StoredCheckpoint::RowOf(uint32_t segment) {
   if (const auto found = segments_.find(segment); found != segments_.end())
     return std::optional(found->second);
-  return store_->catalog.Read([&](Transaction& tx) { return FindSegment(tx, row_.id, segment); });
+  return store_->catalog().Read([&](Transaction& tx) { return FindSegment(tx, row_.id, segment); });
 }
 
 StatusOr<std::shared_ptr<const Layout>> StoredCheckpoint::GetLayout() {
-  StatusOr<std::shared_ptr<const Layout>> layout = store_->layouts.Get(store_->objects, row_);
+  StatusOr<std::shared_ptr<const Layout>> layout = store_->layouts().Get(store_->objects(), row_);
   return layout.ok() ? layout : Report(layout.status());
 }
 
 StatusOr<std::vector<SegmentRow>> StoredCheckpoint::Segments() {
-  TK_ASSIGN_OR_RETURN(std::vector<SegmentRow> segments, store_->catalog.Read([&](Transaction& tx) {
-    return ListSegments(tx, row_.id);
-  }));
+  TK_ASSIGN_OR_RETURN(
+      std::vector<SegmentRow> segments,
+      store_->catalog().Read([&](Transaction& tx) { return ListSegments(tx, row_.id); }));
   if (segments.size() != row_.segment_count)
     return Report(Damaged("the catalog lacks some of its segments"));
   return segments;
@@ -58,7 +59,7 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
 
   TK_ASSIGN_OR_RETURN(const std::optional<SegmentRow> row, RowOf(segment));
   if (!row) return Damaged("the catalog has no segment {}", segment);
-  StatusOr<SegmentIndex> read = SegmentIndex::Read(store_->objects, LocationOf(*row));
+  StatusOr<SegmentIndex> read = SegmentIndex::Read(store_->objects(), LocationOf(*row));
   SuspectIfDamaged(read.status(), row->object);
   TK_ASSIGN_OR_RETURN(SegmentIndex index, std::move(read));
   if (cached_chunks_ > kMostCachedChunks) {

@@ -25,7 +25,7 @@ class StoredCheckpoint {
   StoredCheckpoint(Store& store, CheckpointRow row)
       : store_(&store),
         row_(std::move(row)),
-        chunks_(std::make_unique<ChunkReader>(store.objects)) {}
+        chunks_(std::make_unique<ChunkReader>(store.objects())) {}
 
   const CheckpointRow& row() const { return row_; }
 

@@ -9,6 +9,9 @@ const byId = (id) => document.getElementById(id);
 const chosen = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";
 const address = (changes) => `#${new URLSearchParams({ project: chosen("project"), ...changes })}`;
 const link = (text, changes) => element("a", { href: address(changes) }, text);
+// A step can come to mean another checkpoint, and an id cannot.
+const pinned = (name, id) => `${name.split("@")[0]}@id:${id}`;
+const linkTo = (text, { name, id }) => link(text, { name: pinned(name, id) });
 
 let now = Date.now(); // By the server's clock, once that is known.
 let available = Infinity;
@@ -29,6 +32,7 @@ function health(checkpoint) {
   if (checkpoint.damage) return say("bad", "damaged");
   if (checkpoint.nan_count) return say("bad", `${checkpoint.nan_count.toLocaleString()} NaN`);
   if (checkpoint.marked_bad) return say("warn", "marked bad");
+  if (checkpoint.new_inf_in) return say("warn", "new Inf");
   return checkpoint.superseded ? say("muted", "superseded") : say("good", "healthy");
 }
 
@@ -55,13 +59,14 @@ function showSpace(space) {
     element("div", {}, element("dt", {}, name), element("dd", {}, value, element("small", {}, note)));
   byId("space").replaceChildren(
     figure("Stored", size(scope.stored_bytes), `and ${size(scope.reserved_bytes)} reserved`),
+    figure("Trash", size(scope.trash_bytes), "of that, which gives way to saves"),
     figure("Available", size(available), `under ${scope.limited_by}`),
     fullAt
       ? figure("Full on", day(fullAt), `in ${duration(left)}, at ${size(growth * 86400)} a day`)
       : figure("Full on", "no day in sight", "at the growth of the last week"),
   );
   const history = [...sumHistories(scope.project ? [scope] : space.projects), [now, scope.stored_bytes]];
-  plotUsage(byId("plot"), history, scope.stored_bytes + scope.reserved_bytes + available, fullAt);
+  plotUsage(byId("plot"), history, scope.stored_bytes + scope.reserved_bytes + Math.max(0, available - scope.reclaimed_bytes), fullAt);
 }
 
 function showProjects({ projects }) {
@@ -78,7 +83,7 @@ function showRuns({ runs, count }, shown) {
   const state = (run) =>
     run.damaged_count ? element("span", { class: "bad" }, `${run.damaged_count} damaged`) : run.latest ? health(run.latest) : "";
   const columns = [
-    ["Run", (run) => (run.latest ? link(run.name, { name: run.latest.name }) : run.name)],
+    ["Run", (run) => (run.latest ? linkTo(run.name, run.latest) : run.name)],
     ["Checkpoints", (run) => run.checkpoint_count.toLocaleString(), "number optional"],
     ["Latest", (run) => (run.latest ? size(run.latest.logical_bytes) : ""), "number optional"],
     ["Saved", (run) => ago(run.last_commit_ms), "number"],
@@ -109,6 +114,29 @@ function showUploads({ uploads, count }) {
   );
 }
 
+function showTrash({ checkpoints, count }) {
+  const columns = [
+    ["Checkpoint", (each) => [each.name, ...each.tags].join(", ")],
+    ["Why", (each) => each.reason, "optional"],
+    ["Time left", (each) => duration(1000 * each.seconds_left), "number"],
+    ["To bring it back", (each) => element("code", {}, `tensorkeep undelete ${pinned(each.name, each.id)}`), "optional"],
+  ];
+  byId("trash").replaceChildren(
+    count ? table(columns, checkpoints) : muted("Empty."),
+    count > checkpoints.length ? muted(`The last ${checkpoints.length} of ${count.toLocaleString()}; tensorkeep ls --deleted has all.`) : "",
+  );
+}
+
+function describeOrigin({ host, user, world_size, parent, parent_id, notes }) {
+  const who = [user, host].filter(Boolean).join("@");
+  const line = (...parts) => element("div", { class: "muted" }, ...parts);
+  return [
+    who ? line(`saved by ${who}`, world_size > 1 ? `, on ${world_size} ranks` : "") : "",
+    parent ? line("from ", parent_id ? linkTo(parent, { name: parent, id: parent_id }) : parent) : "",
+    ...notes.map(([name, value]) => line(`${name}: ${value}`)),
+  ];
+}
+
 function showCheckpoint(checkpoint, { checkpoints, more }) {
   byId("checkpoint-name").replaceChildren(`${checkpoint.name} `, health(checkpoint));
   const facts = [
@@ -116,20 +144,23 @@ function showCheckpoint(checkpoint, { checkpoints, more }) {
     `its save added ${size(checkpoint.stored_bytes)}`,
     checkpoint.verified_ms ? `verified ${ago(checkpoint.verified_ms)}` : "not verified since its commit",
     checkpoint.inf_count ? `${checkpoint.inf_count.toLocaleString()} Inf` : [],
+    checkpoint.new_inf_in ? `new Inf in ${checkpoint.new_inf_in}` : [],
+    `id ${checkpoint.id}`,
   ];
   byId("checkpoint-facts").replaceChildren(
     element("span", { class: "muted" }, facts.flat().join(" · ")),
     checkpoint.damage ? element("div", { class: "bad" }, checkpoint.damage) : "",
+    ...describeOrigin(checkpoint.origin),
   );
   drawTreemap(byId("treemap"), checkpoint.layers);
   const columns = [
-    ["Step", (each) => link([each.name.split("@")[1], ...each.tags].join(", "), { name: each.name })],
+    ["Step", (each) => linkTo([each.name.split("@")[1], ...each.tags].join(", "), each)],
     ["Added", (each) => size(each.stored_bytes), "number"],
     ["Saved", (each) => ago(each.committed_ms), "number"],
     ["Health", health],
   ];
   byId("checkpoints").replaceChildren(
-    table(columns, checkpoints, (each) => each.name === checkpoint.name),
+    table(columns, checkpoints, (each) => each.id === checkpoint.id),
     more ? muted("tensorkeep ls has the older ones.") : "",
   );
 }
@@ -155,15 +186,18 @@ async function showPlan() {
 }
 
 async function load(turn) {
-  const [space, runs, uploads] = await Promise.all([ask("space"), ask("runs", { project: chosen("project") }), ask("uploads")]);
+  const scope = { project: chosen("project") };
+  const [space, runs, uploads, trash] = await Promise.all([ask("space"), ask("runs", scope), ask("uploads"), ask("trash", scope)]);
   if (turn !== latestRefresh) return;
   now = space.now_ms;
   for (const part of [document.querySelector("main"), byId("scope-label")]) part.hidden = false;
-  const name = chosen("name") || runs.runs[0]?.latest?.name;
+  const newest = runs.runs[0]?.latest;
+  const name = chosen("name") || (newest && pinned(newest.name, newest.id));
   showSpace(space);
   showProjects(space);
   showRuns(runs, name);
   showUploads(uploads);
+  showTrash(trash);
   byId("checkpoint").hidden = !name;
   const parts = await Promise.all([showPlan(), name && ask("checkpoint", { name }), name && ask("checkpoints", { name })]);
   if (name && turn === latestRefresh) showCheckpoint(parts[1], parts[2]);

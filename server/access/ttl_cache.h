@@ -13,13 +13,13 @@
 
 namespace tensorkeep::server {
 
-// Safe to use from several threads. That there is no answer is never kept.
+// Safe to use from several threads. Misses are not cached.
 template <typename Value>
-class Recent {
+class TtlCache {
  public:
   using Answer = StatusOr<std::optional<Value>>;
 
-  explicit Recent(std::chrono::seconds lifetime) : lifetime_(lifetime) {}
+  explicit TtlCache(std::chrono::seconds lifetime) : lifetime_(lifetime) {}
 
   Answer Get(const std::string& key, absl::FunctionRef<Answer()> ask) {
     constexpr size_t kMostEntries = 4096;

@@ -1,0 +1,232 @@
+"""The one save policy: what a job knows of its run, and so on what terms it may add to it.
+
+Run, the Trainer's callback, Lightning's plug-in and `dcp` all save through a History. The server
+enforces the terms; save.proto describes them under `Job`.
+"""
+
+import contextlib
+import dataclasses
+import operator
+import os
+import secrets
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from tensorkeep import _native, _notices
+from tensorkeep._client import Checkpoint
+from tensorkeep.errors import NotFoundError, UsageError
+
+T = TypeVar("T")
+
+# Saves that belong to no object, such as `tk.save`, count as one job for the length of the process.
+# Its number is added, since a fork copies this.
+_PROCESS_TOKEN = secrets.token_hex(16)
+
+
+class Policy(NamedTuple):
+    last: int
+    every: int
+    best: int
+    metric: str
+    higher_is_better: bool
+
+
+def policy_of(
+    keep_last: int | None = None,
+    keep_every: int | None = None,
+    keep_best: tuple[int, str] | None = None,
+    higher_is_better: bool = False,
+) -> Policy | None:
+    best, metric = keep_best or (None, "")
+    counts = [None if n is None else operator.index(n) for n in (keep_last, keep_every, best)]
+    if any(count is not None and not 0 < count < 2**63 for count in counts):
+        raise UsageError("keep_last, keep_every and keep_best count from 1")
+    last, every, best = (count or 0 for count in counts)
+    return Policy(last, every, best, metric, bool(higher_is_better)) if any(counts) else None
+
+
+def run_of(name: str) -> str:
+    """PROJECT/RUN."""
+    run = name.partition("@")[0]
+    return run if "/" in run else f"default/{run}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    job_id: str
+    conditional: bool = False
+    head: str | None = None
+    branch_from: str = ""
+    must_advance: bool = False
+    replace_own: bool = False
+    replace_any: bool = False
+    replace_tag_holder: bool = False
+    policy: Policy | None = None
+    abort_dead: bool = False
+    parent: str = ""
+    parent_id: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class ResumePoint:
+    """A checkpoint to restore, or None for a new run, and the run's head when it was chosen."""
+
+    checkpoint: Checkpoint | None
+    head: str | None
+    # By id, if the server knows ids.
+    name: str = ""
+
+
+class History:
+    """One job's place in a run. Of several ranks, only the leader's is consulted."""
+
+    def __init__(self, run: str, terms: Terms) -> None:
+        self.run = run_of(run)
+        self._terms = terms
+        self._restored_part = False
+        self._server_is_old: bool | None = None
+        self._told_overruled = False
+        self._own_ids: set[str] = set()
+        self._own_names: set[str] = set()
+
+    @classmethod
+    def of_job(cls, run: str, policy: Policy | None = None, *, as_files: bool = False) -> "History":
+        """It commits only while nobody else changes the run. With `as_files`, each tag stands for a
+        file, and a save to a tag replaces the checkpoint that has it."""
+        if "@" in run:
+            raise UsageError(f"{run!r} names a checkpoint; a run's name has no @")
+        terms = Terms(
+            secrets.token_hex(16),
+            conditional=True,
+            must_advance=True,
+            replace_own=True,
+            replace_tag_holder=as_files,
+            policy=policy,
+            abort_dead=True,
+        )
+        return cls(run, terms)
+
+    @classmethod
+    def unconditional(cls, name: str, *, abort_dead: bool = False) -> "History":
+        return cls(name, Terms(f"{_PROCESS_TOKEN}-{os.getpid()}", abort_dead=abort_dead))
+
+    def name_of(self, version: int | str | None) -> str:
+        return self.run if version is None else f"{self.run}@{str(version).removeprefix('@')}"
+
+    def find(self, client: _native.Client, version: int | str | None = None) -> ResumePoint:
+        """By default the latest that is neither marked bad nor damaged. Warns of what it passes
+        over, and of values that are not finite."""
+        if self._is_old(client):
+            return self._find_on_old_server(client, version)
+        info, head, passed_over = client.resume_point(self.name_of(version))
+        if info is None:
+            return ResumePoint(None, head)
+        chosen = Checkpoint(**info)
+        if passed_over:
+            _notices.warn_passed_over(chosen, [Checkpoint(**each) for each in passed_over])
+        _notices.warn_if_not_finite(client, chosen)
+        return ResumePoint(chosen, head, chosen.name_by_id)
+
+    def fetch(
+        self, client: _native.Client, version: int | str | None, fetch: Callable[[ResumePoint], T]
+    ) -> tuple[ResumePoint, T | None]:
+        """Finds a checkpoint and, if there is one, calls `fetch`, which opens it."""
+        # Until it is open, a running job's next commit can push it out.
+        for _ in range(3):
+            point = self.find(client, version)
+            with contextlib.suppress(NotFoundError):
+                return point, fetch(point) if point.checkpoint else None
+        return point, fetch(point)
+
+    def restored(self, point: ResumePoint, whole: bool = True) -> None:
+        """A job that has the whole of a checkpoint goes on from there. Any other may only add
+        steps above the run's highest."""
+        self._change(head=point.head)
+        if point.checkpoint is None:
+            return
+        self._restored_part = not whole
+        self._change(
+            branch_from=point.checkpoint.id if whole else "",
+            must_advance=not whole,
+            replace_any=whole,
+        )
+        self.descend_from(point.checkpoint)
+        if whole:
+            self._own_names.add(point.checkpoint.name)
+
+    def descend_from(self, parent: Checkpoint) -> None:
+        self._change(parent=parent.name, parent_id=parent.id)
+
+    def roll_back(self, client: _native.Client, version: int | str) -> None:
+        head, removed = client.rollback(self.name_of(version), self._terms.job_id)
+        self._change(head=head, branch_from="")
+        _notices.tell_removed(removed, self._own_ids)
+
+    def prepare(
+        self, client: _native.Client, name: str, options: _native.SaveOptions, replace: bool = True
+    ) -> _native.SaveOptions:
+        """The options with this job's terms. Without `replace`, only `overwrite` takes a step that
+        exists."""
+        terms = self._terms
+        if not replace:
+            terms = dataclasses.replace(terms, replace_own=False, replace_any=False)
+        options = options.with_terms(terms)
+        if terms.abort_dead and self._is_old(client):
+            options.overwrite |= terms.replace_own and name in self._own_names
+            options.abort_older = not self._own_ids
+        return options
+
+    def estimating(self, options: _native.SaveOptions) -> _native.SaveOptions:
+        return options.with_terms(self._terms)
+
+    def committed(self, client: _native.Client, result: dict[str, Any]) -> Checkpoint:
+        checkpoint, policy = Checkpoint(**result["checkpoint"]), self._terms.policy
+        self._own_ids.add(checkpoint.id)
+        self._change(
+            head=checkpoint.id, branch_from="", must_advance=self._restored_part, policy=None
+        )
+        self.descend_from(checkpoint)
+        if self._server_is_old:
+            self._own_names.add(checkpoint.name)
+            self._tidy_on_old_server(client, policy)
+
+        if result["superseded_count"]:
+            _notices.tell_branched(checkpoint, result["superseded_count"])
+        _notices.tell_removed(result["removed"], self._own_ids)
+        if result["overruling_policy"] and self._terms.conditional and not self._told_overruled:
+            self._told_overruled = True
+            _notices.warn_overruled(self.run, result["overruling_policy"])
+        return checkpoint
+
+    def rotate_out(self, client: _native.Client, tag: str) -> None:
+        """A trainer no longer wants the checkpoint with this tag, if there is one."""
+        with contextlib.suppress(NotFoundError):
+            _notices.tell_removed(client.delete(self.name_of(tag), rotation=True), self._own_ids)
+
+    def _change(self, **changes: Any) -> None:
+        self._terms = dataclasses.replace(self._terms, **changes)
+
+    def _is_old(self, client: _native.Client) -> bool:
+        if self._server_is_old is None:
+            self._server_is_old = not client.keeps_history()
+            if self._server_is_old and self._terms.conditional:
+                _notices.warn_old_server(self.run)
+        return self._server_is_old
+
+    def _find_on_old_server(self, client: _native.Client, version: int | str | None) -> ResumePoint:
+        try:
+            [info] = client.checkpoints(self.name_of("latest" if version is None else version))
+        except NotFoundError:
+            if version is not None:
+                raise
+            return ResumePoint(None, None)
+        return ResumePoint(Checkpoint(**info), None, info["name"])
+
+    def _tidy_on_old_server(self, client: _native.Client, policy: Policy | None) -> None:
+        """Does what such a server ignored in the terms."""
+        if policy:
+            client.retain(self.run, policy)
+        if self._terms.replace_tag_holder:
+            for info in client.checkpoints(f"{self.run}@"):
+                if info["id"] in self._own_ids and not info["tags"]:
+                    client.delete(info["name"], rotation=False)

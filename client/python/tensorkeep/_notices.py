@@ -1,0 +1,97 @@
+"""What a job is told about its run's history.
+
+What it should act on is a warning. What its calls removed goes to the logger "tensorkeep".
+"""
+
+import contextlib
+import dataclasses
+import logging
+import warnings
+from collections.abc import Container
+from typing import Any
+
+from tensorkeep import _native
+from tensorkeep._client import Checkpoint
+from tensorkeep.errors import DamagedError, NotFoundError
+
+_log = logging.getLogger("tensorkeep")
+_MOST_NAMED = 5
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Removal:
+    """As the protocol's Removal."""
+
+    name: str
+    id: str
+    tags: list[str]
+    reason: str
+    fate: str
+    name_taken: bool
+
+    def __str__(self) -> str:
+        tags = f" (tagged {', '.join(self.tags)})" if self.tags else ""
+        by_id = f"{self.name.partition('@')[0]}@id:{self.id}"
+        undo = f"tensorkeep undelete {by_id}{' --overwrite' if self.name_taken else ''}"
+        outcome = {
+            "FATE_IN_TRASH": f"to undo: {undo}",
+            "FATE_TURNOVER": "routine turnover skips the trash",
+            "FATE_NO_ROOM": "there is no room to keep it in the trash",
+        }
+        return f"{self.name}{tags} was {self.reason}; {outcome.get(self.fate, 'there is no trash')}"
+
+
+def tell_removed(removed: list[dict[str, Any]], own_ids: Container[str]) -> None:
+    """Routine turnover, and a job's replacing of its own checkpoints, are told as INFO."""
+    for removal in (_Removal(**fields) for fields in removed):
+        routine = removal.fate == "FATE_TURNOVER" or (removal.name_taken and removal.id in own_ids)
+        _log.log(logging.INFO if routine else logging.WARNING, "%s", removal)
+
+
+def tell_branched(checkpoint: Checkpoint, superseded_count: int) -> None:
+    _log.warning(
+        "%s goes on from %s, and supersedes the %d after that",
+        checkpoint.name,
+        checkpoint.parent,
+        superseded_count,
+    )
+
+
+def warn_overruled(run: str, operators_policy: str) -> None:
+    _warn(
+        f"the operator's retention policy for {run} overrules this job's: it keeps "
+        f"{operators_policy}, and that stays too"
+    )
+
+
+def warn_old_server(run: str) -> None:
+    _warn(
+        f"the server is too old for conditional commits, and has no trash: another job can "
+        f"overwrite {run} unnoticed, and this one cannot go back to an older step; upgrade it"
+    )
+
+
+def warn_passed_over(chosen: Checkpoint, passed_over: list[Checkpoint]) -> None:
+    why = [f"{each.name} ({'damaged' if each.damaged else 'marked bad'})" for each in passed_over]
+    _warn(f"restoring {chosen.name}, and passing over {_listed(why)}")
+
+
+def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
+    way_back = 'restore(state, "healthy") goes back to the last checkpoint without'
+    if chosen.nan_count:
+        names = ["some tensors"]
+        # The restore itself reports these.
+        with contextlib.suppress(DamagedError, NotFoundError):
+            names = [repr(name) for name in client.tensors_with_nan(chosen.id)]
+        _warn(f"{chosen.name} has NaN in {_listed(names)}; {way_back}")
+    elif chosen.new_inf_in:
+        _warn(f"{chosen.name} has gained Inf in {chosen.new_inf_in!r}; {way_back}")

@@ -1,0 +1,56 @@
+#include "server/checkpoints/lifecycle/branches.h"
+
+#include <set>
+
+#include "server/catalog/history_tables.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// Says of ever lower sequence numbers whether they lie on the path to a target.
+class Ancestry {
+ public:
+  Ancestry(std::vector<BranchRow> newest_first, uint64_t target)
+      : branches_(std::move(newest_first)), top_(target) {}
+
+  bool Includes(uint64_t sequence) {
+    // Below a branch, the path goes on at its base.
+    for (; next_ < branches_.size() && sequence <= branches_[next_].after_sequence; ++next_) {
+      if (branches_[next_].after_sequence < top_) top_ = branches_[next_].base_sequence;
+    }
+    return sequence <= top_;
+  }
+
+ private:
+  const std::vector<BranchRow> branches_;
+  size_t next_ = 0;
+  uint64_t top_;
+};
+
+}  // namespace
+
+uint64_t GoBackTo(Transaction& tx, const CheckpointRow& target, uint64_t after_sequence) {
+  const Name run = RunOf(target);
+  Ancestry ancestry(ListBranches(tx, run), target.sequence);
+  // The path to a checkpoint that is not superseded is right as it stands.
+  std::vector<CheckpointRow> rows = ListAfter(tx, run, target.superseded ? 0 : target.sequence);
+  std::set<uint64_t> steps_taken;
+  uint64_t superseded_count = 0;
+  for (size_t i = rows.size(); i-- > 0;) {
+    CheckpointRow& row = rows[i];
+    // The trash follows too, or an undeletion would undo a rollback.
+    const bool committed = row.state == CheckpointState::kCommitted;
+    if (!committed && row.state != CheckpointState::kTrashed) continue;
+    const bool on_path =
+        ancestry.Includes(row.sequence) && (!committed || steps_taken.insert(row.step).second);
+    if (row.superseded != on_path) continue;
+    row.superseded = !on_path;
+    UpdateCheckpoint(tx, row);
+    superseded_count += committed && !on_path ? 1 : 0;
+  }
+  if (target.superseded || after_sequence > target.sequence)
+    PutBranch(tx, run, {after_sequence, target.sequence});
+  return superseded_count;
+}
+
+}  // namespace tensorkeep::server

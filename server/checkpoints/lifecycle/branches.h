@@ -1,0 +1,16 @@
+// Going back in a run. Its history is a tree, and the checkpoints that are not superseded are the
+// path from the root to the latest.
+#pragma once
+
+#include <cstdint>
+
+#include "server/catalog/checkpoint_table.h"
+
+namespace tensorkeep::server {
+
+// Makes `target` the run's latest, for the saves that begin after `after_sequence` to go on from.
+// If it is superseded, it comes back with the checkpoints that led up to it. Removes nothing.
+// Returns how many checkpoints it supersedes.
+uint64_t GoBackTo(Transaction& tx, const CheckpointRow& target, uint64_t after_sequence);
+
+}  // namespace tensorkeep::server

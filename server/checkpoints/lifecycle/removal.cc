@@ -1,0 +1,91 @@
+#include "server/checkpoints/lifecycle/removal.h"
+
+#include "server/catalog/history_tables.h"
+#include "server/catalog/label_tables.h"
+#include "server/catalog/object_tables.h"
+#include "server/catalog/trash_tables.h"
+#include "server/checkpoints/lifecycle/trash_clock.h"
+
+namespace tensorkeep::server {
+namespace {
+
+using Fate = v1::Removal::Fate;
+
+std::string_view ReasonFor(Cause cause) {
+  switch (cause) {
+    case Cause::kDeleted:
+    case Cause::kPurged:
+      break;
+    case Cause::kOverwritten:
+      return "overwritten";
+    case Cause::kStepReused:
+      return "overwritten after a rollback";
+    case Cause::kRetention:
+    case Cause::kPushedOut:
+      return "deleted by its retention policy";
+    case Cause::kRotated:
+      return "deleted by its trainer";
+  }
+  return "deleted";
+}
+
+Fate FateOf(const Store& store, const CheckpointRow& row, Cause cause) {
+  const bool routine = cause == Cause::kPushedOut || cause == Cause::kRotated;
+  if (routine && !row.undeleted) return v1::Removal::FATE_TURNOVER;
+  if (cause == Cause::kPurged || store.settings().trash_for.count() == 0)
+    return v1::Removal::FATE_PURGED;
+  return v1::Removal::FATE_IN_TRASH;
+}
+
+// Leaves the row to the collector.
+void End(Store& store, Transaction& tx, CheckpointRow& row) {
+  row.state = CheckpointState::kEnded;
+  row.reserved_bytes = 0;
+  row.ended_ms = tx.now_ms();
+  row.moved_us.reset();
+  UpdateCheckpoint(tx, row);
+  RemoveMetricsAndNotes(tx, row.id);
+  AbandonAttemptsOf(tx, row.id);
+  if (row.commit_object) MarkDead(tx, *row.commit_object);
+  store.WakeCollector(tx);
+}
+
+}  // namespace
+
+void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
+            const std::string& request_key) {
+  for (const std::string& tag : TagsOf(tx, row.id)) RetireTag(tx, row.id, tag);
+  row.end_reason = ReasonFor(cause);
+  row.request_key = request_key;
+  row.fate = FateOf(store, row, cause);
+  const bool to_trash = row.fate == v1::Removal::FATE_IN_TRASH;
+  store.Audit(tx, fmt::format("removed {}, which was {}; its id is {}, and it is {}", row.name(),
+                              row.end_reason, row.id, to_trash ? "in the trash" : "gone for good"));
+  if (!to_trash) return End(store, tx, row);
+
+  // A name that one job overwrites again and again keeps one predecessor of that job's.
+  if (cause == Cause::kDeleted || row.undeleted) row.overwritten_as.clear();
+  if (!row.overwritten_as.empty()) {
+    for (const CheckpointRow& earlier : ListTrashedNamesakes(tx, row))
+      Purge(store, tx, earlier, v1::Removal::FATE_TURNOVER);
+  }
+  row.state = CheckpointState::kTrashed;
+  row.ended_ms = tx.now_ms();
+  row.moved_us = AdvanceTrashClock(store, tx);
+  UpdateCheckpoint(tx, row);
+}
+
+void Purge(Store& store, Transaction& tx, CheckpointRow row, Fate fate) {
+  store.Audit(tx, fmt::format("purged {} from the trash{}; its id was {}", row.name(),
+                              fate == v1::Removal::FATE_NO_ROOM ? ", to make room" : "", row.id));
+  row.fate = fate;
+  End(store, tx, row);
+}
+
+void AbortUpload(Store& store, Transaction& tx, CheckpointRow upload, std::string_view reason) {
+  upload.end_reason = reason;
+  RemoveJobTerms(tx, upload.id);
+  End(store, tx, upload);
+}
+
+}  // namespace tensorkeep::server

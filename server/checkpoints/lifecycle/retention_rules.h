@@ -1,0 +1,25 @@
+// What retention keeps, as a pure function of a run's rows and its policies.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/checkpoints/lifecycle/policies.h"
+#include "server/checkpoints/lifecycle/protection.h"
+
+namespace tensorkeep::server {
+
+struct Verdict {
+  CheckpointRow row;
+  // Empty if it goes.
+  std::string kept_because;
+  // It goes as soon as its readers have finished.
+  bool kept_for_readers = false;
+  // It was saved under these very policies, and later steps push it out by their counts.
+  bool routine = false;
+};
+
+// One for each of the run's checkpoints, the oldest first.
+std::vector<Verdict> Decide(const RunSnapshot& run, const Policies& policies);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,123 @@
+#include "server/checkpoints/save/make_room.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "core/quantity.h"
+#include "server/checkpoints/lifecycle/removal.h"
+#include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/lifecycle/trash.h"
+
+namespace tensorkeep::server {
+namespace {
+
+constexpr std::chrono::milliseconds kDeadAfter = std::chrono::seconds(10);
+
+// Aborts the run's uploads that have not been heard from after that time. Returns how many.
+int AbortSilent(Store& store, Transaction& tx, const Name& run, int64_t since_ms) {
+  int count = 0;
+  for (const CheckpointRow& other : ListRun(tx, run, CheckpointState::kUploading)) {
+    if (other.heard_ms > since_ms) continue;
+    AbortUpload(store, tx, other, "aborted by a newer save of its run");
+    ++count;
+  }
+  return count;
+}
+
+class RoomMaker {
+ public:
+  RoomMaker(Store& store, const CheckpointRow& upload, const v1::BeginRequest& request)
+      : store_(store), upload_(upload), run_(RunOf(upload)), request_(request) {}
+
+  Status Run() {
+    // By this process's clock, in case the catalog's stands still or goes back.
+    const auto deadline = std::chrono::steady_clock::now() + kDeadAfter + std::chrono::seconds(2);
+    while (true) {
+      bool worth_waiting = false;
+      Status made = store_.catalog().Write([&](Transaction& tx) -> Status {
+        if (!started_ms_) started_ms_ = tx.now_ms();
+        TK_ASSIGN_OR_RETURN(const bool enough, Reclaim(tx));
+        if (enough) return OkStatus();
+        worth_waiting = std::chrono::steady_clock::now() < deadline && WouldFitIfSilentOnesDie(tx);
+        TK_RETURN_IF_ERROR(worth_waiting ? OkStatus() : ApplyJobPolicyEarly(tx));
+        return CheckFits(store_, tx, upload_, Reclaiming::kGarbage);
+      });
+      if (!worth_waiting || !absl::IsResourceExhausted(made)) return made;
+      std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    }
+  }
+
+ private:
+  // These return whether the upload now fits.
+  StatusOr<bool> Reclaim(Transaction& tx) {
+    AbortRivals(store_, tx, run_, request_);
+    if (const Policies policies = Policies::Of(tx, run_); policies.can_remove())
+      Enforce(store_, tx, JudgeRun(store_, tx, run_, policies), Occasion::kProgress, upload_.id);
+    return EmptyTrashAsNeeded(tx);
+  }
+
+  StatusOr<bool> EmptyTrashAsNeeded(Transaction& tx) {
+    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kGarbage));
+    const Shortfall shortfall =
+        space.ShortfallOf(GetProject(tx, run_.project), upload_.reserved_bytes);
+    return !GiveWay(store_, tx, run_.project, shortfall).any();
+  }
+
+  bool WouldFitIfSilentOnesDie(Transaction& tx) {
+    return request_.job().abort_dead() && tx.Rehearse([&] {
+      return AbortSilent(store_, tx, run_, *started_ms_) > 0 && ApplyJobPolicyEarly(tx).ok() &&
+             CheckFits(store_, tx, upload_, Reclaiming::kGarbage).ok();
+    });
+  }
+
+  // The oldest first, and no more than the upload needs.
+  Status ApplyJobPolicyEarly(Transaction& tx) {
+    if (!request_.job().has_policy()) return OkStatus();
+    Policies policies = {FindPolicy(tx, PolicyOwner::kOperator, run_)};
+    TK_ASSIGN_OR_RETURN(policies.jobs, ParsePolicy(request_.job().policy()));
+    for (const Verdict& verdict : JudgeRun(store_, tx, run_, policies)) {
+      if (!verdict.kept_because.empty() || verdict.row.id == request_.job().branch_from()) continue;
+      TK_ASSIGN_OR_RETURN(const bool enough, EmptyTrashAsNeeded(tx));
+      if (enough) return OkStatus();
+      Remove(store_, tx, verdict.row, Cause::kRetention, upload_.id);
+    }
+    return EmptyTrashAsNeeded(tx).status();
+  }
+
+  Store& store_;
+  const CheckpointRow& upload_;
+  const Name run_;
+  const v1::BeginRequest& request_;
+  // An upload that is heard from after this is alive.
+  std::optional<int64_t> started_ms_;
+};
+
+}  // namespace
+
+void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request) {
+  if (request.abort_older()) AbortSilent(store, tx, run, INT64_MAX);
+  if (!request.job().abort_dead()) return;
+  AbortSilent(store, tx, run, tx.now_ms() - kDeadAfter.count());
+  for (CheckpointRow other : ListRun(tx, run, CheckpointState::kUploading)) {
+    other.lease_until_ms = std::min(other.lease_until_ms, other.heard_ms + kDeadAfter.count());
+    UpdateCheckpoint(tx, other);
+  }
+}
+
+Status CheckFits(Store& store, Transaction& tx, const CheckpointRow& upload,
+                 Reclaiming reclaiming) {
+  TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx, reclaiming));
+  const Room room = space.RoomFor(GetProject(tx, upload.project));
+  if (upload.reserved_bytes <= room.available_bytes) return OkStatus();
+  return Error(StatusCode::kResourceExhausted,
+               "{} does not fit: it needs {}, and {} is available under {}; delete checkpoints "
+               "or make more room",
+               upload.name(), FormatExactSize(upload.reserved_bytes),
+               FormatExactSize(room.available_bytes), room.limited_by);
+}
+
+Status MakeRoom(Store& store, const CheckpointRow& upload, const v1::BeginRequest& request) {
+  return RoomMaker(store, upload, request).Run();
+}
+
+}  // namespace tensorkeep::server

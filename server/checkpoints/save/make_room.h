@@ -1,0 +1,27 @@
+// Finding room for a save that does not fit as the store stands.
+#pragma once
+
+#include <cstdint>
+
+#include "server/checkpoints/state/space.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep::server {
+
+// Ends the run's uploads that the request gives up: all with `abort_older`, and the silent ones
+// with `abort_dead`. The others then last only if they are heard from within ten seconds.
+void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request);
+
+// RESOURCE_EXHAUSTED, with the sizes, unless the upload's reservation fits.
+Status CheckFits(Store& store, Transaction& tx, const CheckpointRow& upload, Reclaiming reclaiming);
+
+// Gives up just enough for the upload to fit once the collector has run, or else nothing, with
+// RESOURCE_EXHAUSTED. It takes, in this order:
+//
+//   1. the uploads that the request gives up, and what retention is due to remove;
+//   2. the trash, oldest first;
+//   3. the run's uploads that turn out to be dead, which takes up to ten seconds;
+//   4. checkpoints that the job's own policy is about to remove with its first commit.
+Status MakeRoom(Store& store, const CheckpointRow& upload, const v1::BeginRequest& request);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,86 @@
+#include "server/checkpoints/save/place.h"
+
+#include "server/catalog/history_tables.h"
+#include "server/checkpoints/lifecycle/branches.h"
+
+namespace tensorkeep::server {
+namespace {
+
+bool MayReplace(const CheckpointRow& upload, const v1::Job& terms, const CheckpointRow& holder) {
+  const bool own = !upload.job.empty() && holder.job == upload.job;
+  return upload.overwrite || terms.replace() == v1::Job::REPLACE_ANY ||
+         (own && terms.replace() == v1::Job::REPLACE_OWN);
+}
+
+Status NameIsTaken(const Name& name) {
+  return Error(StatusCode::kAlreadyExists,
+               "{} already exists; choose another version, or overwrite it", name.ToString());
+}
+
+Status CheckAdvances(Transaction& tx, const CheckpointRow& upload, bool step_is_taken) {
+  const std::optional<uint64_t> highest =
+      HighestStep(tx, RunOf(upload), CheckpointState::kCommitted);
+  if (!highest || upload.step > *highest) return OkStatus();
+  return Error(StatusCode::kAlreadyExists,
+               "{} {}the run has reached step {}, and this job has not restored the whole of any "
+               "of its checkpoints; "
+               "restore one to go on from it, give a new run a new name, or overwrite",
+               upload.name(), step_is_taken ? "already exists: " : "is refused: ", *highest);
+}
+
+}  // namespace
+
+Status CheckNoConflict(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms) {
+  if (!terms.conditional()) return OkStatus();
+  const std::optional<HeadRow> head = FindHead(tx, RunOf(upload));
+  if (!head || head->head == terms.head() || head->job == upload.job) return OkStatus();
+  return Error(
+      StatusCode::kAborted,
+      "{} has changed under this job: {}; restore it to go on from there, or save under a new name",
+      RunOf(upload).RunName(), head->description);
+}
+
+uint64_t TakeBranch(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms) {
+  if (terms.branch_from().empty()) return 0;
+  // The job has branched already, by a commit whose answer it never got.
+  const std::optional<HeadRow> head = FindHead(tx, RunOf(upload));
+  if (head && head->job == upload.job && head->head != terms.head()) return 0;
+
+  // The row outlasts the checkpoint's deletion, and only its place in the run matters.
+  const std::optional<CheckpointRow> base = FindCheckpoint(tx, terms.branch_from());
+  if (!base || !base->committed_ms || RunOf(*base).RunName() != RunOf(upload).RunName()) return 0;
+  return GoBackTo(tx, *base, upload.sequence - 1);
+}
+
+StatusOr<uint64_t> NextStep(Transaction& tx, const Name& run, const v1::BeginRequest& request) {
+  std::optional<uint64_t> highest = HighestStep(tx, run, CheckpointState::kCommitted);
+  // A conditional save cannot commit beside another upload, so it need leave no step to one.
+  if (!request.job().conditional())
+    highest = std::max(highest, HighestStep(tx, run, CheckpointState::kUploading));
+  const uint64_t first = request.has_first_step() ? request.first_step() : 1;
+  const uint64_t step = highest ? *highest + 1 : first;
+  if (static_cast<int64_t>(step) < 0)
+    return Invalid("{} has no next step; name one", run.RunName());
+  return step;
+}
+
+StatusOr<Holders> ClaimNames(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms) {
+  const Name by_step = {upload.project, upload.run, Name::Version::kStep, upload.step};
+  const Name by_tag = {upload.project, upload.run, Name::Version::kTag, 0, upload.tag};
+  Holders holders = {ResolveName(tx, by_step)};
+  if (holders.of_step && holders.of_step->superseded) holders.of_step.reset();
+  if (!upload.tag.empty()) holders.of_tag = ResolveName(tx, by_tag);
+
+  const bool replaces = holders.of_step && MayReplace(upload, terms, *holders.of_step);
+  if (terms.must_advance() && !upload.overwrite && !replaces)
+    TK_RETURN_IF_ERROR(CheckAdvances(tx, upload, holders.of_step.has_value()));
+  if (holders.of_step && !replaces) return NameIsTaken(by_step);
+  if (holders.of_tag && !upload.overwrite) return NameIsTaken(by_tag);
+  if (holders.of_step && holders.of_step->sequence > upload.sequence) {
+    return Error(StatusCode::kAlreadyExists, "{} was taken by a save that began after this one",
+                 holders.of_step->name());
+  }
+  return holders;
+}
+
+}  // namespace tensorkeep::server

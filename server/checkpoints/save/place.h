@@ -1,0 +1,31 @@
+// A save's place in its run's history. Begin checks it so that a save is refused before its first
+// byte, and Commit again, since the run may have changed meanwhile.
+#pragma once
+
+#include <optional>
+
+#include "server/catalog/checkpoint_table.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep::server {
+
+// ABORTED, saying who, if the terms are conditional and someone else has changed the run's history.
+Status CheckNoConflict(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms);
+
+// Goes back to the checkpoint that the job restored, if the terms name one. Returns how many
+// checkpoints that supersedes.
+uint64_t TakeBranch(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms);
+
+// The step for a save whose name has none.
+StatusOr<uint64_t> NextStep(Transaction& tx, const Name& run, const v1::BeginRequest& request);
+
+// The checkpoints that publishing an upload takes a name from.
+struct Holders {
+  std::optional<CheckpointRow> of_step;
+  std::optional<CheckpointRow> of_tag;
+};
+
+// ALREADY_EXISTS if the upload may not have its step or its tag.
+StatusOr<Holders> ClaimNames(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,27 @@
+// Checking the labels and the origin that a caller gives, and storing them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "server/catalog/transaction.h"
+#include "tensorkeep/v1/checkpoint.pb.h"
+
+namespace tensorkeep::server {
+
+// `what` is a plural, such as "tags".
+Status CheckLabelCount(std::string_view what, uint64_t count);
+
+// Each replaces the metric of its name.
+Status SetMetrics(Transaction& tx, const std::string& checkpoint,
+                  const google::protobuf::RepeatedPtrField<v1::Metric>& metrics);
+
+Status CheckOrigin(const v1::Origin& origin);
+// An empty id, of a caller who is no job, passes.
+Status CheckJobId(const std::string& id);
+
+// "ada@node3", for messages.
+std::string DescribeWriter(const std::string& user, const std::string& host);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,143 @@
+"""Shows that the race test has teeth: it must fail when any one protection is taken out.
+
+For each, this compiles the one batch of sources that has it, from a changed copy, and links that
+into a copy of the test. The checkout and its build stay as they are.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build/release"
+
+
+class Mutation(NamedTuple):
+    protection: str
+    # Under server/checkpoints.
+    source: str
+    # A pattern that must occur once, and what replaces it.
+    old: str
+    new: str
+
+
+MUTATIONS = [
+    Mutation(
+        "the newest healthy checkpoint",
+        "lifecycle/protection.cc",
+        r"chosen.insert\(&checkpoint.row\);",
+        "",
+    ),
+    Mutation(
+        "a damaged checkpoint",
+        "lifecycle/protection.cc",
+        r"chosen.insert\(&checkpoint.row\);",
+        "if (!checkpoint.row.damaged()) chosen.insert(&checkpoint.row);",
+    ),
+    Mutation(
+        "a damaged best checkpoint",
+        "lifecycle/retention_rules.cc",
+        r"if \(checkpoint.row.has_nan_or_bad_mark\(\)\)",
+        "if (checkpoint.row.has_nan_or_bad_mark() || checkpoint.row.damaged())",
+    ),
+    Mutation("new Inf", "stored/new_inf.cc", r"row.inf_count == 0 \|\| !last_healthy", "true"),
+    Mutation("the latest", "lifecycle/protection.cc", r"&row == latest\)", "false)"),
+    Mutation("a tag", "lifecycle/protection.cc", r"if \(checkpoint.tagged\)", "if (false)"),
+    Mutation("a reader", "lifecycle/protection.cc", r"checkpoint.being_read \?", "false ?"),
+    Mutation("a rollback", "lifecycle/protection.cc", r"if \(row.superseded &&", "if (false &&"),
+    Mutation(
+        "an undeletion", "lifecycle/protection.cc", r"\(checkpoint.recently_undeleted\)", "(false)"
+    ),
+    Mutation(
+        "the operator's policy beside a job's",
+        "lifecycle/retention_rules.cc",
+        r"if \(policies.operators\)",
+        "if (policies.operators && !policies.jobs)",
+    ),
+    Mutation(
+        "what another policy saved",
+        "lifecycle/retention_rules.cc",
+        r"row.saved_under == fingerprint",
+        "true",
+    ),
+    Mutation(
+        "what a lower step pushes out",
+        "lifecycle/retention_rules.cc",
+        r"row.step < lowest_later_step",
+        "true",
+    ),
+    Mutation(
+        "the trash, for an order",
+        "lifecycle/removal.cc",
+        r"if \(cause == Cause::kPurged",
+        "if (cause == Cause::kDeleted || cause == Cause::kPurged",
+    ),
+    Mutation("the trash's clock", "lifecycle/trash_clock.cc", r"jumped \? 0", "false ? 0"),
+    Mutation(
+        "what others wrote under an overwritten name",
+        "save/publish.cc",
+        r"!row.job.empty\(\) && holder.job == row.job",
+        "true",
+    ),
+    Mutation("a tag, without overwrite", "save/publish.cc", r"if \(row.overwrite\)", "if (true)"),
+    Mutation(
+        "a superseded checkpoint whose step is taken",
+        "save/publish.cc",
+        r"ProtectionOf\(store, tx, replaced\) > weakest",
+        "true",
+    ),
+    Mutation("one line of history", "save/place.cc", r"!terms.conditional\(\)", "true"),
+    Mutation("a live upload", "save/make_room.cc", r"other.heard_ms > since_ms", "false"),
+]
+
+
+def build_mutant(mutation: Mutation, folder: Path) -> Path:
+    source = ROOT / "server/checkpoints" / mutation.source
+    changed, count = re.subn(mutation.old, mutation.new, source.read_text())
+    if count != 1:
+        sys.exit(f"{mutation.old} occurs {count} times in {source}; bring this list up to date")
+    (folder / "changed.cc").write_text(changed)
+
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    [entry] = [each for each in commands if f'"{source}"' in Path(each["file"]).read_text()]
+    batch = Path(entry["file"]).read_text().replace(str(source), str(folder / "changed.cc"))
+    (folder / "batch.cc").write_text(batch)
+    compiler = shlex.split(entry["command"])
+    compiler[compiler.index("-o") :] = ["-O0", "-w", "-c", "batch.cc"]
+    subprocess.run(compiler, cwd=folder, check=True)
+
+    # Given before the libraries, this object keeps the linker from taking the original.
+    steps = subprocess.check_output(
+        ["ninja", "-t", "commands", "faults-tests"], cwd=BUILD, text=True
+    )
+    objects = f"{shlex.quote(str(folder / 'batch.o'))} -o {shlex.quote(str(folder / 'mutant'))}"
+    link = steps.splitlines()[-1].replace("-o bin/faults-tests", objects)
+    subprocess.run(link, shell=True, cwd=BUILD, check=True)
+    return folder / "mutant"
+
+
+def is_noticed(mutation: Mutation) -> bool:
+    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
+        test = [str(build_mutant(mutation, Path(folder))), "--gtest_filter=Races.ThePromises*"]
+        # The test ends at the first seed that fails.
+        environment = os.environ | {"TENSORKEEP_STRIDE": "1", "TENSORKEEP_SEED": "0"}
+        result = subprocess.run(test, env=environment, capture_output=True, text=True)
+    failure = re.search(r": Failure\n(.*)", result.stdout)
+    verdict = f"noticed: {failure[1][:120]}" if failure else "NOT NOTICED"
+    print(f"without the protection of {mutation.protection}: {verdict}", flush=True)
+    return failure is not None
+
+
+if __name__ == "__main__":
+    chosen = [each for each in MUTATIONS if any(w in each.protection for w in sys.argv[1:] or [""])]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(is_noticed, chosen))
+    print(f"the race test notices {sum(results)} of {len(results)}")
+    sys.exit(0 if results and all(results) else 1)
