@@ -90,7 +90,7 @@ def main(build: Path) -> int:
     commands = {
         Path(entry["file"]): entry["command"]
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if not entry["file"].endswith(".pb.cc")
+        if not sources_of(Path(entry["file"]))[0].name.endswith(".pb.cc")
     }
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(check, commands, commands.values()))

@@ -42,7 +42,7 @@ def push_rates(tk, work):
         kinds = list(SAVERS)
         for kind in kinds[turn % 4 :] + kinds[: turn % 4]:
             times[kind].append(seconds_of(tk, "push", work / f"m.{kind}", "m", "--no-reuse"))
-            tk("rm", "m")
+            tk("rm", "m", "--purge")
     median = {kind: statistics.median(values) for kind, values in times.items()}
     report("Push of 1 GB of safetensors, GB/s", 1 / median["safetensors"])
     for kind in ("pt", "gguf", "npz"):
@@ -65,7 +65,7 @@ def peaks(tk, work):
         peak = tk.peak_memory("pull", "big", path, "--byte-order", "big")
         report(f"Peak MiB, 4.6 GB .{kind}: pull in the other order", peak / 2**20, at_most=256)
         path.unlink()
-        tk("rm", "big")
+        tk("rm", "big", "--purge")
 
 
 def estimates(tk, work):

@@ -12,7 +12,7 @@ from tests.support.programs import Cli, Server
 def push_compressed(tk, path, label, at_most=None):
     expected = tk.json("estimate", path, "--compress")["expected_stored_bytes"]
     stored = tk.json("push", path, "compressed", "--compress")["stored_bytes"]
-    tk("rm", "compressed")
+    tk("rm", "compressed", "--purge")
     report(f"{label}: compressed / file", stored / path.stat().st_size, at_most=at_most)
     report(f"{label}: error of the expected size, %", 100 * abs(expected / stored - 1), at_most=2)
 

@@ -59,7 +59,7 @@ def test_tls_with_either_addressing_and_checksum(minio, start, model, addressing
     server = start(places, *flags)
     round_trip(server, model)
     assert len(server.objects()) == 3
-    server.cli("rm", "m")
+    server.cli("rm", "m", "--purge")
     assert server.objects() == []
 
 
@@ -87,7 +87,7 @@ def test_temporary_keys_are_read_again_when_their_file_changes(minio, start, mod
     variables.append(f"AWS_CA_BUNDLE={minio.authority}")
     server = start(Places(None, minio), under=[*NO_VARIABLES, *variables])
     round_trip(server, model)
-    server.cli("rm", "m")
+    server.cli("rm", "m", "--purge")
 
     (tmp_path / "keys").write_text("[keep]\naws_access_key_id = half")
     round_trip(server, model)

@@ -67,7 +67,7 @@ def test_each_request_fails_twice_and_no_client_notices(proxy, places, start, mo
     server = start(places, "--segment-size", "8MiB")
     assert server.cli.json("push", model, "m")["sent_bytes"] == model.stat().st_size
     assert server.cli("pull", "m", "-") == model.read_bytes()
-    server.cli("rm", "m")
+    server.cli("rm", "m", "--purge")
     assert server.objects() == []
 
 
@@ -134,7 +134,7 @@ def test_a_deletion_that_fails_within_a_success_keeps_its_row(proxy, places, sta
     server.cli("push", model, "m")
     refusal = b"<DeleteResult><Error><Key>k</Key><Code>AccessDenied</Code></Error></DeleteResult>"
     proxy.fault = lambda r: Answer(200, refusal) if r.method == "POST" else proxy.forward(r)
-    assert "AccessDenied" in server.cli.fails(1, "rm", "m")
+    assert "AccessDenied" in server.cli.fails(1, "rm", "m", "--purge")
     assert len(server.objects()) == 3
     proxy.fault = proxy.forward
     wait_until(lambda: server.objects() == [], "collection")

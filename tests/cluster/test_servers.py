@@ -33,7 +33,7 @@ def test_each_half_works_alone_and_outlives_its_server(halves, postgres, seaweed
     assert second.cli("pull", "team/m", "-") == model.read_bytes()
     assert (second.data / "catalog.db").exists() == (halves == "store")
     assert (second.data / "objects").exists() == (halves == "catalog")
-    second.cli("rm", "team/m")
+    second.cli("rm", "team/m", "--purge")
     assert second.objects() == []
 
 
@@ -113,7 +113,7 @@ def test_background_work_is_done_once_and_needs_no_server_in_particular(places, 
     with grpc.insecure_channel(servers[0].address) as channel:
         list(pb.CheckpointServiceStub(channel).Open(pb.OpenRequest(name="m")))
     servers[0].kill()
-    servers[1].cli("rm", "m")
+    servers[1].cli("rm", "m", "--purge")
     assert len(servers[1].objects("*.segment")) == 1
     wait_until(lambda: servers[1].objects() == [], "the reader's lease to end")
     wait_until(lambda: any("removed default/m@1" in s.log() for s in servers), "the audit line")

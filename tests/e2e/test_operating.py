@@ -86,9 +86,9 @@ def test_a_small_change_is_estimated_sent_and_stored_as_small(tk, server, write)
     assert max(pushed["sent_bytes"], pushed["stored_bytes"]) < 0.03 * pushed["logical_bytes"]
 
     before = server.stored_bytes()
-    promised = tk.json("rm", "m@1", "--dry-run")["freed_bytes"]
+    promised = tk.json("rm", "m@1", "--dry-run", "--purge")["freed_bytes"]
     assert steps(tk, "m") == [1, 2]
-    tk("rm", "m@1")
+    tk("rm", "m@1", "--purge")
     assert before - server.stored_bytes() == promised
     assert tk("pull", "m", "-") == path.read_bytes()
 
@@ -129,7 +129,7 @@ def test_retain_tag_mark_metric_and_rollback_work_together(tk, write):
     assert tk.json("push", write({"w": torch.randn(4)}), "m@60")["healthy"]
     tk("tag", "m@first", "first", "--remove")
     assert steps(tk, "m") == [20, 50, 60]
-    tk("rm", "m", "--all")
+    tk("rm", "m", "--all", "--purge")
     assert steps(tk, "m") == []
 
 

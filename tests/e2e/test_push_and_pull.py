@@ -123,7 +123,7 @@ def test_a_reader_that_stops_early_is_no_error_and_holds_no_lease(tk, write, ser
         cat.stdout.read(1)
         cat.stdout.close()
     assert cat.returncode == 0
-    tk("rm", "m")
+    tk("rm", "m", "--purge")
     assert server.objects() == []
 
 

@@ -76,7 +76,7 @@ def test_a_compressed_checkpoint_that_borrows_is_read_from_its_commit_record(tk,
     weights[0, 0] += 1
     path = write({"w": weights})
     info = tk.json("push", path, "team/m@9", "--compress")
-    tk("rm", "team/m@7")
+    tk("rm", "team/m@7", "--purge")
     assert len(server.objects("*.segment")) == 2
 
     (record,) = (path.read_bytes() for path in server.objects("*.commit"))

@@ -117,7 +117,7 @@ def test_nothing_acknowledged_is_lost_and_only_what_was_in_flight_is_sent_again(
         subprocess.run([*program("tensorkeep-job"), server.address, "check", *names], check=True)
         tk("verify")
         for job in jobs:
-            tk("rm", job.run, "--all")
+            tk("rm", job.run, "--all", "--purge")
         wait_until(lambda: server.objects() == [], "all the space to return")
 
     resumed = sum(job.resumed for job in jobs)

@@ -63,7 +63,7 @@ def test_rebuild_recovers_the_checkpoints_and_says_what_it_cannot(tk, server, wr
     path = write({"w": torch.randn(2**19)})
     for name in ("team/m@10", "team/m@20", "other"):
         tk("push", path, name)
-    tk("rm", "team/m@10")
+    tk("rm", "team/m@10", "--purge")
     before = tk.json("ls"), tk.json("du")[1]["stored_bytes"]
     tk("tag", "team/m", "best")
     assert "in use by another server" in run_server("rebuild", "--data", server.data).stderr

@@ -47,6 +47,8 @@ def victim(secured, call, write):
     path = write({"w": torch.randn(99)})
     checkpoint = secured.admin.json("push", path, "secret/run")["id"]
     secured.admin("push", path, "mine/run")
+    secured.admin("push", path, "secret/deleted")
+    secured.admin("rm", "secret/deleted")
     return SimpleNamespace(
         checkpoint=checkpoint,
         upload=call("Begin", ADMIN, {"name": "secret/run"})[1][0].upload_id,
@@ -64,6 +66,8 @@ def aimed_at(victim):
     return [
         ("read", "Estimate", run),
         ("read", "Open", run),
+        ("read", "GetResumePoint", run),
+        ("read", "List", {"prefix": "secret/", "deleted": True}),
         ("read", "Read", checkpoint | {"byte_order": 1}),
         ("read", "Inspect", checkpoint),
         ("read", "Verify", checkpoint),
@@ -87,6 +91,7 @@ def aimed_at(victim):
         ("write", "Retain", {"scope": "secret/run", "policy": {"last": 9}}),
         ("write", "Retain", {"scope": "secret/", "remove_policy": True}),
         ("write", "Delete", run | {"whole_run": True}),
+        ("write", "Undelete", run | {"whole_run": True}),
         ("admin", "ConfigureProject", {"project": "secret", "quota_bytes": 10**9}),
         ("admin", "ConfigureProject", {"project": "secret", "remove_quota": True}),
         ("admin", "CreateToken", grant),
@@ -102,7 +107,7 @@ def test_every_call_refuses_no_token_a_wrong_one_and_another_projects(secured, c
 
     before = state()
     requests = aimed_at(victim)
-    assert {name for _, name, _ in requests} | {"ListTokens"} == call.names
+    assert {name for _, name, _ in requests} | {"ListTokens", "GetServerInfo"} == call.names
     for name in call.names:
         for token in (None, "tk_" + secrets.token_hex(32), ADMIN[:-1], ADMIN_FLAGS[1]):
             assert call(name, token, {})[0] == "UNAUTHENTICATED", name
@@ -141,7 +146,8 @@ def test_lists_and_reuse_show_nothing_of_other_projects(pb, call, victim):
         assert code == "OK"
         assert "secret" not in str(said), name
         assert ("mine" in str(said)) == (name != "ListUploads")
-    assert call("List", victim.neighbour, {"prefix": "sec"}) == ("OK", [])
+    for fields in ({"prefix": "sec"}, {"deleted": True}):
+        assert call("List", victim.neighbour, fields) == ("OK", [])
 
     checksum = call("ListChunks", ADMIN, {"checkpoint_id": victim.checkpoint})[1][0].checksums[:16]
     manifest = {"blobs": [{"dtype": pb.DTYPE_FLOAT32, "shape": [99]}]}
@@ -157,7 +163,7 @@ def test_every_route_with_data_needs_the_right_token(secured, victim):
     source = "".join(path.read_text() for path in (ROOT / "server/web").glob("*.cc"))
     routes = set(re.findall(r'"(/\w[\w/]*)"', source))
     open_routes = {"/healthz", "/readyz"}
-    assert len(routes) == 9
+    assert len(routes) == 10
     query = "?name=secret/run&project=secret&params=1B&dtype=bf16&optimizer=adam&keep=1"
     for route in routes - open_routes:
         assert secured.get(route + query)[0] == secured.get(route + query, "wrong")[0] == 401
@@ -209,7 +215,7 @@ def test_deletes_and_changes_of_quota_or_tokens_are_audited(tmp_path, write):
         lines = re.findall(r" audit \[\w+\] (.*)", re.sub(r" at ipv4:\S+", "", server.log()))
     who = f'token {made["id"]} ("job")'
     rules, refusal = 'last 1, every 0, best 0 by "", age 0 s', 'may not administer project "a"'
-    assert [line.split("; ask")[0] for line in lines] == [
+    assert [re.sub(r"; (ask|its id).*", "", line) for line in lines] == [
         f"created {who} with a=RIGHT_WRITE",
         'the administrator asked to create the token "job": done',
         "removed a/run@1, which was deleted",

@@ -124,6 +124,27 @@ def test_its_links_and_the_planner_work(browser, store):
         wait_until(lambda expected=expected: expected in browser.text("#plan"), expected)
 
 
+def test_it_tells_namesakes_apart_and_shows_origins_and_the_trash(browser, tmp_path, write):
+    with Server(tmp_path / "store", *FLAGS) as server:
+        tk = Cli(server.address)
+        for step in (1, 2, 3):
+            tk("push", write({"w": torch.randn(9)}), f"m@{step}", "--note", f"why={MARKUP}")
+        tk("tag", "m@2", "old")
+        old = tk.json("show", "m@2")["id"]
+        tk("rollback", "m@1")
+        new = tk.json("cp", "m@1", "m@2")["id"]
+        tk("rm", "m@3")
+
+        browser.set_width(1280)
+        browser.show(server.url)
+        facts = browser.text("#checkpoint-facts")
+        assert all(words in facts for words in (new, "from default/m@1", f"why: {MARKUP}"))
+        assert "default/m@3 deleted" in browser.text("#trash")
+        browser.find_element("link text", "2, old").click()
+        wait_until(lambda: old in browser.text("#checkpoint-facts"), "the superseded one")
+        assert browser.all("img") == []
+
+
 def test_it_asks_for_a_token_and_names_stay_text(browser, tmp_path, write):
     with Server(tmp_path / "store", *FLAGS, *ADMIN_FLAGS) as server:
         tk = Cli(server.address, token=ADMIN)

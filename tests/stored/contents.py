@@ -48,9 +48,12 @@ def fill(server):
     cli = Cli(server.address, token=ADMIN)
     for step in (1, 2, 3):
         tk.save(state_at(step), f"team/run@{step}", compress=True, metrics={"loss": 1 / step})
-    cli("rm", "team/run@1")
+    cli("rm", "team/run@1", "--purge")
     cli("tag", "team/run@2", "best")
     cli("mark", "team/run@3", "bad")
+    tk.save(state_at(9), "team/old@9", notes={"commit": "4f2a"})
+    cli("tag", "team/old@9", "release")
+    cli("rm", "team/old@9")
     cli("quota", "team", "1GB")
     cli("retain", "team/run", "--last", 5)
     cli("tokens", "--create", "reader", "--grant", "team=read")

@@ -21,7 +21,8 @@ def old(request, tmp_path, monkeypatch):
 
 def assert_checkpoints_are_whole(server, tmp_path):
     cli = Cli(server.address)
-    assert len(cli.json("verify")) == 3
+    verified = {each["name"] for each in cli.json("verify")}
+    assert verified - {"team/old@9"} == {"default/files@1", "team/run@2", "team/run@3"}
     for step in (2, 3):
         loaded = tk.load(f"team/run@{step}", server=server.address)
         assert_same_values(loaded, state_at(step))
@@ -52,6 +53,14 @@ def test_it_opens_with_all_that_it_knew_and_takes_new_saves(old, arch, tmp_path)
         assert [token["label"] for token in cli.json("tokens")] == ["reader"]
         again = tk.save(state_at(2), "team/run", server=server.address)
         assert (again.step, again.digest) == (4, shown["digest"])
+
+
+@pytest.mark.parametrize("old", FOLDERS[1:], ids=lambda folder: folder.name, indirect=True)
+def test_its_trash_can_be_undeleted(old):
+    with Server(old, *FLAGS) as server:
+        [back] = Cli(server.address).json("undelete", "team/old@release")["checkpoints"]
+        assert (back["name"], back["notes"]) == ("team/old@9", {"commit": "4f2a"})
+        assert_same_values(tk.load("team/old", server=server.address), state_at(9))
 
 
 def test_its_catalog_can_be_rebuilt(old, tmp_path):

@@ -13,7 +13,7 @@ class Ours(Contender):
         self.cli = getattr(server, "admin", None) or Cli(server.address)
 
     def forget(self):
-        self.cli("rm", "bench")
+        self.cli("rm", "bench", "--purge")
 
 
 class Cpp(Ours):
