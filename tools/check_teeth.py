@@ -83,18 +83,23 @@ MUTATIONS = [
     Mutation(
         "what others wrote under an overwritten name",
         "save/publish.cc",
-        r"!row.job.empty\(\) && holder.job == row.job",
+        r"!row_.job.empty\(\) && holder.job == row_.job",
         "true",
     ),
-    Mutation("a tag, without overwrite", "save/publish.cc", r"if \(row.overwrite\)", "if (true)"),
+    Mutation("a tag, without overwrite", "save/publish.cc", r"if \(row_.overwrite\)", "if (true)"),
     Mutation(
         "a superseded checkpoint whose step is taken",
         "save/publish.cc",
-        r"ProtectionOf\(store, tx, replaced\) > weakest",
-        "true",
+        r"ProtectionOf\(store_, tx_, other\) <= weakest",
+        "false",
     ),
     Mutation("one line of history", "save/place.cc", r"!terms.conditional\(\)", "true"),
-    Mutation("a live upload", "save/make_room.cc", r"other.heard_ms > since_ms", "false"),
+    Mutation(
+        "a live upload",
+        "save/make_room.cc",
+        r"if \(request.abort_older\(\)\)",
+        "if (request.has_job())",
+    ),
 ]
 
 
@@ -123,14 +128,22 @@ def build_mutant(mutation: Mutation, folder: Path) -> Path:
     return folder / "mutant"
 
 
+def first_failure(program: Path) -> str | None:
+    """The test ends at the first of its seeds that fails."""
+    environment = os.environ | {"TENSORKEEP_STRIDE": "1", "TENSORKEEP_SEED": "0"}
+    test = [str(program), "--gtest_filter=Races.ThePromises*"]
+    result = subprocess.run(test, env=environment, capture_output=True, text=True)
+    found = re.search(r"BROKEN PROMISE.*?\) (.*?)\)?$", result.stdout, re.MULTILINE)
+    found = found or re.search(r": Failure\n(.*)", result.stdout)
+    if result.returncode != 0 and not found:
+        sys.exit(f"{program} ended with {result.returncode}:\n{result.stdout}{result.stderr}")
+    return found[1] if found else None
+
+
 def is_noticed(mutation: Mutation) -> bool:
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-        test = [str(build_mutant(mutation, Path(folder))), "--gtest_filter=Races.ThePromises*"]
-        # The test ends at the first seed that fails.
-        environment = os.environ | {"TENSORKEEP_STRIDE": "1", "TENSORKEEP_SEED": "0"}
-        result = subprocess.run(test, env=environment, capture_output=True, text=True)
-    failure = re.search(r": Failure\n(.*)", result.stdout)
-    verdict = f"noticed: {failure[1][:120]}" if failure else "NOT NOTICED"
+        failure = first_failure(build_mutant(mutation, Path(folder)))
+    verdict = f"noticed: {failure[:120]}" if failure else "NOT NOTICED"
     print(f"without the protection of {mutation.protection}: {verdict}", flush=True)
     return failure is not None
 
@@ -138,6 +151,9 @@ def is_noticed(mutation: Mutation) -> bool:
 if __name__ == "__main__":
     chosen = [each for each in MUTATIONS if any(w in each.protection for w in sys.argv[1:] or [""])]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        control = pool.submit(first_failure, BUILD / "bin/faults-tests")
         results = list(pool.map(is_noticed, chosen))
+    if failure := control.result():
+        sys.exit(f"the race test fails with every protection in place: {failure}")
     print(f"the race test notices {sum(results)} of {len(results)}")
     sys.exit(0 if results and all(results) else 1)

@@ -1,7 +1,6 @@
 #include "client/cli/removals.h"
 
 #include <algorithm>
-#include <set>
 
 #include <absl/strings/str_join.h>
 
@@ -13,17 +12,20 @@
 namespace tensorkeep::cli {
 namespace {
 
-std::string UndoCommandFor(const std::vector<const v1::Removal*>& in_trash) {
+std::string UndoCommandFor(const std::vector<const v1::Removal*>& in_trash, bool is_whole_trash) {
+  constexpr size_t kMostIds = 20;
   const v1::Removal& first = *in_trash.front();
-  if (in_trash.size() == 1) {
-    return fmt::format("tensorkeep undelete {}{}", NameById(first.name(), first.id()),
-                       first.name_taken() ? " --overwrite" : "");
-  }
-  std::set<std::string> runs;
+  const bool name_taken = std::ranges::any_of(in_trash, &v1::Removal::name_taken);
+  if (is_whole_trash && !name_taken)
+    return fmt::format("tensorkeep undelete {} --all",
+                       first.name().substr(0, first.name().find('@')));
+  if (in_trash.size() > kMostIds)
+    return "undelete them by name, or with `tensorkeep undelete RUN --all`, which also brings back "
+           "what a run lost earlier";
+  std::string command = "tensorkeep undelete";
   for (const v1::Removal* removal : in_trash)
-    runs.insert(removal->name().substr(0, removal->name().find('@')));
-  if (runs.size() > 1) return "tensorkeep undelete RUN --all, for each run, or by name";
-  return fmt::format("tensorkeep undelete {} --all, or by name", *runs.begin());
+    command += " " + NameById(removal->name(), removal->id());
+  return name_taken ? command + " --overwrite" : command;
 }
 
 }  // namespace
@@ -53,7 +55,8 @@ void PrintHowToUndo(const v1::Removals& removed, bool dry_run) {
     Say("the trash would keep {} for {}", Counted(in_trash.size(), "checkpoint"), time);
   if (!in_trash.empty() && !dry_run) {
     Say("the trash keeps {} for {}, unless a save needs the room; to undo: {}",
-        Counted(in_trash.size(), "checkpoint"), time, UndoCommandFor(in_trash));
+        Counted(in_trash.size(), "checkpoint"), time,
+        UndoCommandFor(in_trash, removed.is_whole_trash()));
   }
 
   for (const auto& [fate, why] :

@@ -28,7 +28,7 @@ Status CheckUtf8(const std::string& text) {
 
 SaveResult SaveResult::Of(const v1::CommitResponse& response, uint64_t sent_bytes) {
   SaveResult result = {response.checkpoint(), sent_bytes, response.removed(),
-                       response.superseded_count()};
+                       response.superseded_count(), response.former_latest_id()};
   if (response.has_overruling_policy()) result.overruling_policy = response.overruling_policy();
   return result;
 }
@@ -279,6 +279,7 @@ StatusOr<v1::RollbackResponse> Client::Rollback(const std::string& name,
   request.set_name(name);
   *request.mutable_origin() = LocalOrigin();
   request.set_job_id(Printable(job_id));
+  request.set_key(RandomHash().Hex());
   return connection_->Ask<v1::RollbackResponse>(request, stop_);
 }
 

@@ -28,6 +28,7 @@ struct SaveResult {
   // As in v1::CommitResponse.
   v1::Removals removed;
   uint64_t superseded_count = 0;
+  std::string former_latest_id;
   std::optional<v1::RetentionPolicy> overruling_policy;
 };
 

@@ -11,9 +11,9 @@ namespace tensorkeep {
 
 class Connection;
 
-// An upload's owner renews it this often, since a new job takes one that is silent for ten seconds
+// An upload is renewed this often, since a new job takes one that is silent for ten seconds
 // to be dead.
-inline constexpr std::chrono::seconds kHeartbeat{2};
+inline constexpr std::chrono::milliseconds kHeartbeat{2000};
 
 // Renews, at least every `longest_period`, until the thread is destroyed or the lease is gone.
 std::jthread KeepLease(std::shared_ptr<Connection> connection, std::string id,

@@ -38,9 +38,13 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
   TK_ASSIGN_OR_RETURN(const auto missing,
                       connection_->Ask<v1::ListMissingResponse>(request, options.control.stop));
   if (missing.segments().empty()) return 0;
-  const std::jthread lease_keeper = lease_keeper_.joinable()
-                                        ? std::jthread()
-                                        : KeepLease(connection_, id_, missing.lease_seconds());
+  // The owner may have detached. One writer's heartbeat is enough, however many there are.
+  const auto longest_period =
+      writer.value_or(0) == 0 ? kHeartbeat : std::chrono::milliseconds::max();
+  const std::jthread lease_keeper =
+      lease_keeper_.joinable()
+          ? std::jthread()
+          : KeepLease(connection_, id_, missing.lease_seconds(), longest_period);
   TK_ASSIGN_OR_RETURN(Base base, Base::Fetch(*connection_, options, missing.latest_id()));
   if (copies_base) base.TakeAsOriginalOf(missing.segments());
 

@@ -91,6 +91,7 @@ py::dict ResultAsDict(const SaveResult& result) {
   return py::dict("checkpoint"_a = InfoAsDict(result.checkpoint),
                   "removed"_a = RemovalsAsList(result.removed),
                   "superseded_count"_a = result.superseded_count,
+                  "former_latest_id"_a = result.former_latest_id,
                   "overruling_policy"_a = overruling ? DescribePolicy(*overruling) : "");
 }
 

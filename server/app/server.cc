@@ -83,6 +83,7 @@ void Server::StartJobs() {
     store_.WaitForGarbage(1s, stop);
     return stop.stop_requested() ? OkStatus() : Expire();
   }));
+  jobs_.push_back(Every(1s, "clock", [this](const auto&) { return WatchClock(store_); }));
   jobs_.push_back(Every(1s, "trash", [this](const auto&) { return TendTrash(store_); }));
   jobs_.push_back(Every(kRetentionPeriod, "retention", [this](const auto&) -> Status {
     TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention", kRetentionPeriod - 1s));
@@ -107,7 +108,7 @@ void Server::StartJobs() {
 Status Server::Expire() {
   const auto now = std::chrono::steady_clock::now();
   const bool too_soon = store_.settings().shared && now - in_touch_since_ < store_.settings().lease;
-  Status status = too_soon ? CollectInTurn(store_) : ExpireLeases(store_);
+  Status status = too_soon ? CollectUnderLease(store_) : ExpireLeases(store_);
   if (absl::IsUnavailable(status)) in_touch_since_ = std::chrono::steady_clock::now();
   return status;
 }

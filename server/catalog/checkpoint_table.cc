@@ -29,6 +29,18 @@ std::optional<CheckpointRow> NewestCommitted(Transaction& tx, const Name& run,
       CheckpointState::kCommitted, parameters...);
 }
 
+template <typename... Parameters>
+std::optional<CheckpointRow> NewestEvenIfSuperseded(Transaction& tx, const Name& run,
+                                                    std::string_view condition,
+                                                    const Parameters&... parameters) {
+  for (const int superseded : {0, 1}) {
+    if (auto row = NewestCommitted(
+            tx, run, fmt::format("superseded = {} AND {}", superseded, condition), parameters...))
+      return row;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string CheckpointRow::name() const { return fmt::format("{}/{}@{}", project, run, step); }
@@ -45,13 +57,20 @@ void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {
       "digest = $9, nan_count = $10, inf_count = $11, damage = $12, checked_ms = $13, "
       "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18, "
       "heard_ms = $19, new_inf_in = $20, marked_good = $21, saved_under = $22, "
-      "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26 "
+      "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26, unwanted = $27 "
       "WHERE id = $1",
       row.id, row.state, row.manifest_object, row.commit_object, row.reserved_bytes,
       row.stored_bytes, row.lease_until_ms, row.committed_ms, row.digest, row.nan_count,
       row.inf_count, row.damage, row.checked_ms, row.marked_bad, row.superseded, row.ended_ms,
       row.end_reason, row.request_key, row.heard_ms, row.new_inf_in, row.marked_good,
-      row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate);
+      row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate, row.unwanted);
+}
+
+void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job) {
+  tx.Run(
+      "UPDATE checkpoints SET saved_under = '' WHERE project = $1 AND run = $2 AND conditional = 1 "
+      "AND job <> $3 AND saved_under <> '' AND +state = $4",
+      run.project, run.run, job, CheckpointState::kCommitted);
 }
 
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms) {
@@ -114,15 +133,18 @@ std::optional<CheckpointRow> FindRestorable(Transaction& tx, const Name& run) {
   return NewestCommitted(tx, run, "superseded = 0 AND damage = '' AND marked_bad = 0");
 }
 
-std::optional<CheckpointRow> FindSupersededHealthy(Transaction& tx, const Name& run) {
-  return NewestCommitted(tx, run,
-                         fmt::format("superseded = 1 AND damage = '' AND {}", kHealthyIfSound));
+std::optional<CheckpointRow> FindNewestHealthy(Transaction& tx, const Name& run) {
+  return NewestEvenIfSuperseded(tx, run, fmt::format("damage = '' AND {}", kHealthyIfSound));
+}
+
+std::optional<CheckpointRow> FindNewestWithoutNan(Transaction& tx, const Name& run) {
+  return NewestEvenIfSuperseded(tx, run, "damage = '' AND nan_count = 0 AND marked_bad = 0");
 }
 
 std::optional<CheckpointRow> FindLastHealthyIfSound(Transaction& tx, const Name& run,
                                                     uint64_t sequence) {
-  return NewestCommitted(
-      tx, run, fmt::format("superseded = 0 AND sequence < $4 AND {}", kHealthyIfSound), sequence);
+  return NewestEvenIfSuperseded(tx, run, fmt::format("sequence < $4 AND {}", kHealthyIfSound),
+                                sequence);
 }
 
 std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& row) {
@@ -142,6 +164,11 @@ std::vector<CheckpointRow> ListAfter(Transaction& tx, const Name& run, uint64_t 
   return tx.All<CheckpointRow>(
       Where("project = $1 AND run = $2 AND sequence > $3 ORDER BY sequence"), run.project, run.run,
       sequence);
+}
+
+std::vector<CheckpointRow> ListUnwanted(Transaction& tx, const Name& run) {
+  return tx.All<CheckpointRow>(InRun("AND unwanted = 1"), run.project, run.run,
+                               CheckpointState::kCommitted);
 }
 
 std::vector<CheckpointRow> ListAtStep(Transaction& tx, const Name& run, uint64_t step) {

@@ -44,6 +44,7 @@ struct CheckpointRow {
   uint64_t logical_bytes = 0;
   int64_t began_ms = 0;
   std::string job;  // Empty unless a job saved it.
+  bool conditional = false;
   // As v1::Origin.
   std::string host;
   std::string user;
@@ -75,12 +76,15 @@ struct CheckpointRow {
   // The step or the tag that its own job has since saved to again.
   std::string overwritten_as;
   bool undeleted = false;
+  // Its trainer has dropped it, and it stays only while something protects it.
+  bool unwanted = false;
   // When it last entered or left the trash, by the trash's clock.
   std::optional<int64_t> moved_us;
   int64_t ended_ms = 0;
   std::string end_reason;  // Completes "it was ...".
   v1::Removal::Fate fate = v1::Removal::FATE_UNSPECIFIED;
   // Of the call that last removed or undeleted it, so that a repeat of that call can be answered.
+  // Its column is `delete_key`.
   std::string request_key;
 
   bool damaged() const { return !damage.empty(); }
@@ -97,13 +101,16 @@ struct CheckpointRow {
                     stored_bytes, lease_until_ms, committed_ms, digest, nan_count, inf_count,
                     damage, checked_ms, marked_bad, superseded, ended_ms, end_reason, request_key,
                     job, host, user, world_size, parent, parent_id, heard_ms, new_inf_in,
-                    marked_good, saved_under, overwritten_as, undeleted, moved_us, fate);
+                    marked_good, saved_under, overwritten_as, undeleted, moved_us, fate,
+                    conditional, unwanted);
   }
 };
 
 void InsertCheckpoint(Transaction& tx, const CheckpointRow& row);
 // Writes the fields that Begin does not fix.
 void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row);
+// Clears `saved_under` in the run's checkpoints that other jobs saved conditionally.
+void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job);
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);
 
 // In any state.
@@ -121,10 +128,11 @@ std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name);
 
 // The newest checkpoint that is not superseded, not marked bad and not known to be damaged.
 std::optional<CheckpointRow> FindRestorable(Transaction& tx, const Name& run);
-// The newest superseded checkpoint that is healthy.
-std::optional<CheckpointRow> FindSupersededHealthy(Transaction& tx, const Name& run);
-// The last checkpoint before `sequence` that is not superseded, and is healthy or would be but for
-// damage.
+// For these three, a superseded checkpoint counts only if no other does.
+std::optional<CheckpointRow> FindNewestHealthy(Transaction& tx, const Name& run);
+// Not damaged and not marked bad either.
+std::optional<CheckpointRow> FindNewestWithoutNan(Transaction& tx, const Name& run);
+// Of those that began before `sequence`, the last that is healthy, or would be but for damage.
 std::optional<CheckpointRow> FindLastHealthyIfSound(Transaction& tx, const Name& run,
                                                     uint64_t sequence);
 
@@ -135,6 +143,7 @@ std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& 
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state);
 // In any state, those that began after `sequence`.
 std::vector<CheckpointRow> ListAfter(Transaction& tx, const Name& run, uint64_t sequence);
+std::vector<CheckpointRow> ListUnwanted(Transaction& tx, const Name& run);
 // Committed ones, superseded or not.
 std::vector<CheckpointRow> ListAtStep(Transaction& tx, const Name& run, uint64_t step);
 // Committed ones, the one that began last first.

@@ -31,6 +31,18 @@ std::vector<BranchRow> ListBranches(Transaction& tx, const Name& run) {
       run.project, run.run);
 }
 
+void InsertRollback(Transaction& tx, const RollbackRow& row) {
+  tx.RunWith(InsertInto("rollbacks", 6), row);
+}
+
+std::optional<RollbackRow> FindRollback(Transaction& tx, const std::string& head) {
+  return tx.First<RollbackRow>("SELECT * FROM rollbacks WHERE head = $1", head);
+}
+
+void ForgetRollbacksBefore(Transaction& tx, int64_t made_ms) {
+  tx.Run("DELETE FROM rollbacks WHERE made_ms < $1", made_ms);
+}
+
 void ForgetEmptyRuns(Transaction& tx) {
   for (const char* table : {"heads", "branches"}) {
     tx.Run(

@@ -32,6 +32,21 @@ struct BranchRow {
   auto Columns() { return std::tie(after_sequence, base_sequence); }
 };
 
+// The outcome of a rollback, which is kept for a while to answer a repeat of its call.
+struct RollbackRow {
+  std::string head;
+  // The ids of two checkpoints.
+  std::string target;
+  std::string former_latest;
+  uint64_t superseded_count = 0;
+  uint64_t aborted_count = 0;
+  int64_t made_ms = 0;
+
+  auto Columns() {
+    return std::tie(head, target, former_latest, superseded_count, aborted_count, made_ms);
+  }
+};
+
 void PutHead(Transaction& tx, const Name& run, const HeadRow& head);
 std::optional<HeadRow> FindHead(Transaction& tx, const Name& run);
 
@@ -39,6 +54,10 @@ std::optional<HeadRow> FindHead(Transaction& tx, const Name& run);
 void PutBranch(Transaction& tx, const Name& run, const BranchRow& branch);
 // The newest first.
 std::vector<BranchRow> ListBranches(Transaction& tx, const Name& run);
+
+void InsertRollback(Transaction& tx, const RollbackRow& row);
+std::optional<RollbackRow> FindRollback(Transaction& tx, const std::string& head);
+void ForgetRollbacksBefore(Transaction& tx, int64_t made_ms);
 
 // Forgets the heads and branches of runs that have no row of any state.
 void ForgetEmptyRuns(Transaction& tx);

@@ -27,6 +27,15 @@ std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state) {
   return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1", state);
 }
 
+std::vector<ObjectRow> ListDoomedObjects(Transaction& tx) {
+  return tx.All<ObjectRow>(R"sql(
+SELECT * FROM objects WHERE state = $1 AND bytes > 0
+UNION
+SELECT objects.* FROM checkpoints AS ended JOIN refs ON refs.checkpoint = ended.id
+  JOIN objects ON objects.id = refs.object WHERE ended.state = $2)sql",
+                           ObjectState::kDead, CheckpointState::kEnded);
+}
+
 bool HasObject(Transaction& tx, ObjectState state) {
   return tx.Number("SELECT 1 FROM objects WHERE state = $1 LIMIT 1", state) != 0;
 }

@@ -61,6 +61,8 @@ struct SegmentRow {
 void InsertObject(Transaction& tx, const ObjectRow& row);
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
+// Those that count as stored, and are dead or are referred to by a checkpoint that has ended.
+std::vector<ObjectRow> ListDoomedObjects(Transaction& tx);
 bool HasObject(Transaction& tx, ObjectState state);
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind);
 // False if the row was already gone.

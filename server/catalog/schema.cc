@@ -82,6 +82,10 @@ ALTER TABLE checkpoints ADD COLUMN overwritten_as TEXT NOT NULL DEFAULT '';
 ALTER TABLE checkpoints ADD COLUMN undeleted BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN moved_us BIGINT;
 ALTER TABLE checkpoints ADD COLUMN fate BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN conditional BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN unwanted BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX checkpoints_unwanted ON checkpoints (project, run) WHERE unwanted = 1;
+CREATE INDEX checkpoints_by_overwrite ON checkpoints (job, overwritten_as) WHERE overwritten_as <> '';
 CREATE INDEX checkpoints_by_move ON checkpoints (moved_us) WHERE moved_us IS NOT NULL;
 
 CREATE TABLE notes (checkpoint TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (checkpoint, name));
@@ -98,6 +102,9 @@ CREATE TABLE heads (
 CREATE TABLE branches (
   project TEXT, run TEXT, after_sequence BIGINT, base_sequence BIGINT NOT NULL,
   PRIMARY KEY (project, run, after_sequence));
+CREATE TABLE rollbacks (
+  head TEXT PRIMARY KEY, target TEXT NOT NULL, former_latest TEXT NOT NULL,
+  superseded_count BIGINT NOT NULL, aborted_count BIGINT NOT NULL, made_ms BIGINT NOT NULL);
 
 -- Version 1 kept no record of rollbacks. Each stretch of superseded checkpoints stands for one.
 INSERT INTO branches SELECT project, run, sequence, base FROM (

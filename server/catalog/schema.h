@@ -9,10 +9,10 @@ namespace tensorkeep::server {
 
 // What a copy of the catalog must have: all tables but `schema_versions`, `pairing` and `turns`.
 inline constexpr std::string_view kContentTables[] = {
-    "projects",    "usage_history", "policies",    "job_policies", "tokens",
-    "grants",      "checkpoints",   "job_terms",   "heads",        "branches",
-    "trash_clock", "tags",          "former_tags", "metrics",      "notes",
-    "leases",      "objects",       "refs",        "segments"};
+    "projects",  "usage_history", "policies",  "job_policies", "tokens",
+    "grants",    "checkpoints",   "job_terms", "heads",        "branches",
+    "rollbacks", "trash_clock",   "tags",      "former_tags",  "metrics",
+    "notes",     "leases",        "objects",   "refs",         "segments"};
 
 // Applies the migrations that the catalog lacks. Refuses one that a newer server has written. Like
 // any writing transaction, it has the catalog to itself, so servers may start together.

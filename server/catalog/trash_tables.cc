@@ -26,7 +26,8 @@ std::vector<CheckpointRow> ListTrash(Transaction& tx, int64_t moved_us) {
 
 std::vector<CheckpointRow> ListTrashedNamesakes(Transaction& tx, const CheckpointRow& row) {
   return tx.All<CheckpointRow>(
-      "SELECT * FROM checkpoints WHERE state = $1 AND job = $2 AND overwritten_as = $3 "
+      "SELECT * FROM checkpoints WHERE +state = $1 AND job = $2 AND overwritten_as = $3 "
+      "AND overwritten_as <> '' "
       "AND project || '/' || run = $4",
       CheckpointState::kTrashed, row.job, row.overwritten_as, RunOf(row).RunName());
 }

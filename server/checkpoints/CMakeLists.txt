@@ -5,7 +5,8 @@ tk_library(tk_checkpoints
     stored/damage.cc stored/new_inf.cc stored/stored_checkpoint.cc
     lifecycle/branches.cc lifecycle/collector.cc lifecycle/health.cc lifecycle/policies.cc
     lifecycle/protection.cc lifecycle/removal.cc lifecycle/removal_report.cc lifecycle/retention.cc
-    lifecycle/retention_rules.cc lifecycle/trash.cc lifecycle/trash_clock.cc lifecycle/upkeep.cc
+    lifecycle/retention_rules.cc lifecycle/rotation.cc lifecycle/trash.cc lifecycle/trash_clock.cc
+    lifecycle/upkeep.cc
     load/inspect.cc load/open.cc load/read.cc load/resume_point.cc
     save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
     save/place.cc save/publish.cc save/uploads.cc save/write.cc

@@ -41,8 +41,9 @@ def described(tk):
     ],
 )
 def test_the_advice_that_it_prints_undoes_a_mistake(tk, push, mistake, named):
-    for step in (1000, 2000, 3000):
+    for step in (1000, 2000, 3000, 4000):
         push(f"team/m@{step}")
+    tk("rm", "team/m@4000")
     tk("tag", "team/m@1000", "release")
     before = described(tk)
     output = tk.text(*mistake.split())
@@ -81,6 +82,13 @@ def test_a_runs_trash_can_be_purged_apart_from_its_checkpoints(tk, push):
     assert "ask for all" in tk.fails(1, "undelete", "m")
     tk("rm", "m", "--all", "--purge", "--deleted")
     assert (names(tk), names(tk, "--deleted")) == (["default/m@1"], [])
+
+
+def test_undelete_says_when_a_policy_will_take_a_checkpoint_again(tk, push):
+    for _ in range(3):
+        push("m")
+    assert "to undo: tensorkeep undelete default/m --all" in tk.text("retain", "m", "--last", 1)
+    assert "will take 2 checkpoints again in 1 d" in tk.text("undelete", "m", "--all")
 
 
 def test_trash_for_is_how_long_it_keeps_a_checkpoint(tmp_path, write):

@@ -28,6 +28,7 @@ void BackUpAndReadAll(const Client& client, const DamageLog& damage) {
 }
 
 void DoUpkeep(Node& node) {
+  EXPECT_OK(server::WatchClock(node.store));
   EXPECT_OK(server::ExpireLeases(node.store));
   EXPECT_OK(server::ApplyAllPolicies(node.store));
   EXPECT_OK(server::TendTrash(node.store));

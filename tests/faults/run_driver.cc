@@ -176,12 +176,8 @@ Orders RunDriver::NoteCommit(const OpenUpload& open, const v1::CheckpointInfo& i
   if (open.overwrite) orders.tags.insert(kTags.begin(), kTags.end());
   for (Job& job : jobs_) job.overtaken = &job != open.job;
 
-  bool follows_finite = false;
-  bool follows_accepted_inf = false;
-  uint64_t last_of_line = save.order;
   if (open.job != nullptr) {
     v1::Job& terms = open.job->terms;
-    if (!terms.branch_from().empty()) last_of_line = state_.saved.at(terms.branch_from()).order;
     orders.replaces = true;
     if (terms.has_policy()) SetRule(state_.rules.jobs, terms.policy());
     terms.clear_policy();
@@ -189,21 +185,18 @@ Orders RunDriver::NoteCommit(const OpenUpload& open, const v1::CheckpointInfo& i
     terms.set_head(info.id());
     open.job->step = save.step;
   }
-  const bool back_to_superseded = std::ranges::any_of(state_.saved, [&](const auto& entry) {
-    const auto listed = state_.listed.find(entry.first);
-    return entry.second.order == last_of_line &&
-           (listed == state_.listed.end() || listed->second.superseded());
-  });
-  for (const auto& [id, earlier_info] : state_.listed) {
+  // Inf has overflowed for sure if the run has a usable finite checkpoint from before it, and none
+  // with Inf that counts as meant.
+  bool follows_finite = false;
+  bool follows_accepted_inf = false;
+  for (const auto& [id, listed] : state_.listed) {
     const Saved& earlier = state_.saved.at(id);
-    if (earlier_info.superseded() || earlier.order > last_of_line || earlier.seed.has_nan != 0 ||
-        earlier.marked_bad)
-      continue;
+    if (earlier.order > save.order || earlier.seed.has_nan != 0 || earlier.marked_bad) continue;
     follows_finite |= earlier.seed.has_inf == 0;
     follows_accepted_inf |= earlier.seed.has_inf != 0 && !earlier.overflowed;
   }
-  save.overflowed = save.seed.has_inf != 0 && follows_finite && !follows_accepted_inf &&
-                    !back_to_superseded && !racing_;
+  // In the race with the leases, age may have removed what was last listed.
+  save.overflowed = save.seed.has_inf != 0 && follows_finite && !follows_accepted_inf && !racing_;
   save.rules_version = state_.rules.version;
   state_.saved[info.id()] = save;
   return orders;
@@ -250,7 +243,9 @@ Orders RunDriver::Undelete() {
   if (!request.overwrite()) return orders;
   orders.tags.insert(wanted->tags().begin(), wanted->tags().end());
   for (const auto& [id, info] : state_.listed) {
-    if (info.name() == wanted->name() && !info.superseded()) orders.deleted.insert(id);
+    if (info.name() != wanted->name() || info.superseded()) continue;
+    orders.deleted.insert(id);
+    for (Job& job : jobs_) job.overtaken = true;
   }
   return orders;
 }

@@ -1,6 +1,7 @@
 """No default destroys a checkpoint, and a job is told what it needs to know."""
 
 import concurrent.futures
+import copy
 import getpass
 import logging
 import math
@@ -135,6 +136,34 @@ def test_of_two_jobs_the_later_commit_conflicts_and_says_who():
         first.wait()
 
 
+def test_a_job_that_restores_after_a_conflict_has_its_own_policy_again(cli):
+    first = saved([1], keep_last=1, keep_every=10)
+    resumed(keep_last=1).save(state_of(2), 2)
+    first.restore(state_of(0))
+    for step in (10, 15, 20, 25):
+        first.save(state_of(step), step)
+    assert steps_of(cli) == [10, 20, 25]
+
+
+def test_a_copy_of_a_run_is_another_job():
+    first = tk.Run("r")
+    second = copy.deepcopy(first)
+    for run in (first, second):
+        run.restore(state_of(0))
+    first.save(state_of(1), 1)
+    with pytest.raises(tk.ConflictError):
+        second.save(state_of(2), 1)
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_jobs_checkpoints_are_turnover_only_for_a_job_that_restored_it(cli, restores):
+    saved([100, 200], keep_last=2)
+    run = resumed(keep_last=2) if restores else tk.Run("r", keep_last=2)
+    for _ in range(4):
+        run.save(state_of(0))
+    assert steps_of(cli, "--deleted") == ([] if restores else [100, 200])
+
+
 def test_two_jobs_that_both_found_the_run_new_conflict_too():
     first, second = resumed(), resumed()
     first.save(state_of(1), 1)
@@ -226,9 +255,11 @@ def through_dcp(_):
     return lambda step: dcp.save(state_of(step), storage_writer=tk.dcp.Writer(f"r@{step}"))
 
 
-def through_trainer(folder):
+def through_trainer(folder, resumed_at=0):
     callback = tk.huggingface.Callback("r", keep_last=2)
     args = types.SimpleNamespace(output_dir=folder, world_size=1)
+    begun = types.SimpleNamespace(is_world_process_zero=True, global_step=resumed_at)
+    callback.on_train_begin(args, begun, None)
 
     def save(step):
         (folder / f"checkpoint-{step}").mkdir()
@@ -285,6 +316,20 @@ def test_lightning_resumes_from_the_right_one_of_two_namesakes(cli, tmp_path):
     assert third.load_checkpoint(third.latest())["w"][0] == 2
     with pytest.raises(tk.ConflictError):
         second.save_checkpoint(state_of(4), tmp_path / "4.ckpt")
+
+
+def test_lightning_drops_its_last_healthy_checkpoint_only_once_it_has_another(cli, tmp_path):
+    checkpoints = tk.lightning.CheckpointIO("r")
+    for number, value, kept in [(1, 1, [1]), (2, math.nan, [1, 2]), (3, 3, [3])]:
+        checkpoints.save_checkpoint(state_of(value), tmp_path / f"{number}.ckpt")
+        checkpoints.remove_checkpoint(tmp_path / f"{number - 1}.ckpt")
+        assert steps_of(cli) == kept
+
+
+def test_a_trainer_that_resumes_from_an_older_folder_branches(cli, tmp_path):
+    saved([4, 8, 12])
+    through_trainer(tmp_path, resumed_at=4)(8)
+    assert [each["superseded"] for each in cli.json("ls")] == [False, True, False]
 
 
 def test_a_trainer_that_did_not_resume_is_refused_under_an_old_name(cli, tmp_path):

@@ -120,6 +120,7 @@ uint64_t ServiceTest::BytesOnDisk() const {
 
 void ServiceTest::Wait(std::chrono::seconds time) {
   os_.Advance(time);
+  Must(server::WatchClock(server_->store()));
   Must(server::ExpireLeases(server_->store()));
   Must(server::TendTrash(server_->store()));
   Must(server::ApplyAllPolicies(server_->store()));

@@ -119,6 +119,13 @@ TEST_F(HealthTest, TheFiniteCheckpointStaysUntilSomeoneVouchesForTheInf) {
   EXPECT_EQ(Trashed(), Names{"default/r@1"});
 }
 
+TEST_F(HealthTest, InfStaysNewWhenItOverwritesTheOnlyFiniteCheckpoint) {
+  const std::string finite = NameById("r", SaveStep(1, {{"w", {1, 1}}}).id());
+  for (int i = 0; i < 3; ++i)
+    EXPECT_FALSE(SaveStep(1, {{"w", {INFINITY, 1}}}, {.overwrite = true}).healthy());
+  EXPECT_OK(client_.Open(finite));
+}
+
 TEST_F(HealthTest, BestStillRanksACheckpointWithNewInf) {
   Retain("r", [](v1::RetentionPolicy& policy) {
     policy.set_best(1);

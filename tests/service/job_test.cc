@@ -1,4 +1,5 @@
 // Saves on a job's terms, as any client can state them. tests/python/test_history.py has Run's.
+#include "server/checkpoints/manage/rollback.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -119,7 +120,7 @@ TEST_F(JobTest, BeginWaitsOutADeadUploadWhoseRoomItNeeds) {
   dead.Detach();
   EXPECT_TRUE(Must(client_.Estimate("r", manifest_, {.job = Restore()})).fits());
   EXPECT_FALSE(Must(client_.Estimate("other", manifest_, {.job = Restore()})).fits());
-  os_.Advance(std::chrono::seconds(9));
+  for (int i = 0; i < 9; ++i) Wait(std::chrono::seconds(1));
   EXPECT_EQ(Must(Save("r", model_, {.job = Restore()})).checkpoint.name(), "default/r@1");
   EXPECT_TRUE(Fails(dead.Commit(), StatusCode::kFailedPrecondition, "aborted by a newer save"));
 }
@@ -127,6 +128,7 @@ TEST_F(JobTest, BeginWaitsOutADeadUploadWhoseRoomItNeeds) {
 TEST_F(JobTest, BeginRefusesOnceItHearsFromTheUploadInItsWay) {
   SetQuota(BytesOfOne());
   Upload alive = Must(client_.Begin("r", manifest_));
+  os_.Advance(std::chrono::minutes(1));  // Which is no silence.
   EXPECT_TRUE(absl::IsResourceExhausted(Save("r", model_, {.job = Restore()}).status()));
   ASSERT_OK(alive.Write(SourceOf(model_)));
   EXPECT_OK(alive.Commit());
@@ -188,6 +190,41 @@ TEST_F(JobTest, ARotationLeavesWhatSomeoneElseHasTagged) {
   EXPECT_EQ(Listed(), (Names{"default/r@2", "default/r@3"}));
   EXPECT_EQ(Must(client_.List("r@release"))[0].tags_size(), 1);
   EXPECT_EQ(Trashed(), Names());
+}
+
+TEST_F(JobTest, ARotationLeavesWhatTheOperatorsPolicyForTheRunKeeps) {
+  Retain("r", [](v1::RetentionPolicy& policy) { policy.set_every(2); });
+  for (const char* tag : {"one", "two", "three"}) ASSERT_OK(Save(fmt::format("r@{}", tag), model_));
+  v1::DeleteRequest request;
+  request.set_rotation(true);
+  for (const char* name : {"r@one", "r@two"}) {
+    request.set_name(name);
+    ASSERT_OK(client_.Delete(request));
+  }
+  EXPECT_EQ(Listed(), (Names{"default/r@2", "default/r@3"}));
+}
+
+TEST_F(JobTest, WhatATagKeptFromAnOverwriteIsNotThatJobsPredecessor) {
+  const v1::Job job = Restore();
+  const std::string release = SaveStep(1, {.job = job});
+  Tag("r@1", "release");
+  KeepLast(3);
+  SaveStep(1, {.job = job});
+  Label("r@release", [](v1::LabelRequest& request) { request.add_remove_tags("release"); });
+  for (int i = 0; i < 2; ++i) SaveStep(1, {.job = job});
+  EXPECT_OK(client_.Undelete(release));
+}
+
+TEST_F(JobTest, ARepeatedRollbackLeavesWhatWasCommittedSince) {
+  const std::string first = SaveStep(1);
+  SaveStep(2);
+  v1::RollbackRequest request;
+  request.set_name("r@1");
+  request.set_key("once");
+  const v1::RollbackResponse answer = Must(server::Rollback(server_->store(), request));
+  const Names line = {first, SaveStep(3)};
+  EXPECT_EQ(Must(server::Rollback(server_->store(), request)).DebugString(), answer.DebugString());
+  EXPECT_EQ(Line(), line);
 }
 
 TEST_F(JobTest, AnIdNamesACheckpointOnlyWithinItsRun) {

@@ -1,5 +1,6 @@
 #include <future>
 
+#include "server/checkpoints/integrity/backup.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -156,6 +157,44 @@ TEST_F(TrashTest, EveryRacerIsAdmittedThatItsDeletionsMadeRoomFor) {
     }));
   for (std::future<Status>& save : saves) EXPECT_OK(save.get());
   EXPECT_EQ(BytesOnDisk(), kRacers * BytesOfOne());
+}
+
+TEST_F(TrashTest, ASaveWaitsForRoomThatABackupHoldsAndTakesNothingMeanwhile) {
+  SetQuota(BytesOfOne());
+  SaveStep(1);
+  ASSERT_OK(client_.Delete("r"));
+  std::future<Status> save;
+  const auto save_meanwhile = [&](const v1::BackupResponse&) {
+    if (save.valid()) return OkStatus();
+    save = std::async(std::launch::async, [this] { return Save("r@2", ModelAt(2)).status(); });
+    EXPECT_EQ(save.wait_for(std::chrono::milliseconds(500)), std::future_status::timeout);
+    EXPECT_EQ(Trashed(), Names{"default/r@1"});
+    return OkStatus();
+  };
+  ASSERT_OK(server::Backup(server_->store(), {}, save_meanwhile));
+  EXPECT_OK(save.get());
+}
+
+TEST_F(TrashTest, MovingATagIsTurnoverUnlessTheTagWasKeepingItsCheckpoint) {
+  KeepLast(1);
+  ASSERT_OK(Save("r@release", ModelAt(0)));
+  for (uint64_t i = 1; i <= 4; ++i) ASSERT_OK(Save("r@last", ModelAt(i), {.overwrite = true}));
+  EXPECT_EQ(Trashed(), Names());
+  ASSERT_OK(Save("r@release", ModelAt(5), {.overwrite = true}));
+  ASSERT_OK(UndeleteOver("r@release"));
+  EXPECT_EQ(Must(LoadAll("r@release")), ModelAt(0));
+  EXPECT_EQ(Must(client_.Delete("r@6")).removed().checkpoints(0).tags_size(), 0);
+}
+
+TEST_F(TrashTest, AMetricThatPushesOutALaterStepIsNotTurnover) {
+  Retain("r", [](v1::RetentionPolicy& policy) {
+    policy.set_best(1);
+    policy.set_metric("loss");
+  });
+  SaveStep(1);
+  for (const uint64_t step : {2, 3}) SaveStep(step, "r", {.metrics = {{"loss", step}}});
+  Label("r@1", [](v1::LabelRequest& request) { request.add_metrics()->set_name("loss"); });
+  EXPECT_EQ(Trashed(), Names{"default/r@2"});
 }
 
 TEST_F(TrashTest, OnADiskOverNineTenthsFullARemovalSaysThatThereIsNoRoom) {

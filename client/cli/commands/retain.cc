@@ -94,7 +94,9 @@ Status RunRetain(const Invocation& call) {
   }
   table.Print();
   const char* const would = call.Has("--dry-run") ? "would keep" : "keeps";
-  Say("{} {} {}{}", request.scope(), would, DescribePolicy(response.policy()),
+  const bool names_project = request.scope().find('/') != std::string::npos;
+  Say("{}{} {} {}{}", names_project ? "" : "default/", request.scope(), would,
+      DescribePolicy(response.policy()),
       response.inherited()         ? ", by its project's default"
       : response.only_job_policy() ? ", by its job's policy"
                                    : "");
@@ -102,7 +104,8 @@ Status RunRetain(const Invocation& call) {
     Say("its job's policy also keeps {}; --clear removes both",
         DescribePolicy(response.job_policy()));
   if (response.freed_bytes() > 0)
-    Say("{} {}", request.dry_run() ? "would free" : "freed", FormatSize(response.freed_bytes()));
+    Say("{} {} for new saves", request.dry_run() ? "would free" : "freed",
+        FormatSize(response.freed_bytes()));
   PrintHowToUndo(response.removed(), request.dry_run());
   return OkStatus();
 }

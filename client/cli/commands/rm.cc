@@ -34,7 +34,8 @@ Status RunRm(const Invocation& call) {
     Say("{} {}{}", request.dry_run() ? "would delete" : "deleted", deleted.names(i),
         tags.empty() ? "" : " (" + tags + ")");
   }
-  Say("{} {}{}", request.dry_run() ? "would free" : "frees", FormatExactSize(deleted.freed_bytes()),
+  Say("{} {}{}{}", request.dry_run() ? "would free" : "frees",
+      FormatExactSize(deleted.freed_bytes()), request.purge() ? "" : " for new saves",
       deleted.being_read() ? ", once the readers have finished" : "");
   PrintHowToUndo(deleted.removed(), request.dry_run());
   return OkStatus();

@@ -3,18 +3,37 @@
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
 #include "core/name.h"
+#include "core/quantity.h"
+#include "core/text.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-Status RunUndelete(const Invocation& call) {
+// Goes on after a name that fails, and leaves the first error in `status`.
+v1::UndeleteResponse UndeleteEach(const Invocation& call, Status& status) {
   v1::UndeleteRequest request;
-  request.set_name(call.Get("NAME"));
   request.set_whole_run(call.Has("--all"));
   request.set_overwrite(call.Has("--overwrite"));
-  if (request.whole_run() && request.overwrite())
-    return UsageError(Invalid("--overwrite is for one checkpoint, not --all"));
-  TK_ASSIGN_OR_RETURN(const v1::UndeleteResponse response, call.client.Undelete(request));
+  v1::UndeleteResponse all;
+  for (const std::string& name : call.All("NAME")) {
+    request.set_name(name);
+    StatusOr<v1::UndeleteResponse> one = call.client.Undelete(request);
+    status.Update(one.status());
+    if (!one.ok()) continue;
+    one->set_unkept_count(all.unkept_count() + one->unkept_count());
+    one->mutable_removed()->set_count(all.removed().count() + one->removed().count());
+    one->mutable_removed()->clear_is_whole_trash();
+    all.MergeFrom(*one);
+  }
+  return all;
+}
+
+Status RunUndelete(const Invocation& call) {
+  if (call.Has("--all") && call.Has("--overwrite"))
+    return UsageError(Invalid("--overwrite needs the checkpoints' names, and not --all"));
+  Status status;
+  const v1::UndeleteResponse response = UndeleteEach(call, status);
+  if (response.checkpoints().empty()) return status;
   if (call.json) {
     std::vector<JsonObject> checkpoints;
     for (const v1::CheckpointInfo& info : response.checkpoints())
@@ -23,7 +42,7 @@ Status RunUndelete(const Invocation& call) {
                   .Add("checkpoints", checkpoints)
                   .Add("tags_left", response.tags_left())
                   .Add("removed", ToJson(response.removed())));
-    return OkStatus();
+    return status;
   }
   for (const v1::CheckpointInfo& info : response.checkpoints()) {
     Say("undeleted {}{}{}", info.name(),
@@ -33,16 +52,22 @@ Status RunUndelete(const Invocation& call) {
   }
   for (const std::string& tag : response.tags_left())
     Say("the tag {} stays with the checkpoint that has it now", tag);
+  if (response.unkept_count() > 0) {
+    Say("retention will take {} again in {}, unless a tag or a new policy keeps {}",
+        Counted(response.unkept_count(), "checkpoint"),
+        FormatDuration(static_cast<double>(response.removed().trash_seconds())),
+        response.unkept_count() == 1 ? "it" : "them");
+  }
   PrintRemovals(response.removed());
-  return OkStatus();
+  return status;
 }
 
 }  // namespace
 
 Command UndeleteCommand() {
   return {"undelete",
-          "Bring a checkpoint back from the trash, with its labels",
-          {{"NAME", "As `ls --deleted` has it; of several at one step, the last removed"},
+          "Bring checkpoints back from the trash, with their labels",
+          {{"NAME...", "As `ls --deleted` has it; of several at one step, the last removed"},
            {"--all", "Bring back all that the trash has of the run"},
            {"--overwrite", "Take back its step and its tags, if others have them now"}},
           {"undelete team/llama@1000", "undelete team/llama --all"},

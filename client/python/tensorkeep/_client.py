@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 
 from tensorkeep import _native
 from tensorkeep._tensors import dtype_name
+from tensorkeep.errors import UsageError
 
 RETRY_SECONDS = 60.0
 
@@ -71,6 +72,8 @@ def save_options(
     notes: Mapping[str, object] | None = None,
     world_size: int = 1,
 ) -> _native.SaveOptions:
+    if not isinstance(notes, Mapping | None):
+        raise UsageError(f"notes map names to text, as in {{'commit': '4f2a'}}; not {notes!r}")
     return _native.SaveOptions(
         overwrite=overwrite,
         compress=compress,

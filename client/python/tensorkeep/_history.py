@@ -19,7 +19,6 @@ from tensorkeep.errors import NotFoundError, UsageError
 T = TypeVar("T")
 
 # Saves that belong to no object, such as `tk.save`, count as one job for the length of the process.
-# Its number is added, since a fork copies this.
 _PROCESS_TOKEN = secrets.token_hex(16)
 
 
@@ -82,7 +81,7 @@ class History:
 
     def __init__(self, run: str, terms: Terms) -> None:
         self.run = run_of(run)
-        self._terms = terms
+        self._terms, self._policy = terms, terms.policy
         self._restored_part = False
         self._server_is_old: bool | None = None
         self._told_overruled = False
@@ -108,7 +107,7 @@ class History:
 
     @classmethod
     def unconditional(cls, name: str, *, abort_dead: bool = False) -> "History":
-        return cls(name, Terms(f"{_PROCESS_TOKEN}-{os.getpid()}", abort_dead=abort_dead))
+        return cls(name, Terms(_PROCESS_TOKEN, abort_dead=abort_dead))
 
     def name_of(self, version: int | str | None) -> str:
         return self.run if version is None else f"{self.run}@{str(version).removeprefix('@')}"
@@ -141,7 +140,8 @@ class History:
     def restored(self, point: ResumePoint, whole: bool = True) -> None:
         """A job that has the whole of a checkpoint goes on from there. Any other may only add
         steps above the run's highest."""
-        self._change(head=point.head)
+        # Another job may have set its own policy meanwhile.
+        self._change(head=point.head, policy=self._policy)
         if point.checkpoint is None:
             return
         self._restored_part = not whole
@@ -158,8 +158,8 @@ class History:
         self._change(parent=parent.name, parent_id=parent.id)
 
     def roll_back(self, client: _native.Client, version: int | str) -> None:
-        head, removed = client.rollback(self.name_of(version), self._terms.job_id)
-        self._change(head=head, branch_from="")
+        head, removed = client.rollback(self.name_of(version), self._job_id())
+        self._change(head=head, branch_from="", policy=self._policy)
         _notices.tell_removed(removed, self._own_ids)
 
     def prepare(
@@ -167,7 +167,7 @@ class History:
     ) -> _native.SaveOptions:
         """The options with this job's terms. Without `replace`, only `overwrite` takes a step that
         exists."""
-        terms = self._terms
+        terms = dataclasses.replace(self._terms, job_id=self._job_id())
         if not replace:
             terms = dataclasses.replace(terms, replace_own=False, replace_any=False)
         options = options.with_terms(terms)
@@ -191,7 +191,9 @@ class History:
             self._tidy_on_old_server(client, policy)
 
         if result["superseded_count"]:
-            _notices.tell_branched(checkpoint, result["superseded_count"])
+            _notices.tell_branched(
+                checkpoint, result["superseded_count"], result["former_latest_id"]
+            )
         _notices.tell_removed(result["removed"], self._own_ids)
         if result["overruling_policy"] and self._terms.conditional and not self._told_overruled:
             self._told_overruled = True
@@ -201,7 +203,15 @@ class History:
     def rotate_out(self, client: _native.Client, tag: str) -> None:
         """A trainer no longer wants the checkpoint with this tag, if there is one."""
         with contextlib.suppress(NotFoundError):
-            _notices.tell_removed(client.delete(self.name_of(tag), rotation=True), self._own_ids)
+            removed = client.delete(self.name_of(tag), rotation=True)
+            _notices.tell_removed(removed, self._own_ids, by_request=True)
+
+    def _job_id(self) -> str:
+        """A copy, or a fork, is another job. But Lightning hands its plug-in to the processes that
+        it starts, and goes on with it afterwards."""
+        if self._terms.replace_tag_holder:
+            return self._terms.job_id
+        return f"{self._terms.job_id}-{os.getpid()}-{id(self) if self._terms.conditional else 0}"
 
     def _change(self, **changes: Any) -> None:
         self._terms = dataclasses.replace(self._terms, **changes)

@@ -50,19 +50,25 @@ class _Removal:
         return f"{self.name}{tags} was {self.reason}; {outcome.get(self.fate, 'there is no trash')}"
 
 
-def tell_removed(removed: list[dict[str, Any]], own_ids: Container[str]) -> None:
-    """Routine turnover, and a job's replacing of its own checkpoints, are told as INFO."""
+def tell_removed(
+    removed: list[dict[str, Any]], own_ids: Container[str], by_request: bool = False
+) -> None:
+    """Routine turnover, and a job's replacing or dropping of its own checkpoints, are INFO."""
     for removal in (_Removal(**fields) for fields in removed):
-        routine = removal.fate == "FATE_TURNOVER" or (removal.name_taken and removal.id in own_ids)
+        expected = (removal.name_taken or by_request) and removal.id in own_ids
+        routine = expected or removal.fate == "FATE_TURNOVER"
         _log.log(logging.INFO if routine else logging.WARNING, "%s", removal)
 
 
-def tell_branched(checkpoint: Checkpoint, superseded_count: int) -> None:
+def tell_branched(checkpoint: Checkpoint, superseded_count: int, former_latest_id: str) -> None:
     _log.warning(
-        "%s goes on from %s, and supersedes the %d after that",
+        "%s goes on from %s, and supersedes the %d after that; to undo, once any of them that went "
+        "to the trash are undeleted: tensorkeep rollback %s@id:%s",
         checkpoint.name,
         checkpoint.parent,
         superseded_count,
+        checkpoint.name.partition("@")[0],
+        former_latest_id,
     )
 
 

@@ -32,7 +32,7 @@ from tensorkeep._snapshot import Encoder, Piece, Snapshot
 from tensorkeep._staging import Staging
 from tensorkeep._tensors import dtype_name
 from tensorkeep._tree import Blob, Node, Shard, items_of, kind_of, map_of, tensor_name
-from tensorkeep.errors import InputError, UsageError
+from tensorkeep.errors import InputError, NotFoundError, UsageError
 
 _Path = tuple[str | int, ...]
 
@@ -247,7 +247,15 @@ class Reader(_Named, StorageReader):
         self.checkpoint: Checkpoint | None = None
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> meta.Metadata:
-        self._loader = Loader(connect(self._server), self._name(), self._allow_pickle, "torch")
+        client = connect(self._server)
+        _, loader = self._history().fetch(
+            client,
+            self._name().partition("@")[2] or None,
+            lambda point: Loader(client, point.name, self._allow_pickle, "torch"),
+        )
+        if loader is None:
+            raise NotFoundError(f"{self._history().run} has no checkpoint")
+        self._loader = loader
         self.checkpoint = self._loader.checkpoint
         leaves = {
             ".".join(map(str, path)): (path, node) for path, node in _flatten(self._loader.tree())

@@ -5,6 +5,7 @@ trainer = Trainer(..., callbacks=[callback])
 trainer.train(resume_from_checkpoint=callback.resume(trainer.args.output_dir))
 """
 
+import contextlib
 import fcntl
 import os
 import shutil
@@ -17,6 +18,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from tensorkeep._client import connect, save_options
 from tensorkeep._functions import pull
 from tensorkeep._history import History, ResumePoint, policy_of
+from tensorkeep.errors import NotFoundError
 
 _RESUME_FOLDER = "tensorkeep-resume"
 
@@ -37,6 +39,7 @@ class Callback(TrainerCallback):
     ) -> None:
         self._history = History.of_job(name, policy_of(keep_last))
         self._server, self._compress = server, compress
+        self._resumed_step: int | None = None
 
     def resume(self, output_dir: str | os.PathLike[str]) -> str | None:
         """Pulls the latest checkpoint that is neither marked bad nor damaged, and returns its
@@ -55,7 +58,17 @@ class Callback(TrainerCallback):
 
         point, folder = self._history.fetch(connect(self._server), None, pull_once)
         self._history.restored(point)
+        self._resumed_step = point.checkpoint.step if point.checkpoint else None
         return folder
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        """A Trainer that resumes from a folder of its own goes on from the run's checkpoint at that
+        step, if there is one."""
+        if state.is_world_process_zero and state.global_step not in (0, self._resumed_step):
+            with contextlib.suppress(NotFoundError):
+                self._history.restored(self._history.find(connect(self._server), state.global_step))
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

@@ -78,10 +78,10 @@ Status SendObject(ObjectStore& objects, const std::string& name, const std::stri
 
 Status Backup(Store& store, const std::unordered_set<std::string>& have,
               Reply<v1::BackupResponse> send) {
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> turn,
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> lease,
                       JobLease::Take(store, kBackupJob, RandomHash().Hex()));
   const auto reply = [&](const v1::BackupResponse& part) {
-    const Status kept = turn->Keep();
+    const Status kept = lease->Keep();
     return kept.ok() ? send(part) : kept;
   };
   TK_ASSIGN_OR_RETURN(BackupSnapshot snapshot, TakeSnapshot(store));

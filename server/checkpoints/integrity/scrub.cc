@@ -19,17 +19,17 @@ Status Scrubber::Run() const {
 
   Status first_error;
   for (const std::string& id : due) {
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> turn, JobLease::Take(store, "scrub", id));
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> lease, JobLease::Take(store, "scrub", id));
     TK_ASSIGN_OR_RETURN(
         const std::optional<CheckpointRow> before,
         store.catalog().Read([&](Transaction& tx) { return FindCheckpoint(tx, id); }));
     // Another server is at it, or has been.
-    if (!turn || !before || before->checked_ms >= due_before_ms) continue;
+    if (!lease || !before || before->checked_ms >= due_before_ms) continue;
 
     uint64_t paid_for = 0;
     const StatusOr<CheckpointRow> row =
         CheckAndRecord(store, id, [&](const v1::VerifyResponse& part) -> Status {
-          TK_RETURN_IF_ERROR(turn->Keep());
+          TK_RETURN_IF_ERROR(lease->Keep());
           const uint64_t bytes = Excess(part.checked_bytes(), paid_for);
           paid_for += bytes;
           return pause(std::chrono::duration<double>(std::max(bytes, kLeastBytes)) /

@@ -18,10 +18,10 @@
 
 #include <set>
 
+#include "server/catalog/job_lease_table.h"
 #include "server/catalog/lease_table.h"
 #include "server/catalog/object_tables.h"
 #include "server/catalog/project_tables.h"
-#include "server/catalog/turn_table.h"
 #include "server/checkpoints/state/job_lease.h"
 #include "server/segments/format.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "server/catalog/history_tables.h"
 #include "server/catalog/label_tables.h"
@@ -79,15 +80,26 @@ std::vector<Protection> FindProtections(const RunSnapshot& run) {
 }
 
 Protection ProtectionOf(const Store& store, Transaction& tx, const CheckpointRow& row) {
-  const RunSnapshot run = RunSnapshot::Take(store, tx, RunOf(row));
-  const std::vector<Protection> protections = FindProtections(run);
-  for (size_t i = 0; i < protections.size(); ++i) {
-    if (run.checkpoints[i].row.id == row.id) return protections[i];
+  // Only these can take a protection from it, so the run need not be read whole.
+  const Name run = RunOf(row);
+  std::map<uint64_t, CheckpointRow, std::greater<>> newest_first;
+  for (const auto& other : {FindCheckpoint(tx, row.id), ResolveName(tx, run),
+                            FindNewestHealthy(tx, run), FindNewestWithoutNan(tx, run)}) {
+    if (other) newest_first[other->sequence] = *other;
   }
-  return Protection::kNone;
+  RunSnapshot snapshot = {.just_rolled_back = FindHead(tx, run).value_or(HeadRow()).is_rollback};
+  for (const auto& [sequence, each] : newest_first) snapshot.checkpoints.push_back({each});
+  const auto place = std::distance(newest_first.begin(), newest_first.find(row.sequence));
+  if (std::cmp_equal(place, newest_first.size())) return Protection::kNone;
+
+  RunSnapshot::Checkpoint& checkpoint = snapshot.checkpoints[place];
+  checkpoint.tagged = !TagsOf(tx, row.id).empty();
+  checkpoint.being_read = IsBeingRead(tx, row.id);
+  checkpoint.recently_undeleted = checkpoint.row.moved_us > TrashCutoff(store, tx);
+  return FindProtections(snapshot)[place];
 }
 
-std::string_view Describe(Protection protection) {
+std::string_view DescribeProtection(Protection protection) {
   switch (protection) {
     case Protection::kNewestHealthy:
       return "the newest healthy one";

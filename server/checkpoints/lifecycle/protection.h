@@ -55,6 +55,6 @@ std::vector<Protection> FindProtections(const RunSnapshot& run);
 Protection ProtectionOf(const Store& store, Transaction& tx, const CheckpointRow& row);
 
 // Completes "it is kept because it is ...". Empty for kNone.
-std::string_view Describe(Protection protection);
+std::string_view DescribeProtection(Protection protection);
 
 }  // namespace tensorkeep::server

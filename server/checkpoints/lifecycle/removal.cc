@@ -43,6 +43,7 @@ void End(Store& store, Transaction& tx, CheckpointRow& row) {
   row.reserved_bytes = 0;
   row.ended_ms = tx.now_ms();
   row.moved_us.reset();
+  row.overwritten_as.clear();
   UpdateCheckpoint(tx, row);
   RemoveMetricsAndNotes(tx, row.id);
   AbandonAttemptsOf(tx, row.id);
@@ -57,6 +58,7 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
   for (const std::string& tag : TagsOf(tx, row.id)) RetireTag(tx, row.id, tag);
   row.end_reason = ReasonFor(cause);
   row.request_key = request_key;
+  row.unwanted = false;
   row.fate = FateOf(store, row, cause);
   const bool to_trash = row.fate == v1::Removal::FATE_IN_TRASH;
   store.Audit(tx, fmt::format("removed {}, which was {}; its id is {}, and it is {}", row.name(),

@@ -1,5 +1,8 @@
 #include "server/checkpoints/lifecycle/removal_report.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "server/catalog/label_tables.h"
 #include "server/checkpoints/lifecycle/trash.h"
 
@@ -46,12 +49,17 @@ StatusOr<v1::Removals> ConcludeRemovals(Store& store, Transaction& tx, const Nam
     *removals.add_checkpoints() = DescribeRemoval(tx, row);
   }
   removals.set_count(removals.checkpoints_size());
+  const auto trashed =
+      std::ranges::count(removals.checkpoints(), v1::Removal::FATE_IN_TRASH, &v1::Removal::fate);
+  removals.set_is_whole_trash(
+      trashed > 1 && std::cmp_equal(trashed, ListRun(tx, scope, CheckpointState::kTrashed).size()));
   return removals;
 }
 
 v1::Removals Shortened(const v1::Removals& all) {
   v1::Removals first;
   first.set_count(all.count());
+  first.set_is_whole_trash(all.is_whole_trash());
   first.set_trash_seconds(all.trash_seconds());
   uint64_t bytes = 0;
   for (const v1::Removal& removal : all.checkpoints()) {

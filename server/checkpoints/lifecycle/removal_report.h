@@ -31,6 +31,7 @@ template <typename Response>
 Status AddRemovals(const v1::Removals& all, Pager<Response>& pager) {
   pager.page().mutable_removed()->set_count(all.count());
   pager.page().mutable_removed()->set_trash_seconds(all.trash_seconds());
+  pager.page().mutable_removed()->set_is_whole_trash(all.is_whole_trash());
   for (const v1::Removal& removal : all.checkpoints())
     TK_RETURN_IF_ERROR(pager.Added(*pager.page().mutable_removed()->add_checkpoints() = removal));
   return OkStatus();

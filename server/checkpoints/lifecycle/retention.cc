@@ -24,13 +24,18 @@ std::vector<Verdict> JudgeRun(const Store& store, Transaction& tx, const Name& r
 void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts, Occasion occasion,
              const std::string& request_key) {
   for (const Verdict& verdict : verdicts) {
-    if (verdict.kept_because.empty()) {
-      const bool routine = verdict.routine && occasion == Occasion::kProgress;
-      Remove(store, tx, verdict.row, routine ? Cause::kPushedOut : Cause::kRetention, request_key);
-    } else if (verdict.kept_for_readers && occasion == Occasion::kOrder) {
-      // When it goes, that will still be this order's doing.
-      CheckpointRow row = verdict.row;
+    const bool kept_for_readers = verdict.protection == Protection::kBeingRead;
+    if (!verdict.kept_because.empty() && !kept_for_readers) continue;
+    CheckpointRow row = verdict.row;
+    const bool routine = verdict.routine && occasion == Occasion::kProgress;
+    if (occasion == Occasion::kOrder) {
+      // Even if readers delay it, its removal is this order's doing.
       row.saved_under.clear();
+      row.overwritten_as.clear();
+    }
+    if (!kept_for_readers) {
+      Remove(store, tx, row, routine ? Cause::kPushedOut : Cause::kRetention, request_key);
+    } else if (occasion == Occasion::kOrder) {
       UpdateCheckpoint(tx, row);
     }
   }

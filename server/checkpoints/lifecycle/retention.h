@@ -10,7 +10,7 @@ namespace tensorkeep::server {
 
 // Why retention runs.
 enum class Occasion : uint8_t {
-  // The run has gone on: by a commit, a first value of a metric, a reader's end, or time.
+  // The run has gone on: by a commit, a metric's first value, a reader's end, or time.
   kProgress,
   // Someone has changed a policy, a label or the history. That may be a mistake, so nothing that it
   // removes is routine turnover.

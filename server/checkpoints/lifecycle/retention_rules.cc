@@ -93,8 +93,8 @@ std::vector<Verdict> Decide(const RunSnapshot& run, const Policies& policies) {
     Verdict& verdict =
         verdicts.emplace_back(Verdict{row, policies.can_remove() ? reasons[i] : "no rule is set"});
     if (verdict.kept_because.empty()) {
-      verdict.kept_because = Describe(protections[i]);
-      verdict.kept_for_readers = protections[i] == Protection::kBeingRead;
+      verdict.kept_because = DescribeProtection(protections[i]);
+      verdict.protection = protections[i];
     }
     if (row.superseded) continue;
     verdict.routine = by_counts && row.saved_under == fingerprint && row.step < lowest_later_step;

@@ -13,8 +13,8 @@ struct Verdict {
   CheckpointRow row;
   // Empty if it goes.
   std::string kept_because;
-  // It goes as soon as its readers have finished.
-  bool kept_for_readers = false;
+  // What keeps it, if no policy does.
+  Protection protection = Protection::kNone;
   // It was saved under these very policies, and later steps push it out by their counts.
   bool routine = false;
 };

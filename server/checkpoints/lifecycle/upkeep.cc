@@ -41,6 +41,10 @@ Status Recover(Store& store) {
   return OkStatus();
 }
 
+Status WatchClock(Store& store) {
+  return store.catalog().Read([&](Transaction& tx) { store.WatchedSinceMs(tx); });
+}
+
 Status ExpireLeases(Store& store) {
   TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read([](Transaction& tx) {
     return HasExpiredLease(tx) || !ListExpiredUploads(tx).empty();
@@ -52,20 +56,21 @@ Status ExpireLeases(Store& store) {
         AbortUpload(store, tx, upload, "aborted when its lease ran out");
     }));
   }
-  return CollectInTurn(store);
+  return CollectUnderLease(store);
 }
 
-Status CollectInTurn(Store& store) {
+Status CollectUnderLease(Store& store) {
   TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read(CanCollect));
   if (!due) return OkStatus();
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> turn, JobLease::Take(store, "collection"));
-  return turn ? Collect(store) : OkStatus();
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> lease, JobLease::Take(store, "collection"));
+  return lease ? Collect(store) : OkStatus();
 }
 
 Status ApplyAllPolicies(Store& store) {
   constexpr std::chrono::milliseconds kRememberEnded = std::chrono::days(1);
   TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
     ForgetReleasedBefore(tx, tx.now_ms() - kRememberEnded.count());
+    ForgetRollbacksBefore(tx, tx.now_ms() - kRememberEnded.count());
     ForgetEmptyRuns(tx);
     UnburyOlderThan(tx, tx.now_ms() - kRememberEnded.count());
   }));

@@ -14,11 +14,14 @@ inline constexpr std::chrono::seconds kRetentionPeriod{30};
 // leases, since nobody could renew one while it was down.
 Status Recover(Store& store);
 
+// Keeps Store::WatchedSinceMs up to date. To be called every second.
+Status WatchClock(Store& store);
+
 // Ends the leases that have run out, and collects. Only reads if there is nothing to do.
 Status ExpireLeases(Store& store);
 
 // Deletes dead objects. Returns at once if another server holds the collection lease.
-Status CollectInTurn(Store& store);
+Status CollectUnderLease(Store& store);
 
 // Applies every retention policy, since checkpoints age and readers finish, and forgets what ended
 // long ago. Once in each period is enough, on one of the servers.

@@ -6,9 +6,9 @@
 #include "server/catalog/lease_table.h"
 #include "server/catalog/object_tables.h"
 #include "server/checkpoints/lifecycle/collector.h"
-#include "server/checkpoints/lifecycle/protection.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
+#include "server/checkpoints/lifecycle/rotation.h"
 #include "server/checkpoints/state/lookups.h"
 
 namespace tensorkeep::server {
@@ -57,17 +57,13 @@ StatusOr<std::vector<CheckpointRow>> FindDoomed(Transaction& tx, const Name& nam
                  rows.size(), rows.front().name());
 }
 
-// A trainer knows its checkpoints by their tags. What else holds on to one is not its to judge.
 void Rotate(Store& store, Transaction& tx, const CheckpointRow& row, const std::string& tag,
             const std::string& key) {
   RetireTag(tx, row.id, tag);
-  if (!TagsOf(tx, row.id).empty()) return;
-  if (ResolveName(tx, RunOf(row)).value_or(CheckpointRow()).id == row.id) {
-    // Nothing newer has pushed it out.
-    Remove(store, tx, row, Cause::kDeleted, key);
-  } else if (ProtectionOf(store, tx, row) > Protection::kNewestWithoutNan) {
-    Remove(store, tx, row, Cause::kRotated, key);
-  }
+  const bool is_latest = ResolveName(tx, RunOf(row)).value_or(CheckpointRow()).id == row.id;
+  // Nothing newer has pushed it out, so this is an order like any other.
+  if (is_latest && TagsOf(tx, row.id).empty()) return Remove(store, tx, row, Cause::kDeleted, key);
+  RemoveUnwanted(store, tx, row, Cause::kRotated, key);
 }
 
 Status RemoveNamed(Store& store, Transaction& tx, const Name& name,

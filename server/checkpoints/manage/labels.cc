@@ -37,6 +37,17 @@ bool Revises(Transaction& tx, const CheckpointRow& row, const v1::LabelRequest& 
          std::ranges::any_of(request.metrics(), is_set);
 }
 
+// The first value of a metric is how a run goes on, unless it pushes out a later step.
+void ApplyNewMetrics(Store& store, Transaction& tx, const CheckpointRow& row,
+                     const std::string& key) {
+  const Policies policies = Policies::Of(tx, RunOf(row));
+  if (policies.operators.value_or(Policy()).best == 0 && policies.jobs.value_or(Policy()).best == 0)
+    return;
+  std::vector<Verdict> verdicts = JudgeRun(store, tx, RunOf(row), policies);
+  for (Verdict& verdict : verdicts) verdict.routine &= verdict.row.step <= row.step;
+  Enforce(store, tx, verdicts, Occasion::kProgress, key);
+}
+
 // The later checkpoints whose Inf was new beside one before `row`.
 std::vector<std::string> ListLaterWithNewInf(Transaction& tx, const CheckpointRow& row) {
   std::vector<std::string> ids;
@@ -63,7 +74,7 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
   std::vector<std::string> to_reassess;
   TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireNamed(tx, name));
-    const Occasion occasion = Revises(tx, row, request) ? Occasion::kOrder : Occasion::kProgress;
+    const bool revises = Revises(tx, row, request);
     TK_RETURN_IF_ERROR(ChangeTags(tx, row, request));
     TK_RETURN_IF_ERROR(SetMetrics(tx, row.id, request.metrics()));
     if (request.has_marked_bad()) {
@@ -73,7 +84,11 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
     }
     UpdateCheckpoint(tx, row);
     *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
-    ApplyRetention(store, tx, name, occasion, key);
+    if (revises) {
+      ApplyRetention(store, tx, name, Occasion::kOrder, key);
+    } else if (!request.metrics().empty()) {
+      ApplyNewMetrics(store, tx, row, key);
+    }
     return conclude(tx);
   }));
   if (to_reassess.empty()) return response;

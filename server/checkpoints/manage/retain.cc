@@ -43,7 +43,8 @@ Status Retain(Store& store, const v1::RetainRequest& request, Reply<v1::RetainRe
   v1::Removals removed;
   TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
     // A dry run takes the very steps of a real one.
-    if (request.dry_run()) tx.DiscardChanges();
+    if (request.dry_run() || (!request.has_policy() && !request.remove_policy()))
+      tx.DiscardChanges();
     if (request.has_policy()) PutPolicy(tx, PolicyOwner::kOperator, scope, wanted);
     if (request.remove_policy()) {
       for (const PolicyOwner owner : {PolicyOwner::kOperator, PolicyOwner::kJob})

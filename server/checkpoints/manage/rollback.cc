@@ -25,6 +25,24 @@ uint64_t StopLaterUploads(Store& store, Transaction& tx, const CheckpointRow& ta
   return count;
 }
 
+StatusOr<RollbackRow> RollBack(Store& store, Transaction& tx, const Name& name,
+                               const v1::RollbackRequest& request, const std::string& head) {
+  TK_ASSIGN_OR_RETURN(const CheckpointRow target, RequireNamed(tx, name));
+  RollbackRow outcome = {.head = head, .target = target.id, .made_ms = tx.now_ms()};
+  if (const auto latest = ResolveName(tx, RunOf(target))) outcome.former_latest = latest->id;
+  outcome.superseded_count = GoBackTo(tx, target, LastSequence(tx, name));
+  outcome.aborted_count = StopLaterUploads(store, tx, target);
+  InsertRollback(tx, outcome);
+  const std::string who = DescribeWriter(request.origin().user(), request.origin().host());
+  PutHead(tx, name,
+          {.head = head,
+           .job = request.job_id(),
+           .is_rollback = true,
+           .description = fmt::format("{} rolled it back to {}", who, target.name())});
+  ApplyRetention(store, tx, name, Occasion::kOrder, head);
+  return outcome;
+}
+
 }  // namespace
 
 StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest& request) {
@@ -34,26 +52,24 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
   }
   TK_RETURN_IF_ERROR(CheckOrigin(request.origin()));
   TK_RETURN_IF_ERROR(CheckJobId(request.job_id()));
+  TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
+  const std::string head =
+      HashOf(AsBytes(name.ToString() + " " + RequestKeyFor(request.key()))).Hex();
   return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RollbackResponse> {
-    TK_ASSIGN_OR_RETURN(CheckpointRow target, RequireNamed(tx, name));
+    // A repeat must not supersede what has been committed since.
+    std::optional<RollbackRow> outcome = FindRollback(tx, head);
+    if (!outcome) {
+      TK_ASSIGN_OR_RETURN(outcome, RollBack(store, tx, name, request, head));
+    }
+    const std::optional<CheckpointRow> target = FindCheckpoint(tx, outcome->target);
+    if (!target) return NoSuchCheckpoint(outcome->target);
     v1::RollbackResponse response;
-    if (const auto latest = ResolveName(tx, RunOf(target)))
-      response.set_former_latest_id(latest->id);
-    response.set_superseded_count(GoBackTo(tx, target, LastSequence(tx, name)));
-    response.set_aborted_count(StopLaterUploads(store, tx, target));
-    response.set_head(RandomHash().Hex());
-    const std::string who = DescribeWriter(request.origin().user(), request.origin().host());
-    PutHead(tx, name,
-            {.head = response.head(),
-             .job = request.job_id(),
-             .is_rollback = true,
-             .description = fmt::format("{} rolled it back to {}", who, target.name())});
-    target.superseded = false;
-    *response.mutable_checkpoint() = DescribeCheckpoint(tx, target);
-
-    ApplyRetention(store, tx, name, Occasion::kOrder, response.head());
-    TK_ASSIGN_OR_RETURN(const v1::Removals removed,
-                        ConcludeRemovals(store, tx, name, response.head()));
+    *response.mutable_checkpoint() = DescribeCheckpoint(tx, *target);
+    response.set_superseded_count(outcome->superseded_count);
+    response.set_aborted_count(outcome->aborted_count);
+    response.set_former_latest_id(outcome->former_latest);
+    response.set_head(head);
+    TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, name, head));
     *response.mutable_removed() = Shortened(removed);
     return response;
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/catalog/history_tables.h"
 #include "server/catalog/label_tables.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
@@ -38,7 +39,15 @@ std::vector<std::string> BringBack(Store& store, Transaction& tx, CheckpointRow 
   const auto holder = ResolveName(tx, {row.project, row.run, Name::Version::kStep, row.step});
   const bool step_is_taken = holder && !holder->superseded;
   if (step_is_taken) row.superseded = !overwrite;
-  if (step_is_taken && overwrite) Remove(store, tx, *holder, Cause::kOverwritten, key);
+  if (step_is_taken && overwrite) {
+    Remove(store, tx, *holder, Cause::kOverwritten, key);
+    // A job that went on from the holder would mix two histories.
+    PutHead(
+        tx, RunOf(row),
+        {.head = RandomHash().Hex(),
+         .is_rollback = true,
+         .description = fmt::format("someone undeleted {} in place of a later save", row.name())});
+  }
 
   row.state = CheckpointState::kCommitted;
   row.undeleted = true;
@@ -81,7 +90,12 @@ Status Undelete(Store& store, const v1::UndeleteRequest& request,
         for (const std::string& tag : BringBack(store, tx, row, request.overwrite(), key))
           all.add_tags_left(tag);
       }
-      ApplyRetention(store, tx, name, Occasion::kOrder, key);
+      const std::vector<Verdict> verdicts = JudgeRun(store, tx, name, Policies::Of(tx, name));
+      Enforce(store, tx, verdicts, Occasion::kOrder, key);
+      all.set_unkept_count(std::ranges::count_if(verdicts, [&](const Verdict& verdict) {
+        return verdict.row.request_key == key &&
+               verdict.protection == Protection::kRecentlyUndeleted;
+      }));
     }
     for (const CheckpointRow& row : ListWithRequestKey(tx, name, key)) {
       if (row.state == CheckpointState::kCommitted)
@@ -92,6 +106,7 @@ Status Undelete(Store& store, const v1::UndeleteRequest& request,
   }));
 
   Pager pager(reply);
+  pager.page().set_unkept_count(all.unkept_count());
   for (const v1::CheckpointInfo& info : all.checkpoints())
     TK_RETURN_IF_ERROR(pager.Added(*pager.page().add_checkpoints() = info));
   for (const std::string& tag : all.tags_left())

@@ -48,6 +48,7 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
       .manifest_size = manifest_object.size(),
       .manifest_checksum = HashOf(AsBytes(manifest_object)),
       .job = request.job().id(),
+      .conditional = request.job().conditional(),
       .host = request.origin().host(),
       .user = request.origin().user(),
       .world_size = request.origin().world_size(),
@@ -77,7 +78,7 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
     if (name.version != Name::Version::kStep) {
       TK_ASSIGN_OR_RETURN(upload.step, NextStep(tx, name, request));
     }
-    return ClaimNames(tx, upload, terms).status();
+    return CheckPlace(tx, upload, terms).status();
   };
   // The branch is the commit's to take.
   TK_RETURN_IF_ERROR(terms.branch_from().empty() ? find_place() : tx.Rehearse(find_place));

@@ -3,8 +3,7 @@
 //   1. One transaction checks that no segment is missing, and inserts the commit record's row.
 //   2. The record is written and synced.
 //   3. One transaction publishes the checkpoint, removes what it replaces or pushes out, and
-//   returns
-//      the unused reservation. The collector frees those bytes in the background.
+//      returns the unused reservation. The collector frees those bytes in the background.
 //
 // A crash before 3 leaves the upload open, and the commit can be repeated.
 #include "server/checkpoints/save/commit.h"
@@ -134,8 +133,7 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, upload.id, /*or_committed=*/true));
     if (!row.committed_ms) {
       TK_RETURN_IF_ERROR(Seal(tx, attempt, prepared, record, row));
-      TK_ASSIGN_OR_RETURN(const uint64_t superseded_count, Publish(store, tx, row));
-      response.set_superseded_count(superseded_count);
+      TK_RETURN_IF_ERROR(Publish(store, tx, row, response));
     }
     return AnswerCommit(store, tx, upload.id, response);
   }));

@@ -157,8 +157,7 @@ Status Estimator::Answer(Reply<v1::EstimateResponse> reply) {
         space.LeaveOut(upload);
     }
     const Room room = space.RoomFor(project);
-    first.set_trash_bytes(
-        std::min(room.available_bytes, space.TrashBytes(room.shared ? "" : project.name)));
+    first.set_trash_bytes(std::min(room.available_bytes, space.TrashBytes(project.name)));
     TK_ASSIGN_OR_RETURN(const bool compressed,
                         ShouldCompress(request_.compression(), project.compress));
     first.set_fits(total.max_stored_bytes() <= room.available_bytes);

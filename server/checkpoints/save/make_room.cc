@@ -4,9 +4,13 @@
 #include <thread>
 
 #include "core/quantity.h"
+#include "core/wire/stream.h"
+#include "server/catalog/job_lease_table.h"
+#include "server/catalog/object_tables.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/lifecycle/trash.h"
+#include "server/checkpoints/state/job_lease.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -37,12 +41,14 @@ class RoomMaker {
       Status made = store_.catalog().Write([&](Transaction& tx) -> Status {
         if (!started_ms_) started_ms_ = tx.now_ms();
         TK_ASSIGN_OR_RETURN(const bool enough, Reclaim(tx));
-        if (enough) return OkStatus();
+        if (enough) return CheckNoBackupHolds(tx);
         worth_waiting = std::chrono::steady_clock::now() < deadline && WouldFitIfSilentOnesDie(tx);
         TK_RETURN_IF_ERROR(worth_waiting ? OkStatus() : ApplyJobPolicyEarly(tx));
-        return CheckFits(store_, tx, upload_, Reclaiming::kGarbage);
+        TK_RETURN_IF_ERROR(CheckFits(store_, tx, upload_, Reclaiming::kGarbage));
+        return CheckNoBackupHolds(tx);
       });
-      if (!worth_waiting || !absl::IsResourceExhausted(made)) return made;
+      if (!absl::IsResourceExhausted(made)) return made;
+      if (!worth_waiting) return WithWhatTheRunKeeps(made);
       std::this_thread::sleep_for(std::chrono::milliseconds(250));
     }
   }
@@ -61,6 +67,41 @@ class RoomMaker {
     const Shortfall shortfall =
         space.ShortfallOf(GetProject(tx, run_.project), upload_.reserved_bytes);
     return !GiveWay(store_, tx, run_.project, shortfall).any();
+  }
+
+  // Nothing may be given up for room that the collector cannot free yet. Clients wait out "busy".
+  Status CheckNoBackupHolds(Transaction& tx) {
+    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kNothing));
+    const Shortfall shortfall =
+        space.ShortfallOf(GetProject(tx, run_.project), upload_.reserved_bytes);
+    const auto is_held = [&](const ObjectRow& object) {
+      return (shortfall.shared_bytes > 0 || object.project == run_.project) &&
+             store_.pins().IsHeld(object.id);
+    };
+    if (!shortfall.any() ||
+        !(IsUnderWay(tx, kBackupJob) || std::ranges::any_of(ListDoomedObjects(tx), is_held)))
+      return OkStatus();
+    return Error(StatusCode::kUnavailable, "{}: {} fits once a backup has let go of its room",
+                 wire::kBusy, upload_.name());
+  }
+
+  // Whoever has set a policy expects it to make room, and needs to know why it does not.
+  Status WithWhatTheRunKeeps(const Status& refusal) const {
+    constexpr size_t kMostNamed = 6;
+    const auto verdicts = store_.catalog().Read([&](Transaction& tx) {
+      const Policies policies = Policies::Of(tx, run_);
+      return policies.can_remove() ? JudgeRun(store_, tx, run_, policies) : std::vector<Verdict>();
+    });
+    if (!verdicts.ok() || verdicts->empty()) return refusal;
+    std::string kept;
+    for (const Verdict& verdict :
+         std::span(*verdicts).first(std::min(kMostNamed, verdicts->size()))) {
+      if (!verdict.kept_because.empty())
+        kept += fmt::format("{}@{} ({})", kept.empty() ? "" : ", ", verdict.row.step,
+                            verdict.kept_because);
+    }
+    return Error(refusal.code(), "{}. Retention keeps {}{}", MessageOf(refusal), kept,
+                 verdicts->size() > kMostNamed ? ", and more" : "");
   }
 
   bool WouldFitIfSilentOnesDie(Transaction& tx) {
@@ -97,9 +138,12 @@ class RoomMaker {
 void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request) {
   if (request.abort_older()) AbortSilent(store, tx, run, INT64_MAX);
   if (!request.job().abort_dead()) return;
-  AbortSilent(store, tx, run, tx.now_ms() - kDeadAfter.count());
+  const int64_t watched_since_ms = store.WatchedSinceMs(tx);
+  const int64_t cutoff_ms = tx.now_ms() - kDeadAfter.count();
+  if (watched_since_ms <= cutoff_ms) AbortSilent(store, tx, run, cutoff_ms);
   for (CheckpointRow other : ListRun(tx, run, CheckpointState::kUploading)) {
-    other.lease_until_ms = std::min(other.lease_until_ms, other.heard_ms + kDeadAfter.count());
+    const int64_t dead_ms = std::max(other.heard_ms, watched_since_ms) + kDeadAfter.count();
+    other.lease_until_ms = std::min(other.lease_until_ms, dead_ms);
     UpdateCheckpoint(tx, other);
   }
 }

@@ -16,7 +16,7 @@ void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::Begin
 Status CheckFits(Store& store, Transaction& tx, const CheckpointRow& upload, Reclaiming reclaiming);
 
 // Gives up just enough for the upload to fit once the collector has run, or else nothing, with
-// RESOURCE_EXHAUSTED. It takes, in this order:
+// RESOURCE_EXHAUSTED, or with UNAVAILABLE while a backup holds that room. It takes, in this order:
 //
 //   1. the uploads that the request gives up, and what retention is due to remove;
 //   2. the trash, oldest first;

@@ -64,23 +64,24 @@ StatusOr<uint64_t> NextStep(Transaction& tx, const Name& run, const v1::BeginReq
   return step;
 }
 
-StatusOr<Holders> ClaimNames(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms) {
+StatusOr<std::optional<CheckpointRow>> CheckPlace(Transaction& tx, const CheckpointRow& upload,
+                                                  const v1::Job& terms) {
   const Name by_step = {upload.project, upload.run, Name::Version::kStep, upload.step};
   const Name by_tag = {upload.project, upload.run, Name::Version::kTag, 0, upload.tag};
-  Holders holders = {ResolveName(tx, by_step)};
-  if (holders.of_step && holders.of_step->superseded) holders.of_step.reset();
-  if (!upload.tag.empty()) holders.of_tag = ResolveName(tx, by_tag);
+  std::optional<CheckpointRow> holder = ResolveName(tx, by_step);
+  if (holder && holder->superseded) holder.reset();
 
-  const bool replaces = holders.of_step && MayReplace(upload, terms, *holders.of_step);
+  const bool replaces = holder && MayReplace(upload, terms, *holder);
   if (terms.must_advance() && !upload.overwrite && !replaces)
-    TK_RETURN_IF_ERROR(CheckAdvances(tx, upload, holders.of_step.has_value()));
-  if (holders.of_step && !replaces) return NameIsTaken(by_step);
-  if (holders.of_tag && !upload.overwrite) return NameIsTaken(by_tag);
-  if (holders.of_step && holders.of_step->sequence > upload.sequence) {
+    TK_RETURN_IF_ERROR(CheckAdvances(tx, upload, holder.has_value()));
+  if (holder && !replaces) return NameIsTaken(by_step);
+  if (!upload.tag.empty() && !upload.overwrite && ResolveName(tx, by_tag))
+    return NameIsTaken(by_tag);
+  if (holder && holder->sequence > upload.sequence) {
     return Error(StatusCode::kAlreadyExists, "{} was taken by a save that began after this one",
-                 holders.of_step->name());
+                 holder->name());
   }
-  return holders;
+  return holder;
 }
 
 }  // namespace tensorkeep::server

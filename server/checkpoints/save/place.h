@@ -19,13 +19,9 @@ uint64_t TakeBranch(Transaction& tx, const CheckpointRow& upload, const v1::Job&
 // The step for a save whose name has none.
 StatusOr<uint64_t> NextStep(Transaction& tx, const Name& run, const v1::BeginRequest& request);
 
-// The checkpoints that publishing an upload takes a name from.
-struct Holders {
-  std::optional<CheckpointRow> of_step;
-  std::optional<CheckpointRow> of_tag;
-};
-
-// ALREADY_EXISTS if the upload may not have its step or its tag.
-StatusOr<Holders> ClaimNames(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms);
+// ALREADY_EXISTS if the upload may not have its step or its tag. Returns the checkpoint that has
+// its step, if there is one that it may replace.
+StatusOr<std::optional<CheckpointRow>> CheckPlace(Transaction& tx, const CheckpointRow& upload,
+                                                  const v1::Job& terms);
 
 }  // namespace tensorkeep::server

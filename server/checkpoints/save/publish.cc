@@ -1,10 +1,15 @@
 #include "server/checkpoints/save/publish.h"
 
+#include <algorithm>
+#include <set>
+#include <utility>
+
 #include "server/catalog/history_tables.h"
 #include "server/catalog/label_tables.h"
 #include "server/catalog/project_tables.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/lifecycle/rotation.h"
 #include "server/checkpoints/save/place.h"
 #include "server/checkpoints/state/label_checks.h"
 
@@ -20,69 +25,108 @@ StatusOr<bool> AdoptJobPolicy(Transaction& tx, const Name& run, const v1::Job& t
   return true;
 }
 
-// Notes that `holder` has lost a name to `row`. Whenever it goes, that is not routine turnover.
-void NoteOverwritten(Transaction& tx, const CheckpointRow& row, CheckpointRow& holder,
-                     const std::string& name) {
-  holder.saved_under.clear();
-  if (!row.job.empty() && holder.job == row.job) holder.overwritten_as = name;
-  UpdateCheckpoint(tx, holder);
+// Checkpoints that a job saved are routine turnover only for that job, or one that restored it.
+// Whoever else pushes them out, such as an evaluator or a new job, may have taken the wrong name.
+void NoteChangeOfWriter(Transaction& tx, const CheckpointRow& row, const v1::Job& terms) {
+  const std::optional<HeadRow> head = FindHead(tx, RunOf(row));
+  if (head && head->job != row.job && terms.branch_from().empty())
+    ExemptOtherJobsFromTurnover(tx, RunOf(row), row.job);
 }
 
-void MoveTag(Transaction& tx, const std::string& tag, const CheckpointRow& from,
-             const CheckpointRow& to) {
-  RetireTag(tx, from.id, tag);
-  SetTag(tx, to, tag);
-}
+// Takes names from the checkpoints that have them, and removes those that it replaces.
+class Successor {
+ public:
+  Successor(Store& store, Transaction& tx, const CheckpointRow& row)
+      : store_(store), tx_(tx), row_(row) {}
 
-void TakeNames(Transaction& tx, const CheckpointRow& row, Holders& holders) {
-  if (holders.of_step) {
-    holders.of_step->superseded = true;
-    NoteOverwritten(tx, row, *holders.of_step, std::to_string(row.step));
-    // Without `overwrite`, a tag stays with its bytes.
-    for (const std::string& tag : TagsOf(tx, holders.of_step->id)) {
-      if (row.overwrite) MoveTag(tx, tag, *holders.of_step, row);
+  void TakeStep(std::optional<CheckpointRow> holder) {
+    if (holder) {
+      holder->superseded = true;
+      UpdateCheckpoint(tx_, *holder);
+      // Without `overwrite`, a tag stays with its bytes.
+      for (const std::string& tag : TagsOf(tx_, holder->id)) {
+        if (row_.overwrite) TakeTagFrom(*holder, tag);
+      }
+    }
+    for (CheckpointRow other : ListAtStep(tx_, RunOf(row_), row_.step)) {
+      if (other.id == row_.id) continue;
+      // Readers read on after a removal. An overwrite is an order, so it heeds only the protections
+      // that come first: of what a job could resume from, and of tags.
+      const bool overwritten = holder && holder->id == other.id;
+      const Protection weakest = overwritten ? Protection::kTagged : Protection::kRecentlyUndeleted;
+      if (ProtectionOf(store_, tx_, other) <= weakest) continue;
+      if (overwritten) NoteOverwritten(other, std::to_string(row_.step));
+      Remove(store_, tx_, other, overwritten ? Cause::kOverwritten : Cause::kStepReused, row_.id);
     }
   }
-  if (holders.of_tag) {
-    NoteOverwritten(tx, row, *holders.of_tag, row.tag);
-    MoveTag(tx, row.tag, *holders.of_tag, row);
-  } else if (!row.tag.empty()) {
-    SetTag(tx, row, row.tag);
-  }
-}
 
-void RemoveUnlessProtected(Store& store, Transaction& tx, const CheckpointRow& replaced,
-                           Cause cause, const std::string& request_key) {
-  // Readers read on after a removal. An overwrite is an order, so of the protections it heeds only
-  // those that come first: of what a job could resume from, and of tags.
-  const Protection weakest =
-      cause == Cause::kOverwritten ? Protection::kTagged : Protection::kRecentlyUndeleted;
-  if (ProtectionOf(store, tx, replaced) > weakest) Remove(store, tx, replaced, cause, request_key);
-}
-
-void RemoveReplaced(Store& store, Transaction& tx, const CheckpointRow& row, const Holders& holders,
-                    const v1::Job& terms) {
-  for (const CheckpointRow& other : ListAtStep(tx, RunOf(row), row.step)) {
-    if (other.id == row.id) continue;
-    const bool was_holder = holders.of_step && holders.of_step->id == other.id;
-    RemoveUnlessProtected(store, tx, other, was_holder ? Cause::kOverwritten : Cause::kStepReused,
-                          row.id);
+  void TakeTag(bool replaces_holder) {
+    if (row_.tag.empty()) return;
+    std::optional<CheckpointRow> holder =
+        ResolveName(tx_, {row_.project, row_.run, Name::Version::kTag, 0, row_.tag});
+    if (!holder || holder->id == row_.id) return SetTag(tx_, row_, row_.tag);
+    TakeTagFrom(*holder, row_.tag);
+    if (replaces_holder) {
+      NoteOverwritten(*holder, row_.tag);
+      RemoveUnwanted(store_, tx_, *holder, Cause::kOverwritten, row_.id);
+    } else if (WasPastTheCounts(*holder)) {
+      // The tag has been keeping it, so it is the overwrite that removes it, and no later step.
+      NoteOverwritten(*holder, row_.tag);
+      holder->saved_under.clear();
+      UpdateCheckpoint(tx_, *holder);
+    }
   }
-  if (terms.replace_tag_holder() && holders.of_tag && holders.of_tag->step != row.step)
-    RemoveUnlessProtected(store, tx, *holders.of_tag, Cause::kOverwritten, row.id);
-}
+
+  // A checkpoint that has outlasted the commit has no claim to the tags that it lost.
+  void SettleTags() const {
+    for (const std::string& id : losers_) {
+      if (FindCheckpoint(tx_, id).value_or(CheckpointRow()).state == CheckpointState::kCommitted)
+        ForgetFormerTags(tx_, id);
+    }
+  }
+
+ private:
+  void TakeTagFrom(const CheckpointRow& holder, const std::string& tag) {
+    RetireTag(tx_, holder.id, tag);
+    SetTag(tx_, row_, tag);
+    losers_.insert(holder.id);
+  }
+
+  void NoteOverwritten(CheckpointRow& holder, const std::string& name) const {
+    if (!row_.job.empty() && holder.job == row_.job) holder.overwritten_as = name;
+  }
+
+  // Whether it was no longer among the last that the run's policies keep, before this commit.
+  bool WasPastTheCounts(const CheckpointRow& holder) const {
+    const Policies policies = Policies::Of(tx_, RunOf(row_));
+    const uint64_t last = std::max({policies.operators.value_or(Policy()).last,
+                                    policies.jobs.value_or(Policy()).last, uint64_t{1}});
+    const auto is_in_line = [](const CheckpointRow& later) {
+      return later.state == CheckpointState::kCommitted && !later.superseded;
+    };
+    return std::cmp_greater(
+        std::ranges::count_if(ListAfter(tx_, RunOf(row_), holder.sequence), is_in_line), last);
+  }
+
+  Store& store_;
+  Transaction& tx_;
+  const CheckpointRow& row_;
+  std::set<std::string> losers_;
+};
 
 }  // namespace
 
-StatusOr<uint64_t> Publish(Store& store, Transaction& tx, CheckpointRow row) {
+Status Publish(Store& store, Transaction& tx, CheckpointRow row, v1::CommitResponse& response) {
   const Name run = RunOf(row);
   const v1::Job terms = JobTermsOf(tx, row.id);
   TK_RETURN_IF_ERROR(CheckNoConflict(tx, row, terms));
-  const uint64_t superseded_count = TakeBranch(tx, row, terms);
-  TK_ASSIGN_OR_RETURN(Holders holders, ClaimNames(tx, row, terms));
-  if (holders.of_step && holders.of_tag && holders.of_step->id == holders.of_tag->id)
-    holders.of_tag.reset();
+  const std::optional<CheckpointRow> latest = ResolveName(tx, run);
+  response.set_superseded_count(TakeBranch(tx, row, terms));
+  const bool branched = response.superseded_count() > 0;
+  if (branched && latest) response.set_former_latest_id(latest->id);
+  TK_ASSIGN_OR_RETURN(const std::optional<CheckpointRow> replaced, CheckPlace(tx, row, terms));
   TK_ASSIGN_OR_RETURN(const bool new_policy, AdoptJobPolicy(tx, run, terms));
+  NoteChangeOfWriter(tx, row, terms);
 
   row.state = CheckpointState::kCommitted;
   row.saved_under = Policies::Of(tx, run).Fingerprint();
@@ -95,12 +139,14 @@ StatusOr<uint64_t> Publish(Store& store, Transaction& tx, CheckpointRow row) {
                fmt::format("{} committed {}", DescribeWriter(row.user, row.host), row.name())});
   NoteUsage(tx, row.project);
 
-  TakeNames(tx, row, holders);
-  RemoveReplaced(store, tx, row, holders, terms);
-  ApplyRetention(store, tx, run,
-                 new_policy || superseded_count > 0 ? Occasion::kOrder : Occasion::kProgress,
+  Successor successor(store, tx, row);
+  successor.TakeStep(replaced);
+  successor.TakeTag(terms.replace_tag_holder());
+  RemoveSpared(store, tx, run, row.id);
+  ApplyRetention(store, tx, run, new_policy || branched ? Occasion::kOrder : Occasion::kProgress,
                  row.id);
-  return superseded_count;
+  successor.SettleTags();
+  return OkStatus();
 }
 
 }  // namespace tensorkeep::server

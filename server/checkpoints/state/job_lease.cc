@@ -1,30 +1,30 @@
 #include "server/checkpoints/state/job_lease.h"
 
-#include "server/catalog/turn_table.h"
+#include "server/catalog/job_lease_table.h"
 
 namespace tensorkeep::server {
 
 StatusOr<std::unique_ptr<JobLease>> JobLease::Take(Store& store, const std::string& job,
                                                    const std::string& subject) {
-  std::unique_ptr<JobLease> turn(new JobLease(store));
-  if (!store.settings().shared) return turn;
-  TK_ASSIGN_OR_RETURN(turn->in_catalog_, store.catalog().Write([&](Transaction& tx) {
-    return TakeTurn(tx, job, subject, turn->id_, store.NewLeaseEnd(tx));
+  std::unique_ptr<JobLease> lease(new JobLease(store));
+  if (!store.settings().shared) return lease;
+  TK_ASSIGN_OR_RETURN(lease->in_catalog_, store.catalog().Write([&](Transaction& tx) {
+    return TakeJobLease(tx, job, subject, lease->id_, store.NewLeaseEnd(tx));
   }));
-  if (!turn->in_catalog_) turn.reset();
-  return turn;
+  if (!lease->in_catalog_) lease.reset();
+  return lease;
 }
 
 JobLease::~JobLease() {
   if (in_catalog_)
-    store_.catalog().Write([this](Transaction& tx) { EndTurn(tx, id_); }).IgnoreError();
+    store_.catalog().Write([this](Transaction& tx) { EndJobLease(tx, id_); }).IgnoreError();
 }
 
 Status JobLease::Keep() {
   const auto now = std::chrono::steady_clock::now();
   if (!in_catalog_ || 5 * (now - kept_at_) < store_.settings().lease) return OkStatus();
   TK_ASSIGN_OR_RETURN(const bool kept, store_.catalog().Write([this](Transaction& tx) {
-    return ExtendTurn(tx, id_, store_.NewLeaseEnd(tx));
+    return ExtendJobLease(tx, id_, store_.NewLeaseEnd(tx));
   }));
   if (!kept) return Error(StatusCode::kUnavailable, "the work stood still for longer than a lease");
   kept_at_ = now;
@@ -34,7 +34,7 @@ Status JobLease::Keep() {
 StatusOr<bool> IsMyRound(Store& store, const std::string& job, std::chrono::milliseconds period) {
   if (!store.settings().shared) return true;
   return store.catalog().Write([&](Transaction& tx) {
-    return TakeTurn(tx, job, "", RandomHash(), tx.now_ms() + period.count());
+    return TakeJobLease(tx, job, "", RandomHash(), tx.now_ms() + period.count());
   });
 }
 

@@ -19,7 +19,7 @@ StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name) {
   if (std::optional<CheckpointRow> row = ResolveName(tx, name)) return *std::move(row);
   std::string hint;
   if (name.version == Name::Version::kHealthy) {
-    if (const auto superseded = FindSupersededHealthy(tx, name))
+    if (const auto superseded = FindNewestHealthy(tx, name))
       hint =
           fmt::format("; {} is healthy, but superseded", NameById(name.RunName(), superseded->id));
   }

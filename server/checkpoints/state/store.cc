@@ -1,5 +1,7 @@
 #include "server/checkpoints/state/store.h"
 
+#include <cstdlib>
+
 namespace tensorkeep::server {
 
 int64_t Store::NewLeaseEnd(const Transaction& tx) const {
@@ -9,6 +11,14 @@ int64_t Store::NewLeaseEnd(const Transaction& tx) const {
 void Store::RenewUpload(const Transaction& tx, CheckpointRow& upload) const {
   upload.heard_ms = tx.now_ms();
   upload.lease_until_ms = NewLeaseEnd(tx);
+}
+
+int64_t Store::WatchedSinceMs(const Transaction& tx) {
+  constexpr int64_t kLongestGapMs = 5000;
+  const std::scoped_lock lock(watch_mutex_);
+  if (std::abs(tx.now_ms() - watched_until_ms_) > kLongestGapMs) watched_since_ms_ = tx.now_ms();
+  watched_until_ms_ = tx.now_ms();
+  return watched_since_ms_;
 }
 
 void Store::Audit(Transaction& tx, std::string line) const {

@@ -65,6 +65,11 @@ class Store {
   // Notes a sign of life in the row, which the caller then updates.
   void RenewUpload(const Transaction& tx, CheckpointRow& upload) const;
 
+  // The catalog's time since which this server has seen that clock run evenly. An upload's silence
+  // before then proves nothing: the catalog may have been away, or its clock set forward. It must
+  // be asked every second or so, or it starts anew.
+  int64_t WatchedSinceMs(const Transaction& tx);
+
   // Writes the line to the audit log if the transaction commits.
   void Audit(Transaction& tx, std::string line) const;
 
@@ -87,6 +92,10 @@ class Store {
   Pins pins_;
   Conversions conversions_;
   std::mutex collection_mutex_;
+
+  std::mutex watch_mutex_;
+  int64_t watched_since_ms_ = 0;
+  int64_t watched_until_ms_ = 0;
 
   std::mutex garbage_mutex_;
   std::condition_variable_any garbage_added_;

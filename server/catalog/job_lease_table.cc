@@ -1,20 +1,20 @@
-#include "server/catalog/turn_table.h"
+#include "server/catalog/job_lease_table.h"
 
 namespace tensorkeep::server {
 
-bool TakeTurn(Transaction& tx, const std::string& job, const std::string& subject,
-              const Hash& holder, int64_t until_ms) {
+bool TakeJobLease(Transaction& tx, const std::string& job, const std::string& subject,
+                  const Hash& holder, int64_t until_ms) {
   tx.Run("DELETE FROM turns WHERE until_ms <= $1", tx.now_ms());
   return tx.Number("INSERT INTO turns VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING 1",
                    job, subject, holder, until_ms) != 0;
 }
 
-bool ExtendTurn(Transaction& tx, const Hash& holder, int64_t until_ms) {
+bool ExtendJobLease(Transaction& tx, const Hash& holder, int64_t until_ms) {
   return tx.Number("UPDATE turns SET until_ms = $2 WHERE holder = $1 AND until_ms > $3 RETURNING 1",
                    holder, until_ms, tx.now_ms()) != 0;
 }
 
-void EndTurn(Transaction& tx, const Hash& holder) {
+void EndJobLease(Transaction& tx, const Hash& holder) {
   tx.Run("DELETE FROM turns WHERE holder = $1", holder);
 }
 

@@ -1,0 +1,45 @@
+#include "server/checkpoints/lifecycle/rotation.h"
+
+#include <algorithm>
+
+#include "server/catalog/label_tables.h"
+#include "server/checkpoints/lifecycle/retention.h"
+
+namespace tensorkeep::server {
+namespace {
+
+bool IsNeededToResume(const Store& store, Transaction& tx, const CheckpointRow& row) {
+  return ProtectionOf(store, tx, row) <= Protection::kNewestWithoutNan;
+}
+
+bool IsKeptBySomeoneElse(const Store& store, Transaction& tx, const CheckpointRow& row) {
+  if (!TagsOf(tx, row.id).empty()) return true;
+  const Policies policies = {FindPolicy(tx, PolicyOwner::kOperator, RunOf(row))};
+  if (!policies.operators) return false;
+  return std::ranges::any_of(JudgeRun(store, tx, RunOf(row), policies),
+                             [&](const Verdict& verdict) {
+                               return verdict.row.id == row.id && !verdict.kept_because.empty();
+                             });
+}
+
+}  // namespace
+
+void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
+                    const std::string& request_key) {
+  if (!IsKeptBySomeoneElse(store, tx, row)) {
+    if (!IsNeededToResume(store, tx, row)) return Remove(store, tx, row, cause, request_key);
+    row.unwanted = true;
+  }
+  row.overwritten_as.clear();
+  UpdateCheckpoint(tx, row);
+  ForgetFormerTags(tx, row.id);
+}
+
+void RemoveSpared(Store& store, Transaction& tx, const Name& run, const std::string& request_key) {
+  for (const CheckpointRow& row : ListUnwanted(tx, run)) {
+    if (!IsNeededToResume(store, tx, row) && !IsKeptBySomeoneElse(store, tx, row))
+      Remove(store, tx, row, Cause::kDeleted, request_key);
+  }
+}
+
+}  // namespace tensorkeep::server
