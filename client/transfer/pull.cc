@@ -105,7 +105,11 @@ class OutputWriter {
       meter_.Add(bytes.size());
       return CheckStop(stop_);
     }));
-    if (planned.file.executable()) TK_RETURN_IF_ERROR(AsLocalError(os_.MakeExecutable(path)));
+    if (planned.file.executable()) {
+      const StatusOr<FileInfo> info = os_.Stat(path);
+      TK_RETURN_IF_ERROR(AsLocalError(info.status()));
+      TK_RETURN_IF_ERROR(AsLocalError(os_.SetMode(path, info->mode | (info->mode & 0444) >> 2)));
+    }
     return (*file)->Finish();
   }
 

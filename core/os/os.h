@@ -29,6 +29,8 @@ struct FileInfo {
   int64_t modified_ns;
   uint64_t device;
   uint64_t inode;
+  // The permission bits, as `chmod` takes them.
+  uint32_t mode;
 
   bool operator==(const FileInfo&) const = default;
 };
@@ -82,7 +84,8 @@ class Os {
 
   virtual StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) = 0;
   virtual StatusOr<FileInfo> Stat(const Path& path) = 0;
-  virtual Status MakeExecutable(const Path& path) = 0;
+  // Sets the permission bits to exactly `mode`, whatever the umask.
+  virtual Status SetMode(const Path& path, uint32_t mode) = 0;
   // Replaces a file, or an empty directory.
   virtual Status Rename(const Path& from, const Path& to) = 0;
   // Gives a file a second name, which must be new and on the same file system.

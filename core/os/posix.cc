@@ -40,6 +40,7 @@ FileInfo ToFileInfo(const struct stat& status) {
       .modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
       .device = status.st_dev,
       .inode = status.st_ino,
+      .mode = status.st_mode & ALLPERMS,
   };
 }
 
@@ -139,11 +140,8 @@ class PosixOs final : public Os {
     return ToFileInfo(status);
   }
 
-  Status MakeExecutable(const Path& path) override {
-    struct stat status{};
-    TK_RETURN_IF_ERROR(CheckCall(stat(path.c_str(), &status), "open", path));
-    const mode_t for_all_who_read = (status.st_mode & 0444) >> 2;
-    return CheckCall(chmod(path.c_str(), status.st_mode | for_all_who_read), "change", path);
+  Status SetMode(const Path& path, uint32_t mode) override {
+    return CheckCall(chmod(path.c_str(), mode), "set the mode of", path);
   }
 
   Status Rename(const Path& from, const Path& to) override {

@@ -167,7 +167,8 @@ StatusOr<size_t> SimulatedDisk::Add(const Path& path, bool is_folder) {
 FileInfo SimulatedDisk::InfoOf(size_t inode) const {
   return {.kind = inodes_[inode].is_folder ? FileInfo::Kind::kDirectory : FileInfo::Kind::kFile,
           .size = inodes_[inode].cached.size,
-          .inode = inode};
+          .inode = inode,
+          .mode = inodes_[inode].mode};
 }
 
 StatusOr<std::unique_ptr<File>> SimulatedDisk::Open(const Path& path, OpenMode mode) {
@@ -185,6 +186,13 @@ StatusOr<FileInfo> SimulatedDisk::Stat(const Path& path) {
   const std::scoped_lock lock(mutex_);
   TK_ASSIGN_OR_RETURN(const size_t inode, Find(path));
   return InfoOf(inode);
+}
+
+Status SimulatedDisk::SetMode(const Path& path, uint32_t mode) {
+  const std::scoped_lock lock(mutex_);
+  TK_ASSIGN_OR_RETURN(const size_t inode, Find(path));
+  inodes_[inode].mode = mode;
+  return OkStatus();
 }
 
 Status SimulatedDisk::Rename(const Path& from, const Path& to) {

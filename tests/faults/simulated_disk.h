@@ -14,7 +14,7 @@
 namespace tensorkeep {
 
 // Paths are absolute. Folders cannot be renamed, and are removed without their contents. The clock
-// stands still.
+// stands still. Modes are remembered, durable at once, and not enforced.
 class SimulatedDisk final : public Os {
  public:
   // The disk as the next process finds it, with all that is not synced still at risk.
@@ -38,7 +38,7 @@ class SimulatedDisk final : public Os {
   int64_t NowUnixMs() override { return now_ms_; }
   StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) override;
   StatusOr<FileInfo> Stat(const Path& path) override;
-  Status MakeExecutable(const Path& path) override { return Stat(path).status(); }
+  Status SetMode(const Path& path, uint32_t mode) override;
   Status Rename(const Path& from, const Path& to) override;
   Status Link(const Path& from, const Path& to) override;
   Status Remove(const Path& path) override;
@@ -69,6 +69,7 @@ class SimulatedDisk final : public Os {
     void Apply(Change change);
 
     bool is_folder = false;
+    uint32_t mode = is_folder ? 0755 : 0644;
     Contents cached;
     Contents durable;
     std::vector<Change> unsynced;

@@ -40,7 +40,7 @@ class MemoryFolder final : public Os {
   StatusOr<std::vector<std::string>> List(const Path& directory) override;
 
   int64_t NowUnixMs() override { return 0; }
-  Status MakeExecutable(const Path& /*path*/) override { return ReadOnly(); }
+  Status SetMode(const Path& /*path*/, uint32_t /*mode*/) override { return ReadOnly(); }
   Status Rename(const Path& /*from*/, const Path& /*to*/) override { return ReadOnly(); }
   Status Link(const Path& /*from*/, const Path& /*to*/) override { return ReadOnly(); }
   Status Remove(const Path& /*path*/) override { return ReadOnly(); }

@@ -78,6 +78,11 @@ StatusOr<FileInfo> TestOs::Stat(const Path& path) {
   return base_.Stat(path);
 }
 
+Status TestOs::SetMode(const Path& path, uint32_t mode) {
+  TK_RETURN_IF_ERROR(Before("chmod", path));
+  return base_.SetMode(path, mode);
+}
+
 Status TestOs::Rename(const Path& from, const Path& to) {
   TK_RETURN_IF_ERROR(Before("rename", to));
   return base_.Rename(from, to);

@@ -17,7 +17,7 @@ class TestOs final : public Os {
  public:
   // An error takes the operation's place. Calls are serialized. "open", "read", "stat" and "list"
   // change nothing; "create" (for direct I/O), "open or create", "write", "allocate", "truncate",
-  // "sync" (of a file or a directory), "rename", "link", "remove" and "mkdir" do.
+  // "sync" (of a file or a directory), "chmod", "rename", "link", "remove" and "mkdir" do.
   using Hook = std::function<Status(std::string_view operation, const Path& path)>;
   static bool Changes(std::string_view operation);
 
@@ -31,7 +31,7 @@ class TestOs final : public Os {
   int64_t NowUnixMs() override { return base_.NowUnixMs() + ahead_ms_; }
   StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) override;
   StatusOr<FileInfo> Stat(const Path& path) override;
-  Status MakeExecutable(const Path& path) override { return base_.MakeExecutable(path); }
+  Status SetMode(const Path& path, uint32_t mode) override;
   Status Rename(const Path& from, const Path& to) override;
   Status Link(const Path& from, const Path& to) override;
   Status Remove(const Path& path) override;
