@@ -1,6 +1,7 @@
 add_subdirectory(objects)
 add_subdirectory(segments)
 add_subdirectory(catalog)
+add_subdirectory(journal)
 add_subdirectory(checkpoints)
 add_subdirectory(access)
 add_subdirectory(rpc)

@@ -1,7 +1,9 @@
 #include "client/lib/chunks.h"
 
 #include "core/buffer_pool.h"
+#include "core/byte_order.h"
 #include "core/limits.h"
+#include "core/stop.h"
 
 namespace tensorkeep {
 
@@ -51,6 +53,17 @@ Status ForEachGroup(const Source& source, std::span<const PlannedChunk> chunks, 
     TK_RETURN_IF_ERROR(visit(payload));
   }
   return OkStatus();
+}
+
+StatusOr<Hash> ChecksumOf(const v1::Segment& segment, const Source& source,
+                          const std::stop_token& stop) {
+  TK_ASSIGN_OR_RETURN(const std::vector<PlannedChunk> chunks, ChunksOf(segment));
+  std::string checksums;
+  TK_RETURN_IF_ERROR(ForEachGroup(source, chunks, kCanonicalOrder, [&](const wire::Payload& group) {
+    for (const Bytes chunk : group.pieces) checksums += HashOf(chunk).Encode();
+    return CheckStop(stop);
+  }));
+  return HashOf(AsBytes(checksums));
 }
 
 }  // namespace tensorkeep

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
 
+#include "core/hash.h"
 #include "core/source.h"
 #include "core/wire/stream.h"
 #include "tensorkeep/v1/save.pb.h"
@@ -27,5 +29,9 @@ uint64_t BytesOf(const v1::Segment& segment);
 // buffer that the payload owns.
 Status ForEachGroup(const Source& source, std::span<const PlannedChunk> chunks, v1::ByteOrder order,
                     absl::FunctionRef<Status(wire::Payload&)> visit);
+
+// As v1::BeginResponse::Stored has it.
+StatusOr<Hash> ChecksumOf(const v1::Segment& segment, const Source& source,
+                          const std::stop_token& stop);
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "client/lib/chunks.h"
 #include "client/lib/connection.h"
 #include "client/lib/estimate.h"
 #include "client/lib/origin.h"
@@ -59,7 +60,8 @@ StatusOr<v1::EstimateResponse> Client::Estimate(const std::string& name, const S
 
 StatusOr<SaveResult> Client::Save(const std::string& name, const Source& source,
                                   const SaveOptions& options) const {
-  TK_ASSIGN_OR_RETURN(Upload upload, Begin(name, source.manifest(), options));
+  TK_ASSIGN_OR_RETURN(Upload upload, options.resume ? Resume(name, source, options)
+                                                    : Begin(name, source.manifest(), options));
   TK_ASSIGN_OR_RETURN(const uint64_t sent_bytes, upload.Write(source, std::nullopt, options));
   TK_ASSIGN_OR_RETURN(const v1::CommitResponse response,
                       upload.CommitAndReport(options.control.stop));
@@ -100,6 +102,26 @@ StatusOr<SaveResult> Client::Copy(const Checkpoint& from, const std::string& nam
 
 StatusOr<Upload> Client::Begin(const std::string& name, const v1::Manifest& manifest,
                                const SaveOptions& options) const {
+  TK_ASSIGN_OR_RETURN(const auto begun, CallBegin(name, manifest, options, /*resume=*/false));
+  return Upload(connection_, begun.upload_id(), begun.lease_seconds());
+}
+
+StatusOr<Upload> Client::Resume(const std::string& name, const Source& source,
+                                const SaveOptions& options) const {
+  TK_ASSIGN_OR_RETURN(const auto begun,
+                      CallBegin(name, source.manifest(), options, /*resume=*/true));
+  Upload upload(connection_, begun.upload_id(), begun.lease_seconds());
+  for (const v1::BeginResponse::Stored& stored : begun.stored()) {
+    TK_ASSIGN_OR_RETURN(const Hash own, ChecksumOf(stored.segment(), source, options.control.stop));
+    if (own == Hash::Decode(stored.checksum())) continue;
+    TK_RETURN_IF_ERROR(upload.Abort(options.control.stop));
+    return Begin(name, source.manifest(), options);
+  }
+  return upload;
+}
+
+StatusOr<v1::BeginResponse> Client::CallBegin(const std::string& name, const v1::Manifest& manifest,
+                                              const SaveOptions& options, bool resume) const {
   TK_RETURN_IF_ERROR(CheckName(name));
   TK_ASSIGN_OR_RETURN(const v1::Manifest to_save, ManifestToSave(manifest, options));
   v1::BeginRequest first;
@@ -109,6 +131,7 @@ StatusOr<Upload> Client::Begin(const std::string& name, const v1::Manifest& mani
   first.set_abort_older(options.abort_older);
   first.set_compression(CompressionOf(options));
   first.set_omit_plan(true);
+  first.set_resume(resume);
   if (!options.notes.empty())
     TK_RETURN_IF_ERROR(Until(options.control.stop).RequireHistory("notes"));
   TK_ASSIGN_OR_RETURN(*first.mutable_origin(), OriginOfSave(to_save, options));
@@ -128,7 +151,7 @@ StatusOr<Upload> Client::Begin(const std::string& name, const v1::Manifest& mani
                           TK_RETURN_IF_ERROR(SendWithManifest(stream, first, to_save));
                           return Connection::ReceiveMerged(stream, response);
                         }));
-  return Upload(connection_, response.upload_id(), response.lease_seconds());
+  return response;
 }
 
 Upload Client::Join(std::string upload_id) const {
@@ -166,6 +189,8 @@ StatusOr<Verification> Client::Verify(const v1::CheckpointInfo& checkpoint,
   for (const v1::VerifyResponse& part : parts) {
     if (!part.damage().empty()) verification.problems.push_back(part.damage());
     blobs.insert(part.damaged_blobs().begin(), part.damaged_blobs().end());
+    verification.damaged_objects.insert(part.damaged_objects().begin(),
+                                        part.damaged_objects().end());
   }
   verification.damaged_blobs.assign(blobs.begin(), blobs.end());
   return verification;
@@ -183,6 +208,9 @@ StatusOr<std::vector<v1::BlobStats>> Client::FindNonFinite(
 Status Client::Backup(const std::function<std::vector<std::string>()>& have,
                       const std::function<Status(const v1::BackupResponse&)>& take) const {
   constexpr int kPathsPerMessage = 2048;
+  // Once the server has answered, it is waited for as long as `retry_for` says.
+  TK_RETURN_IF_ERROR(Supports(kHistoryFeature).status());
+  std::set<std::string> begun;
   const auto call = [&](wire::Stream& stream) -> Status {
     v1::BackupRequest request;
     for (const std::string& path : have()) {
@@ -196,10 +224,30 @@ Status Client::Backup(const std::function<std::vector<std::string>()>& have,
       if (!received) return OkStatus();
       if (!part.data().empty() && HashOf(AsBytes(part.data())) != Hash::Decode(part.checksum()))
         return Damaged("data from the server does not match its checksum; it changed on the way");
+      if (!part.path().empty()) begun.insert(part.path());
       TK_RETURN_IF_ERROR(take(part));
     }
   };
-  return connection_->Call(*v1::BackupRequest::descriptor(), {.bulk = true, .stop = stop_}, call);
+  return connection_->Call(*v1::BackupRequest::descriptor(),
+                           {.bulk = true, .stop = stop_, .progress = [&] { return begun.size(); }},
+                           call);
+}
+
+Status Client::Repair(const std::string& object, uint64_t size,
+                      const std::function<Status(uint64_t offset, MutableBytes)>& read) const {
+  const auto call = [&](wire::Stream& stream) -> Status {
+    v1::RepairRequest request;
+    request.set_object(object);
+    uint64_t sent = 0;
+    do {
+      request.mutable_data()->resize(std::min(kMiB, size - sent));
+      TK_RETURN_IF_ERROR(read(sent, AsMutableBytes(*request.mutable_data())));
+      TK_RETURN_IF_ERROR(stream.Send(request));
+      sent += request.data().size();
+    } while (sent < size);
+    return OkStatus();
+  };
+  return connection_->Call(*v1::RepairRequest::descriptor(), {.bulk = true, .stop = stop_}, call);
 }
 
 StatusOr<std::vector<v1::CheckpointInfo>> Client::List(const std::string& prefix) const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,9 +40,11 @@ struct NewToken {
 };
 
 struct Verification {
-  // Both are empty if the checkpoint is sound.
+  // All are empty if the checkpoint is sound.
   std::vector<std::string> problems;
   std::vector<std::string> damaged_blobs;
+  // By their names in the store.
+  std::set<std::string> damaged_objects;
 };
 
 // Cheap to copy, and safe to use from several threads. It connects on its first call, and rides out
@@ -97,6 +100,11 @@ class Client {
   Status Backup(const std::function<std::vector<std::string>()>& have,
                 const std::function<Status(const v1::BackupResponse&)>& take) const;
 
+  // Sends a copy of one of the store's objects, to take its place. DATA_LOSS, and no change, unless
+  // the copy matches the stored checksums.
+  Status Repair(const std::string& object, uint64_t size,
+                const std::function<Status(uint64_t offset, MutableBytes)>& read) const;
+
   StatusOr<NewToken> CreateToken(const std::string& label,
                                  const std::vector<v1::Grant>& grants) const;
 
@@ -125,6 +133,11 @@ class Client {
   StatusOr<v1::RevokeTokenResponse> RevokeToken(const std::string& id) const;
 
  private:
+  StatusOr<v1::BeginResponse> CallBegin(const std::string& name, const v1::Manifest& manifest,
+                                        const SaveOptions& options, bool resume) const;
+  StatusOr<Upload> Resume(const std::string& name, const Source& source,
+                          const SaveOptions& options) const;
+
   // FAILED_PRECONDITION if the server is too old for `what`.
   Status RequireHistory(std::string_view what) const;
 

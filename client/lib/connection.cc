@@ -51,7 +51,10 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
   TK_RETURN_IF_ERROR(transport_.status());
   Clock::time_point failing_since = Clock::time_point::max();
   for (milliseconds backoff(10);; backoff = std::min(2 * backoff, milliseconds(1000))) {
+    const uint64_t done_before = options.progress ? options.progress() : 0;
     Status status = (*transport_)->Call(request, options, body);
+    if (options.progress && options.progress() > done_before)
+      failing_since = Clock::time_point::max();
     TK_RETURN_IF_ERROR(status.ok() ? OkStatus() : CheckStop(options.stop));
     if (!absl::IsUnavailable(status)) {
       ever_answered_ = true;

@@ -95,6 +95,10 @@ struct SaveOptions {
   std::optional<uint64_t> first_step;
   // A training job's terms: conditional commits, branches and its own retention policy.
   std::optional<v1::Job> job;
+
+  // For Client::Save. If the same user on this machine was killed in the middle of the same save,
+  // goes on where that stopped. What it had sent is compared with the source, and not sent again.
+  bool resume = false;
 };
 
 }  // namespace tensorkeep

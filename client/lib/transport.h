@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -24,6 +25,9 @@ class Transport {
     bool wait_for_turn = false;
     std::stop_token stop;
     std::optional<std::chrono::seconds> timeout;
+    // For a call that goes on where its last try stopped: a count of what is done. A try that
+    // raises it ends the outage, and the next one gets the whole time for retries again.
+    std::function<uint64_t()> progress;
   };
 
   // The payload of an UNAVAILABLE that a server itself has answered.

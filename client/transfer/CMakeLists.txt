@@ -1,6 +1,6 @@
 tk_library(tk_transfer
   SOURCES
-    backup.cc conversion.cc diff.cc file_source.cc local_files.cc output_plan.cc plan_new_files.cc
+    backup.cc backup_sums.cc repair.cc conversion.cc diff.cc file_source.cc local_files.cc output_plan.cc plan_new_files.cc
     plan_rebuild.cc planning.cc pull.cc scan.cc stream_output.cc
   PUBLIC tk_client tk_formats
   PRIVATE absl::flat_hash_map absl::flat_hash_set PkgConfig::deflate)

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "client/transfer/backup_sums.h"
 #include "client/transfer/local_files.h"
 #include "core/manifest_check.h"
 #include "core/os/appender.h"
@@ -19,30 +20,36 @@ class BackupWriter {
       : os_(os), folder_(std::move(folder)), base_(std::move(base)) {}
 
   Status Prepare() {
-    if (!base_.empty()) {
-      TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os_.List(base_ / kObjects));
-      for (const std::string& name : names) in_base_.insert(Path(kObjects) / name);
-    }
+    if (!base_.empty()) TK_RETURN_IF_ERROR(os_.Stat(base_ / kObjects).status());
     TK_RETURN_IF_ERROR(MakeDirectories(os_, folder_));
     TK_ASSIGN_OR_RETURN(std::vector<std::string> names, os_.List(folder_));
     std::erase(names, "lost+found");
     if (!names.empty()) return Invalid("{} is not empty; choose a new folder", folder_.string());
-    return MakeDirectories(os_, folder_ / kObjects);
+    TK_RETURN_IF_ERROR(MakeDirectories(os_, folder_ / kObjects));
+    CloseToOthers(folder_, 0700);
+    CloseToOthers(folder_ / kObjects, 0700);
+    TK_ASSIGN_OR_RETURN(sums_, SumsWriter::Create(os_, folder_));
+    if (base_.empty()) return OkStatus();
+    TK_ASSIGN_OR_RETURN(in_base_, FindSoundFiles(os_, base_));
+    return OkStatus();
   }
 
   std::vector<std::string> StartOver() {
     file_.reset();
     wanted_.clear();
     result_.problems.clear();
-    std::vector<std::string> have(in_base_.begin(), in_base_.end());
-    have.insert(have.end(), written_.begin(), written_.end());
+    std::vector<std::string> have;
+    for (const auto& [path, sum] : in_base_) have.push_back(path);
+    // The damaged ones are asked for again, so that they are reported again.
+    std::ranges::set_difference(written_, damaged_, std::back_inserter(have));
     return have;
   }
 
   Status Take(const v1::BackupResponse& part) {
     if (!part.damage().empty()) {
       result_.problems.push_back(part.damage());
-      if (part.path() == path_) file_.reset();
+      damaged_.insert(part.path());
+      if (part.path() == path_ && left_ > 0) file_.reset();
       return OkStatus();
     }
     if (!part.path().empty()) TK_RETURN_IF_ERROR(StartFile(part));
@@ -50,6 +57,7 @@ class BackupWriter {
     if (!file_ || part.data().size() > left_)
       return Error(StatusCode::kInternal, "the server sent data for no file");
     left_ -= part.data().size();
+    if (sum_) sum_->Add(AsBytes(part.data()));
     result_.received_bytes += part.data().size();
     return file_->Append(AsBytes(part.data()));
   }
@@ -59,6 +67,7 @@ class BackupWriter {
     for (const std::string& path : written_) {
       if (!wanted_.contains(path)) TK_RETURN_IF_ERROR(os_.Remove(folder_ / path));
     }
+    TK_RETURN_IF_ERROR(sums_->Sync());
     TK_RETURN_IF_ERROR(os_.SyncDirectory(folder_ / kObjects));
     TK_RETURN_IF_ERROR(os_.SyncDirectory(folder_));
     TK_RETURN_IF_ERROR(FinishFile());
@@ -73,13 +82,26 @@ class BackupWriter {
     TK_RETURN_IF_ERROR(CheckFilePath(first.path()));
     path_ = first.path();
     wanted_.insert(path_);
-    if (first.unchanged())
-      return written_.insert(path_).second ? os_.Link(base_ / path_, folder_ / path_) : OkStatus();
+    if (first.unchanged()) return written_.insert(path_).second ? LinkFromBase() : OkStatus();
     left_ = first.size();
+    sum_ = first.checked() ? std::optional(FileSum()) : std::nullopt;
     TK_RETURN_IF_ERROR(os_.Remove(partial_));
     TK_ASSIGN_OR_RETURN(file_, Appender::Create(os_, partial_, left_));
+    CloseToOthers(partial_, 0600);
     return OkStatus();
   }
+
+  Status LinkFromBase() {
+    const auto found = in_base_.find(path_);
+    if (found == in_base_.end())
+      return Error(StatusCode::kInternal, "the server left out {}", path_);
+    TK_RETURN_IF_ERROR(os_.Link(base_ / path_, folder_ / path_));
+    return sums_->Add(path_, found->second);
+  }
+
+  // The folder may be another user's, or its file system have no modes. What is within it is closed
+  // too, so that one of these is enough.
+  void CloseToOthers(const Path& path, uint32_t mode) { os_.SetMode(path, mode).IgnoreError(); }
 
   Status FinishFile() {
     const std::unique_ptr<Appender> file = std::move(file_);
@@ -87,20 +109,25 @@ class BackupWriter {
     if (left_ > 0) return Error(StatusCode::kInternal, "the server cut {} short", path_);
     TK_RETURN_IF_ERROR(file->Finish());
     written_.insert(path_);
-    return os_.Rename(partial_, folder_ / path_);
+    TK_RETURN_IF_ERROR(os_.Rename(partial_, folder_ / path_));
+    return sum_ ? sums_->Add(path_, sum_->Finish()) : OkStatus();
   }
 
   Os& os_;
   const Path folder_;
   const Path base_;
   const Path partial_ = folder_ / ".partial";
-  std::set<std::string> in_base_;
+  std::optional<SumsWriter> sums_;
+  std::map<std::string, Hash> in_base_;
+  std::set<std::string> damaged_;
   std::set<std::string> written_;
   std::set<std::string> wanted_;
 
   std::string path_;
   std::unique_ptr<Appender> file_;
   uint64_t left_ = 0;
+  // Absent unless the server has found the file sound.
+  std::optional<FileSum> sum_;
   BackupResult result_;
 };
 

@@ -1,1 +1,1 @@
-tk_library(tk_os SOURCES appender.cc os.cc posix.cc PUBLIC tk_core)
+tk_library(tk_os SOURCES appender.cc ballast.cc os.cc posix.cc PUBLIC tk_core)

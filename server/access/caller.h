@@ -30,8 +30,8 @@ struct Caller {
 };
 
 // `authorization` is the header's value. Without an administrator's token, the server asks for
-// none, and everyone is its administrator. No error repeats any of the header. A token that another
-// server has revoked is taken for up to a second more.
+// none, and whoever it admits is its administrator. No error repeats any of the header. A token
+// that another server has revoked is taken for up to a second more.
 StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view admin_token_sha256,
                               std::string_view authorization);
 

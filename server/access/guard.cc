@@ -64,7 +64,8 @@ class Rules {
       const bool changes = r->has_quota_bytes() || r->remove_quota() || r->has_compress();
       return caller_.Require(changes ? RIGHT_ADMIN : RIGHT_READ, r->project());
     }
-    if (As<v1::BackupRequest>(request)) return caller_.Require(RIGHT_ADMIN, kEveryProject);
+    if (As<v1::BackupRequest>(request) || As<v1::RepairRequest>(request))
+      return caller_.Require(RIGHT_ADMIN, kEveryProject);
 
     // These go by the token in question; see tokens.h.
     if (As<v1::CreateTokenRequest>(request) || As<v1::ListTokensRequest>(request) ||

@@ -40,7 +40,7 @@ Status CheckNewToken(const Caller& caller, const v1::CreateTokenRequest& request
 StatusOr<v1::CreateTokenResponse> CreateToken(Store& store, const Caller& caller,
                                               const v1::CreateTokenRequest& request) {
   TK_RETURN_IF_ERROR(CheckNewToken(caller, request));
-  return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::CreateTokenResponse> {
+  return store.journal().Write([&](Transaction& tx) -> StatusOr<v1::CreateTokenResponse> {
     v1::CreateTokenResponse response;
     v1::TokenInfo& token = *response.mutable_token();
     if (const std::optional<v1::TokenInfo> earlier =
@@ -69,18 +69,33 @@ Status ListTokens(Store& store, const Caller& caller, Reply<v1::ListTokensRespon
   return OkStatus();
 }
 
-StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, const Caller& caller,
+StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, AccessCache& cache,
+                                              const Caller& caller,
                                               const v1::RevokeTokenRequest& request) {
-  return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RevokeTokenResponse> {
-    const std::optional<v1::TokenInfo> token = FindToken(tx, request.id());
-    // Not quoted, since people give the secret in place of the id.
-    if (!token || !Manages(caller, *token))
-      return NotFound("you manage no token with that id; `tensorkeep tokens` lists them");
-    RemoveToken(tx, token->id());
-    v1::RevokeTokenResponse response;
-    *response.mutable_token() = *token;
-    return response;
-  });
+  v1::RevokeTokenResponse response;
+  const StatusOr<Revision> revoked =
+      store.catalog().Write([&](Transaction& tx) -> StatusOr<Revision> {
+        const std::optional<v1::TokenInfo> token = FindToken(tx, request.id());
+        // Not quoted, since people give the secret in place of the id.
+        if (!token || !Manages(caller, *token))
+          return NotFound("you manage no token with that id; `tensorkeep tokens` lists them");
+        RemoveToken(tx, token->id());
+        *response.mutable_token() = *token;
+        return Journal::Seal(tx);
+      });
+  // Also after an error, since the change may have been made all the same.
+  cache.tokens.ForgetAll();
+  TK_RETURN_IF_ERROR(revoked.status());
+
+  const Status recorded = store.journal().Acknowledge(*revoked);
+  if (recorded.ok()) return response;
+  // A client would repeat the call, and be told that there is no such token.
+  const auto token =
+      store.catalog().Read([&](Transaction& tx) { return FindToken(tx, request.id()); });
+  if (!token.ok() || token->has_value()) return recorded;
+  return Error(StatusCode::kDeadlineExceeded,
+               "the token is revoked, and the store will learn of that once it can: {}",
+               MessageOf(recorded));
 }
 
 }  // namespace tensorkeep::server

@@ -2,6 +2,7 @@
 // administers, so none can hand out more than it has.
 #pragma once
 
+#include "server/access/access_cache.h"
 #include "server/access/caller.h"
 #include "server/checkpoints/state/reply.h"
 
@@ -10,7 +11,8 @@ namespace tensorkeep::server {
 StatusOr<v1::CreateTokenResponse> CreateToken(Store& store, const Caller& caller,
                                               const v1::CreateTokenRequest& request);
 Status ListTokens(Store& store, const Caller& caller, Reply<v1::ListTokensResponse> reply);
-StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, const Caller& caller,
+StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, AccessCache& cache,
+                                              const Caller& caller,
                                               const v1::RevokeTokenRequest& request);
 
 }  // namespace tensorkeep::server

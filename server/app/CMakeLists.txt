@@ -1,5 +1,5 @@
 tk_library(tk_app
-  SOURCES config.cc data_folder.cc places_settings.cc readiness.cc server.cc storage.cc
+  SOURCES config.cc data_folder.cc pause_detector.cc places_settings.cc readiness.cc rebuild.cc server.cc storage.cc
   PUBLIC tk_rpc tk_web
   PRIVATE spdlog::spdlog)
 tk_program(tensorkeep-server

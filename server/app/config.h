@@ -24,6 +24,8 @@ struct Config {
   // Refuses to serve beyond loopback without TLS and tokens, unless `insecure` is set.
   Status CheckExposure() const;
 
+  bool admits_own_user_only() const { return admin_token_sha256.empty() && !insecure; }
+
   Places places;
   Settings store;
   RpcOptions rpc;

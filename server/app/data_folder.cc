@@ -67,6 +67,21 @@ StatusOr<std::unique_ptr<File>> LockDataFolder(Os& os, const Path& path) {
   return lock;
 }
 
+Status CloseToOthers(Os& os, const Path& path) {
+  const auto close = [&](const Path& each) -> Status {
+    TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(each));
+    return (info.mode & 077) == 0 ? OkStatus() : os.SetMode(each, info.mode & 0700);
+  };
+  // A mounted volume often belongs to root, and then only what is in it can be closed.
+  const bool is_closed = close(path).ok();
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os.List(path));
+  Status within;
+  for (const std::string& name : names) {
+    if (name != "lost+found" && !name.starts_with('.')) within.Update(close(path / name));
+  }
+  return is_closed ? OkStatus() : within;
+}
+
 Status PrepareSpool(Os& os, const Path& path) {
   // Jobs would be told that their runs are new.
   if (os.Stat(path / kFormatFile).ok()) {
@@ -76,6 +91,10 @@ Status PrepareSpool(Os& os, const Path& path) {
                  path.string());
   }
   TK_RETURN_IF_ERROR(MakeDirectories(os, path));
+  // Its files have no names, so it may be a folder like /tmp, which others need.
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os.List(path));
+  TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(path));
+  if (names.empty() && (info.mode & 002) == 0) CloseToOthers(os, path).IgnoreError();
   return os.Open(path, OpenMode::kTemporary).status();
 }
 

@@ -17,6 +17,10 @@ StatusOr<std::unique_ptr<File>> LockDataFolder(Os& os, const Path& path);
 // For a server that keeps nothing in its folder but files without names.
 Status PrepareSpool(Os& os, const Path& path);
 
+// Takes all rights to the folder, and to what lies directly in it, from other users. An error names
+// what they can still reach.
+Status CloseToOthers(Os& os, const Path& path);
+
 // Moves the embedded catalog's files, durably.
 Status MoveCatalog(Os& os, const Path& from, const Path& to);
 

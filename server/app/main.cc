@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -8,6 +9,7 @@
 #include <CLI/CLI.hpp>
 #include <spdlog/spdlog.h>
 
+#include "core/config/address.h"
 #include "core/secret.h"
 #include "core/text.h"
 #include "server/app/config.h"
@@ -54,9 +56,14 @@ void Declare(CLI::App& app, Arguments& arguments) {
   app.add_flag("--until-eof", arguments.until_eof,
                "Stop when standard input ends, as it does when a parent that holds its pipe dies");
   app.require_subcommand(0, 1);
-  app.add_subcommand("rebuild", "Make a new catalog from the stored objects, in place of serving")
+  app.add_subcommand("rebuild", "Make a lost or damaged catalog anew from the store")
       ->fallthrough()
-      ->add_flag("--force", arguments.force, "Even if the catalog is sound");
+      ->add_flag("--force", arguments.force,
+                 "Even if the catalog is sound, or another owns the store");
+  app.add_subcommand("adopt",
+                     "Make this catalog the store's owner, bring it up to date, and stop the "
+                     "servers of the last one")
+      ->fallthrough();
   app.add_subcommand("migrate", "Copy a stopped server's folder into the configured store")
       ->fallthrough()
       ->add_option("--from", arguments.from, "That folder")
@@ -68,7 +75,6 @@ void Declare(CLI::App& app, Arguments& arguments) {
       "Example:\n  tensorkeep-server --data /srv/tensorkeep --capacity 2TB");
 }
 
-// gRPC's listener never recovers from running out of descriptors.
 void RaiseDescriptorLimit() {
   constexpr rlim_t kForAThousandWriters = 8192;
   rlimit limit{};
@@ -78,6 +84,15 @@ void RaiseDescriptorLimit() {
   if (limit.rlim_max < kForAThousandWriters)
     spdlog::warn("only {} files may be open, and each client needs five; raise `ulimit -Hn`",
                  limit.rlim_max);
+}
+
+void WarnOfOldGrpc(const Config& config) {
+  const std::optional<std::string> version = OutdatedGrpcVersion();
+  if (!version || IsLoopback(config.rpc.listen)) return;
+  spdlog::warn(
+      "this server is built on gRPC {}, which lacks later fixes against denial of service; where "
+      "strangers can reach it, use the x86-64 package, the wheel or the image",
+      *version);
 }
 
 Status ServeUntilSignalled(const Config& config, bool until_eof) {
@@ -91,6 +106,7 @@ Status ServeUntilSignalled(const Config& config, bool until_eof) {
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   KeepFreedMemory();
   RaiseDescriptorLimit();
+  WarnOfOldGrpc(config);
 
   TK_ASSIGN_OR_RETURN(Storage storage, Storage::Open(Os::Real(), config.places));
   TK_ASSIGN_OR_RETURN(const auto server, Server::Start(std::move(storage), config));
@@ -140,9 +156,13 @@ int Main(int argc, char** argv) {
   const Status usable = config.ok() && serves ? config->CheckExposure() : config.status();
   if (!usable.ok()) return Fail(usable, kExitUsage);
   std::signal(SIGPIPE, SIG_IGN);
+  umask(077);
   Status status;
   if (serves) status = ServeUntilSignalled(*config, arguments.until_eof);
-  if (app.got_subcommand("rebuild")) status = RunRebuild(config->places, arguments.force);
+  if (app.got_subcommand("rebuild"))
+    status =
+        RunRebuild(config->places, arguments.force ? RebuildMode::kForce : RebuildMode::kIfNeeded);
+  if (app.got_subcommand("adopt")) status = RunRebuild(config->places, RebuildMode::kAdopt);
   if (app.got_subcommand("migrate")) status = RunMigrate(arguments.from, config->places);
   return status.ok() ? 0 : Fail(status, absl::IsDataLoss(status) ? kExitDamage : kExitFailure);
 }

@@ -11,8 +11,8 @@ Status RunMigrate(const Path& from, const Places& to) {
   TK_RETURN_IF_ERROR(Annotate(os.Stat(from / kCatalogFile).status(), "--from is not a store"));
   TK_ASSIGN_OR_RETURN(const Storage old_storage, Storage::Open(os, {from}));
   TK_ASSIGN_OR_RETURN(const Storage new_storage, Storage::OpenToFill(os, to));
-  Store old_store(*old_storage.catalog, *old_storage.objects);
-  Store new_store(*new_storage.catalog, *new_storage.objects);
+  Store old_store(*old_storage.catalog, *old_storage.objects, *old_storage.journal);
+  Store new_store(*new_storage.catalog, *new_storage.objects, *new_storage.journal);
 
   uint64_t count = 0;
   uint64_t damaged = 0;

@@ -1,5 +1,6 @@
 #include "server/app/readiness.h"
 
+#include "core/wire/stream.h"
 #include "server/catalog/lease_table.h"
 #include "server/catalog/usage_queries.h"
 #include "server/segments/format.h"
@@ -13,7 +14,8 @@ constexpr std::string_view kProbe = "probe";
 }  // namespace
 
 void Readiness::NoteOutcome(const Status& status) {
-  if (absl::IsInternal(status)) suspect_ = true;
+  const bool is_outage = absl::IsUnavailable(status) && !MessageOf(status).starts_with(wire::kBusy);
+  if (absl::IsInternal(status) || is_outage) suspect_ = true;
 }
 
 Status Readiness::TryWriting() {
@@ -27,6 +29,20 @@ Status Readiness::TryWriting() {
   Status written = WriteObject(store_.objects(), probe, probe);
   written.Update(store_.objects().Delete({&probe, 1}));
   return written;
+}
+
+Status Readiness::Verdict() const {
+  constexpr std::chrono::seconds kPatience{5};
+  const std::scoped_lock lock(mutex_);
+  if (!verdict_.ok() || Clock::now() - judged_at_ < kPatience) return verdict_;
+  return Error(StatusCode::kUnavailable, "the catalog or the store has not answered for {} s",
+               kPatience.count());
+}
+
+void Readiness::Judge(const Status& verdict) {
+  const std::scoped_lock lock(mutex_);
+  verdict_ = verdict;
+  judged_at_ = Clock::now();
 }
 
 Status Readiness::Probe() {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <mutex>
 
 #include "server/checkpoints/state/store.h"
 
@@ -19,11 +21,22 @@ class Readiness {
   // then on it writes too, until that works.
   Status Probe();
 
+  // From any thread. The verdict is the last one given, or an error once that is some seconds old,
+  // since a probe may hang.
+  void Judge(const Status& verdict);
+  Status Verdict() const;
+
  private:
+  using Clock = std::chrono::steady_clock;
+
   Status TryWriting();
 
   Store& store_;
   std::atomic<bool> suspect_ = false;
+
+  mutable std::mutex mutex_;
+  Status verdict_;
+  Clock::time_point judged_at_ = Clock::now();
 };
 
 }  // namespace tensorkeep::server

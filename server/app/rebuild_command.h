@@ -1,12 +1,12 @@
-// `tensorkeep-server rebuild`.
+// `tensorkeep-server rebuild` and `adopt`.
 #pragma once
 
-#include "server/app/storage.h"
+#include "server/app/rebuild.h"
 
 namespace tensorkeep::server {
 
 // Tells on standard output what was recovered, and what was not. DATA_LOSS if the catalog was
-// rebuilt and some checkpoint is damaged.
-Status RunRebuild(const Places& places, bool force);
+// rebuilt and some checkpoint or label is damaged or lost.
+Status RunRebuild(const Places& places, RebuildMode mode);
 
 }  // namespace tensorkeep::server

@@ -7,10 +7,14 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/quantity.h"
 #include "core/stop.h"
+#include "core/text.h"
 #include "server/checkpoints/integrity/scrub.h"
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
+#include "server/checkpoints/offline/catch_up.h"
+#include "server/checkpoints/save/settle.h"
 #include "server/checkpoints/state/job_lease.h"
 #include "server/rpc/log.h"
 
@@ -31,11 +35,25 @@ std::jthread Every(std::chrono::seconds period, const char* what, Job job) {
   });
 }
 
+void LogCatchingUp(const Reconciled& reconciled) {
+  if (reconciled.was_behind) {
+    spdlog::warn("the catalog was out of date, and has caught up from the store; it lacked {}",
+                 Counted(reconciled.added_count, "checkpoint"));
+  }
+  for (const std::string& what : reconciled.lost_checkpoints) spdlog::error("lost: {}", what);
+}
+
 }  // namespace
 
 Server::Server(Storage storage, const Settings& settings)
     : storage_(std::move(storage)),
-      store_(*storage_.catalog, *storage_.objects, settings, LogAudit) {}
+      store_(*storage_.catalog, *storage_.objects, *storage_.journal, settings, LogAudit),
+      // Clients renew five times in a lease, so they outlast a shorter pause by themselves.
+      pauses_(std::max<std::chrono::milliseconds>(std::chrono::milliseconds(settings.lease) / 4,
+                                                  std::chrono::milliseconds(500))) {
+  // The leases of a shared catalog do not start anew with a server.
+  if (settings.shared) pauses_.NotePause();
+}
 
 Server::~Server() {
   jobs_.clear();
@@ -46,8 +64,11 @@ StatusOr<std::unique_ptr<Server>> Server::Start(Storage storage, const Config& c
   Settings settings = config.store;
   settings.shared |= storage.shared;
   std::unique_ptr<Server> server(new Server(std::move(storage), settings));
-  TK_RETURN_IF_ERROR(Recover(server->store_));
+  TK_ASSIGN_OR_RETURN(const Reconciled reconciled, StartUp(server->store_));
+  LogCatchingUp(reconciled);
+  server->ScrubJournal().IgnoreError();
   TK_RETURN_IF_ERROR(server->Listen(config));
+  server->readiness_.Judge(OkStatus());
   server->StartJobs();
   return server;
 }
@@ -62,16 +83,17 @@ Status Server::Listen(const Config& config) {
     // A call's thread does nothing else.
     metrics_.CountCatalogCost(call.method, Catalog::TakeCostOfThread());
   };
-  TK_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(config.rpc, CheckpointHandlers(store_, access_cache_),
+  RpcOptions rpc_options = config.rpc;
+  rpc_options.own_user_only = config.admits_own_user_only();
+  TK_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(rpc_options, CheckpointHandlers(store_, access_cache_),
                                              {authenticate, on_finished}));
   if (config.http.empty()) return OkStatus();
 
-  const WebOptions options = {
-      .listen = config.http,
-      .tls = config.rpc.tls,
-      .loopback_hosts_only = config.admin_token_sha256.empty() && !config.insecure,
-      .authenticate = authenticate,
-      .is_ready = [this] { return ready_.load(); }};
+  const WebOptions options = {.listen = config.http,
+                              .tls = config.rpc.tls,
+                              .own_user_only = config.admits_own_user_only(),
+                              .authenticate = authenticate,
+                              .is_ready = [this] { return ready_.load(); }};
   TK_ASSIGN_OR_RETURN(web_, WebServer::Start(options, store_, metrics_));
   spdlog::info("the page and the metrics are at {}", web_->url());
   return OkStatus();
@@ -79,38 +101,88 @@ Status Server::Listen(const Config& config) {
 
 void Server::StartJobs() {
   using std::chrono_literals::operator""s;
-  jobs_.push_back(Every(0s, "collection", [this](const std::stop_token& stop) {
+  // A catalog that is out of date, or not the owner, decides nothing.
+  const auto if_current = [this](Job job) -> Job {
+    return [this, job = std::move(job)](const std::stop_token& stop) {
+      Status status = store_.journal().CheckLastStanding().ok() ? job(stop) : OkStatus();
+      if (absl::IsUnavailable(status)) readiness_.NoteOutcome(status);
+      return status;
+    };
+  };
+  jobs_.push_back(Every(0s, "collection", [this, expire = if_current([this](const auto&) {
+                                                   return Expire();
+                                                 })](const std::stop_token& stop) {
     store_.WaitForGarbage(1s, stop);
-    return stop.stop_requested() ? OkStatus() : Expire();
+    return stop.stop_requested() ? OkStatus() : expire(stop);
   }));
   jobs_.push_back(Every(1s, "clock", [this](const auto&) { return WatchClock(store_); }));
-  jobs_.push_back(Every(1s, "trash", [this](const auto&) { return TendTrash(store_); }));
-  jobs_.push_back(Every(kRetentionPeriod, "retention", [this](const auto&) -> Status {
-    TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention", kRetentionPeriod - 1s));
-    return mine ? ApplyAllPolicies(store_) : OkStatus();
-  }));
-  jobs_.push_back(Every(std::clamp(store_.settings().scrub_every, 1s, 60s), "scrub",
-                        std::bind_front(&Server::Scrub, this)));
+  jobs_.push_back(
+      Every(1s, "trash", if_current([this](const auto&) { return TendTrash(store_); })));
+  jobs_.push_back(Every(kRetentionPeriod, "retention", if_current([this](const auto&) -> Status {
+                          TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention",
+                                                                         kRetentionPeriod - 1s));
+                          return mine ? ApplyAllPolicies(store_) : OkStatus();
+                        })));
+  const std::chrono::seconds scrub_every = store_.settings().scrub_every;
+  jobs_.push_back(Every(std::clamp(scrub_every, 1s, 60s), "scrub",
+                        if_current(std::bind_front(&Server::Scrub, this))));
+  jobs_.push_back(Every(scrub_every == 0s ? 3600s : std::min(scrub_every, 3600s), "journal",
+                        if_current([this](const auto&) { return ScrubJournal(); })));
   jobs_.push_back(Every(1s, "watchdog", [this](const auto&) {
     rpc_->CancelStalledCalls();
     return OkStatus();
   }));
-  jobs_.push_back(Every(1s, "not ready", [this](const auto&) {
-    Status probed = readiness_.Probe();
-    ready_ = probed.ok();
-    rpc_->SetReady(probed.ok());
-    return probed;
+  jobs_.push_back(Every(1s, "probe", [this](const auto&) {
+    readiness_.Judge(Probe());
+    AnnounceReadiness().IgnoreError();
+    return OkStatus();
   }));
+  jobs_.push_back(Every(1s, "not ready", [this](const auto&) { return AnnounceReadiness(); }));
 }
 
-// Nobody can renew a lease while the catalog, or every server, is down. So where leases do not
-// start anew with a server, it ends none until it has been in touch for the length of one.
+Status Server::Probe() {
+  const StatusOr<std::optional<Reconciled>> caught_up = KeepCurrent(store_);
+  // Clients could not renew their leases meanwhile.
+  if (!store_.journal().CheckLastStanding().ok()) pauses_.NotePause();
+  TK_RETURN_IF_ERROR(caught_up.status());
+  if (*caught_up) {
+    access_cache_.tokens.ForgetAll();
+    LogCatchingUp(**caught_up);
+  }
+  TK_RETURN_IF_ERROR(rpc_->CheckIsAccepting());
+  return readiness_.Probe();
+}
+
+Status Server::AnnounceReadiness() {
+  const std::scoped_lock lock(announcing_);
+  Status verdict = readiness_.Verdict();
+  if (verdict.ok() && !ready_) spdlog::info("ready again");
+  ready_ = verdict.ok();
+  rpc_->SetReady(verdict.ok());
+  return verdict;
+}
+
+// Nobody can renew a lease while the catalog is away or the server stands still. So it ends none
+// until it has been in touch for the length of one.
 Status Server::Expire() {
-  const auto now = std::chrono::steady_clock::now();
-  const bool too_soon = store_.settings().shared && now - in_touch_since_ < store_.settings().lease;
-  Status status = too_soon ? CollectUnderLease(store_) : ExpireLeases(store_);
-  if (absl::IsUnavailable(status)) in_touch_since_ = std::chrono::steady_clock::now();
+  Status status;
+  if (pauses_.RunningFor() < store_.settings().lease) {
+    status = CollectUnderLease(store_);
+  } else {
+    status = SettleCommits(store_, Settling::kExpired);
+    status.Update(ExpireLeases(store_));
+  }
+  if (absl::IsUnavailable(status) && store_.settings().shared) pauses_.NotePause();
   return status;
+}
+
+Status Server::ScrubJournal() {
+  // That also renews this server's claim.
+  TK_RETURN_IF_ERROR(store_.journal().Examine().status());
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> problems, store_.journal().Scrub());
+  for (const std::string& problem : problems)
+    spdlog::error("scrub: {}; it is written anew from the catalog", problem);
+  return OkStatus();
 }
 
 Status Server::Scrub(const std::stop_token& stop) {

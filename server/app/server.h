@@ -3,11 +3,13 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "server/app/config.h"
+#include "server/app/pause_detector.h"
 #include "server/app/readiness.h"
 #include "server/app/storage.h"
 #include "server/web/web_server.h"
@@ -30,7 +32,10 @@ class Server {
 
   Status Listen(const Config& config);
   void StartJobs();
+  Status Probe();
+  Status AnnounceReadiness();
   Status Expire();
+  Status ScrubJournal();
   Status Scrub(const std::stop_token& stop);
 
   // Each is used by those below it.
@@ -39,7 +44,8 @@ class Server {
   AccessCache access_cache_;
   Readiness readiness_{store_};
   std::atomic<bool> ready_ = true;
-  std::chrono::steady_clock::time_point in_touch_since_ = std::chrono::steady_clock::now();
+  std::mutex announcing_;
+  PauseDetector pauses_;
   Metrics metrics_{store_};
   std::unique_ptr<WebServer> web_;
   std::unique_ptr<RpcServer> rpc_;

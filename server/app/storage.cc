@@ -1,11 +1,13 @@
 #include "server/app/storage.h"
 
-#include "core/text.h"
+#include <spdlog/spdlog.h>
+
+#include "core/os/ballast.h"
 #include "server/app/data_folder.h"
 #include "server/catalog/postgres/connection.h"
-#include "server/catalog/schema.h"
 #include "server/catalog/sqlite/connection.h"
 #include "server/checkpoints/offline/pairing.h"
+#include "server/checkpoints/offline/reconcile.h"
 #include "server/objects/disk_store.h"
 #include "server/objects/s3/s3_store.h"
 #include "server/segments/format.h"
@@ -17,68 +19,52 @@ bool UsesFolder(const Places& places) {
   return places.has_local_catalog() || places.has_local_objects();
 }
 
-StatusOr<Storage> OpenObjects(Os& os, const Places& places) {
-  Storage storage = {.shared = !places.has_local_catalog()};
-  if (UsesFolder(places)) {
-    TK_ASSIGN_OR_RETURN(storage.lock, LockDataFolder(os, places.data));
-  } else {
-    TK_RETURN_IF_ERROR(PrepareSpool(os, places.data));
+// A copy of the folder has other inodes. That of FORMAT outlasts a rebuild of the catalog.
+StatusOr<CatalogLocation> LocateEmbedded(Os& os, const Places& places) {
+  TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(places.data / kFormatFile));
+  return CatalogLocation{.lineage = fmt::format("inode {}", info.inode)};
+}
+
+StatusOr<Journal::Locator> LocatorOf(Os& os, const Places& places) {
+  if (!places.are_apart()) return Journal::Locator();
+  if (!places.has_local_catalog())
+    return [url = places.postgres_url](Transaction& tx) { return LocatePostgres(tx, url); };
+  TK_ASSIGN_OR_RETURN(const CatalogLocation location, LocateEmbedded(os, places));
+  return [location](Transaction&) { return location; };
+}
+
+// `rebuild` refuses a store that is another's, so this is safe to follow.
+Status AdviseRebuild(const Status& status, const Places& places) {
+  if (!absl::IsDataLoss(status)) return status;
+  return Damaged("{}; put the right one back, or run `tensorkeep-server rebuild --data {}`{}",
+                 MessageOf(status), places.data.string(),
+                 places.are_apart() ? " with these settings" : "");
+}
+
+Status CheckPair(Os& os, const Places& places, const Storage& storage, bool must_be_current) {
+  TK_ASSIGN_OR_RETURN(const Pairing pairing, FindOutPairing(*storage.catalog, *storage.objects));
+  TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(*storage.journal_folder));
+  // A store of version 1 has no claims, and then the marker alone tells.
+  if (!listing.claims.empty() || pairing == Pairing::kStoreIsTaken) {
+    TK_ASSIGN_OR_RETURN(const bool is_anothers, storage.BelongsToAnother(os, places));
+    if (is_anothers) return StoreBelongsToAnother();
   }
-  TK_ASSIGN_OR_RETURN(storage.objects,
-                      places.has_local_objects()
-                          ? OpenDiskStore(os, places.data / kObjectsFolder, places.direct_reads)
-                          : OpenS3Store(os, places.s3, places.data));
-  return storage;
-}
-
-StatusOr<std::unique_ptr<Catalog>> OpenCatalog(Os& os, const Places& places) {
-  return Catalog::Open(places.has_local_catalog() ? SqliteDatabase(os, places.data / kCatalogFile)
-                                                  : PostgresDatabase(places.postgres_url));
-}
-
-StatusOr<std::unique_ptr<Catalog>> OpenCurrentCatalog(Os& os, const Places& places,
-                                                      ObjectStore& objects) {
-  TK_ASSIGN_OR_RETURN(auto catalog, OpenCatalog(os, places));
-  TK_RETURN_IF_ERROR(CheckPairing(*catalog, objects));
-  TK_RETURN_IF_ERROR(CheckCatalogIsComplete(*catalog, objects));
-  return catalog;
-}
-
-Status PairIfApart(const Places& places, Catalog& catalog, ObjectStore& objects) {
-  return places.has_local_catalog() && places.has_local_objects() ? OkStatus()
-                                                                  : Pair(catalog, objects);
+  if (pairing == Pairing::kStoreIsTaken)
+    return AdviseRebuild(Damaged("the catalog is empty"), places);
+  const bool can_catch_up =
+      storage.shared && pairing == Pairing::kPaired && !listing.records.empty();
+  if (must_be_current && !can_catch_up)
+    TK_RETURN_IF_ERROR(AdviseRebuild(storage.CheckIsCurrent(), places));
+  if (!places.are_apart()) return OkStatus();
+  TK_RETURN_IF_ERROR(Pair(*storage.catalog, *storage.objects));
+  return listing.claims.empty() ? storage.journal->TakeOwnership(/*by_force=*/false) : OkStatus();
 }
 
 StatusOr<Storage> OpenStorage(Os& os, const Places& places, bool must_be_current) {
-  if (UsesFolder(places)) TK_RETURN_IF_ERROR(PrepareDataFolder(os, places.data));
-  TK_ASSIGN_OR_RETURN(Storage storage, OpenObjects(os, places));
-  TK_ASSIGN_OR_RETURN(storage.catalog, must_be_current
-                                           ? OpenCurrentCatalog(os, places, *storage.objects)
-                                           : OpenCatalog(os, places));
-  if (UsesFolder(places)) TK_RETURN_IF_ERROR(os.SyncDirectory(places.data));
-  TK_RETURN_IF_ERROR(PairIfApart(places, *storage.catalog, *storage.objects));
+  TK_ASSIGN_OR_RETURN(Storage storage, Storage::OpenObjects(os, places));
+  TK_RETURN_IF_ERROR(AdviseRebuild(storage.OpenCatalog(os, places), places));
+  TK_RETURN_IF_ERROR(CheckPair(os, places, storage, must_be_current));
   return storage;
-}
-
-Status CheckCatalogIsSound(Os& os, const Places& places, ObjectStore& objects) {
-  TK_ASSIGN_OR_RETURN(const auto catalog, OpenCurrentCatalog(os, places, objects));
-  if (!places.has_local_catalog()) return OkStatus();
-  return catalog->Read([](Transaction& tx) {
-    const bool sound = tx.First<std::string>("PRAGMA integrity_check(1)") == "ok";
-    return sound ? OkStatus() : Damaged("the catalog is malformed");
-  });
-}
-
-Status ListLeftovers(Os& os, const Places& places, const Rebuilt& rebuilt) {
-  const std::string where = places.has_local_objects()
-                                ? fmt::format("{}/", kObjectsFolder)
-                                : fmt::format("s3://{}/{}", places.s3.bucket, places.s3.prefix);
-  std::string lines;
-  for (const std::string& name : rebuilt.survey.leftovers) lines += where + Printable(name) + "\n";
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> file,
-                      os.Open(rebuilt.kept_in / "leftovers.txt", OpenMode::kOpenOrCreate));
-  TK_RETURN_IF_ERROR(file->WriteAt(0, AsBytes(lines)));
-  return file->Sync();
 }
 
 }  // namespace
@@ -88,44 +74,79 @@ std::string Places::Describe() const {
          (has_local_catalog() ? "" : " through PostgreSQL");
 }
 
+Status StoreBelongsToAnother() { return Damaged("{}", MessageOf(Explain(Standing::kStranger))); }
+
 StatusOr<Storage> Storage::Open(Os& os, const Places& places) {
-  StatusOr<Storage> storage = OpenStorage(os, places, /*must_be_current=*/true);
-  if (!absl::IsDataLoss(storage.status())) return storage;
-  const bool embedded = places.has_local_catalog() && places.has_local_objects();
-  return Damaged("{}; put the right one back, or run `tensorkeep-server rebuild --data {}`{}",
-                 MessageOf(storage.status()), places.data.string(),
-                 embedded ? "" : " with these settings");
+  return OpenStorage(os, places, /*must_be_current=*/true);
 }
 
 StatusOr<Storage> Storage::OpenToFill(Os& os, const Places& places) {
   return OpenStorage(os, places, /*must_be_current=*/false);
 }
 
-StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Places& places, bool force) {
-  if (places.has_local_objects()) {
-    TK_RETURN_IF_ERROR(
-        Annotate(os.Stat(places.data / kObjectsFolder).status(), "this is not a store"));
-  } else if (places.has_local_catalog()) {
+StatusOr<Storage> Storage::OpenObjects(Os& os, const Places& places) {
+  Storage storage = {.shared = !places.has_local_catalog()};
+  if (UsesFolder(places)) {
     TK_RETURN_IF_ERROR(PrepareDataFolder(os, places.data));
+    TK_ASSIGN_OR_RETURN(storage.lock, LockDataFolder(os, places.data));
+    if (const Status closed = CloseToOthers(os, places.data); !closed.ok())
+      spdlog::warn("other users may be able to read the store: {}", MessageOf(closed));
+  } else {
+    TK_RETURN_IF_ERROR(PrepareSpool(os, places.data));
   }
-  TK_ASSIGN_OR_RETURN(const Storage storage, OpenObjects(os, places));
-  if (!force) {
-    Status sound = CheckCatalogIsSound(os, places, *storage.objects);
-    if (sound.ok()) return std::nullopt;
-    if (!absl::IsDataLoss(sound)) return sound;
+  if (places.has_local_objects()) {
+    TK_ASSIGN_OR_RETURN(storage.objects, OpenDiskStore(os, places.data / kObjectsFolder,
+                                                       {.direct_reads = places.direct_reads}));
+    TK_ASSIGN_OR_RETURN(
+        storage.journal_folder,
+        OpenDiskStore(os, places.data / kJournalFolder, {.ballast = places.data / kBallastFile}));
+    return storage;
   }
+  storage.objects = OpenS3Store(os, places.s3, places.data);
+  // No other store's prefix can begin with a dot.
+  S3Options journal = places.s3;
+  journal.prefix += fmt::format(".{}/", kJournalFolder);
+  storage.journal_folder = OpenS3Store(os, journal, places.data);
+  return storage;
+}
 
-  Rebuilt rebuilt = {.kept_in = places.data / fmt::format("before-rebuild-{}", os.NowUnixMs())};
-  TK_ASSIGN_OR_RETURN(rebuilt.survey, SurveyObjects(*storage.objects));
-  TK_RETURN_IF_ERROR(MakeDirectories(os, rebuilt.kept_in));
-  TK_RETURN_IF_ERROR(ListLeftovers(os, places, rebuilt));
-  if (places.has_local_catalog()) TK_RETURN_IF_ERROR(MoveCatalog(os, places.data, rebuilt.kept_in));
-  TK_ASSIGN_OR_RETURN(const auto catalog, OpenCatalog(os, places));
-  TK_RETURN_IF_ERROR(catalog->Read(CheckIsEmpty));
-  TK_RETURN_IF_ERROR(Unpair(*catalog, *storage.objects));
-  TK_RETURN_IF_ERROR(PairIfApart(places, *catalog, *storage.objects));
-  TK_RETURN_IF_ERROR(catalog->Write([&](Transaction& tx) { InsertSurvey(tx, rebuilt.survey); }));
-  return rebuilt;
+Status Storage::OpenCatalog(Os& os, const Places& places) {
+  TK_ASSIGN_OR_RETURN(catalog, Catalog::Open(places.has_local_catalog()
+                                                 ? SqliteDatabase(os, places.data / kCatalogFile)
+                                                 : PostgresDatabase(places.postgres_url)));
+  if (UsesFolder(places)) TK_RETURN_IF_ERROR(os.SyncDirectory(places.data));
+  TK_ASSIGN_OR_RETURN(Journal::Locator locate, LocatorOf(os, places));
+  journal = std::make_unique<Journal>(*catalog, *journal_folder, std::move(locate));
+  return OkStatus();
+}
+
+void Storage::CloseCatalog() {
+  journal.reset();
+  catalog.reset();
+}
+
+StatusOr<bool> Storage::BelongsToAnother(Os& os, const Places& places) const {
+  TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(*journal_folder));
+  if (listing.claims.empty() || !places.are_apart()) {
+    if (!catalog) return HasMarker(*objects);
+    TK_ASSIGN_OR_RETURN(const Pairing pairing, FindOutPairing(*catalog, *objects));
+    return pairing == Pairing::kStoreIsTaken;
+  }
+  TK_ASSIGN_OR_RETURN(const CatalogLocation location, shared ? catalog->Read([&](Transaction& tx) {
+    return LocatePostgres(tx, places.postgres_url);
+  })
+                                                             : LocateEmbedded(os, places));
+  return JudgeOwnership(listing.claims, location) == Ownership::kStranger;
+}
+
+Status Storage::CheckIsCurrent() const {
+  TK_RETURN_IF_ERROR(CheckCatalogIsComplete(*catalog, *objects));
+  TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(*journal_folder));
+  return catalog->Read([&](Transaction& tx) {
+    return Journal::Knows(tx, listing.Newest())
+               ? OkStatus()
+               : Damaged("{}", MessageOf(Explain(Standing::kBehind)));
+  });
 }
 
 }  // namespace tensorkeep::server

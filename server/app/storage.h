@@ -7,7 +7,7 @@
 
 #include "core/os/os.h"
 #include "server/catalog/catalog.h"
-#include "server/checkpoints/offline/rebuild.h"
+#include "server/journal/journal.h"
 #include "server/objects/object_store.h"
 #include "server/objects/s3/options.h"
 
@@ -25,6 +25,7 @@ struct Places {
 
   bool has_local_catalog() const { return postgres_url.empty(); }
   bool has_local_objects() const { return s3.bucket.empty(); }
+  bool are_apart() const { return !has_local_catalog() || !has_local_objects(); }
   // For messages. Without the catalog's URL, which may hold a password.
   std::string Describe() const;
 };
@@ -32,28 +33,33 @@ struct Places {
 // `os` must outlive it.
 struct Storage {
   // Makes a new store where there is none. Refuses a catalog and objects that do not belong
-  // together: with DATA_LOSS if the catalog is not the objects' current one.
+  // together: with DATA_LOSS if the catalog does not own them, or is out of date and is not one
+  // that StartUp brings up to date.
   static StatusOr<Storage> Open(Os& os, const Places& places);
 
   // The same, but the objects may have checkpoints that the catalog still lacks.
   static StatusOr<Storage> OpenToFill(Os& os, const Places& places);
 
+  // The steps of those, for rebuilding. The first leaves the catalog and the journal null.
+  static StatusOr<Storage> OpenObjects(Os& os, const Places& places);
+  Status OpenCatalog(Os& os, const Places& places);
+  void CloseCatalog();
+  // Whether another catalog than that of `places` owns the store. Needs an open catalog, unless
+  // that is embedded.
+  StatusOr<bool> BelongsToAnother(Os& os, const Places& places) const;
+  // DATA_LOSS unless the open catalog has all that the store has.
+  Status CheckIsCurrent() const;
+
   std::unique_ptr<File> lock;
-  std::unique_ptr<Catalog> catalog;
   std::unique_ptr<ObjectStore> objects;
+  std::unique_ptr<ObjectStore> journal_folder;
+  std::unique_ptr<Catalog> catalog;
+  std::unique_ptr<Journal> journal;
   // Other servers may be using the catalog.
   bool shared = false;
 };
 
-struct Rebuilt {
-  Survey survey;
-  // Holds `leftovers.txt`, and the files of an old embedded catalog.
-  Path kept_in;
-};
-
-// Makes a catalog from the objects, and deletes no checkpoint's. An embedded one is replaced; a
-// database must be empty. Without `force`, it leaves a sound and current catalog alone, and returns
-// nothing. If it is cut off, run it again.
-StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Places& places, bool force);
+// The error for a catalog that does not own its store.
+Status StoreBelongsToAnother();
 
 }  // namespace tensorkeep::server

@@ -5,6 +5,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "server/catalog/revision_tables.h"
 #include "server/catalog/schema.h"
 
 namespace tensorkeep::server {
@@ -24,6 +25,7 @@ StatusOr<Callbacks> RunOn(SqlConnection& connection, Access access,
   };
   Transaction tx(connection, now_ms);
   const Status result = body(tx);
+  if (result.ok() && !tx.discarded()) SealChanges(tx);
   // After a failed statement the body saw no rows, so its own verdict means nothing.
   TK_RETURN_IF_ERROR(tx.status());
   TK_RETURN_IF_ERROR(result);
@@ -45,7 +47,9 @@ void Catalog::Pool::Add(std::unique_ptr<SqlConnection> connection) {
 
 std::unique_ptr<SqlConnection> Catalog::Pool::Take() {
   std::unique_lock lock(mutex_);
-  added_.wait(lock, [this] { return !idle_.empty(); });
+  // Or each transaction in the queue would wait out a hung database in its turn.
+  constexpr std::chrono::seconds kPatience{15};
+  if (!added_.wait_for(lock, kPatience, [this] { return !idle_.empty(); })) return nullptr;
   std::unique_ptr<SqlConnection> connection = std::move(idle_.back());
   idle_.pop_back();
   return connection;
@@ -69,6 +73,8 @@ CatalogCost Catalog::TakeCostOfThread() { return std::exchange(cost_of_thread, {
 Status Catalog::Run(Access access, absl::FunctionRef<Status(Transaction&)> body) {
   Pool& pool = access == Access::kWrite ? writer_ : readers_;
   std::unique_ptr<SqlConnection> connection = pool.Take();
+  if (!connection)
+    return Error(StatusCode::kUnavailable, "the catalog: earlier transactions have not ended");
   bool committed = false;
   absl::Cleanup give_back = [&] {
     if (!committed) connection->Rollback();

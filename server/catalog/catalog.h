@@ -45,7 +45,7 @@ class Catalog {
   class Pool {
    public:
     void Add(std::unique_ptr<SqlConnection> connection);
-    // Waits for one to be idle.
+    // Waits a while for one to be idle. Null if none is.
     std::unique_ptr<SqlConnection> Take();
 
    private:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/catalog/revision_tables.h"
+
 namespace tensorkeep::server {
 namespace {
 
@@ -57,20 +59,35 @@ void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {
       "digest = $9, nan_count = $10, inf_count = $11, damage = $12, checked_ms = $13, "
       "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18, "
       "heard_ms = $19, new_inf_in = $20, marked_good = $21, saved_under = $22, "
-      "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26, unwanted = $27 "
+      "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26, unwanted = $27, "
+      "unpublished = $28 "
       "WHERE id = $1",
       row.id, row.state, row.manifest_object, row.commit_object, row.reserved_bytes,
       row.stored_bytes, row.lease_until_ms, row.committed_ms, row.digest, row.nan_count,
       row.inf_count, row.damage, row.checked_ms, row.marked_bad, row.superseded, row.ended_ms,
       row.end_reason, row.request_key, row.heard_ms, row.new_inf_in, row.marked_good,
-      row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate, row.unwanted);
+      row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate, row.unwanted,
+      row.unpublished);
+  if (row.committed_ms && row.state != CheckpointState::kReleased)
+    tx.NoteChange(CheckpointSubject(row.id));
+}
+
+void PutCheckpoint(Transaction& tx, const CheckpointRow& row) {
+  tx.Run("DELETE FROM checkpoints WHERE id = $1", row.id);
+  InsertCheckpoint(tx, row);
+  if (row.committed_ms) tx.NoteChange(CheckpointSubject(row.id));
+}
+
+void NoteChecked(Transaction& tx, const std::string& id) {
+  tx.Run("UPDATE checkpoints SET checked_ms = $2 WHERE id = $1", id, tx.now_ms());
 }
 
 void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job) {
-  tx.Run(
+  const std::vector<std::string> ids = tx.All<std::string>(
       "UPDATE checkpoints SET saved_under = '' WHERE project = $1 AND run = $2 AND conditional = 1 "
-      "AND job <> $3 AND saved_under <> '' AND +state = $4",
+      "AND job <> $3 AND saved_under <> '' AND +state = $4 RETURNING id",
       run.project, run.run, job, CheckpointState::kCommitted);
+  for (const std::string& id : ids) tx.NoteChange(CheckpointSubject(id));
 }
 
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms) {
@@ -89,6 +106,11 @@ std::optional<CheckpointRow> FindCheckpoint(Transaction& tx, const std::string& 
 std::optional<CheckpointRow> FindByBeginKey(Transaction& tx, const std::string& project,
                                             const std::string& key) {
   return tx.First<CheckpointRow>(Where("project = $1 AND begin_key = $2"), project, key);
+}
+
+std::optional<CheckpointRow> FindBySequence(Transaction& tx, const Name& run, uint64_t sequence) {
+  return tx.First<CheckpointRow>(Where("project = $1 AND run = $2 AND sequence = $3"), run.project,
+                                 run.run, sequence);
 }
 
 std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state) {

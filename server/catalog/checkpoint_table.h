@@ -45,6 +45,8 @@ struct CheckpointRow {
   int64_t began_ms = 0;
   std::string job;  // Empty unless a job saved it.
   bool conditional = false;
+  // Equal for requests that may resume one another's uploads. Empty if none may resume this one.
+  std::string resume_key;
   // As v1::Origin.
   std::string host;
   std::string user;
@@ -78,6 +80,8 @@ struct CheckpointRow {
   bool undeleted = false;
   // Its trainer has dropped it, and it stays only while something protects it.
   bool unwanted = false;
+  // Its commit was cut off and could not be finished, so it went straight to the trash.
+  bool unpublished = false;
   // When it last entered or left the trash, by the trash's clock.
   std::optional<int64_t> moved_us;
   int64_t ended_ms = 0;
@@ -87,6 +91,10 @@ struct CheckpointRow {
   // Its column is `delete_key`.
   std::string request_key;
 
+  // Committed, or in the trash.
+  bool is_kept() const {
+    return state == CheckpointState::kCommitted || state == CheckpointState::kTrashed;
+  }
   bool damaged() const { return !damage.empty(); }
   bool has_new_inf() const { return !marked_good && !new_inf_in.value_or("").empty(); }
   bool has_nan_or_bad_mark() const { return nan_count > 0 || marked_bad; }
@@ -102,13 +110,17 @@ struct CheckpointRow {
                     damage, checked_ms, marked_bad, superseded, ended_ms, end_reason, request_key,
                     job, host, user, world_size, parent, parent_id, heard_ms, new_inf_in,
                     marked_good, saved_under, overwritten_as, undeleted, moved_us, fate,
-                    conditional, unwanted);
+                    conditional, unwanted, unpublished, resume_key);
   }
 };
 
 void InsertCheckpoint(Transaction& tx, const CheckpointRow& row);
 // Writes the fields that Begin does not fix.
 void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row);
+// Inserts the row, or writes all of its fields.
+void PutCheckpoint(Transaction& tx, const CheckpointRow& row);
+// Changes only `checked_ms`, which the journal need not learn.
+void NoteChecked(Transaction& tx, const std::string& id);
 // Clears `saved_under` in the run's checkpoints that other jobs saved conditionally.
 void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job);
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);
@@ -117,6 +129,7 @@ void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);
 std::optional<CheckpointRow> FindCheckpoint(Transaction& tx, const std::string& id);
 std::optional<CheckpointRow> FindByBeginKey(Transaction& tx, const std::string& project,
                                             const std::string& key);
+std::optional<CheckpointRow> FindBySequence(Transaction& tx, const Name& run, uint64_t sequence);
 std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state);
 // In a run or, if the scope's run is empty, in a project. None for an empty key.
 std::vector<CheckpointRow> ListWithRequestKey(Transaction& tx, const Name& scope,

@@ -2,6 +2,8 @@
 
 #include <absl/strings/escaping.h>
 
+#include "server/catalog/revision_tables.h"
+
 namespace tensorkeep::server {
 
 void PutHead(Transaction& tx, const Name& run, const HeadRow& head) {
@@ -9,6 +11,7 @@ void PutHead(Transaction& tx, const Name& run, const HeadRow& head) {
       "INSERT INTO heads VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (project, run) "
       "DO UPDATE SET head = $3, job = $4, is_rollback = $5, description = $6",
       run.project, run.run, head.head, head.job, head.is_rollback, head.description);
+  tx.NoteChange(ScopeSubject(run));
 }
 
 std::optional<HeadRow> FindHead(Transaction& tx, const Name& run) {
@@ -22,6 +25,7 @@ void PutBranch(Transaction& tx, const Name& run, const BranchRow& branch) {
       "INSERT INTO branches VALUES ($1, $2, $3, $4) ON CONFLICT (project, run, after_sequence) "
       "DO UPDATE SET base_sequence = $4",
       run.project, run.run, branch.after_sequence, branch.base_sequence);
+  tx.NoteChange(ScopeSubject(run));
 }
 
 std::vector<BranchRow> ListBranches(Transaction& tx, const Name& run) {
@@ -43,13 +47,20 @@ void ForgetRollbacksBefore(Transaction& tx, int64_t made_ms) {
   tx.Run("DELETE FROM rollbacks WHERE made_ms < $1", made_ms);
 }
 
+void ForgetHistory(Transaction& tx, const Name& run) {
+  tx.Run("DELETE FROM heads WHERE project = $1 AND run = $2", run.project, run.run);
+  tx.Run("DELETE FROM branches WHERE project = $1 AND run = $2", run.project, run.run);
+  tx.NoteChange(ScopeSubject(run));
+}
+
 void ForgetEmptyRuns(Transaction& tx) {
-  for (const char* table : {"heads", "branches"}) {
-    tx.Run(
-        fmt::format("DELETE FROM {0} WHERE NOT EXISTS (SELECT 1 FROM checkpoints "
-                    "WHERE checkpoints.project = {0}.project AND checkpoints.run = {0}.run)",
-                    table));
-  }
+  struct EmptyRun : Name {
+    auto Columns() { return std::tie(project, run); }
+  };
+  for (const EmptyRun& run : tx.All<EmptyRun>(R"sql(
+SELECT project, run FROM (SELECT project, run FROM heads UNION SELECT project, run FROM branches) AS known
+WHERE NOT EXISTS (SELECT 1 FROM checkpoints WHERE project = known.project AND run = known.run))sql"))
+    ForgetHistory(tx, run);
 }
 
 // The terms matter only until the upload ends, and no query looks into them.

@@ -59,7 +59,9 @@ void InsertRollback(Transaction& tx, const RollbackRow& row);
 std::optional<RollbackRow> FindRollback(Transaction& tx, const std::string& head);
 void ForgetRollbacksBefore(Transaction& tx, int64_t made_ms);
 
-// Forgets the heads and branches of runs that have no row of any state.
+// Forgets the run's head and branches.
+void ForgetHistory(Transaction& tx, const Name& run);
+// The same for all runs that have no row of any state.
 void ForgetEmptyRuns(Transaction& tx);
 
 void InsertJobTerms(Transaction& tx, const std::string& upload, const v1::Job& terms);

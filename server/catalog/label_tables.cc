@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "server/catalog/revision_tables.h"
+
 namespace tensorkeep::server {
 namespace {
 
@@ -14,14 +16,17 @@ struct NamedBits {
 }  // namespace
 
 void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag) {
-  tx.Run(
-      "INSERT INTO tags VALUES ($1, $2, $3, $4) ON CONFLICT (project, run, tag) DO UPDATE SET "
-      "checkpoint = $4",
-      row.project, row.run, tag, row.id);
+  const std::optional<std::string> holder = tx.First<std::string>(
+      "DELETE FROM tags WHERE project = $1 AND run = $2 AND tag = $3 RETURNING checkpoint",
+      row.project, row.run, tag);
+  if (holder) tx.NoteChange(CheckpointSubject(*holder));
+  tx.Run("INSERT INTO tags VALUES ($1, $2, $3, $4)", row.project, row.run, tag, row.id);
+  tx.NoteChange(CheckpointSubject(row.id));
 }
 
 void RemoveTag(Transaction& tx, const std::string& checkpoint, const std::string& tag) {
   tx.Run("DELETE FROM tags WHERE checkpoint = $1 AND tag = $2", checkpoint, tag);
+  tx.NoteChange(CheckpointSubject(checkpoint));
 }
 
 std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint) {
@@ -45,6 +50,7 @@ std::vector<std::string> FormerTagsOf(Transaction& tx, const std::string& checkp
 
 void ForgetFormerTags(Transaction& tx, const std::string& checkpoint) {
   tx.Run("DELETE FROM former_tags WHERE checkpoint = $1", checkpoint);
+  tx.NoteChange(CheckpointSubject(checkpoint));
 }
 
 // Values are kept as their bits, since SQLite would turn a NaN into NULL.

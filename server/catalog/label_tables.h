@@ -27,6 +27,8 @@ void RetireTag(Transaction& tx, const std::string& checkpoint, const std::string
 std::vector<std::string> FormerTagsOf(Transaction& tx, const std::string& checkpoint);
 void ForgetFormerTags(Transaction& tx, const std::string& checkpoint);
 
+// Uploads have metrics and notes too, so these reach the journal only with the checkpoint's row:
+// whoever changes them also updates that.
 void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue& metric);
 std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoint);
 // One metric's values in a run, by the checkpoint's id.

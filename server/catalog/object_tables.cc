@@ -1,5 +1,6 @@
 #include "server/catalog/object_tables.h"
 
+#include <algorithm>
 #include <set>
 
 #include "server/catalog/checkpoint_table.h"
@@ -34,6 +35,16 @@ UNION
 SELECT objects.* FROM checkpoints AS ended JOIN refs ON refs.checkpoint = ended.id
   JOIN objects ON objects.id = refs.object WHERE ended.state = $2)sql",
                            ObjectState::kDead, CheckpointState::kEnded);
+}
+
+std::vector<ObjectRow> ListObjectsOfKind(Transaction& tx, std::string_view kind) {
+  return tx.All<ObjectRow>("SELECT * FROM objects WHERE kind = $1", kind);
+}
+
+std::vector<ObjectRow> ListObjectsOf(Transaction& tx, const std::string& checkpoint,
+                                     ObjectState state) {
+  return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1 AND checkpoint = $2", state,
+                           checkpoint);
 }
 
 bool HasObject(Transaction& tx, ObjectState state) {
@@ -77,7 +88,9 @@ void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint) {
   KillAttempts(tx, "AND checkpoint = $3", checkpoint);
 }
 
-void AbandonAllAttempts(Transaction& tx) { KillAttempts(tx, ""); }
+void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind) {
+  KillAttempts(tx, "AND kind <> $3", spared_kind);
+}
 
 void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object) {
   tx.Run("INSERT INTO refs VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint, object);
@@ -103,17 +116,23 @@ uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpo
     uint64_t bytes = 0;
     auto Columns() { return std::tie(id, bytes); }
   };
+  const std::set<std::string> leaving(checkpoints.begin(), checkpoints.end());
   std::set<Hash> seen;
   uint64_t total = 0;
   for (const std::string& checkpoint : checkpoints) {
-    for (const Held& held :
-         tx.All<Held>(R"sql(
-SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1 AND NOT EXISTS (
-  SELECT 1 FROM refs AS other JOIN checkpoints AS holder ON holder.id = other.checkpoint
-  WHERE other.object = objects.id AND +holder.state IN ($2, $3, $4)))sql",
-                      checkpoint, CheckpointState::kUploading, CheckpointState::kCommitted,
-                      trash_holds ? CheckpointState::kTrashed : CheckpointState::kCommitted)) {
-      if (seen.insert(held.id).second) total += held.bytes;
+    for (const Held& held : tx.All<Held>(
+             "SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1",
+             checkpoint)) {
+      if (!seen.insert(held.id).second) continue;
+      // Of any more holders than are leaving, one stays.
+      const std::vector<std::string> holders = tx.All<std::string>(
+          "SELECT id FROM refs JOIN checkpoints ON id = checkpoint "
+          "WHERE object = $1 AND +state IN ($2, $3, $4) LIMIT $5",
+          held.id, CheckpointState::kUploading, CheckpointState::kCommitted,
+          trash_holds ? CheckpointState::kTrashed : CheckpointState::kCommitted,
+          leaving.size() + 1);
+      if (std::ranges::all_of(holders, [&](const std::string& id) { return leaving.contains(id); }))
+        total += held.bytes;
     }
   }
   return total;

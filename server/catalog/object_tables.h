@@ -63,6 +63,11 @@ std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
 // Those that count as stored, and are dead or are referred to by a checkpoint that has ended.
 std::vector<ObjectRow> ListDoomedObjects(Transaction& tx);
+// In any state.
+std::vector<ObjectRow> ListObjectsOfKind(Transaction& tx, std::string_view kind);
+// The checkpoint's or upload's own objects of any kind that are in this state.
+std::vector<ObjectRow> ListObjectsOf(Transaction& tx, const std::string& checkpoint,
+                                     ObjectState state);
 bool HasObject(Transaction& tx, ObjectState state);
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind);
 // False if the row was already gone.
@@ -73,18 +78,19 @@ void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes);
 void MarkDead(Transaction& tx, const Hash& id);
 void Bury(Transaction& tx, const Hash& id);
 void UnburyOlderThan(Transaction& tx, int64_t buried_ms);
-// Kills the attempts that are under way, or were cut off: one object's, one upload's, or all.
+// Kills the attempts that are under way, or were cut off: one object's, one upload's, or all that
+// are not of the spared kind.
 void AbandonAttempt(Transaction& tx, const Hash& id);
 void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);
-void AbandonAllAttempts(Transaction& tx);
+void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind);
 
 void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object);
 std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object);
 // Forgets the checkpoint's segments, and kills the objects that nothing else refers to.
 void DropReferences(Transaction& tx, const std::string& checkpoint);
-// The size of the objects that these checkpoints refer to, and that no upload or committed
-// checkpoint does, nor with `trash_holds` any in the trash. So it is asked after they have been
-// removed.
+// The size of the objects that these checkpoints refer to, and that no other upload or committed
+// checkpoint does, nor with `trash_holds` any other in the trash. It is the same before and after
+// their removal.
 uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpoints,
                            bool trash_holds);
 

@@ -20,10 +20,8 @@ inline std::optional<PairingRow> FindPairing(Transaction& tx) {
   return tx.First<PairingRow>("SELECT * FROM pairing");
 }
 
-inline void RemovePairing(Transaction& tx) { tx.Run("DELETE FROM pairing"); }
-
 inline void PutPairing(Transaction& tx, const PairingRow& row) {
-  RemovePairing(tx);
+  tx.Run("DELETE FROM pairing");
   tx.RunWith("INSERT INTO pairing VALUES ($1, $2)", row);
 }
 

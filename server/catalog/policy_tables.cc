@@ -1,5 +1,7 @@
 #include "server/catalog/policy_tables.h"
 
+#include "server/catalog/revision_tables.h"
+
 namespace tensorkeep::server {
 namespace {
 
@@ -8,6 +10,26 @@ std::string_view TableOf(PolicyOwner owner) {
 }
 
 }  // namespace
+
+Policy PolicyOf(const v1::RetentionPolicy& message) {
+  return {message.last(),
+          message.every(),
+          message.best(),
+          message.metric(),
+          message.higher_is_better(),
+          message.max_age_seconds()};
+}
+
+v1::RetentionPolicy ToMessage(const Policy& policy) {
+  v1::RetentionPolicy message;
+  message.set_last(policy.last);
+  message.set_every(policy.every);
+  message.set_best(policy.best);
+  message.set_metric(policy.metric);
+  message.set_higher_is_better(policy.higher_is_better);
+  message.set_max_age_seconds(policy.max_age_seconds);
+  return message;
+}
 
 void PutPolicy(Transaction& tx, PolicyOwner owner, const Name& scope, const Policy& policy) {
   RemovePolicy(tx, owner, scope);
@@ -18,6 +40,7 @@ void PutPolicy(Transaction& tx, PolicyOwner owner, const Name& scope, const Poli
 void RemovePolicy(Transaction& tx, PolicyOwner owner, const Name& scope) {
   tx.Run(fmt::format("DELETE FROM {} WHERE project = $1 AND run = $2", TableOf(owner)),
          scope.project, scope.run);
+  tx.NoteChange(ScopeSubject(scope));
 }
 
 std::optional<Policy> FindPolicy(Transaction& tx, PolicyOwner owner, const Name& scope) {

@@ -7,6 +7,7 @@
 
 #include "core/name.h"
 #include "server/catalog/transaction.h"
+#include "tensorkeep/v1/checkpoint.pb.h"
 
 namespace tensorkeep::server {
 
@@ -28,6 +29,10 @@ struct Policy {
 
   auto Columns() { return std::tie(last, every, best, metric, higher_is_better, max_age_seconds); }
 };
+
+// Checks nothing.
+Policy PolicyOf(const v1::RetentionPolicy& message);
+v1::RetentionPolicy ToMessage(const Policy& policy);
 
 // A scope whose run is empty stands for its project's default.
 void PutPolicy(Transaction& tx, PolicyOwner owner, const Name& scope, const Policy& policy);

@@ -1,5 +1,7 @@
 #include "server/catalog/project_tables.h"
 
+#include "server/catalog/revision_tables.h"
+
 namespace tensorkeep::server {
 namespace {
 
@@ -18,6 +20,12 @@ void PutProject(Transaction& tx, const ProjectRow& row) {
       "INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT (name) "
       "DO UPDATE SET stored_bytes = $2, quota_bytes = $3, compress = $4",
       row);
+  tx.NoteChange(ScopeSubject({row.name}));
+}
+
+void AddProjectIfNew(Transaction& tx, const std::string& name) {
+  tx.RunWith("INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+             ProjectRow{name});
 }
 
 std::vector<ProjectRow> ListProjects(Transaction& tx) {
@@ -26,6 +34,12 @@ std::vector<ProjectRow> ListProjects(Transaction& tx) {
 
 void AddStoredBytes(Transaction& tx, const std::string& project, int64_t change) {
   tx.Run("UPDATE projects SET stored_bytes = stored_bytes + $2 WHERE name = $1", project, change);
+}
+
+void RecountStoredBytes(Transaction& tx) {
+  tx.Run(
+      "UPDATE projects SET stored_bytes = "
+      "COALESCE((SELECT SUM(bytes) FROM objects WHERE project = projects.name), 0)");
 }
 
 void NoteUsage(Transaction& tx, const std::string& project) {

@@ -23,9 +23,13 @@ struct ProjectRow {
 // A project that has not been used is empty, and has the default settings.
 ProjectRow GetProject(Transaction& tx, const std::string& name);
 void PutProject(Transaction& tx, const ProjectRow& row);
+void AddProjectIfNew(Transaction& tx, const std::string& name);
 // Those that have been used, sorted.
 std::vector<ProjectRow> ListProjects(Transaction& tx);
 void AddStoredBytes(Transaction& tx, const std::string& project, int64_t change);
+
+// Sets every project's stored bytes from the rows of its objects.
+void RecountStoredBytes(Transaction& tx);
 
 // Notes the project's stored bytes for this minute, and forgets notes older than a week.
 void NoteUsage(Transaction& tx, const std::string& project);

@@ -84,6 +84,8 @@ ALTER TABLE checkpoints ADD COLUMN moved_us BIGINT;
 ALTER TABLE checkpoints ADD COLUMN fate BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN conditional BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN unwanted BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN unpublished BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN resume_key TEXT NOT NULL DEFAULT '';
 CREATE INDEX checkpoints_unwanted ON checkpoints (project, run) WHERE unwanted = 1;
 CREATE INDEX checkpoints_by_overwrite ON checkpoints (job, overwritten_as) WHERE overwritten_as <> '';
 CREATE INDEX checkpoints_by_move ON checkpoints (moved_us) WHERE moved_us IS NOT NULL;
@@ -106,6 +108,9 @@ CREATE TABLE rollbacks (
   head TEXT PRIMARY KEY, target TEXT NOT NULL, former_latest TEXT NOT NULL,
   superseded_count BIGINT NOT NULL, aborted_count BIGINT NOT NULL, made_ms BIGINT NOT NULL);
 
+CREATE TABLE revisions (number BIGINT PRIMARY KEY, nonce TEXT NOT NULL, made_ms BIGINT NOT NULL);
+CREATE TABLE changes (subject TEXT PRIMARY KEY, revision BIGINT NOT NULL);
+CREATE INDEX changes_by_revision ON changes (revision);
 -- Version 1 kept no record of rollbacks. Each stretch of superseded checkpoints stands for one.
 INSERT INTO branches SELECT project, run, sequence, base FROM (
   SELECT project, run, sequence, superseded,

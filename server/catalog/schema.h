@@ -7,7 +7,7 @@
 
 namespace tensorkeep::server {
 
-// What a copy of the catalog must have: all tables but `schema_versions`, `pairing` and `turns`.
+// What a copy of the catalog must have. The other tables tie it to its store or to running servers.
 inline constexpr std::string_view kContentTables[] = {
     "projects",  "usage_history", "policies",  "job_policies", "tokens",
     "grants",    "checkpoints",   "job_terms", "heads",        "branches",

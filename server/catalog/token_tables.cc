@@ -1,5 +1,7 @@
 #include "server/catalog/token_tables.h"
 
+#include "server/catalog/revision_tables.h"
+
 namespace tensorkeep::server {
 namespace {
 
@@ -43,11 +45,17 @@ void InsertToken(Transaction& tx, const v1::TokenInfo& token, const std::string&
          token.created_unix_ms());
   for (const v1::Grant& grant : token.grants())
     tx.Run("INSERT INTO grants VALUES ($1, $2, $3)", token.id(), grant.project(), grant.right());
+  tx.NoteChange(TokenSubject(token.id()));
 }
 
 void RemoveToken(Transaction& tx, const std::string& id) {
   tx.Run("DELETE FROM grants WHERE token = $1", id);
   tx.Run("DELETE FROM tokens WHERE id = $1", id);
+  tx.NoteChange(TokenSubject(id));
+}
+
+std::string SecretHashOf(Transaction& tx, const std::string& id) {
+  return tx.First<std::string>("SELECT secret_sha256 FROM tokens WHERE id = $1", id).value_or("");
 }
 
 std::optional<v1::TokenInfo> FindToken(Transaction& tx, const std::string& id) {

@@ -4,9 +4,11 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "core/hash.h"
@@ -70,17 +72,23 @@ class Transaction {
   template <typename Body>
   auto Rehearse(Body body) {
     const size_t callbacks = after_commit_.size();
+    const std::set<std::string> changed = changed_;
     Run("SAVEPOINT rehearsal");
     auto result = body();
     Run("ROLLBACK TO rehearsal");
     Run("RELEASE rehearsal");
     after_commit_.resize(callbacks);
+    changed_ = changed;
     return result;
   }
 
   // `callback` runs on this thread once the transaction has committed, and not otherwise.
   void AfterCommit(std::function<void()> callback) { after_commit_.push_back(std::move(callback)); }
   std::vector<std::function<void()>> TakeCallbacks() { return std::move(after_commit_); }
+
+  // The store's journal must learn the new state of `subject`; see revision_tables.h.
+  void NoteChange(std::string subject) { changed_.insert(std::move(subject)); }
+  std::set<std::string> TakeChanges() { return std::exchange(changed_, {}); }
 
   template <typename... Parameters>
   void Run(const std::string& sql, const Parameters&... parameters) {
@@ -136,6 +144,7 @@ class Transaction {
   Status status_;
   bool discarded_ = false;
   std::vector<std::function<void()>> after_commit_;
+  std::set<std::string> changed_;
 };
 
 }  // namespace tensorkeep::server

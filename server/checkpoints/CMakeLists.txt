@@ -9,9 +9,10 @@ tk_library(tk_checkpoints
     lifecycle/upkeep.cc
     load/inspect.cc load/open.cc load/read.cc load/resume_point.cc
     save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
-    save/place.cc save/publish.cc save/uploads.cc save/write.cc
+    save/place.cc save/publish.cc save/resumption.cc save/settle.cc save/uploads.cc save/write.cc
     manage/deletion.cc manage/labels.cc manage/listing.cc manage/retain.cc manage/rollback.cc
     manage/undeletion.cc manage/usage.cc
-    integrity/backup.cc integrity/scrub.cc integrity/verify.cc
-    offline/migration.cc offline/pairing.cc offline/rebuild.cc
-  PUBLIC tk_catalog tk_segments tk_wire)
+    integrity/backup.cc integrity/object_check.cc integrity/repair.cc integrity/scrub.cc integrity/verify.cc
+    offline/catch_up.cc offline/migration.cc offline/pairing.cc offline/reconcile.cc
+    offline/restoration.cc offline/survey.cc
+  PUBLIC tk_journal tk_wire)

@@ -1,9 +1,11 @@
 #include "server/objects/disk_store.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "core/buffer_pool.h"
 #include "core/os/appender.h"
+#include "core/os/ballast.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -69,14 +71,38 @@ class DirectReader final : public ObjectReader {
 
 class DiskStore final : public ObjectStore {
  public:
-  DiskStore(Os& os, Path folder, bool direct_reads)
-      : os_(os), folder_(std::move(folder)), direct_reads_(direct_reads) {}
+  DiskStore(Os& os, Path folder, const DiskOptions& options)
+      : os_(os), folder_(std::move(folder)), direct_reads_(options.direct_reads) {
+    if (!options.ballast.empty()) ballast_.emplace(os, options.ballast);
+  }
+
+  // The last process may have been killed in the middle of a Replace.
+  Status Recover() {
+    if (ballast_) ballast_->Refill(0);
+    TK_RETURN_IF_ERROR(os_.Remove(folder_ / kPartial));
+    return os_.SyncDirectory(folder_);
+  }
 
   StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                  uint64_t max_size) override {
     TK_ASSIGN_OR_RETURN(std::unique_ptr<Appender> file,
                         Appender::Create(os_, folder_ / name, max_size));
     return std::make_unique<DiskWriter>(os_, folder_, std::move(file));
+  }
+
+  Status Replace(const std::string& name, Bytes bytes) override {
+    const std::scoped_lock lock(replacing_);
+    Status written = WritePartial(bytes);
+    while (absl::IsResourceExhausted(written) && ballast_ && ballast_->Shed())
+      written = WritePartial(bytes);
+    if (written.ok()) written = os_.Rename(folder_ / kPartial, folder_ / name);
+    if (!written.ok()) {
+      os_.Remove(folder_ / kPartial).IgnoreError();
+      return written;
+    }
+    written = os_.SyncDirectory(folder_);
+    names_are_synced_ = written.ok();
+    return written;
   }
 
   StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
@@ -97,7 +123,15 @@ class DiskStore final : public ObjectStore {
     return os_.SyncDirectory(folder_);
   }
 
-  StatusOr<std::vector<std::string>> List() override { return os_.List(folder_); }
+  // What Replace wrote is listed only once it is durable.
+  StatusOr<std::vector<std::string>> List() override {
+    const std::scoped_lock lock(replacing_);
+    if (!names_are_synced_) TK_RETURN_IF_ERROR(os_.SyncDirectory(folder_));
+    names_are_synced_ = true;
+    TK_ASSIGN_OR_RETURN(std::vector<std::string> names, os_.List(folder_));
+    std::erase(names, kPartial);
+    return names;
+  }
 
   StatusOr<std::optional<uint64_t>> FreeBytes() override {
     TK_ASSIGN_OR_RETURN(const DiskSpace space, os_.Space(folder_));
@@ -113,17 +147,32 @@ class DiskStore final : public ObjectStore {
   }
 
  private:
+  static constexpr std::string_view kPartial = ".partial";
+
+  Status WritePartial(Bytes bytes) {
+    TK_RETURN_IF_ERROR(os_.Remove(folder_ / kPartial));
+    TK_ASSIGN_OR_RETURN(const auto file, os_.Open(folder_ / kPartial, OpenMode::kOpenOrCreate));
+    TK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
+    return file->Sync();
+  }
+
   Os& os_;
   const Path folder_;
   const bool direct_reads_;
+
+  std::mutex replacing_;  // For the partial file, and those below.
+  std::optional<Ballast> ballast_;
+  bool names_are_synced_ = true;
 };
 
 }  // namespace
 
 StatusOr<std::unique_ptr<ObjectStore>> OpenDiskStore(Os& os, const Path& folder,
-                                                     bool direct_reads) {
+                                                     const DiskOptions& options) {
   TK_RETURN_IF_ERROR(MakeDirectories(os, folder));
-  return std::make_unique<DiskStore>(os, folder, direct_reads);
+  auto store = std::make_unique<DiskStore>(os, folder, options);
+  TK_RETURN_IF_ERROR(store->Recover());
+  return std::unique_ptr<ObjectStore>(std::move(store));
 }
 
 }  // namespace tensorkeep::server

@@ -8,9 +8,15 @@
 
 namespace tensorkeep::server {
 
-// Creates the folder if need be. `os` must outlive the store. With `direct_reads`, large reads go
-// past the page cache, as all writes do.
+struct DiskOptions {
+  // Large reads go past the page cache, as the writes of Create do.
+  bool direct_reads = false;
+  // A file that Replace may shrink when the disk is full. Empty for none.
+  Path ballast;
+};
+
+// Creates the folder if need be. `os` must outlive the store.
 StatusOr<std::unique_ptr<ObjectStore>> OpenDiskStore(Os& os, const Path& folder,
-                                                     bool direct_reads = false);
+                                                     const DiskOptions& options = {});
 
 }  // namespace tensorkeep::server

@@ -48,6 +48,14 @@ class ObjectStore {
   virtual StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                          uint64_t max_size) = 0;
 
+  // Writes a whole object, durably, in place of any that has the name. Readers, and a crash, see
+  // the old one or the new. This default suits a store whose objects appear all at once.
+  virtual Status Replace(const std::string& name, Bytes bytes) {
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<ObjectWriter> object, Create(name, bytes.size()));
+    TK_RETURN_IF_ERROR(object->Append(bytes));
+    return object->Finish();
+  }
+
   // NOT_FOUND if there is no such object: from this call, or else from the reader's.
   virtual StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) = 0;
 

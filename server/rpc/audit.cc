@@ -47,6 +47,8 @@ std::optional<std::string> DescribeForAudit(const google::protobuf::Message& req
   if (const auto* project = dynamic_cast<const v1::ConfigureProjectRequest*>(&request))
     return DescribeQuota(*project);
   if (dynamic_cast<const v1::BackupRequest*>(&request) != nullptr) return "take a backup";
+  if (const auto* repair = dynamic_cast<const v1::RepairRequest*>(&request))
+    return "replace the object " + Quoted(repair->object());
   if (const auto* token = dynamic_cast<const v1::CreateTokenRequest*>(&request))
     return "create the token " + Quoted(token->label());
   // Without the id, which may be a secret that was given by mistake.

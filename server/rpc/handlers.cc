@@ -1,5 +1,8 @@
 #include "server/rpc/handlers.h"
 
+#include <algorithm>
+#include <array>
+
 #include <spdlog/spdlog.h>
 
 #include "core/features.h"
@@ -10,6 +13,7 @@
 #include "server/access/guard.h"
 #include "server/access/tokens.h"
 #include "server/checkpoints/integrity/backup.h"
+#include "server/checkpoints/integrity/repair.h"
 #include "server/checkpoints/integrity/verify.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/load/open.h"
@@ -110,6 +114,11 @@ Status HandleWrite(Store& store, wire::Stream& stream) {
   return stream.Send(v1::WriteResponse());
 }
 
+Status HandleRepair(Store& store, wire::Stream& stream) {
+  TK_RETURN_IF_ERROR(Repair(store, stream));
+  return stream.Send(v1::RepairResponse());
+}
+
 Status HandleRead(Store& store, wire::Stream& stream) {
   TK_ASSIGN_OR_RETURN(const auto request, ReceiveFirst<v1::ReadRequest>(stream));
   return Read(store, request, stream);
@@ -149,17 +158,12 @@ std::string DescribeToken(const v1::TokenInfo& token) {
   return text;
 }
 
-template <typename Request, typename Response>
-Handler BindTokenChange(Store& store, AccessCache& cache,
-                        StatusOr<Response> (*rule)(Store&, const Caller&, const Request&),
-                        const char* done) {
+template <typename Request, typename Rule>
+Handler BindTokenChange(Rule rule, const char* done) {
   return {Request::descriptor(), DataFlow::kNone,
-          [&store, &cache, rule, done](wire::Stream& stream, const Caller& caller) -> Status {
+          [rule, done](wire::Stream& stream, const Caller& caller) -> Status {
             TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(stream));
-            StatusOr<Response> changed = rule(store, caller, request);
-            // Also after an error, since the change may have been made all the same.
-            cache.tokens.ForgetAll();
-            TK_ASSIGN_OR_RETURN(const Response response, std::move(changed));
+            TK_ASSIGN_OR_RETURN(const auto response, rule(caller, request));
             LogAudit(fmt::format("{} {}", done, DescribeToken(response.token())));
             return stream.Send(response);
           }};
@@ -171,6 +175,15 @@ Handler BindListTokens(Store& store) {
             TK_RETURN_IF_ERROR(ReceiveFirst<v1::ListTokensRequest>(stream).status());
             return ListTokens(store, caller, ReplyOn(stream));
           }};
+}
+
+// These calls resolve no name, so they need not pay for a look at whether the catalog is current.
+bool GoesById(const google::protobuf::Descriptor& request) {
+  return std::ranges::count(
+             std::array{v1::WriteRequest::descriptor(), v1::ListMissingRequest::descriptor(),
+                        v1::ListChunksRequest::descriptor(), v1::CommitRequest::descriptor(),
+                        v1::RenewRequest::descriptor(), v1::ReadRequest::descriptor()},
+             &request) > 0;
 }
 
 template <typename Request>
@@ -188,6 +201,7 @@ std::vector<Handler> CheckpointHandlers(Store& store, AccessCache& cache) {
       BindStream<v1::WriteRequest>(store, HandleWrite, DataFlow::kIn),
       BindStream<v1::ReadRequest>(store, HandleRead, DataFlow::kOut),
       BindStream<v1::BackupRequest>(store, HandleBackup, DataFlow::kOut),
+      BindStream<v1::RepairRequest>(store, HandleRepair, DataFlow::kIn),
       Bind(store, Verify, DataFlow::kOut),
       Bind(store, ListMissing),
       Bind(store, ListChunks, DataFlow::kMetadata),
@@ -208,15 +222,23 @@ std::vector<Handler> CheckpointHandlers(Store& store, AccessCache& cache) {
       Bind(store, ConfigureProject),
       Bind(store, GetUsage),
       Bind(store, ListUploads),
-      BindTokenChange(store, cache, CreateToken, "created"),
-      BindTokenChange(store, cache, RevokeToken, "revoked"),
+      BindTokenChange<v1::CreateTokenRequest>(std::bind_front(CreateToken, std::ref(store)),
+                                              "created"),
+      BindTokenChange<v1::RevokeTokenRequest>(
+          std::bind_front(RevokeToken, std::ref(store), std::ref(cache)), "revoked"),
       BindListTokens(store),
   };
   for (Handler& handler : handlers) {
-    handler.run = [&store, &cache, run = std::move(handler.run)](wire::Stream& stream,
-                                                                 const Caller& caller) {
+    const bool goes_by_id = GoesById(*handler.request);
+    handler.run = [&store, &cache, goes_by_id, run = std::move(handler.run)](
+                      wire::Stream& stream, const Caller& caller) -> Status {
+      Journal& journal = store.journal();
+      TK_RETURN_IF_ERROR(goes_by_id ? journal.CheckLastStanding() : journal.CheckCurrent());
       Guard guard(store, cache, caller, stream);
-      return run(guard, caller);
+      Status status = run(guard, caller);
+      // A catalog that has gone back in time does not know the ids of later saves and checkpoints.
+      if (goes_by_id && absl::IsNotFound(status)) TK_RETURN_IF_ERROR(journal.CheckCurrent());
+      return status;
     };
   }
   return handlers;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,11 @@ struct RpcOptions {
   // HOST:PORT. Port 0 takes any that is free.
   std::string listen{wire::kDefaultAddress};
   TlsFiles tls;
+  // Refuse the calls of all Unix users but this process's own and root.
+  bool own_user_only = false;
+  // Clients connect anew this often, and look up the server's name again. That is how running jobs
+  // find added servers.
+  std::chrono::milliseconds connection_age = std::chrono::minutes(1);
   // How long running calls may go on once the server is stopping.
   std::chrono::seconds drain{20};
   // Calls that move data hold up to about 24 MiB each. Past this many of one kind they queue, and
@@ -62,8 +68,14 @@ class RpcServer {
   // What health checks are told of the service. The server as a whole stays "serving".
   virtual void SetReady(bool ready) = 0;
 
+  // An error, with the cause, while new clients cannot connect.
+  virtual Status CheckIsAccepting() const = 0;
+
   // Frees the threads and slots of clients that have stalled. To be called now and then.
   virtual void CancelStalledCalls() = 0;
 };
+
+// gRPC's version, if it lacks the later fixes against denial of service over HTTP/2.
+std::optional<std::string> OutdatedGrpcVersion();
 
 }  // namespace tensorkeep::server

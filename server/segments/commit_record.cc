@@ -7,8 +7,14 @@ namespace tensorkeep::server {
 namespace {
 
 constexpr std::string_view kCommitMagic = "TKCOMMIT";
+constexpr uint32_t kCommitVersion = 2;
 constexpr uint64_t kRecordHeadBytes = 368;
 constexpr uint64_t kRecordSegmentBytes = 40;
+
+uint64_t SizeOfRecord(uint32_t version, uint64_t segment_count) {
+  const uint64_t expected_head = version == 1 ? 0 : Hash::kSize;
+  return kRecordHeadBytes + segment_count * kRecordSegmentBytes + expected_head + Hash::kSize;
+}
 
 void AppendWord(std::string word, std::string& to) {
   word.resize(kMaxWordBytes, '\0');
@@ -23,12 +29,12 @@ std::string TakeWord(ByteReader& reader) {
 }  // namespace
 
 uint64_t CommitRecord::EncodedSize(uint64_t segment_count) {
-  return kRecordHeadBytes + segment_count * kRecordSegmentBytes + Hash::kSize;
+  return SizeOfRecord(kCommitVersion, segment_count);
 }
 
 std::string CommitRecord::Encode() const {
   std::string encoded;
-  AppendSignature(kCommitMagic, encoded);
+  AppendSignature(kCommitMagic, encoded, expected_head ? kCommitVersion : 1);
   AppendLittle(static_cast<uint32_t>(segments.size()), encoded);
   encoded += checkpoint.Encode();
   AppendWord(project, encoded);
@@ -46,6 +52,7 @@ std::string CommitRecord::Encode() const {
     AppendLittle(segment.index_size, encoded);
     encoded += segment.index_checksum.Encode();
   }
+  if (expected_head) encoded += expected_head->Encode();
   return encoded + HashOf(AsBytes(encoded)).Encode();
 }
 
@@ -55,9 +62,9 @@ StatusOr<CommitRecord> CommitRecord::Decode(Bytes encoded) {
   if (TakeHash(sealed) != HashOf(body)) return Damaged("it does not match its checksum");
 
   ByteReader reader(body);
-  TK_RETURN_IF_ERROR(TakeSignature(kCommitMagic, reader));
+  TK_ASSIGN_OR_RETURN(const uint32_t version, TakeSignature(kCommitMagic, reader, kCommitVersion));
   const auto segment_count = reader.TakeLittle<uint32_t>();
-  if (encoded.size() != EncodedSize(segment_count))
+  if (encoded.size() != SizeOfRecord(version, segment_count))
     return Damaged("its size does not match its header");
   CommitRecord record{
       .checkpoint = TakeHash(reader),
@@ -77,6 +84,7 @@ StatusOr<CommitRecord> CommitRecord::Decode(Bytes encoded) {
                                .index_size = reader.TakeLittle<uint32_t>(),
                                .index_checksum = TakeHash(reader)});
   }
+  if (version > 1) record.expected_head = TakeHash(reader);
   return record;
 }
 
@@ -87,7 +95,8 @@ StatusOr<CommitRecord> CommitRecord::Read(ObjectStore& objects, const std::strin
                       ReadObject(objects, name, 0, kSignatureBytes + sizeof(uint32_t)));
   ByteReader reader(AsBytes(head));
   reader.Take(kSignatureBytes);
-  if (size != EncodedSize(reader.TakeLittle<uint32_t>()))
+  // That leaves room for what a newer version may add, which Decode then reports as newer.
+  if (size > 2 * EncodedSize(reader.TakeLittle<uint32_t>()) + kMiB)
     return Damaged("the size of {} does not match its header", name);
   TK_ASSIGN_OR_RETURN(const std::string encoded, ReadObject(objects, name, 0, size));
   StatusOr<CommitRecord> record = Decode(AsBytes(encoded));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,8 @@
 namespace tensorkeep::server {
 
 struct CommitRecord {
-  // Does not depend on the names, so that a size can be promised before they are known.
+  // Of a new record. Does not depend on the names, so that a size can be promised before they are
+  // known.
   static uint64_t EncodedSize(uint64_t segment_count);
 
   // Any input is safe; DATA_LOSS unless it matches the checksum that it ends with.
@@ -35,6 +37,8 @@ struct CommitRecord {
   uint64_t manifest_size;
   Hash manifest_checksum;
   std::vector<SegmentLocation> segments;
+  // The run's head when the commit began, or zero if it had none. Absent in version 1.
+  std::optional<Hash> expected_head;
 };
 
 }  // namespace tensorkeep::server

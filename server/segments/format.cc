@@ -13,19 +13,19 @@ std::optional<Hash> IdOfObject(std::string_view name, std::string_view kind) {
   return id && name == ObjectName(*id, kind) ? id : std::nullopt;
 }
 
-void AppendSignature(std::string_view magic, std::string& to) {
+void AppendSignature(std::string_view magic, std::string& to, uint32_t version) {
   to += magic;
-  AppendLittle(kObjectVersion, to);
+  AppendLittle(version, to);
 }
 
-Status TakeSignature(std::string_view magic, ByteReader& reader) {
+StatusOr<uint32_t> TakeSignature(std::string_view magic, ByteReader& reader, uint32_t newest) {
   if (AsText(reader.Take(magic.size())) != magic)
     return Damaged("it lacks the signature {}", magic);
   const auto version = reader.TakeLittle<uint32_t>();
-  if (version == kObjectVersion) return OkStatus();
+  if (version >= 1 && version <= newest) return version;
   return Error(StatusCode::kFailedPrecondition,
-               "it is in format {}, and this server reads objects of format {}; use a newer server",
-               version, kObjectVersion);
+               "it is in format {}, and this server reads up to format {}; use a newer server",
+               version, newest);
 }
 
 Hash TakeHash(ByteReader& reader) {

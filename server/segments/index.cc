@@ -43,7 +43,7 @@ StatusOr<SegmentIndex> SegmentIndex::Decode(const Hash& object, Bytes encoded) {
   SegmentIndex index{.checkpoint = TakeHash(footer), .number = footer.TakeLittle<uint32_t>()};
   const uint64_t chunk_count = footer.TakeLittle<uint32_t>();
   const uint64_t borrowed_count = footer.TakeLittle<uint32_t>();
-  TK_RETURN_IF_ERROR(TakeSignature(kSegmentMagic, footer));
+  TK_RETURN_IF_ERROR(TakeSignature(kSegmentMagic, footer).status());
   if (encoded.size() != EncodedSize(chunk_count) + borrowed_count * Hash::kSize) {
     return Damaged("its size does not match its footer");
   }
@@ -71,6 +71,14 @@ StatusOr<SegmentIndex> SegmentIndex::Decode(const Hash& object, Bytes encoded) {
     chunk.codec = static_cast<Codec>(codec);
   }
   return index;
+}
+
+StatusOr<SegmentIndex> SegmentIndex::AtEndOf(const Hash& object, Bytes segment) {
+  ByteReader footer(segment.last(std::min<uint64_t>(segment.size(), kFooterBytes)));
+  footer.Take(Hash::kSize + sizeof(uint32_t));
+  const uint64_t chunk_count = footer.TakeLittle<uint32_t>();
+  const uint64_t size = EncodedSize(chunk_count) + footer.TakeLittle<uint32_t>() * Hash::kSize;
+  return Decode(object, segment.last(std::min<uint64_t>(segment.size(), size)));
 }
 
 StatusOr<SegmentIndex> SegmentIndex::Read(ObjectStore& objects, const SegmentLocation& location) {

@@ -46,6 +46,9 @@ struct SegmentIndex {
   static StatusOr<SegmentIndex> Decode(const Hash& object, Bytes encoded);
   std::string Encode(const Hash& object) const;
 
+  // Finds the index at the end of a whole segment, by its footer alone.
+  static StatusOr<SegmentIndex> AtEndOf(const Hash& object, Bytes segment);
+
   // DATA_LOSS unless the stored index matches the location's checksum.
   static StatusOr<SegmentIndex> Read(ObjectStore& objects, const SegmentLocation& location);
 

@@ -31,7 +31,7 @@ StatusOr<std::shared_ptr<const Layout>> Layout::Create(v1::Manifest manifest,
 
 StatusOr<std::shared_ptr<const Layout>> Layout::Decode(Bytes object) {
   ByteReader reader(object);
-  TK_RETURN_IF_ERROR(TakeSignature(kManifestMagic, reader));
+  TK_RETURN_IF_ERROR(TakeSignature(kManifestMagic, reader).status());
   const auto segment_bytes = reader.TakeLittle<uint32_t>();
   v1::Manifest manifest;
   if (!reader.ok() ||

@@ -7,7 +7,9 @@
 #include "core/config/address.h"
 #include "core/quantity.h"
 #include "core/text.h"
+#include "server/access/local_peer.h"
 #include "server/web/api.h"
+#include "server/web/connection_threads.h"
 #include "server/web/page_files.h"
 
 namespace tensorkeep::server {
@@ -19,6 +21,7 @@ int HttpCodeOf(const Status& status) {
   if (absl::IsInvalidArgument(status)) return 400;
   if (absl::IsUnauthenticated(status)) return 401;
   if (absl::IsPermissionDenied(status)) return 403;
+  if (absl::IsUnavailable(status)) return 503;
   return absl::IsNotFound(status) ? 404 : 500;
 }
 
@@ -69,6 +72,23 @@ std::unique_ptr<httplib::Server> NewHttpServer(TlsFiles& tls) {
     return true;
   });
 }
+
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  // Void in older versions of httplib, and whether the task was taken in newer ones.
+  using Taken = decltype(std::declval<httplib::TaskQueue>().enqueue({}));
+
+  explicit ThreadPerConnection(int port) : threads_(port) {}
+
+  Taken enqueue(std::function<void()> task) override {
+    threads_.Run(std::move(task));
+    return static_cast<Taken>(true);
+  }
+  void shutdown() override { threads_.Finish(); }
+
+ private:
+  ConnectionThreads threads_;
+};
 
 class HttpServer final : public WebServer {
  public:
@@ -143,6 +163,7 @@ class HttpServer final : public WebServer {
           address);
     }
     url_ = fmt::format("http{}://{}:{}", options_.tls.in_use() ? "s" : "", written_host, port);
+    http_->new_task_queue = [port] { return new ThreadPerConnection(port); };
     thread_ = std::jthread([this] { http_->listen_after_bind(); });
     // A stop before this would be lost.
     while (!http_->is_running()) std::this_thread::yield();
@@ -156,10 +177,16 @@ class HttpServer final : public WebServer {
   bool Refuse(const httplib::Request& request, httplib::Response& response) const {
     std::string host = request.get_header_value("Host");
     if (host.ends_with(']') || host.find(':') == std::string::npos) host += ":80";
-    if (request.method != "GET" && request.method != "HEAD") {
+    const Status admitted = options_.own_user_only
+                                ? CheckIsOwnUser({request.remote_addr, request.remote_port},
+                                                 {request.local_addr, request.local_port})
+                                : OkStatus();
+    if (!admitted.ok()) {
+      Respond(admitted, kPlainText, response);
+    } else if (request.method != "GET" && request.method != "HEAD") {
       response.status = 405;
       response.set_content("this server only reads\n", kPlainText);
-    } else if (options_.loopback_hosts_only && !IsLoopback(host)) {
+    } else if (options_.own_user_only && !IsLoopback(host)) {
       response.status = 403;
       response.set_content("without tokens, this server answers only to localhost\n", kPlainText);
     }
@@ -189,7 +216,9 @@ StatusOr<std::unique_ptr<WebServer>> WebServer::Start(WebOptions options, Store&
   for (const auto& [path, route] : ApiRoutes()) {
     server->AddRoute(
         path, "application/json",
-        [&store, answer = route](const Caller& caller, const httplib::Request& request) {
+        [&store, answer = route](const Caller& caller,
+                                 const httplib::Request& request) -> StatusOr<std::string> {
+          TK_RETURN_IF_ERROR(store.journal().CheckCurrent());
           return answer(
               {store, caller, [&](const char* name) { return request.get_param_value(name); }});
         });

@@ -15,9 +15,9 @@ struct WebOptions {
   // HOST:PORT. Port 0 takes any that is free.
   std::string listen;
   TlsFiles tls;
-  // Answer only requests that name a loopback host. For a server that asks for no token, which any
-  // web site could otherwise read by pointing its own name at this machine.
-  bool loopback_hosts_only = false;
+  // For a server that asks for no token. It answers only its own Unix user and root; and only
+  // requests that name a loopback host, or any web site could read it through that user's browser.
+  bool own_user_only = false;
   std::function<StatusOr<Caller>(std::string_view authorization)> authenticate;
   std::function<bool()> is_ready;
 };

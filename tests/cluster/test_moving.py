@@ -18,7 +18,9 @@ def old(start, write):
         tensors["layer.0"] += 1
         server.model = write(tensors)
         cli("push", server.model, "team/m", "--compress", "--metric", f"loss={step}.5")
-    cli("rm", "team/m@1")
+    cli("rm", "team/m@1", "--purge")
+    cli("push", write({"w": torch.randn(9)}, "other.safetensors"), "team/old@release")
+    cli("rm", "team/old")
     cli("tag", "team/m@2", "best")
     cli("mark", "team/m@3", "bad")
     cli("quota", "team", "1GB")
@@ -34,6 +36,7 @@ def all_that_is_known(cli):
     return [
         without({"verified_unix_ms", "verified"}, cli.json("ls")),
         without({"seconds_until_full"}, cli.json("du")),
+        [each["tags"] for each in cli.json("ls", "--deleted")],
         cli.json("retain", "team/m"),
         cli.json("tokens"),
     ]
@@ -88,14 +91,15 @@ def test_a_move_that_is_cut_off_is_not_served_and_can_be_repeated(old, places, s
         proxy.fault = proxy.forward
         proxy.requests.clear()
         assert migrate(old, places).returncode == 0
-        assert sum(request.method == "PUT" for request in proxy.requests) == 2
+        puts = [each.path for each in proxy.requests if each.method == "PUT"]
+        assert [path.rpartition(".")[2] for path in puts] == ["commit"] * 3 + ["record"]
     places.flags[-1] = direct
     assert start(places).cli("pull", "team/m", "-") == old.model.read_bytes()
 
 
 def test_a_move_names_what_was_damaged_before(old, places):
     old.stop()
-    old.objects("*.manifest")[0].write_bytes(b"rot")
+    max(old.objects("*.manifest"), key=lambda path: path.stat().st_size).write_bytes(b"rot")
     moved = migrate(old, places)
     assert moved.returncode == 6
     assert (moved.stdout.count("DAMAGED"), moved.stdout.count("sound")) == (1, 2)

@@ -6,8 +6,8 @@ import shlex
 import pytest
 import torch
 
+from tests.support.forwarder import Forwarder
 from tests.support.programs import Cli, Server, wait_until
-from tests.support.proxy import CountingProxy
 
 pytestmark = pytest.mark.quick
 
@@ -140,7 +140,7 @@ def test_a_copy_into_an_empty_run_keeps_its_step_and_within_a_project_moves_no_d
 ):
     path = write({"w": torch.randn(3_000_000)})
     tk("push", path, "team/base@2000", "--note", "commit=a=b")
-    proxy = CountingProxy(server.address)
+    proxy = Forwarder(server.address)
     copied = Cli(proxy.address).json("cp", "team/base@2000", "team/fork")
     assert sum(proxy.take_counts()) < 100_000
     assert (copied["name"], copied["sent_bytes"]) == ("team/fork@2000", 0)

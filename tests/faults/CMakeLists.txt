@@ -12,6 +12,6 @@ else()
 endif()
 
 tk_test(faults LINK tk_fault_testing ENVIRONMENT TENSORKEEP_STRIDE=${stride} SOURCES
-  io_error_test.cc lost_catalog_test.cc power_loss_test.cc promises.cc race_test.cc rot_test.cc
+  io_error_test.cc journal_test.cc lost_catalog_test.cc power_loss_test.cc promises.cc race_test.cc rot_test.cc
   run_driver.cc upgrade_test.cc)
 target_compile_definitions(faults-tests PRIVATE TENSORKEEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -55,7 +55,10 @@ class IoErrorTest : public testing::TestWithParam<Scenario> {
                              lasting ? "lastingly" : "once", result.ToString()));
     if (!result.ok()) {
       EXPECT_NE(MessageOf(result).find("injected"), std::string_view::npos) << "name the cause";
-      EXPECT_EQ(absl::IsResourceExhausted(result), error == Errno::kEnospc);
+      // A change that only the journal lacks is in force, so its client is told to ask again.
+      if (!absl::IsUnavailable(result)) {
+        EXPECT_EQ(absl::IsResourceExhausted(result), error == Errno::kEnospc);
+      }
     }
     EXPECT_OK(CheckAftermath(*rig));
     return !failed.empty();
@@ -92,8 +95,9 @@ TEST(IoError, AnObjectThatCannotBeDeletedHoldsUpNoOther) {
     return operation == "remove" && path == stuck ? Error(StatusCode::kInternal, "immutable")
                                                   : OkStatus();
   });
-  for (const char* name : {"p/r1@1", "p/r2@1"})
-    EXPECT_TRUE(Fails(rig.Purge(name), StatusCode::kInternal, "immutable"));
+  EXPECT_TRUE(Fails(rig.Purge("p/r1@1"), StatusCode::kInternal, "immutable"));
+  EXPECT_OK(rig.Purge("p/r2@1")) << "it is not this command's object";
+  EXPECT_OK(Must(rig.client().Begin("p/r3", Sample({4}).source().manifest())).Abort());
   EXPECT_EQ(Must(rig.disk->List(stuck.parent_path())), std::vector{stuck.filename().string()});
   EXPECT_OK(rig.Save("p/r1@2", {3}, {.abort_older = true}));
   rig.os.SetHook(nullptr);

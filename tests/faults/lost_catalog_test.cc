@@ -1,4 +1,5 @@
 #include "client/transfer/backup.h"
+#include "server/app/rebuild.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "tests/faults/rig.h"
 #include "tests/faults/sampling.h"
@@ -22,10 +23,7 @@ class LostCatalogTest : public testing::Test {
 
   static std::string Described(const Client& client) {
     std::string text;
-    for (v1::CheckpointInfo info : Must(client.List())) {
-      info.clear_origin();  // Only the catalog has it.
-      text += info.DebugString();
-    }
+    for (const v1::CheckpointInfo& info : Must(client.List())) text += info.DebugString();
     return text + Must(client.GetUsage("p")).projects(0).usage().DebugString();
   }
 
@@ -45,9 +43,9 @@ class LostCatalogTest : public testing::Test {
     Must(rig_.client().Retain(request));
   }
 
-  server::Survey Rebuild(bool force = false) {
+  server::Rebuilt Rebuild(server::RebuildMode mode = server::RebuildMode::kIfNeeded) {
     rig_.Stop();
-    return Must(server::RebuildCatalog(rig_.os, {kStorePath}, force)).value().survey;
+    return Must(server::RebuildCatalog(rig_.os, {kStorePath}, mode)).value();
   }
 
   void LoseCatalog() {
@@ -62,7 +60,7 @@ class LostCatalogTest : public testing::Test {
 TEST_F(LostCatalogTest, ARebuiltCatalogDescribesEveryCheckpointAsBefore) {
   const std::string before = Described(rig_.client());
   LoseCatalog();
-  EXPECT_EQ(Rebuild().leftovers.size(), 0);
+  EXPECT_EQ(Rebuild().leftover_count, 0);
   ASSERT_OK(rig_.Start());
   EXPECT_EQ(Described(rig_.client()), before);
   EXPECT_EQ(Must(Sample::ReadAndCheck(rig_.client(), "p/r@latest")).number, 8);
@@ -81,7 +79,8 @@ TEST_F(LostCatalogTest, ARebuildThatLosesItsPowerCanBeRunAgain) {
   rig_.os.SetHook([&](std::string_view operation, const Path& path) {
     if (!TestOs::Changes(operation) || !IsSampled(steps++)) return OkStatus();
     Rig next(rig_.disk->AfterPowerLoss(0.5, random), rig_.ledger);
-    EXPECT_OK(server::RebuildCatalog(next.os, {kStorePath}, /*force=*/false)) << operation << path;
+    EXPECT_OK(server::RebuildCatalog(next.os, {kStorePath}, server::RebuildMode::kIfNeeded))
+        << operation << path;
     EXPECT_OK(next.Audit()) << operation << path;
     return OkStatus();
   });
@@ -104,9 +103,10 @@ TEST_F(LostCatalogTest, ARebuildTellsWhatItCannotRecoverAndKeepsIt) {
   const std::vector<std::string> before = Objects();
   LoseCatalog();
 
-  const server::Survey survey = Rebuild();
-  EXPECT_EQ(survey.unreadable_records.size(), 1);
-  EXPECT_EQ(survey.leftovers.size(), 5);
+  const server::Rebuilt rebuilt = Rebuild();
+  EXPECT_EQ(rebuilt.reconciled.lost_checkpoints,
+            std::vector<std::string>{"p/torn@1: its commit record is missing or damaged"});
+  EXPECT_EQ(rebuilt.leftover_count, 5);
   ASSERT_OK(rig_.Start());
   EXPECT_TRUE(Must(rig_.client().List("p/blind"))[0].damaged());
   rig_.os.Advance(std::chrono::days(30));
@@ -114,11 +114,12 @@ TEST_F(LostCatalogTest, ARebuildTellsWhatItCannotRecoverAndKeepsIt) {
   EXPECT_EQ(Objects(), before);
 }
 
-TEST_F(LostCatalogTest, OfTwoCheckpointsAtOneStepTheLaterAnswersToIt) {
+TEST_F(LostCatalogTest, WithoutAJournalTheLaterOfTwoCheckpointsAtOneStepAnswersToIt) {
   Tag("p/r@8", "diverged");
   Must(rig_.client().Rollback("p/r@9"));
   Must(rig_.Save("p/r@8", {88}));
   LoseCatalog();
+  Must(rig_.disk->Remove(kStorePath / "journal"));
   EXPECT_EQ(Rebuild().checkpoints.size(), 4);
   ASSERT_OK(rig_.Start());
   EXPECT_EQ(Must(Sample::ReadAndCheck(rig_.client(), "p/r@8")).number, 88);
@@ -127,12 +128,12 @@ TEST_F(LostCatalogTest, OfTwoCheckpointsAtOneStepTheLaterAnswersToIt) {
 TEST_F(LostCatalogTest, ASoundCatalogIsReplacedOnlyByForce) {
   Tag("p/r@9", "best");
   rig_.Stop();
-  EXPECT_FALSE(Must(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/false)));
+  EXPECT_FALSE(Must(server::RebuildCatalog(rig_.os, {kStorePath}, server::RebuildMode::kIfNeeded)));
   Must(rig_.Start());
   EXPECT_OK(rig_.client().Open("p/r@best"));
-  Rebuild(/*force=*/true);
+  EXPECT_TRUE(Rebuild(server::RebuildMode::kForce).replaced_catalog);
   Must(rig_.Start());
-  EXPECT_TRUE(absl::IsNotFound(rig_.client().Open("p/r@best").status()));
+  EXPECT_OK(rig_.client().Open("p/r@best"));
 }
 
 TEST_F(LostCatalogTest, AnEmptyStaleOrForeignCatalogIsRefusedAndDeletesNothing) {
@@ -163,7 +164,10 @@ TEST_F(LostCatalogTest, AnEmptyStaleOrForeignCatalogIsRefusedAndDeletesNothing) 
     EXPECT_EQ(Objects(), before);
   }
 
-  // Without the witness, the commit records tell.
+  // Without the witness, the journal tells, or else the commit records do.
+  Must(rig_.disk->Remove(kStorePath / "WITNESS"));
+  rig_.disk->Put(kCatalogPath, copy.disk->Get(kCatalogPath));
+  EXPECT_TRUE(Fails(rig_.Start(), StatusCode::kDataLoss, "the store has changes that it lacks"));
   for (const std::string& catalog : {foreign.disk->Get(kCatalogPath), std::string()}) {
     Must(rig_.disk->Remove(kStorePath / "WITNESS"));
     rig_.disk->Put(kCatalogPath, catalog);
@@ -178,13 +182,13 @@ TEST_F(LostCatalogTest, ANewerFormatIsRefusedByARebuildToo) {
     if (!name.ends_with(".commit")) continue;
     std::string record = rig_.disk->Get(kStorePath / "objects" / name);
     record.resize(record.size() - Hash::kSize);
-    record[8] = 2;
+    record[8] = 3;
     rig_.disk->Put(kStorePath / "objects" / name, record + HashOf(AsBytes(record)).Encode());
   }
-  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/true),
-                    StatusCode::kFailedPrecondition, "it is in format 2"));
+  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, server::RebuildMode::kForce),
+                    StatusCode::kFailedPrecondition, "it is in format 3"));
   rig_.disk->Put(kStorePath / "FORMAT", "tensorkeep 3\n");
-  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, /*force=*/true),
+  EXPECT_TRUE(Fails(server::RebuildCatalog(rig_.os, {kStorePath}, server::RebuildMode::kForce),
                     StatusCode::kFailedPrecondition, "is in the format \"tensorkeep 3\""));
 }
 

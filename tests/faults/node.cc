@@ -8,7 +8,7 @@
 #include "client/lib/transport.h"
 #include "core/wire/framing.h"
 #include "server/access/caller.h"
-#include "server/checkpoints/lifecycle/upkeep.h"
+#include "server/checkpoints/offline/catch_up.h"
 #include "server/rpc/handlers.h"
 
 namespace tensorkeep {
@@ -78,7 +78,7 @@ class DirectTransport final : public Transport {
 
 Node::Node(server::Storage opened, const server::Settings& settings)
     : storage(std::move(opened)),
-      store(*storage.catalog, *storage.objects, settings),
+      store(*storage.catalog, *storage.objects, *storage.journal, settings),
       client({.parallelism = 1, .connect_for = {}, .retry_for = {}},
              std::make_unique<DirectTransport>(store)) {}
 
@@ -87,7 +87,7 @@ StatusOr<std::unique_ptr<Node>> Node::Start(Os& os, const Path& path,
   spdlog::set_level(spdlog::level::off);
   TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(os, {path}));
   auto node = std::make_unique<Node>(std::move(storage), settings);
-  TK_RETURN_IF_ERROR(server::Recover(node->store));
+  TK_RETURN_IF_ERROR(server::StartUp(node->store).status());
   return node;
 }
 

@@ -12,9 +12,10 @@ struct Crashes {
   Status first_violation;
 };
 
-// Crashes in three ways: all that was not synced is lost; it is torn at random; or only the process
-// dies, and the power fails once the next has recovered.
+// Crashes in four ways: all that was not synced is lost; it is torn at random; only the process
+// dies, and the power fails once the next has recovered; or the catalog is lost as well.
 Status CrashAndAudit(const Rig& rig, int way, std::mt19937_64& random) {
+  if (way == 3) return Rig(rig.disk->AfterPowerLoss(0.3, random), rig.ledger).AuditWithoutCatalog();
   if (way < 2) return Rig(rig.disk->AfterPowerLoss(way == 0 ? 0 : 0.6, random), rig.ledger).Audit();
   Rig next(rig.disk->AfterKill(), rig.ledger);
   TK_RETURN_IF_ERROR(next.Start());
@@ -23,7 +24,7 @@ Status CrashAndAudit(const Rig& rig, int way, std::mt19937_64& random) {
 
 // Before each change to the disk that the seed picks, and after the last.
 Crashes CrashAtEveryStep(const Scenario& scenario, Rig& rig, uint64_t seed) {
-  constexpr int kWays = 3;
+  constexpr int kWays = 4;
   std::mt19937_64 random(seed);
   Crashes crashes;
   uint64_t cases = seed;
@@ -79,6 +80,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(MissingSync{".segment", "Save"}, MissingSync{".manifest", "Save"},
                     MissingSync{".commit", "Save"}, MissingSync{"/objects", "Save"},
                     MissingSync{"/objects", "Purge"}, MissingSync{".db-wal", "DeleteAndUndelete"},
+                    MissingSync{".partial", "Labels"}, MissingSync{"/journal", "Labels"},
                     MissingSync{".db-wal", "Save"}, MissingSync{".db", "Restart"},
                     MissingSync{"/store", "FirstStart"}, MissingSync{"/", "FirstStart"}));
 

@@ -1,6 +1,9 @@
 #include "tests/faults/rig.h"
 
+#include "server/app/rebuild.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
+#include "server/checkpoints/offline/survey.h"
+#include "server/checkpoints/save/settle.h"
 #include "server/objects/disk_store.h"
 
 namespace tensorkeep {
@@ -40,7 +43,9 @@ Status CheckFilesAreCounted(Rig& rig, bool none) {
 Status CheckNoRecordOutlivesItsData(SimulatedDisk& disk) {
   if (!disk.Stat(kStorePath / "objects").ok()) return OkStatus();
   TK_ASSIGN_OR_RETURN(const auto objects, server::OpenDiskStore(disk, kStorePath / "objects"));
-  TK_ASSIGN_OR_RETURN(const server::Survey survey, server::SurveyObjects(*objects));
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, objects->List());
+  TK_ASSIGN_OR_RETURN(const server::Survey survey,
+                      server::SurveyRecords(*objects, server::RecordsAmong(names)));
   for (const server::Survey::Checkpoint& checkpoint : survey.checkpoints) {
     if (checkpoint.row.damaged())
       return Broken("the record of {} is there, but {}", checkpoint.row.name(),
@@ -87,7 +92,40 @@ Status Rig::Purge(const std::string& name) {
   return OkStatus();
 }
 
+StatusOr<std::string> Rig::Labels() const {
+  std::string text;
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List("p/"));
+  for (const v1::CheckpointInfo& info : listed) {
+    const std::string step = info.name().substr(info.name().find('@') + 1);
+    for (const std::string& tag : info.tags()) text += fmt::format("{}={} ", tag, step);
+    for (const v1::Metric& metric : info.metrics())
+      text += fmt::format("{}@{}={} ", metric.name(), step, metric.value());
+    if (info.marked_bad()) text += fmt::format("bad={} ", step);
+    if (info.superseded()) text += fmt::format("superseded={} ", step);
+  }
+  TK_ASSIGN_OR_RETURN(const v1::GetUsageResponse usage, client().GetUsage("p"));
+  if (usage.projects(0).has_quota_bytes()) text += "quota ";
+  v1::RetainRequest ask;
+  ask.set_scope("p/");
+  TK_ASSIGN_OR_RETURN(const v1::RetainResponse retention, client().Retain(ask));
+  if (retention.has_policy()) text += "policy ";
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::TokenInfo> tokens, client().ListTokens());
+  for (const v1::TokenInfo& token : tokens) text += fmt::format("token={} ", token.label());
+  return text.substr(0, text.size() - 1);
+}
+
+Status Rig::Relabel(const std::string& wanted, absl::FunctionRef<Status()> change) {
+  ledger.labels.insert(wanted);
+  TK_RETURN_IF_ERROR(change());
+  ledger.labels = {wanted};
+  return OkStatus();
+}
+
 Status Rig::CheckLedger() const {
+  if (!ledger.labels.empty()) {
+    TK_ASSIGN_OR_RETURN(const std::string labels, Labels());
+    if (!ledger.labels.contains(labels)) return Broken("the labels are \"{}\"", labels);
+  }
   TK_RETURN_IF_ERROR(server::ApplyAllPolicies(node->store));
   TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client().List());
   std::map<std::string, std::optional<Sample::Seed>> found;
@@ -126,6 +164,7 @@ Status Rig::CheckTrash() const {
 
 Status Rig::CheckNothingLeaks() {
   os.Advance(2 * node->store.settings().lease);
+  TK_RETURN_IF_ERROR(server::SettleCommits(node->store, server::Settling::kExpired));
   TK_RETURN_IF_ERROR(server::ExpireLeases(node->store));
   TK_RETURN_IF_ERROR(CheckFilesAreCounted(*this, /*none=*/false));
   for (const auto list : {&Client::List, &Client::ListDeleted}) {
@@ -134,6 +173,19 @@ Status Rig::CheckNothingLeaks() {
       TK_RETURN_IF_ERROR(PurgeByName(client(), NameById(info.name(), info.id())));
   }
   return CheckFilesAreCounted(*this, /*none=*/true);
+}
+
+Status Rig::AuditWithoutCatalog() {
+  if (!disk->Stat(kStorePath / "objects").ok()) return OkStatus();
+  for (const char* file : {"catalog.db", "catalog.db-wal", "catalog.db-journal"})
+    TK_RETURN_IF_ERROR(disk->Remove(kStorePath / file));
+  TK_ASSIGN_OR_RETURN(const auto rebuilt,
+                      server::RebuildCatalog(os, {kStorePath}, server::RebuildMode::kForce));
+  if (rebuilt && !rebuilt->reconciled.lost_history.empty())
+    return Broken("{}", rebuilt->reconciled.lost_history[0]);
+  TK_RETURN_IF_ERROR(Start());
+  TK_RETURN_IF_ERROR(CheckLedger());
+  return CheckTrash();
 }
 
 Status Rig::Audit() {

@@ -20,6 +20,8 @@ struct Ledger {
   std::map<std::string, std::set<std::optional<Sample::Seed>>> names;
   // These are listed, or else in the trash.
   std::set<Sample::Seed> recoverable;
+  // Unless it is empty, Rig::Labels gives one of these.
+  std::set<std::string> labels;
 };
 
 struct Rig {
@@ -37,6 +39,11 @@ struct Rig {
   Status Undelete(const std::string& name, Sample::Seed seed);
   Status Purge(const std::string& name);
 
+  // The tags, marks and metrics of project "p", its quota and policy, and the tokens, in one line.
+  StatusOr<std::string> Labels() const;
+  // `change` takes them from what they are to `wanted`.
+  Status Relabel(const std::string& wanted, absl::FunctionRef<Status()> change);
+
   // Each checkpoint that is listed is whole, and all is as the ledger allows.
   Status CheckLedger() const;
 
@@ -49,6 +56,8 @@ struct Rig {
 
   // All that must hold after a crash, from before the start to an empty store.
   Status Audit();
+  // All that was promised must hold even if the catalog was lost in the crash.
+  Status AuditWithoutCatalog();
 
   const std::unique_ptr<SimulatedDisk> disk;
   TestOs os{*disk};

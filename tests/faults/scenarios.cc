@@ -3,6 +3,7 @@
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
+#include "server/journal/compaction.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {
@@ -49,6 +50,58 @@ Status KeepLast(Rig& rig, uint64_t count) {
   request.set_scope("p/kept");
   request.mutable_policy()->set_last(count);
   return rig.client().Retain(request).status();
+}
+
+Status Tag(const Rig& rig, const std::string& name, const std::string& tag) {
+  v1::LabelRequest request;
+  request.set_name(name);
+  request.add_add_tags(tag);
+  return rig.client().Label(request).status();
+}
+
+std::unique_ptr<Rig> TaggedWithAToken() {
+  std::unique_ptr<Rig> rig = ThreeCheckpoints();
+  Must(Tag(*rig, "p/kept@1", "best"));
+  v1::Grant grant;
+  grant.set_project("p");
+  grant.set_right(v1::RIGHT_READ);
+  Must(rig->client().CreateToken("job", {grant}));
+  rig->ledger.labels = {"best=1 token=job"};
+  return rig;
+}
+
+Status ChangeEachKindOfLabel(Rig& rig) {
+  const Client& client = rig.client();
+  TK_RETURN_IF_ERROR(rig.Relabel("best=2 token=job", [&] { return Tag(rig, "p/kept@2", "best"); }));
+  TK_ASSIGN_OR_RETURN(const std::vector<v1::TokenInfo> tokens, client.ListTokens());
+  TK_RETURN_IF_ERROR(
+      rig.Relabel("best=2", [&] { return client.RevokeToken(tokens[0].id()).status(); }));
+  v1::LabelRequest label;
+  label.set_name("p/kept@3");
+  label.set_marked_bad(true);
+  label.add_metrics()->set_name("loss");
+  TK_RETURN_IF_ERROR(
+      rig.Relabel("best=2 loss@3=0 bad=3", [&] { return client.Label(label).status(); }));
+  const std::string rolled_back = "best=2 loss@3=0 bad=3 superseded=3";
+  TK_RETURN_IF_ERROR(
+      rig.Relabel(rolled_back, [&] { return client.Rollback("p/kept@2").status(); }));
+  v1::ConfigureProjectRequest quota;
+  quota.set_project("p");
+  quota.set_quota_bytes(kTiB);
+  TK_RETURN_IF_ERROR(
+      rig.Relabel(rolled_back + " quota", [&] { return client.ConfigureProject(quota).status(); }));
+  v1::RetainRequest policy;
+  policy.set_scope("p/");
+  policy.mutable_policy()->set_last(9);
+  return rig.Relabel(rolled_back + " quota policy", [&] { return client.Retain(policy).status(); });
+}
+
+// The next change makes the journal merge its records.
+std::unique_ptr<Rig> FullJournal() {
+  std::unique_ptr<Rig> rig = TaggedWithAToken();
+  while (Must(rig->disk->List(kStorePath / "journal")).size() < server::kRecordsBeforeMerge)
+    Must(Tag(*rig, "p/kept@1", "best"));
+  return rig;
 }
 
 Status LeaveAnUpload(Rig& rig) {
@@ -100,6 +153,11 @@ std::vector<Scenario> AllScenarios() {
          return rig.Save("p/kept@1", {4}, {.overwrite = true});
        }},
       {"Branch", ThreeCheckpoints, Branch},
+      {"Labels", TaggedWithAToken, ChangeEachKindOfLabel},
+      {"Merge", FullJournal,
+       [](Rig& rig) {
+         return rig.Relabel("best=2 token=job", [&] { return Tag(rig, "p/kept@2", "best"); });
+       }},
       {"Load", ThreeCheckpoints,
        [](Rig& rig) { return Sample::ReadAndCheck(rig.client(), "p/kept@2").status(); }},
       {"Purge", ThreeCheckpoints,

@@ -22,7 +22,7 @@ class Job:
         self.run, self.command = run, [*program("tensorkeep-job"), address, "work", run]
         self.step, self.upload = 1, []
         self.saved, self.maybe_deleted, self.deleted = set(), set(), set()
-        self.sent = self.sending = self.interruptions = 0
+        self.sent = self.sending = self.interruptions = self.earlier = 0
         self.resumed = self.most_resent = 0
         self.start()
 
@@ -60,9 +60,12 @@ class Job:
 
     def count_resending(self):
         if self.sent > CHECKPOINT and self.run != "reuse":
-            assert self.sent - CHECKPOINT <= self.interruptions * IN_FLIGHT
+            # A server that is killed just as one save ends may cost the next a segment.
+            interruptions = max(self.interruptions, min(self.earlier, 1))
+            assert self.sent - CHECKPOINT <= interruptions * IN_FLIGHT
             self.resumed += 1
-            self.most_resent = max(self.most_resent, (self.sent - CHECKPOINT) / self.interruptions)
+            self.most_resent = max(self.most_resent, (self.sent - CHECKPOINT) / interruptions)
+        self.earlier = self.interruptions
         self.sent = self.interruptions = 0
 
     def check(self, tk):

@@ -1,4 +1,5 @@
 // Opening the checked-in store of format 1, which tests/stored/contents.py describes.
+#include "server/app/rebuild.h"
 #include "tests/faults/rig.h"
 #include "tests/faults/sampling.h"
 #include "tests/support/testing.h"
@@ -40,6 +41,15 @@ void ExpectWhole(std::unique_ptr<SimulatedDisk> disk) {
   EXPECT_OK(rig.client().Delete("team/run@best"));
   EXPECT_OK(rig.client().Undelete("team/run@best"));
   EXPECT_OK(rig.CheckNothingLeaks());
+}
+
+TEST(Upgrade, AStoreOfVersion1NeedsItsCatalogNoMoreOnceItHasBeenOpened) {
+  Rig rig(DiskWithVersion1());
+  ASSERT_OK(rig.Start());
+  rig.Stop();
+  Must(rig.disk->Remove(kStorePath / "catalog.db"));
+  ASSERT_OK(server::RebuildCatalog(rig.os, {kStorePath}, server::RebuildMode::kIfNeeded));
+  ExpectWhole(rig.disk->AfterKill());
 }
 
 TEST(Upgrade, AStoreOfVersion1OpensWholeWheneverThePowerFails) {

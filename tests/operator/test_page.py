@@ -139,7 +139,7 @@ def test_it_tells_namesakes_apart_and_shows_origins_and_the_trash(browser, tmp_p
         browser.show(server.url)
         facts = browser.text("#checkpoint-facts")
         assert all(words in facts for words in (new, "from default/m@1", f"why: {MARKUP}"))
-        assert "default/m@3 deleted" in browser.text("#trash")
+        assert "default/m@3\tdeleted" in browser.text("#trash")
         browser.find_element("link text", "2, old").click()
         wait_until(lambda: old in browser.text("#checkpoint-facts"), "the superseded one")
         assert browser.all("img") == []

@@ -16,7 +16,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
-from tests.support.proxy import CountingProxy
+from tests.support.forwarder import Forwarder
 
 
 def whole(value):
@@ -199,7 +199,7 @@ if __name__ == "__main__":
     RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group("gloo", sys.argv[1], rank=RANK, world_size=SIZE)
     MESH = init_device_mesh("cpu", (SIZE,))
-    PROXY = CountingProxy(os.environ["TENSORKEEP_SERVER"])
+    PROXY = Forwarder(os.environ["TENSORKEEP_SERVER"])
     os.environ["TENSORKEEP_SERVER"] = PROXY.address
     warnings.filterwarnings("ignore", ".*was saved by 4 ranks")
     for name in sys.argv[2:]:

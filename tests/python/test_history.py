@@ -329,7 +329,8 @@ def test_lightning_drops_its_last_healthy_checkpoint_only_once_it_has_another(cl
 def test_a_trainer_that_resumes_from_an_older_folder_branches(cli, tmp_path):
     saved([4, 8, 12])
     through_trainer(tmp_path, resumed_at=4)(8)
-    assert [each["superseded"] for each in cli.json("ls")] == [False, True, False]
+    assert steps_of(cli) == [4, 8]
+    assert [each["name"] for each in cli.json("ls", "--deleted")] == ["default/r@8", "default/r@12"]
 
 
 def test_a_trainer_that_did_not_resume_is_refused_under_an_old_name(cli, tmp_path):

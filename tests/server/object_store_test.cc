@@ -24,7 +24,7 @@ std::unique_ptr<ObjectStore> Disk(const Path& scratch) {
 }
 
 std::unique_ptr<ObjectStore> DirectDisk(const Path& scratch) {
-  return Must(OpenDiskStore(Os::Real(), scratch, /*direct_reads=*/true));
+  return Must(OpenDiskStore(Os::Real(), scratch, {.direct_reads = true}));
 }
 
 // A prefix within the bucket that tools/local_cluster.py provides.

@@ -124,7 +124,8 @@ TEST(CommitRecord, NoticesAnyFlippedByte) {
   const CommitRecord record = {.project = "team",
                                .run = std::string(128, 'r'),
                                .step = 5,
-                               .segments = {{{1, 2}, 3, 4, {5, 6}}}};
+                               .segments = {{{1, 2}, 3, 4, {5, 6}}},
+                               .expected_head = Hash{7, 8}};
   const std::string encoded = record.Encode();
   EXPECT_EQ(encoded.size(), CommitRecord::EncodedSize(1));
   EXPECT_EQ(Must(CommitRecord::Decode(AsBytes(encoded))).Encode(), encoded);

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "server/app/rebuild.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -141,7 +142,7 @@ TEST_F(HealthTest, ARebuiltCatalogKnowsNewInfAgain) {
   SaveStep(1, {{"w", {1, 1}}});
   SaveStep(2, {{"w", {INFINITY, 1}}});
   server_.reset();
-  Must(server::RebuildCatalog(os_, {folder_ / "store"}, /*force=*/true));
+  Must(server::RebuildCatalog(os_, {folder_ / "store"}, server::RebuildMode::kForce));
   Restart();
   EXPECT_EQ(Resolved("r@healthy"), "default/r@1");
 }

@@ -70,6 +70,31 @@ TEST_F(RecoveryTest, ACancelledSaveLeavesNothingAndACancelledLoadSaysSo) {
       Must(client_.Open("r"))->Load({"w", AsMutableBytes(loaded)}, {.control = cancel_midway})));
 }
 
+TEST_F(RecoveryTest, AResumedSaveSendsOnlyWhatIsMissingAndNeverMixesInOtherData) {
+  const Client one_at_a_time({.server = server_->address(), .parallelism = 1});
+  const Tensors other = {{"w", RandomBytes(14 * kMiB, 2)}};
+  for (const auto& [run, again] : {std::pair("same", &model_), {"changed", &other}}) {
+    // The client cannot abort, as if it had been killed.
+    std::stop_source stop;
+    const Control cut_off = {.on_progress =
+                                 [&](Progress progress) {
+                                   if (progress.done_bytes <= 8 * kMiB || !server_) return;
+                                   stop.request_stop();
+                                   server_.reset();
+                                 },
+                             .stop = stop.get_token()};
+    EXPECT_FALSE(
+        one_at_a_time.Save(run, SourceOf(model_), {.control = cut_off, .resume = true}).ok());
+    Restart();
+    os_.Advance(std::chrono::seconds(11));
+
+    const SaveResult saved = Must(Save(run, *again, {.resume = true}));
+    EXPECT_EQ(saved.sent_bytes, (again == &model_ ? 6 : 14) * kMiB);
+    EXPECT_TRUE(Must(LoadAll(run)) == *again);
+    EXPECT_TRUE(Must(client_.ListUploads()).empty());
+  }
+}
+
 TEST_F(RecoveryTest, BusyIsWaitedOutAndAStalledCallLosesItsSlot) {
   rpc_.data_slots = 1;
   rpc_.crowded_stall_limit = std::chrono::seconds(1);

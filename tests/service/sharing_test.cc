@@ -28,7 +28,7 @@ class SharingTest : public ServiceTest {
 
   server::Store& first_ = Share();
   // It shares nothing else with the first.
-  server::Store second_ = {first_.catalog(), first_.objects(), settings_};
+  server::Store second_ = {first_.catalog(), first_.objects(), first_.journal(), settings_};
   const Tensors model_ = {{"w", RandomBytes(9 * kMiB, 1)}};
 };
 
@@ -98,7 +98,7 @@ TEST_F(SharingTest, NoServerDeletesWhatAnotherIsBackingUp) {
 TEST_F(SharingTest, ABackupThatHasLostItsHoldFails) {
   server::Settings brief = settings_;
   brief.lease = seconds(1);
-  server::Store slow = {first_.catalog(), first_.objects(), brief};
+  server::Store slow = {first_.catalog(), first_.objects(), first_.journal(), brief};
   const auto stall = [&](const v1::BackupResponse&) {
     std::this_thread::sleep_for(brief.lease);
     return OkStatus();

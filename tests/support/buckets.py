@@ -39,7 +39,7 @@ class S3Path:
     def sizes(self):
         """Of the objects below it, by name."""
         lister = self.client.get_paginator("list_objects_v2")
-        pages = lister.paginate(Bucket=BUCKET, Prefix=f"{self.key}/")
+        pages = lister.paginate(Bucket=BUCKET, Prefix=f"{self.key}/", Delimiter="/")
         listed = (each for page in pages for each in page.get("Contents", []))
         return {each["Key"].removeprefix(f"{self.key}/"): each["Size"] for each in listed}
 

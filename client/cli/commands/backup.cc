@@ -24,8 +24,10 @@ Status RunBackup(const Invocation& call) {
         FormatSize(result.received_bytes));
   }
   if (result.problems.empty()) return OkStatus();
-  return Damaged("the backup lacks {} that the server cannot read; `verify` names the checkpoints",
-                 Counted(result.problems.size(), "object"));
+  return Damaged(
+      "the store has {}, and the rest is copied; `verify` names the checkpoints, and `verify "
+      "--repair-from` an earlier backup mends them",
+      Counted(result.problems.size(), "damaged object"));
 }
 
 }  // namespace
@@ -35,7 +37,8 @@ Command BackupCommand() {
       "backup",
       "Copy the whole store, while it serves, into a folder that a server can be started on",
       {{"DIR", "A new or empty folder"},
-       {"--base", "An earlier backup on the same disk; what it has is linked, not fetched", "DIR"}},
+       {"--base", "An earlier backup on the same disk; what is sound there is linked, not fetched",
+        "DIR"}},
       {"backup /backup/monday", "backup /backup/tuesday --base /backup/monday"},
       RunBackup};
 }

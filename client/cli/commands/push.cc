@@ -6,6 +6,8 @@ namespace {
 
 Status RunPush(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
+  // That flag ends the dead upload, and at once.
+  options.resume = !options.abort_older;
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
   return SaveAndReport(call, "pushed", std::move(options), [&](const SaveOptions& watched) {
     return call.client.Save(call.Get("NAME"), *source, watched);

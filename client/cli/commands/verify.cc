@@ -1,9 +1,11 @@
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
 
 #include "client/cli/command.h"
 #include "client/cli/json.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/table.h"
+#include "client/transfer/repair.h"
 #include "core/name.h"
 #include "core/quantity.h"
 
@@ -23,13 +25,26 @@ StatusOr<std::vector<v1::CheckpointInfo>> CheckpointsToVerify(const Invocation& 
   return checkpoints;
 }
 
-void PrintVerification(const v1::CheckpointInfo& info, const Verification& found) {
+StatusOr<RepairResult> VerifyOne(const Invocation& call, const v1::CheckpointInfo& info) {
+  ProgressBar bar(call.stop);
+  const absl::Cleanup erase = [&] { bar.Erase(); };
+  if (call.Has("--repair-from"))
+    return VerifyAndRepair(call.client, info, call.Get("--repair-from"), bar.control());
+  TK_ASSIGN_OR_RETURN(Verification verification, call.client.Verify(info, bar.control()));
+  return RepairResult{std::move(verification)};
+}
+
+void PrintVerification(const v1::CheckpointInfo& info, const RepairResult& result) {
+  const Verification& found = result.verification;
   if (found.problems.empty()) {
-    Say("ok       {} ({})", info.name(), FormatSize(info.logical_bytes()));
-    return;
+    Say("{} {} ({})", result.mended.empty() ? "ok      " : "mended  ", info.name(),
+        FormatSize(info.logical_bytes()));
+  } else {
+    Say("DAMAGED  {}", info.name());
   }
-  Say("DAMAGED  {}", info.name());
+  for (const std::string& object : result.mended) Say("         replaced {}", object);
   for (const std::string& problem : found.problems) Say("         {}", problem);
+  for (const std::string& failure : result.failures) Say("         not mended: {}", failure);
   if (!found.damaged_blobs.empty())
     Say("         affects: {}", absl::StrJoin(found.damaged_blobs, ", "));
 }
@@ -39,18 +54,18 @@ Status RunVerify(const Invocation& call) {
   std::vector<JsonObject> results;
   std::vector<std::string> damaged;
   for (const v1::CheckpointInfo& info : checkpoints) {
-    ProgressBar bar(call.stop);
-    const StatusOr<Verification> found = call.client.Verify(info, bar.control());
-    bar.Erase();
+    const StatusOr<RepairResult> found = VerifyOne(call, info);
     if (absl::IsNotFound(found.status()) && checkpoints.size() > 1) continue;  // Deleted meanwhile.
     TK_RETURN_IF_ERROR(found.status());
-    if (!found->problems.empty()) damaged.push_back(info.name());
+    if (!found->verification.problems.empty()) damaged.push_back(info.name());
     results.push_back(JsonObject()
                           .Add("name", info.name())
                           .Add("id", info.id())
-                          .Add("ok", found->problems.empty())
-                          .Add("problems", found->problems)
-                          .Add("damaged_blobs", found->damaged_blobs));
+                          .Add("ok", found->verification.problems.empty())
+                          .Add("problems", found->verification.problems)
+                          .Add("damaged_blobs", found->verification.damaged_blobs)
+                          .Add("mended", found->mended)
+                          .Add("not_mended", found->failures));
     if (!call.json) PrintVerification(info, *found);
   }
   if (call.json) PrintJson(results);
@@ -65,8 +80,9 @@ Status RunVerify(const Invocation& call) {
 Command VerifyCommand() {
   return {"verify",
           "Have the server check every stored byte against its checksum",
-          {{"[NAME]", "A checkpoint, a run, or PROJECT/; by default, everything"}},
-          {"verify", "verify team/llama@2000"},
+          {{"[NAME]", "A checkpoint, a run, or PROJECT/; by default, everything"},
+           {"--repair-from", "Replace each damaged object with its copy in this backup", "BACKUP"}},
+          {"verify", "verify team/llama@2000", "verify --repair-from /backup/monday"},
           RunVerify};
 }
 

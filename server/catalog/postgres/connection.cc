@@ -3,6 +3,7 @@
 #include "server/catalog/postgres/connection.h"
 
 #include <libpq-fe.h>
+#include <poll.h>
 
 #include <charconv>
 #include <chrono>
@@ -36,19 +37,24 @@ constexpr std::pair<const char*, const char*> kConnectionDefaults[] = {
     {"tcp_user_timeout", "10000"},
 };
 
-// A server that is cut off in the middle of a write must not keep the lock from the others.
-constexpr const char* kWriterSettings = R"sql(
-SET idle_in_transaction_session_timeout = '10s';
-SET tcp_user_timeout = '10s';
-SET lock_timeout = '30s';
-SELECT set_config('synchronous_commit', 'on', false)
-  WHERE current_setting('synchronous_commit') = 'off')sql";
-
-// The number is "TKCATLOG" in ASCII.
-constexpr const char* kBeginWriting =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(6074022470305468231)";
+// A server that is cut off in the middle of a write must not keep the lock from the others. The
+// settings are the transaction's own, since a pooler may give the next one another session. The
+// lock's number is "TKCATLOG" in ASCII.
+constexpr const char* kBeginWriting = R"sql(
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '10s';
+SET LOCAL tcp_user_timeout = '10s';
+SET LOCAL lock_timeout = '15s';
+SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+SELECT pg_advisory_xact_lock(6074022470305468231))sql";
 constexpr const char* kBeginReading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 constexpr const char* kNow = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+
+// How long an answer may take. No setting of PostgreSQL's bounds a commit's wait for a synchronous
+// standby, or helps if its process is stopped. A statement may be that of a migration.
+constexpr std::chrono::seconds kBeginPatience{20};
+constexpr std::chrono::seconds kCommitPatience{10};
+constexpr std::chrono::seconds kStatementPatience{300};
 
 std::string OneLine(const char* message) {
   return absl::StrJoin(absl::StrSplit(message, absl::ByAnyChar(" \t\n"), absl::SkipEmpty()), " ");
@@ -114,16 +120,17 @@ struct Parameters {
 
 class PostgresConnection final : public SqlConnection {
  public:
-  PostgresConnection(std::string url, Access access) : url_(std::move(url)), access_(access) {}
+  explicit PostgresConnection(std::string url) : url_(std::move(url)) {}
 
   StatusOr<int64_t> Begin(Access access) override {
     const std::string sql =
         fmt::format("{}; {}", access == Access::kWrite ? kBeginWriting : kBeginReading, kNow);
-    StatusOr<Result> begun = Execute(sql.c_str());
+    const Clock::time_point start = Clock::now();
+    StatusOr<Result> begun = Execute(sql.c_str(), kBeginPatience);
     // Only now does it show that a connection broke while it was idle.
-    if (!connection_) {
+    if (!connection_ && Clock::now() - start < kCommitPatience) {
       TK_RETURN_IF_ERROR(Connect());
-      begun = Execute(sql.c_str());
+      begun = Execute(sql.c_str(), kBeginPatience);
     }
     TK_RETURN_IF_ERROR(begun.status());
     return std::get<int64_t>(ValueAt(begun->get(), 0, 0));
@@ -133,15 +140,20 @@ class PostgresConnection final : public SqlConnection {
                                     std::span<const SqlValue> given) override {
     const Parameters parameters(given);
     TK_ASSIGN_OR_RETURN(const std::string name, Prepare(sql, parameters));
-    TK_ASSIGN_OR_RETURN(const Result result,
-                        Check(PQexecPrepared(connection_.get(), name.c_str(), parameters.count(),
-                                             parameters.values.data(), parameters.lengths.data(),
-                                             parameters.is_binary.data(), /*resultFormat=*/0)));
+    PQsendQueryPrepared(connection_.get(), name.c_str(), parameters.count(),
+                        parameters.values.data(), parameters.lengths.data(),
+                        parameters.is_binary.data(), /*resultFormat=*/0);
+    TK_ASSIGN_OR_RETURN(const Result result, Await(kStatementPatience));
     return RowsOf(result.get());
   }
 
-  Status Commit() override { return Execute("COMMIT").status(); }
-  void Rollback() override { Execute("ROLLBACK").IgnoreError(); }
+  Status Commit() override {
+    const Status status = Execute("COMMIT", kCommitPatience).status();
+    if (!timed_out_) return status;
+    return Error(status.code(), "{} to a commit; is a synchronous standby away?",
+                 MessageOf(status));
+  }
+  void Rollback() override { Execute("ROLLBACK", kCommitPatience).IgnoreError(); }
 
  private:
   Status Connect() {
@@ -164,13 +176,17 @@ class PostgresConnection final : public SqlConnection {
       return last_refusal_;
     }
     PQsetNoticeProcessor(connection_.get(), [](void*, const char*) {}, nullptr);
-    if (access_ == Access::kRead) return OkStatus();
-    Status configured = Execute(kWriterSettings).status();
-    if (!configured.ok()) connection_.reset();
-    return configured;
+    const StatusOr<Result> session = Execute("SELECT pg_backend_pid()", kCommitPatience);
+    if (!session.ok()) {
+      connection_.reset();
+      return session.status();
+    }
+    // A pooler greets its clients with a process id of its own making.
+    pooled_ = ValueAt(session->get(), 0, 0) != SqlValue(int64_t{PQbackendPID(connection_.get())});
+    return OkStatus();
   }
 
-  // The statement's name.
+  // Returns the statement's name. Behind a pooler it has none, since the session may change.
   StatusOr<std::string> Prepare(const std::string& sql, const Parameters& parameters) {
     const std::string key = absl::StrJoin(parameters.types, " ") + sql;
     if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
@@ -179,14 +195,49 @@ class PostgresConnection final : public SqlConnection {
         sql.find("CREATE TABLE") == std::string::npos
             ? sql
             : absl::StrReplaceAll(sql, {{" TEXT", " TEXT COLLATE \"C\""}});
-    const std::string name = std::to_string(prepared_.size());
-    TK_RETURN_IF_ERROR(Check(PQprepare(connection_.get(), name.c_str(), statement.c_str(),
-                                       parameters.count(), parameters.types.data()))
-                           .status());
-    return prepared_[key] = name;
+    const std::string name = pooled_ ? "" : std::to_string(prepared_.size());
+    PQsendPrepare(connection_.get(), name.c_str(), statement.c_str(), parameters.count(),
+                  parameters.types.data());
+    TK_RETURN_IF_ERROR(Await(kStatementPatience).status());
+    return pooled_ ? name : prepared_[key] = name;
   }
 
-  StatusOr<Result> Execute(const char* sql) { return Check(PQexec(connection_.get(), sql)); }
+  StatusOr<Result> Execute(const char* sql, std::chrono::seconds patience) {
+    PQsendQuery(connection_.get(), sql);
+    return Await(patience);
+  }
+
+  // The last result of what was sent, or the first that is an error.
+  StatusOr<Result> Await(std::chrono::seconds patience) {
+    const Clock::time_point deadline = Clock::now() + patience;
+    Result last(nullptr, PQclear);
+    timed_out_ = false;
+    while (IsConnected()) {
+      if (!WaitForResult(deadline)) {
+        timed_out_ = true;
+        connection_.reset();
+        return Error(StatusCode::kUnavailable, "the catalog: no answer within {} s",
+                     patience.count());
+      }
+      Result next(PQgetResult(connection_.get()), PQclear);
+      if (!next) break;
+      if (!last || PQresultStatus(last.get()) != PGRES_FATAL_ERROR) last = std::move(next);
+    }
+    return Check(last.release());
+  }
+
+  bool IsConnected() const { return PQstatus(connection_.get()) == CONNECTION_OK; }
+
+  // False if PQgetResult would still block at the deadline.
+  bool WaitForResult(Clock::time_point deadline) {
+    while (PQisBusy(connection_.get()) != 0) {
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+      pollfd socket = {.fd = PQsocket(connection_.get()), .events = POLLIN};
+      if (poll(&socket, 1, static_cast<int>(std::max<int64_t>(left.count(), 0))) == 0) return false;
+      if (PQconsumeInput(connection_.get()) == 0) break;
+    }
+    return true;
+  }
 
   // Drops the connection if a new one could do better. libpq takes a null one, and fails.
   StatusOr<Result> Check(PGresult* returned) {
@@ -204,10 +255,11 @@ class PostgresConnection final : public SqlConnection {
   }
 
   const std::string url_;
-  const Access access_;
   std::unique_ptr<PGconn, void (*)(PGconn*)> connection_{nullptr, PQfinish};
   // Bounded, since no statement's text holds a value.
   std::unordered_map<std::string, std::string> prepared_;
+  bool pooled_ = false;
+  bool timed_out_ = false;
   Clock::time_point next_try_;
   Status last_refusal_;
 };
@@ -215,7 +267,7 @@ class PostgresConnection final : public SqlConnection {
 }  // namespace
 
 SqlConnector PostgresDatabase(std::string url) {
-  return [url = std::move(url)](Access access) -> StatusOr<std::unique_ptr<SqlConnection>> {
+  return [url = std::move(url)](Access /*access*/) -> StatusOr<std::unique_ptr<SqlConnection>> {
     // libpq would quote what it cannot parse.
     PQconninfoOption* const parsed = PQconninfoParse(url.c_str(), nullptr);
     if (parsed == nullptr) {
@@ -224,8 +276,27 @@ SqlConnector PostgresDatabase(std::string url) {
           "character as %XX");
     }
     PQconninfoFree(parsed);
-    return std::make_unique<PostgresConnection>(url, access);
+    return std::make_unique<PostgresConnection>(url);
   };
+}
+
+CatalogLocation LocatePostgres(Transaction& tx, const std::string& url) {
+  CatalogLocation location = tx.First<CatalogLocation>(R"sql(
+SELECT system_identifier || '/' || (SELECT oid FROM pg_database WHERE datname = current_database()),
+  extract(epoch FROM pg_postmaster_start_time())::text, ''
+FROM pg_control_system())sql")
+                                 .value_or(CatalogLocation());
+  const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(
+      PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
+  for (const PQconninfoOption* each = options.get(); each != nullptr && each->keyword != nullptr;
+       ++each) {
+    const std::string_view keyword = each->keyword;
+    if (keyword != "host" && keyword != "hostaddr" && keyword != "port" && keyword != "service")
+      continue;
+    const char* const value = each->val != nullptr ? each->val : std::getenv(each->envvar);
+    location.address += fmt::format("{}={} ", keyword, value != nullptr ? value : "");
+  }
+  return location;
 }
 
 }  // namespace tensorkeep::server

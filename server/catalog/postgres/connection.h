@@ -3,7 +3,9 @@
 
 #include <string>
 
+#include "server/catalog/location.h"
 #include "server/catalog/sql.h"
+#include "server/catalog/transaction.h"
 
 namespace tensorkeep::server {
 
@@ -11,5 +13,8 @@ namespace tensorkeep::server {
 // breaks fails its transaction with UNAVAILABLE, and is made again for the next. No error repeats
 // the URL, which may hold a password.
 SqlConnector PostgresDatabase(std::string url);
+
+// Of the database that answers `tx`, which was reached by `url`.
+CatalogLocation LocatePostgres(Transaction& tx, const std::string& url);
 
 }  // namespace tensorkeep::server

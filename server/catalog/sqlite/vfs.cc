@@ -8,7 +8,7 @@
 #include <mutex>
 #include <set>
 
-#include "server/catalog/sqlite/ballast.h"
+#include "core/os/ballast.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -211,7 +211,7 @@ Vfs::Vfs(Os& system, const Path& path)
     : sqlite3_vfs(*sqlite3_vfs_find(nullptr)),
       os(system),
       database(path),
-      ballast(os, path.parent_path() / "ballast") {
+      ballast(os, path.parent_path() / kBallastFile) {
   iVersion = 2;
   szOsFile = sizeof(VfsFile);
   zName = name.c_str();

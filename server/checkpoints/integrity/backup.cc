@@ -7,71 +7,69 @@
 
 #include "server/catalog/copy.h"
 #include "server/catalog/object_tables.h"
+#include "server/checkpoints/integrity/object_check.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/objects/read_ahead.h"
 #include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {
 
 struct BackupSnapshot {
+  struct Object {
+    std::string path;
+    Pins::Pin pin;
+    // Absent if the caller has it.
+    std::optional<ExpectedObject> expected;
+  };
   std::string catalog;
-  std::vector<std::pair<std::string, Pins::Pin>> objects;
+  std::vector<Object> objects;
 };
 
-StatusOr<BackupSnapshot> TakeSnapshot(Store& store) {
+StatusOr<BackupSnapshot> TakeSnapshot(Store& store, const std::unordered_set<std::string>& have) {
   const auto no_deletions = store.LockCollection();
   return store.catalog().Read([&](Transaction& tx) -> StatusOr<BackupSnapshot> {
     std::vector<ObjectRow> live = ListObjects(tx, ObjectState::kLive);
     // A pinned record holds back all of its checkpoint's space, so those go first.
     std::ranges::partition(live, [](const ObjectRow& row) { return row.kind == kCommitKind; });
     BackupSnapshot snapshot;
-    for (const ObjectRow& row : live)
-      snapshot.objects.emplace_back(ObjectName(row.id, row.kind), store.pins().Hold(row.id));
+    for (const ObjectRow& row : live) {
+      BackupSnapshot::Object& object = snapshot.objects.emplace_back();
+      object.path = fmt::format("{}/{}", kObjectsFolder, ObjectName(row.id, row.kind));
+      object.pin = store.pins().Hold(row.id);
+      if (!have.contains(object.path)) object.expected.emplace(tx, row);
+    }
     TK_ASSIGN_OR_RETURN(snapshot.catalog, CopyCatalogToFile(tx));
     return snapshot;
   });
 }
 
-Status SendFile(std::string_view path, uint64_t size,
-                absl::FunctionRef<Status(uint64_t offset, MutableBytes)> read,
+Status SendFile(std::string_view path, std::string_view bytes, bool checked,
                 Reply<v1::BackupResponse> reply) {
   v1::BackupResponse part;
   part.set_path(std::string(path));
-  part.set_size(size);
-  uint64_t sent = 0;
+  part.set_size(bytes.size());
+  part.set_checked(checked);
   do {
-    part.mutable_data()->resize(std::min(kMiB, size - sent));
-    TK_RETURN_IF_ERROR(read(sent, AsMutableBytes(*part.mutable_data())));
-    part.set_checksum(HashOf(AsBytes(part.data())).Encode());
+    const std::string_view data = bytes.substr(0, kMiB);
+    bytes.remove_prefix(data.size());
+    part.set_data(data.data(), data.size());
+    part.set_checksum(HashOf(AsBytes(data)).Encode());
     TK_RETURN_IF_ERROR(reply(part));
-    sent += part.data().size();
-    part.clear_path();
-    part.clear_size();
-  } while (sent < size);
+    part.Clear();
+  } while (!bytes.empty());
   return OkStatus();
 }
 
-Status SendText(std::string_view path, std::string_view text, Reply<v1::BackupResponse> reply) {
-  const auto read = [&](uint64_t offset, MutableBytes into) {
-    CopyBytes(AsBytes(text.substr(offset, into.size())), into);
-    return OkStatus();
-  };
-  return SendFile(path, text.size(), read, reply);
-}
-
-Status SendObject(ObjectStore& objects, const std::string& name, const std::string& path,
+// A damaged object is sent too, since its other chunks are still of use. DATA_LOSS then says why.
+Status SendObject(Store& store, const ExpectedObject& expected, const std::string& path,
                   Reply<v1::BackupResponse> reply) {
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<ObjectReader> object, objects.Open(name));
-  TK_ASSIGN_OR_RETURN(const uint64_t size, object->Size());
-  ReadAhead ahead(objects);
-  for (uint64_t offset = 0; offset < size; offset += kMiB)
-    ahead.Expect(name, offset, std::min(kMiB, size - offset));
-  const auto read = [&](uint64_t offset, MutableBytes into) -> Status {
-    TK_ASSIGN_OR_RETURN(const bool taken, ahead.Take(name, offset, into));
-    return taken ? OkStatus() : object->ReadAt(offset, into);
-  };
-  return SendFile(path, size, read, reply);
+  TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(store.objects(), expected.name()));
+  TK_ASSIGN_OR_RETURN(const std::string bytes, ReadObject(store.objects(), expected.name(), 0,
+                                                          std::min(size, expected.max_size())));
+  Status sound = expected.Check(store, AsBytes(bytes), /*is_foreign=*/false);
+  if (!absl::IsDataLoss(sound)) TK_RETURN_IF_ERROR(sound);
+  TK_RETURN_IF_ERROR(SendFile(path, bytes, /*checked=*/sound.ok(), reply));
+  return sound;
 }
 
 }  // namespace
@@ -84,22 +82,21 @@ Status Backup(Store& store, const std::unordered_set<std::string>& have,
     const Status kept = lease->Keep();
     return kept.ok() ? send(part) : kept;
   };
-  TK_ASSIGN_OR_RETURN(BackupSnapshot snapshot, TakeSnapshot(store));
-  for (auto& [name, pin] : snapshot.objects) {
+  TK_ASSIGN_OR_RETURN(BackupSnapshot snapshot, TakeSnapshot(store, have));
+  for (auto& [path, pin, expected] : snapshot.objects) {
     v1::BackupResponse remark;
-    remark.set_path(fmt::format("{}/{}", kObjectsFolder, name));
-    remark.set_unchanged(have.contains(remark.path()));
-    if (!remark.unchanged()) {
-      const Status sent =
-          MissingIsDamage(SendObject(store.objects(), name, remark.path(), reply), name);
+    remark.set_path(path);
+    remark.set_unchanged(!expected);
+    if (expected) {
+      const Status sent = SendObject(store, *expected, path, reply);
       if (!absl::IsDataLoss(sent)) TK_RETURN_IF_ERROR(sent);
       remark.set_damage(std::string(MessageOf(sent)));
     }
     if (remark.unchanged() || !remark.damage().empty()) TK_RETURN_IF_ERROR(reply(remark));
     pin.reset();
   }
-  TK_RETURN_IF_ERROR(SendText(kCatalogFile, snapshot.catalog, reply));
-  return SendText(kFormatFile, FormatFileText(), reply);
+  TK_RETURN_IF_ERROR(SendFile(kCatalogFile, snapshot.catalog, /*checked=*/false, reply));
+  return SendFile(kFormatFile, FormatFileText(), /*checked=*/false, reply);
 }
 
 }  // namespace tensorkeep::server

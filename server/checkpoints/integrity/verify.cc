@@ -35,11 +35,13 @@ class Verifier {
 
   Status Check() {
     const CheckpointRow& row = checkpoint_.row();
-    TK_RETURN_IF_ERROR(Tell(CheckCommitRecord(store_, row)));
+    TK_RETURN_IF_ERROR(Report(CheckCommitRecord(store_, row),
+                              {ObjectName(row.commit_object.value_or(Hash()), kCommitKind)}));
     // Past the caches, since it is the stored bytes that are in question.
-    store_.objects().Evict(ObjectName(row.manifest_object.value_or(Hash()), kManifestKind));
+    const std::string manifest = ObjectName(row.manifest_object.value_or(Hash()), kManifestKind);
+    store_.objects().Evict(manifest);
     const StatusOr<std::shared_ptr<const Layout>> layout = LoadLayout(store_.objects(), row);
-    TK_RETURN_IF_ERROR(Tell(layout.status()));
+    TK_RETURN_IF_ERROR(Report(layout.status(), {manifest}));
     if (!layout.ok()) {
       store_.layouts().Forget(row.id);
       return OkStatus();
@@ -83,6 +85,7 @@ class Verifier {
 
     Status first_error;
     std::set<uint32_t> blobs;
+    std::set<std::string> damaged;
     for (size_t i = 0; i < planned.size(); ++i) {
       Status status = index.status();
       if (status.ok()) {
@@ -91,13 +94,17 @@ class Verifier {
         status = checkpoint_.ReadChunk(chunk, buffer_.bytes().first(planned[i].size()));
       }
       if (absl::IsUnavailable(status)) return status;
-      if (!status.ok()) blobs.insert(planned[i].shard->blob);
+      if (!status.ok()) {
+        blobs.insert(planned[i].shard->blob);
+        damaged.insert(
+            ObjectName(index.ok() ? (*index)->chunks[i].holder : segment.object, kSegmentKind));
+      }
       first_error.Update(status);
       checked_bytes_ += planned[i].size();
     }
     // Evict as we go, so that a scrub does not fill the page cache.
     for (const Hash& object : objects) store_.objects().Evict(ObjectName(object, kSegmentKind));
-    return Tell(first_error, blobs);
+    return Report(first_error, damaged, blobs);
   }
 
   // By which users ask for the blob's bytes. One that has none, such as a file's framing, goes by
@@ -112,10 +119,13 @@ class Verifier {
     return names;
   }
 
-  // Sends the result for one part. An error other than damage ends the call.
-  Status Tell(const Status& result, const std::set<uint32_t>& blobs = {}) {
+  // Sends the result for one part, and the objects that are to blame for any damage. An error other
+  // than damage ends the call.
+  Status Report(const Status& result, const std::set<std::string>& objects,
+                const std::set<uint32_t>& blobs = {}) {
     if (!result.ok() && !absl::IsDataLoss(result)) return result;
     first_damage_.Update(result);
+    if (!result.ok()) pager_.page().mutable_damaged_objects()->Add(objects.begin(), objects.end());
     for (const uint32_t blob : blobs) {
       for (const std::string_view name : NamesOf(blob)) {
         affected_.insert(name);
@@ -153,9 +163,12 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
   return store.catalog().Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
     // A reader may have found damage meanwhile, in a part that this had passed.
-    if (!damage.empty() || row.damage == checkpoint.row().damage) row.damage = damage;
+    if (row.damage != damage && (!damage.empty() || row.damage == checkpoint.row().damage)) {
+      row.damage = damage;
+      UpdateCheckpoint(tx, row);
+    }
+    NoteChecked(tx, id);
     row.checked_ms = tx.now_ms();
-    UpdateCheckpoint(tx, row);
     return row;
   });
 }

@@ -3,7 +3,8 @@
 // describes a checkpoint that is not whole.
 //
 //   1. Ending a checkpoint, past the trash or from it, marks its commit record dead.
-//   2. Dead objects are deleted, durably, and only then their rows.
+//   2. The journal learns of that, which shows that the catalog is current and owns the store.
+//      Then dead objects are deleted, durably, and only then their rows.
 //   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references.
 //      Objects left with none are marked dead, in the same transaction.
 //   4. Step 2 again.
@@ -58,13 +59,16 @@ Status DeleteBatch(Store& store, std::span<const ObjectRow> batch) {
 
 Status DeleteDeadObjects(Store& store) {
   constexpr size_t kBatch = 1000;
-  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog().Read([](Transaction& tx) {
+  Revision decided;
+  TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog().Read([&](Transaction& tx) {
+    decided = LatestRevision(tx);
     return IsUnderWay(tx, kBackupJob) ? std::vector<ObjectRow>()
                                       : ListObjects(tx, ObjectState::kDead);
   }));
   std::erase_if(dead, [&](const ObjectRow& object) { return store.pins().IsHeld(object.id); });
   Status first_error;
   for (size_t done = 0; done < dead.size() && !absl::IsUnavailable(first_error); done += kBatch) {
+    TK_RETURN_IF_ERROR(store.journal().Secure(decided));
     first_error.Update(
         DeleteBatch(store, std::span(dead).subspan(done, std::min(kBatch, dead.size() - done))));
   }
@@ -102,6 +106,20 @@ Status Collect(Store& store) {
   }));
   for (const CheckpointRow& row : releasable) store.layouts().Forget(row.id);
   return DeleteDeadObjects(store);
+}
+
+Status CollectFor(Store& store, std::span<const std::string> ids) {
+  Status collected = Collect(store);
+  if (collected.ok()) return collected;
+  TK_ASSIGN_OR_RETURN(const bool remains, store.catalog().Read([&](Transaction& tx) {
+    return std::ranges::any_of(ids, [&](const std::string& id) {
+      const bool is_unreleased =
+          FindCheckpoint(tx, id).value_or(CheckpointRow()).state == CheckpointState::kEnded &&
+          !IsBeingRead(tx, id);
+      return is_unreleased || !ListObjectsOf(tx, id, ObjectState::kDead).empty();
+    });
+  }));
+  return remains ? collected : OkStatus();
 }
 
 }  // namespace tensorkeep::server

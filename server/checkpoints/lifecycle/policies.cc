@@ -6,10 +6,14 @@
 namespace tensorkeep::server {
 
 Policies Policies::Of(Transaction& tx, const Name& scope) {
-  Policies policies = {FindPolicy(tx, PolicyOwner::kOperator, scope),
-                       FindPolicy(tx, PolicyOwner::kJob, scope)};
+  return Of([&](PolicyOwner owner, const Name& each) { return FindPolicy(tx, owner, each); },
+            scope);
+}
+
+Policies Policies::Of(Finder find, const Name& scope) {
+  Policies policies = {find(PolicyOwner::kOperator, scope), find(PolicyOwner::kJob, scope)};
   if (policies.operators || policies.jobs || scope.run.empty()) return policies;
-  policies.operators = FindPolicy(tx, PolicyOwner::kOperator, {scope.project});
+  policies.operators = find(PolicyOwner::kOperator, {scope.project});
   policies.inherited = policies.operators.has_value();
   return policies;
 }
@@ -60,23 +64,7 @@ StatusOr<Policy> ParsePolicy(const v1::RetentionPolicy& message) {
   }
   if (message.best() > 0 || !message.metric().empty())
     TK_RETURN_IF_ERROR(CheckLabel("metric name", message.metric()));
-  return Policy{message.last(),
-                message.every(),
-                message.best(),
-                message.metric(),
-                message.higher_is_better(),
-                message.max_age_seconds()};
-}
-
-v1::RetentionPolicy ToMessage(const Policy& policy) {
-  v1::RetentionPolicy message;
-  message.set_last(policy.last);
-  message.set_every(policy.every);
-  message.set_best(policy.best);
-  message.set_metric(policy.metric);
-  message.set_higher_is_better(policy.higher_is_better);
-  message.set_max_age_seconds(policy.max_age_seconds);
-  return message;
+  return PolicyOf(message);
 }
 
 }  // namespace tensorkeep::server

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include <absl/functional/function_ref.h>
+
 #include "server/catalog/policy_tables.h"
 #include "tensorkeep/v1/checkpoint.pb.h"
 
@@ -14,6 +16,9 @@ namespace tensorkeep::server {
 struct Policies {
   // Of a run, or of a project if the scope's run is empty.
   static Policies Of(Transaction& tx, const Name& scope);
+  // The same among other policies than the catalog's, for a dry run.
+  using Finder = absl::FunctionRef<std::optional<Policy>(PolicyOwner, const Name&)>;
+  static Policies Of(Finder find, const Name& scope);
 
   // Whether they would remove anything at all.
   bool can_remove() const;
@@ -32,6 +37,5 @@ struct Policies {
 StatusOr<Name> ParseScope(std::string_view scope);
 
 StatusOr<Policy> ParsePolicy(const v1::RetentionPolicy& message);
-v1::RetentionPolicy ToMessage(const Policy& policy);
 
 }  // namespace tensorkeep::server

@@ -1,10 +1,13 @@
 #include "server/checkpoints/lifecycle/removal.h"
 
+#include <algorithm>
+
 #include "server/catalog/history_tables.h"
 #include "server/catalog/label_tables.h"
 #include "server/catalog/object_tables.h"
 #include "server/catalog/trash_tables.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
+#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -20,6 +23,8 @@ std::string_view ReasonFor(Cause cause) {
       return "overwritten";
     case Cause::kStepReused:
       return "overwritten after a rollback";
+    case Cause::kUnpublished:
+      return "never published, since its commit was cut off and its run then changed";
     case Cause::kRetention:
     case Cause::kPushedOut:
       return "deleted by its retention policy";
@@ -77,11 +82,28 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
   UpdateCheckpoint(tx, row);
 }
 
+v1::Removal Foresee(const Store& store, Transaction& tx, const CheckpointRow& row, Cause cause) {
+  const bool in_trash = row.state == CheckpointState::kTrashed;
+  v1::Removal removal;
+  removal.set_name(row.name());
+  removal.set_id(row.id);
+  removal.set_reason(in_trash ? row.end_reason : std::string(ReasonFor(cause)));
+  removal.set_fate(FateOf(store, row, cause));
+  for (const std::string& tag : (in_trash ? FormerTagsOf : TagsOf)(tx, row.id))
+    removal.add_tags(tag);
+  return removal;
+}
+
 void Purge(Store& store, Transaction& tx, CheckpointRow row, Fate fate) {
   store.Audit(tx, fmt::format("purged {} from the trash{}; its id was {}", row.name(),
                               fate == v1::Removal::FATE_NO_ROOM ? ", to make room" : "", row.id));
   row.fate = fate;
   End(store, tx, row);
+}
+
+bool HasOpenCommit(Transaction& tx, const CheckpointRow& upload) {
+  return std::ranges::count(ListObjectsOf(tx, upload.id, ObjectState::kWriting), kCommitKind,
+                            &ObjectRow::kind) > 0;
 }
 
 void AbortUpload(Store& store, Transaction& tx, CheckpointRow upload, std::string_view reason) {

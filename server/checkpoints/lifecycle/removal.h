@@ -18,6 +18,8 @@ enum class Cause : uint8_t {
   kOverwritten,
   // It is superseded, and a save takes its step.
   kStepReused,
+  // Its commit was cut off, and its run has changed since.
+  kUnpublished,
   // No policy of its run keeps it.
   kRetention,
   // These two are routine turnover: a later step pushes it out by the counts of the policy under
@@ -32,8 +34,15 @@ enum class Cause : uint8_t {
 void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
             const std::string& request_key);
 
+// What Remove would do or, to one in the trash, Purge. Changes nothing.
+v1::Removal Foresee(const Store& store, Transaction& tx, const CheckpointRow& row, Cause cause);
+
 // Ends a checkpoint that is in the trash.
 void Purge(Store& store, Transaction& tx, CheckpointRow row, v1::Removal::Fate fate);
+
+// Whether a commit of the upload has begun and not ended. Its record may be whole, so silence
+// alone does not end such an upload; save/settle.h looks into it.
+bool HasOpenCommit(Transaction& tx, const CheckpointRow& upload);
 
 // `reason` completes "it was ...".
 void AbortUpload(Store& store, Transaction& tx, CheckpointRow upload, std::string_view reason);

@@ -41,10 +41,14 @@ std::vector<CheckpointRow> ListRemoved(Transaction& tx, const Name& scope,
 
 StatusOr<v1::Removals> ConcludeRemovals(Store& store, Transaction& tx, const Name& scope,
                                         const std::string& request_key) {
+  if (!ListRemoved(tx, scope, request_key).empty()) TK_RETURN_IF_ERROR(RelieveDisk(store, tx));
+  return DescribeRemovals(store, tx, scope, request_key);
+}
+
+v1::Removals DescribeRemovals(const Store& store, Transaction& tx, const Name& scope,
+                              const std::string& request_key) {
   v1::Removals removals;
   removals.set_trash_seconds(store.settings().trash_for.count());
-  if (ListRemoved(tx, scope, request_key).empty()) return removals;
-  TK_RETURN_IF_ERROR(RelieveDisk(store, tx));
   for (const CheckpointRow& row : ListRemoved(tx, scope, request_key)) {
     *removals.add_checkpoints() = DescribeRemoval(tx, row);
   }
@@ -54,6 +58,12 @@ StatusOr<v1::Removals> ConcludeRemovals(Store& store, Transaction& tx, const Nam
   removals.set_is_whole_trash(
       trashed > 1 && std::cmp_equal(trashed, ListRun(tx, scope, CheckpointState::kTrashed).size()));
   return removals;
+}
+
+std::vector<std::string> IdsOf(const v1::Removals& removals) {
+  std::vector<std::string> ids;
+  for (const v1::Removal& removal : removals.checkpoints()) ids.push_back(removal.id());
+  return ids;
 }
 
 v1::Removals Shortened(const v1::Removals& all) {

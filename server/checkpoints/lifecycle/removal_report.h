@@ -23,6 +23,12 @@ std::vector<CheckpointRow> ListRemoved(Transaction& tx, const Name& scope,
 StatusOr<v1::Removals> ConcludeRemovals(Store& store, Transaction& tx, const Name& scope,
                                         const std::string& request_key);
 
+// The second half of that, which only reads.
+v1::Removals DescribeRemovals(const Store& store, Transaction& tx, const Name& scope,
+                              const std::string& request_key);
+
+std::vector<std::string> IdsOf(const v1::Removals& removals);
+
 // For a call with one response. Keeps the count, and as many checkpoints as fit in a message.
 v1::Removals Shortened(const v1::Removals& all);
 

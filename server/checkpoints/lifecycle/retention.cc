@@ -24,8 +24,8 @@ std::vector<Verdict> JudgeRun(const Store& store, Transaction& tx, const Name& r
 void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts, Occasion occasion,
              const std::string& request_key) {
   for (const Verdict& verdict : verdicts) {
+    if (!verdict.is_due()) continue;
     const bool kept_for_readers = verdict.protection == Protection::kBeingRead;
-    if (!verdict.kept_because.empty() && !kept_for_readers) continue;
     CheckpointRow row = verdict.row;
     const bool routine = verdict.routine && occasion == Occasion::kProgress;
     if (occasion == Occasion::kOrder) {

@@ -10,6 +10,9 @@
 namespace tensorkeep::server {
 
 struct Verdict {
+  // It goes, at once or when its readers have finished.
+  bool is_due() const { return kept_because.empty() || protection == Protection::kBeingRead; }
+
   CheckpointRow row;
   // Empty if it goes.
   std::string kept_because;

@@ -8,6 +8,7 @@
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/state/job_lease.h"
+#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 
@@ -15,8 +16,9 @@ namespace {
 
 std::vector<CheckpointRow> ListExpiredUploads(Transaction& tx) {
   std::vector<CheckpointRow> uploads = ListInState(tx, CheckpointState::kUploading);
-  std::erase_if(uploads,
-                [&](const CheckpointRow& row) { return row.lease_until_ms > tx.now_ms(); });
+  std::erase_if(uploads, [&](const CheckpointRow& row) {
+    return row.lease_until_ms > tx.now_ms() || HasOpenCommit(tx, row);
+  });
   return uploads;
 }
 
@@ -29,7 +31,7 @@ Status Recover(Store& store) {
   AssessNewInf(store, unassessed, "").IgnoreError();
   if (store.settings().shared) return OkStatus();
   TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
-    AbandonAllAttempts(tx);
+    AbandonAllAttempts(tx, /*spared_kind=*/kCommitKind);
     ExtendAllLeases(tx, store.NewLeaseEnd(tx));
     for (CheckpointRow upload : ListInState(tx, CheckpointState::kUploading)) {
       store.RenewUpload(tx, upload);

@@ -19,8 +19,10 @@ Status CheckDeleteRequest(const v1::DeleteRequest& request, const Name& name) {
     return Invalid("to delete all of {}, leave out the version", name.RunName());
   if (request.only_deleted() && !request.purge())
     return Invalid("what is in the trash can only be purged");
-  if (request.rotation() && (name.version != Name::Version::kTag || request.purge()))
-    return Invalid("a rotation names its checkpoint by a tag, and does not purge");
+  if (request.rotation() &&
+      (name.version != Name::Version::kTag || request.purge() || request.dry_run()))
+    return Invalid(
+        "a rotation names its checkpoint by a tag, and is neither a purge nor a dry run");
   return CheckRequestKey(request.key());
 }
 
@@ -82,6 +84,19 @@ Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
   return OkStatus();
 }
 
+StatusOr<v1::Removals> ForeseeNamed(const Store& store, Transaction& tx, const Name& name,
+                                    const v1::DeleteRequest& request) {
+  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> doomed, FindDoomed(tx, name, request));
+  v1::Removals removals;
+  removals.set_trash_seconds(store.settings().trash_for.count());
+  removals.set_count(doomed.size());
+  for (const CheckpointRow& row : doomed) {
+    *removals.add_checkpoints() =
+        Foresee(store, tx, row, request.purge() ? Cause::kPurged : Cause::kDeleted);
+  }
+  return removals;
+}
+
 }  // namespace
 
 Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteResponse> reply) {
@@ -90,27 +105,32 @@ Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteRe
   const std::string key = RequestKeyFor(request.key());
   Pager pager(reply);
   v1::Removals removed;
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
-    if (request.dry_run()) tx.DiscardChanges();
-    // Otherwise a repeat of "delete @latest" would take the next one.
-    if (ListRemoved(tx, name, key).empty())
-      TK_RETURN_IF_ERROR(RemoveNamed(store, tx, name, request, key));
-    TK_ASSIGN_OR_RETURN(removed, ConcludeRemovals(store, tx, name, key));
-    std::vector<std::string> ids;
-    for (const v1::Removal& removal : removed.checkpoints()) {
-      ids.push_back(removal.id());
-      if (IsBeingRead(tx, removal.id())) pager.page().set_being_read(true);
+  const auto decide = [&](Transaction& tx) -> Status {
+    if (request.dry_run()) {
+      TK_ASSIGN_OR_RETURN(removed, ForeseeNamed(store, tx, name, request));
+    } else {
+      // Otherwise a repeat of "delete @latest" would take the next one.
+      if (ListRemoved(tx, name, key).empty())
+        TK_RETURN_IF_ERROR(RemoveNamed(store, tx, name, request, key));
+      TK_ASSIGN_OR_RETURN(removed, ConcludeRemovals(store, tx, name, key));
     }
+    const std::vector<std::string> ids = IdsOf(removed);
+    pager.page().set_being_read(
+        std::ranges::any_of(ids, [&](const std::string& id) { return IsBeingRead(tx, id); }));
     pager.page().set_freed_bytes(BytesLeftBehindBy(tx, ids, /*trash_holds=*/request.purge()));
     return OkStatus();
-  }));
+  };
+  TK_RETURN_IF_ERROR(request.dry_run() ? store.catalog().Read(decide)
+                                       : store.journal().Write(decide));
+
   // Whoever deletes for good wants the space. A trainer only wants to get on.
   const auto is_gone = [](const v1::Removal& removal) {
     return removal.fate() != v1::Removal::FATE_IN_TRASH;
   };
   if (!request.dry_run() && !request.rotation() &&
       std::ranges::any_of(removed.checkpoints(), is_gone))
-    TK_RETURN_IF_ERROR(Annotate(Collect(store), "the name is gone, but its space is not yet free"));
+    TK_RETURN_IF_ERROR(Annotate(CollectFor(store, IdsOf(removed)),
+                                "the name is gone, but its space is not yet free"));
 
   for (const v1::Removal& removal : removed.checkpoints()) {
     pager.page().add_names(removal.name());

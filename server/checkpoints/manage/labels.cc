@@ -72,7 +72,7 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
   };
 
   std::vector<std::string> to_reassess;
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireNamed(tx, name));
     const bool revises = Revises(tx, row, request);
     TK_RETURN_IF_ERROR(ChangeTags(tx, row, request));
@@ -93,7 +93,7 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
   }));
   if (to_reassess.empty()) return response;
   TK_RETURN_IF_ERROR(AssessNewInf(store, to_reassess, key));
-  TK_RETURN_IF_ERROR(store.catalog().Write(conclude));
+  TK_RETURN_IF_ERROR(store.journal().Write(conclude));
   return response;
 }
 

@@ -3,25 +3,14 @@
 #include <algorithm>
 
 #include "server/catalog/object_tables.h"
+#include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
 #include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/state/lookups.h"
 
 namespace tensorkeep::server {
 namespace {
-
-// For the runs that the scope's policy governs.
-std::vector<Verdict> JudgeScope(const Store& store, Transaction& tx, const Name& scope) {
-  if (!scope.run.empty()) return JudgeRun(store, tx, scope, Policies::Of(tx, scope));
-  std::vector<Verdict> verdicts;
-  for (const Name& run : ListRuns(tx, CheckpointState::kCommitted)) {
-    if (run.project != scope.project) continue;
-    const Policies policies = Policies::Of(tx, run);
-    if (policies.inherited || (!policies.operators && !policies.jobs))
-      std::ranges::move(JudgeRun(store, tx, run, policies), std::back_inserter(verdicts));
-  }
-  return verdicts;
-}
 
 void DescribePolicies(const Policies& policies, v1::RetainResponse& response) {
   if (const auto& shown = policies.operators ? policies.operators : policies.jobs)
@@ -31,43 +20,132 @@ void DescribePolicies(const Policies& policies, v1::RetainResponse& response) {
   response.set_inherited(policies.inherited);
 }
 
+// One call. It takes the catalog's write lock for one run at a time, and only where something goes.
+class Retainer {
+ public:
+  Retainer(Store& store, const v1::RetainRequest& request, Name scope)
+      : store_(store), request_(request), scope_(std::move(scope)) {}
+
+  // Fills in all of the response but its lists.
+  Status Run(v1::RetainResponse& response) {
+    const bool changes = !request_.dry_run() && (request_.has_policy() || request_.remove_policy());
+    TK_RETURN_IF_ERROR(changes ? Apply() : Rehearse());
+    return store_.catalog().Read([&](Transaction& tx) {
+      if (changes) removed_ = DescribeRemovals(store_, tx, scope_, key_);
+      DescribePolicies(PoliciesOf(tx, scope_), response);
+      response.set_freed_bytes(BytesLeftBehindBy(tx, IdsOf(removed_), /*trash_holds=*/false));
+    });
+  }
+
+  const std::vector<Verdict>& verdicts() const { return verdicts_; }
+  const v1::Removals& removed() const { return removed_; }
+
+ private:
+  Status Apply() {
+    TK_RETURN_IF_ERROR(store_.journal().Write([&](Transaction& tx) {
+      if (request_.has_policy())
+        PutPolicy(tx, PolicyOwner::kOperator, scope_, PolicyOf(request_.policy()));
+      if (request_.remove_policy()) {
+        for (const PolicyOwner owner : {PolicyOwner::kOperator, PolicyOwner::kJob})
+          RemovePolicy(tx, owner, scope_);
+      }
+      if (scope_.run.empty()) return OkStatus();
+      verdicts_ = JudgeAndEnforce(tx, scope_);
+      return RelieveDisk(store_, tx);
+    }));
+    if (!scope_.run.empty()) return OkStatus();
+
+    TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, RunsInScope());
+    for (const Name& run : runs) {
+      StatusOr<std::vector<Verdict>> verdicts =
+          store_.catalog().Read([&](Transaction& tx) { return Judge(tx, run); });
+      if (verdicts.ok() && std::ranges::any_of(*verdicts, &Verdict::is_due))
+        verdicts =
+            store_.catalog().Write([&](Transaction& tx) { return JudgeAndEnforce(tx, run); });
+      TK_RETURN_IF_ERROR(verdicts.status());
+      std::ranges::move(*verdicts, std::back_inserter(verdicts_));
+    }
+    return store_.journal().Write([&](Transaction& tx) { return RelieveDisk(store_, tx); });
+  }
+
+  Status Rehearse() {
+    TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, RunsInScope());
+    for (const Name& run : runs) {
+      TK_RETURN_IF_ERROR(store_.catalog().Read([&](Transaction& tx) {
+        for (Verdict& verdict : Judge(tx, run)) {
+          if (verdict.kept_because.empty())
+            *removed_.add_checkpoints() = Foresee(store_, tx, verdict.row, Cause::kRetention);
+          verdicts_.push_back(std::move(verdict));
+        }
+      }));
+    }
+    removed_.set_count(removed_.checkpoints_size());
+    removed_.set_trash_seconds(store_.settings().trash_for.count());
+    return OkStatus();
+  }
+
+  StatusOr<std::vector<Name>> RunsInScope() const {
+    if (!scope_.run.empty()) return std::vector{scope_};
+    TK_ASSIGN_OR_RETURN(std::vector<Name> runs, store_.catalog().Read([](Transaction& tx) {
+      return ListRuns(tx, CheckpointState::kCommitted);
+    }));
+    std::erase_if(runs, [&](const Name& run) { return run.project != scope_.project; });
+    return runs;
+  }
+
+  // As they are once the request is carried out.
+  Policies PoliciesOf(Transaction& tx, const Name& run) const {
+    const auto find = [&](PolicyOwner owner, const Name& scope) -> std::optional<Policy> {
+      if (scope.run == scope_.run && request_.dry_run()) {
+        if (request_.remove_policy()) return std::nullopt;
+        if (request_.has_policy() && owner == PolicyOwner::kOperator)
+          return PolicyOf(request_.policy());
+      }
+      return FindPolicy(tx, owner, scope);
+    };
+    return Policies::Of(find, run);
+  }
+
+  // None for a run whose own policy shields it from its project's.
+  std::vector<Verdict> Judge(Transaction& tx, const Name& run) const {
+    const Policies policies = PoliciesOf(tx, run);
+    const bool has_own = !policies.inherited && (policies.operators || policies.jobs);
+    if (scope_.run.empty() && has_own) return {};
+    return JudgeRun(store_, tx, run, policies);
+  }
+
+  std::vector<Verdict> JudgeAndEnforce(Transaction& tx, const Name& run) {
+    std::vector<Verdict> verdicts = Judge(tx, run);
+    Enforce(store_, tx, verdicts, Occasion::kOrder, key_);
+    return verdicts;
+  }
+
+  Store& store_;
+  const v1::RetainRequest& request_;
+  const Name scope_;
+  const std::string key_ = RequestKeyFor(request_.key());
+  std::vector<Verdict> verdicts_;
+  v1::Removals removed_;
+};
+
 }  // namespace
 
 Status Retain(Store& store, const v1::RetainRequest& request, Reply<v1::RetainResponse> reply) {
   TK_ASSIGN_OR_RETURN(const Name scope, ParseScope(request.scope()));
-  TK_ASSIGN_OR_RETURN(const Policy wanted, ParsePolicy(request.policy()));
+  TK_RETURN_IF_ERROR(ParsePolicy(request.policy()).status());
   TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
-  const std::string key = RequestKeyFor(request.key());
   Pager pager(reply);
-  std::vector<Verdict> verdicts;
-  v1::Removals removed;
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
-    // A dry run takes the very steps of a real one.
-    if (request.dry_run() || (!request.has_policy() && !request.remove_policy()))
-      tx.DiscardChanges();
-    if (request.has_policy()) PutPolicy(tx, PolicyOwner::kOperator, scope, wanted);
-    if (request.remove_policy()) {
-      for (const PolicyOwner owner : {PolicyOwner::kOperator, PolicyOwner::kJob})
-        RemovePolicy(tx, owner, scope);
-    }
-    DescribePolicies(Policies::Of(tx, scope), pager.page());
-    verdicts = JudgeScope(store, tx, scope);
-    Enforce(store, tx, verdicts, Occasion::kOrder, key);
-    TK_ASSIGN_OR_RETURN(removed, ConcludeRemovals(store, tx, scope, key));
-    std::vector<std::string> ids;
-    for (const v1::Removal& removal : removed.checkpoints()) ids.push_back(removal.id());
-    pager.page().set_freed_bytes(BytesLeftBehindBy(tx, ids, /*trash_holds=*/false));
-    return OkStatus();
-  }));
+  Retainer retainer(store, request, scope);
+  TK_RETURN_IF_ERROR(retainer.Run(pager.page()));
 
-  for (const Verdict& verdict : verdicts) {
+  for (const Verdict& verdict : retainer.verdicts()) {
     v1::RetainResponse::Decision& message = *pager.page().add_decisions();
     message.set_name(verdict.row.name());
     message.set_id(verdict.row.id);
     message.set_kept_because(verdict.kept_because);
     TK_RETURN_IF_ERROR(pager.Added(message));
   }
-  TK_RETURN_IF_ERROR(AddRemovals(removed, pager));
+  TK_RETURN_IF_ERROR(AddRemovals(retainer.removed(), pager));
   return pager.Send();
 }
 

@@ -55,7 +55,7 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
   TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
   const std::string head =
       HashOf(AsBytes(name.ToString() + " " + RequestKeyFor(request.key()))).Hex();
-  return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RollbackResponse> {
+  return store.journal().Write([&](Transaction& tx) -> StatusOr<v1::RollbackResponse> {
     // A repeat must not supersede what has been committed since.
     std::optional<RollbackRow> outcome = FindRollback(tx, head);
     if (!outcome) {

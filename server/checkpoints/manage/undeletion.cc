@@ -83,7 +83,7 @@ Status Undelete(Store& store, const v1::UndeleteRequest& request,
   const std::string key = RequestKeyFor(request.key());
 
   v1::UndeleteResponse all;
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
+  TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) -> Status {
     if (ListWithRequestKey(tx, name, key).empty()) {
       TK_ASSIGN_OR_RETURN(const auto wanted, FindWanted(tx, name, request.whole_run()));
       for (const CheckpointRow& row : wanted) {

@@ -46,16 +46,20 @@ StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
   TK_RETURN_IF_ERROR(CheckProject(request.project()));
   if (request.quota_bytes() > std::numeric_limits<int64_t>::max())
     return Invalid("the quota exceeds the limit of 2^63 - 1 bytes");
-  v1::GetUsageResponse usage;
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
-    ProjectRow project = GetProject(tx, request.project());
-    if (request.has_quota_bytes()) project.quota_bytes = request.quota_bytes();
-    if (request.remove_quota()) project.quota_bytes.reset();
-    if (request.has_compress()) project.compress = request.compress();
-    if (request.has_quota_bytes() || request.remove_quota() || request.has_compress())
+  if (request.has_quota_bytes() || request.remove_quota() || request.has_compress()) {
+    TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) {
+      ProjectRow project = GetProject(tx, request.project());
+      if (request.has_quota_bytes()) project.quota_bytes = request.quota_bytes();
+      if (request.remove_quota()) project.quota_bytes.reset();
+      if (request.has_compress()) project.compress = request.compress();
       PutProject(tx, project);
+      return OkStatus();
+    }));
+  }
+  v1::GetUsageResponse usage;
+  TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
-    AddProject(tx, space, project, TotalGrowth(tx), usage);
+    AddProject(tx, space, GetProject(tx, request.project()), TotalGrowth(tx), usage);
     return OkStatus();
   }));
   v1::ConfigureProjectResponse response;

@@ -68,9 +68,13 @@ Status Migrate(Store& from, Store& to,
     return to.catalog().Write([&](Transaction& tx) -> Status {
       TK_RETURN_IF_ERROR(CheckIsEmpty(tx));
       CopyCatalog(old, tx);
+      Journal::StartOver(tx, LatestRevision(tx));
       return old.status();
     });
   }));
+
+  TK_RETURN_IF_ERROR(
+      Annotate(to.journal().Flush(), "all is copied, and a server will write its journal"));
 
   for (const CheckpointRow& row : committed) {
     const StatusOr<CheckpointRow> checked =

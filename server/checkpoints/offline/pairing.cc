@@ -27,14 +27,12 @@ Status CheckMarker(ObjectStore& objects, const std::string& marker) {
 }
 
 // The catalog is asked last, since it takes its id before any marker is written.
-Status CheckNoOtherCatalog(Catalog& catalog, ObjectStore& objects) {
+StatusOr<bool> HasOtherCatalog(Catalog& catalog, ObjectStore& objects) {
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> markers, ListMarkers(objects));
   TK_ASSIGN_OR_RETURN(const std::optional<PairingRow> pairing, catalog.Read(FindPairing));
-  const auto is_ours = [&](const std::string& marker) {
+  return !std::ranges::all_of(markers, [&](const std::string& marker) {
     return pairing && marker.starts_with(pairing->catalog.Hex());
-  };
-  return std::ranges::all_of(markers, is_ours) ? OkStatus()
-                                               : Damaged("the store belongs to another catalog");
+  });
 }
 
 // Returns the marker that won.
@@ -66,19 +64,40 @@ StatusOr<std::string> RecordedMarker(Catalog& catalog) {
 
 }  // namespace
 
-Status CheckPairing(Catalog& catalog, ObjectStore& objects) {
+StatusOr<Pairing> FindOutPairing(Catalog& catalog, ObjectStore& objects) {
   TK_ASSIGN_OR_RETURN(const std::string marker, RecordedMarker(catalog));
-  return marker.empty() ? CheckNoOtherCatalog(catalog, objects) : CheckMarker(objects, marker);
+  if (marker.empty()) {
+    TK_ASSIGN_OR_RETURN(const bool taken, HasOtherCatalog(catalog, objects));
+    return taken ? Pairing::kStoreIsTaken : Pairing::kNone;
+  }
+  TK_RETURN_IF_ERROR(CheckMarker(objects, marker));
+  return Pairing::kPaired;
+}
+
+StatusOr<bool> HasMarker(ObjectStore& objects) {
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> markers, ListMarkers(objects));
+  return !markers.empty();
 }
 
 Status Pair(Catalog& catalog, ObjectStore& objects) {
-  TK_RETURN_IF_ERROR(CheckPairing(catalog, objects));
   TK_ASSIGN_OR_RETURN(const std::string marker, ProposeMarker(catalog, objects));
   return CheckMarker(objects, marker);
 }
 
-Status Unpair(Catalog& catalog, ObjectStore& objects) {
-  TK_RETURN_IF_ERROR(catalog.Write(RemovePairing));
+Status PairWithTaken(Catalog& catalog, ObjectStore& objects) {
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> markers, ListMarkers(objects));
+  TK_RETURN_IF_ERROR(catalog.Write([&](Transaction& tx) {
+    if (markers.empty() || !FindPairing(tx).value_or(PairingRow()).marker.empty())
+      return OkStatus();
+    if (HasObject(tx, ObjectState::kLive)) return WrongStore();
+    const std::string id = markers[0].substr(0, markers[0].find('-'));
+    PutPairing(tx, {Hash::FromHex(id).value_or(Hash()), markers[0]});
+    return OkStatus();
+  }));
+  return Pair(catalog, objects);
+}
+
+Status RemoveMarkers(ObjectStore& objects) {
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> markers, ListMarkers(objects));
   return objects.Delete(markers);
 }

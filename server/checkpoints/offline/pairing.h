@@ -16,14 +16,28 @@ namespace tensorkeep::server {
 
 inline constexpr std::string_view kMarkerEnding = ".pairing";
 
-// Refuses a catalog or a store that has another partner: with DATA_LOSS where the store's catalog
-// may be lost. A pair that lives in one folder needs no more than this.
-Status CheckPairing(Catalog& catalog, ObjectStore& objects);
+enum class Pairing : uint8_t {
+  // Neither has a partner. That is all that a pair in one folder needs.
+  kNone,
+  kPaired,
+  // The catalog has no partner, and the store has one, which may be lost.
+  kStoreIsTaken,
+};
 
-// Also pairs them, if both are new. Servers may do so at the same time.
+// Refuses a catalog that has another store.
+StatusOr<Pairing> FindOutPairing(Catalog& catalog, ObjectStore& objects);
+
+// Whether the store has any partner.
+StatusOr<bool> HasMarker(ObjectStore& objects);
+
+// Pairs them, if neither has a partner. Servers may do so at the same time.
 Status Pair(Catalog& catalog, ObjectStore& objects);
 
-// Frees both of any partner, so that the catalog can replace a lost one.
-Status Unpair(Catalog& catalog, ObjectStore& objects);
+// The same, but an empty catalog may take over the marker of another. Which of the two owns the
+// store is the journal's to say.
+Status PairWithTaken(Catalog& catalog, ObjectStore& objects);
+
+// For a store that gets a catalog in its own folder.
+Status RemoveMarkers(ObjectStore& objects);
 
 }  // namespace tensorkeep::server

@@ -9,6 +9,7 @@
 #include "server/checkpoints/save/attempt.h"
 #include "server/checkpoints/save/make_room.h"
 #include "server/checkpoints/save/place.h"
+#include "server/checkpoints/save/resumption.h"
 #include "server/checkpoints/state/label_checks.h"
 #include "server/checkpoints/state/lookups.h"
 #include "server/segments/format.h"
@@ -60,6 +61,7 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
   const std::string key =
       fmt::format("{} {} {}", name.ToString(), draft.manifest_checksum.Hex(), request.key());
   draft.begin_key = request.key().empty() ? draft.id : HashOf(AsBytes(key)).Hex();
+  draft.resume_key = ResumeKeyOf(request, draft.manifest_checksum);
   Summarize(layout, draft);
   return draft;
 }
@@ -90,7 +92,7 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
   TK_RETURN_IF_ERROR(CheckFits(store, tx, upload, Reclaiming::kNothing));
 
   upload.began_ms = tx.now_ms();
-  PutProject(tx, project);
+  AddProjectIfNew(tx, name.project);
   InsertCheckpoint(tx, upload);
   if (request.has_job()) InsertJobTerms(tx, upload.id, terms);
   for (const v1::Origin::Note& note : request.origin().notes())
@@ -139,6 +141,8 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
   CheckpointRow upload = DraftUpload(request, name, *layout, manifest_object);
   const uint64_t max_stored_bytes = upload.reserved_bytes;
 
+  if (request.resume()) TK_RETURN_IF_ERROR(TakeOverDeadUpload(store, upload));
+
   Attempt attempt(store, kManifestKind);
   const auto admit = [&](Transaction& tx) -> Status {
     if (const auto earlier = FindByBeginKey(tx, upload.project, upload.begin_key)) {
@@ -162,7 +166,8 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
       TK_RETURN_IF_ERROR(Annotate(collected, "the room for this save could not be freed"));
   }
   TK_RETURN_IF_ERROR(admitted);
-  if (!upload.manifest_object) {
+  const bool is_new = !upload.manifest_object;
+  if (is_new) {
     TK_ASSIGN_OR_RETURN(upload, StoreManifest(store, attempt, upload.id, manifest_object));
   }
   store.layouts().Put(upload, layout);
@@ -172,6 +177,8 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
   pager.page().set_name(upload.name());
   pager.page().set_reserved_bytes(max_stored_bytes);
   pager.page().set_lease_seconds(store.settings().lease.count());
+  if (request.resume() && !is_new && !upload.committed_ms)
+    TK_RETURN_IF_ERROR(AddStoredSegments(store, upload, layout->plan, pager));
   if (!request.omit_plan()) TK_RETURN_IF_ERROR(AddWholePlan(layout->plan, pager));
   return pager.Send();
 }

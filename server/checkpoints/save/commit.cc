@@ -4,12 +4,15 @@
 //   2. The record is written and synced.
 //   3. One transaction publishes the checkpoint, removes what it replaces or pushes out, and
 //      returns the unused reservation. The collector frees those bytes in the background.
+//   4. The journal learns of that.
 //
-// A crash before 3 leaves the upload open, and the commit can be repeated.
+// A crash before 3 leaves the upload open, and the commit can be repeated: by its client or, once
+// its record is whole, by a server.
 #include "server/checkpoints/save/commit.h"
 
 #include "server/catalog/history_tables.h"
 #include "server/checkpoints/lifecycle/policies.h"
+#include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
 #include "server/checkpoints/save/attempt.h"
 #include "server/checkpoints/save/place.h"
@@ -30,15 +33,22 @@ struct PreparedCommit {
   CheckpointRow upload;
   std::vector<SegmentRow> segments;
   int64_t now_ms = 0;
+  Hash expected_head;
   // What the upload's Inf is measured against, if it has any.
   std::optional<CheckpointRow> last_healthy;
 };
 
-StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id) {
+Hash HeadOf(Transaction& tx, const Name& run) {
+  return Hash::FromHex(FindHead(tx, run).value_or(HeadRow()).head).value_or(Hash());
+}
+
+// `cut_off` is the head that an earlier commit expected, if this one is to finish that.
+StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id,
+                                       const std::optional<Hash>& cut_off) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
   if (upload.committed_ms) return PreparedCommit{upload};
   const v1::Job terms = JobTermsOf(tx, id);
-  TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
+  if (!cut_off) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
   std::vector<SegmentRow> segments = ListSegments(tx, id);
   if (segments.size() < upload.segment_count) {
     return Error(StatusCode::kFailedPrecondition,
@@ -48,7 +58,8 @@ StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const 
   attempt.Start(tx, upload);
   UpdateCheckpoint(tx, upload);
 
-  PreparedCommit prepared = {upload, std::move(segments), tx.now_ms()};
+  PreparedCommit prepared = {upload, std::move(segments), tx.now_ms(),
+                             cut_off.value_or(HeadOf(tx, RunOf(upload)))};
   for (const SegmentRow& segment : prepared.segments) {
     prepared.upload.nan_count += segment.nan_count;
     prepared.upload.inf_count += segment.inf_count;
@@ -73,6 +84,7 @@ CommitRecord RecordOf(const PreparedCommit& prepared, const Layout& layout) {
       .manifest_object = upload.manifest_object.value_or(Hash()),
       .manifest_size = upload.manifest_size,
       .manifest_checksum = upload.manifest_checksum,
+      .expected_head = prepared.expected_head,
   };
   Hash terms;
   for (const SegmentRow& segment : prepared.segments) {
@@ -102,6 +114,12 @@ Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
 Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
                     v1::CommitResponse& response) {
   TK_ASSIGN_OR_RETURN(const CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
+  if (row.unpublished) {
+    return Error(
+        StatusCode::kAborted,
+        "the commit of {} was cut off, and its run then changed; it went to the trash as {}",
+        row.name(), NameById(row.name(), row.id));
+  }
   *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
   TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, RunOf(row), id));
   *response.mutable_removed() = Shortened(removed);
@@ -111,12 +129,27 @@ Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
   return OkStatus();
 }
 
-}  // namespace
+// No client is there to hear a refusal, so what may not be published is kept in the trash.
+Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
+                         const Hash& expected_head) {
+  const auto publish = [&] {
+    v1::CommitResponse unheard;
+    return Publish(store, tx, row, unheard);
+  };
+  if (!row.damaged() && HeadOf(tx, RunOf(row)) == expected_head && tx.Rehearse(publish).ok())
+    return publish();
+  row.superseded = true;
+  row.unpublished = true;
+  RemoveJobTerms(tx, row.id);
+  Remove(store, tx, row, Cause::kUnpublished, row.id);
+  return OkStatus();
+}
 
-StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& request) {
+StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
+                                          const std::optional<Hash>& cut_off) {
   Attempt attempt(store, kCommitKind);
   TK_ASSIGN_OR_RETURN(PreparedCommit prepared, store.catalog().Write([&](Transaction& tx) {
-    return PrepareCommit(tx, attempt, request.upload_id());
+    return PrepareCommit(tx, attempt, id, cut_off);
   }));
   CheckpointRow& upload = prepared.upload;
   CommitRecord record{};
@@ -129,17 +162,34 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
   }
 
   v1::CommitResponse response;
+  Revision revision;
   TK_RETURN_IF_ERROR(attempt.Conclude([&](Transaction& tx) -> Status {
-    TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, upload.id, /*or_committed=*/true));
+    TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
     if (!row.committed_ms) {
       TK_RETURN_IF_ERROR(Seal(tx, attempt, prepared, record, row));
-      TK_RETURN_IF_ERROR(Publish(store, tx, row, response));
+      TK_RETURN_IF_ERROR(cut_off ? PublishOrSetAside(store, tx, row, *cut_off)
+                                 : Publish(store, tx, row, response));
     }
-    return AnswerCommit(store, tx, upload.id, response);
+    if (!cut_off) TK_RETURN_IF_ERROR(AnswerCommit(store, tx, id, response));
+    revision = Journal::Seal(tx);
+    return OkStatus();
   }));
   // The first reader then finds out whether the stored manifest is sound.
-  store.layouts().Forget(upload.id);
+  store.layouts().Forget(id);
+  TK_RETURN_IF_ERROR(store.journal().Acknowledge(revision));
   return response;
+}
+
+}  // namespace
+
+StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& request) {
+  return CommitUpload(store, request.upload_id(), std::nullopt);
+}
+
+Status FinishCommit(Store& store, const CommitRecord& record) {
+  // The record is written anew, since it may never have been synced.
+  return CommitUpload(store, record.checkpoint.Hex(), record.expected_head.value_or(Hash()))
+      .status();
 }
 
 }  // namespace tensorkeep::server

@@ -15,13 +15,14 @@
 namespace tensorkeep::server {
 namespace {
 
-constexpr std::chrono::milliseconds kDeadAfter = std::chrono::seconds(10);
+constexpr int64_t kEvenIfAlive = INT64_MAX;
 
 // Aborts the run's uploads that have not been heard from after that time. Returns how many.
 int AbortSilent(Store& store, Transaction& tx, const Name& run, int64_t since_ms) {
   int count = 0;
   for (const CheckpointRow& other : ListRun(tx, run, CheckpointState::kUploading)) {
-    if (other.heard_ms > since_ms) continue;
+    if (other.heard_ms > since_ms || (since_ms != kEvenIfAlive && HasOpenCommit(tx, other)))
+      continue;
     AbortUpload(store, tx, other, "aborted by a newer save of its run");
     ++count;
   }
@@ -136,7 +137,7 @@ class RoomMaker {
 }  // namespace
 
 void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request) {
-  if (request.abort_older()) AbortSilent(store, tx, run, INT64_MAX);
+  if (request.abort_older()) AbortSilent(store, tx, run, kEvenIfAlive);
   if (!request.job().abort_dead()) return;
   const int64_t watched_since_ms = store.WatchedSinceMs(tx);
   const int64_t cutoff_ms = tx.now_ms() - kDeadAfter.count();

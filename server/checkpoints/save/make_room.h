@@ -8,6 +8,9 @@
 
 namespace tensorkeep::server {
 
+// An upload that has been silent for this long counts as dead.
+inline constexpr std::chrono::milliseconds kDeadAfter = std::chrono::seconds(10);
+
 // Ends the run's uploads that the request gives up: all with `abort_older`, and the silent ones
 // with `abort_dead`. The others then last only if they are heard from within ten seconds.
 void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request);

@@ -100,7 +100,7 @@ StatusOr<v1::AbortResponse> Abort(Store& store, const v1::AbortRequest& request)
     AbortUpload(store, tx, upload, "aborted");
     return OkStatus();
   }));
-  TK_RETURN_IF_ERROR(Collect(store));
+  TK_RETURN_IF_ERROR(CollectFor(store, {&request.upload_id(), 1}));
   return v1::AbortResponse();
 }
 

@@ -1,26 +1,9 @@
 #include "server/checkpoints/state/describe.h"
 
 #include "server/catalog/label_tables.h"
+#include "server/journal/entries.h"
 
 namespace tensorkeep::server {
-namespace {
-
-v1::Origin OriginOf(Transaction& tx, const CheckpointRow& row) {
-  v1::Origin origin;
-  origin.set_host(row.host);
-  origin.set_user(row.user);
-  origin.set_world_size(row.world_size);
-  origin.set_parent(row.parent);
-  origin.set_parent_id(row.parent_id);
-  for (const NoteRow& stored : NotesOf(tx, row.id)) {
-    v1::Origin::Note& note = *origin.add_notes();
-    note.set_name(stored.name);
-    note.set_value(stored.value);
-  }
-  return origin;
-}
-
-}  // namespace
 
 v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row) {
   v1::CheckpointInfo info;

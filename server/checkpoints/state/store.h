@@ -14,6 +14,7 @@
 #include "server/catalog/catalog.h"
 #include "server/checkpoints/state/layout_cache.h"
 #include "server/checkpoints/state/pins.h"
+#include "server/journal/journal.h"
 #include "server/objects/object_store.h"
 #include "server/segments/plan.h"
 
@@ -41,20 +42,23 @@ struct Conversions {
   std::atomic<uint64_t> cast_on_load = 0;
 };
 
-// Safe to use from several threads. The catalog and the object store must outlive it.
+// Safe to use from several threads. The catalog, the object store and the journal must outlive it.
 class Store {
  public:
   using AuditLog = std::function<void(std::string_view line)>;
 
-  Store(Catalog& catalog, ObjectStore& objects, const Settings& settings = {},
+  Store(Catalog& catalog, ObjectStore& objects, Journal& journal, const Settings& settings = {},
         AuditLog audit_log = nullptr)
       : catalog_(catalog),
         objects_(objects),
+        journal_(journal),
         settings_(settings),
         audit_log_(std::move(audit_log)) {}
 
   Catalog& catalog() const { return catalog_; }
   ObjectStore& objects() const { return objects_; }
+  // Whoever changes labels, history, settings or tokens for a client writes through this.
+  Journal& journal() const { return journal_; }
   const Settings& settings() const { return settings_; }
   LayoutCache& layouts() { return layouts_; }
   Pins& pins() { return pins_; }
@@ -85,6 +89,7 @@ class Store {
  private:
   Catalog& catalog_;
   ObjectStore& objects_;
+  Journal& journal_;
   const Settings settings_;
   const AuditLog audit_log_;
 

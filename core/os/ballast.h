@@ -1,15 +1,19 @@
-// Disk space that is held back for the catalog. Reading takes a lease and deleting takes a
-// transaction, so without it a full disk could be neither read nor emptied.
+// Disk space that is held back for the catalog and the journal. Reading takes a lease and deleting
+// takes a record, so without it a full disk could be neither read nor emptied.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "core/os/os.h"
 
-namespace tensorkeep::server {
+namespace tensorkeep {
 
-// Does what it can, and reports no errors. For one thread at a time.
+inline constexpr std::string_view kBallastFile = "ballast";
+
+// Does what it can, and reports no errors. For one thread at a time, though several
+// Ballasts may share a file.
 class Ballast {
  public:
   Ballast(Os& os, Path path) : os_(os), path_(std::move(path)) {}
@@ -23,12 +27,12 @@ class Ballast {
   bool Shed();
 
  private:
-  bool Open();
+  // Empty if the file cannot be opened.
+  std::optional<uint64_t> Size();
 
   Os& os_;
   const Path path_;
   std::unique_ptr<File> file_;
-  uint64_t size_ = 0;
 };
 
-}  // namespace tensorkeep::server
+}  // namespace tensorkeep

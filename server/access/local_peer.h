@@ -1,0 +1,24 @@
+// Which Unix user is at the other end of a TCP connection within this machine.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/status.h"
+
+namespace tensorkeep::server {
+
+struct TcpEnd {
+  // Numeric, IPv4 or IPv6.
+  std::string address;
+  int port = 0;
+};
+
+// PERMISSION_DENIED unless the kernel says that the client's socket is open, and belongs to this
+// process's user or to root.
+Status CheckIsOwnUser(const TcpEnd& client, const TcpEnd& server);
+
+// What that says of any other user.
+Status NotOwnUser();
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,209 @@
+#include "server/checkpoints/offline/restoration.h"
+
+#include <algorithm>
+
+#include "server/catalog/history_tables.h"
+#include "server/catalog/label_tables.h"
+#include "server/catalog/project_tables.h"
+#include "server/catalog/trash_tables.h"
+#include "server/checkpoints/lifecycle/removal.h"
+#include "server/journal/entries.h"
+#include "server/segments/commit_record.h"
+#include "server/segments/format.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// Its references are as they were at its commit.
+bool HoldsItsObjects(const CheckpointRow& row) {
+  return row.committed_ms && row.state != CheckpointState::kReleased;
+}
+
+void ReplaceObject(Transaction& tx, const ObjectRow& row) {
+  RemoveObject(tx, row.id);
+  InsertObject(tx, row);
+}
+
+// Makes the object live, whatever the catalog had decided for it.
+void Revive(Transaction& tx, const ObjectRow& surveyed) {
+  const std::optional<ObjectRow> known = FindObject(tx, surveyed.id);
+  ObjectRow row = known && known->bytes > 0 && surveyed.checkpoint.empty() ? *known : surveyed;
+  row.state = ObjectState::kLive;
+  ReplaceObject(tx, row);
+}
+
+// A catalog that was behind may have given the sequence to another save, which now moves on.
+void VacateSequence(Transaction& tx, const CheckpointRow& row, uint64_t sequence) {
+  std::optional<CheckpointRow> holder = FindBySequence(tx, RunOf(row), sequence);
+  if (!holder || holder->id == row.id) return;
+  holder->sequence = LastSequence(tx, RunOf(row)) + 1;
+  PutCheckpoint(tx, *holder);
+}
+
+// `row` becomes an upload that has all its segments, an open commit, and no time left.
+void Reopen(Transaction& tx, CheckpointRow& row, ObjectRow record) {
+  for (const std::string& tag : TagsOf(tx, row.id)) RemoveTag(tx, row.id, tag);
+  row.state = CheckpointState::kUploading;
+  row.stored_bytes -= record.bytes;
+  row.reserved_bytes = StoredSize(CommitRecord::EncodedSize(row.segment_count));
+  row.commit_object.reset();
+  row.committed_ms.reset();
+  row.nan_count = 0;
+  row.inf_count = 0;
+  record.state = ObjectState::kWriting;
+  record.bytes = 0;
+  ReplaceObject(tx, record);
+}
+
+// What Begin fixed, and a commit record does not say.
+void KeepRequest(const CheckpointRow& known, CheckpointRow& row) {
+  row.begin_key = known.begin_key;
+  row.tag = known.tag;
+  row.overwrite = known.overwrite;
+  row.began_ms = known.began_ms;
+  row.job = known.job;
+  row.conditional = known.conditional;
+  row.host = known.host;
+  row.user = known.user;
+  row.world_size = known.world_size;
+  row.parent = known.parent;
+  row.parent_id = known.parent_id;
+}
+
+// Of two at one step, the earlier was superseded or overwritten.
+void SupersedeEarlierAtStep(Transaction& tx, const CheckpointRow& row) {
+  std::vector<CheckpointRow> rows = ListAtStep(tx, RunOf(row), row.step);
+  for (size_t i = 0; i + 1 < rows.size(); ++i) {
+    rows[i].superseded = true;
+    UpdateCheckpoint(tx, rows[i]);
+  }
+}
+
+}  // namespace
+
+Restoration::Restoration(Store& store, const std::optional<History>& history, bool has_journal,
+                         const std::vector<Hash>& records)
+    : store_(store),
+      history_(history),
+      journal_is_whole_(history ? history->is_whole() : has_journal),
+      records_(records.begin(), records.end()) {}
+
+const v1::JournalEntry* Restoration::EntryFor(const std::string& checkpoint) const {
+  if (!history_) return nullptr;
+  const auto found = history_->entries.find(CheckpointSubject(checkpoint));
+  return found == history_->entries.end() ? nullptr : &found->second;
+}
+
+bool Restoration::IsRightlyHeld(const CheckpointRow& row) const {
+  if (!HoldsItsObjects(row)) return false;
+  if (!history_) return true;
+  const bool is_unacknowledged = journal_is_whole_ && row.is_kept() && EntryFor(row.id) == nullptr;
+  return !is_unacknowledged && records_.contains(row.commit_object.value_or(Hash()));
+}
+
+std::vector<Hash> Restoration::RecordsToSurvey(Transaction& tx) const {
+  std::set<Hash> wanted = records_;
+  for (const ObjectRow& record : ListObjectsOfKind(tx, kCommitKind)) {
+    const std::optional<CheckpointRow> row = FindCheckpoint(tx, record.checkpoint);
+    const bool is_unfinished =
+        row && !row->committed_ms && journal_is_whole_ && EntryFor(row->id) == nullptr;
+    if (is_unfinished || (row && IsRightlyHeld(*row))) wanted.erase(record.id);
+  }
+  return {wanted.begin(), wanted.end()};
+}
+
+void Restoration::Import(Transaction& tx, const Survey::Checkpoint& found) const {
+  CheckpointRow row = found.row;
+  ObjectRow record = found.objects.at(row.commit_object.value_or(Hash()));
+  const std::optional<CheckpointRow> known = FindCheckpoint(tx, row.id);
+  if (known && IsRightlyHeld(*known)) {
+    // A commit that was repeated leaves two records.
+    record.state = ObjectState::kDead;
+    if (known->commit_object != record.id) ReplaceObject(tx, record);
+    return;
+  }
+  if (known) {
+    KeepRequest(*known, row);
+    DropReferences(tx, row.id);
+  }
+  AddProjectIfNew(tx, row.project);
+  const v1::JournalEntry* const entry = EntryFor(row.id);
+  const bool is_unacknowledged = entry == nullptr && journal_is_whole_;
+  for (const auto& [id, object] : found.objects) {
+    if (is_unacknowledged && id == record.id) continue;
+    Revive(tx, object);
+    AddReference(tx, row.id, id);
+  }
+  for (const SegmentRow& segment : found.segments) InsertSegment(tx, segment);
+
+  if (entry != nullptr) {
+    if (entry->has_checkpoint()) row.sequence = entry->checkpoint().sequence();
+    VacateSequence(tx, row, row.sequence);
+    AbandonAttemptsOf(tx, row.id);
+    RemoveJobTerms(tx, row.id);
+  } else if (const auto holder = FindBySequence(tx, RunOf(row), row.sequence);
+             holder && holder->id != row.id) {
+    row.sequence = LastSequence(tx, RunOf(row)) + 1;
+  }
+  if (is_unacknowledged) Reopen(tx, row, record);
+  if (entry != nullptr && entry->has_checkpoint())
+    return RestoreCheckpoint(tx, row, entry->checkpoint());
+  PutCheckpoint(tx, row);
+  if (entry == nullptr && !is_unacknowledged) SupersedeEarlierAtStep(tx, row);
+}
+
+std::vector<std::string> Restoration::RestoreCheckpoints(Transaction& tx) const {
+  // Those that were removed for good, whether or not their records have been deleted yet.
+  for (const CheckpointState state : {CheckpointState::kCommitted, CheckpointState::kTrashed}) {
+    for (const CheckpointRow& row : ListInState(tx, state)) {
+      const v1::JournalEntry* const entry = EntryFor(row.id);
+      if (entry != nullptr ? !entry->has_checkpoint() : journal_is_whole_)
+        Remove(store_, tx, row, Cause::kPurged, "");
+    }
+  }
+  std::vector<std::string> lost;
+  TrashClockRow clock = GetTrashClock(tx);
+  for (const auto& [subject, entry] : history_->entries) {
+    if (!entry.has_checkpoint()) continue;
+    const v1::CheckpointEntry& wanted = entry.checkpoint();
+    clock.elapsed_us = std::max(clock.elapsed_us, wanted.moved_us());
+    std::optional<CheckpointRow> row =
+        FindCheckpoint(tx, subject.substr(kCheckpointSubject.size()));
+    if (!row || !HoldsItsObjects(*row)) {
+      lost.push_back(wanted.name() + ": its commit record is missing or damaged");
+      continue;
+    }
+    if (EntryOf(tx, subject).SerializeAsString() == entry.SerializeAsString()) continue;
+    if (const auto record = FindObject(tx, row->commit_object.value_or(Hash())))
+      Revive(tx, *record);
+    VacateSequence(tx, *row, wanted.sequence());
+    RestoreCheckpoint(tx, *row, wanted);
+  }
+  PutTrashClock(tx, {clock.elapsed_us, tx.now_ms()});
+  return lost;
+}
+
+void Restoration::RestoreScopesAndTokens(Transaction& tx) const {
+  std::map<std::string, v1::JournalEntry> entries = history_->entries;
+  for (const std::string& subject : ListAllSubjects(tx)) entries[subject].set_subject(subject);
+  // A revocation holds even if the store never learned of it.
+  for (const std::string& subject : ListChangedAfter(tx, 0)) {
+    if (subject.starts_with(kTokenSubject) && !EntryOf(tx, subject).has_token())
+      entries.erase(subject);
+  }
+  for (const auto& [subject, entry] : entries) {
+    if (!subject.starts_with(kCheckpointSubject)) RestoreScopeOrToken(tx, entry);
+  }
+}
+
+std::vector<std::string> Restoration::Apply(Transaction& tx, const Survey& survey) const {
+  for (const Survey::Checkpoint& found : survey.checkpoints) Import(tx, found);
+  if (!survey.checkpoints.empty()) RecountStoredBytes(tx);
+  if (!history_) return {};
+  // A repeat of a rollback that is now undone must not be answered as done.
+  ForgetRollbacksBefore(tx, INT64_MAX);
+  RestoreScopesAndTokens(tx);
+  return RestoreCheckpoints(tx);
+}
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,45 @@
+// The transaction that writes what the store says into the catalog.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/checkpoints/offline/survey.h"
+#include "server/checkpoints/state/store.h"
+#include "server/journal/compaction.h"
+
+namespace tensorkeep::server {
+
+// A commit record has one of three fates. If the journal has its checkpoint, that is restored as
+// the journal describes it. If a whole journal does not, the commit was never acknowledged, and
+// becomes an upload for SettleCommits. If there is no telling, it counts as committed.
+class Restoration {
+ public:
+  // `history` is absent if the catalog is not behind, and must outlive this. `records` are the
+  // commit records that the store has.
+  Restoration(Store& store, const std::optional<History>& history, bool has_journal,
+              const std::vector<Hash>& records);
+
+  // For a catalog that is behind: the records whose checkpoints it does not hold as it should.
+  std::vector<Hash> RecordsToSurvey(Transaction& tx) const;
+
+  // Returns a line for each checkpoint that the journal has and that cannot be restored.
+  std::vector<std::string> Apply(Transaction& tx, const Survey& survey) const;
+
+ private:
+  const v1::JournalEntry* EntryFor(const std::string& checkpoint) const;
+  bool IsRightlyHeld(const CheckpointRow& row) const;
+  void Import(Transaction& tx, const Survey::Checkpoint& found) const;
+  std::vector<std::string> RestoreCheckpoints(Transaction& tx) const;
+  void RestoreScopesAndTokens(Transaction& tx) const;
+
+  Store& store_;
+  const std::optional<History>& history_;
+  // A commit that the journal lacks was never acknowledged.
+  const bool journal_is_whole_;
+  const std::set<Hash> records_;
+};
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,25 @@
+// Letting a client take over the upload that it left behind when it was killed.
+#pragma once
+
+#include <string>
+
+#include "server/catalog/checkpoint_table.h"
+#include "server/checkpoints/state/reply.h"
+#include "server/checkpoints/state/store.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep::server {
+
+// For the `resume_key` of the upload that this request, without its manifest, would begin.
+std::string ResumeKeyOf(v1::BeginRequest request, const Hash& manifest_checksum);
+
+// If the run's last upload has the draft's `resume_key`, waits until that shows itself alive or
+// dead, and gives a dead one the draft's `begin_key`, so that Begin takes the call for a repeat.
+// Also aborts the same writer's other resumable uploads of the run, if they are dead.
+Status TakeOverDeadUpload(Store& store, const CheckpointRow& draft);
+
+// Lists the segments that the upload has, with their checksums.
+Status AddStoredSegments(Store& store, const CheckpointRow& upload, const Plan& plan,
+                         Pager<v1::BeginResponse>& pager);
+
+}  // namespace tensorkeep::server

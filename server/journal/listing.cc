@@ -1,0 +1,36 @@
+#include "server/journal/listing.h"
+
+#include <algorithm>
+
+namespace tensorkeep::server {
+
+StatusOr<JournalListing> JournalListing::Of(ObjectStore& folder) {
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, folder.List());
+  JournalListing listing;
+  for (const std::string& name : names) {
+    if (const std::optional<Span> span = Span::OfObject(name)) listing.records.push_back(*span);
+    if (const std::optional<Claim> claim = Claim::OfObject(name)) listing.claims.push_back(*claim);
+  }
+  std::ranges::stable_sort(listing.records, std::greater(),
+                           [](const Span& span) { return span.last.number; });
+  std::ranges::sort(listing.claims);
+  return listing;
+}
+
+uint64_t JournalListing::Reach() const {
+  uint64_t reach = 0;
+  for (size_t i = records.size(); i-- > 0;) {
+    if (records[i].since <= reach) reach = records[i].last.number;
+  }
+  return reach;
+}
+
+std::vector<Span> JournalListing::Needed() const {
+  std::vector<Span> needed;
+  for (const Span& span : records) {
+    if (needed.empty() || !needed.back().Contains(span)) needed.push_back(span);
+  }
+  return needed;
+}
+
+}  // namespace tensorkeep::server

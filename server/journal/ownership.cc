@@ -1,0 +1,48 @@
+#include "server/journal/ownership.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <absl/strings/str_split.h>
+#include <fmt/core.h>
+
+#include "core/hash.h"
+#include "core/quantity.h"
+
+namespace tensorkeep::server {
+
+Claim Claim::For(const CatalogLocation& location, uint64_t epoch) {
+  const auto shortened = [](const std::string& text) {
+    return HashOf(AsBytes(text)).Hex().substr(0, 16);
+  };
+  return {epoch, shortened(location.lineage), shortened(location.instance),
+          shortened(location.address)};
+}
+
+std::optional<Claim> Claim::OfObject(std::string_view name) {
+  const std::vector<std::string> parts = absl::StrSplit(std::string(name), absl::ByAnyChar("-."));
+  if (parts.size() != 5) return std::nullopt;
+  const Claim claim = {ParseWhole(parts[0]).value_or(0), parts[1], parts[2], parts[3]};
+  return claim.ObjectName() == name ? std::optional(claim) : std::nullopt;
+}
+
+std::string Claim::ObjectName() const {
+  return fmt::format("{:08}-{}-{}-{}.owner", epoch, lineage, instance, address);
+}
+
+Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location) {
+  if (claims.empty()) return Ownership::kSuccessor;
+  // If two catalogs have claimed one epoch at once, all servers agree on this one.
+  const Claim& owner = claims.back();
+  const Claim ours = Claim::For(location, owner.epoch);
+  if (ours.lineage != owner.lineage) return Ownership::kStranger;
+  if (ours.instance == owner.instance) {
+    return std::ranges::binary_search(claims, ours) ? Ownership::kOwner
+                                                    : Ownership::kOwnerAtNewAddress;
+  }
+  const bool was_replaced = std::ranges::count(claims, ours.instance, &Claim::instance) > 0;
+  const bool is_where_owner_was = std::ranges::count(claims, ours.address, &Claim::address) > 0;
+  return is_where_owner_was && !was_replaced ? Ownership::kSuccessor : Ownership::kStranger;
+}
+
+}  // namespace tensorkeep::server

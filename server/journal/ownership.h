@@ -1,0 +1,47 @@
+// Which catalog owns a store, where the two lie apart.
+//
+// A copy of a catalog has all of its rows, so the store records where its owner lives. Each server
+// leaves an empty object, a claim, whose name has its catalog's location. The claims of the highest
+// epoch name the owner, and a new epoch begins when the owner moves.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "server/catalog/location.h"
+
+namespace tensorkeep::server {
+
+struct Claim {
+  // The location's parts are kept as short hashes.
+  static Claim For(const CatalogLocation& location, uint64_t epoch = 0);
+
+  // Empty unless `name` is that of a claim.
+  static std::optional<Claim> OfObject(std::string_view name);
+  std::string ObjectName() const;
+
+  auto operator<=>(const Claim&) const = default;
+
+  uint64_t epoch = 0;
+  std::string lineage;
+  std::string instance;
+  std::string address;
+};
+
+enum class Ownership : uint8_t {
+  kOwner,
+  // The owner, reached by an address that has no claim in this epoch yet.
+  kOwnerAtNewAddress,
+  // There is no owner yet, or the owner's database has restarted or failed over: a new instance of
+  // its lineage answers at an address where the owner has been. This catalog may begin an epoch.
+  kSuccessor,
+  // A copy, another store's catalog, or a former owner.
+  kStranger,
+};
+
+// `claims` are sorted.
+Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location);
+
+}  // namespace tensorkeep::server

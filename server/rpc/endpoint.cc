@@ -1,0 +1,122 @@
+#include "server/rpc/endpoint.h"
+
+#include <mutex>
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/rpc_service_method.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <grpcpp/support/method_handler.h>
+
+#include "core/limits.h"
+
+// On the wire every kind of call is a stream of messages each way. So all are registered as that,
+// on raw buffers, through the classes that generated stubs use; core/wire then codes the messages
+// without copying their data.
+#include "server/rpc/rpc_server.h"
+
+namespace tensorkeep::server {
+namespace {
+
+// gRPC reads the files again every second, for new connections.
+StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFrom(const TlsFiles& files) {
+  if (!files.in_use()) return grpc::InsecureServerCredentials();
+  TK_RETURN_IF_ERROR(files.Check());
+  grpc::experimental::TlsServerCredentialsOptions options(
+      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+          files.key, files.certificate, files.client_authorities, /*refresh_interval_sec=*/1));
+  options.watch_identity_key_cert_pairs();
+  if (!files.client_authorities.empty()) {
+    options.watch_root_certs();
+    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  }
+  return grpc::experimental::TlsServerCredentials(options);
+}
+
+void Configure(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
+  // A connection keeps its last read buffers, and a large job has thousands of connections. Past
+  // the quota gRPC frees those buffers; it cancels a call only if that is not enough.
+  builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, static_cast<int>(256 * kKiB));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(384 * kMiB));
+  // Or a client that never says a word would hold its descriptor for two minutes.
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
+  // gRPC inflates a message before it checks the size.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+
+  const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  // Or the idle connections of a machine that has lost its power would stay for ever.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(Dispatcher& dispatcher,
+                                                    const EndpointOptions& options) {
+  TK_ASSIGN_OR_RETURN(const auto credentials, CredentialsFrom(options.tls));
+  static std::once_flag plugins;
+  std::call_once(plugins, [] {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  });
+  std::unique_ptr<Endpoint> endpoint(new Endpoint());
+  for (const Handler& handler : dispatcher.handlers())
+    endpoint->Add(dispatcher, handler, options.admitted);
+
+  grpc::ServerBuilder builder;
+  Configure(builder);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                             static_cast<int>(options.connection_age.count()));
+  // A call that has begun goes on, unless its client could only hold the connection with it.
+  if (!options.admitted.ok())
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 1000);
+  endpoint->door_ = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
+  builder.RegisterService(endpoint.get());
+  endpoint->server_ = builder.BuildAndStart();
+  if (!endpoint->server_) return Error(StatusCode::kInternal, "gRPC did not start");
+  endpoint->SetReady(options.admitted.ok());
+  return endpoint;
+}
+
+void Endpoint::Add(Dispatcher& dispatcher, const Handler& handler, const Status& admitted) {
+  const std::string& path = paths_.emplace_back(wire::MethodPath(*handler.request));
+  const auto serve = [&dispatcher, &handler, &path, admitted](
+                         Endpoint*, grpc::ServerContext* context, RawStream* stream) {
+    return dispatcher.Dispatch(handler, std::string_view(path).substr(path.rfind('/') + 1),
+                               admitted, *context, *stream);
+  };
+  AddMethod(new grpc::internal::RpcServiceMethod(
+      path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
+      new grpc::internal::BidiStreamingHandler<Endpoint, grpc::ByteBuffer, grpc::ByteBuffer>(
+          serve, this)));
+}
+
+void Endpoint::Take(const Accepted& connection) {
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters = {
+      .listener_fd = connection.listener, .fd = connection.socket};
+  door_->HandleNewConnection(&parameters);
+}
+
+void Endpoint::SetReady(bool ready) {
+  server_->GetHealthCheckService()->SetServingStatus(std::string(wire::kServiceName), ready);
+}
+
+void Endpoint::Drain(std::chrono::system_clock::time_point deadline) {
+  server_->GetHealthCheckService()->Shutdown();
+  server_->Shutdown(deadline);
+}
+
+}  // namespace tensorkeep::server

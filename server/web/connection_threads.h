@@ -1,0 +1,45 @@
+// Keeping slow HTTP clients from holding up the others.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <thread>
+
+namespace tensorkeep::server {
+
+// Gives each connection a thread, up to a limit, and cuts off those that last too long: after half
+// a minute, or after a second or two if others are waiting or the server is stopping. httplib
+// bounds each read, but not a request, and does not say which sockets it has. So they are found
+// among the process's descriptors, by their port.
+class ConnectionThreads {
+ public:
+  explicit ConnectionThreads(int port);
+
+  // Waits for a place.
+  void Run(std::function<void()> serve);
+
+  // Returns once every connection has ended.
+  void Finish();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void Watch(const std::stop_token& stop);
+  void CutOffOlderThan(Clock::duration age);
+
+  const int port_;
+  // By the socket's inode. Only the watcher uses it.
+  std::map<uint64_t, Clock::time_point> first_seen_;
+
+  std::mutex mutex_;
+  std::condition_variable ended_;
+  int running_ = 0;
+  bool finishing_ = false;
+  std::jthread watcher_;
+};
+
+}  // namespace tensorkeep::server
