@@ -9,7 +9,12 @@ StatusOr<std::unique_ptr<File>> OpenTemporary(Os& os) {
   return os.Open(folder, OpenMode::kTemporary);
 }
 
-Status MakeDirectories(Os& os, const Path& path) {
+Status SyncDirectoryIfSupported(Os& os, const Path& directory) {
+  const Status status = os.SyncDirectory(directory);
+  return IsUnsupported(status) ? OkStatus() : status;
+}
+
+Status MakeDirectories(Os& os, const Path& path, DirectorySync sync) {
   const StatusOr<FileInfo> existing = os.Stat(path);
   if (existing.ok() && existing->kind != FileInfo::Kind::kDirectory) {
     return Invalid("{} is not a folder", path.string());
@@ -18,9 +23,10 @@ Status MakeDirectories(Os& os, const Path& path) {
 
   const Path parent = path.has_parent_path() ? path.parent_path() : ".";
   if (parent == path) return existing.status();
-  TK_RETURN_IF_ERROR(MakeDirectories(os, parent));
+  TK_RETURN_IF_ERROR(MakeDirectories(os, parent, sync));
   TK_RETURN_IF_ERROR(os.MakeDirectory(path));
-  return os.SyncDirectory(parent);
+  return sync == DirectorySync::kRequired ? os.SyncDirectory(parent)
+                                          : SyncDirectoryIfSupported(os, parent);
 }
 
 }  // namespace tensorkeep

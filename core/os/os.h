@@ -105,7 +105,16 @@ class Os {
 // A file for this process alone, in $TMPDIR or else /tmp.
 StatusOr<std::unique_ptr<File>> OpenTemporary(Os& os);
 
+// Whether SyncDirectory or SetMode failed because the file system has no such operation, as some
+// network mounts do not. The status's code is that of any other failure.
+bool IsUnsupported(const Status& status);
+
+// For a user's files, which may lie on any mount. A store's own folders need SyncDirectory.
+Status SyncDirectoryIfSupported(Os& os, const Path& directory);
+
+enum class DirectorySync : uint8_t { kRequired, kIfSupported };
+
 // Makes a directory and those above it, durably.
-Status MakeDirectories(Os& os, const Path& path);
+Status MakeDirectories(Os& os, const Path& path, DirectorySync sync = DirectorySync::kRequired);
 
 }  // namespace tensorkeep

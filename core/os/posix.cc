@@ -29,6 +29,19 @@ Status CheckCall(int64_t result, std::string_view action, const Path& path) {
   return SystemError(result < 0 ? errno : 0, action, path);
 }
 
+constexpr const char* kUnsupportedPayload = "tensorkeep/unsupported";
+
+// For a call that a file system may lack. `also_unsupported` is the errno that says so for this
+// call, beside the two that do for any.
+Status CheckOptionalCall(int result, int also_unsupported, std::string_view action,
+                         const Path& path) {
+  const int error = result < 0 ? errno : 0;
+  Status status = SystemError(error, action, path);
+  if (error == ENOSYS || error == EOPNOTSUPP || error == also_unsupported)
+    status.SetPayload(kUnsupportedPayload, {});
+  return status;
+}
+
 FileInfo ToFileInfo(const struct stat& status) {
   FileInfo::Kind kind = FileInfo::Kind::kOther;
   if (S_ISREG(status.st_mode)) kind = FileInfo::Kind::kFile;
@@ -141,7 +154,8 @@ class PosixOs final : public Os {
   }
 
   Status SetMode(const Path& path, uint32_t mode) override {
-    return CheckCall(chmod(path.c_str(), mode), "set the mode of", path);
+    // FAT and some SMB mounts have one mode for all their files, and answer EPERM.
+    return CheckOptionalCall(chmod(path.c_str(), mode), EPERM, "set the mode of", path);
   }
 
   Status Rename(const Path& from, const Path& to) override {
@@ -180,7 +194,7 @@ class PosixOs final : public Os {
     const int fd = open(directory.c_str(), O_RDONLY | O_CLOEXEC);
     TK_RETURN_IF_ERROR(CheckCall(fd, "open", directory));
     const PosixFile closer(fd, directory);
-    return CheckCall(fsync(fd), "sync", directory);
+    return CheckOptionalCall(fsync(fd), EINVAL, "sync", directory);
   }
 
   StatusOr<DiskSpace> Space(const Path& directory) override {
@@ -192,6 +206,10 @@ class PosixOs final : public Os {
 };
 
 }  // namespace
+
+bool IsUnsupported(const Status& status) {
+  return status.GetPayload(kUnsupportedPayload).has_value();
+}
 
 Os& Os::Real() {
   static PosixOs os;
