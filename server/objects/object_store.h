@@ -77,6 +77,14 @@ class ObjectStore {
   // Whether it is across a network. Then each read waits for a round trip, any call may be
   // UNAVAILABLE, and a write that failed may still land later.
   virtual bool is_remote() const { return false; }
+
+  // A sentence for operators if the store keeps the bytes of deleted objects, as a versioned bucket
+  // does. Empty if deletion frees them. The first call may ask the store; later ones are cheap.
+  virtual std::string KeepsDeletedBytes() { return ""; }
+
+  // UNAVAILABLE from the time that a write fails for lack of room on this server alone, as in a
+  // spool, until there is room for such an object again. Cheap enough to call every second.
+  virtual Status CheckRoomToWrite() { return OkStatus(); }
 };
 
 }  // namespace tensorkeep::server

@@ -92,9 +92,9 @@ def test_temporary_keys_are_read_again_when_their_file_changes(minio, start, mod
     (tmp_path / "keys").write_text("[keep]\naws_access_key_id = half")
     round_trip(server, model)
     write_keys('"s3:GetObject"')
-    assert "AccessDenied" in server.cli.fails(1, "push", model, "n")
+    assert "AccessDenied" in server.cli.fails(5, "--retry-for", "0s", "push", model, "n")
     write_keys('"s3:*"', "utf-16")
-    round_trip(server, model, "n")
+    round_trip(server, model, "o")
 
 
 @pytest.mark.parametrize(
@@ -145,3 +145,21 @@ def test_a_listing_goes_past_its_first_page(places, postgres, start, model, tmp_
     output = run_server("rebuild", "--data", tmp_path / "new", *flags).stdout
     assert "recovered default/m@1" in output
     assert "1100 objects" in output
+
+
+def test_a_store_at_a_buckets_root_and_one_below_it_do_not_see_each_other(
+    minio, start, model, tmp_path
+):
+    aws_client("s3", minio.endpoint, minio.authority).create_bucket(Bucket="nested")
+    flags = ["--s3-endpoint", minio.endpoint, "--s3-ca", minio.authority, "--store"]
+    inner = start(None, *flags, "s3://nested/prod")
+    round_trip(inner, model, "inner")
+    outer = start(None, *flags, "s3://nested")
+    round_trip(outer, model, "outer")
+    outer.stop()
+    rebuilt = run_server("rebuild", "--force", "--data", outer.data, *flags, "s3://nested").stdout
+    assert "recovered default/outer@1" in rebuilt
+    assert "inner" not in rebuilt
+    inner.stop()
+    again = start(None, *flags, "s3://nested/prod", data=inner.data)
+    assert again.cli("pull", "inner", "-") == model.read_bytes()

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 import torch
+from botocore.retries import standard
 
 import tensorkeep as tk
 from tests.support.places import Places
-from tests.support.programs import run_server, wait_until
+from tests.support.programs import Cli, run_server, wait_until
 from tests.support.s3_proxy import Answer, S3Proxy, error
 from tests.support.secured import get
 
@@ -48,6 +49,9 @@ FAULTS = {
     "answer cut": lambda forward, request: replace(forward(request), cut_at=10),
     "body changed": lambda forward, request: forward(replace(request, body=flipped(request.body))),
     "keys expired": lambda forward, request: error(400, "ExpiredToken"),
+    "timeout": lambda forward, request: Answer(408),
+    "throttled": lambda forward, request: error(400, "ThrottlingException"),
+    "error in a success": lambda forward, request: error(200, "InternalError"),
 }
 
 
@@ -59,7 +63,10 @@ def test_each_request_fails_twice_and_no_client_notices(proxy, places, start, mo
         same = request.method, request.path, request.headers.get("range"), len(request.body)
         tries[same] += 1
         # SeaweedFS checks a body's checksum only for a put.
-        if tries[same] % 3 == 0 or (fault == "body changed" and request.method != "PUT"):
+        spared = fault == "body changed" and request.method != "PUT"
+        # What a successful range holds is the object.
+        spared |= fault == "error in a success" and "range" in request.headers
+        if tries[same] % 3 == 0 or spared:
             return proxy.forward(request)
         return FAULTS[fault](proxy.forward, request)
 
@@ -69,6 +76,53 @@ def test_each_request_fails_twice_and_no_client_notices(proxy, places, start, mo
     assert server.cli("pull", "m", "-") == model.read_bytes()
     server.cli("rm", "m", "--purge")
     assert server.objects() == []
+
+
+def test_every_code_that_botocore_retries_is_retried(proxy, places, tmp_path):
+    codes = [
+        *standard.ThrottledRetryableChecker._THROTTLED_ERROR_CODES,
+        *standard.TransientRetryableChecker._TRANSIENT_ERROR_CODES,
+    ]
+    assert "ThrottlingException" in codes
+    proxy.fault = lambda request: (
+        error(400, codes.pop()) if codes and len(proxy.requests) % 2 else proxy.forward(request)
+    )
+    while codes:
+        result = run_server("rebuild", "--force", "--data", tmp_path / "data", *places.flags)
+        assert result.returncode == 0, result.stderr
+
+
+def test_a_temporary_redirect_is_followed_and_signed_again(seaweed, proxy, places, start, model):
+    with S3Proxy(seaweed.endpoint) as other:
+        # The store checks each signature, which covers the host and the query.
+        proxy.fault = lambda r: Answer(307, headers={"Location": other.endpoint + r.path})
+        server = start(places)
+        server.cli("push", model, "m")
+        assert server.cli("pull", "m", "-") == model.read_bytes()
+        server.cli("rm", "m", "--purge")
+        assert server.objects() == []
+        assert {r.headers["host"] for r in other.requests} == {f"127.0.0.1:{other.server_port}"}
+
+
+def test_a_circle_of_redirects_ends(proxy, places, tmp_path):
+    proxy.fault = lambda request: Answer(307, headers={"Location": request.path})
+    flags = ["--listen", "127.0.0.1:0", "--s3-timeout", "1s", *places.flags]
+    result = run_server("--data", tmp_path / "data", *flags)
+    assert (result.returncode, "redirects more than 5 times" in result.stderr) == (1, True)
+
+
+def test_clients_pass_over_a_server_that_the_store_refuses(postgres, seaweed, proxy, start, model):
+    places = Places(postgres, seaweed)
+    good = start(places, "--segment-size", "8MiB")
+    places.flags[-1] = proxy.endpoint
+    # With this timeout, a retry within the server would outlast the test.
+    refused = start(places, "--segment-size", "8MiB", "--s3-timeout", "1h")
+    proxy.fault = lambda request: error(403, "AccessDenied")
+    assert "AccessDenied" in refused.cli.fails(5, "--retry-for", "0s", "push", model, "alone")
+    both = Cli(f"{refused.address},{good.address}")
+    for _ in range(5):
+        both("push", model, "m", "--no-reuse")
+        assert both("pull", "m", "-") == model.read_bytes()
 
 
 def test_a_request_that_stands_still_is_given_up(proxy, places, start, model):
@@ -102,12 +156,19 @@ def test_a_store_that_is_down_is_an_outage_and_is_asked_ever_less(proxy, places,
     assert server.cli.json("show", "m@healthy")["name"] == "default/m@1"
 
 
-@pytest.mark.parametrize("answer", [Answer(404), error(404, "NoSuchBucket"), error(403, "Denied")])
-def test_only_the_stores_own_word_makes_an_object_missing(proxy, places, start, model, answer):
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [(Answer(404), 1), (error(404, "NoSuchBucket"), 1), (error(403, "Denied"), 5)],
+)
+def test_only_the_stores_own_word_makes_an_object_missing(
+    proxy, places, start, model, answer, code
+):
     server = start(places)
     server.cli("push", model, "m")
     proxy.fault = unless_reading_chunks(proxy, lambda request: answer)
-    assert f"HTTP {answer.status}" in server.cli.fails(1, "cat", "m", "layer.0")
+    assert f"HTTP {answer.status}" in server.cli.fails(
+        code, "--retry-for", "0s", "cat", "m", "layer.0"
+    )
     proxy.fault = proxy.forward
     server.cli("show", "m@healthy")
     server.objects("*.segment")[0].unlink()

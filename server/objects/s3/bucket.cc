@@ -9,6 +9,8 @@
 #include "core/quantity.h"
 #include "core/text.h"
 #include "server/objects/s3/checksum.h"
+#include "server/objects/s3/keys/find_keys.h"
+#include "server/objects/s3/url.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -17,24 +19,49 @@ using std::chrono::milliseconds;
 
 constexpr long kPartialContent = 206;
 
-// UNAVAILABLE is for what may pass, or may not be so on another server.
+// UNAVAILABLE is for what may pass. PERMISSION_DENIED is for what will not pass soon, but may not
+// be so on another server; Send reports it as UNAVAILABLE.
 StatusCode CodeOf(long status, std::string_view code) {
+  // The codes that Amazon's SDKs retry, and those for a body that changed on its way.
   static const std::set<std::string_view> kPassing = {"BadDigest",
-                                                      "XAmzContentChecksumMismatch",
-                                                      "IncompleteBody",
-                                                      "RequestTimeout",
-                                                      "InternalError",
-                                                      "OperationAborted",
-                                                      "RequestTimeTooSkewed",
+                                                      "BandwidthLimitExceeded",
+                                                      "EC2ThrottledException",
                                                       "ExpiredToken",
+                                                      "IncompleteBody",
+                                                      "InternalError",
+                                                      "LimitExceededException",
+                                                      "OperationAborted",
+                                                      "PriorRequestNotComplete",
+                                                      "ProvisionedThroughputExceededException",
+                                                      "RequestLimitExceeded",
+                                                      "RequestThrottled",
+                                                      "RequestThrottledException",
+                                                      "RequestTimeTooSkewed",
+                                                      "RequestTimeout",
+                                                      "RequestTimeoutException",
+                                                      "ServiceUnavailable",
                                                       "SlowDown",
-                                                      "TokenRefreshRequired"};
+                                                      "ThrottledException",
+                                                      "Throttling",
+                                                      "ThrottlingException",
+                                                      "TokenRefreshRequired",
+                                                      "TooManyRequestsException",
+                                                      "TransactionInProgressException",
+                                                      "XAmzContentChecksumMismatch"};
+  if (status == 401 || status == 403 || code == "InvalidToken")
+    return StatusCode::kPermissionDenied;
   if (code == "NoSuchKey") return StatusCode::kNotFound;
   if (status == 416) return StatusCode::kOutOfRange;
   if (status == 507) return StatusCode::kResourceExhausted;
-  if (status == 429 || (status >= 500 && status != 501) || kPassing.contains(code))
+  if (status == 408 || status == 429 || (status >= 500 && status != 501) || kPassing.contains(code))
     return StatusCode::kUnavailable;
   return StatusCode::kInternal;
+}
+
+// Whether new keys may succeed where these did not.
+bool RejectsKeys(std::string_view code) {
+  return code == "ExpiredToken" || code == "TokenRefreshRequired" || code == "InvalidToken" ||
+         code == "InvalidAccessKeyId";
 }
 
 Status ErrorIn(const pugi::xml_node& error, const S3Response& response) {
@@ -73,28 +100,46 @@ StatusOr<uint64_t> SizeOfWhole(const S3Response& response, uint64_t offset) {
 
 }  // namespace
 
+Bucket::Bucket(Os& os, const S3Options& options)
+    : options_(options), http_(options), keys_(FindKeys(os, options)) {}
+
 Status Bucket::SendOnce(const S3Request& request,
                         absl::FunctionRef<Status(const S3Response&)> accept) {
-  TK_ASSIGN_OR_RETURN(const S3Keys keys, keys_.Get());
-  TK_ASSIGN_OR_RETURN(const S3Response response, http_.Send(request, keys));
+  const StatusOr<S3Keys> keys = keys_.ok() ? (*keys_)->Get() : keys_.status();
+  if (!keys.ok()) return {StatusCode::kPermissionDenied, keys.status().message()};
+  TK_ASSIGN_OR_RETURN(const S3Response response, http_.Send(request, *keys));
+  if (response.is_from_google) is_at_google_ = true;
   if (response.status / 100 == 2) return accept(response);
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
-  return ErrorIn(document.child("Error"), response);
+  const pugi::xml_node error = document.child("Error");
+  if (RejectsKeys(error.child_value("Code"))) (*keys_)->NoteRejected();
+  return ErrorIn(error, response);
 }
 
 Status Bucket::Send(const S3Request& request, absl::FunctionRef<Status(const S3Response&)> accept) {
   const auto give_up = std::chrono::steady_clock::now() + options_.timeout;
   for (milliseconds backoff(20);; backoff = std::min(2 * backoff, milliseconds(4000))) {
-    const Status status = SendOnce(request, accept);
+    Status status = SendOnce(request, accept);
     // At random, so that requests that were slowed down together do not return together.
     const milliseconds wait = backoff / 2 + milliseconds(RandomHash().low % (backoff.count() / 2));
     if (!absl::IsUnavailable(status) || std::chrono::steady_clock::now() + wait > give_up) {
+      if (absl::IsPermissionDenied(status)) status = {StatusCode::kUnavailable, status.message()};
       return Annotate(status, fmt::format("the store s3://{}/{}", options_.bucket,
                                           request.key.empty() ? options_.prefix : request.key));
     }
     std::this_thread::sleep_for(wait);
   }
+}
+
+Status Bucket::AcceptPut(const S3Response& response) {
+  pugi::xml_document document;
+  document.load_buffer(response.body.data(), response.body.size());
+  // Whatever the code within such a success, the object is not stored.
+  if (const pugi::xml_node error = document.child("Error"))
+    return {StatusCode::kUnavailable, ErrorIn(error, response).message()};
+  if (!response.version_id.empty() && response.version_id != "null") has_made_versions_ = true;
+  return OkStatus();
 }
 
 Status Bucket::Put(const std::string& name, File& body, uint64_t size, std::string checksum) {
@@ -103,7 +148,29 @@ Status Bucket::Put(const std::string& name, File& body, uint64_t size, std::stri
                .headers = {std::move(checksum)},
                .body_size = size,
                .read_body = std::bind_front(&File::ReadAt, &body)},
-              [](const S3Response&) { return OkStatus(); });
+              std::bind_front(&Bucket::AcceptPut, this));
+}
+
+Status Bucket::PutEmpty(const std::string& name) {
+  return Send({.method = "PUT",
+               .key = options_.prefix + name,
+               .headers = {BodyChecksum(options_.checksum).Finish()},
+               .read_body = [](uint64_t, MutableBytes) { return OkStatus(); }},
+              std::bind_front(&Bucket::AcceptPut, this));
+}
+
+StatusOr<Bucket::Versioning> Bucket::GetVersioning() {
+  Versioning versioning = Versioning::kOff;
+  TK_RETURN_IF_ERROR(Send({.query = "versioning="}, [&](const S3Response& response) -> Status {
+    pugi::xml_document document;
+    TK_ASSIGN_OR_RETURN(const pugi::xml_node result,
+                        Parse(response, "VersioningConfiguration", document));
+    const std::string_view state = result.child_value("Status");
+    if (state == "Enabled") versioning = Versioning::kEnabled;
+    if (state == "Suspended") versioning = Versioning::kSuspended;
+    return OkStatus();
+  }));
+  return versioning;
 }
 
 Status Bucket::Get(const std::string& name, uint64_t offset, MutableBytes into) {
@@ -175,16 +242,18 @@ StatusOr<std::vector<std::string>> Bucket::List() {
     token = next;
     for (const pugi::xml_node& object : page.children("Contents")) {
       const std::string_view key = object.child_value("Key");
-      if (key.size() > options_.prefix.size())
+      // Not every store heeds the delimiter.
+      if (key.size() > options_.prefix.size() && key.starts_with(options_.prefix) &&
+          key.find('/', options_.prefix.size()) == std::string_view::npos)
         names.emplace_back(key.substr(options_.prefix.size()));
     }
     return OkStatus();
   };
   do {
-    const std::string from =
-        token.empty() ? "" : "continuation-token=" + S3Http::Escape(token) + "&";
+    const std::string from = token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&";
     TK_RETURN_IF_ERROR(
-        Send({.query = from + "list-type=2&prefix=" + S3Http::Escape(options_.prefix)}, add_page));
+        Send({.query = from + "delimiter=%2F&list-type=2&prefix=" + UrlEscape(options_.prefix)},
+             add_page));
   } while (!token.empty());
   std::ranges::sort(names);
   return names;

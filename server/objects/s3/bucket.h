@@ -1,25 +1,32 @@
 // The few calls of S3 that a store needs, each tried again while that may help.
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
 
+#include "core/os/os.h"
 #include "server/objects/s3/http.h"
 
 namespace tensorkeep::server {
 
 // Names are relative to the options' prefix, and need no escaping. NOT_FOUND is for an object
-// alone, never for the bucket, and only on the store's own word. Safe to use from several threads.
+// alone, never for the bucket, and only on the store's own word. A 403, or a lack of keys, is
+// UNAVAILABLE without a retry, since another server may not have that trouble. Safe to use from
+// several threads.
 class Bucket {
  public:
+  enum class Versioning : uint8_t { kOff, kEnabled, kSuspended };
+
   // `os` must outlive it.
-  Bucket(Os& os, const S3Options& options) : options_(options), keys_(os), http_(options) {}
+  Bucket(Os& os, const S3Options& options);
 
   // `checksum` is a header's line.
   Status Put(const std::string& name, File& body, uint64_t size, std::string checksum);
+  Status PutEmpty(const std::string& name);
 
   // OUT_OF_RANGE if the object ends first.
   Status Get(const std::string& name, uint64_t offset, MutableBytes into);
@@ -27,16 +34,28 @@ class Bucket {
 
   // Up to 1,000 at a time.
   Status Delete(std::span<const std::string> names);
+
+  // Leaves out the names that have a slash, which belong to stores under longer prefixes.
   StatusOr<std::vector<std::string>> List();
+
+  // Needs the permission s3:GetBucketVersioning.
+  StatusOr<Versioning> GetVersioning();
+
+  // What the answers so far have shown.
+  bool has_made_versions() const { return has_made_versions_; }
+  bool is_at_google() const { return is_at_google_; }
 
  private:
   // `accept` is given each successful answer, and may still find it wanting.
   Status Send(const S3Request& request, absl::FunctionRef<Status(const S3Response&)> accept);
   Status SendOnce(const S3Request& request, absl::FunctionRef<Status(const S3Response&)> accept);
+  Status AcceptPut(const S3Response& response);
 
   const S3Options options_;
-  KeySource keys_;
   S3Http http_;
+  const StatusOr<std::unique_ptr<KeySource>> keys_;
+  std::atomic<bool> has_made_versions_ = false;
+  std::atomic<bool> is_at_google_ = false;
 };
 
 }  // namespace tensorkeep::server

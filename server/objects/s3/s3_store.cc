@@ -1,53 +1,23 @@
 #include "server/objects/s3/s3_store.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "core/buffer_pool.h"
 #include "server/objects/s3/bucket.h"
 #include "server/objects/s3/checksum.h"
+#include "server/objects/s3/deletion_policy.h"
+#include "server/objects/s3/spools.h"
 
 namespace tensorkeep::server {
 namespace {
 
-// This server's disk is not the store, and another's may have room.
-Status AsSpoolError(const Status& status) {
-  return status.ok() ? status : Error(StatusCode::kUnavailable, "the spool: {}", MessageOf(status));
-}
-
-// Files without names, as many as were ever in use at once. Writing over one that is still in the
-// page cache takes half the time of filling a new one.
-class Spools {
- public:
-  Spools(Os& os, Path folder) : os_(os), folder_(std::move(folder)) {}
-
-  StatusOr<std::unique_ptr<File>> Take() {
-    if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-      std::unique_ptr<File> file = std::move(idle_.back());
-      idle_.pop_back();
-      return file;
-    }
-    return os_.Open(folder_, OpenMode::kTemporary);
-  }
-
-  void GiveBack(std::unique_ptr<File> file) {
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(file));
-  }
-
- private:
-  Os& os_;
-  const Path folder_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<File>> idle_;
-};
-
 class S3Writer final : public ObjectWriter {
  public:
-  S3Writer(Bucket& bucket, std::string name, Spools& spools, std::unique_ptr<File> spool,
-           S3Options::Checksum checksum)
+  S3Writer(Bucket& bucket, std::string name, uint64_t max_size, Spools& spools,
+           std::unique_ptr<File> spool, S3Options::Checksum checksum)
       : bucket_(bucket),
         name_(std::move(name)),
+        max_size_(max_size),
         spools_(spools),
         spool_(std::move(spool)),
         checksum_(checksum) {}
@@ -67,25 +37,23 @@ class S3Writer final : public ObjectWriter {
   Status Finish() override {
     TK_RETURN_IF_ERROR(Flush());
     TK_RETURN_IF_ERROR(bucket_.Put(name_, *spool_, size_, checksum_.Finish()));
-    // A manifest can be far larger than the room that is set aside for each spool.
-    if (size_ <= kLargestKeptBytes) spools_.GiveBack(std::move(spool_));
+    spools_.GiveBack(std::move(spool_), size_);
     return OkStatus();
   }
 
  private:
-  // The largest segment, with its index.
-  static constexpr uint64_t kLargestKeptBytes = 65 * kMiB;
-
   Status Flush() { return Spool(buffer_.bytes().first(std::exchange(filled_, 0))); }
 
   // The checksum is of the bytes before they are spooled, so it covers this disk too.
   Status Spool(Bytes bytes) {
     checksum_.Add(bytes);
-    return AsSpoolError(spool_->WriteAt(std::exchange(size_, size_ + bytes.size()), bytes));
+    return spools_.NoteWrite(spool_->WriteAt(std::exchange(size_, size_ + bytes.size()), bytes),
+                             max_size_);
   }
 
   Bucket& bucket_;
   const std::string name_;
+  const uint64_t max_size_;
   Spools& spools_;
   std::unique_ptr<File> spool_;
   BodyChecksum checksum_;
@@ -111,13 +79,16 @@ class S3Reader final : public ObjectReader {
 class S3Store final : public ObjectStore {
  public:
   S3Store(Os& os, const S3Options& options, Path spool)
-      : spools_(os, std::move(spool)), checksum_(options.checksum), bucket_(os, options) {}
+      : spools_(os, std::move(spool)),
+        checksum_(options.checksum),
+        bucket_(os, options),
+        deletion_policy_(os, bucket_) {}
 
   StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
-                                                 uint64_t /*max_size*/) override {
-    StatusOr<std::unique_ptr<File>> spool = spools_.Take();
-    TK_RETURN_IF_ERROR(AsSpoolError(spool.status()));
-    return std::make_unique<S3Writer>(bucket_, name, spools_, *std::move(spool), checksum_);
+                                                 uint64_t max_size) override {
+    TK_ASSIGN_OR_RETURN(std::unique_ptr<File> spool, spools_.Take(max_size));
+    return std::make_unique<S3Writer>(bucket_, name, max_size, spools_, std::move(spool),
+                                      checksum_);
   }
 
   StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
@@ -137,11 +108,14 @@ class S3Store final : public ObjectStore {
   StatusOr<std::vector<std::string>> List() override { return bucket_.List(); }
   StatusOr<std::optional<uint64_t>> FreeBytes() override { return std::optional<uint64_t>(); }
   bool is_remote() const override { return true; }
+  std::string KeepsDeletedBytes() override { return deletion_policy_.Describe(); }
+  Status CheckRoomToWrite() override { return spools_.CheckRoom(); }
 
  private:
   Spools spools_;
   const S3Options::Checksum checksum_;
   Bucket bucket_;
+  DeletionPolicy deletion_policy_;
 };
 
 }  // namespace

@@ -1,0 +1,37 @@
+// The keys with which requests are signed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/status.h"
+
+namespace tensorkeep::server {
+
+struct S3Keys {
+  std::string id;
+  std::string secret;
+  std::string session_token;  // Empty unless they are temporary.
+  std::optional<int64_t> expires_unix_ms;
+};
+
+// Refuses keys that are incomplete, or that could not stand in an HTTP header.
+Status CheckKeys(const S3Keys& keys);
+
+// Checks keys that a helper or a service has issued, and adds their `expiration`, which is a time
+// in the form of RFC 3339 or else empty.
+StatusOr<S3Keys> IssuedKeys(S3Keys keys, const std::string& expiration);
+
+// Hands out the current keys. No error repeats a secret. Safe to use from several threads.
+class KeySource {
+ public:
+  virtual ~KeySource() = default;
+
+  virtual StatusOr<S3Keys> Get() = 0;
+
+  // Says that the store has called the keys expired or unknown, so new ones may be needed early.
+  virtual void NoteRejected() {}
+};
+
+}  // namespace tensorkeep::server
