@@ -1,6 +1,6 @@
 tk_library(tk_transfer
   SOURCES
-    backup.cc backup_sums.cc repair.cc conversion.cc diff.cc file_source.cc local_files.cc output_plan.cc plan_new_files.cc
-    plan_rebuild.cc planning.cc pull.cc scan.cc stream_output.cc
+    backup.cc backup_sums.cc conversion.cc diff.cc file_source.cc local_files.cc output_plan.cc plan_new_files.cc
+    plan_rebuild.cc planning.cc pull.cc repair.cc scan.cc staging_folder.cc stream_output.cc
   PUBLIC tk_client tk_formats
-  PRIVATE absl::flat_hash_map absl::flat_hash_set PkgConfig::deflate)
+  PRIVATE tk_config absl::flat_hash_map absl::flat_hash_set PkgConfig::deflate)

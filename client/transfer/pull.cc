@@ -1,14 +1,13 @@
 #include "client/transfer/pull.h"
 
+#include <optional>
 #include <set>
-
-#include <absl/cleanup/cleanup.h>
 
 #include "client/lib/control.h"
 #include "client/transfer/local_files.h"
 #include "client/transfer/scan.h"
+#include "client/transfer/staging_folder.h"
 #include "client/transfer/stream_output.h"
-#include "core/hash.h"
 #include "core/os/appender.h"
 
 namespace tensorkeep {
@@ -50,6 +49,7 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   }
   if (!is_folder)
     return Invalid("{} exists, and the checkpoint is a folder; choose a new path", path.string());
+  RemoveAbandonedStaging(os, destination);
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os.List(destination));
   if (!names.empty())
     return Invalid("{} is not empty; choose a new path, or remove it first", path.string());
@@ -81,15 +81,44 @@ Status CheckRoomBeside(Os& os, const Path& destination, const OutputPlan& plan) 
   return OkStatus();
 }
 
+Status MakeFolders(Os& os, const Path& path) {
+  return AsLocalError(MakeDirectories(os, path, DirectorySync::kIfSupported));
+}
+
+// The mode that an output takes over from what it replaces at `path`. New contents do not inherit a
+// file's set-ID bits.
+std::optional<uint32_t> ModeToKeep(Os& os, const Path& path) {
+  const StatusOr<FileInfo> info = os.Stat(path);
+  if (!info.ok()) return std::nullopt;
+  return info->kind == FileInfo::Kind::kDirectory ? info->mode : info->mode & 0777;
+}
+
+// A mount on which modes cannot be set gives all its files the same one.
+Status SetModeIfSupported(Os& os, const Path& path, uint32_t mode) {
+  const Status status = os.SetMode(path, mode);
+  return IsUnsupported(status) ? OkStatus() : AsLocalError(status);
+}
+
 // Moves the files out of `from`. The main one comes last, so that it never lacks the others.
 Status MoveBeside(Os& os, const Path& from, const Path& destination, const OutputPlan& plan) {
   for (const OutputFile& planned : std::span(plan.files).subspan(1)) {
     const Path path = destination.parent_path() / planned.file.path();
-    TK_RETURN_IF_ERROR(MakeDirectories(os, path.parent_path()));
+    TK_RETURN_IF_ERROR(MakeFolders(os, path.parent_path()));
     TK_RETURN_IF_ERROR(os.Rename(from / planned.file.path(), path));
-    TK_RETURN_IF_ERROR(os.SyncDirectory(path.parent_path()));
+    TK_RETURN_IF_ERROR(SyncDirectoryIfSupported(os, path.parent_path()));
   }
   return os.Rename(from / plan.files[0].file.path(), destination);
+}
+
+// Moves a folder into place, with the mode of any empty one that it replaces.
+Status MoveFolder(Os& os, const Path& from, const Path& destination) {
+  constexpr uint32_t kOwnerWrites = 0200;
+  const std::optional<uint32_t> mode = ModeToKeep(os, destination);
+  // A folder must be writable to be given another parent.
+  if (mode) TK_RETURN_IF_ERROR(SetModeIfSupported(os, from, *mode | kOwnerWrites));
+  TK_RETURN_IF_ERROR(os.Rename(from, destination));
+  return mode && (*mode & kOwnerWrites) == 0 ? SetModeIfSupported(os, destination, *mode)
+                                             : OkStatus();
 }
 
 class OutputWriter {
@@ -97,36 +126,46 @@ class OutputWriter {
   OutputWriter(Os& os, const Source& source, const Control& control, uint64_t total_bytes)
       : os_(os), source_(source), stop_(control.stop), meter_(control, total_bytes) {}
 
-  Status WriteFile(const OutputFile& planned, const Path& path) {
+  // `destination` is where the file will be moved to.
+  Status WriteFile(const OutputFile& planned, const Path& path, const Path& destination) {
     StatusOr<std::unique_ptr<Appender>> file = Appender::Create(os_, path, planned.output.size());
     TK_RETURN_IF_ERROR(AsLocalError(file.status()));
+    TK_RETURN_IF_ERROR(ChooseMode(planned, path, destination));
     TK_RETURN_IF_ERROR(StreamOutput(source_, planned.output, [&](Bytes bytes) -> Status {
       TK_RETURN_IF_ERROR((*file)->Append(bytes));
       meter_.Add(bytes.size());
       return CheckStop(stop_);
     }));
-    if (planned.file.executable()) {
-      const StatusOr<FileInfo> info = os_.Stat(path);
-      TK_RETURN_IF_ERROR(AsLocalError(info.status()));
-      TK_RETURN_IF_ERROR(AsLocalError(os_.SetMode(path, info->mode | (info->mode & 0444) >> 2)));
-    }
     return (*file)->Finish();
   }
 
-  Status WriteFolder(const OutputPlan& plan, const Path& root) {
+  Status WriteFolder(const OutputPlan& plan, const Path& root, const Path& destination) {
     std::set<Path> folders;
     for (const OutputFile& planned : plan.files) {
       const Path path = root / planned.file.path();
       const Path folder = planned.file.directory() ? path : path.parent_path();
-      if (folders.insert(folder).second)
-        TK_RETURN_IF_ERROR(AsLocalError(MakeDirectories(os_, folder)));
-      if (!planned.file.directory()) TK_RETURN_IF_ERROR(WriteFile(planned, path));
+      if (folders.insert(folder).second) TK_RETURN_IF_ERROR(MakeFolders(os_, folder));
+      if (planned.file.directory()) continue;
+      Path target = (plan.folder ? destination : destination.parent_path()) / planned.file.path();
+      if (!plan.folder && &planned == plan.files.data()) target = destination;
+      TK_RETURN_IF_ERROR(WriteFile(planned, path, target));
     }
-    for (const Path& folder : folders) TK_RETURN_IF_ERROR(AsLocalError(os_.SyncDirectory(folder)));
-    return AsLocalError(MakeDirectories(os_, root));
+    for (const Path& folder : folders)
+      TK_RETURN_IF_ERROR(AsLocalError(SyncDirectoryIfSupported(os_, folder)));
+    return MakeFolders(os_, root);
   }
 
  private:
+  Status ChooseMode(const OutputFile& planned, const Path& path, const Path& destination) {
+    if (const std::optional<uint32_t> kept = ModeToKeep(os_, destination))
+      return SetModeIfSupported(os_, path, *kept);
+    if (!planned.file.executable()) return OkStatus();
+    const StatusOr<FileInfo> created = os_.Stat(path);
+    TK_RETURN_IF_ERROR(AsLocalError(created.status()));
+    const uint32_t for_all_who_read = (created->mode & 0444) >> 2;
+    return SetModeIfSupported(os_, path, created->mode | for_all_who_read);
+  }
+
   Os& os_;
   const Source& source_;
   const std::stop_token stop_;
@@ -150,15 +189,21 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   }
 
   const Path parent = destination->parent_path();
-  TK_RETURN_IF_ERROR(AsLocalError(MakeDirectories(os, parent)));
-  const Path partial = parent / fmt::format(".tensorkeep-{:016x}.partial", RandomHash().low);
-  const absl::Cleanup remove_partial = [&] { os.Remove(partial).IgnoreError(); };
+  TK_RETURN_IF_ERROR(MakeFolders(os, parent));
+  RemoveAbandonedStaging(os, parent);
+  const StatusOr<std::unique_ptr<StagingFolder>> staging = StagingFolder::Create(os, parent);
+  TK_RETURN_IF_ERROR(AsLocalError(staging.status()));
+  const Path partial = (*staging)->output();
   OutputWriter writer(os, source, control, result.bytes);
-  TK_RETURN_IF_ERROR(plan.folder || is_set ? writer.WriteFolder(plan, partial)
-                                           : writer.WriteFile(plan.files[0], partial));
-  TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveBeside(os, partial, *destination, plan)
-                                         : os.Rename(partial, *destination)));
-  TK_RETURN_IF_ERROR(AsLocalError(os.SyncDirectory(parent)));
+  if (plan.folder || is_set) {
+    TK_RETURN_IF_ERROR(writer.WriteFolder(plan, partial, *destination));
+    TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveBeside(os, partial, *destination, plan)
+                                           : MoveFolder(os, partial, *destination)));
+  } else {
+    TK_RETURN_IF_ERROR(writer.WriteFile(plan.files[0], partial, *destination));
+    TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
+  }
+  TK_RETURN_IF_ERROR(AsLocalError(SyncDirectoryIfSupported(os, parent)));
   return result;
 }
 

@@ -23,7 +23,8 @@ struct PullResult {
 
 // The output appears under its name only once it is whole and synced, and a failure leaves nothing
 // behind. A file replaces a file; a folder needs a path that is new, or an empty folder. The files
-// that a main one refers to go beside it.
+// that a main one refers to go beside it. What is replaced keeps its mode. What killed pulls have
+// left in the same folder is removed.
 StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOptions& options = {},
                           const Control& control = {}, Os& os = Os::Real());
 

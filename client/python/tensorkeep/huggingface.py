@@ -18,7 +18,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from tensorkeep._client import connect, save_options
 from tensorkeep._functions import pull
 from tensorkeep._history import History, ResumePoint, policy_of
-from tensorkeep.errors import NotFoundError
+from tensorkeep.errors import InputError, NotFoundError
 
 _RESUME_FOLDER = "tensorkeep-resume"
 
@@ -51,9 +51,15 @@ class Callback(TrainerCallback):
             folder.parent.mkdir(parents=True, exist_ok=True)
             # Of the ranks that share the folder, the first pulls it. It appears only when whole.
             with (folder.parent / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not folder.exists():
-                    pull(point.name, f"{folder}/", server=self._server)
+                # Some network mounts have no locks. There each rank pulls, and the first wins.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                try:
+                    if not folder.exists():
+                        pull(point.name, f"{folder}/", server=self._server)
+                except InputError:
+                    if not folder.exists():
+                        raise
             return str(folder)
 
         point, folder = self._history.fetch(connect(self._server), None, pull_once)
