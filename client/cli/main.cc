@@ -9,6 +9,7 @@
 
 #include "client/cli/command.h"
 #include "client/cli/table.h"
+#include "core/config/token_flags.h"
 #include "core/quantity.h"
 
 namespace tensorkeep::cli {
@@ -137,6 +138,10 @@ int Main(int argc, char** argv) {
       "6 damaged data, 7 denied.");
 
   Status status = UsageError(Invalid("name a command; `tensorkeep --help` lists them"));
+  if (const Status refused = RefuseTokenFlags({argv, argv + argc}); !refused.ok()) {
+    PrintNote(MessageOf(refused));
+    return ExitCodeOf(status);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -92,12 +92,20 @@ StatusOr<ChannelCredentials> ChannelCredentialsOf(const Credentials& credentials
   return grpc::SslCredentials(pem);
 }
 
+// A path at which there is nothing may be the token itself, so the error does not repeat it.
+StatusOr<std::string> ReadTokenFile(const std::string& path) {
+  if (Os::Real().Stat(path).ok()) return ReadTextFile(path);
+  return Invalid(
+      "token-file (or TENSORKEEP_TOKEN_FILE) names no file that can be read; it takes a path, and "
+      "the token itself goes in token (or TENSORKEEP_TOKEN)");
+}
+
 // The header's value, or nothing without a token.
 StatusOr<std::string> AuthorizationOf(const Credentials& credentials,
                                       std::span<const std::string> addresses) {
   std::string token = credentials.token;
   if (token.empty() && !credentials.token_file.empty()) {
-    TK_ASSIGN_OR_RETURN(token, ReadTextFile(credentials.token_file));
+    TK_ASSIGN_OR_RETURN(token, ReadTokenFile(credentials.token_file));
   }
   absl::StripAsciiWhitespace(&token);
   if (token.empty()) return "";
@@ -135,6 +143,13 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return grpc::CreateCustomChannel(address, credentials, arguments);
+}
+
+// Whether the call ended in one of the two ways in which nginx ends a request whose body is past
+// its limit. The reset can have other causes too.
+bool MayBeProxysBodyLimit(const Status& status) {
+  return absl::EndsWith(status.message(), "RST_STREAM with error code 2") ||
+         absl::EndsWith(status.message(), "http2 header with status: 413");
 }
 
 // To the servers at one address.
@@ -178,6 +193,13 @@ class GrpcTransport final : public Transport {
         absl::IsResourceExhausted(remote) && absl::StrContains(remote.message(), "RST_STREAM");
     if (reset || (absl::IsCancelled(remote) && !options.stop.stop_requested())) {
       return Error(StatusCode::kUnavailable, "the server broke off the call");
+    }
+    if (MayBeProxysBodyLimit(remote)) {
+      return Error(
+          remote.code(),
+          "the call was cut off ({}); if a proxy is in front of the server, lift its limit "
+          "on a request's size, which in nginx is `client_max_body_size 0;`",
+          MessageOf(remote));
     }
     // A server may answer OK before it has been sent everything.
     return !remote.ok() || absl::IsCancelled(own) ? remote : own;
