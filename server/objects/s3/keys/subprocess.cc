@@ -21,15 +21,18 @@ Status CannotRun(int error) {
   return Invalid("cannot run it: {}", std::generic_category().message(error));
 }
 
-// The child leads a process group of its own. It inherits none of the server's descriptors, and
-// none of its blocked or ignored signals.
+// The child leads a process group of its own, and inherits none of the server's blocked or ignored
+// signals.
 StatusOr<pid_t> Spawn(const std::string& command, int output_fd) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, output_fd, STDOUT_FILENO);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+#if __GLIBC_PREREQ(2, 34)
+  // Libraries open some descriptors without O_CLOEXEC.
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+#endif
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
