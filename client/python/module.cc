@@ -110,7 +110,9 @@ py::dict Push(const HeldClient& self, const std::string& path, const std::string
               const SaveOptions& options) {
   return ResultAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
     TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenPath(path));
-    return self.get().Save(name, *source, Stoppable(options, stop));
+    SaveOptions resuming = Stoppable(options, stop);
+    resuming.resume = true;
+    return self.get().Save(name, *source, resuming);
   }));
 }
 

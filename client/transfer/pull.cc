@@ -85,12 +85,15 @@ Status MakeFolders(Os& os, const Path& path) {
   return AsLocalError(MakeDirectories(os, path, DirectorySync::kIfSupported));
 }
 
-// The mode that an output takes over from what it replaces at `path`. New contents do not inherit a
-// file's set-ID bits.
-std::optional<uint32_t> ModeToKeep(Os& os, const Path& path) {
-  const StatusOr<FileInfo> info = os.Stat(path);
-  if (!info.ok()) return std::nullopt;
-  return info->kind == FileInfo::Kind::kDirectory ? info->mode : info->mode & 0777;
+// The mode that `output` takes over from what it replaces at `path`. New contents do not inherit a
+// file's set-ID bits, and another group gets no more than everyone had.
+std::optional<uint32_t> ModeToKeep(Os& os, const Path& output, const Path& path) {
+  const StatusOr<FileInfo> old = os.Stat(path);
+  if (!old.ok()) return std::nullopt;
+  const uint32_t mode = old->kind == FileInfo::Kind::kDirectory ? old->mode : old->mode & 0777;
+  const StatusOr<FileInfo> created = os.Stat(output);
+  if (created.ok() && created->group == old->group) return mode;
+  return mode & (~0070U | (mode & 0007) << 3);
 }
 
 // A mount on which modes cannot be set gives all its files the same one.
@@ -113,7 +116,7 @@ Status MoveBeside(Os& os, const Path& from, const Path& destination, const Outpu
 // Moves a folder into place, with the mode of any empty one that it replaces.
 Status MoveFolder(Os& os, const Path& from, const Path& destination) {
   constexpr uint32_t kOwnerWrites = 0200;
-  const std::optional<uint32_t> mode = ModeToKeep(os, destination);
+  const std::optional<uint32_t> mode = ModeToKeep(os, from, destination);
   // A folder must be writable to be given another parent.
   if (mode) TK_RETURN_IF_ERROR(SetModeIfSupported(os, from, *mode | kOwnerWrites));
   TK_RETURN_IF_ERROR(os.Rename(from, destination));
@@ -157,7 +160,7 @@ class OutputWriter {
 
  private:
   Status ChooseMode(const OutputFile& planned, const Path& path, const Path& destination) {
-    if (const std::optional<uint32_t> kept = ModeToKeep(os_, destination))
+    if (const std::optional<uint32_t> kept = ModeToKeep(os_, path, destination))
       return SetModeIfSupported(os_, path, *kept);
     if (!planned.file.executable()) return OkStatus();
     const StatusOr<FileInfo> created = os_.Stat(path);

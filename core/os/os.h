@@ -31,6 +31,7 @@ struct FileInfo {
   uint64_t inode;
   // The permission bits, as `chmod` takes them.
   uint32_t mode;
+  uint32_t group;
 
   bool operator==(const FileInfo&) const = default;
 };

@@ -54,6 +54,7 @@ FileInfo ToFileInfo(const struct stat& status) {
       .device = status.st_dev,
       .inode = status.st_ino,
       .mode = status.st_mode & ALLPERMS,
+      .group = status.st_gid,
   };
 }
 

@@ -43,9 +43,14 @@ StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view
   // The time that a comparison of hashes takes tells nothing of a secret.
   const std::string hash = HashOfSecret(authorization.substr(sizeof(kScheme) - 1));
   if (hash == admin_token_sha256) return Caller::Administrator("the administrator");
-  TK_ASSIGN_OR_RETURN(const std::optional<v1::TokenInfo> token, cache.tokens.Get(hash, [&] {
-    return store.catalog().Read([&](Transaction& tx) { return FindTokenBySecret(tx, hash); });
-  }));
+  // A catalog that has gone back in time has revoked tokens, and lacks new ones.
+  const auto look_up = [&]() -> StatusOr<std::optional<v1::TokenInfo>> {
+    std::optional<v1::TokenInfo> found;
+    TK_RETURN_IF_ERROR(store.journal().ReadIfCurrent(
+        [&](Transaction& tx) { found = FindTokenBySecret(tx, hash); }));
+    return found;
+  };
+  TK_ASSIGN_OR_RETURN(const std::optional<v1::TokenInfo> token, cache.tokens.Get(hash, look_up));
   if (!token)
     return Error(StatusCode::kUnauthenticated, "the token is not known here, or has been revoked");
   return Caller{fmt::format("token {} ({})", token->id(), Quoted(token->label())), token->grants()};

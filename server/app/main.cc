@@ -10,6 +10,7 @@
 #include <spdlog/spdlog.h>
 
 #include "core/config/address.h"
+#include "core/config/token_flags.h"
 #include "core/secret.h"
 #include "core/text.h"
 #include "server/app/config.h"
@@ -137,6 +138,8 @@ int Main(int argc, char** argv) {
                "tensorkeep-server");
   Arguments arguments;
   Declare(app, arguments);
+  if (const Status refused = RefuseTokenFlags({argv, argv + argc}); !refused.ok())
+    return Fail(refused, kExitUsage);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

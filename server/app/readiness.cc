@@ -48,6 +48,7 @@ void Readiness::Judge(const Status& verdict) {
 Status Readiness::Probe() {
   TK_RETURN_IF_ERROR(store_.catalog().Read(TotalReservedBytes).status());
   TK_RETURN_IF_ERROR(store_.objects().FreeBytes().status());
+  TK_RETURN_IF_ERROR(store_.objects().CheckRoomToWrite());
   if (store_.objects().is_remote()) {
     Status asked = SizeOfObject(store_.objects(), std::string(kProbe)).status();
     // That it is missing is an answer too.

@@ -67,6 +67,8 @@ StatusOr<std::unique_ptr<Server>> Server::Start(Storage storage, const Config& c
   TK_ASSIGN_OR_RETURN(const Reconciled reconciled, StartUp(server->store_));
   LogCatchingUp(reconciled);
   server->ScrubJournal().IgnoreError();
+  if (const std::string kept = server->store_.objects().KeepsDeletedBytes(); !kept.empty())
+    spdlog::warn("{}", kept);
   TK_RETURN_IF_ERROR(server->Listen(config));
   server->readiness_.Judge(OkStatus());
   server->StartJobs();
@@ -145,10 +147,7 @@ Status Server::Probe() {
   // Clients could not renew their leases meanwhile.
   if (!store_.journal().CheckLastStanding().ok()) pauses_.NotePause();
   TK_RETURN_IF_ERROR(caught_up.status());
-  if (*caught_up) {
-    access_cache_.tokens.ForgetAll();
-    LogCatchingUp(**caught_up);
-  }
+  LogCatchingUp(caught_up->value_or(Reconciled()));
   TK_RETURN_IF_ERROR(rpc_->CheckIsAccepting());
   return readiness_.Probe();
 }

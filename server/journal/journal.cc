@@ -160,16 +160,27 @@ StatusOr<Standing> Journal::Examine() {
 }
 
 Status Journal::CheckCurrent() {
+  return locate_ ? ReadIfCurrent([](Transaction&) {}) : CheckLastStanding();
+}
+
+Status Journal::ReadIfCurrent(absl::FunctionRef<void(Transaction&)> body) {
   TK_RETURN_IF_ERROR(CheckLastStanding());
-  if (!locate_) return OkStatus();
-  std::unique_lock lock(mutex_);
-  const Revision newest = newest_in_store_;
-  const std::string instance = instance_;
-  lock.unlock();
-  TK_ASSIGN_OR_RETURN(const bool is_as_before, catalog_.Read([&](Transaction& tx) {
-    return Knows(tx, newest) && locate_(tx).instance == instance;
-  }));
-  return is_as_before ? OkStatus() : Confirm({});
+  const auto read_if_as_before = [&] {
+    std::unique_lock lock(mutex_);
+    const Revision newest = newest_in_store_;
+    const std::string instance = instance_;
+    lock.unlock();
+    return catalog_.Read([&](Transaction& tx) {
+      const bool is_as_before = !locate_ || (Knows(tx, newest) && locate_(tx).instance == instance);
+      if (is_as_before) body(tx);
+      return is_as_before;
+    });
+  };
+  TK_ASSIGN_OR_RETURN(bool done, read_if_as_before());
+  if (done) return OkStatus();
+  TK_RETURN_IF_ERROR(Confirm({}));
+  TK_ASSIGN_OR_RETURN(done, read_if_as_before());
+  return done ? OkStatus() : Explain(Standing::kMoved);
 }
 
 Status Journal::CheckLastStanding() const { return Explain(standing_); }

@@ -76,6 +76,8 @@ class Journal {
   // UNAVAILABLE, with the cause, if the catalog's answers may be stale or not the owner's. It asks
   // the store only if there is a sign of that, and so is cheap enough for every call.
   Status CheckCurrent();
+  // The same, and runs `body` in the very transaction that was found current.
+  Status ReadIfCurrent(absl::FunctionRef<void(Transaction&)> body);
   // The same by what this server has already found out. It asks nobody.
   Status CheckLastStanding() const;
 

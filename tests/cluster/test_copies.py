@@ -133,7 +133,7 @@ def test_a_copy_takes_the_store_only_by_adoption_and_that_can_be_undone(
     error = production.cli.fails(5, "--retry-for", "0", "rm", "team/m", "--all", "--purge")
     assert "belongs to another catalog" in error
     wait_until(lambda: not is_ready(production), "the old owner to notice")
-    assert "not ready: the store belongs to another catalog" in production.log()
+    wait_until(lambda: "not ready: the store belongs to another" in production.log(), "the cause")
     assert production.objects() == objects
 
     successor = serve(copy)

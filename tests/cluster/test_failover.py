@@ -109,9 +109,9 @@ def test_what_was_acknowledged_outlasts_a_failover_at_any_step(
 
     for number in itertools.count():
         run, doomed = f"team/r{number}", f"team/doomed{number}"
+        first("retain", run, "--last", 1)
         for name in (f"{run}@1", doomed):
             first("push", old, name)
-        first("retain", run, "--last", 1)
         token = first.text("tokens", "--create", "job", "--grant", "team=read").strip()
         [token_id] = [each["id"] for each in first.json("tokens")]
         stored = len(places.objects.glob("*"))

@@ -35,6 +35,9 @@ def test_versioning_is_reported_with_or_without_the_right_to_ask(minio, start, t
     def log_at_start(under=()):
         server = start(places, data=tmp_path / "server", under=under)
         assert server.objects() == []
+        assert ("version" in server.cli.output("du")) == (
+            "version" in server.log().replace(str(tmp_path), "")
+        )
         server.stop()
         return server.log()
 

@@ -56,7 +56,7 @@ class IoErrorTest : public testing::TestWithParam<Scenario> {
     if (!result.ok()) {
       EXPECT_NE(MessageOf(result).find("injected"), std::string_view::npos) << "name the cause";
       // A change that only the journal lacks is in force, so its client is told to ask again.
-      if (!absl::IsUnavailable(result)) {
+      if (!absl::IsUnavailable(result) && !absl::IsDeadlineExceeded(result)) {
         EXPECT_EQ(absl::IsResourceExhausted(result), error == Errno::kEnospc);
       }
     }

@@ -3,6 +3,7 @@
 #include <barrier>
 
 #include "client/transfer/backup.h"
+#include "server/app/rebuild.h"
 #include "server/checkpoints/integrity/scrub.h"
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
@@ -21,7 +22,10 @@ constexpr int kActionsPerRound = 50;
 
 void BackUpAndReadAll(const Client& client, const DamageLog& damage) {
   SimulatedDisk disk;
-  EXPECT_EQ(Must(BackUp(client, kStorePath, {}, disk)).problems, std::vector<std::string>());
+  // The test flips bits, but it never takes an object away or cuts one short.
+  const BackupResult backup = Must(BackUp(client, kStorePath, {}, disk));
+  for (const std::string& problem : backup.problems)
+    EXPECT_TRUE(problem.ends_with("does not match its checksum")) << problem;
   const std::unique_ptr<Node> restored = Must(Node::Start(disk));
   for (const v1::CheckpointInfo& info : Must(restored->client.List()))
     EXPECT_TRUE(Must(restored->client.Verify(info)).problems.empty() || damage.Has(info.id()));
@@ -46,6 +50,30 @@ void KeepUp(const std::stop_token& stop, Node& node, const DamageLog& damage) {
     if (turn % 16 == 0) BackUpAndReadAll(node.client, damage);
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+}
+
+// All that a client can ask of the runs' histories.
+std::string DescribeAll(const Client& client) {
+  std::string text;
+  for (const auto list : {&Client::List, &Client::ListDeleted}) {
+    for (v1::CheckpointInfo info : Must((client.*list)(""))) {
+      // Only the catalog knows when it was checked, and the trash's clock stands still meanwhile.
+      info.clear_verified_unix_ms();
+      info.mutable_in_trash()->clear_seconds_left();
+      text += info.DebugString();
+    }
+  }
+  return text;
+}
+
+void ExpectTheStoreAloneKnowsAll(Node& node, const Path& folder) {
+  Must(node.store.journal().Flush());
+  const TempFolder copy;
+  for (const char* part : {"FORMAT", "objects", "journal"})
+    std::filesystem::copy(folder / part, copy / part);
+  Must(server::RebuildCatalog(Os::Real(), {copy.path()}, server::RebuildMode::kForce));
+  EXPECT_EQ(DescribeAll(Must(Node::Start(Os::Real(), copy.path()))->client),
+            DescribeAll(node.client));
 }
 
 void ExpectPurgingLeavesNothing(Node& node, const Path& objects) {
@@ -102,6 +130,7 @@ void Race(uint64_t seed) {
     drivers.reserve(RunDriver::kRuns);
     for (int number = 0; number < RunDriver::kRuns; ++number) drivers.emplace_back(drive, number);
   }
+  ExpectTheStoreAloneKnowsAll(*node, folder.path());
   ExpectPurgingLeavesNothing(*node, folder / "objects");
 }
 

@@ -154,3 +154,12 @@ def test_a_store_in_a_volume_that_its_server_cannot_close_is_closed_within(share
     with Listener([*command, "--listen", "127.0.0.1:0"]) as server:
         Cli(server.address)("push", write({"w": torch.randn(9)}), "m")
         assert readable_by("nobody", shared / "volume") == [shared / "volume"]
+
+
+def test_a_pull_does_not_open_a_replaced_file_to_another_group(tk, write, tmp_path):
+    tk("push", write({"w": torch.randn(9)}), "m")
+    out = write({}, "out.safetensors")
+    shutil.chown(out, group="daemon")
+    out.chmod(0o640)
+    tk("pull", "m", out)
+    assert (out.group(), stat.S_IMODE(out.stat().st_mode)) == ("root", 0o600)

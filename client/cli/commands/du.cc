@@ -46,6 +46,7 @@ Status RunDu(const Invocation& call) {
     projects.push_back(ToJson(project).Add("runs", runs));
   }
   call.json ? PrintJson(projects) : table.Print();
+  if (!usage.keeps_deleted_bytes().empty()) PrintNote(usage.keeps_deleted_bytes());
   if (!project_name.empty() && usage.runs().empty() && !usage.projects().empty())
     NoteIfUnknown(call, usage.projects(0).project() + "/");
   return OkStatus();

@@ -82,6 +82,7 @@ Status GetUsage(Store& store, const v1::GetUsageRequest& request,
   }));
 
   Pager pager(reply);
+  pager.page().set_keeps_deleted_bytes(store.objects().KeepsDeletedBytes());
   for (const v1::ProjectUsage& project : all.projects())
     TK_RETURN_IF_ERROR(pager.Added(*pager.page().add_projects() = project));
   for (const v1::RunUsage& run : all.runs())

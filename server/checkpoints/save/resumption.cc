@@ -53,6 +53,8 @@ StatusOr<bool> WaitForSignOfLife(Store& store, const CheckpointRow& draft) {
 std::string ResumeKeyOf(v1::BeginRequest request, const Hash& manifest_checksum) {
   if (!request.resume()) return "";
   request.clear_key();
+  // Each process has an id of its own, which binds only a conditional save.
+  if (!request.job().conditional()) request.clear_job();
   return HashOf(AsBytes(request.SerializeAsString() + manifest_checksum.Encode())).Hex();
 }
 
