@@ -1,3 +1,4 @@
+import json
 import ssl
 
 import pytest
@@ -26,10 +27,27 @@ CLUSTER = [
 ]
 KEYS = "cluster.s3.keysSecret=keys"
 MONITORING = ["monitoring.enabled=true", "monitoring.tokenSecret=reader"]
+ROLE = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/store"}
+ACCOUNT = ["serviceAccount.create=true", {"serviceAccount.annotations": ROLE}]
+EXTRAS = {
+    "extraEnv": [{"name": "AWS_CONFIG_FILE", "value": "/run/aws/config"}],
+    "extraEnvFrom": [{"configMapRef": {"name": "proxy"}}],
+    "extraVolumes": [{"name": "aws", "configMap": {"name": "aws"}}],
+    "extraVolumeMounts": [{"name": "aws", "mountPath": "/run/aws"}],
+    "sidecars": [{"name": "logs", "image": "shipper", "args": ["--to", "a: b"]}],
+    "initContainers": [{"name": "keys", "image": "agent", "restartPolicy": "Always"}],
+}
 
 
 def helm(*arguments, values, code=0):
-    return run(TOOLS / "helm", *arguments, CHART, *(f"--set={each}" for each in values), code=code)
+    """Each value is KEY=VALUE, or a dictionary of them."""
+    flags = []
+    for each in values:
+        if isinstance(each, dict):
+            flags += [f"--set-json={key}={json.dumps(value)}" for key, value in each.items()]
+        else:
+            flags.append(f"--set={each}")
+    return run(TOOLS / "helm", *arguments, CHART, *flags, code=code)
 
 
 def render(*values):
@@ -44,7 +62,14 @@ def pod_of(workload):
 
 
 @pytest.mark.parametrize(
-    "values", [[], ["insecure=true"], SECURED + MONITORING, [*SECURED, *CLUSTER, KEYS]]
+    "values",
+    [
+        [],
+        ["insecure=true"],
+        SECURED + MONITORING,
+        [*SECURED, *CLUSTER, KEYS],
+        [*SECURED, *CLUSTER, *ACCOUNT, EXTRAS],
+    ],
 )
 def test_the_chart_passes_lint(values):
     assert "0 chart(s) failed" in helm("lint", "--strict", values=values)
@@ -115,6 +140,60 @@ def test_a_cluster_is_stateless_behind_a_headless_service():
     mounted = {each["mountPath"]: volumes[each["name"]] for each in container["volumeMounts"]}
     assert "emptyDir" in mounted["/var/lib/tensorkeep"]
     assert mounted["/run/s3"]["secret"]["secretName"] == "file"
+
+
+def test_a_cluster_with_a_service_account_needs_no_keys():
+    rendered = render(*SECURED, *CLUSTER, *ACCOUNT)
+    account = rendered["ServiceAccount"]["metadata"]
+    spec, container, variables = pod_of(rendered["Deployment"])
+    assert account["annotations"] == ROLE
+    assert spec["serviceAccountName"] == account["name"] == "release-name-tensorkeep"
+    assert spec["automountServiceAccountToken"] is False
+    assert "envFrom" not in container
+    assert not [name for name in variables if name.startswith("AWS_")]
+
+
+@pytest.mark.parametrize("create", [False, True])
+def test_a_named_service_account_is_created_only_on_request(create):
+    account = {"name": "ours", "create": create, "automountToken": True}
+    rendered = render(*SECURED, *CLUSTER, {"serviceAccount": account})
+    spec, _, _ = pod_of(rendered["Deployment"])
+    assert (spec["serviceAccountName"], spec["automountServiceAccountToken"]) == ("ours", True)
+    names = [each["metadata"]["name"] for kind, each in rendered.items() if "Account" in kind]
+    assert names == (["ours"] if create else [])
+
+
+@pytest.mark.parametrize("source", ["extraEnv", "extraEnvFrom"])
+def test_a_cluster_may_take_its_keys_from_extra_variables(source):
+    spec, _, _ = pod_of(render(*SECURED, *CLUSTER, {source: EXTRAS[source]})["Deployment"])
+    assert "serviceAccountName" not in spec
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"), [(SECURED, "StatefulSet"), ([*SECURED, *CLUSTER, KEYS], "Deployment")]
+)
+def test_variables_volumes_and_containers_are_added_to_the_charts_own(values, kind):
+    plain, plain_server, _ = pod_of(render(*values)[kind])
+    spec = render(*values, EXTRAS)[kind]["spec"]["template"]["spec"]
+    server, *sidecars = spec["containers"]
+    assert sidecars == EXTRAS["sidecars"]
+    assert spec["initContainers"] == EXTRAS["initContainers"]
+    assert spec["volumes"] == plain["volumes"] + EXTRAS["extraVolumes"]
+    assert server["volumeMounts"] == plain_server["volumeMounts"] + EXTRAS["extraVolumeMounts"]
+    assert server["env"] == plain_server["env"] + EXTRAS["extraEnv"]
+    keys = [{"secretRef": {"name": "keys"}}] if KEYS in values else []
+    assert server["envFrom"] == keys + EXTRAS["extraEnvFrom"]
+
+
+def test_annotations_and_labels_are_strings_and_leave_the_selector_alone():
+    labels = {"podLabels": {"team": "ml", "app.kubernetes.io/name": "other"}}
+    rendered = render(*SECURED, "podAnnotations.inject=true", "service.annotations.ttl=60", labels)
+    workload = rendered["StatefulSet"]["spec"]
+    assert rendered["Service"]["metadata"]["annotations"] == {"ttl": "60"}
+    assert workload["template"]["metadata"] == {
+        "annotations": {"inject": "true"},
+        "labels": workload["selector"]["matchLabels"] | {"team": "ml"},
+    }
 
 
 def test_monitoring_has_the_tested_rules_and_selects_the_service():

@@ -27,6 +27,18 @@ persistence:
   storageClass: ""
 service:
   type: ClusterIP
+  annotations: {}
+
+# The pods' service account. With neither `create` nor `name`, they have the namespace's default.
+serviceAccount:
+  create: false
+  # An account that exists, or the name of the one to create, which by default is the release's.
+  name: ""
+  # For the one to create, such as `eks.amazonaws.com/role-arn`.
+  annotations: {}
+  # The server never calls the Kubernetes API, and web identity has a token of its own.
+  # A sidecar may need this.
+  automountToken: false
 
 # For any number of stateless servers, over a database and a bucket that both exist.
 cluster:
@@ -44,9 +56,10 @@ cluster:
     region: ""
     # path or virtual
     addressing: ""
-    # One of: a Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN,
+    # Neither of these is needed if the keys come through serviceAccount, extraEnv or extraEnvFrom.
+    # A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN.
     keysSecret: ""
-    # or a Secret whose key `credentials` is an AWS credentials file, which can change while pods run.
+    # A Secret whose key `credentials` is an AWS credentials file, which can change while pods run.
     credentialsFileSecret: ""
   # For segments on their way to the bucket, which take up to about 4 GiB.
   scratchSize: 5Gi
@@ -66,3 +79,18 @@ resources:
 nodeSelector: {}
 tolerations: []
 affinity: {}
+podAnnotations: {}
+podLabels: {}
+
+# These lists take Kubernetes' own fields, and are added to what the chart makes.
+# For the server's container:
+extraEnv: []
+extraEnvFrom: []
+extraVolumeMounts: []
+# For the pod. The names data, tmp, tls and s3 are taken.
+extraVolumes: []
+# Containers beside the server. Like it, they run as user 7470 unless they say otherwise.
+sidecars: []
+# A sidecar that must be up before the server, such as a source of keys or a database proxy, goes
+# here with `restartPolicy: Always`.
+initContainers: []

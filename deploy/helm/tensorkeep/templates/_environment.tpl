@@ -19,7 +19,9 @@
 {{- if .enabled }}
   {{- $_ := set $settings "catalog" (required "set cluster.catalog to postgresql://USER@HOST/DATABASE" .catalog) }}
   {{- $_ := set $settings "store" (required "set cluster.store to s3://BUCKET/PREFIX" .store) }}
-  {{- $_ := required "set cluster.s3.keysSecret or cluster.s3.credentialsFileSecret" (or .s3.keysSecret .s3.credentialsFileSecret) }}
+  {{- if not (or .s3.keysSecret .s3.credentialsFileSecret (include "tensorkeep.serviceAccount" $) $.Values.extraEnv $.Values.extraEnvFrom) }}
+    {{- fail "set cluster.s3.keysSecret or cluster.s3.credentialsFileSecret, or give the keys through serviceAccount or extraEnv" }}
+  {{- end }}
   {{- $_ := merge $settings (dict "s3-endpoint" .s3.endpoint "s3-region" .s3.region "s3-addressing" .s3.addressing) }}
   {{- with .catalogSecret }}
 - name: PGPASSWORD

@@ -12,10 +12,16 @@ timeoutSeconds: 5
 {{- $cluster := .Values.cluster -}}
 {{- $credentialsFile := and $cluster.enabled $cluster.s3.credentialsFileSecret -}}
 metadata:
-  labels:
-    {{- include "tensorkeep.selector" . | nindent 4 }}
+  {{- /* The selector's labels win, or the workload would not find its pods. */}}
+  labels: {{ include "tensorkeep.strings" (merge (include "tensorkeep.selector" . | fromYaml) .Values.podLabels) }}
+  {{- with .Values.podAnnotations }}
+  annotations: {{ include "tensorkeep.strings" . }}
+  {{- end }}
 spec:
-  automountServiceAccountToken: false
+  {{- with include "tensorkeep.serviceAccount" . }}
+  serviceAccountName: {{ quote . }}
+  {{- end }}
+  automountServiceAccountToken: {{ .Values.serviceAccount.automountToken }}
   # Their variables could begin with TENSORKEEP_ too.
   enableServiceLinks: false
   terminationGracePeriodSeconds: {{ add .Values.drainSeconds 10 }}
@@ -30,14 +36,23 @@ spec:
     fsGroup: 7470
     fsGroupChangePolicy: OnRootMismatch
     seccompProfile: {type: RuntimeDefault}
+  {{- with .Values.initContainers }}
+  initContainers: {{ toJson . }}
+  {{- end }}
   containers:
     - name: server
       image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
       env:
         {{- include "tensorkeep.environment" . | trim | nindent 8 }}
+        {{- range .Values.extraEnv }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- $sources := .Values.extraEnvFrom | default list }}
       {{- if and $cluster.enabled $cluster.s3.keysSecret }}
-      envFrom:
-        - secretRef: {name: {{ quote $cluster.s3.keysSecret }}}
+        {{- $sources = prepend $sources (dict "secretRef" (dict "name" (toString $cluster.s3.keysSecret))) }}
+      {{- end }}
+      {{- with $sources }}
+      envFrom: {{ toJson . }}
       {{- end }}
       ports:
         - {name: grpc, containerPort: 7470}
@@ -66,6 +81,12 @@ spec:
         {{- if $credentialsFile }}
         - {name: s3, mountPath: /run/s3, readOnly: true}
         {{- end }}
+        {{- range .Values.extraVolumeMounts }}
+        - {{ toJson . }}
+        {{- end }}
+    {{- range .Values.sidecars }}
+    - {{ toJson . }}
+    {{- end }}
   volumes:
     - name: tmp
       emptyDir: {}
@@ -80,5 +101,8 @@ spec:
     {{- with $credentialsFile }}
     - name: s3
       secret: {secretName: {{ quote . }}, defaultMode: 0440}
+    {{- end }}
+    {{- range .Values.extraVolumes }}
+    - {{ toJson . }}
     {{- end }}
 {{- end }}

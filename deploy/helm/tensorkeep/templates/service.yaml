@@ -2,6 +2,9 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "tensorkeep.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations: {{ include "tensorkeep.strings" . }}
+  {{- end }}
 spec:
   {{- if .Values.cluster.enabled }}
   # The name resolves to every ready server, and clients spread their calls over them.
