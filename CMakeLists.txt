@@ -4,6 +4,7 @@ project(Tensorkeep VERSION 0.1.0 LANGUAGES CXX)
 option(TENSORKEEP_BUILD_TESTS "Build the tests, the benchmark and the examples" ON)
 option(TENSORKEEP_FEWER_TESTS "For builds that run slowly: fewer faults, and no benchmark" OFF)
 option(TENSORKEEP_BUILD_PYTHON "Build the Python package; needs Python's headers and pybind11" OFF)
+set(TENSORKEEP_CONDA_PREFIX "" CACHE PATH "The conda environment whose libraries the packages carry")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

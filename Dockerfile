@@ -4,13 +4,17 @@ WORKDIR /source
 COPY tools/install.sh tools/
 RUN bash -ec 'source tools/install.sh; install_build_packages; install_packaging_tools'
 COPY . .
-RUN ./dev deb
+# conda-forge has no gRPC for s390x, so that image has Debian's.
+RUN preset=release \
+    && if [ "$(uname -m)" = x86_64 ]; then preset=conda; fi \
+    && ./dev deb $preset \
+    && mv build/$preset/deb /packages
 
 FROM docker.io/library/debian:bookworm-slim
-RUN --mount=type=bind,from=build,source=/source/build/release/deb,target=/packages \
+RUN --mount=type=bind,from=build,source=/packages,target=/packages \
     groupadd --gid 7470 tensorkeep \
     && useradd --uid 7470 --gid 7470 --home-dir /var/lib/tensorkeep --shell /usr/sbin/nologin tensorkeep \
-    && install -d -o 7470 -g 7470 -m 750 /var/lib/tensorkeep \
+    && install -d -o 7470 -g 7470 -m 700 /var/lib/tensorkeep \
     && apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
         /packages/tensorkeep*.deb curl \

@@ -5,17 +5,35 @@ set(DEBIAN_ARCHITECTURE_x86_64 amd64)
 set(DEBIAN_ARCHITECTURE_s390x s390x)
 set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${DEBIAN_ARCHITECTURE_${CMAKE_SYSTEM_PROCESSOR}})
 
+# On x86-64 the programs come from the conda build, with a package of the libraries that they load.
+# The client library comes from Debian's build, since its users link it with Debian's libraries.
+if(TENSORKEEP_CONDA_PREFIX)
+  set(CPACK_COMPONENTS_ALL cli server carried)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(CPACK_COMPONENTS_ALL library)
+else()
+  set(CPACK_COMPONENTS_ALL cli server library)
+endif()
+
 add_custom_target(deb
-  COMMAND ${CMAKE_COMMAND} -E rm -rf ${manuals} ${PROJECT_BINARY_DIR}/deb
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${PROJECT_BINARY_DIR}/deb
+  COMMAND ${CMAKE_COMMAND} -E env DEB_HOST_ARCH=${CPACK_DEBIAN_PACKAGE_ARCHITECTURE}
+          ${CMAKE_CPACK_COMMAND} --config ${PROJECT_BINARY_DIR}/CPackConfig.cmake
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  VERBATIM)
+add_custom_target(manuals
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${manuals}
   COMMAND python3 -B -m tools.manuals ${manuals}/cli
           ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:tensorkeep>
   COMMAND python3 -B -m tools.manuals ${manuals}/server
           ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:tensorkeep-server>
-  COMMAND ${CMAKE_COMMAND} -E env DEB_HOST_ARCH=${CPACK_DEBIAN_PACKAGE_ARCHITECTURE}
-          ${CMAKE_CPACK_COMMAND} --config ${PROJECT_BINARY_DIR}/CPackConfig.cmake
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   DEPENDS tensorkeep tensorkeep-server
   VERBATIM)
+add_dependencies(deb tk_transfer)
+if(server IN_LIST CPACK_COMPONENTS_ALL)
+  add_dependencies(deb manuals)
+endif()
 
 # Some of these go outside the prefix, so a plain `cmake --install` leaves them all out.
 foreach(component cli server)
@@ -38,7 +56,6 @@ set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "storage service for model checkpoints")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
   OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
-set(CPACK_COMPONENTS_ALL cli server library)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
@@ -69,6 +86,29 @@ set(CPACK_DEBIAN_LIBRARY_DESCRIPTION
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
   "libabsl-dev, libc-ares-dev, libdeflate-dev, libfmt-dev, libgrpc++-dev, libgrpc-dev, libprotobuf-dev, \
 libre2-dev, libssl-dev, libxxhash-dev, nlohmann-json3-dev, pkgconf, zlib1g-dev")
+
+if(TENSORKEEP_CONDA_PREFIX)
+  set(carried_only COMPONENT carried EXCLUDE_FROM_ALL)
+  install(FILES ${debian}/libs-copyright
+    DESTINATION share/doc/tensorkeep-libs RENAME copyright ${carried_only})
+  install(FILES ${debian}/libs-lintian-overrides
+    DESTINATION share/lintian/overrides RENAME tensorkeep-libs ${carried_only})
+  set(CPACK_TENSORKEEP_CONDA_PREFIX ${TENSORKEEP_CONDA_PREFIX})
+  set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/carry_libraries.cmake)
+
+  set(CPACK_DEBIAN_CARRIED_PACKAGE_NAME tensorkeep-libs)
+  set(CPACK_DEBIAN_CARRIED_PACKAGE_SECTION libs)
+  set(CPACK_DEBIAN_CARRIED_DESCRIPTION
+    "Private copies of gRPC, OpenSSL and the other libraries that the programs\nload. They are newer than Debian's, and no other program sees them.")
+
+  # dpkg-shlibdeps cannot see from one staged package into another. 2.28 is the conda sysroot's glibc.
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS OFF)
+  set(system_libraries "libc6 (>= 2.28), libgcc-s1")
+  set(all_libraries "${system_libraries}, tensorkeep-libs (= ${PROJECT_VERSION})")
+  set(CPACK_DEBIAN_CARRIED_PACKAGE_DEPENDS "${system_libraries}")
+  set(CPACK_DEBIAN_CLI_PACKAGE_DEPENDS "${all_libraries}")
+  string(APPEND CPACK_DEBIAN_SERVER_PACKAGE_DEPENDS ", ${all_libraries}")
+endif()
 
 set(CPACK_VERBATIM_VARIABLES ON)
 include(CPack)

@@ -71,27 +71,51 @@ install_s390x_pytorch() {
 }
 
 install_packaging_tools() {
-  install_debian_packages dpkg-dev file python3
+  install_debian_packages binutils dpkg-dev file python3
+}
+
+# has_packages FOLDER PACKAGE...: whether the folder was made from exactly this list.
+has_packages() {
+  [[ $(cat "$1/.packages" 2>/dev/null) == "${*:2}" ]]
 }
 
 # create_conda_environment FOLDER PACKAGE...
 create_conda_environment() {
   local prefix=$1 packages=("${@:2}")
-  if [[ $(cat "$prefix/.packages" 2>/dev/null) == "${packages[*]}" ]]; then return; fi
+  if has_packages "$prefix" "${packages[@]}"; then return; fi
   echo "Creating $prefix"
   rm -rf "$prefix"
-  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    "${packages[@]}"
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      "${packages[@]}"
+  else
+    install_debian_packages ca-certificates python3-venv
+    /usr/bin/python3 -m venv "$ROOT/build/rattler"
+    "$ROOT/build/rattler/bin/pip" install --quiet 'py-rattler==0.28.*'
+    "$ROOT/build/rattler/bin/python" "$ROOT/tools/create_conda_environment.py" "$prefix" \
+      "${packages[@]}"
+  fi
   echo "${packages[*]}" >"$prefix/.packages"
 }
 
 # build/conda/prefix: conda-forge's gRPC and protobuf, and a compiler and libraries that suit them.
 install_conda_libraries() {
   local prefix=$ROOT/build/conda/prefix
-  create_conda_environment "$prefix" gxx_linux-64 pkgconf libgrpc libprotobuf libabseil cli11 \
-    cpp-httplib fmt gtest libcurl libdeflate libpq libsqlite nlohmann_json openssl prometheus-cpp \
-    pugixml 'spdlog>=1.15' tomlplusplus xxhash zlib zstd
+  # A newer sysroot would demand x86-64-v2. CLI11 2.5 wraps the help, which tools/manuals parses.
+  local packages=(
+    gxx_linux-64 sysroot_linux-64=2.28 'patchelf>=0.18' pkgconf 'libgrpc>=1.83' 'openssl>=3.6'
+    cli11=2.3 cpp-httplib fmt gtest libabseil libcurl libdeflate libpq libprotobuf libsqlite
+    nlohmann_json prometheus-cpp pugixml 'spdlog>=1.15' tomlplusplus xxhash zlib zstd
+  )
+  # New headers keep their packages' dates, so Ninja would not notice them.
+  if ! has_packages "$prefix" "${packages[@]}"; then rm -rf "$ROOT/build/conda"; fi
+  create_conda_environment "$prefix" "${packages[@]}"
   cp tools/cpp-httplib.pc "$prefix/lib/pkgconfig"
+}
+
+# build/conda-grpcio: a Python whose grpcio loads conda-forge's shared gRPC, for the wheel's tests.
+install_conda_grpcio() {
+  create_conda_environment "$ROOT/build/conda-grpcio" python=3.12 grpcio numpy onnx pytorch-cpu
 }
 
 # build/deploy-tools: what checks the packages and the files in deploy/.

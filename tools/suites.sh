@@ -71,6 +71,8 @@ prepare_slow_python_tests() {
   install_deployment_tools
   build_debs release
   build_debs s390x
+  build_wheel
+  install_conda_grpcio
 }
 
 check_image() {

@@ -1,4 +1,4 @@
-"""Run by `./dev test image`, as root. It needs Debian's archive, and no engine or registry."""
+"""Run by `./dev test image`, as root. It needs Debian, PyPI and conda-forge, and no engine."""
 
 import json
 import re
@@ -39,6 +39,8 @@ def image(buildah):
     """Builds it, and returns its configuration. Only Docker's format has health checks."""
     cache = run("ccache", "--get-config", "cache_dir").strip()
     flags = ["--pull-never", "--format=docker", f"--volume={cache}:/root/.cache/ccache"]
+    # This machine may reach PyPI and conda-forge through a proxy with an authority of its own.
+    flags += ["--volume=/usr/local/share/ca-certificates:/usr/local/share/ca-certificates:ro"]
     run(*buildah, "build", *flags, "--tag=tensorkeep", ROOT)
     print(run(*buildah, "images"))
     return json.loads(run(*buildah, "inspect", "--type=image", "tensorkeep"))["Docker"]["config"]
@@ -65,6 +67,8 @@ def test_a_model_passes_through_it(buildah, image, tmp_path, write):
     health_check = [*beside, "sh", "-c", image["Healthcheck"]["Test"][1]]
     model = write({f"layer{n}": torch.randn(1024, 1024) for n in range(20)})
     assert run(*inside, "id", "-u") == "7470\n"
+    assert run(*inside, "stat", "--format=%a", "/var/lib/tensorkeep") == "700\n"
+    assert "/lib/tensorkeep/libgrpc-" in run(*inside, "ldd", "/usr/bin/tensorkeep-server")
     assert "Failed to connect" in run(*IN_A_NEW_NETWORK, *health_check, code=1)
 
     server = Listener([*IN_A_NEW_NETWORK, *inside, *image["Entrypoint"]])
@@ -85,7 +89,7 @@ def test_the_debian_packages_install_work_and_purge_on_a_bare_system(buildah):
         export DEBIAN_FRONTEND=noninteractive
         apt-get update -qq
         apt-get install -qq -y --no-install-recommends cmake g++ make \
-            {" ".join(f"/deb/{deb(package).name}" for package in PACKAGES)} >/dev/null
+            {" ".join(f"/deb/{deb(package).name}" for package in PACKAGES["amd64"])} >/dev/null
         cmake -S /examples/installed -B /build >/dev/null
         cmake --build /build --target save-and-load >/dev/null
     """

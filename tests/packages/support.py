@@ -7,7 +7,11 @@ from tests.support.programs import ROOT, program
 
 TOOLS = ROOT / "build/deploy-tools/bin"
 BUILDS = {"amd64": ROOT / "build/release", "s390x": ROOT / "build/s390x"}
-PACKAGES = ("tensorkeep", "tensorkeep-server", "libtensorkeep-dev")
+CONDA_PREFIX = ROOT / "build/conda/prefix"
+PACKAGES = {
+    "amd64": ("tensorkeep", "tensorkeep-server", "tensorkeep-libs", "libtensorkeep-dev"),
+    "s390x": ("tensorkeep", "tensorkeep-server", "libtensorkeep-dev"),
+}
 
 
 def run(*command, code=0, **options):

@@ -21,15 +21,22 @@ def dependencies(package, arch):
 def test_lintian_has_no_warning(arch):
     # The project has no changelog for the packages to carry.
     flags = ["--fail-on=error,warning", "--suppress-tags=no-changelog"]
-    assert run("lintian", "--allow-root", *flags, *(deb(name, arch) for name in PACKAGES)) == ""
+    packages = [deb(name, arch) for name in PACKAGES[arch]]
+    assert run("lintian", "--allow-root", *flags, *packages) == ""
 
 
 @pytest.mark.parametrize("package", ["tensorkeep", "tensorkeep-server"])
-def test_both_architectures_depend_on_the_same_libraries(package):
-    native = dependencies(package, "amd64")
-    assert {"libc6", "libgrpc++1.51", "libprotobuf32", "libxxhash0"} <= native
-    # On s390x, xxHash is compiled in.
-    assert dependencies(package, "s390x") == native - {"libxxhash0"}
+def test_only_the_programs_for_s390x_depend_on_debians_grpc(package):
+    libraries = dependencies(package, "amd64") - {"adduser", "ca-certificates"}
+    assert libraries == {"libc6", "libgcc-s1", "tensorkeep-libs"}
+    assert {"libc6", "libgrpc++1.51", "libprotobuf32"} <= dependencies(package, "s390x")
+
+
+def test_the_client_library_links_with_debians_libraries(unpacked, tmp_path):
+    prefix = f"-DCMAKE_PREFIX_PATH={unpacked['amd64']}/usr"
+    run("cmake", "-GNinja", "-S", ROOT / "examples/installed", "-B", tmp_path, prefix)
+    run("cmake", "--build", tmp_path, "--target", "save-and-load")
+    assert "libgrpc++.so.1.51 => /" in run("ldd", tmp_path / "save-and-load")
 
 
 @pytest.mark.parametrize("arch", EMULATORS)

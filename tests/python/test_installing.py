@@ -1,6 +1,7 @@
 """The package beside other libraries, without them, and outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,19 +24,31 @@ with tk.serve(sys.argv[1]):
 assert "torch" not in sys.modules
 """
 
+BESIDE_OTHERS = """
+import os, {order}
+tensorkeep.save(torch.ones(3), "m")
+with grpc.insecure_channel(os.environ["TENSORKEEP_SERVER"]) as channel:
+    assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=60) == b"\\x08\\x01"
+assert onnx.ModelProto.FromString(b"\\x08\\x03").ir_version == 3
+assert tensorkeep.load("m").sum() == 3
+# Each side's C++ exceptions must still reach Python.
+for error, fail in [
+    (tensorkeep.Error, lambda: tensorkeep.load("missing")),
+    (RuntimeError, lambda: torch.ones(2) + torch.ones(3)),
+]:
+    try:
+        fail()
+    except error:
+        continue
+    raise AssertionError(error)
+"""
+SYSTEM_LIBRARIES = {"libc", "libdl", "libm", "libpthread", "libresolv", "librt", "libgcc_s"}
+ORDERS = ["tensorkeep, torch, grpc, onnx", "grpc, onnx, torch, tensorkeep"]
 
-@pytest.mark.parametrize(
-    "order", ["tensorkeep, torch, grpc, onnx", "grpc, onnx, torch, tensorkeep"]
-)
+
+@pytest.mark.parametrize("order", ORDERS)
 def test_it_imports_before_or_after_other_users_of_grpc_and_protobuf(order):
-    scripts.run(f"""
-        import os, {order}
-        tensorkeep.save(torch.ones(3), "m")
-        with grpc.insecure_channel(os.environ["TENSORKEEP_SERVER"]) as channel:
-            grpc.channel_ready_future(channel).result(60)
-        assert onnx.ModelProto.FromString(b"\\x08\\x03").ir_version == 3
-        assert tensorkeep.load("m").sum() == 3
-    """)
+    scripts.run(BESIDE_OTHERS.format(order=order))
 
 
 def test_a_private_server_ends_with_its_process_and_keeps_its_data(tmp_path):
@@ -104,10 +117,14 @@ def install_and_use(folder, requirement):
         )
 
 
+def wheel():
+    [path] = (ROOT / "build/dist").glob("*.whl")
+    return path
+
+
 @pytest.mark.slow
 def test_the_wheel_carries_its_libraries(elsewhere):
-    subprocess.run([ROOT / "dev", "build", "wheel"], check=True)
-    install_and_use(elsewhere, *(ROOT / "build/dist").glob("*.whl"))
+    install_and_use(elsewhere, wheel())
     [package] = elsewhere.glob("venv/lib/*/site-packages/tensorkeep")
     binaries = [package / "_native.so", *package.glob("bin/*")]
     needs = subprocess.check_output(["ldd", *binaries], text=True).splitlines()
@@ -116,8 +133,49 @@ def test_the_wheel_carries_its_libraries(elsewhere):
         for line in needs
         if "=>" in line and str(elsewhere) not in line
     }
-    manylinux = {"libc", "libm", "libresolv", "libgcc_s", "libstdc++", "libz", "libatomic"}
-    assert from_system <= manylinux
+    assert from_system <= SYSTEM_LIBRARIES
+    needs = subprocess.check_output(["objdump", "-p", *binaries, *package.glob("lib/*")], text=True)
+    assert max(map(int, re.findall(r" GLIBC_2\.(\d+)", needs))) <= 28
+    assert wheel().name.endswith("-manylinux_2_28_x86_64.whl")
+    prefix = bytes(ROOT / "build/conda/prefix")
+    assert not [file for file in [*binaries, *package.glob("lib/*")] if prefix in file.read_bytes()]
+    licences = (package / "third-party-licences.txt").read_text()
+    assert all(f"===== {name}: " in licences for name in ("libgrpc", "openssl", "pybind11"))
+
+
+@pytest.fixture(scope="module")
+def unpacked_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, wheel()]
+    subprocess.run(pip, check=True)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+@pytest.mark.parametrize("environment", ["venv", "conda-grpcio"])
+def test_the_wheel_imports_before_or_after_them_too(environment, scope, order, unpacked_wheel):
+    """build/venv has PyPI's grpcio. conda-forge's loads a shared gRPC, protobuf and Abseil."""
+    code = f"import os, sys; sys.setdlopenflags(os.RTLD_NOW | os.{scope})\n"
+    code += BESIDE_OTHERS.format(order=order)
+    code += "assert tensorkeep.__file__.startswith(os.getcwd())"
+    python = ROOT / "build" / environment / "bin/python"
+    subprocess.run([python, "-c", code], cwd=unpacked_wheel, check=True, timeout=300)
+
+
+@pytest.mark.slow
+def test_the_wheel_shares_no_symbol_with_the_libraries_that_it_copied(unpacked_wheel):
+    """With the very same gRPC loaded first and globally, the loader binds none of ours to it."""
+    originals = ROOT / "build/conda/prefix/lib"
+    code = f"import ctypes, os; ctypes.CDLL('{originals}/libgrpc++.so', os.RTLD_GLOBAL).grpc_init()"
+    code += "\nimport tensorkeep; tensorkeep.save(7, 'm'); assert tensorkeep.load('m') == 7"
+    trace = {"cwd": unpacked_wheel, "env": os.environ | {"LD_DEBUG": "bindings"}, "text": True}
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, **trace)
+    bindings = re.findall(r"binding file (\S+) \S+ to (\S+)", result.stderr)
+    used = {Path(to) for user, to in bindings if user.startswith(str(unpacked_wheel))}
+    others = {path.name.split(".")[0] for path in used if unpacked_wheel not in path.parents}
+    assert {"libc"} <= others <= SYSTEM_LIBRARIES | {"ld-linux-x86-64", "python", "python3"}
 
 
 @pytest.mark.slow
