@@ -37,7 +37,11 @@ services:
     volumes: ["prometheus-token:/var/lib/tensorkeep"]
     working_dir: /var/lib/tensorkeep
     entrypoint: [sh, -c]
-    command: ["test -s token || tensorkeep tokens --create prometheus --grant '*=read' > token"]
+    # The volume starts with the private mode of the image's folder, and Prometheus reads it by group.
+    command:
+      - |
+        chmod 750 . || exit
+        test -s token || tensorkeep tokens --create prometheus --grant '*=read' > token
     healthcheck: {disable: true}
     read_only: true
     cap_drop: [ALL]

@@ -52,8 +52,10 @@ def test_the_server_is_secured_and_prometheus_gets_a_token_that_only_reads(folde
         job = found["prometheus-token"]
         variables = outside(job, folder) | {"TENSORKEEP_SERVER": server.address}
         admin = with_variables(variables | {"PATH": f"{ROOT}/build/release/bin:/usr/bin"})
+        tmp_path.chmod(0o700)
         for _ in range(2):
             run(*admin, *job["entrypoint"], *job["command"], cwd=tmp_path)
+        assert tmp_path.stat().st_mode & 0o777 == 0o750
         tokens = json.loads(run(*admin, "tensorkeep", "--json", "tokens"))
         assert [token["grants"] for token in tokens] == [{"*": "read"}]
 
