@@ -43,8 +43,10 @@ def script_of(page):
     return "\n".join(step for step in steps if step)
 
 
-def run_page(page, folder):
+def run_page(page, folder, conda="release"):
+    """Only slow tests have the conda build, so by default the release build stands in for it."""
     (folder / "build").mkdir()
+    (folder / "build/conda").symlink_to(ROOT / "build" / conda)
     for name in ("build/release", "build/s390x", "build/venv", "deploy"):
         (folder / name).symlink_to(ROOT / name)
     alone = ["unshare", "-Urn", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -70,6 +72,14 @@ def test_the_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     for words in SHOWN.get(page.stem, []):
         assert words in result.stdout
+
+
+@pytest.mark.slow
+def test_the_operators_guide_runs_on_the_conda_build(tmp_path):
+    result = run_page(ROOT / "docs/guides/operator.md", tmp_path, conda="conda")
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    assert "build/conda/bin:" in result.stderr
+    assert SHOWN["operator"][0] in result.stdout
 
 
 def test_an_example_that_fails_is_noticed(tmp_path):
