@@ -33,4 +33,7 @@ std::string FormatType(const Entry& entry);
 // In the local zone.
 std::string FormatTime(int64_t unix_ms);
 
+// Whether no quota, capacity or disk bounds the bytes that are available.
+inline bool IsUnlimited(uint64_t available_bytes) { return available_bytes == INT64_MAX; }
+
 }  // namespace tensorkeep::cli

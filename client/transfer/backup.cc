@@ -39,6 +39,7 @@ class BackupWriter {
     wanted_.clear();
     result_.problems.clear();
     std::vector<std::string> have;
+    have.reserve(in_base_.size() + written_.size());
     for (const auto& [path, sum] : in_base_) have.push_back(path);
     // The damaged ones are asked for again, so that they are reported again.
     std::ranges::set_difference(written_, damaged_, std::back_inserter(have));

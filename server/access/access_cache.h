@@ -4,6 +4,7 @@
 #include <chrono>
 #include <string>
 
+#include "server/access/pending_revocations.h"
 #include "server/access/ttl_cache.h"
 #include "tensorkeep/v1/access.pb.h"
 
@@ -11,6 +12,7 @@ namespace tensorkeep::server {
 
 // Safe to use from several threads.
 struct AccessCache {
+  PendingRevocations revocations;
   // By the hash of a secret, its token.
   TtlCache<v1::TokenInfo> tokens{std::chrono::seconds(1)};
   // By the id of an upload or a checkpoint, its project.

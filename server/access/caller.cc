@@ -51,7 +51,7 @@ StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view
     return found;
   };
   TK_ASSIGN_OR_RETURN(const std::optional<v1::TokenInfo> token, cache.tokens.Get(hash, look_up));
-  if (!token)
+  if (!token || cache.revocations.All().contains(token->id()))
     return Error(StatusCode::kUnauthenticated, "the token is not known here, or has been revoked");
   return Caller{fmt::format("token {} ({})", token->id(), Quoted(token->label())), token->grants()};
 }

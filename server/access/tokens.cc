@@ -81,21 +81,36 @@ StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, AccessCache& cache,
           return NotFound("you manage no token with that id; `tensorkeep tokens` lists them");
         RemoveToken(tx, token->id());
         *response.mutable_token() = *token;
-        return Journal::Seal(tx);
+        return Journal::RevisionOf(tx);
       });
   // Also after an error, since the change may have been made all the same.
   cache.tokens.ForgetAll();
   TK_RETURN_IF_ERROR(revoked.status());
 
+  cache.revocations.Add(request.id());
   const Status recorded = store.journal().Acknowledge(*revoked);
-  if (recorded.ok()) return response;
-  // A client would repeat the call, and be told that there is no such token.
-  const auto token =
-      store.catalog().Read([&](Transaction& tx) { return FindToken(tx, request.id()); });
-  if (!token.ok() || token->has_value()) return recorded;
-  return Error(StatusCode::kDeadlineExceeded,
-               "the token is revoked, and the store will learn of that once it can: {}",
-               MessageOf(recorded));
+  if (recorded.ok()) {
+    cache.revocations.Remove(request.id());
+    return response;
+  }
+  // After UNAVAILABLE a client would repeat the call, and be told that there is no such token.
+  return Error(
+      StatusCode::kDeadlineExceeded,
+      "the token is revoked here, but the store has not recorded that yet ({}); this server "
+      "keeps trying, so look at `tensorkeep tokens` once it is ready",
+      MessageOf(recorded));
+}
+
+Status RecordRevocations(Store& store, AccessCache& cache) {
+  for (const std::string& id : cache.revocations.All()) {
+    TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) {
+      if (FindToken(tx, id)) RemoveToken(tx, id);
+      return OkStatus();
+    }));
+    cache.tokens.ForgetAll();
+    cache.revocations.Remove(id);
+  }
+  return OkStatus();
 }
 
 }  // namespace tensorkeep::server

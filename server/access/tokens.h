@@ -15,4 +15,7 @@ StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, AccessCache& cache,
                                               const Caller& caller,
                                               const v1::RevokeTokenRequest& request);
 
+// Finishes the revocations that the store has not recorded. To be called about once a second.
+Status RecordRevocations(Store& store, AccessCache& cache);
+
 }  // namespace tensorkeep::server

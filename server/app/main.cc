@@ -160,6 +160,8 @@ int Main(int argc, char** argv) {
   if (!usable.ok()) return Fail(usable, kExitUsage);
   std::signal(SIGPIPE, SIG_IGN);
   umask(077);
+  // For a URL without a host. Debian's libpq looks there by itself, but conda-forge's in /tmp.
+  setenv("PGHOST", "/var/run/postgresql", /*replace=*/0);
   Status status;
   if (serves) status = ServeUntilSignalled(*config, arguments.until_eof);
   if (app.got_subcommand("rebuild"))

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "server/app/data_folder.h"
+#include "server/catalog/schema.h"
 #include "server/checkpoints/offline/pairing.h"
 #include "server/segments/format.h"
 
@@ -75,6 +76,12 @@ StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Places& places, Re
   if (mode == RebuildMode::kIfNeeded) {
     TK_ASSIGN_OR_RETURN(const bool needed, IsRebuildNeeded(os, places, storage));
     if (!needed) return std::nullopt;
+    TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(*storage.journal_folder));
+    if (!storage.shared && !listing.claims.empty()) {
+      // This folder may be a clone of the owner's disk, and its catalog is about to be moved.
+      TK_ASSIGN_OR_RETURN(const bool is_alive, IsOwnerAlive(*storage.journal_folder));
+      if (is_alive) return StoreBelongsToAnother();
+    }
     if (!storage.shared) storage.CloseCatalog();
   }
 
@@ -87,11 +94,15 @@ StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Places& places, Re
   }
   TK_RETURN_IF_ERROR(places.are_apart() ? PairWithTaken(*storage.catalog, *storage.objects)
                                         : RemoveMarkers(*storage.objects));
+  if (places.are_apart()) {
+    TK_ASSIGN_OR_RETURN(const std::string place, PlaceOfObjects(os, places));
+    TK_RETURN_IF_ERROR(BindToPlace(*storage.catalog, place, mode != RebuildMode::kIfNeeded));
+  }
+  TK_RETURN_IF_ERROR(storage.catalog->Write(MarkAsWhole));
   TK_RETURN_IF_ERROR(storage.journal->TakeOwnership(/*by_force=*/mode != RebuildMode::kIfNeeded));
 
   Store store(*storage.catalog, *storage.objects, *storage.journal, {.shared = storage.shared});
-  TK_ASSIGN_OR_RETURN(rebuilt.reconciled,
-                      Reconcile(store, {.is_new_owner = true, .despite_gaps = true}));
+  TK_ASSIGN_OR_RETURN(rebuilt.reconciled, Reconcile(store, /*despite_gaps=*/true));
   TK_ASSIGN_OR_RETURN(rebuilt.checkpoints, store.catalog().Read(ListKept));
   TK_RETURN_IF_ERROR(NoteLeftovers(os, places, store, rebuilt));
   return rebuilt;

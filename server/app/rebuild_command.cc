@@ -30,7 +30,8 @@ void PrintLabels(const Rebuilt& rebuilt) {
         "and the tokens\nfrom before them, are left out. Check the tags and marks before you set "
         "the policies again.\n");
   } else if (rebuilt.reconciled.has_journal) {
-    fmt::print("It has every label, rollback, policy, quota and token, and the trash.\n");
+    fmt::print(
+        "Labels, rollbacks, the trash, policies, quotas and tokens are as the journal has them.\n");
   } else {
     fmt::print(
         "The store had no journal, as in version 1 or a backup that was never served. So it could "

@@ -10,6 +10,7 @@
 #include "core/quantity.h"
 #include "core/stop.h"
 #include "core/text.h"
+#include "server/access/tokens.h"
 #include "server/checkpoints/integrity/scrub.h"
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
@@ -40,6 +41,7 @@ void LogCatchingUp(const Reconciled& reconciled) {
     spdlog::warn("the catalog was out of date, and has caught up from the store; it lacked {}",
                  Counted(reconciled.added_count, "checkpoint"));
   }
+  if (reconciled.is_new_owner) spdlog::info("this instance of the catalog now owns the store");
   for (const std::string& what : reconciled.lost_checkpoints) spdlog::error("lost: {}", what);
 }
 
@@ -80,6 +82,7 @@ Status Server::Listen(const Config& config) {
                                             config.admin_token_sha256);
   const auto on_finished = [this](const FinishedCall& call) {
     readiness_.NoteOutcome(call.status);
+    if (call.method == "Renew" && absl::IsUnavailable(call.status)) pauses_.NotePause();
     metrics_.CountCall(call.method, call.status, call.seconds, call.received_bytes,
                        call.sent_bytes);
     // A call's thread does nothing else.
@@ -117,7 +120,11 @@ void Server::StartJobs() {
     store_.WaitForGarbage(1s, stop);
     return stop.stop_requested() ? OkStatus() : expire(stop);
   }));
-  jobs_.push_back(Every(1s, "clock", [this](const auto&) { return WatchClock(store_); }));
+  jobs_.push_back(Every(1s, "clock", [this](const auto&) {
+    Status watched = WatchClock(store_);
+    if (absl::IsUnavailable(watched)) pauses_.NotePause();
+    return watched;
+  }));
   jobs_.push_back(
       Every(1s, "trash", if_current([this](const auto&) { return TendTrash(store_); })));
   jobs_.push_back(Every(kRetentionPeriod, "retention", if_current([this](const auto&) -> Status {
@@ -136,10 +143,14 @@ void Server::StartJobs() {
   }));
   jobs_.push_back(Every(1s, "probe", [this](const auto&) {
     readiness_.Judge(Probe());
-    AnnounceReadiness().IgnoreError();
+    AnnounceReadiness();
     return OkStatus();
   }));
-  jobs_.push_back(Every(1s, "not ready", [this](const auto&) { return AnnounceReadiness(); }));
+  jobs_.push_back(Every(1s, "readiness", [this](const auto&) {
+    // The probe may hang.
+    AnnounceReadiness();
+    return OkStatus();
+  }));
 }
 
 Status Server::Probe() {
@@ -148,30 +159,30 @@ Status Server::Probe() {
   if (!store_.journal().CheckLastStanding().ok()) pauses_.NotePause();
   TK_RETURN_IF_ERROR(caught_up.status());
   LogCatchingUp(caught_up->value_or(Reconciled()));
+  TK_RETURN_IF_ERROR(RecordRevocations(store_, access_cache_));
   TK_RETURN_IF_ERROR(rpc_->CheckIsAccepting());
   return readiness_.Probe();
 }
 
-Status Server::AnnounceReadiness() {
+void Server::AnnounceReadiness() {
   const std::scoped_lock lock(announcing_);
-  Status verdict = readiness_.Verdict();
-  if (verdict.ok() && !ready_) spdlog::info("ready again");
+  const Status verdict = readiness_.Verdict();
+  if (verdict == std::exchange(announced_, verdict)) return;
+  if (verdict.ok()) {
+    spdlog::info("ready again");
+  } else {
+    spdlog::error("not ready: {}", MessageOf(verdict));
+  }
   ready_ = verdict.ok();
   rpc_->SetReady(verdict.ok());
-  return verdict;
 }
 
 // Nobody can renew a lease while the catalog is away or the server stands still. So it ends none
 // until it has been in touch for the length of one.
 Status Server::Expire() {
-  Status status;
-  if (pauses_.RunningFor() < store_.settings().lease) {
-    status = CollectUnderLease(store_);
-  } else {
-    status = SettleCommits(store_, Settling::kExpired);
-    status.Update(ExpireLeases(store_));
-  }
-  if (absl::IsUnavailable(status) && store_.settings().shared) pauses_.NotePause();
+  if (pauses_.RunningFor() < store_.settings().lease) return CollectUnderLease(store_);
+  Status status = SettleCommits(store_, Settling::kExpired);
+  status.Update(ExpireLeases(store_));
   return status;
 }
 

@@ -33,7 +33,7 @@ class Server {
   Status Listen(const Config& config);
   void StartJobs();
   Status Probe();
-  Status AnnounceReadiness();
+  void AnnounceReadiness();
   Status Expire();
   Status ScrubJournal();
   Status Scrub(const std::stop_token& stop);
@@ -45,6 +45,7 @@ class Server {
   Readiness readiness_{store_};
   std::atomic<bool> ready_ = true;
   std::mutex announcing_;
+  Status announced_;
   PauseDetector pauses_;
   Metrics metrics_{store_};
   std::unique_ptr<WebServer> web_;

@@ -1,5 +1,7 @@
 #include "server/app/storage.h"
 
+#include <fstream>
+
 #include <spdlog/spdlog.h>
 
 #include "core/os/ballast.h"
@@ -19,26 +21,55 @@ bool UsesFolder(const Places& places) {
   return places.has_local_catalog() || places.has_local_objects();
 }
 
-// A copy of the folder has other inodes. That of FORMAT outlasts a rebuild of the catalog.
+// Of the folder, so that it outlasts a rebuild of the catalog. It is made on first use.
+StatusOr<std::string> IdentityOf(Os& os, const Path& folder) {
+  TK_ASSIGN_OR_RETURN(const auto file, os.Open(folder / "IDENTITY", OpenMode::kOpenOrCreate));
+  std::string id = RandomHash().Hex();
+  std::string found(id.size(), '\0');
+  const Status read = file->ReadAt(0, AsMutableBytes(found));
+  if (!absl::IsOutOfRange(read)) TK_RETURN_IF_ERROR(read);
+  if (read.ok() && Hash::FromHex(found)) return found;
+  TK_RETURN_IF_ERROR(file->WriteAt(0, AsBytes(id)));
+  TK_RETURN_IF_ERROR(file->Sync());
+  TK_RETURN_IF_ERROR(os.SyncDirectory(folder));
+  return id;
+}
+
+// A copy of the folder has other inodes, and a clone of its disk is another device or machine.
 StatusOr<CatalogLocation> LocateEmbedded(Os& os, const Places& places) {
+  TK_ASSIGN_OR_RETURN(const std::string id, IdentityOf(os, places.data));
   TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(places.data / kFormatFile));
-  return CatalogLocation{.lineage = fmt::format("inode {}", info.inode)};
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return CatalogLocation{fmt::format("{} {}", id, info.inode),
+                         fmt::format("{} {}", boot, info.device)};
 }
 
 StatusOr<Journal::Locator> LocatorOf(Os& os, const Places& places) {
   if (!places.are_apart()) return Journal::Locator();
-  if (!places.has_local_catalog())
-    return [url = places.postgres_url](Transaction& tx) { return LocatePostgres(tx, url); };
-  TK_ASSIGN_OR_RETURN(const CatalogLocation location, LocateEmbedded(os, places));
-  return [location](Transaction&) { return location; };
+  TK_ASSIGN_OR_RETURN(std::string place, PlaceOfObjects(os, places));
+  CatalogLocation embedded;
+  if (places.has_local_catalog()) {
+    TK_ASSIGN_OR_RETURN(embedded, LocateEmbedded(os, places));
+  }
+  return [url = places.postgres_url, place, embedded](Transaction& tx) {
+    CatalogLocation location = url.empty() ? embedded : LocatePostgres(tx, url);
+    // The catalog has adopted a copy of this store, and so is a stranger here.
+    if (IsBoundElsewhere(tx, place)) location.lineage.clear();
+    return location;
+  };
 }
 
 // `rebuild` refuses a store that is another's, so this is safe to follow.
 Status AdviseRebuild(const Status& status, const Places& places) {
   if (!absl::IsDataLoss(status)) return status;
-  return Damaged("{}; put the right one back, or run `tensorkeep-server rebuild --data {}`{}",
-                 MessageOf(status), places.data.string(),
-                 places.are_apart() ? " with these settings" : "");
+  std::string flags = "--data " + places.data.string();
+  if (!places.has_local_objects())
+    flags += fmt::format(" --store s3://{}/{}", places.s3.bucket, places.s3.prefix);
+  if (!places.has_local_catalog()) flags += " --catalog URL";
+  return Damaged("{}; put the right one back, or run `tensorkeep-server rebuild {}`{}",
+                 MessageOf(status), flags,
+                 places.are_apart() ? " with this server's other settings" : "");
 }
 
 Status CheckPair(Os& os, const Places& places, const Storage& storage, bool must_be_current) {
@@ -57,7 +88,9 @@ Status CheckPair(Os& os, const Places& places, const Storage& storage, bool must
     TK_RETURN_IF_ERROR(AdviseRebuild(storage.CheckIsCurrent(), places));
   if (!places.are_apart()) return OkStatus();
   TK_RETURN_IF_ERROR(Pair(*storage.catalog, *storage.objects));
-  return listing.claims.empty() ? storage.journal->TakeOwnership(/*by_force=*/false) : OkStatus();
+  TK_ASSIGN_OR_RETURN(const std::string place, PlaceOfObjects(os, places));
+  TK_RETURN_IF_ERROR(BindToPlace(*storage.catalog, place, /*by_force=*/false));
+  return storage.journal->TakeOwnership(/*by_force=*/false);
 }
 
 StatusOr<Storage> OpenStorage(Os& os, const Places& places, bool must_be_current) {
@@ -72,6 +105,13 @@ StatusOr<Storage> OpenStorage(Os& os, const Places& places, bool must_be_current
 std::string Places::Describe() const {
   return (has_local_objects() ? data.string() : fmt::format("s3://{}/{}", s3.bucket, s3.prefix)) +
          (has_local_catalog() ? "" : " through PostgreSQL");
+}
+
+StatusOr<std::string> PlaceOfObjects(Os& os, const Places& places) {
+  if (!places.has_local_objects())
+    return fmt::format("s3://{}/{}", places.s3.bucket, places.s3.prefix);
+  TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(places.data / kObjectsFolder));
+  return fmt::format("a folder whose `objects` has the inode {}", info.inode);
 }
 
 Status StoreBelongsToAnother() { return Damaged("{}", MessageOf(Explain(Standing::kStranger))); }

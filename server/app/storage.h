@@ -59,6 +59,9 @@ struct Storage {
   bool shared = false;
 };
 
+// What tells the store from a copy of it.
+StatusOr<std::string> PlaceOfObjects(Os& os, const Places& places);
+
 // The error for a catalog that does not own its store.
 Status StoreBelongsToAnother();
 

@@ -9,12 +9,15 @@ namespace tensorkeep::server {
 struct CatalogLocation {
   // The same in a database and its standbys, and different in one that was filled from a dump.
   std::string lineage;
-  // The running database server. It changes with a restart, and with a failover.
+  // The running database server, which changes with a restart or a failover. For an embedded
+  // catalog, the machine's boot and the disk.
   std::string instance;
-  // Where this server looks for it.
+  // Where this server looks for it. Empty for an embedded catalog.
   std::string address;
+  // False while a dump is being restored into it.
+  bool is_whole = true;
 
-  auto Columns() { return std::tie(lineage, instance, address); }
+  auto Columns() { return std::tie(lineage, instance, address, is_whole); }
 };
 
 }  // namespace tensorkeep::server

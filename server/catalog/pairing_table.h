@@ -12,8 +12,10 @@ struct PairingRow {
   Hash catalog;
   // The name of an object that only its store has. Empty until that is written.
   std::string marker;
+  // Where that store lies, since a copy of it has the marker too. Empty until it is first served.
+  std::string store;
 
-  auto Columns() { return std::tie(catalog, marker); }
+  auto Columns() { return std::tie(catalog, marker, store); }
 };
 
 inline std::optional<PairingRow> FindPairing(Transaction& tx) {
@@ -22,7 +24,7 @@ inline std::optional<PairingRow> FindPairing(Transaction& tx) {
 
 inline void PutPairing(Transaction& tx, const PairingRow& row) {
   tx.Run("DELETE FROM pairing");
-  tx.RunWith("INSERT INTO pairing VALUES ($1, $2)", row);
+  tx.RunWith("INSERT INTO pairing VALUES ($1, $2, $3)", row);
 }
 
 }  // namespace tensorkeep::server

@@ -24,7 +24,7 @@ void PutProject(Transaction& tx, const ProjectRow& row) {
 }
 
 void AddProjectIfNew(Transaction& tx, const std::string& name) {
-  tx.RunWith("INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+  tx.RunWith("INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO NOTHING",
              ProjectRow{name});
 }
 

@@ -1,6 +1,6 @@
 // The catalog's side of the store's journal: which subjects have changed, and in which revision.
 //
-// A subject is a checkpoint, a run, a project or a token. Each function that changes one calls
+// A subject is a checkpoint, a run, a project or a token. The functions that write their rows call
 // Transaction::NoteChange, and each transaction in which that happened makes a revision.
 #pragma once
 

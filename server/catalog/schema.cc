@@ -108,9 +108,13 @@ CREATE TABLE rollbacks (
   head TEXT PRIMARY KEY, target TEXT NOT NULL, former_latest TEXT NOT NULL,
   superseded_count BIGINT NOT NULL, aborted_count BIGINT NOT NULL, made_ms BIGINT NOT NULL);
 
+ALTER TABLE pairing ADD COLUMN store TEXT NOT NULL DEFAULT '';
 CREATE TABLE revisions (number BIGINT PRIMARY KEY, nonce TEXT NOT NULL, made_ms BIGINT NOT NULL);
 CREATE TABLE changes (subject TEXT PRIMARY KEY, revision BIGINT NOT NULL);
 CREATE INDEX changes_by_revision ON changes (revision);
+-- A dump is restored in the order of names, so this row and this key come last.
+CREATE TABLE whole_catalog (id BIGINT PRIMARY KEY);
+INSERT INTO whole_catalog VALUES (1);
 -- Version 1 kept no record of rollbacks. Each stretch of superseded checkpoints stands for one.
 INSERT INTO branches SELECT project, run, sequence, base FROM (
   SELECT project, run, sequence, superseded,
@@ -139,11 +143,17 @@ Status MigrateSchema(Transaction& tx) {
   return OkStatus();
 }
 
+void MarkAsWhole(Transaction& tx) {
+  tx.Run("INSERT INTO whole_catalog VALUES (1) ON CONFLICT DO NOTHING");
+}
+
 Status CheckIsEmpty(Transaction& tx) {
   for (const std::string_view table : kContentTables) {
     if (tx.Number(fmt::format("SELECT 1 FROM {} LIMIT 1", table)) == 0) continue;
     return Error(StatusCode::kFailedPrecondition,
-                 "the catalog to be filled has {} already; name a new, empty one", table);
+                 "the catalog to be filled has {} already; unless a migration has just finished "
+                 "filling it, name a new, empty one, and a new store",
+                 table);
   }
   return OkStatus();
 }

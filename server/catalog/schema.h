@@ -18,6 +18,9 @@ inline constexpr std::string_view kContentTables[] = {
 // any writing transaction, it has the catalog to itself, so servers may start together.
 Status MigrateSchema(Transaction& tx);
 
+// For an operator who says that no restore is under way; see CatalogLocation::is_whole.
+void MarkAsWhole(Transaction& tx);
+
 // For what would fill a catalog.
 Status CheckIsEmpty(Transaction& tx);
 

@@ -42,9 +42,13 @@ Status Explain(Standing standing) {
     case Standing::kStranger:
       return because(
           "the store belongs to another catalog. If that one is in use, give this server its "
-          "`catalog`, or another `store`. Only if it is gone for good, run `tensorkeep-server "
+          "`catalog`, or another `store`. Only if it is gone for good, as after its database was "
+          "dropped, run `tensorkeep-server "
           "adopt` with this server's settings; that loses no checkpoint or label, but stops the "
           "other catalog's servers");
+    case Standing::kBeingRestored:
+      return because(
+          "the catalog is being restored; if that was cut off, restore it again from the start");
     case Standing::kCurrent:
       break;
   }
@@ -69,6 +73,7 @@ Standing Journal::Judge(Transaction& tx, const JournalListing& listing) {
   if (std::ranges::any_of(listing.records, is_unknown)) standing = Standing::kBehind;
   if (ownership == Ownership::kSuccessor) standing = Standing::kMoved;
   if (ownership == Ownership::kStranger) standing = Standing::kStranger;
+  if (!location.is_whole && standing != Standing::kStranger) standing = Standing::kBeingRestored;
   if (!tx.status().ok()) return standing;
 
   standing_ = standing;
@@ -88,26 +93,33 @@ Status Journal::Confirm(const Revision& revision) {
   });
 }
 
-Revision Journal::Seal(Transaction& tx) {
+Revision Journal::RevisionOf(Transaction& tx) {
   SealChanges(tx);
   return LatestRevision(tx);
 }
 
 Status Journal::Acknowledge(const Revision& revision) {
-  const Status secured = Secure(revision);
+  const Status recorded = MakeDurable(revision);
   // Any other code would tell the client that nothing has changed.
-  return secured.ok() ? secured : Error(StatusCode::kUnavailable, "{}", MessageOf(secured));
+  return recorded.ok() ? recorded : Error(StatusCode::kUnavailable, "{}", MessageOf(recorded));
 }
 
-Status Journal::Secure(const Revision& revision) {
-  TK_ASSIGN_OR_RETURN(JournalListing listing, JournalListing::Of(folder_));
+Status Journal::MakeDurable(const Revision& revision) {
+  StatusOr<JournalListing> listed = JournalListing::Of(folder_);
   std::optional<Draft> draft;
-  TK_RETURN_IF_ERROR(catalog_.Read([&](Transaction& tx) -> Status {
-    TK_RETURN_IF_ERROR(Explain(Judge(tx, listing)));
+  const auto check_and_draft = [&](Transaction& tx) -> Status {
+    TK_RETURN_IF_ERROR(Explain(Judge(tx, *listed)));
     TK_RETURN_IF_ERROR(CheckNotLost(tx, revision));
-    if (listing.Reach() < revision.number) draft = DraftRecord(tx, listing.Reach());
+    if (listed->Reach() < revision.number) draft = DraftRecord(tx, listed->Reach());
     return OkStatus();
-  }));
+  };
+  Status checked = listed.ok() ? catalog_.Read(check_and_draft) : listed.status();
+  if (absl::IsResourceExhausted(checked))
+    return Error(StatusCode::kUnavailable, "{}", MessageOf(checked));
+  TK_RETURN_IF_ERROR(checked);
+
+  JournalListing listing = *std::move(listed);
+  if (!listing.challenges.empty()) folder_.Delete(listing.challenges).IgnoreError();
   if (!draft) return OkStatus();
   TK_RETURN_IF_ERROR(Annotate(WriteRecord(folder_, draft->span, draft->record), "the journal"));
   if (locate_) TK_RETURN_IF_ERROR(Confirm(draft->span.last));
@@ -117,7 +129,7 @@ Status Journal::Secure(const Revision& revision) {
 }
 
 Status Journal::Tidy(JournalListing listing, const Span& written) {
-  // No transaction waits this long to secure its revision.
+  // No transaction waits this long to make its revision durable.
   constexpr std::chrono::milliseconds kKeepRevisions = std::chrono::minutes(10);
   if (written.is_snapshot()) return DeleteContained(folder_, listing, written);
   if (listing.records.size() < kRecordsBeforeMerge) return OkStatus();
@@ -135,14 +147,14 @@ Status Journal::Tidy(JournalListing listing, const Span& written) {
 Status Journal::Flush() {
   TK_ASSIGN_OR_RETURN(Revision latest, catalog_.Read(LatestRevision));
   if (latest.number == 0) {
-    // It may be in the middle of being restored, and must then be left alone.
+    // A catalog without revisions that is not current must stay without.
     TK_RETURN_IF_ERROR(Confirm({}));
     TK_ASSIGN_OR_RETURN(latest, catalog_.Write([](Transaction& tx) {
       if (LatestRevision(tx).number == 0) RestartRevisions(tx, 1);
       return LatestRevision(tx);
     }));
   }
-  return Secure(latest);
+  return MakeDurable(latest);
 }
 
 StatusOr<Standing> Journal::Examine() {
@@ -171,7 +183,9 @@ Status Journal::ReadIfCurrent(absl::FunctionRef<void(Transaction&)> body) {
     const std::string instance = instance_;
     lock.unlock();
     return catalog_.Read([&](Transaction& tx) {
-      const bool is_as_before = !locate_ || (Knows(tx, newest) && locate_(tx).instance == instance);
+      const CatalogLocation location = locate_ ? locate_(tx) : CatalogLocation();
+      const bool is_as_before =
+          !locate_ || (location.is_whole && location.instance == instance && Knows(tx, newest));
       if (is_as_before) body(tx);
       return is_as_before;
     });
@@ -185,14 +199,35 @@ Status Journal::ReadIfCurrent(absl::FunctionRef<void(Transaction&)> body) {
 
 Status Journal::CheckLastStanding() const { return Explain(standing_); }
 
+StatusOr<bool> Journal::IsOwnerGone(const Claim& owner, const CatalogLocation& location) {
+  std::unique_lock lock(mutex_);
+  const std::string served = instance_;
+  lock.unlock();
+  // This server has seen its own database change, or has seen the store taken from that.
+  if (Claim::For({.instance = served}).instance == owner.instance) return true;
+  if (served == location.instance) return false;
+  TK_ASSIGN_OR_RETURN(const bool is_alive, IsOwnerAlive(folder_));
+  return !is_alive;
+}
+
 Status Journal::TakeOwnership(bool by_force) {
   // A former instance is recognized, and refused, for this many restarts.
   constexpr uint64_t kEpochsKept = 8;
   if (!locate_) return OkStatus();
-  TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(folder_));
+  TK_ASSIGN_OR_RETURN(JournalListing listing, JournalListing::Of(folder_));
   TK_ASSIGN_OR_RETURN(const CatalogLocation location, catalog_.Read(locate_));
-  if (!by_force && JudgeOwnership(listing.claims, location) != Ownership::kSuccessor)
-    return OkStatus();
+  const auto is_successor = [&] {
+    return JudgeOwnership(listing.claims, location) == Ownership::kSuccessor;
+  };
+  if (!by_force && is_successor() && !listing.claims.empty()) {
+    TK_ASSIGN_OR_RETURN(const bool is_free, IsOwnerGone(listing.claims.back(), location));
+    // Another server of this catalog may have claimed the store meanwhile, and answered.
+    TK_ASSIGN_OR_RETURN(listing, JournalListing::Of(folder_));
+    if (!is_free && is_successor()) return Damaged("{}", MessageOf(Explain(Standing::kStranger)));
+  }
+  if (!by_force && !is_successor()) return OkStatus();
+
+  is_new_owner_ = true;
   const Claim ours =
       Claim::For(location, listing.claims.empty() ? 1 : listing.claims.back().epoch + 1);
   TK_RETURN_IF_ERROR(folder_.Replace(ours.ObjectName(), {}));

@@ -32,6 +32,8 @@ enum class Standing : uint8_t {
   // It may own the store once it has claimed it; see Ownership::kSuccessor.
   kMoved,
   kStranger,
+  // Some of its tables may be empty, or not yet filled.
+  kBeingRestored,
 };
 
 // Safe to use from several threads, outside any transaction. The catalog and the folder must
@@ -53,20 +55,22 @@ class Journal {
     Revision seen;
     auto result = catalog_.Write([&](Transaction& tx) {
       auto outcome = body(tx);
-      seen = Seal(tx);
+      seen = RevisionOf(tx);
       return outcome;
     });
     if (!result.ok()) return result;
-    if (const Status secured = Acknowledge(seen); !secured.ok()) result = secured;
+    if (const Status recorded = Acknowledge(seen); !recorded.ok()) result = recorded;
     return result;
   }
 
-  // The two halves of that, for a caller that runs the transaction itself. Seal comes last in it.
-  static Revision Seal(Transaction& tx);
+  // The two halves of that, for a caller that runs the transaction itself. RevisionOf comes last in
+  // it.
+  static Revision RevisionOf(Transaction& tx);
   Status Acknowledge(const Revision& revision);
 
-  // Takes steps 2 to 4 for a revision that some transaction has made or seen.
-  Status Secure(const Revision& revision);
+  // Takes steps 2 to 4 for a revision that some transaction has made or seen. RESOURCE_EXHAUSTED
+  // means that step 2 has passed, and that there is no room for the record.
+  Status MakeDurable(const Revision& revision);
   // The same for the latest. A catalog that has none, being new or of version 1, gets its first.
   Status Flush();
 
@@ -81,9 +85,13 @@ class Journal {
   // The same by what this server has already found out. It asks nobody.
   Status CheckLastStanding() const;
 
-  // Begins an epoch for a catalog that has moved. With `by_force` any catalog becomes the owner,
-  // and no former owner can come back without the same.
+  // Begins an epoch for a catalog that has moved, or gives DATA_LOSS if the owner turns out to be
+  // alive. With `by_force` any catalog becomes the owner.
   Status TakeOwnership(bool by_force);
+
+  // From then until the catalog has been reconciled with the store.
+  bool is_new_owner() const { return is_new_owner_; }
+  void NoteReconciled() { is_new_owner_ = false; }
 
   // Reads every record, and replaces them with a snapshot of the catalog if any is damaged.
   // Returns what was wrong.
@@ -98,6 +106,7 @@ class Journal {
 
  private:
   Standing Judge(Transaction& tx, const JournalListing& listing);
+  StatusOr<bool> IsOwnerGone(const Claim& owner, const CatalogLocation& location);
   Status Confirm(const Revision& revision);
   Status Tidy(JournalListing listing, const Span& written);
 
@@ -106,6 +115,7 @@ class Journal {
   const Locator locate_;
 
   std::atomic<Standing> standing_ = Standing::kCurrent;
+  std::atomic<bool> is_new_owner_ = false;
   std::mutex merging_;
 
   // As of the last time that the catalog was found to be current.

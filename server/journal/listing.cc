@@ -10,6 +10,7 @@ StatusOr<JournalListing> JournalListing::Of(ObjectStore& folder) {
   for (const std::string& name : names) {
     if (const std::optional<Span> span = Span::OfObject(name)) listing.records.push_back(*span);
     if (const std::optional<Claim> claim = Claim::OfObject(name)) listing.claims.push_back(*claim);
+    if (name.ends_with(kChallengeEnding)) listing.challenges.push_back(name);
   }
   std::ranges::stable_sort(listing.records, std::greater(),
                            [](const Span& span) { return span.last.number; });
@@ -18,6 +19,10 @@ StatusOr<JournalListing> JournalListing::Of(ObjectStore& folder) {
 }
 
 uint64_t JournalListing::Reach() const {
+  const auto are_rivals = [](const Span& a, const Span& b) {
+    return a.last.number == b.last.number && a.last != b.last;
+  };
+  if (std::ranges::adjacent_find(records, are_rivals) != records.end()) return 0;
   uint64_t reach = 0;
   for (size_t i = records.size(); i-- > 0;) {
     if (records[i].since <= reach) reach = records[i].last.number;

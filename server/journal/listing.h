@@ -14,6 +14,7 @@ struct JournalListing {
   static StatusOr<JournalListing> Of(ObjectStore& folder);
 
   // The highest revision up to which the records tell everything: from a snapshot on, with no gap.
+  // Zero if two records have different revisions of one number, since one of them is then wrong.
   uint64_t Reach() const;
 
   // The last revision of the newest record. Its number is 0 if there is none.
@@ -26,6 +27,7 @@ struct JournalListing {
   std::vector<Span> records;
   // Sorted.
   std::vector<Claim> claims;
+  std::vector<std::string> challenges;
 };
 
 }  // namespace tensorkeep::server

@@ -1,6 +1,8 @@
 #include "server/journal/ownership.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <vector>
 
 #include <absl/strings/str_split.h>
@@ -40,9 +42,25 @@ Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& l
     return std::ranges::binary_search(claims, ours) ? Ownership::kOwner
                                                     : Ownership::kOwnerAtNewAddress;
   }
-  const bool was_replaced = std::ranges::count(claims, ours.instance, &Claim::instance) > 0;
+  // A disk can come back under its old number, but a database server never starts twice at one
+  // time.
+  const bool was_replaced =
+      !location.address.empty() && std::ranges::count(claims, ours.instance, &Claim::instance) > 0;
   const bool is_where_owner_was = std::ranges::count(claims, ours.address, &Claim::address) > 0;
   return is_where_owner_was && !was_replaced ? Ownership::kSuccessor : Ownership::kStranger;
+}
+
+StatusOr<bool> IsOwnerAlive(ObjectStore& folder) {
+  const std::string challenge = fmt::format("{}{}", RandomHash().Hex(), kChallengeEnding);
+  TK_RETURN_IF_ERROR(folder.Replace(challenge, {}));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  while (std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, folder.List());
+    if (!std::ranges::binary_search(names, challenge)) return true;
+  }
+  TK_RETURN_IF_ERROR(folder.Delete({&challenge, 1}));
+  return false;
 }
 
 }  // namespace tensorkeep::server

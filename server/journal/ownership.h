@@ -11,6 +11,7 @@
 #include <string>
 
 #include "server/catalog/location.h"
+#include "server/objects/object_store.h"
 
 namespace tensorkeep::server {
 
@@ -34,8 +35,8 @@ enum class Ownership : uint8_t {
   kOwner,
   // The owner, reached by an address that has no claim in this epoch yet.
   kOwnerAtNewAddress,
-  // There is no owner yet, or the owner's database has restarted or failed over: a new instance of
-  // its lineage answers at an address where the owner has been. This catalog may begin an epoch.
+  // There is no owner yet, or a new instance of its lineage answers at an address where the owner
+  // has been. That is a restart or a failover, unless the owner is still alive.
   kSuccessor,
   // A copy, another store's catalog, or a former owner.
   kStranger,
@@ -43,5 +44,11 @@ enum class Ownership : uint8_t {
 
 // `claims` are sorted.
 Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location);
+
+inline constexpr std::string_view kChallengeEnding = ".challenge";
+
+// Leaves an empty object, a challenge, which any server of the owner deletes within a second or
+// two. Takes five seconds if none does.
+StatusOr<bool> IsOwnerAlive(ObjectStore& folder);
 
 }  // namespace tensorkeep::server

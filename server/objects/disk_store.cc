@@ -102,6 +102,7 @@ class DiskStore final : public ObjectStore {
     }
     written = os_.SyncDirectory(folder_);
     names_are_synced_ = written.ok();
+    if (ballast_) ballast_->Refill(0);
     return written;
   }
 

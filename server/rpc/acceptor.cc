@@ -59,8 +59,8 @@ using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 AddressList LookUp(const std::string& host, int port) {
   const addrinfo wanted = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &found);
-  return {found, freeaddrinfo};
+  const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &found);
+  return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
 // Numeric ones.
@@ -126,6 +126,7 @@ Acceptor::~Acceptor() {
 void Acceptor::Start(std::function<void(const Accepted&)> take) {
   thread_ = std::jthread([this, take = std::move(take)](const std::stop_token& stop) {
     std::vector<pollfd> waiting;
+    waiting.reserve(listeners_.size());
     for (const int listener : listeners_) waiting.push_back({.fd = listener, .events = POLLIN});
     while (!stop.stop_requested()) {
       poll(waiting.data(), waiting.size(), /*timeout=*/1000);

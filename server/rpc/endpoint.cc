@@ -82,7 +82,7 @@ StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(Dispatcher& dispatcher,
   // A call that has begun goes on, unless its client could only hold the connection with it.
   if (!options.admitted.ok())
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 1000);
-  endpoint->door_ = builder.experimental().AddExternalConnectionAcceptor(
+  endpoint->connections_ = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
   builder.RegisterService(endpoint.get());
   endpoint->server_ = builder.BuildAndStart();
@@ -107,7 +107,7 @@ void Endpoint::Add(Dispatcher& dispatcher, const Handler& handler, const Status&
 void Endpoint::Take(const Accepted& connection) {
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters = {
       .listener_fd = connection.listener, .fd = connection.socket};
-  door_->HandleNewConnection(&parameters);
+  connections_->HandleNewConnection(&parameters);
 }
 
 void Endpoint::SetReady(bool ready) {

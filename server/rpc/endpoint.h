@@ -41,7 +41,7 @@ class Endpoint : private grpc::Service {
   void Add(Dispatcher& dispatcher, const Handler& handler, const Status& admitted);
 
   std::list<std::string> paths_;  // gRPC keeps pointers into these.
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> door_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> connections_;
   std::unique_ptr<grpc::Server> server_;
 };
 

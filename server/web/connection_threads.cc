@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/os/os.h"
 #include "core/quantity.h"
 #include "core/stop.h"
 
@@ -55,16 +54,16 @@ void ConnectionThreads::Watch(const std::stop_token& stop) {
     const bool is_idle = running_ == 0;
     const bool is_urgent = finishing_ || running_ == kMostConnections;
     lock.unlock();
-    if (!is_idle) CutOffOlderThan(std::chrono::seconds(is_urgent ? 1 : 30));
+    if (!is_idle && descriptors_) CutOffOlderThan(std::chrono::seconds(is_urgent ? 1 : 30));
   }
 }
 
 void ConnectionThreads::CutOffOlderThan(Clock::duration age) {
   const Clock::time_point now = Clock::now();
   std::map<uint64_t, Clock::time_point> seen;
-  for (const std::string& name :
-       Os::Real().List("/proc/self/fd").value_or(std::vector<std::string>())) {
-    const auto number = static_cast<int>(ParseWhole(name).value_or(0));
+  rewinddir(descriptors_.get());
+  while (const dirent* const entry = readdir(descriptors_.get())) {
+    const auto number = static_cast<int>(ParseWhole(entry->d_name).value_or(0));
     if (!IsConnectionAt(number, port_)) continue;
     // Its thread may close it at any time, and the number then go to another socket.
     const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);

@@ -1,11 +1,14 @@
 // Keeping slow HTTP clients from holding up the others.
 #pragma once
 
+#include <dirent.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -32,6 +35,8 @@ class ConnectionThreads {
   void CutOffOlderThan(Clock::duration age);
 
   const int port_;
+  // Opened once, since there may be no descriptor for it when it is needed.
+  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors_{opendir("/proc/self/fd"), closedir};
   // By the socket's inode. Only the watcher uses it.
   std::map<uint64_t, Clock::time_point> first_seen_;
 

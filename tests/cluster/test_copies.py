@@ -2,13 +2,16 @@
 
 import shutil
 import subprocess
+import threading
 
 import pytest
 import torch
 
 from tests.support.places import Places
 from tests.support.programs import Cli, run_server, wait_until
+from tests.support.s3_proxy import S3Proxy, error
 from tests.support.secured import ADMIN, ADMIN_FLAGS, get
+from tools.local_cluster import Postgres
 
 FLAGS = (*ADMIN_FLAGS, "--http", "127.0.0.1:0")
 
@@ -28,8 +31,12 @@ def models(write):
     return [write({"w": torch.randn(1000)}, f"{step}.safetensors") for step in range(9)]
 
 
-def dump(places):
-    command = [places.postgres.BIN / "pg_dump", "--clean", "--if-exists", places.catalog_flags[1]]
+def dump(places, *flags):
+    command = [
+        places.postgres.BIN / "pg_dump",
+        *(flags or ("--clean", "--if-exists")),
+        places.catalog_flags[1],
+    ]
     return subprocess.check_output(command)
 
 
@@ -58,7 +65,7 @@ def all_that_is_known(cli):
     ]
 
 
-def go_on_past_a_dump(server, places, models):
+def go_on_past_a_dump(server, places, models, *dump_flags):
     """Returns the dump, and a token that has been revoked since."""
     cli = server.cli
     for step in (1, 2, 3):
@@ -66,7 +73,7 @@ def go_on_past_a_dump(server, places, models):
     cli("push", models[0], "team/purged")
     cli("retain", "team/m", "--last", 3)
     token = cli.text("tokens", "--create", "leaked", "--grant", "team=read").strip()
-    text = dump(places)
+    text = dump(places, *dump_flags)
 
     cli("tag", "team/m@1", "release")
     cli("tokens", "--revoke", cli.json("tokens")[0]["id"])
@@ -110,6 +117,84 @@ def test_a_server_never_answers_from_a_catalog_that_it_knows_to_be_older(places,
     assert server.cli.json("show", "team/m")["name"] == "team/m@5"
 
 
+@pytest.mark.parametrize("data_only", [False, True], ids=["whole", "data only"])
+def test_a_restore_that_is_under_way_is_neither_served_nor_caught_up(
+    places, serve, models, data_only
+):
+    server = serve(places)
+    text, token = go_on_past_a_dump(server, places, models, *(["--data-only"] if data_only else []))
+    known = all_that_is_known(server.cli)
+    if data_only:
+        tables = places.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        places.sql(f"TRUNCATE {', '.join(tables)}")
+    command = [places.postgres.BIN / "psql", "-Xq", "-vON_ERROR_STOP=1", places.catalog_flags[1]]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as psql:
+        pause = text.index(b"COPY public.tags ")
+        psql.stdin.write(text[:pause])
+        psql.stdin.flush()
+        wait_until(lambda: "not ready: the catalog is being restored" in server.log(), "the cause")
+        assert "being restored" in server.cli.fails(5, "--retry-for", "2s", "ls")
+        psql.communicate(text[pause:])
+    assert psql.returncode == 0
+    wait_until(lambda: all_that_is_known(server.cli) == known, "catching up")
+    Cli(server.address, token=token).fails(7, "ls")
+
+
+def test_a_revocation_with_the_store_away_outlasts_a_restore(places, seaweed, serve, models):
+    with S3Proxy(seaweed.endpoint) as proxy:
+        places.flags[-1] = proxy.endpoint
+        server = serve(places)
+        token = server.cli.text("tokens", "--create", "leaked", "--grant", "team=read").strip()
+        [listed], text = server.cli.json("tokens"), dump(places)
+        proxy.fault = lambda request: error(403, "AccessDenied")
+        assert "is revoked here" in server.cli.fails(5, "tokens", "--revoke", listed["id"])
+        restore(b"BEGIN;" + text + b"COMMIT;", places)
+        Cli(server.address, token=token).fails(7, "ls")
+        proxy.fault = proxy.forward
+        wait_until(lambda: server.cli.json("tokens") == [], "the revocation to be repeated")
+
+
+def test_a_dump_that_is_restored_while_a_server_checks_a_restart_is_noticed(
+    seaweed, serve, models, tmp_path
+):
+    with Postgres(tmp_path / "postgres") as postgres, S3Proxy(seaweed.endpoint) as proxy:
+        places = Places(postgres, seaweed)
+        places.flags[-1] = proxy.endpoint
+        server = serve(places)
+        text, token = go_on_past_a_dump(server, places, models)
+        known, restored = all_that_is_known(server.cli), threading.Event()
+
+        def restore_during_the_listing(request):
+            if "list-type" in request.path and ".journal" not in request.path:
+                proxy.fault = proxy.forward
+                restore(b"BEGIN;" + text + b"COMMIT;", places)
+                restored.set()
+            return proxy.forward(request)
+
+        proxy.fault = restore_during_the_listing
+        postgres.stop()
+        postgres.start()
+        assert restored.wait(60)
+        wait_until(lambda: all_that_is_known(server.cli) == known, "catching up")
+        Cli(server.address, token=token).fails(7, "ls")
+
+
+def test_a_full_bucket_can_be_emptied(places, seaweed, serve, models):
+    with S3Proxy(seaweed.endpoint) as proxy:
+        places.flags[-1] = proxy.endpoint
+        server = serve(places)
+        server.cli("push", models[0], "m")
+
+        def full_until_a_deletion(request):
+            if request.method == "POST" and b".segment" in request.body:
+                proxy.fault = proxy.forward
+            return error(507, "StorageFull") if request.method == "PUT" else proxy.forward(request)
+
+        proxy.fault = full_until_a_deletion
+        server.cli("rm", "m", "--purge")
+        assert server.objects() == []
+
+
 def test_a_copy_takes_the_store_only_by_adoption_and_that_can_be_undone(
     places, serve, models, tmp_path
 ):
@@ -130,8 +215,8 @@ def test_a_copy_takes_the_store_only_by_adoption_and_that_can_be_undone(
     adopted = run_server("adopt", "--data", tmp_path / "drill", *copy.flags)
     assert adopted.returncode == 0, adopted.stderr
     # Even before its next probe, the old owner can neither acknowledge nor delete.
-    error = production.cli.fails(5, "--retry-for", "0", "rm", "team/m", "--all", "--purge")
-    assert "belongs to another catalog" in error
+    refusal = production.cli.fails(5, "--retry-for", "0", "rm", "team/m", "--all", "--purge")
+    assert "belongs to another catalog" in refusal
     wait_until(lambda: not is_ready(production), "the old owner to notice")
     wait_until(lambda: "not ready: the store belongs to another" in production.log(), "the cause")
     assert production.objects() == objects
@@ -183,3 +268,48 @@ def test_a_copy_of_an_embedded_catalog_cannot_take_its_bucket(seaweed, start, mo
     assert (
         start(places, data=production.data).cli("pull", "m@release", "-") == models[0].read_bytes()
     )
+
+
+def test_a_new_volume_with_the_same_inodes_cannot_take_a_bucket(seaweed, start, models, tmp_path):
+    (tmp_path / "volume").mkdir()
+    mount = 'mount -t tmpfs none "$0" && exec "$@"'
+    on_new_volume = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        mount,
+        tmp_path / "volume",
+    ]
+    places = Places(None, seaweed)
+    production = start(places, data=tmp_path / "volume", under=on_new_volume)
+    production.cli("push", models[0], "m")
+    production.stop()
+    for command in ([], ["rebuild"]):
+        flags = ["--data", tmp_path / "volume", "--listen", "127.0.0.1:0", *places.flags]
+        assert "belongs to another" in run_server(*command, *flags, under=on_new_volume).stderr
+
+
+def test_a_copy_of_the_bucket_is_not_served_with_the_originals_catalog(
+    places, seaweed, serve, models, tmp_path
+):
+    production = serve(places)
+    production.cli("push", models[0], "m")
+    copy = Places(None, seaweed)
+    for folder, target in (
+        (places.objects, copy.objects),
+        (places.objects / ".journal", copy.objects / ".journal"),
+    ):
+        for each in folder.glob("*"):
+            (target / each.name).write_bytes(each.read_bytes())
+    copy.flags = places.catalog_flags + copy.store_flags
+    refused = run_server("--data", tmp_path / "drill", "--listen", "127.0.0.1:0", *copy.flags)
+    assert (refused.returncode, "is a copy of the catalog's own store" in refused.stderr) == (
+        6,
+        True,
+    )
+
+    assert run_server("adopt", "--data", tmp_path / "drill", *copy.flags).returncode == 0
+    assert serve(copy).cli("pull", "m", "-") == models[0].read_bytes()
+    wait_until(lambda: not is_ready(production), "the old store's server to notice")

@@ -13,7 +13,7 @@ from tests.support.programs import Cli, run_server, wait_until
 from tests.support.s3_proxy import S3Proxy
 from tests.support.secured import ADMIN, ADMIN_FLAGS, get
 from tests.support.standby import Standby, url_of_either
-from tools.local_cluster import Postgres, free_ports
+from tools.local_cluster import SECRET, Postgres, free_ports
 
 
 class Pair:
@@ -78,7 +78,7 @@ class Steps:
             self.left -= 1
 
     def forward(self, request):
-        if request.method != "GET" and not request.path.endswith((".owner", "/probe")):
+        if request.method != "GET" and not request.path.endswith((".owner", "probe", "versioning")):
             self.take()
         return self.proxy.forward(request)
 
@@ -126,7 +126,7 @@ def test_what_was_acknowledged_outlasts_a_failover_at_any_step(
         ):
             steps.take()
             result = subprocess.run(first.command(*command), capture_output=True, text=True)
-            # A repeat finds no token if the first try was recorded and its answer lost.
+            # The server finishes a revocation that a failover has interrupted.
             assert result.returncode == 0 or (at_once and token_id in command), result.stderr
         if not steps.end():
             break
@@ -142,6 +142,8 @@ def test_what_was_acknowledged_outlasts_a_failover_at_any_step(
             )
             assert cli("pull", run, "-") == new.read_bytes()
             assert cli.json("ls", f"{doomed}@") == cli.json("ls", "--deleted") == []
+            if at_once:
+                wait_until(lambda c=cli: c.json("tokens") == [], "the revocation")
             Cli(server.address, token=token).fails(7, "ls")
         # Of two checkpoints, one is left. A save that was cut off mid-call may leave more.
         if not at_once:
@@ -173,6 +175,31 @@ def test_a_snapshot_of_the_database_that_is_served_beside_it_is_refused(
     production.cli("push", model, "m")
 
 
+def test_a_snapshot_under_productions_own_name_is_refused_while_that_runs(
+    pair, places, start, model, tmp_path
+):
+    # Both servers have the same URL, and each its own file that says where that leads.
+    def under_service(name, postgres):
+        (tmp_path / name).write_text(f"[db]\nhost=127.0.0.1\nport={postgres.port}\n")
+        return ["env", f"PGSERVICEFILE={tmp_path / name}"]
+
+    places.flags[1] = f"postgresql://tensorkeep:{SECRET}@/{places.name}?service=db"
+    production = start(places, under=under_service("production", pair.primary))
+    production.cli("push", model, "m")
+    pair.add_standby()
+    pair.standby.promote()
+    on_snapshot = under_service("snapshot", pair.standby)
+    refused = run_server(
+        "--data", tmp_path / "drill", "--listen", "127.0.0.1:0", *places.flags, under=on_snapshot
+    )
+    assert (refused.returncode, "belongs to another catalog" in refused.stderr) == (6, True)
+    production.cli("push", model, "m")
+
+    # Once production is gone, it is a failover.
+    production.kill()
+    assert len(start(places, under=on_snapshot).cli.json("ls")) == 2
+
+
 @pytest.mark.slow
 def test_a_commit_that_waits_for_a_standby_ends_and_is_told(pair, places, start, model):
     server = start(places, "--http", "127.0.0.1:0")
@@ -182,9 +209,7 @@ def test_a_commit_that_waits_for_a_standby_ends_and_is_told(pair, places, start,
         pair.primary.sql("SELECT pg_reload_conf()")
 
     wait_for("away")
-    assert "is not ready: the catalog" in server.cli.fails(
-        5, "--retry-for", "1s", "push", model, "m"
-    )
+    assert "synchronous standby" in server.cli.fails(5, "--retry-for", "1s", "push", model, "m")
     wait_until(lambda: get(server.url + "/readyz")[0] == 503, "the probe to fail")
     assert "not ready: the catalog" in server.log()
     wait_for("")

@@ -80,7 +80,7 @@ def test_rebuild_recovers_the_checkpoints_and_their_labels(tk, server, write, ar
     command = [*program("tensorkeep-server", arch), "rebuild", "--data", server.data]
     report = subprocess.check_output(command, text=True)
     assert "recovered default/other@1\nrecovered team/m@20\n" in report
-    assert "It has every label" in report
+    assert "tokens are as the journal has them" in report
     assert "so it stays" in run_server("rebuild", "--data", server.data).stdout
 
     with Server(server.data, listen=server.address):

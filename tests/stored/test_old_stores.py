@@ -68,3 +68,14 @@ def test_its_catalog_can_be_rebuilt(old, tmp_path):
     assert run_server("rebuild", "--data", old).returncode == 0
     with Server(old, *FLAGS) as server:
         assert_checkpoints_are_whole(server, tmp_path)
+
+
+def test_a_migration_leaves_it_as_it_was(old, tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in old.rglob("*") if path.is_file()}
+
+    before = contents()
+    assert run_server("migrate", "--from", old, "--data", tmp_path / "new").returncode == 0
+    assert contents() == before
+    with Server(tmp_path / "new", *FLAGS) as server:
+        assert_checkpoints_are_whole(server, tmp_path)

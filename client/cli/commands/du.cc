@@ -32,7 +32,8 @@ Status RunDu(const Invocation& call) {
     std::vector<std::string> cells = UsageCells(project.project() + "/", project.usage());
     cells.insert(cells.end(),
                  {project.has_quota_bytes() ? FormatSize(project.quota_bytes()) : "",
-                  FormatSize(project.available_bytes()),
+                  IsUnlimited(project.available_bytes()) ? "no limit"
+                                                         : FormatSize(project.available_bytes()),
                   project.has_seconds_until_full() ? FormatDuration(project.seconds_until_full())
                                                    : "no growth seen"});
     table.Add(cells);

@@ -137,9 +137,12 @@ void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateRes
                          : "unknown until the server has seen a save"});
   table.Add(
       {"Fits",
-       fmt::format("{}: {} is available under {}",
-                   estimate.fits() ? "yes" : "NO, by " + FormatExactSize(MissingBytes(estimate)),
-                   FormatSize(estimate.available_bytes()), estimate.limited_by())});
+       IsUnlimited(estimate.available_bytes())
+           ? "yes: there is no limit"
+           : fmt::format(
+                 "{}: {} is available under {}",
+                 estimate.fits() ? "yes" : "NO, by " + FormatExactSize(MissingBytes(estimate)),
+                 FormatSize(estimate.available_bytes()), estimate.limited_by())});
   if (estimate.trash_bytes() > 0) {
     const uint64_t needed =
         Excess(total.max_stored_bytes(), estimate.available_bytes() - estimate.trash_bytes());

@@ -40,8 +40,10 @@ Status RunQuota(const Invocation& call) {
   if (project.usage().trash_count() > 0)
     table.Add({"Of that, trash", FormatSize(project.usage().trash_bytes())});
   table.Add({"Reserved", FormatSize(project.usage().reserved_bytes())});
-  table.Add({"Available", fmt::format("{}, under {}", FormatSize(project.available_bytes()),
-                                      project.limited_by())});
+  table.Add({"Available", IsUnlimited(project.available_bytes())
+                              ? "no limit"
+                              : fmt::format("{}, under {}", FormatSize(project.available_bytes()),
+                                            project.limited_by())});
   table.Add({"Compression", project.compress() ? "on by default" : "off by default"});
   table.Print();
   return OkStatus();

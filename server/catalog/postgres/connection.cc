@@ -66,6 +66,10 @@ StatusCode CodeOf(std::string_view state) {
   for (const std::string_view passing : {"08", "57", "53300", "25006", "25P03", "55P03"}) {
     if (state.starts_with(passing)) return StatusCode::kUnavailable;
   }
+  // What a restore under a running server causes: a missing table or key, a changed table, a
+  // deadlock.
+  if (state == "42P01" || state == "42P10" || state == "0A000" || state == "40P01")
+    return StatusCode::kUnavailable;
   if (state == "53100") return StatusCode::kResourceExhausted;
   // Text with a NUL, or that is not UTF-8.
   if (state == "22021") return StatusCode::kInvalidArgument;
@@ -148,10 +152,13 @@ class PostgresConnection final : public SqlConnection {
   }
 
   Status Commit() override {
-    const Status status = Execute("COMMIT", kCommitPatience).status();
+    Status status = Execute("COMMIT", kCommitPatience).status();
     if (!timed_out_) return status;
-    return Error(status.code(), "{} to a commit; is a synchronous standby away?",
-                 MessageOf(status));
+    // The session still holds the lock, so the next transactions would only wait for that.
+    next_try_ = Clock::now() + kCommitPatience;
+    last_refusal_ =
+        Error(status.code(), "{} to a commit; is a synchronous standby away?", MessageOf(status));
+    return last_refusal_;
   }
   void Rollback() override { Execute("ROLLBACK", kCommitPatience).IgnoreError(); }
 
@@ -283,9 +290,11 @@ SqlConnector PostgresDatabase(std::string url) {
 CatalogLocation LocatePostgres(Transaction& tx, const std::string& url) {
   CatalogLocation location = tx.First<CatalogLocation>(R"sql(
 SELECT system_identifier || '/' || (SELECT oid FROM pg_database WHERE datname = current_database()),
-  extract(epoch FROM pg_postmaster_start_time())::text, ''
+  extract(epoch FROM pg_postmaster_start_time())::text, '',
+  (SELECT COUNT(*) FROM whole_catalog WHERE to_regclass('whole_catalog_pkey') IS NOT NULL)
 FROM pg_control_system())sql")
                                  .value_or(CatalogLocation());
+  location.address = "postgresql: ";
   const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(
       PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
   for (const PQconninfoOption* each = options.get(); each != nullptr && each->keyword != nullptr;

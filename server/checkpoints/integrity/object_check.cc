@@ -94,13 +94,16 @@ Status ExpectedObject::CheckBorrowedChunks(Store& store, Bytes bytes) const {
       std::ranges::move(ListSegments(tx, borrower), std::back_inserter(segments));
   }));
   ChunkChecker checker(row_.id, bytes);
+  Status result = Damaged("no sound index is left to check it against");
   for (const SegmentRow& segment : segments) {
     const StatusOr<SegmentIndex> index = SegmentIndex::Read(store.objects(), LocationOf(segment));
     // That is another object's damage.
     if (absl::IsDataLoss(index.status())) continue;
     TK_RETURN_IF_ERROR(index.ok() ? checker.CheckThoseOf(*index) : index.status());
+    if (std::ranges::count(index->chunks, row_.id, &ChunkEntry::holder) > 0) result = OkStatus();
   }
-  return OkStatus();
+  // A segment that nobody borrows from any more is about to be collected.
+  return segments.empty() ? OkStatus() : result;
 }
 
 }  // namespace tensorkeep::server

@@ -8,9 +8,9 @@ namespace {
 
 StatusOr<Reconciled> CatchUp(Store& store) {
   TK_ASSIGN_OR_RETURN(const Standing standing, store.journal().Examine());
-  const bool has_moved = standing == Standing::kMoved;
-  if (has_moved) TK_RETURN_IF_ERROR(store.journal().TakeOwnership(/*by_force=*/false));
-  return Reconcile(store, {.is_new_owner = has_moved});
+  if (standing == Standing::kMoved)
+    TK_RETURN_IF_ERROR(store.journal().TakeOwnership(/*by_force=*/false));
+  return Reconcile(store, /*despite_gaps=*/false);
 }
 
 }  // namespace
@@ -35,10 +35,13 @@ StatusOr<Reconciled> StartUp(Store& store) {
 }
 
 StatusOr<std::optional<Reconciled>> KeepCurrent(Store& store) {
-  const Status flushed = store.journal().Flush();
-  if (flushed.ok()) return std::nullopt;
-  if (!store.settings().shared || store.journal().CheckLastStanding().ok()) return flushed;
-  return CatchUp(store);
+  Journal& journal = store.journal();
+  Status flushed = journal.Flush();
+  if (store.settings().shared && (journal.is_new_owner() || !journal.CheckLastStanding().ok()))
+    return CatchUp(store);
+  // A full store can still be read and emptied.
+  if (flushed.ok() || absl::IsResourceExhausted(flushed)) return std::nullopt;
+  return flushed;
 }
 
 }  // namespace tensorkeep::server

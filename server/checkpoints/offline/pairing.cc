@@ -11,8 +11,8 @@ namespace {
 
 Status WrongStore() {
   return Error(StatusCode::kFailedPrecondition,
-               "the catalog belongs to another store; check the setting `store`, or move the "
-               "checkpoints with `tensorkeep-server migrate`");
+               "the catalog belongs to another store; check the setting `store`. To move a "
+               "folder's store, give `tensorkeep-server migrate` a new catalog and a new store");
 }
 
 StatusOr<std::vector<std::string>> ListMarkers(ObjectStore& objects) {
@@ -95,6 +95,26 @@ Status PairWithTaken(Catalog& catalog, ObjectStore& objects) {
     return OkStatus();
   }));
   return Pair(catalog, objects);
+}
+
+Status BindToPlace(Catalog& catalog, const std::string& place, bool by_force) {
+  return catalog.Write([&](Transaction& tx) {
+    PairingRow row = FindPairing(tx).value_or(PairingRow());
+    if (IsBoundElsewhere(tx, place) && !by_force) {
+      return Damaged(
+          "this is a copy of the catalog's own store, {}. A copy needs a copy of the catalog too. "
+          "Only if the store has moved here for good, run `tensorkeep-server adopt` with this "
+          "server's settings",
+          row.store);
+    }
+    if (std::exchange(row.store, place) != place) PutPairing(tx, row);
+    return OkStatus();
+  });
+}
+
+bool IsBoundElsewhere(Transaction& tx, const std::string& place) {
+  const std::string bound = FindPairing(tx).value_or(PairingRow()).store;
+  return !bound.empty() && bound != place;
 }
 
 Status RemoveMarkers(ObjectStore& objects) {

@@ -37,6 +37,13 @@ Status Pair(Catalog& catalog, ObjectStore& objects);
 // store is the journal's to say.
 Status PairWithTaken(Catalog& catalog, ObjectStore& objects);
 
+// Records where a paired catalog's store lies. Unless `by_force`, refuses any other place than the
+// one that is recorded.
+Status BindToPlace(Catalog& catalog, const std::string& place, bool by_force);
+
+// Whether the catalog has been bound to another place.
+bool IsBoundElsewhere(Transaction& tx, const std::string& place);
+
 // For a store that gets a catalog in its own folder.
 Status RemoveMarkers(ObjectStore& objects);
 

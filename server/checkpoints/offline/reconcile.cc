@@ -47,14 +47,16 @@ std::vector<Hash> UnknownRecords(Transaction& tx, std::vector<Hash> records) {
 
 }  // namespace
 
-StatusOr<Reconciled> Reconcile(Store& store, const ReconcileOptions& options) {
+StatusOr<Reconciled> Reconcile(Store& store, bool despite_gaps) {
+  TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(store.journal().folder()));
   TK_ASSIGN_OR_RETURN(const Standing standing, store.journal().Examine());
   if (standing != Standing::kBehind) TK_RETURN_IF_ERROR(Explain(standing));
-  TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(store.journal().folder()));
   Reconciled result = {.was_behind = standing == Standing::kBehind,
+                       .is_new_owner = store.journal().is_new_owner(),
                        .has_journal = !listing.records.empty()};
 
-  // Each of these three is read before the next, so that it names nothing newer than that.
+  // The catalog, the journal and the objects are read in this order. So an object that either of
+  // the first two names, and that the listing lacks, has been deleted and is not just new.
   Revision before;
   UploadsObjects uploads;
   TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) {
@@ -65,7 +67,7 @@ StatusOr<Reconciled> Reconcile(Store& store, const ReconcileOptions& options) {
   if (result.was_behind) {
     TK_ASSIGN_OR_RETURN(history, ReadHistory(store.journal().folder()));
     result.lost_history = history->problems;
-    if (!history->is_whole() && !options.despite_gaps) {
+    if (!history->is_whole() && !despite_gaps) {
       return Damaged(
           "the catalog is out of date, and {}; put the current catalog back, or run "
           "`tensorkeep-server rebuild` with this server's settings",
@@ -82,23 +84,28 @@ StatusOr<Reconciled> Reconcile(Store& store, const ReconcileOptions& options) {
   result.added_count = survey.checkpoints.size();
 
   TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
-    // Another server may have caught up meanwhile, and gone on from there.
-    if (history &&
-        (LatestRevision(tx) != before || OldestRevisionNumber(tx) > history->newest.number))
+    // Another server may have caught up meanwhile, or the catalog gone back in time once more.
+    const bool is_as_judged =
+        history ? LatestRevision(tx) == before && OldestRevisionNumber(tx) <= history->newest.number
+                : Journal::Knows(tx, listing.Newest()) && Journal::Knows(tx, before);
+    if (!is_as_judged)
       return Error(StatusCode::kAborted, "the catalog changed while it was catching up");
     result.lost_checkpoints = restoration.Apply(tx, survey);
     AbortCollectedUploads(store, tx, uploads, names);
-    if (history || options.is_new_owner)
+    // A former owner may still be writing records.
+    if (history || result.is_new_owner)
       Journal::StartOver(tx, history ? history->newest : listing.Newest());
     return OkStatus();
   }));
-  // The journal would have named it.
+  store.journal().NoteReconciled();
+  // A whole journal names the checkpoints of unreadable records, and they are reported above.
   if (!history || !history->is_whole()) {
     for (const std::string& why : survey.unreadable_records)
       result.lost_checkpoints.push_back("a checkpoint whose name is not known: " + why);
   }
   TK_RETURN_IF_ERROR(store.journal().Flush());
-  TK_RETURN_IF_ERROR(SettleCommits(store, Settling::kExpired));
+  // A server tries again, and logs what fails.
+  SettleCommits(store, Settling::kExpired).IgnoreError();
   return result;
 }
 

@@ -11,6 +11,7 @@ namespace tensorkeep::server {
 struct Reconciled {
   // The journal had changes that the catalog lacked.
   bool was_behind = false;
+  bool is_new_owner = false;
   // Without one, as in a store of version 1, only the checkpoints themselves can be recovered.
   bool has_journal = false;
   uint64_t added_count = 0;
@@ -19,19 +20,12 @@ struct Reconciled {
   std::vector<std::string> lost_history;
 };
 
-struct ReconcileOptions {
-  // The catalog has only now come to own the store, so a former owner may still be writing.
-  bool is_new_owner = false;
-  // Otherwise a journal with a gap gives DATA_LOSS, and nothing changes.
-  bool despite_gaps = false;
-};
-
 // The catalog must own the store. If it is behind, it gets every checkpoint, label, setting and
 // token that the store has, and loses the changes that it has made since, none of which was
 // acknowledged; only its revocations stay. In any case it learns of the commit records that it
-// lacks, and their commits are settled. Other servers may be running. ABORTED asks for
-// another try.
-StatusOr<Reconciled> Reconcile(Store& store, const ReconcileOptions& options);
+// lacks, and their commits are settled. A journal with a gap gives DATA_LOSS, unless
+// `despite_gaps`. Other servers may be running. ABORTED asks for another try.
+StatusOr<Reconciled> Reconcile(Store& store, bool despite_gaps);
 
 // DATA_LOSS if the store has a commit record that the catalog lacks. Such a catalog would tell a
 // job that its run is new, and could collect what that checkpoint needs.

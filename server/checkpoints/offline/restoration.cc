@@ -94,7 +94,7 @@ const v1::JournalEntry* Restoration::EntryFor(const std::string& checkpoint) con
   return found == history_->entries.end() ? nullptr : &found->second;
 }
 
-bool Restoration::IsRightlyHeld(const CheckpointRow& row) const {
+bool Restoration::HasSoundRows(const CheckpointRow& row) const {
   if (!HoldsItsObjects(row)) return false;
   if (!history_) return true;
   const bool is_unacknowledged = journal_is_whole_ && row.is_kept() && EntryFor(row.id) == nullptr;
@@ -107,7 +107,7 @@ std::vector<Hash> Restoration::RecordsToSurvey(Transaction& tx) const {
     const std::optional<CheckpointRow> row = FindCheckpoint(tx, record.checkpoint);
     const bool is_unfinished =
         row && !row->committed_ms && journal_is_whole_ && EntryFor(row->id) == nullptr;
-    if (is_unfinished || (row && IsRightlyHeld(*row))) wanted.erase(record.id);
+    if (is_unfinished || (row && HasSoundRows(*row))) wanted.erase(record.id);
   }
   return {wanted.begin(), wanted.end()};
 }
@@ -116,7 +116,7 @@ void Restoration::Import(Transaction& tx, const Survey::Checkpoint& found) const
   CheckpointRow row = found.row;
   ObjectRow record = found.objects.at(row.commit_object.value_or(Hash()));
   const std::optional<CheckpointRow> known = FindCheckpoint(tx, row.id);
-  if (known && IsRightlyHeld(*known)) {
+  if (known && HasSoundRows(*known)) {
     // A commit that was repeated leaves two records.
     record.state = ObjectState::kDead;
     if (known->commit_object != record.id) ReplaceObject(tx, record);

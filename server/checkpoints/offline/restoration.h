@@ -22,7 +22,7 @@ class Restoration {
   Restoration(Store& store, const std::optional<History>& history, bool has_journal,
               const std::vector<Hash>& records);
 
-  // For a catalog that is behind: the records whose checkpoints it does not hold as it should.
+  // For a catalog that is behind: the records for which it has no rows, or wrong ones.
   std::vector<Hash> RecordsToSurvey(Transaction& tx) const;
 
   // Returns a line for each checkpoint that the journal has and that cannot be restored.
@@ -30,7 +30,8 @@ class Restoration {
 
  private:
   const v1::JournalEntry* EntryFor(const std::string& checkpoint) const;
-  bool IsRightlyHeld(const CheckpointRow& row) const;
+  // Whether the catalog's rows for the checkpoint's objects can stay as they are.
+  bool HasSoundRows(const CheckpointRow& row) const;
   void Import(Transaction& tx, const Survey::Checkpoint& found) const;
   std::vector<std::string> RestoreCheckpoints(Transaction& tx) const;
   void RestoreScopesAndTokens(Transaction& tx) const;

@@ -9,7 +9,7 @@ Attempt::Attempt(Store& store, std::string_view kind, uint32_t number)
     : store_(store), row_{.id = RandomHash(), .kind = std::string(kind), .number = number} {}
 
 Attempt::~Attempt() {
-  if (row_.checkpoint.empty() || recorded_) return;
+  if (row_.checkpoint.empty() || recorded_ || left_open_) return;
 
   // A transaction that reported an error may still have committed, so the object goes only once the
   // catalog says so. If this fails too, the end of the upload cleans up.

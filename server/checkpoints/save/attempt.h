@@ -14,6 +14,7 @@
 
 #include "server/catalog/object_tables.h"
 #include "server/checkpoints/state/store.h"
+#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 
@@ -38,13 +39,22 @@ class Attempt {
   auto Conclude(Body body) {
     auto result = store_.catalog().Write(body);
     if (!result.ok()) recorded_ = false;
+    // A whole commit record is not given up for an outage; see settle.h.
+    left_open_ = row_.kind == kCommitKind && absl::IsUnavailable(StatusOf(result));
     return result;
   }
 
  private:
+  static const Status& StatusOf(const Status& status) { return status; }
+  template <typename T>
+  static const Status& StatusOf(const StatusOr<T>& result) {
+    return result.status();
+  }
+
   Store& store_;
   ObjectRow row_;
   bool recorded_ = false;
+  bool left_open_ = false;
   // If the upload ends meanwhile, the row must outlast the writing, or a crash could leave an
   // object without one.
   const Pins::Pin pin_ = store_.pins().Hold(row_.id);

@@ -42,9 +42,13 @@ Hash HeadOf(Transaction& tx, const Name& run) {
   return Hash::FromHex(FindHead(tx, run).value_or(HeadRow()).head).value_or(Hash());
 }
 
-// `cut_off` is the head that an earlier commit expected, if this one is to finish that.
+// An earlier commit of the same upload, which a server is now finishing.
+struct CutOff {
+  Hash expected_head;
+};
+
 StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id,
-                                       const std::optional<Hash>& cut_off) {
+                                       const std::optional<CutOff>& cut_off) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
   if (upload.committed_ms) return PreparedCommit{upload};
   const v1::Job terms = JobTermsOf(tx, id);
@@ -59,7 +63,7 @@ StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const 
   UpdateCheckpoint(tx, upload);
 
   PreparedCommit prepared = {upload, std::move(segments), tx.now_ms(),
-                             cut_off.value_or(HeadOf(tx, RunOf(upload)))};
+                             cut_off ? cut_off->expected_head : HeadOf(tx, RunOf(upload))};
   for (const SegmentRow& segment : prepared.segments) {
     prepared.upload.nan_count += segment.nan_count;
     prepared.upload.inf_count += segment.inf_count;
@@ -146,7 +150,7 @@ Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
 }
 
 StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
-                                          const std::optional<Hash>& cut_off) {
+                                          const std::optional<CutOff>& cut_off) {
   Attempt attempt(store, kCommitKind);
   TK_ASSIGN_OR_RETURN(PreparedCommit prepared, store.catalog().Write([&](Transaction& tx) {
     return PrepareCommit(tx, attempt, id, cut_off);
@@ -167,11 +171,11 @@ StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
     if (!row.committed_ms) {
       TK_RETURN_IF_ERROR(Seal(tx, attempt, prepared, record, row));
-      TK_RETURN_IF_ERROR(cut_off ? PublishOrSetAside(store, tx, row, *cut_off)
+      TK_RETURN_IF_ERROR(cut_off ? PublishOrSetAside(store, tx, row, cut_off->expected_head)
                                  : Publish(store, tx, row, response));
     }
     if (!cut_off) TK_RETURN_IF_ERROR(AnswerCommit(store, tx, id, response));
-    revision = Journal::Seal(tx);
+    revision = Journal::RevisionOf(tx);
     return OkStatus();
   }));
   // The first reader then finds out whether the stored manifest is sound.
@@ -188,7 +192,7 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
 
 Status FinishCommit(Store& store, const CommitRecord& record) {
   // The record is written anew, since it may never have been synced.
-  return CommitUpload(store, record.checkpoint.Hex(), record.expected_head.value_or(Hash()))
+  return CommitUpload(store, record.checkpoint.Hex(), CutOff{record.expected_head.value_or(Hash())})
       .status();
 }
 

@@ -11,7 +11,7 @@ namespace tensorkeep::server {
 namespace {
 
 // The same writer's resumable uploads of the run, but for the draft's own.
-std::vector<CheckpointRow> ListForerunners(Transaction& tx, const CheckpointRow& draft) {
+std::vector<CheckpointRow> ListEarlierUploads(Transaction& tx, const CheckpointRow& draft) {
   std::vector<CheckpointRow> uploads = ListRun(tx, RunOf(draft), CheckpointState::kUploading);
   std::erase_if(uploads, [&](const CheckpointRow& upload) {
     return upload.resume_key.empty() || upload.host != draft.host || upload.user != draft.user ||
@@ -29,7 +29,7 @@ bool IsSilent(Transaction& tx, const CheckpointRow& upload) {
   return upload.heard_ms <= tx.now_ms() - kDeadAfter.count();
 }
 
-// Returns whether there is any forerunner.
+// Returns whether there is any earlier upload.
 StatusOr<bool> WaitForSignOfLife(Store& store, const CheckpointRow& draft) {
   // By this process's clock, in case the catalog's stands still or goes back.
   const auto deadline = std::chrono::steady_clock::now() + kDeadAfter + std::chrono::seconds(2);
@@ -38,7 +38,7 @@ StatusOr<bool> WaitForSignOfLife(Store& store, const CheckpointRow& draft) {
     bool undecided = false;
     TK_ASSIGN_OR_RETURN(const bool any, store.catalog().Read([&](Transaction& tx) {
       if (!started_ms) started_ms = tx.now_ms();
-      const std::vector<CheckpointRow> uploads = ListForerunners(tx, draft);
+      const std::vector<CheckpointRow> uploads = ListEarlierUploads(tx, draft);
       undecided = !uploads.empty() && CanResume(tx, uploads.back(), draft) &&
                   uploads.back().heard_ms <= *started_ms && !IsSilent(tx, uploads.back());
       return !uploads.empty();
@@ -63,7 +63,7 @@ Status TakeOverDeadUpload(Store& store, const CheckpointRow& draft) {
   if (!any) return OkStatus();
   return store.catalog().Write([&](Transaction& tx) {
     if (FindByBeginKey(tx, draft.project, draft.begin_key)) return;
-    for (CheckpointRow upload : ListForerunners(tx, draft)) {
+    for (CheckpointRow upload : ListEarlierUploads(tx, draft)) {
       if (!IsSilent(tx, upload)) continue;
       if (CanResume(tx, upload, draft)) {
         upload.begin_key = draft.begin_key;
