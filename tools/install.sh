@@ -135,12 +135,12 @@ unpack_debian_packages() {
   done
 }
 
-# build/cluster-tools: PostgreSQL and two S3 stores.
+# build/cluster-tools: PostgreSQL, PgBouncer and two S3 stores.
 install_cluster_tools() {
-  install_debian_packages curl iproute2 libfaketime libicu72 libldap-2.5-0 libpq5 libreadline8 \
-    libxml2 mount python3 tzdata
+  install_debian_packages curl iproute2 libc-ares2 libevent-2.1-7 libfaketime libicu72 \
+    libldap-2.5-0 libpq5 libreadline8 libxml2 mount python3 tzdata
   create_conda_environment "$ROOT/build/cluster-tools" minio-client minio-server seaweedfs
-  unpack_debian_packages "$ROOT/build/cluster-tools" postgresql-15 postgresql-client-15
+  unpack_debian_packages "$ROOT/build/cluster-tools" pgbouncer postgresql-15 postgresql-client-15
 }
 
 install_protobuf_tools() {

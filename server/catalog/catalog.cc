@@ -75,14 +75,16 @@ Status Catalog::Run(Access access, absl::FunctionRef<Status(Transaction&)> body)
   std::unique_ptr<SqlConnection> connection = pool.Take();
   if (!connection)
     return Error(StatusCode::kUnavailable, "the catalog: earlier transactions have not ended");
-  bool committed = false;
-  absl::Cleanup give_back = [&] {
-    if (!committed) connection->Rollback();
-    pool.Add(std::move(connection));
-  };
-  TK_ASSIGN_OR_RETURN(const Callbacks callbacks, RunOn(*connection, access, body));
-  committed = true;
-  std::move(give_back).Invoke();
+  Callbacks callbacks;
+  {
+    bool committed = false;
+    const absl::Cleanup give_back = [&] {
+      if (!committed) connection->Rollback();
+      pool.Add(std::move(connection));
+    };
+    TK_ASSIGN_OR_RETURN(callbacks, RunOn(*connection, access, body));
+    committed = true;
+  }
   for (const std::function<void()>& callback : callbacks) callback();
   return OkStatus();
 }

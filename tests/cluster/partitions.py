@@ -223,3 +223,17 @@ def test_a_servers_clock_is_an_hour_off(cluster, job, offset):
     committed = datetime.fromisoformat(cluster.cli.json("show", "team/job")["committed"])
     assert committed.timestamp() == pytest.approx(time.time(), abs=600)
     cluster.set_clock(2, "+0")
+
+
+def test_a_running_job_finds_a_server_that_is_added_under_the_name(cluster, job):
+    cluster.hosts.append(Host(3))
+    cluster.start(3)
+    with (cluster.folder / "hosts").open("a") as hosts:
+        hosts.write(f"{cluster.hosts[3].address} {NAME}\n")
+
+    def it_has_committed():
+        assert job.do("save") == job.step
+        time.sleep(2)
+        return "committed team/job" in cluster.servers[3].log()
+
+    wait_until(it_has_committed, "the job to use the new server")

@@ -40,15 +40,15 @@ class Attempt {
     auto result = store_.catalog().Write(body);
     if (!result.ok()) recorded_ = false;
     // A whole commit record is not given up for an outage; see settle.h.
-    left_open_ = row_.kind == kCommitKind && absl::IsUnavailable(StatusOf(result));
+    left_open_ = row_.kind == kCommitKind && CodeOf(result) == StatusCode::kUnavailable;
     return result;
   }
 
  private:
-  static const Status& StatusOf(const Status& status) { return status; }
+  static StatusCode CodeOf(const Status& status) { return status.code(); }
   template <typename T>
-  static const Status& StatusOf(const StatusOr<T>& result) {
-    return result.status();
+  static StatusCode CodeOf(const StatusOr<T>& result) {
+    return result.status().code();
   }
 
   Store& store_;
