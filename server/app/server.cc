@@ -114,43 +114,45 @@ void Server::StartJobs() {
       return status;
     };
   };
-  jobs_.push_back(Every(0s, "collection", [this, expire = if_current([this](const auto&) {
-                                                   return Expire();
-                                                 })](const std::stop_token& stop) {
+  const auto start = [this](std::chrono::seconds period, const char* name, Job job) {
+    jobs_.push_back(Every(period, name, std::move(job)));
+  };
+
+  const Job expire = if_current([this](const auto&) { return Expire(); });
+  start(0s, "collection", [this, expire](const std::stop_token& stop) {
     store_.WaitForGarbage(1s, stop);
     return stop.stop_requested() ? OkStatus() : expire(stop);
-  }));
-  jobs_.push_back(Every(1s, "clock", [this](const auto&) {
+  });
+  start(1s, "clock", [this](const auto&) {
     Status watched = WatchClock(store_);
     if (absl::IsUnavailable(watched)) pauses_.NotePause();
     return watched;
-  }));
-  jobs_.push_back(
-      Every(1s, "trash", if_current([this](const auto&) { return TendTrash(store_); })));
-  jobs_.push_back(Every(kRetentionPeriod, "retention", if_current([this](const auto&) -> Status {
-                          TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention",
-                                                                         kRetentionPeriod - 1s));
-                          return mine ? ApplyAllPolicies(store_) : OkStatus();
-                        })));
+  });
+  start(1s, "trash", if_current([this](const auto&) { return TendTrash(store_); }));
+  const auto retain = [this](const auto&) -> Status {
+    TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention", kRetentionPeriod - 1s));
+    return mine ? ApplyAllPolicies(store_) : OkStatus();
+  };
+  start(kRetentionPeriod, "retention", if_current(retain));
   const std::chrono::seconds scrub_every = store_.settings().scrub_every;
-  jobs_.push_back(Every(std::clamp(scrub_every, 1s, 60s), "scrub",
-                        if_current(std::bind_front(&Server::Scrub, this))));
-  jobs_.push_back(Every(scrub_every == 0s ? 3600s : std::min(scrub_every, 3600s), "journal",
-                        if_current([this](const auto&) { return ScrubJournal(); })));
-  jobs_.push_back(Every(1s, "watchdog", [this](const auto&) {
+  start(std::clamp(scrub_every, 1s, 60s), "scrub",
+        if_current(std::bind_front(&Server::Scrub, this)));
+  start(scrub_every == 0s ? 3600s : std::min(scrub_every, 3600s), "journal",
+        if_current([this](const auto&) { return ScrubJournal(); }));
+  start(1s, "watchdog", [this](const auto&) {
     rpc_->CancelStalledCalls();
     return OkStatus();
-  }));
-  jobs_.push_back(Every(1s, "probe", [this](const auto&) {
+  });
+  start(1s, "probe", [this](const auto&) {
     readiness_.Judge(Probe());
     AnnounceReadiness();
     return OkStatus();
-  }));
-  jobs_.push_back(Every(1s, "readiness", [this](const auto&) {
+  });
+  start(1s, "readiness", [this](const auto&) {
     // The probe may hang.
     AnnounceReadiness();
     return OkStatus();
-  }));
+  });
 }
 
 Status Server::Probe() {

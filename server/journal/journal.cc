@@ -43,9 +43,8 @@ Status Explain(Standing standing) {
       return because(
           "the store belongs to another catalog. If that one is in use, give this server its "
           "`catalog`, or another `store`. Only if it is gone for good, as after its database was "
-          "dropped, run `tensorkeep-server "
-          "adopt` with this server's settings; that loses no checkpoint or label, but stops the "
-          "other catalog's servers");
+          "dropped, run `tensorkeep-server adopt` with this server's settings; that loses no "
+          "checkpoint or label, but stops the other catalog's servers");
     case Standing::kBeingRestored:
       return because(
           "the catalog is being restored; if that was cut off, restore it again from the start");
