@@ -10,6 +10,7 @@ namespace tensorkeep::server {
 namespace {
 
 StatusOr<ExpectedObject> RequireLive(Store& store, const std::string& name) {
+  if (name.empty()) return Invalid("the first message must name the object");
   return store.catalog().Read([&](Transaction& tx) -> StatusOr<ExpectedObject> {
     const std::optional<ObjectRow> row =
         FindObject(tx, Hash::FromHex(name.substr(0, name.find('.'))).value_or(Hash()));
