@@ -13,8 +13,8 @@ from tensorkeep._functions import load, pull, push, save
 from tensorkeep._native import VERSION
 from tensorkeep._programs import Server, serve
 from tensorkeep._run import Run
-from tensorkeep._stateful import RNG, PerRank
-from tensorkeep._types import Uninterpreted, register_codec
+from tensorkeep._state.codecs import Uninterpreted, register_codec
+from tensorkeep._state.stateful import RNG, PerRank
 from tensorkeep.errors import (
     ConflictError,
     DamagedError,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from tensorkeep import _native
-from tensorkeep._tensors import dtype_name
+from tensorkeep._state.tensors import dtype_name
 from tensorkeep.errors import UsageError
 
 RETRY_SECONDS = 60.0

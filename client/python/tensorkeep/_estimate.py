@@ -5,9 +5,9 @@ import dataclasses
 import warnings
 from typing import Any
 
-from tensorkeep._snapshot import Encoder
-from tensorkeep._tensors import dtype_name, imported_torch, is_instance, is_tensor
-from tensorkeep._tree import Blob
+from tensorkeep._state.nodes import Blob
+from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.tensors import dtype_name, imported_torch, is_instance, is_tensor
 from tensorkeep.errors import NoSpaceError
 
 

@@ -9,13 +9,13 @@ from typing import Any, SupportsFloat
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History
-from tensorkeep._loading import Framework, Loader
-from tensorkeep._ranks import Ranks
-from tensorkeep._saving import Save
-from tensorkeep._snapshot import Encoder
-from tensorkeep._staging import Staging
-from tensorkeep._tensors import dtype_name
-from tensorkeep._tree import Node, items_of, kind_of, map_of
+from tensorkeep._ranks.group import Ranks
+from tensorkeep._state.nodes import Node, items_of, kind_of, map_of
+from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.tensors import dtype_name
+from tensorkeep._transfer.loading import Framework, Loader
+from tensorkeep._transfer.saving import Save
+from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import NotFoundError, UsageError
 
 

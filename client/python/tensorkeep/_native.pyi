@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tensorkeep._history import Policy, Terms
-from tensorkeep._tree import Blob, Node, Shape, Shard, Span
+from tensorkeep._state.nodes import Blob, Node, Shape, Shard, Span
 
 VERSION: str
 DTYPES: set[str]

@@ -5,19 +5,20 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat, SupportsIndex
 
-from tensorkeep import _background, _native
+from tensorkeep import _native
 from tensorkeep._client import RETRY_SECONDS, Checkpoint, connect, save_options
 from tensorkeep._estimate import Estimate, LookaheadEncoder
 from tensorkeep._history import History, ResumePoint, policy_of
-from tensorkeep._loading import Loader
-from tensorkeep._ranks import Ranks
-from tensorkeep._restoring import Restorer
-from tensorkeep._saving import Save
-from tensorkeep._sharing import Offer, merge, offer_of, share_of
-from tensorkeep._snapshot import Encoder
-from tensorkeep._staging import Staging
-from tensorkeep._stateful import PerRank, accessors_of
-from tensorkeep._tensors import is_tensor
+from tensorkeep._ranks.group import Ranks
+from tensorkeep._ranks.sharing import Offer, merge, offer_of, share_of
+from tensorkeep._state.restoring import Restorer
+from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.stateful import PerRank, accessors_of
+from tensorkeep._state.tensors import is_tensor
+from tensorkeep._transfer import background
+from tensorkeep._transfer.loading import Loader
+from tensorkeep._transfer.saving import Save
+from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import InputError, UsageError
 
 
@@ -58,7 +59,7 @@ class Run:
         )
         self._allow_pickle, self._distributed = allow_pickle, distributed
         self._staging = Staging()
-        self._pending: _background.Background[Checkpoint] | None = None
+        self._pending: background.Background[Checkpoint] | None = None
 
     @functools.cached_property
     def _client(self) -> _native.Client:
@@ -110,12 +111,12 @@ class Run:
         )
         if wait:
             return send()
-        self._pending = _background.Background(send)
+        self._pending = background.Background(send)
         return None
 
     def wait(self) -> Checkpoint | None:
         """Waits for the save in the background, if there is one, and raises its failure."""
-        if self._pending is None or not _background.is_ours(self._pending):
+        if self._pending is None or not background.is_ours(self._pending):
             return None
         self._pending.wait()
         pending, self._pending = self._pending, None

@@ -27,11 +27,11 @@ from torch.futures import Future
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History, run_of
-from tensorkeep._loading import Loader
-from tensorkeep._snapshot import Encoder, Piece, Snapshot
-from tensorkeep._staging import Staging
-from tensorkeep._tensors import dtype_name
-from tensorkeep._tree import Blob, Node, Shard, items_of, kind_of, map_of, tensor_name
+from tensorkeep._state.nodes import Blob, Node, Shard, items_of, kind_of, map_of, tensor_name
+from tensorkeep._state.snapshot import Encoder, Piece, Snapshot
+from tensorkeep._state.tensors import dtype_name
+from tensorkeep._transfer.loading import Loader
+from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import InputError, NotFoundError, UsageError
 
 _Path = tuple[str | int, ...]

@@ -18,10 +18,10 @@ from lightning.fabric.plugins import TorchCheckpointIO
 from tensorkeep._client import connect, save_options
 from tensorkeep._functions import load
 from tensorkeep._history import History, ResumePoint, run_of
-from tensorkeep._ranks import Ranks
-from tensorkeep._saving import Save
-from tensorkeep._snapshot import Encoder
-from tensorkeep._staging import Staging
+from tensorkeep._ranks.group import Ranks
+from tensorkeep._state.snapshot import Encoder
+from tensorkeep._transfer.saving import Save
+from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import NotFoundError, UsageError
 
 _Path = str | os.PathLike[str]

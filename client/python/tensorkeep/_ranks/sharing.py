@@ -6,8 +6,8 @@ import heapq
 import math
 
 from tensorkeep import _native
-from tensorkeep._snapshot import Piece, Snapshot
-from tensorkeep._tree import Blob, Shape, Shard
+from tensorkeep._state.nodes import Blob, Shape, Shard
+from tensorkeep._state.snapshot import Piece, Snapshot
 from tensorkeep.errors import InputError
 
 # A rank's snapshot without its values, and the boxes of those.

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tensorkeep import _tree
-from tensorkeep._collector import collector_paused
 from tensorkeep._native import DTYPES
-from tensorkeep._stateful import PerRank, accessors_of, unwrap
-from tensorkeep._tensors import (
+from tensorkeep._state import nodes
+from tensorkeep._state.codecs import codec_for
+from tensorkeep._state.collector import collector_paused
+from tensorkeep._state.nodes import Blob, Node, Shape, join, quoted
+from tensorkeep._state.stateful import PerRank, accessors_of, unwrap
+from tensorkeep._state.tensors import (
     Tensor,
     dtype_name,
     identity_of,
@@ -23,8 +25,6 @@ from tensorkeep._tensors import (
     is_sharded,
     local_part,
 )
-from tensorkeep._tree import Blob, Node, Shape, join, quoted
-from tensorkeep._types import codec_for
 from tensorkeep.errors import UnsupportedError
 
 # The limits of a state tree.
@@ -82,10 +82,10 @@ class Encoder:
             if kind is not self._torch.Tensor and codec_for(value):
                 return self._object(value, path, depth)
             leaf = self._torch_tensor(value, path)
-            return (_tree.PARAMETER, [leaf]) if kind is self._torch.nn.Parameter else leaf
+            return (nodes.PARAMETER, [leaf]) if kind is self._torch.nn.Parameter else leaf
         if kind in (np.ndarray, np.memmap) and dtype_name(value.dtype) in DTYPES:
             blob = Blob(self._claim(path), dtype_name(value.dtype), value.shape)
-            return (_tree.ARRAY, [self._tensor(blob, None, value, identity_of(value))])
+            return (nodes.ARRAY, [self._tensor(blob, None, value, identity_of(value))])
         if kind in (str, bytes):
             return self._text(value, path)
         if kind in (list, tuple, set):
@@ -106,7 +106,7 @@ class Encoder:
             return (codec.tag, [self.encode(part, path, depth + 1) for part in codec.encode(value)])
         if type(value) is collections.OrderedDict:
             parts = value, vars(value)
-            return (_tree.ORDERED_DICT, [self._map(part, path, depth + 1) for part in parts])
+            return (nodes.ORDERED_DICT, [self._map(part, path, depth + 1) for part in parts])
         if isinstance(value, PerRank):
             return self._per_rank(value.value, path, depth)
         if isinstance(value, Blob):
@@ -151,13 +151,13 @@ class Encoder:
             return text
         blob = Blob(self._claim(path), "opaque", (len(raw),))
         leaf = self._tensor(blob, None, np.frombuffer(raw, np.uint8), blob.name)
-        return leaf if raw is text else (_tree.LONG_TEXT, [leaf])
+        return leaf if raw is text else (nodes.LONG_TEXT, [leaf])
 
     def _pickled(self, value: Any, path: str, what: str) -> Node:
         if not self._allow_pickle:
             self._refuse(path, f"it is {what}; give its class a codec, or pass allow_pickle=True")
         try:
-            return (_tree.PICKLED, [self._text(pickle.dumps(value), path)])
+            return (nodes.PICKLED, [self._text(pickle.dumps(value), path)])
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             self._refuse(path, f"it is {what}, and cannot be pickled ({error})")
 
@@ -168,8 +168,8 @@ class Encoder:
         values = [self.encode(value, join(path, self._rank), depth + 2)]
         self._tied = tied
         self.snapshot.per_rank[place:] = [values]
-        self.snapshot.own_names.update(_tree.tensor_names(values[0]))
-        return (_tree.PER_RANK, [("list", values)])
+        self.snapshot.own_names.update(nodes.tensor_names(values[0]))
+        return (nodes.PER_RANK, [("list", values)])
 
     def _torch_tensor(self, tensor: Tensor, path: str) -> Node:
         torch, offset, local = self._torch, None, tensor

@@ -3,11 +3,11 @@
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
 from tensorkeep._history import History
-from tensorkeep._ranks import Ranks
-from tensorkeep._sharing import Offer, merge, offer_of, share_of
-from tensorkeep._snapshot import Snapshot
-from tensorkeep._staging import Staging
-from tensorkeep._tree import Blob
+from tensorkeep._ranks.group import Ranks
+from tensorkeep._ranks.sharing import Offer, merge, offer_of, share_of
+from tensorkeep._state.nodes import Blob
+from tensorkeep._state.snapshot import Snapshot
+from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import UnsupportedError
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tensorkeep._tensors import imported_torch
+from tensorkeep._state.tensors import imported_torch
 from tensorkeep.errors import Error, InputError, MismatchError, UnavailableError
 
 T = TypeVar("T")

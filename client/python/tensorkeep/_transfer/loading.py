@@ -9,9 +9,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorkeep import _native, _tree
+from tensorkeep import _native
 from tensorkeep._client import Checkpoint
-from tensorkeep._tensors import (
+from tensorkeep._state import nodes
+from tensorkeep._state.codecs import DECODERS
+from tensorkeep._state.nodes import Entry, Node, Shape, Span, items_of, join, kind_of, quoted
+from tensorkeep._state.tensors import (
     Tensor,
     address_of,
     assign,
@@ -22,8 +25,6 @@ from tensorkeep._tensors import (
     new_like,
     plain_like,
 )
-from tensorkeep._tree import Entry, Node, Shape, Span, items_of, join, kind_of, quoted
-from tensorkeep._types import DECODERS
 from tensorkeep.errors import UnsupportedError
 
 Framework: TypeAlias = Literal["torch", "numpy"]
@@ -76,7 +77,7 @@ class Loader:
     def tree(self) -> Node:
         """The state. Tensors that it does not lead to join it at the top, under their names."""
         tree: Node = self._stored.tree() if self._stored.has_tree() else ("map", [])
-        reached = set(_tree.tensor_names(tree))
+        reached = set(nodes.tensor_names(tree))
         others = [
             (name, ("tensor", name))
             for name, entry in self.entries.items()
@@ -84,7 +85,7 @@ class Loader:
         ]
         items = items_of(tree) if others else None
         return (
-            _tree.map_of([*([("state", tree)] if items is None else items), *others])
+            nodes.map_of([*([("state", tree)] if items is None else items), *others])
             if others
             else tree
         )
@@ -112,23 +113,23 @@ class Loader:
     def prepare(self, node: Node, path: str = "") -> None:
         """Makes new tensors for those that are not bound, and refuses what cannot be built."""
         kind = kind_of(node)
-        if (name := _tree.tensor_name(node)) is not None:
+        if (name := nodes.tensor_name(node)) is not None:
             if name not in self._tensors:
-                self._allocate(self.entries[name], as_array=kind == _tree.ARRAY)
+                self._allocate(self.entries[name], as_array=kind == nodes.ARRAY)
         elif (items := items_of(node)) is not None:
             for key, value in items:
                 if type(key) is tuple:
                     self.prepare(key, path)
                 self.prepare(value, join(path, key))
-            for attributes in node[1][1:] if kind == _tree.ORDERED_DICT else ():
+            for attributes in node[1][1:] if kind == nodes.ORDERED_DICT else ():
                 self.prepare(attributes, path)
         elif kind is not None:
-            if kind == _tree.PICKLED and not self._allow_pickle:
+            if kind == nodes.PICKLED and not self._allow_pickle:
                 raise UnsupportedError(
                     f"cannot load {quoted(path)}: it is pickled, and loading that can run any "
                     "code; pass allow_pickle=True if you trust its writer"
                 )
-            if kind != _tree.PICKLED and kind not in DECODERS:
+            if kind != nodes.PICKLED and kind not in DECODERS:
                 raise UnsupportedError(
                     f"cannot load {quoted(path)}: no codec is registered as {kind!r}"
                 )
@@ -169,7 +170,7 @@ class Loader:
                 return _split_strings(tensor.tobytes(), entry.shape)
             return tensor.tobytes() if entry.dtype == "opaque" else tensor
         children = [self.build(child) for child in node[1]]
-        return pickle.loads(*children) if kind == _tree.PICKLED else DECODERS[kind](*children)
+        return pickle.loads(*children) if kind == nodes.PICKLED else DECODERS[kind](*children)
 
     def _default_framework(self) -> Framework:
         if self._framework != "numpy" and imported_torch() is None:

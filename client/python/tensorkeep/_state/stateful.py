@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkeep._tensors import imported_torch, is_instance
+from tensorkeep._state.tensors import imported_torch, is_instance
 
 
 class PerRank:

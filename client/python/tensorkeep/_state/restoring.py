@@ -6,14 +6,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkeep import _tree
-from tensorkeep._collector import collector_paused
-from tensorkeep._loading import Loader
-from tensorkeep._ranks import Ranks
-from tensorkeep._stateful import Accessors, PerRank, accessors_of, unwrap
-from tensorkeep._tensors import Tensor, dtype_name, imported_torch, is_instance, is_lazy, is_tensor
-from tensorkeep._tree import Node, items_of, join, kind_of, quoted, tensor_name
-from tensorkeep._types import codec_for
+from tensorkeep._ranks.group import Ranks
+from tensorkeep._state import nodes
+from tensorkeep._state.codecs import codec_for
+from tensorkeep._state.collector import collector_paused
+from tensorkeep._state.nodes import Node, items_of, join, kind_of, quoted, tensor_name
+from tensorkeep._state.stateful import Accessors, PerRank, accessors_of, unwrap
+from tensorkeep._state.tensors import (
+    Tensor,
+    dtype_name,
+    imported_torch,
+    is_instance,
+    is_lazy,
+    is_tensor,
+)
+from tensorkeep._transfer.loading import Loader
 from tensorkeep.errors import MismatchError
 
 # Run once the tensors are filled. Returns what is then to stand in the target's place.
@@ -100,7 +107,7 @@ class Restorer:
             self._loader.prepare(node, path)
             return lambda: _replace(target, self._loader.build(node))
         if is_tensor(target):
-            if kind_of(node) == _tree.PICKLED:
+            if kind_of(node) == nodes.PICKLED:
                 return self._plan(None, node, path)
             self._bind(target, node, path)
             return lambda: self._loader.build(("tensor", tensor_name(node)))
@@ -201,7 +208,7 @@ class Restorer:
 
     def _bind_within(self, template: Any, node: Node, path: str, in_place: bool) -> None:
         """An object's state may grow, so only the tensors that it has now must match."""
-        if not _is_live(template) or kind_of(node) == _tree.PICKLED:
+        if not _is_live(template) or kind_of(node) == nodes.PICKLED:
             return
         if is_tensor(template):
             self._bind(template, node, path, in_place)
@@ -261,7 +268,7 @@ class Restorer:
                         name,
                         f"{join(path, 'state')}.{number}.{key}",
                     )
-        return _tree.map_of([*{**saved, "state": _tree.map_of(state)}.items()])
+        return nodes.map_of([*{**saved, "state": nodes.map_of(state)}.items()])
 
     def _bind_slot(self, optimizer: Any, parameter: Tensor, key: str, name: str, path: str) -> None:
         torch, entry = imported_torch(), self._loader.entries[name]
@@ -274,7 +281,7 @@ class Restorer:
             self._mismatch(path, list(entry.shape), f"a parameter of {list(parameter.shape)}")
 
     def _plan_per_rank(self, target: PerRank, node: Node, path: str) -> Finish:
-        if kind_of(node) != _tree.PER_RANK:
+        if kind_of(node) != nodes.PER_RANK:
             self._mismatch(path, self._describe(node), "a PerRank")
             return lambda: target
         values, rank = node[1][0][1], self._ranks.rank

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorkeep import _tree
-from tensorkeep._tensors import dtype_name, imported_torch
+from tensorkeep._state import nodes
+from tensorkeep._state.tensors import dtype_name, imported_torch
 from tensorkeep.errors import UsageError
 
 T = TypeVar("T")
@@ -80,17 +80,17 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "set": lambda *items: set(items),
     "map": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
-    _tree.ORDERED_DICT: _ordered_dict,
-    _tree.ARRAY: lambda array: array,
-    _tree.PER_RANK: lambda values: values,
-    _tree.LONG_TEXT: bytes.decode,
-    _tree.PARAMETER: lambda tensor: (
+    nodes.ORDERED_DICT: _ordered_dict,
+    nodes.ARRAY: lambda array: array,
+    nodes.PER_RANK: lambda values: values,
+    nodes.LONG_TEXT: bytes.decode,
+    nodes.PARAMETER: lambda tensor: (
         tensor
         if isinstance(tensor, np.ndarray)
         else imported_torch().nn.Parameter(tensor, tensor.requires_grad)
     ),
 }
-_BUILT_IN_TAGS = {*DECODERS, "tensor", _tree.PICKLED}
+_BUILT_IN_TAGS = {*DECODERS, "tensor", nodes.PICKLED}
 
 
 def codec_for(value: object) -> Codec | None:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._snapshot import Piece
-from tensorkeep._tensors import Tensor, address_of, imported_torch
-from tensorkeep._tree import Span
+from tensorkeep._state.nodes import Span
+from tensorkeep._state.snapshot import Piece
+from tensorkeep._state.tensors import Tensor, address_of, imported_torch
 
 _ALIGNMENT = 64
 

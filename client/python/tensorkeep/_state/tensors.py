@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkeep._tree import Shape
+from tensorkeep._state.nodes import Shape
 
 Tensor: TypeAlias = Any
 

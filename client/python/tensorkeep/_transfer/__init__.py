@@ -1,0 +1,1 @@
+"""Moving values between a state's tensors and the C++ client."""
