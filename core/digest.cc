@@ -1,36 +1,11 @@
 #include "core/digest.h"
 
+#include "core/field_hasher.h"
 #include "core/manifest.h"
 #include "core/view.h"
 
 namespace tensorkeep {
 namespace {
-
-// Hashes a sequence of fields.
-class FieldHasher {
- public:
-  FieldHasher& Number(uint64_t number) {
-    AppendLittle(number, bytes_);
-    return *this;
-  }
-  FieldHasher& Numbers(DimsView numbers) {
-    Number(numbers.size());
-    for (const uint64_t number : numbers) Number(number);
-    return *this;
-  }
-  FieldHasher& Text(std::string_view text) {
-    Number(text.size()).bytes_ += text;
-    return *this;
-  }
-  FieldHasher& Checksum(const Hash& hash) {
-    bytes_ += hash.Encode();
-    return *this;
-  }
-  Hash Finish() const { return HashOf(AsBytes(bytes_)); }
-
- private:
-  std::string bytes_;
-};
 
 Hash HashOfView(const v1::View& view) {
   return FieldHasher()

@@ -60,14 +60,14 @@ void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {
       "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18, "
       "heard_ms = $19, new_inf_in = $20, marked_good = $21, saved_under = $22, "
       "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26, unwanted = $27, "
-      "unpublished = $28 "
+      "unpublished = $28, remainder = $29 "
       "WHERE id = $1",
       row.id, row.state, row.manifest_object, row.commit_object, row.reserved_bytes,
       row.stored_bytes, row.lease_until_ms, row.committed_ms, row.digest, row.nan_count,
       row.inf_count, row.damage, row.checked_ms, row.marked_bad, row.superseded, row.ended_ms,
       row.end_reason, row.request_key, row.heard_ms, row.new_inf_in, row.marked_good,
       row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate, row.unwanted,
-      row.unpublished);
+      row.unpublished, row.remainder);
   if (row.committed_ms && row.state != CheckpointState::kReleased)
     tx.NoteChange(CheckpointSubject(row.id));
 }

@@ -63,6 +63,8 @@ struct CheckpointRow {
   int64_t heard_ms = 0;  // The upload's last sign of life.
   std::optional<int64_t> committed_ms;
   Hash digest;
+  // See core/remainder.h. Absent if it is not known, as for a checkpoint that version 1 committed.
+  std::optional<Hash> remainder;
   uint64_t nan_count = 0;
   uint64_t inf_count = 0;
   std::string damage;      // Empty unless some has been found.
@@ -110,7 +112,7 @@ struct CheckpointRow {
                     damage, checked_ms, marked_bad, superseded, ended_ms, end_reason, request_key,
                     job, host, user, world_size, parent, parent_id, heard_ms, new_inf_in,
                     marked_good, saved_under, overwritten_as, undeleted, moved_us, fate,
-                    conditional, unwanted, unpublished, resume_key);
+                    conditional, unwanted, unpublished, resume_key, remainder);
   }
 };
 

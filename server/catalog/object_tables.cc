@@ -139,7 +139,7 @@ uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpo
 }
 
 void InsertSegment(Transaction& tx, const SegmentRow& row) {
-  tx.RunWith("INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", row);
+  tx.RunWith("INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", row);
 }
 
 std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,

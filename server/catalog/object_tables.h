@@ -51,10 +51,12 @@ struct SegmentRow {
   Hash digest_terms;
   uint64_t nan_count = 0;
   uint64_t inf_count = 0;
+  // Absent for a segment that version 1 recorded.
+  std::optional<Hash> remainder_terms;
 
   auto Columns() {
     return std::tie(checkpoint, number, object, size, index_size, index_checksum, digest_terms,
-                    nan_count, inf_count);
+                    nan_count, inf_count, remainder_terms);
   }
 };
 

@@ -18,7 +18,8 @@ Layout::Layout(v1::Manifest checked, uint64_t bytes_per_segment)
       segment_bytes(bytes_per_segment),
       plan(manifest, segment_bytes),
       lookup(manifest, plan),
-      digest(manifest) {}
+      digest(manifest),
+      remainder(manifest) {}
 
 StatusOr<std::shared_ptr<const Layout>> Layout::Create(v1::Manifest manifest,
                                                        uint64_t segment_bytes) {

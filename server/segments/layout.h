@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/digest.h"
+#include "core/remainder.h"
 #include "server/segments/plan.h"
 #include "server/segments/shard_lookup.h"
 
@@ -34,6 +35,7 @@ struct Layout {
   const Plan plan;
   const ShardLookup lookup;
   const DigestTerms digest;
+  const RemainderTerms remainder;
 
  private:
   Layout(v1::Manifest checked, uint64_t bytes_per_segment);

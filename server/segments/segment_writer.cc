@@ -83,6 +83,7 @@ void SegmentWriter::Record(const ChunkEntry& entry) {
   const Hash placed =
       PlacedChunk(layout_->plan.BoxOf(*chunk.shard), chunk.in_shard, entry.checksum);
   written_.digest_terms += layout_->digest.OfChunk(chunk.shard->blob, placed);
+  written_.remainder_terms += layout_->remainder.OfChunk(chunk.shard->blob, placed);
   written_.non_finite += entry.non_finite;
   index_.chunks.push_back(entry);
 }

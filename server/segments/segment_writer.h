@@ -15,6 +15,7 @@ namespace tensorkeep::server {
 struct WrittenSegment {
   SegmentLocation location;
   Hash digest_terms;
+  Hash remainder_terms;
   NonFinite non_finite;
   uint64_t swapped_bytes;
 };

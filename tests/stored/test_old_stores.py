@@ -55,6 +55,15 @@ def test_it_opens_with_all_that_it_knew_and_takes_new_saves(old, arch, tmp_path)
         assert (again.step, again.digest) == (4, shown["digest"])
 
 
+def test_equal_tensors_alone_do_not_make_a_new_save_identical_to_an_old_one(old):
+    with Server(old, *FLAGS) as server:
+        for _ in range(2):
+            tk.save(state_at(3) | {"plain": None}, "team/run", server=server.address)
+        infos = Cli(server.address).json("ls", "team/run")[-3:]
+        assert len({info["digest"] for info in infos}) == 1
+        assert [info["identical_to"] for info in infos] == [None, None, "team/run@4"]
+
+
 @pytest.mark.parametrize("old", FOLDERS[1:], ids=lambda folder: folder.name, indirect=True)
 def test_its_trash_can_be_undeleted(old):
     with Server(old, *FLAGS) as server:

@@ -57,6 +57,7 @@ class Surveyor {
     }
     for (const SegmentLocation& location : record_.segments)
       TK_RETURN_IF_ERROR(NoteDamage(AddSegment(location), row));
+    if (layout_) row.remainder = RemainderOf(*layout_, found_.segments);
     for (const Hash& id : holders_) {
       if (!found_.objects.contains(id)) TK_RETURN_IF_ERROR(NoteDamage(Borrow(id), row));
     }
@@ -81,18 +82,20 @@ class Surveyor {
     return layout_ ? AddDigestTerms(index, segment) : OkStatus();
   }
 
-  // A commit that has yet to be finished needs them.
+  // The remainder needs them, and so does a commit that has yet to be finished.
   Status AddDigestTerms(const SegmentIndex& index, SegmentRow& segment) const {
     const Plan& plan = layout_->plan;
     if (segment.number >= plan.segments().size() ||
         plan.segments()[segment.number].chunk_count != index.chunks.size())
       return Damaged("segment {} has the wrong index", segment.number);
     const std::vector<Plan::Chunk> planned = plan.ChunksOf(segment.number);
+    Hash& remainder_terms = segment.remainder_terms.emplace();
     for (size_t i = 0; i < planned.size(); ++i) {
       const Plan::Chunk& chunk = planned[i];
-      segment.digest_terms += layout_->digest.OfChunk(
-          chunk.shard->blob,
-          PlacedChunk(plan.BoxOf(*chunk.shard), chunk.in_shard, index.chunks[i].checksum));
+      const Hash placed =
+          PlacedChunk(plan.BoxOf(*chunk.shard), chunk.in_shard, index.chunks[i].checksum);
+      segment.digest_terms += layout_->digest.OfChunk(chunk.shard->blob, placed);
+      remainder_terms += layout_->remainder.OfChunk(chunk.shard->blob, placed);
     }
     return OkStatus();
   }

@@ -29,7 +29,7 @@ namespace tensorkeep::server {
 namespace {
 
 struct PreparedCommit {
-  // With its counts of NaN and Inf.
+  // With its counts of NaN and Inf, and its remainder.
   CheckpointRow upload;
   std::vector<SegmentRow> segments;
   int64_t now_ms = 0;
@@ -108,6 +108,7 @@ Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
   row.checked_ms = record.committed_ms;
   row.reserved_bytes = 0;
   row.digest = record.digest;
+  row.remainder = prepared.upload.remainder;
   row.nan_count = prepared.upload.nan_count;
   row.inf_count = prepared.upload.inf_count;
   row.new_inf_in = prepared.upload.new_inf_in;
@@ -161,6 +162,7 @@ StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
     TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
     TK_ASSIGN_OR_RETURN(upload.new_inf_in,
                         FindNewInf(store, upload, prepared.segments, prepared.last_healthy));
+    upload.remainder = RemainderOf(*layout, prepared.segments);
     record = RecordOf(prepared, *layout);
     TK_RETURN_IF_ERROR(WriteObject(store.objects(), attempt.name(), record.Encode()));
   }

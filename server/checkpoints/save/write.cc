@@ -106,9 +106,9 @@ Status RecordSegment(Transaction& tx, Attempt& attempt, const std::string& id, u
   }
   const SegmentLocation& location = written.location;
   TK_RETURN_IF_ERROR(attempt.Record(tx, *upload, location.size));
-  InsertSegment(
-      tx, {id, number, location.object, location.size, location.index_size, location.index_checksum,
-           written.digest_terms, written.non_finite.nan, written.non_finite.inf});
+  InsertSegment(tx, {id, number, location.object, location.size, location.index_size,
+                     location.index_checksum, written.digest_terms, written.non_finite.nan,
+                     written.non_finite.inf, written.remainder_terms});
   UpdateCheckpoint(tx, *upload);
   return OkStatus();
 }

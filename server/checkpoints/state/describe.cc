@@ -33,8 +33,10 @@ v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row)
     metric.set_value(value.value);
   }
   const std::optional<CheckpointRow> previous = FindPrevious(tx, row);
-  if (previous && row.has_tensors && previous->digest == row.digest)
+  if (previous && row.has_tensors && previous->digest == row.digest && row.remainder &&
+      previous->remainder == row.remainder) {
     info.set_identical_to(previous->name());
+  }
   return info;
 }
 

@@ -30,6 +30,15 @@ void Summarize(const Layout& layout, CheckpointRow& row) {
   row.logical_bytes = LogicalBytes(layout.manifest);
 }
 
+std::optional<Hash> RemainderOf(const Layout& layout, std::span<const SegmentRow> segments) {
+  Hash terms;
+  for (const SegmentRow& segment : segments) {
+    if (!segment.remainder_terms) return std::nullopt;
+    terms += *segment.remainder_terms;
+  }
+  return layout.remainder.Finish(terms);
+}
+
 std::shared_ptr<LayoutCache::Slot> LayoutCache::SlotFor(const CheckpointRow& row) {
   // A layout takes about ten times its manifest's size. A few are kept whatever their size, so that
   // a large save and a large read do not evict each other.

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "server/catalog/checkpoint_table.h"
+#include "server/catalog/object_tables.h"
 #include "server/objects/object_store.h"
 #include "server/segments/layout.h"
 
@@ -19,6 +20,9 @@ StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const C
 
 // Sets the fields of the row that follow from its layout.
 void Summarize(const Layout& layout, CheckpointRow& row);
+
+// The remainder of the checkpoint that has these segments. Empty if the terms of one are not known.
+std::optional<Hash> RemainderOf(const Layout& layout, std::span<const SegmentRow> segments);
 
 // Safe to use from several threads. Of many who want the same layout at once, one loads it.
 class LayoutCache {
