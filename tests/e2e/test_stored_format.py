@@ -83,7 +83,8 @@ def test_a_compressed_checkpoint_that_borrows_is_read_from_its_commit_record(tk,
     assert checksum(record[:-16]) == record[-16:]
     head = struct.unpack_from("<8sII16s128s128sQQq16s16sQ16s", record)
     magic, version, count, checkpoint, project, run, step, sequence, _time, digest, *manifest = head
-    assert (magic, version, checkpoint.hex(), step, sequence) == (b"TKCOMMIT", 1, info["id"], 9, 2)
+    assert (magic, version, checkpoint.hex(), step, sequence) == (b"TKCOMMIT", 2, info["id"], 9, 2)
+    assert len(record) == 368 + 40 * count + 16 + 16
     assert (project.rstrip(b"\0"), run.rstrip(b"\0")) == (b"team", b"m")
     assert digest == digest_of(b"w", weights) == bytes.fromhex(info["digest"])
 
