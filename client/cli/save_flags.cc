@@ -9,6 +9,7 @@
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
 #include "client/transfer/file_source.h"
+#include "client/transfer/unread.h"
 #include "core/dtype.h"
 #include "core/quantity.h"
 
@@ -54,6 +55,9 @@ std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters) {
 std::vector<Parameter> WithPushFlags(std::vector<Parameter> parameters) {
   parameters.push_back(
       {"--source-order", "The byte order of files that do not state theirs", "little|big"});
+  parameters.push_back({"--source-dtype...",
+                        "The dtype of NumPy arrays that state only a size, such as bf16 for <V2",
+                        "[GLOB=]DTYPE"});
   parameters.push_back({"--opaque", "Keep every file as plain bytes, without looking into it"});
   return WithSaveFlags(std::move(parameters));
 }
@@ -102,7 +106,12 @@ StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call) {
 
 StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(const auto source_order, call.Parse("--source-order", ParseSourceOrder));
-  const ScanOptions options = {source_order, call.Has("--opaque")};
+  ScanOptions options = {source_order, call.Has("--opaque")};
+  for (const std::string& text : call.All("--source-dtype")) {
+    const StatusOr<formats::DtypeRule> rule = formats::DtypeRule::Parse(text);
+    if (!rule.ok()) return UsageError(Annotate(rule.status(), "--source-dtype"));
+    options.source_dtypes.push_back(*rule);
+  }
   if (call.Get("PATH") != "-") return OpenPath(call.Get("PATH"), options);
   if (isatty(STDIN_FILENO) != 0)
     return UsageError(Invalid("- reads a file from a pipe, not from the terminal"));
@@ -110,17 +119,25 @@ StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call) {
 }
 
 Status SaveAndReport(const Invocation& call, std::string_view verb, SaveOptions options,
-                     absl::FunctionRef<StatusOr<SaveResult>(const SaveOptions&)> save) {
+                     absl::FunctionRef<StatusOr<SaveResult>(const SaveOptions&)> save,
+                     const std::optional<std::vector<std::string>>& unread) {
   ProgressBar bar(call.stop);
   options.control = bar.control();
   TK_ASSIGN_OR_RETURN(const SaveResult saved, save(options));
   const v1::CheckpointInfo& info = saved.checkpoint;
   const std::string rate = bar.Finish(info.logical_bytes());
+  if (unread && !unread->empty()) {
+    PrintNote(
+        fmt::format("could not read {}; any weights there are stored as plain bytes, which a pull "
+                    "cannot convert",
+                    JoinDescriptions(*unread)));
+  }
   if (call.json) {
-    PrintJson(ToJson(info)
-                  .Add("sent_bytes", saved.sent_bytes)
-                  .Add("seconds", bar.seconds())
-                  .Add("removed", ToJson(saved.removed)));
+    JsonObject outcome = ToJson(info)
+                             .Add("sent_bytes", saved.sent_bytes)
+                             .Add("seconds", bar.seconds())
+                             .Add("removed", ToJson(saved.removed));
+    PrintJson(unread ? outcome.Add("unread", *unread) : outcome);
     return OkStatus();
   }
   const std::string remarks = Remarks(info);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
@@ -22,8 +24,10 @@ StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call);
 // NAME=VALUE.
 StatusOr<std::pair<std::string, double>> ParseMetric(const std::string& text);
 
-// Saves under a progress bar, and prints the outcome after `verb`.
+// Saves under a progress bar, and prints the outcome after `verb`. A push gives `unread`, which
+// describes the weights that it keeps only as bytes.
 Status SaveAndReport(const Invocation& call, std::string_view verb, SaveOptions options,
-                     absl::FunctionRef<StatusOr<SaveResult>(const SaveOptions&)> save);
+                     absl::FunctionRef<StatusOr<SaveResult>(const SaveOptions&)> save,
+                     const std::optional<std::vector<std::string>>& unread = std::nullopt);
 
 }  // namespace tensorkeep::cli

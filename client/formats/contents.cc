@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "client/formats/uninterpreted.h"
 #include "core/limits.h"
 #include "core/manifest.h"
 #include "core/manifest_check.h"
@@ -51,7 +52,8 @@ void Contents::LeaveUninterpreted(std::string_view name, std::string_view what) 
   v1::Uninterpreted& thing = *file.add_uninterpreted();
   // Printable makes four bytes of one, at most.
   thing.set_name(is_last ? "" : Printable(name.substr(0, kMaxNameBytes / 4)));
-  thing.set_what(is_last ? "further objects" : Printable(what.substr(0, kMaxNameBytes / 4)));
+  thing.set_what(is_last ? std::string(unread::kFurther)
+                         : Printable(what.substr(0, kMaxNameBytes / 4)));
 }
 
 v1::Blob MakeBlob(std::string_view name, v1::Dtype dtype, DimsView shape) {

@@ -18,9 +18,10 @@ namespace {
 
 // Those that begin with a magic number come before those that are only guessed at.
 constexpr std::array kFormats = {
-    &gguf::kFormat,        &numpy::kNpy,     &numpy::kNpz,           &torch::kZip,
-    &torch::kScript,       &torch::kLegacy,  &torch::kContainer2018, &torch::kDistributed,
-    &safetensors::kFormat, &caffe2::kMinidb, &onnx::kFormat,         &caffe2::kInitNet,
+    &gguf::kFormat,    &numpy::kNpy,          &numpy::kNpz,           &torch::kZip,
+    &torch::kScript,   &torch::kLegacy,       &torch::kContainer2018, &torch::kDistributed,
+    &torch::kExported, &safetensors::kFormat, &safetensors::kChunks,  &caffe2::kMinidb,
+    &onnx::kFormat,    &caffe2::kInitNet,
 };
 
 template <typename Predicate>
@@ -30,6 +31,16 @@ const Format* FirstFormat(Predicate predicate) {
 }
 
 }  // namespace
+
+StatusOr<DtypeRule> DtypeRule::Parse(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  const bool has_glob = equals != std::string_view::npos;
+  TK_ASSIGN_OR_RETURN(const v1::Dtype dtype, ParseDtype(has_glob ? text.substr(equals + 1) : text));
+  if (InfoOf(dtype).unit_elements != 1 || InfoOf(dtype).kind == DtypeInfo::Kind::kBytes)
+    return Invalid("an array cannot be read as {}, whose values do not each fill whole bytes",
+                   InfoOf(dtype).name);
+  return DtypeRule{std::string(has_glob ? text.substr(0, equals) : "*"), dtype};
+}
 
 Values WantedTensor::Whole(v1::ByteOrder order) const {
   return {{.entry = entry, .dtype = dtype},

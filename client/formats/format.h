@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,6 +24,19 @@ inline constexpr uint64_t kHeadBytes = 2048;
 // The type name of a blob that is a whole file in no known format.
 inline constexpr std::string_view kPlainFile = "file";
 
+// Names the dtype of the arrays whose files give only the size of an element.
+struct DtypeRule {
+  // Over the names of arrays.
+  std::string glob;
+  v1::Dtype dtype;
+
+  // From "DTYPE", which is for all names, or "GLOB=DTYPE".
+  static StatusOr<DtypeRule> Parse(std::string_view text);
+};
+
+// The bytes of a file that are in no blob, view or state, in parts that go by names.
+using Leftovers = std::map<std::string, InputPtr>;
+
 // What a format knows of a file besides its bytes.
 struct Candidate {
   std::string name;
@@ -31,6 +45,8 @@ struct Candidate {
   // Opens a file that holds this one's values, by its path from this one's folder, and makes it
   // part of the checkpoint. Refuses a path that leaves the folder.
   absl::FunctionRef<StatusOr<InputPtr>(const std::string& path)> open_data;
+  // The first rule that fits an array's name and the size of its elements applies.
+  std::span<const DtypeRule> dtypes;
 };
 
 // The machine that a file is written for.
@@ -40,6 +56,8 @@ struct Target {
   bool little_pickles;
   // Takes what the user should know of the result.
   absl::FunctionRef<void(std::string)> note;
+  // Takes each thing in the file that may hold weights and cannot be put into that order.
+  absl::FunctionRef<void(const v1::Uninterpreted&)> leave;
 };
 
 // A tensor that is to go into a new file.
@@ -89,6 +107,14 @@ struct Format {
   // Why a new file cannot hold this node of the state. Null for a format that holds no state.
   Status (*check_holds_node)(const v1::StateNode& node) = nullptr;
   StatusOr<Output> (*compose)(const Composition& composition) = nullptr;
+
+  // The pushed file with its floating-point tensors cast. Null for a format in which that takes
+  // `compose`, or cannot be done.
+  StatusOr<Output> (*cast)(const PushedFilePtr& pushed, v1::Dtype dtype) = nullptr;
+
+  // The parts of the file by which two files with equal tensors and states may still differ. Null
+  // for a format that can offer only its framing as a whole.
+  StatusOr<Leftovers> (*find_leftovers)(const PushedFilePtr& pushed) = nullptr;
 
   bool HasExtensionOf(const Path& path) const;
 };

@@ -1,5 +1,6 @@
 #include "client/formats/identify.h"
 
+#include "client/formats/foreign.h"
 #include "client/formats/impostors.h"
 #include "client/formats/torch/torch.h"
 #include "client/formats/zip/archive.h"
@@ -46,14 +47,18 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& 
   if (found == nullptr && !required) return std::nullopt;
   if (found == nullptr && impostor && promised != nullptr)
     return Invalid("it is {}", impostor->description);
+  const std::optional<std::string_view> foreign =
+      found == nullptr && !StartsLike(head, zip::kLocalMagic)
+          ? NameForeignWeights(candidate.name, head)
+          : std::nullopt;
   // The format that the name promises can best say what is wrong.
-  if (found == nullptr)
+  if (found == nullptr && !foreign)
     found = StartsLike(head, zip::kLocalMagic) && promised == nullptr ? &torch::kZip : promised;
   if (found == nullptr) {
     return Invalid(
         "it is {}. Tensorkeep reads safetensors, PyTorch, GGUF, NumPy, ONNX and Caffe2 files; "
         "--opaque stores any file as plain bytes",
-        impostor ? impostor->description : "in no known format");
+        impostor ? impostor->description : foreign.value_or("in no known format"));
   }
 
   StatusOr<Contents> contents = ParseAs(*found, std::move(input), candidate);

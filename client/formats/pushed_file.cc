@@ -39,6 +39,15 @@ bool PushedFile::IsNarrowed() const {
   });
 }
 
+bool PushedFile::HoldsValues(uint64_t begin, uint64_t end) const {
+  bool holds = false;
+  ForEachRange(begin, end,
+               [&](const v1::FileRange& range, uint64_t /*skipped*/, uint64_t /*size*/) {
+                 holds |= BlobAt(manifest(), range.blob()).role() != v1::BLOB_ROLE_FRAMING;
+               });
+  return holds;
+}
+
 void PushedFile::ForEachRange(
     uint64_t begin, uint64_t end,
     absl::FunctionRef<void(const v1::FileRange&, uint64_t, uint64_t)> visit) const {

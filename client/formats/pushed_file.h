@@ -31,6 +31,9 @@ class PushedFile final : public Input {
   // Whether some values come back other than they were pushed, having been stored narrowed.
   bool IsNarrowed() const;
 
+  // Whether any of the bytes [begin, end) come from a tensor, and not from the framing.
+  bool HoldsValues(uint64_t begin, uint64_t end) const;
+
   Status ReadAt(uint64_t offset, MutableBytes into) const override;
 
   // These add bytes [begin, end) to the output: as pushed, with the values in another order, or

@@ -1,5 +1,7 @@
 #include "client/formats/shard_index.h"
 
+#include <algorithm>
+
 #include <absl/strings/ascii.h>
 #include <nlohmann/json.hpp>
 
@@ -12,6 +14,30 @@ namespace tensorkeep::formats {
 namespace {
 
 constexpr uint64_t kMaxIndexBytes = 256 * kMiB;
+
+// The stems that change with the format: that of a PyTorch file, and that of safetensors. The first
+// is also accelerate's, which may add a number to it.
+constexpr std::pair<std::string_view, std::string_view> kStems[] = {
+    {"pytorch_model", "model"},
+    {"open_clip_pytorch_model", "open_clip_model"},
+};
+
+std::string ExchangeStem(const std::string& stem, std::string_view from, std::string_view to) {
+  const bool matches = stem.starts_with(from) &&
+                       stem.find_first_not_of("_0123456789", from.size()) == std::string::npos;
+  return matches ? std::string(to) + stem.substr(from.size()) : stem;
+}
+
+// Removes "-00001-of-00002".
+void EraseShardNumber(std::string& name) {
+  constexpr std::string_view kDigits = "0123456789";
+  constexpr std::string_view kOf = "-of-";
+  const size_t of = name.rfind(kOf);
+  if (of == std::string::npos || of == 0) return;
+  const size_t begin = name.find_last_not_of(kDigits, of - 1);
+  const size_t end = std::min(name.find_first_not_of(kDigits, of + kOf.size()), name.size());
+  if (begin < of - 1 && name[begin] == '-') name.erase(begin, end - begin);
+}
 
 // Keeps the weight map and skips the rest. Streaming, so that nesting costs nothing.
 class WeightMapReader final : public nlohmann::json::json_sax_t {
@@ -74,6 +100,48 @@ bool IsShardIndexName(const Path& path) {
   const std::string name = absl::AsciiStrToLower(path.filename().string());
   return name.ends_with(".json") && (name.find(".safetensors.index.") != std::string::npos ||
                                      name.find(".bin.index.") != std::string::npos);
+}
+
+ModelFileName ModelFileName::Of(const Path& path) {
+  constexpr std::string_view kIndexMark = ".index";
+  std::string name = path.filename();
+  std::string variant;
+  if (const size_t mark = name.rfind(kIndexMark); mark != name.npos && IsShardIndexName(path)) {
+    variant = name.substr(mark + kIndexMark.size());
+    variant.resize(std::min(variant.size(), variant.rfind('.')));
+    name.resize(mark);
+  }
+  EraseShardNumber(name);
+  const std::string whole_stem = Path(name).stem();
+  const size_t dot = std::min(whole_stem.find('.'), whole_stem.size());
+  return {whole_stem.substr(0, dot), whole_stem.substr(dot) + variant, Path(name).extension()};
+}
+
+ModelFileName ModelFileName::AsSafetensors() const {
+  ModelFileName name = {stem, variant, ".safetensors"};
+  for (const auto& [torch, safe] : kStems) name.stem = ExchangeStem(name.stem, torch, safe);
+  return name;
+}
+
+ModelFileName ModelFileName::AsTorch() const {
+  ModelFileName name = {stem, variant, ".bin"};
+  for (const auto& [torch, safe] : kStems) name.stem = ExchangeStem(name.stem, safe, torch);
+  return name;
+}
+
+std::string ModelFileName::File(std::string_view number) const {
+  return fmt::format("{}{}{}{}", stem, variant, number, extension);
+}
+
+std::string ModelFileName::Index() const {
+  return fmt::format("{}{}.index{}.json", stem, extension, variant);
+}
+
+std::vector<std::string> NamesPreferredTo(const Path& index) {
+  const ModelFileName own = ModelFileName::Of(index);
+  const ModelFileName safe = own.AsSafetensors();
+  if (own.extension == safe.extension) return {own.File()};
+  return {own.File(), safe.File(), safe.Index()};
 }
 
 StatusOr<ShardIndex> ParseShardIndex(const Input& file) {

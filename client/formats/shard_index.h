@@ -12,6 +12,31 @@ namespace tensorkeep::formats {
 
 bool IsShardIndexName(const Path& path);
 
+// The name of a model's file as Hugging Face's libraries form it, such as
+// pytorch_model.fp16-00001-of-00002.bin, or of its index.
+struct ModelFileName {
+  // Takes a name apart, and drops the number of a shard and the mark of an index.
+  static ModelFileName Of(const Path& path);
+
+  // The name that the same library gives the model as safetensors, or as a PyTorch file.
+  ModelFileName AsSafetensors() const;
+  ModelFileName AsTorch() const;
+
+  // `number` is empty, or such as "-00001-of-00002".
+  std::string File(std::string_view number = "") const;
+  std::string Index() const;
+
+  bool operator==(const ModelFileName&) const = default;
+
+  std::string stem;
+  // These two are empty, or begin with a dot.
+  std::string variant;
+  std::string extension;
+};
+
+// The names of the files that loaders take in place of this index, where one of them is there too.
+std::vector<std::string> NamesPreferredTo(const Path& index);
+
 // For each shard's path, relative to the index and within its folder, the tensors that it should
 // hold.
 using ShardIndex = std::map<std::string, std::vector<std::string>>;

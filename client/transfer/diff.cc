@@ -7,6 +7,8 @@
 
 #include "client/formats/io/entry_reader.h"
 #include "client/lib/control.h"
+#include "client/transfer/diff_bytes.h"
+#include "client/transfer/diff_state.h"
 #include "core/buffer_pool.h"
 #include "core/cast.h"
 #include "core/dtype.h"
@@ -174,6 +176,9 @@ StatusOr<Difference> Diff(const Checkpoint& before, const Checkpoint& after,
       difference.changed.push_back(std::move(change));
     }
   }
+  difference.others = DiffStates(before.manifest(), after.manifest());
+  TK_RETURN_IF_ERROR(
+      DiffBytes({before, old_stats}, {after, new_stats}, control.stop, difference.others));
   return difference;
 }
 

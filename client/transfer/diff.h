@@ -1,4 +1,4 @@
-// Comparing two checkpoints by their blobs' names and values.
+// Comparing two checkpoints by their blobs, their plain values and their uninterpreted bytes.
 #pragma once
 
 #include <cstdint>
@@ -22,10 +22,28 @@ struct Change {
   std::optional<double> largest;
 };
 
+// A change in something that is no blob: a plain value of the state, or bytes that are not
+// interpreted.
+struct OtherChange {
+  enum class Kind : uint8_t { kValue, kBytes };
+
+  Kind kind;
+  // The value's path, or the part of a file that holds the bytes.
+  std::string name;
+  // The value, shortened if it is long, or the size of the bytes. One is empty for something that
+  // was added or removed.
+  std::optional<std::string> before;
+  std::optional<std::string> after;
+  // How many bytes differ, where there are as many as before and they were compared.
+  std::optional<uint64_t> differing;
+};
+
 struct Difference {
   std::vector<Entry> added;
   std::vector<Entry> removed;
   std::vector<Change> changed;
+  std::vector<OtherChange> others;
+  // Only blobs and views are counted.
   uint64_t unchanged = 0;
 };
 

@@ -6,8 +6,10 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "client/formats/format.h"
+#include "client/formats/torch/torch.h"
 #include "client/transfer/local_files.h"
 #include "core/manifest_check.h"
+#include "core/remainder.h"
 
 namespace tensorkeep {
 namespace {
@@ -15,21 +17,25 @@ namespace {
 using formats::Contents;
 using formats::Placement;
 
+// Whether other files keep the plain names that they share with this one. An exported program is
+// made from the model that lies beside it.
+bool YieldsNames(const ScannedFile& file) {
+  return file.is_overridden || file.contents->file.format() == formats::torch::kExported.name;
+}
+
 // Keeps names apart: FILE:NAME where files share one, and ~2, ~3 after that.
 class Namer {
  public:
   explicit Namer(const Scan& scan) {
-    for (const ScannedFile& file : scan.files) {
-      if (!file.contents) continue;
-      for (const Entry& entry : ListEntries(file.contents->manifest)) {
-        const auto [holder, is_new] = holders_.try_emplace(std::string(entry.name), &file);
-        if (holder->second != &file) holder->second = nullptr;
+    for (const bool yields : {false, true}) {
+      for (const ScannedFile& file : scan.files) {
+        if (file.contents && YieldsNames(file) == yields) Claim(file);
       }
     }
   }
 
   std::string ForTensor(const ScannedFile& file, const std::string& name) {
-    return Unique(holders_[name] == nullptr ? file.relative + ":" + name : name);
+    return Unique(holders_[name] == &file ? name : file.relative + ":" + name);
   }
 
   std::string Unique(const std::string& wanted) {
@@ -39,6 +45,15 @@ class Namer {
   }
 
  private:
+  void Claim(const ScannedFile& file) {
+    for (const Entry& entry : ListEntries(file.contents->manifest)) {
+      const ScannedFile*& holder =
+          holders_.try_emplace(std::string(entry.name), &file).first->second;
+      if (holder != nullptr && holder != &file && YieldsNames(*holder) == YieldsNames(file))
+        holder = nullptr;
+    }
+  }
+
   // Null for a name that several files have.
   absl::flat_hash_map<std::string, const ScannedFile*> holders_;
   absl::flat_hash_set<std::string> taken_;
@@ -71,7 +86,7 @@ class ManifestAssembler {
       described.set_path(file.relative);
       described.set_directory(file.info.kind == FileInfo::Kind::kDirectory);
       described.set_executable(!described.directory() && file.info.executable);
-      if (file.is_data) described.set_format("data");
+      if (file.is_data) described.set_format(std::string(kDataFormat));
     }
     for (uint32_t index = 0; index < scan_.files.size(); ++index) {
       if (scan_.files[index].info.kind == FileInfo::Kind::kFile) AddLayout(index);

@@ -17,7 +17,8 @@ struct OutputOptions {
   std::vector<std::string> only;
   // Casts the floating-point tensors.
   v1::Dtype cast = v1::DTYPE_UNSPECIFIED;
-  // Leave out what the format cannot hold, in place of refusing.
+  // In place of refusing, leave out what the format cannot hold, and leave as they are the files
+  // whose weights cannot be converted.
   bool lossy = false;
   // For the formats that have both. Unspecified means that of the source.
   v1::ByteOrder order = kNativeOrder;
@@ -31,6 +32,9 @@ struct OutputOptions {
   bool little_pickles = false;
   // Names that `only` does not match after all.
   std::set<std::string, std::less<>> except;
+  // The user asked for `order`, so weights that cannot be put into it are refused, and not only
+  // named in a note. An order that is not this machine's always counts as asked for.
+  bool order_is_asked = false;
 };
 
 }  // namespace tensorkeep

@@ -1,10 +1,12 @@
 #include "client/transfer/output_plan.h"
 
 #include <algorithm>
+#include <set>
 
 #include "client/formats/safetensors/safetensors.h"
 #include "client/transfer/planning.h"
 #include "core/cast.h"
+#include "core/dtype.h"
 #include "core/text.h"
 
 namespace tensorkeep {
@@ -87,6 +89,21 @@ class FormatChooser {
   const Format* const main_format_;
 };
 
+// Integers are never meant by a cast, but a user may expect it to change these.
+void NoteDtypesNotCast(Planning& planning) {
+  std::set<v1::Dtype> kept;
+  for (const OutputFile& file : planning.plan.files) {
+    for (const formats::Values& values : file.output.values()) kept.insert(values.dtype());
+  }
+  for (const v1::Dtype dtype : kept) {
+    using enum DtypeInfo::Kind;
+    const DtypeInfo& info = InfoOf(dtype);
+    if (!IsCastable(dtype) && (info.kind == kFloat || info.kind == kComplex ||
+                               info.kind == kPacked || info.kind == kBlock))
+      planning.Note(fmt::format("tensors of {} cannot be cast, and keep their type", info.name));
+  }
+}
+
 }  // namespace
 
 StatusOr<OutputPlan> PlanOutput(const Source& source, const Path& path,
@@ -97,11 +114,13 @@ StatusOr<OutputPlan> PlanOutput(const Source& source, const Path& path,
   const FormatChooser chooser(planning);
   TK_ASSIGN_OR_RETURN(const Format* asked, chooser.AskedFormat());
   if (chooser.KeepsFiles(asked)) {
-    TK_RETURN_IF_ERROR(PlanRebuild(planning));
+    TK_RETURN_IF_ERROR(PlanRebuild(planning, options.format.empty() ? nullptr : asked));
   } else {
     TK_ASSIGN_OR_RETURN(const Format* format, chooser.NewFormat(asked));
     TK_RETURN_IF_ERROR(PlanNewFiles(planning, *format));
   }
+  TK_RETURN_IF_ERROR(planning.AccountForUnconverted());
+  if (planning.Casts()) NoteDtypesNotCast(planning);
   return std::move(planning.plan);
 }
 

@@ -25,7 +25,7 @@ struct OutputPlan {
   std::vector<OutputFile> files;
   // Added to the path: shards leave an index in place of the one file.
   std::string suffix;
-  // What `lossy` leaves out, each with the reason.
+  // What `lossy` leaves out or unconverted, each with the reason.
   std::vector<std::string> left_out;
   // What the user should know of the result.
   std::vector<std::string> notes;

@@ -1,7 +1,12 @@
 #include <algorithm>
 
+#include "client/formats/torch/distributed.h"
+#include "client/formats/uninterpreted.h"
 #include "client/transfer/planning.h"
+#include "client/transfer/unread.h"
 #include "core/cast.h"
+#include "core/dtype.h"
+#include "core/text.h"
 
 namespace tensorkeep {
 namespace {
@@ -13,16 +18,21 @@ using formats::PushedFilePtr;
 
 class Rebuilder {
  public:
-  explicit Rebuilder(Planning& planning) : planning_(planning) {}
+  Rebuilder(Planning& planning, const Format* asked) : planning_(planning), asked_(asked) {}
 
   Status Rebuild() {
     planning_.plan.folder = planning_.manifest.folder();
     planning_.plan.into_folder =
         !planning_.plan.folder && planning_.pushed_files.size() > 1 && planning_.MayBeFolder();
+    TK_RETURN_IF_ERROR(LeaveUnreadFiles());
+    TK_ASSIGN_OR_RETURN(auto narrowed,
+                        formats::torch::RebuildNarrowedDataFiles(planning_.pushed_files));
     for (const PushedFilePtr& pushed : planning_.pushed_files) {
       const Format* format = formats::FormatNamed(pushed->file().format());
-      StatusOr<Output> output =
-          format == nullptr ? pushed->AsPushed() : RebuildFile(*format, pushed);
+      const auto ready = narrowed.find(pushed.get());
+      StatusOr<Output> output = ready != narrowed.end() ? std::move(ready->second)
+                                : format == nullptr     ? pushed->AsPushed()
+                                                        : RebuildFile(*format, pushed);
       if (!output.ok()) return Annotate(output.status(), pushed->file().path());
       planning_.plan.files.push_back({pushed->file(), *std::move(output)});
     }
@@ -30,31 +40,85 @@ class Rebuilder {
   }
 
  private:
+  std::string_view CastGoal() const { return InfoOf(planning_.options.cast).name; }
+
+  // An unread file does not say what order it is in. It may be in that of the machine that pushed
+  // it, or in that of any file beside it.
+  bool UnreadFilesMayBeInOtherOrder() const {
+    const auto is_other = [&](v1::ByteOrder order) {
+      return order != v1::BYTE_ORDER_UNSPECIFIED && order != planning_.options.order;
+    };
+    const v1::ByteOrder writer = planning_.manifest.writer_byte_order();
+    return !planning_.WantsSourceOrder() &&
+           (is_other(writer == v1::BYTE_ORDER_UNSPECIFIED ? kNativeOrder : writer) ||
+            std::ranges::any_of(planning_.manifest.files(), is_other, &v1::File::byte_order));
+  }
+
+  Status LeaveUnreadFiles() {
+    if (!planning_.Casts() && asked_ == nullptr && !UnreadFilesMayBeInOtherOrder())
+      return OkStatus();
+    TK_ASSIGN_OR_RETURN(std::vector<std::string> unread,
+                        FindUnreadFiles(planning_.source, planning_.pushed_files));
+    for (std::string& description : unread) {
+      if (planning_.Casts() || asked_ != nullptr) {
+        planning_.LeaveUnconverted(std::move(description),
+                                   asked_ != nullptr ? asked_->name : CastGoal());
+      } else {
+        planning_.LeaveInOtherOrder(std::move(description));
+      }
+    }
+    return OkStatus();
+  }
+
+  void LeaveUninterpretedWeights(const v1::File& file, std::string_view goal) {
+    for (const v1::Uninterpreted& thing : file.uninterpreted()) {
+      if (formats::MayHoldWeights(thing))
+        planning_.LeaveUnconverted(DescribeWithFile(file, thing), goal);
+    }
+  }
+
   StatusOr<Output> RebuildFile(const Format& format, const PushedFilePtr& pushed) {
+    const v1::File& file = pushed->file();
+    planning_.NoteIfAlwaysLittle(format, file.byte_order());
+    if (asked_ != nullptr && asked_ != &format) LeaveUninterpretedWeights(file, asked_->name);
+    if (!planning_.Casts()) return RebuildInOrder(format, pushed);
+
+    if (format.cast != nullptr) return format.cast(pushed, planning_.options.cast);
+    const auto blobs = std::span(planning_.manifest.blobs().data(), BlobCount(planning_.manifest))
+                           .subspan(file.first_blob(), file.blob_count());
+    if (std::ranges::none_of(blobs, IsCastable, &v1::Blob::dtype)) {
+      LeaveUninterpretedWeights(file, CastGoal());
+    } else if (ComposableFormOf(&format) == nullptr && planning_.options.lossy) {
+      planning_.LeaveUnconverted(
+          fmt::format("{} (in the format {})", Quoted(file.path()), format.name), CastGoal());
+    } else {
+      return Recompose(format, pushed);
+    }
+    return RebuildInOrder(format, pushed);
+  }
+
+  StatusOr<Output> RebuildInOrder(const Format& format, const PushedFilePtr& pushed) {
     const v1::File& file = pushed->file();
     const v1::ByteOrder order = planning_.OrderFor({&pushed, 1});
     const bool has_order = file.byte_order() != v1::BYTE_ORDER_UNSPECIFIED;
     const bool turns = !planning_.WantsSourceOrder() && order != file.byte_order();
-    const auto blobs = std::span(planning_.manifest.blobs().data(), BlobCount(planning_.manifest))
-                           .subspan(file.first_blob(), file.blob_count());
-    planning_.NoteIfAlwaysLittle(format, file.byte_order());
-    if ((planning_.Casts() &&
-         std::ranges::any_of(blobs,
-                             [](const v1::Blob* blob) { return IsCastable(blob->dtype()); })) ||
-        (turns && has_order && format.rewrite == nullptr && format.compose != nullptr)) {
+    if (turns && has_order && format.rewrite == nullptr && format.compose != nullptr)
       return Recompose(format, pushed);
-    }
     if (format.rewrite != nullptr &&
-        (turns || pushed->IsNarrowed() || planning_.options.little_pickles))
-      return format.rewrite(pushed,
-                            {order, planning_.options.little_pickles,
-                             [this](std::string note) { planning_.Note(std::move(note)); }});
+        (turns || pushed->IsNarrowed() || planning_.options.little_pickles)) {
+      const auto note = [&](const std::string& text) {
+        planning_.Note(fmt::format("{}: {}", file.path(), text));
+      };
+      const auto leave = [&](const v1::Uninterpreted& thing) {
+        if (turns) planning_.LeaveInOtherOrder(DescribeWithFile(file, thing));
+      };
+      return format.rewrite(pushed, {order, planning_.options.little_pickles, note, leave});
+    }
 
     if (turns && has_order) {
-      planning_.Note(
-          fmt::format("{} files are rebuilt as they were pushed, and this one is {}; --format "
-                      "torch converts it",
-                      format.name, NameOf(file.byte_order())));
+      planning_.LeaveInOtherOrder(
+          fmt::format("{} (a {} {} file, which only --format torch converts)", Quoted(file.path()),
+                      NameOf(file.byte_order()), format.name));
     } else if (file.byte_order_assumed() && file.byte_order() == v1::BYTE_ORDER_BIG) {
       planning_.Note(
           "as it was pushed, this big-endian file does not state its order: load it only on a "
@@ -102,11 +166,14 @@ class Rebuilder {
   }
 
   Planning& planning_;
+  const Format* const asked_;
   std::optional<Stock> whole_;  // For Recompose, sorted by blob.
 };
 
 }  // namespace
 
-Status PlanRebuild(Planning& planning) { return Rebuilder(planning).Rebuild(); }
+Status PlanRebuild(Planning& planning, const Format* asked) {
+  return Rebuilder(planning, asked).Rebuild();
+}
 
 }  // namespace tensorkeep

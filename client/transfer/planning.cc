@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/transfer/unread.h"
+
 namespace tensorkeep {
 
 using formats::Format;
@@ -36,6 +38,32 @@ void Planning::NoteIfAlwaysLittle(const Format& format, v1::ByteOrder file_order
     Note(fmt::format("{} values are little-endian by definition; `cat` gives big-endian ones",
                      format.name));
   }
+}
+
+void Planning::LeaveUnconverted(std::string description, std::string_view goal) {
+  unconverted[std::string(goal)].push_back(std::move(description));
+}
+
+void Planning::LeaveInOtherOrder(std::string description) {
+  if (AsksForOrder()) return LeaveUnconverted(std::move(description), NameOf(options.order));
+  plan.notes.push_back(fmt::format("could not convert {} to {}; it is copied as it was pushed",
+                                   description, NameOf(options.order)));
+}
+
+Status Planning::AccountForUnconverted() {
+  for (const auto& [goal, descriptions] : unconverted) {
+    if (!options.lossy && options.only.empty()) {
+      return Invalid(
+          "cannot convert {} to {}; choose tensors with --only, or have --lossy copy what cannot "
+          "be converted",
+          JoinDescriptions(descriptions), goal);
+    }
+    for (const std::string& description : descriptions) {
+      plan.left_out.push_back(fmt::format(
+          "the conversion of {} to {}; it is copied as it was pushed", description, goal));
+    }
+  }
+  return OkStatus();
 }
 
 Stock Planning::WholeStock() const {

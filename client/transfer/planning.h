@@ -1,6 +1,7 @@
 // The two ways to plan a pull, and what they share. PlanOutput chooses between them.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@ struct Planning {
 
   bool Casts() const { return options.cast != v1::DTYPE_UNSPECIFIED; }
   bool WantsSourceOrder() const { return options.order == v1::BYTE_ORDER_UNSPECIFIED; }
+  bool AsksForOrder() const {
+    return !WantsSourceOrder() && (options.order_is_asked || options.order != kNativeOrder);
+  }
   // The path has no format's extension. A version such as 3.1 is none.
   bool MayBeFolder() const { return !path.empty() && formats::FormatOfExtension(path) == nullptr; }
 
@@ -27,19 +31,29 @@ struct Planning {
   void Note(std::string note);
   void NoteIfAlwaysLittle(const formats::Format& format, v1::ByteOrder file_order);
 
+  // Each records weights that are copied as they were pushed: although a conversion to `goal` was
+  // asked for, or although the pull is for another byte order.
+  void LeaveUnconverted(std::string description, std::string_view goal);
+  void LeaveInOtherOrder(std::string description);
+  // Refuses the weights that were so recorded or, where the options allow for them, lists them.
+  Status AccountForUnconverted();
+
   const Source& source;
   const v1::Manifest& manifest;
   const Path& path;
   const OutputOptions& options;
   const std::vector<formats::PushedFilePtr> pushed_files;
   OutputPlan plan;
+  // The descriptions of weights, by the goal of the conversion that was asked for.
+  std::map<std::string, std::vector<std::string>> unconverted;
 };
 
 // The format itself or, for an older form of PyTorch's, the current one. Null if there is none.
 const formats::Format* ComposableFormOf(const formats::Format* format);
 
-// The files as they were pushed, but for their byte order and any cast.
-Status PlanRebuild(Planning& planning);
+// The files as they were pushed, but for their byte order and any cast. `asked` is null, or the
+// format that the weights are to have.
+Status PlanRebuild(Planning& planning, const formats::Format* asked);
 
 // All tensors go into one new file, or its shards. A folder's other files go beside it, unless the
 // path names that one file.

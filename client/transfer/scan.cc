@@ -6,8 +6,10 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include "client/formats/foreign.h"
 #include "client/formats/identify.h"
 #include "client/formats/shard_index.h"
+#include "client/transfer/join_chunks.h"
 #include "client/transfer/local_files.h"
 #include "core/limits.h"
 #include "core/manifest_check.h"
@@ -15,11 +17,6 @@
 
 namespace tensorkeep {
 namespace {
-
-// Such as .git, a download cache, or the "._" twins that macOS leaves. They are kept, but not read.
-bool IsHidden(const std::string& relative) {
-  return relative.starts_with('.') || relative.find("/.") != std::string::npos;
-}
 
 Path Resolved(const Path& path) {
   std::error_code error;
@@ -129,16 +126,40 @@ class Scanner {
     TK_RETURN_IF_ERROR(Walk(folder, "", {info}));
     if (scan_.files.empty()) return Invalid("{} is empty", folder.string());
     for (ScannedFile& file : scan_.files) {
-      if (options_.opaque || file.info.kind != FileInfo::Kind::kFile || IsHidden(file.relative))
+      if (options_.opaque || file.info.kind != FileInfo::Kind::kFile ||
+          formats::IsHidden(file.relative))
         continue;
       if (file.path.extension() == formats::kDistributedData) {
         TK_RETURN_IF_ERROR(ReadMetadataOf(file));
+      } else if (!formats::IsShardIndexName(file.path)) {
+        TK_RETURN_IF_ERROR(Parse(file, /*required=*/false));
+      } else if (const std::optional<std::string> preferred = FindPreferredTo(file)) {
+        PassOverIndex(file, *preferred);
       } else {
-        TK_RETURN_IF_ERROR(formats::IsShardIndexName(file.path) ? ReadIndex(file)
-                                                                : Parse(file, /*required=*/false));
+        TK_RETURN_IF_ERROR(ReadIndex(file));
       }
     }
-    return OkStatus();
+    return JoinDistributedSafetensors(scan_);
+  }
+
+  // Returns the name of the file that loaders take in place of the index, if the folder has one.
+  std::optional<std::string> FindPreferredTo(const ScannedFile& index) const {
+    for (const std::string& name : formats::NamesPreferredTo(index.path)) {
+      if (by_name_.contains((Path(index.relative).parent_path() / name).string())) return name;
+    }
+    return std::nullopt;
+  }
+
+  // Such an index is kept as a plain file, whatever has become of its shards. Where the same model
+  // was later saved in one file, any shards that remain are left over too.
+  void PassOverIndex(const ScannedFile& file, const std::string& preferred) {
+    if (preferred != formats::ModelFileName::Of(file.path).File()) return;
+    const StatusOr<formats::ShardIndex> index = formats::ParseShardIndex(*file.input);
+    if (!index.ok()) return;
+    for (const auto& [path, names] : *index) {
+      const StatusOr<ScannedFile*> shard = Reach(file, path);
+      if (shard.ok() && path != preferred) (*shard)->is_overridden = true;
+    }
   }
 
   // A file that another names, by its path from that one's folder.
@@ -209,7 +230,8 @@ class Scanner {
       return data->input;
     };
     auto contents = formats::ReadContents(
-        file.input, {file.path.filename(), options_.source_order, open_data}, required);
+        file.input,
+        {file.path.filename(), options_.source_order, open_data, options_.source_dtypes}, required);
     if (!contents.ok()) return Annotate(contents.status(), file.path.string());
     file.contents = *std::move(contents);
     if (!file.contents) return OkStatus();

@@ -4,8 +4,9 @@
 #include <deque>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "client/formats/contents.h"
+#include "client/formats/format.h"
 #include "core/os/os.h"
 
 namespace tensorkeep {
@@ -16,6 +17,8 @@ struct ScanOptions {
   std::optional<v1::ByteOrder> source_order;
   // Look into no file, and keep each as opaque bytes.
   bool opaque = false;
+  // The dtypes of NumPy arrays that state only the size of their elements.
+  std::vector<formats::DtypeRule> source_dtypes;
 };
 
 struct ScannedFile {
@@ -29,6 +32,8 @@ struct ScannedFile {
   // Empty for a file that is kept as opaque bytes, and for one that only holds another's values.
   std::optional<formats::Contents> contents;
   bool is_data = false;
+  // Loaders take another file of the folder in its place, so that one's tensors keep their names.
+  bool is_overridden = false;
 };
 
 struct Scan {

@@ -38,11 +38,11 @@ class StepWriter {
       case StepKind::kValues:
         return WriteValues(output_.values()[step.argument], values);
       case StepKind::kBeginCrc:
-        crcs_.push_back(0);
-        summing_ = true;
+        open_crcs_.push_back(0);
         break;
       case StepKind::kEndCrc:
-        summing_ = false;
+        crcs_.push_back(open_crcs_.back());
+        open_crcs_.pop_back();
         break;
       case StepKind::kWriteCrc:
         AppendLittle(crcs_[step.argument], made);
@@ -75,7 +75,7 @@ class StepWriter {
 
   Status Write(Bytes bytes) {
     if (bytes.empty()) return OkStatus();
-    if (summing_) crcs_.back() = libdeflate_crc32(crcs_.back(), bytes.data(), bytes.size());
+    for (uint32_t& crc : open_crcs_) crc = libdeflate_crc32(crc, bytes.data(), bytes.size());
     written_ += bytes.size();
     return write_(bytes);
   }
@@ -84,7 +84,7 @@ class StepWriter {
   const absl::FunctionRef<Status(Bytes)> write_;
   ByteReader text_;
   std::vector<uint32_t> crcs_;
-  bool summing_ = false;
+  std::vector<uint32_t> open_crcs_;  // The innermost last.
   uint64_t written_ = 0;
 };
 

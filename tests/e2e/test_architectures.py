@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from tests.e2e.tensors import bytes_of, every_dtype
+from tests.e2e.tensors import bytes_of, every_dtype, random_bits
+from tests.e2e.test_torch_files import unmarked_file
 from tests.support.programs import Cli, Server
 
 NATIVE = {"x86": "little", "s390x": "big"}
@@ -42,3 +43,14 @@ def test_a_data_folder_opens_on_the_other_architecture(first, second, write, tmp
         assert cli("pull", "m", "-") == path.read_bytes()
         cli("verify")
         assert cli.json("push", path, "m")["sent_bytes"] == 0
+
+
+def test_a_big_endian_client_asks_for_an_order_that_it_cannot_tell(server, tmp_path):
+    s390x, noise = Cli(server.address, "s390x"), random_bits(torch.int32, 999)
+    path = unmarked_file([noise], "big", tmp_path)
+    assert "its values do not show it" in s390x.fails(1, "push", path, "m")
+    s390x("push", path, "m", "--source-order", "big")
+    assert s390x("cat", "m", "0") == bytes_of(noise, "big")
+    for telling in (torch.arange(99), torch.randn(99), random_bits(torch.uint8, 99)):
+        s390x("push", unmarked_file([telling], "little", tmp_path), "m")
+        assert s390x("cat", "m", "0") == bytes_of(telling, "big")

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -125,3 +126,26 @@ def test_a_real_model_runs_after_the_round_trip(tk, tmp_path):
     sessions = [onnxruntime.InferenceSession(each) for each in (path, tmp_path / "m.onnx")]
     inputs = {each.name: np.array([[1, 0, 1]]) for each in sessions[0].get_inputs()}
     assert np.array_equal(*(session.run(None, inputs)[0] for session in sessions))
+
+
+@pytest.mark.parametrize("form", ["raw", "typed", "external"])
+@pytest.mark.parametrize("shape", [(3, 8), (5,), (2, 3), (7,), (0,), (1_500_001,)])
+@pytest.mark.parametrize("name", ["float6_e2m3fn", "float6_e3m2fn"])
+def test_six_bit_floats_are_read(tk, tmp_path, name, shape, form):
+    array = (
+        np.random.default_rng(0).integers(64, size=shape, dtype="u1").view(getattr(ml_dtypes, name))
+    )
+    tensor = onnx.numpy_helper.from_array(array, "w")
+    packed = tensor.raw_data
+    if form == "typed":
+        tensor = onnx.helper.make_tensor("w", tensor.data_type, shape, array)
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], [tensor]))
+    (tmp_path / "in").mkdir()
+    external = {"save_as_external_data": form == "external", "size_threshold": 0}
+    onnx.save(model, tmp_path / "in/m.onnx", **external)
+    tk("push", tmp_path / "in", "m")
+    [blob] = tk.json("show", "m")["blobs"]
+    assert (blob["dtype"], tuple(blob["shape"])) == (name, shape)
+    assert tk("cat", "m", "w") == packed + bytes(-len(packed) % 3)
+    tk("pull", "m", tmp_path / "out")
+    assert_same_tree(tmp_path / "in", tmp_path / "out")

@@ -12,7 +12,13 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from tests.e2e.tensors import assert_same_tree, assert_same_values, bytes_of, every_dtype
+from tests.e2e.tensors import (
+    assert_same_tree,
+    assert_same_values,
+    bytes_of,
+    every_dtype,
+    random_bits,
+)
 
 pytestmark = pytest.mark.quick
 
@@ -245,6 +251,46 @@ def test_an_unmarked_file_is_little_endian_unless_its_floats_say_otherwise(
     assert_same_values(pull(), {"w": weight})
     assert tk("pull", "m", "-", "--byte-order", "source") == (tmp_path / "big.pt").read_bytes()
     assert "contradicts" in tk.fails(1, "push", path, "m", "--source-order", "big")
+
+
+def unmarked_file(tensors, order, folder):
+    torch.save(tensors, folder / "in.pt")
+    changes = {f"in/data/{key}": bytes_of(tensor, order) for key, tensor in enumerate(tensors)}
+
+    def change(name, data):
+        return None if name == "in/byteorder" else changes.get(name, data)
+
+    return rezip(folder / "in.pt", folder / f"{order}.pt", change)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.tensor(7),
+        lambda: torch.randint(50_000, (3, 40)),
+        lambda: torch.randint(-9, 0, (20,), dtype=torch.int32),
+        lambda: torch.randint(1000, (500,), dtype=torch.int16),
+        lambda: torch.tensor([2**31 - 1, -(2**31), 0, 3], dtype=torch.int32),
+    ],
+)
+def test_an_unmarked_file_of_integers_is_judged_by_them(tk, tmp_path, make):
+    tensor = make()
+    tk("push", unmarked_file([tensor], "little", tmp_path), "m")
+    assert tk("cat", "m", "0") == bytes_of(tensor)
+    big = unmarked_file([tensor], "big", tmp_path)
+    assert "integers are plausible only as big-endian" in tk.fails(1, "push", big, "m")
+    tk("push", big, "m", "--source-order", "big")
+    assert tk("cat", "m", "0") == bytes_of(tensor)
+
+
+def test_integers_do_not_overrule_floats_and_random_bits_do_not_vote(tk, tmp_path):
+    for tensors in (
+        [torch.randn(99), torch.arange(99) << 56],
+        [random_bits(dtype, 999) for dtype in (torch.int16, torch.int32, torch.int64)],
+        [torch.randn(999).bfloat16().view(torch.int16)],
+    ):
+        tk("push", unmarked_file(tensors, "little", tmp_path), "m")
+        assert tk("cat", "m", "0") == bytes_of(tensors[0])
 
 
 def test_deflated_storages_and_missing_checksums_are_read(tk, push, pull, tmp_path):

@@ -127,6 +127,48 @@ std::string InitNet(const std::string& type, const std::string& values) {
                           BytesField(5, VarintField(1, 1)));
 }
 
+// A file of torch.distributed.checkpoint that holds the row `row` of a tensor.
+std::string SafetensorsChunk(const std::string& file, uint64_t row) {
+  const std::string sharding = fmt::format(R"({{\"w\":{{\"saved_offsets\":[{},0]}}}})", row);
+  return Part(file + "#", R"({"__metadata__":{"DCP_SHARDING_INFO":")" + sharding +
+                              R"("},"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]}})") +
+         Part(file, Ones(2));
+}
+
+// A distributed checkpoint whose one data file is safetensors.
+std::string DistributedSafetensors() {
+  const auto object = [](const std::string& name, const std::string& fields) {
+    return Object("d", name, Dict(fields));
+  };
+  const std::string origin = Tuple(Int(0) + Int(0));
+  const std::string shape = Tuple(Int(1) + Int(2));
+  const std::string tensor = object(
+      "TensorStorageMetadata",
+      Text("properties") + object("P", Text("dtype") + "ctorch\nfloat32\n") + Text("size") + shape +
+          Text("chunks") + Tuple(object("C", Text("offsets") + origin + Text("sizes") + shape)));
+  const std::string place =
+      object("I", Text("fqn") + Text("w") + Text("offset") + origin) +
+      object("S", Text("relative_path") + Text("0.distcp") + Text("length") + Int(8));
+  return Part(".metadata",
+              Whole(object("Metadata", Text("state_dict_metadata") + Dict(Text("w") + tensor) +
+                                           Text("storage_data") + Dict(place)))) +
+         SafetensorsChunk("0.distcp", 0);
+}
+
+// A .pt2 archive with a raw tensor, a pickled one, a custom object and compiled code.
+std::string Exported() {
+  const std::string config =
+      R"({"config":{"a":{"path_name":"0","is_param":true,"use_pickle":false,"tensor_meta":)"
+      R"({"dtype":7,"sizes":[{"as_int":2}],"strides":[{"as_int":1}],"storage_offset":{"as_int":0},)"
+      R"("layout":7,"device":{"type":"cuda","index":0}}},)"
+      R"("b":{"path_name":"1","use_pickle":true,"tensor_meta":{}},)"
+      R"("c":{"path_name":"2","use_pickle":true,"tensor_meta":null}}})";
+  return Part("m.pt2|m/archive_format", "pt2") + Part("m.pt2|m/data/weights/0", Ones(2)) +
+         Part("m.pt2|m/data/weights/1", Written("torch", v1::BYTE_ORDER_LITTLE, "a")) +
+         Part("m.pt2|m/data/weights/2", "x") + Part("m.pt2|m/data/aotinductor/m/m.so", "x") +
+         Part("m.pt2*m/data/weights/m_weights_config.json", config);
+}
+
 }  // namespace
 
 std::vector<std::string> SafetensorsSeeds() {
@@ -137,6 +179,7 @@ std::vector<std::string> SafetensorsSeeds() {
   };
   return {Part("m.safetensors", Written("safetensors", v1::BYTE_ORDER_LITTLE)),
           shard("m.safetensors", "a"),
+          SafetensorsChunk("0.safetensors", 0) + SafetensorsChunk("1.safetensors", 1),
           Part("m.safetensors.index.json",
                R"({"metadata":{"total_size":16},"weight_map":{"a":"1","b":"./2"}})") +
               shard("1", "a") + shard("2", "b")};
@@ -153,7 +196,11 @@ std::vector<std::string> TorchSeeds() {
       Part("m.pt|m/model.json", ModelJson("tensors/0")) + Part("m.pt|m/tensors/0", Ones(2)),
       Legacy(true, "Float", 2),
       Legacy(false, "ComplexFloat", 4),
-      Distributed(2)};
+      Distributed(2),
+      DistributedSafetensors(),
+      Exported(),
+      Part("m.pt2|serialized_exported_program.json", "{}") +
+          Part("m.pt2|serialized_state_dict.pt", Written("torch", v1::BYTE_ORDER_BIG, "a"))};
   for (const v1::ByteOrder order : kOrders) {
     seeds.push_back(Part("m.pt", Written("torch", order, "a")));
     seeds.push_back(PartsOfZip("m.pt", Written("torch", order)));
@@ -187,7 +234,8 @@ std::vector<std::string> NumpySeeds() {
   std::vector<std::string> seeds = {
       Part("m.npy", Npy("[('x', '<i2', (2,)), ('y', [('z', '<U1')])]", Ones(4))),
       Part("m.npy", Npy("'|O'", Whole(Text("x")))),
-      Part("m.npz*a.npy", Npy("'>f4'", Ones(2))) + Part("m.npz*b.txt", "text")};
+      Part("m.npz*a.npy", Npy("'>f4'", Ones(2))) + Part("m.npz*b.txt", "text"),
+      Part("m.npz|bf16.npy", Npy("'<V2'", Ones(1))) + Part("m.npz*a.npy", Npy("'|V2'", Ones(1)))};
   for (const v1::ByteOrder order : kOrders) {
     seeds.push_back(Part("m.npy", Written("npy", order, "a")));
     seeds.push_back(Part("m.npz", Written("npz", order, "b")));
@@ -212,7 +260,11 @@ std::vector<std::string> OnnxSeeds() {
           OnnxModel(BytesField(5, OnnxTensor(8, BytesField(6, "x") + BytesField(6, "yz")))),
           OnnxModel(BytesField(
               1, BytesField(2, "y") + BytesField(4, "Constant") + BytesField(5, attribute))),
-          OnnxModel(BytesField(5, external)) + Part("data", Ones(4))};
+          OnnxModel(BytesField(5, OnnxTensor(27, BytesField(9, "\x41\x02"))) +
+                    BytesField(5, OnnxTensor(28, BytesField(5, "\x01\x3F")))),
+          OnnxModel(BytesField(5, external)) + Part("data", Ones(4)),
+          OnnxModel(BytesField(5, raw)) + Part("input.pb", raw) +
+              Part("graph.pb", VarintField(1, 1) + BytesField(2, BytesField(1, "x")))};
 }
 
 std::vector<std::string> Caffe2Seeds() {

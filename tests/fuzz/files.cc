@@ -67,8 +67,19 @@ bool HasDeflatedMember(const std::string& file) {
   return archive.ok() && std::ranges::any_of(archive->members(), &zip::Member::deflated);
 }
 
+// Splits each file as a diff does. That may be refused.
+Status ListLeftovers(const Source& source) {
+  for (const formats::PushedFilePtr& pushed : formats::PushedFile::AllOf(source)) {
+    const formats::Format* format = formats::FormatNamed(pushed->file().format());
+    if (format == nullptr || format->find_leftovers == nullptr) continue;
+    if (Status status = format->find_leftovers(pushed).status(); IsFinding(status)) return status;
+  }
+  return OkStatus();
+}
+
 Status CheckComesBack(const Source& source, const MemoryFolder& folder) {
   TK_RETURN_IF_ERROR(ReadEnds(source));
+  TK_RETURN_IF_ERROR(ListLeftovers(source));
   const auto pulled = PullBytes(source, {.order = v1::BYTE_ORDER_UNSPECIFIED});
   if (absl::IsResourceExhausted(pulled.status())) return OkStatus();
   TK_RETURN_IF_ERROR(pulled.status());
@@ -145,7 +156,8 @@ MemoryFolder::MemoryFolder(std::string_view input) {
 }
 
 StatusOr<std::unique_ptr<Source>> MemoryFolder::Push() {
-  return OpenPath(files_.size() == 1 ? Path(kFolder) / files_.begin()->first : kFolder, {}, *this);
+  return OpenPath(files_.size() == 1 ? Path(kFolder) / files_.begin()->first : kFolder,
+                  {.source_dtypes = {{"bf16*", v1::DTYPE_BFLOAT16}}}, *this);
 }
 
 StatusOr<std::unique_ptr<File>> MemoryFolder::Open(const Path& path, OpenMode mode) {
@@ -224,7 +236,8 @@ Status PullInOtherForms(const Source& source, size_t choice) {
   };
   const auto& files = source.manifest().files();
   const bool is_big = !files.empty() && files[0].byte_order() == v1::BYTE_ORDER_BIG;
-  const OutputOptions turned = {.order = is_big ? v1::BYTE_ORDER_LITTLE : v1::BYTE_ORDER_BIG};
+  const OutputOptions turned = {.lossy = true,
+                                .order = is_big ? v1::BYTE_ORDER_LITTLE : v1::BYTE_ORDER_BIG};
   for (const OutputOptions& options : {turned, kForms[choice % std::size(kForms)]}) {
     if (Status status = PullBytes(source, options).status(); IsFinding(status)) return status;
   }

@@ -175,7 +175,7 @@ Status FuzzSegment(std::string_view input) {
 std::span<const Target> AllTargets() {
   static const Target kTargets[] = {
       {"safetensors", FuzzFiles, SafetensorsSeeds, {".safetensors"}},
-      {"torch", FuzzFiles, TorchSeeds, {".pt"}},
+      {"torch", FuzzFiles, TorchSeeds, {".pt", ".pt2"}},
       {"pickle", FuzzPickle, PickleSeeds},
       {"gguf", FuzzFiles, GgufSeeds, {".gguf"}},
       {"numpy", FuzzFiles, NumpySeeds, {".npy", ".npz"}},

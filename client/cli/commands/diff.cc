@@ -1,5 +1,8 @@
 #include "client/transfer/diff.h"
 
+#include <algorithm>
+#include <map>
+
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
 #include "client/cli/progress_bar.h"
@@ -8,27 +11,58 @@
 namespace tensorkeep::cli {
 namespace {
 
-std::vector<JsonObject> EntriesToJson(const std::vector<Entry>& entries) {
-  std::vector<JsonObject> list;
-  list.reserve(entries.size());
-  for (const Entry& entry : entries) list.push_back(ToJson(entry));
-  return list;
+std::string VerbOf(const OtherChange& change) {
+  if (!change.before) return "added";
+  return change.after ? "changed" : "removed";
+}
+
+// It has the keys of a blob too, so that scripts can treat all items of a list alike.
+JsonObject OtherToJson(const OtherChange& change, const std::optional<std::string>& text) {
+  const bool is_value = change.kind == OtherChange::Kind::kValue;
+  const std::optional<uint64_t> null;
+  return JsonObject()
+      .Add("name", change.name)
+      .Add("dtype", null)
+      .Add("shape", null)
+      .Add("logical_bytes", null)
+      .Add("kind", is_value ? "value" : "bytes")
+      .Add("text", text);
 }
 
 void PrintDifferenceAsJson(const Difference& difference) {
-  std::vector<JsonObject> changed;
-  changed.reserve(difference.changed.size());
+  const auto blob_to_json = [](const Entry& entry) { return ToJson(entry).Add("kind", "blob"); };
+  std::map<std::string, std::vector<JsonObject>> lists;
+  for (const Entry& entry : difference.added) lists["added"].push_back(blob_to_json(entry));
+  for (const Entry& entry : difference.removed) lists["removed"].push_back(blob_to_json(entry));
   for (const Change& change : difference.changed) {
-    changed.push_back(ToJson(change.after)
-                          .Add("before", ToJson(change.before))
-                          .Add("differing_count", change.differing)
-                          .Add("max_difference", change.largest));
+    lists["changed"].push_back(blob_to_json(change.after)
+                                   .Add("before", blob_to_json(change.before))
+                                   .Add("differing_count", change.differing)
+                                   .Add("max_difference", change.largest));
+  }
+  for (const OtherChange& change : difference.others) {
+    JsonObject item = OtherToJson(change, change.after ? change.after : change.before);
+    if (change.before && change.after) {
+      item.Add("before", OtherToJson(change, change.before))
+          .Add("differing_count", change.differing)
+          .Add("max_difference", std::optional<double>());
+    }
+    lists[VerbOf(change)].push_back(std::move(item));
   }
   PrintJson(JsonObject()
-                .Add("added", EntriesToJson(difference.added))
-                .Add("removed", EntriesToJson(difference.removed))
-                .Add("changed", changed)
+                .Add("added", lists["added"])
+                .Add("removed", lists["removed"])
+                .Add("changed", lists["changed"])
                 .Add("unchanged_count", difference.unchanged));
+}
+
+void PrintOthers(const std::vector<OtherChange>& others) {
+  Table table({"CHANGE", "VALUE OR BYTES", "BEFORE", "AFTER", ">DIFFERING"});
+  for (const OtherChange& change : others) {
+    table.Add({VerbOf(change), change.name, change.before.value_or(""), change.after.value_or(""),
+               change.differing ? std::to_string(*change.differing) : ""});
+  }
+  table.Print();
 }
 
 void PrintDifference(const Difference& difference) {
@@ -46,8 +80,13 @@ void PrintDifference(const Difference& difference) {
                largest ? fmt::format("{:.6g}", *largest) : ""});
   }
   table.Print();
-  Say("{} added, {} removed, {} changed, {} unchanged", difference.added.size(),
-      difference.removed.size(), difference.changed.size(), difference.unchanged);
+  PrintOthers(difference.others);
+  const auto count = [&](size_t blobs, std::string_view verb) {
+    return blobs + static_cast<size_t>(std::ranges::count(difference.others, verb, VerbOf));
+  };
+  Say("{} added, {} removed, {} changed, {} unchanged", count(difference.added.size(), "added"),
+      count(difference.removed.size(), "removed"), count(difference.changed.size(), "changed"),
+      difference.unchanged);
 }
 
 Status RunDiff(const Invocation& call) {
@@ -66,7 +105,7 @@ Status RunDiff(const Invocation& call) {
 
 Command DiffCommand() {
   return {"diff",
-          "List the blobs that were added, removed and changed from A to B",
+          "List the blobs, plain values and other bytes that differ from A to B",
           {{"A", "The older checkpoint"}, {"B", "The newer"}},
           {"diff team/llama@1000 team/llama@2000"},
           RunDiff};

@@ -39,7 +39,8 @@ StatusOr<OutputOptions> OutputOptionsOf(const Invocation& call) {
                        .order = order.value_or(kNativeOrder),
                        .strip_prefix = call.Get("--strip-prefix"),
                        .max_shard_bytes = max_shard_bytes.value_or(0),
-                       .little_pickles = call.Has("--little-pickles")};
+                       .little_pickles = call.Has("--little-pickles"),
+                       .order_is_asked = order.has_value()};
 }
 
 Status LeaveOutDamage(const Invocation& call, const Checkpoint& checkpoint,
@@ -77,6 +78,7 @@ Status RunPull(const Invocation& call) {
                   .Add("file_count", pulled.file_count)
                   .Add("bytes", pulled.bytes)
                   .Add("left_out", pulled.left_out)
+                  .Add("notes", pulled.notes)
                   .Add("seconds", bar.seconds()));
   } else {
     Say("pulled {} to {}: {}, {}", checkpoint->info().name(), pulled.path.string(),
@@ -104,7 +106,8 @@ Command PullCommand() {
        {"--max-shard-size", "Past this, split safetensors into shards with an index", "SIZE"},
        {"--little-pickles", "For big-endian TorchScript that PyTorch 2.1 or later will load"},
        {"--skip-damaged", "Verify first; if any tensor is damaged, write the others to a new file"},
-       {"--lossy", "Leave out, and list, what the format cannot hold"}},
+       {"--lossy",
+        "Leave out what the format cannot hold, copy what cannot be converted, and list both"}},
       {"pull team/gpt2 ./gpt2", "pull team/resnet resnet.pt --byte-order big",
        "pull team/llama@healthy weights.safetensors --only 'model.*' --strip-prefix model. "
        "--cast bf16"},

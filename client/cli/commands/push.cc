@@ -1,5 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/save_flags.h"
+#include "client/transfer/unread.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -9,9 +10,14 @@ Status RunPush(const Invocation& call) {
   // That flag ends the dead upload, and at once.
   options.resume = !options.abort_older;
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
-  return SaveAndReport(call, "pushed", std::move(options), [&](const SaveOptions& watched) {
+  std::vector<std::string> unread;
+  if (!call.Has("--opaque")) {
+    TK_ASSIGN_OR_RETURN(unread, FindUnreadWeights(*source));
+  }
+  const auto save = [&](const SaveOptions& watched) {
     return call.client.Save(call.Get("NAME"), *source, watched);
-  });
+  };
+  return SaveAndReport(call, "pushed", std::move(options), save, unread);
 }
 
 }  // namespace

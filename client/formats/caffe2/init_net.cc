@@ -3,6 +3,7 @@
 
 #include "client/formats/caffe2/caffe2.h"
 #include "client/formats/caffe2/dtypes.h"
+#include "client/formats/uninterpreted.h"
 #include "core/text.h"
 
 namespace tensorkeep::formats::caffe2 {
@@ -109,7 +110,7 @@ Status AddOperator(Reader& reader, Span message, const std::string& net_device,
   }));
   const GivenFill* fill = std::ranges::find(kGivenFills, op.type, &GivenFill::type);
   if (fill != std::end(kGivenFills)) return AddFill(*fill, op, contents);
-  contents.LeaveUninterpreted(op.output.value_or(""), "the result of an operator " + op.type);
+  contents.LeaveUninterpreted(op.output.value_or(""), std::string(unread::kResultOf) + op.type);
   return OkStatus();
 }
 

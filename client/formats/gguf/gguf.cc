@@ -4,6 +4,7 @@
 
 #include "client/formats/gguf/header.h"
 #include "client/formats/io/reader.h"
+#include "client/formats/uninterpreted.h"
 #include "core/dtype.h"
 #include "core/text.h"
 
@@ -97,8 +98,8 @@ Status Parse(const Candidate& candidate, Contents& contents) {
     if (info == nullptr) {
       TK_RETURN_IF_ERROR(CheckRoom(file, start, 1, "tensor " + Quoted(tensor.name)));
       contents.LeaveUninterpreted(
-          tensor.name, fmt::format("ggml type {}, of which no {} form is known", tensor.type,
-                                   NameOf(header.order)));
+          tensor.name, fmt::format("{}{}, of which no {} form is known", unread::kGgmlType,
+                                   tensor.type, NameOf(header.order)));
       continue;
     }
     v1::ByteOrder order = header.order;
@@ -186,6 +187,19 @@ StatusOr<Output> Compose(const Composition& composition) {
   return output;
 }
 
+StatusOr<Leftovers> FindMetadata(const PushedFilePtr& pushed) {
+  TK_ASSIGN_OR_RETURN(const Header header, Header::Read(*pushed));
+  TK_ASSIGN_OR_RETURN(const std::string text, header.TextIn(*pushed, kCanonicalOrder));
+  Leftovers leftovers;
+  for (const Header::Pair& pair : header.pairs)
+    leftovers["metadata " + pair.key] = InputOf(text.substr(pair.begin, pair.end - pair.begin));
+  // Tensors of unknown types lie in the framing after the header.
+  if (std::ranges::any_of(pushed->file().uninterpreted(), MayHoldWeights))
+    leftovers["tensors of unknown types"] =
+        PartOf(pushed, header.size, pushed->size() - header.size);
+  return leftovers;
+}
+
 }  // namespace
 
 const Format kFormat = {.name = "gguf",
@@ -195,6 +209,7 @@ const Format kFormat = {.name = "gguf",
                         .parse = Parse,
                         .rewrite = Rewrite,
                         .check_holds = CheckHolds,
-                        .compose = Compose};
+                        .compose = Compose,
+                        .find_leftovers = FindMetadata};
 
 }  // namespace tensorkeep::formats::gguf

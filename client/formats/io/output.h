@@ -55,7 +55,21 @@ class Output {
     values_.push_back(std::move(values));
   }
 
+  // Adds all of another output, such as an archive within this one.
+  void Add(const Output& inner) {
+    for (Step step : inner.steps_) {
+      if (step.kind == Step::Kind::kValues) step.argument += values_.size();
+      if (step.kind == Step::Kind::kWriteCrc) step.argument += crc_count_;
+      steps_.push_back(step);
+    }
+    text_ += inner.text_;
+    values_.insert(values_.end(), inner.values_.begin(), inner.values_.end());
+    size_ += inner.size_;
+    crc_count_ += inner.crc_count_;
+  }
+
   // The CRC-32 of what is added between these two can be written, little-endian, anywhere after.
+  // Such pairs may nest. CRCs are numbered in the order in which they end.
   void BeginCrc() { AddStep(Step::Kind::kBeginCrc, 0, 0); }
   uint64_t EndCrc() {
     AddStep(Step::Kind::kEndCrc, 0, 0);

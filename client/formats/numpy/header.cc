@@ -6,6 +6,7 @@
 
 #include "client/formats/numpy/literal.h"
 #include "client/formats/pickle/opcodes.h"
+#include "client/formats/uninterpreted.h"
 #include "core/dtype.h"
 #include "core/limits.h"
 #include "core/quantity.h"
@@ -59,19 +60,28 @@ std::optional<uint64_t> ItemBytes(const Literal& descr) {
   return total;
 }
 
+uint64_t UntypedBytes(const Literal& descr) {
+  const std::string_view code = descr.text.substr(descr.text.empty() ? 0 : 1);
+  // ml_dtypes writes these two codes for float8_e5m2 and complex32.
+  const bool is_untyped = code.starts_with('V') || code == "f1" || code == "c4";
+  return is_untyped ? ItemBytes(descr).value_or(0) : 0;
+}
+
 Status Interpret(const Literal& descr, Header& header) {
   const bool marked = descr.text.starts_with('<') || descr.text.starts_with('>');
   const auto* type =
       std::ranges::find(kTypeCodes, descr.text.substr(descr.text.empty() ? 0 : 1), &TypeCode::code);
   if (type == std::end(kTypeCodes)) {
-    header.kind =
-        descr.opening == '[' ? "a record array" : "an array of type " + Quoted(descr.text);
-    return OkStatus();
+    header.kind = descr.opening == '[' ? std::string(unread::kRecordArray)
+                                       : std::string(unread::kArrayOfType) + Quoted(descr.text);
+    header.untyped_bytes = UntypedBytes(descr);
+    if (header.untyped_bytes < 2) return OkStatus();
+  } else {
+    header.dtype = type->dtype;
+    if (InfoOf(type->dtype).unit_bytes == 1) return OkStatus();
+    if (!marked) return Invalid("its type {} does not state a byte order", Quoted(descr.text));
   }
-  header.dtype = type->dtype;
-  if (InfoOf(type->dtype).unit_bytes == 1) return OkStatus();
-  if (!marked) return Invalid("its type {} does not state a byte order", Quoted(descr.text));
-  header.order = descr.text[0] == '>' ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
+  if (marked) header.order = descr.text[0] == '>' ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
   header.order_mark = descr.text.data() - header.text.data();
   return OkStatus();
 }
@@ -144,7 +154,7 @@ std::string Header::Compose(v1::Dtype dtype, DimsView shape, v1::ByteOrder order
 
 std::string Header::TextIn(v1::ByteOrder to) const {
   std::string marked = text;
-  if (order != v1::BYTE_ORDER_UNSPECIFIED)
+  if (order != v1::BYTE_ORDER_UNSPECIFIED || untyped_bytes > 1)
     marked[order_mark] = to == v1::BYTE_ORDER_BIG ? '>' : '<';
   return marked;
 }

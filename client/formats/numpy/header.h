@@ -28,7 +28,10 @@ struct Header {
   // Unspecified for an array that is not interpreted, which `kind` then describes.
   v1::Dtype dtype = v1::DTYPE_UNSPECIFIED;
   std::string kind;
-  // Unspecified for numbers of one byte.
+  // The size of an element whose type NumPy itself does not know, such as the "<V2" that ml_dtypes
+  // writes for bfloat16. Zero for any other array.
+  uint64_t untyped_bytes = 0;
+  // Unspecified for numbers of one byte, and for untyped elements that have no mark.
   v1::ByteOrder order = v1::BYTE_ORDER_UNSPECIFIED;
   size_t order_mark = 0;  // Its place in `text`.
   Dims shape;

@@ -6,12 +6,59 @@
 #include "client/formats/numpy/header.h"
 #include "client/formats/zip/archive.h"
 #include "client/formats/zip/writer.h"
+#include "core/dtype.h"
 #include "core/text.h"
 
 namespace tensorkeep::formats::numpy {
 namespace {
 
 constexpr std::string_view kSuffix = ".npy";
+
+// Gives an untyped array the dtype that the user named for it, if any.
+Status ApplyDtypeRules(const Candidate& candidate, const std::string& name, Header& header,
+                       v1::File& file) {
+  if (header.untyped_bytes == 0) return OkStatus();
+  const DtypeRule* misfit = nullptr;
+  for (const DtypeRule& rule : candidate.dtypes) {
+    if (!MatchesGlob(rule.glob, name)) continue;
+    if (InfoOf(rule.dtype).unit_bytes != header.untyped_bytes) {
+      misfit = &rule;
+      continue;
+    }
+    header.dtype = rule.dtype;
+    if (header.untyped_bytes == 1 || header.order != v1::BYTE_ORDER_UNSPECIFIED) return OkStatus();
+    if (!candidate.order && kNativeOrder == v1::BYTE_ORDER_BIG) {
+      return Error(StatusCode::kFailedPrecondition,
+                   "array {} does not state its byte order; give --source-order big or little",
+                   Quoted(name));
+    }
+    header.order = candidate.order.value_or(v1::BYTE_ORDER_LITTLE);
+    file.set_byte_order_assumed(true);
+    return OkStatus();
+  }
+  if (misfit == nullptr) return OkStatus();
+  return Error(StatusCode::kFailedPrecondition,
+               "array {} has elements of {}, so it cannot be read as {}", Quoted(name),
+               Counted(header.untyped_bytes, "byte"), InfoOf(misfit->dtype).name);
+}
+
+// Whether the array was not read, although its bytes would have to change for `order`. Arrays of
+// the types that NumPy knows state their order, and load on any machine.
+bool StaysInOtherOrder(const PushedFile& pushed, const Header& header, uint64_t start,
+                       uint64_t size, v1::ByteOrder order) {
+  const bool pushed_big = pushed.manifest().writer_byte_order() == v1::BYTE_ORDER_BIG;
+  const v1::ByteOrder presumed = pushed_big ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
+  return header.untyped_bytes > 1 && header.end > header.text.size() &&
+         (header.order == v1::BYTE_ORDER_UNSPECIFIED ? presumed : header.order) != order &&
+         !pushed.HoldsValues(start, start + size);
+}
+
+void LeaveArray(std::string_view name, const Header& header, const Target& target) {
+  v1::Uninterpreted thing;
+  thing.set_name(Printable(name));
+  thing.set_what(header.kind);
+  target.leave(thing);
+}
 
 // The array takes `size` bytes from `start` of the file.
 Status AddArray(const std::string& name, const Header& header, uint64_t start, uint64_t size,
@@ -54,14 +101,19 @@ Status CheckHolds(const WantedTensor& tensor, const v1::Blob& /*blob*/) {
 
 bool RecognizeNpy(std::string_view head) { return StartsLike(head, kMagic); }
 
-Status ParseNpy(const Candidate& /*candidate*/, Contents& contents) {
-  TK_ASSIGN_OR_RETURN(const Header header, Header::Read(*contents.input));
+Status ParseNpy(const Candidate& candidate, Contents& contents) {
+  TK_ASSIGN_OR_RETURN(Header header, Header::Read(*contents.input));
+  TK_RETURN_IF_ERROR(ApplyDtypeRules(candidate, "array", header, contents.file));
   contents.file.set_byte_order(header.order);
   return AddArray("array", header, 0, contents.input->size(), contents);
 }
 
 StatusOr<Output> RewriteNpy(const PushedFilePtr& pushed, const Target& target) {
   TK_ASSIGN_OR_RETURN(const Header header, Header::Read(*pushed));
+  if (StaysInOtherOrder(*pushed, header, 0, pushed->size(), target.order)) {
+    LeaveArray("array", header, target);
+    return pushed->AsPushed();
+  }
   Output output;
   CopyArray(*pushed, header, 0, pushed->size(), target.order, output);
   return output;
@@ -96,11 +148,18 @@ StatusOr<std::optional<Header>> ReadMember(const zip::Archive& archive, const zi
   return Annotate(header.status(), "member " + Quoted(member.name));
 }
 
-Status ParseNpz(const Candidate& /*candidate*/, Contents& contents) {
+std::string NameOfArray(const zip::Member& member) {
+  return member.name.substr(0, member.name.size() - kSuffix.size());
+}
+
+Status ParseNpz(const Candidate& candidate, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const zip::Archive given, zip::Archive::Read(contents.input));
   std::vector<std::optional<Header>> headers;
   for (const zip::Member& member : given.members()) {
-    TK_ASSIGN_OR_RETURN(headers.emplace_back(), ReadMember(given, member));
+    std::optional<Header>& header = headers.emplace_back();
+    TK_ASSIGN_OR_RETURN(header, ReadMember(given, member));
+    if (header)
+      TK_RETURN_IF_ERROR(ApplyDtypeRules(candidate, NameOfArray(member), *header, contents.file));
   }
   const zip::Archive archive = given.Unpack([&](const zip::Member& member) {
     const std::optional<Header>& header = headers[given.Find(member.name) - given.members().data()];
@@ -111,8 +170,8 @@ Status ParseNpz(const Candidate& /*candidate*/, Contents& contents) {
   std::set<v1::ByteOrder> orders;
   for (size_t i = 0; const zip::Member& member : archive.members()) {
     if (const std::optional<Header>& header = headers[i++]) {
-      const std::string name = member.name.substr(0, member.name.size() - kSuffix.size());
-      TK_RETURN_IF_ERROR(AddArray(name, *header, member.offset, member.size, contents));
+      TK_RETURN_IF_ERROR(
+          AddArray(NameOfArray(member), *header, member.offset, member.size, contents));
       orders.insert(header->order);
     } else {
       contents.LeaveUninterpreted(member.name, "a member that is no array");
@@ -128,13 +187,17 @@ StatusOr<Output> RewriteNpz(const PushedFilePtr& pushed, const Target& target) {
     return NeedsConversion(BlobAt(pushed->manifest(), range->blob()).dtype(), range->byte_order(),
                            target.order);
   });
-  if (in_order && !pushed->IsNarrowed()) return pushed->AsPushed();
+  const bool stays = in_order && !pushed->IsNarrowed();
+  if (stays && pushed->file().uninterpreted().empty()) return pushed->AsPushed();
 
   TK_ASSIGN_OR_RETURN(const zip::Archive archive, zip::Archive::Read(pushed));
   zip::Writer writer;
   for (const zip::Member& member : archive.members()) {
     TK_ASSIGN_OR_RETURN(const std::optional<Header> header, ReadMember(archive, member));
-    if (!header || header->order == v1::BYTE_ORDER_UNSPECIFIED) {
+    const bool is_left = header && StaysInOtherOrder(*pushed, *header, member.offset,
+                                                     member.stored_size, target.order);
+    if (is_left) LeaveArray(NameOfArray(member), *header, target);
+    if (!header || is_left || member.deflated) {
       writer.Copy(member, *pushed);
       continue;
     }
@@ -142,7 +205,21 @@ StatusOr<Output> RewriteNpz(const PushedFilePtr& pushed, const Target& target) {
       CopyArray(*pushed, array, member.offset, member.size, target.order, output);
     });
   }
-  return writer.Finish();
+  return stays ? pushed->AsPushed() : writer.Finish();
+}
+
+StatusOr<Leftovers> FindNpzLeftovers(const PushedFilePtr& pushed) {
+  TK_ASSIGN_OR_RETURN(const zip::Archive archive, zip::Archive::Read(pushed));
+  Leftovers leftovers;
+  for (const zip::Member& member : archive.members()) {
+    TK_ASSIGN_OR_RETURN(const std::optional<Header> header, ReadMember(archive, member));
+    const bool is_read =
+        header && (header->dtype != v1::DTYPE_UNSPECIFIED ||
+                   pushed->HoldsValues(member.offset, member.offset + member.stored_size));
+    if (!is_read || member.size > header->end)
+      leftovers[header ? NameOfArray(member) : member.name] = archive.Open(member);
+  }
+  return leftovers;
 }
 
 StatusOr<Output> ComposeNpz(const Composition& composition) {
@@ -177,6 +254,7 @@ const Format kNpz = {.name = "npz",
                      .parse = ParseNpz,
                      .rewrite = RewriteNpz,
                      .check_holds = CheckHolds,
-                     .compose = ComposeNpz};
+                     .compose = ComposeNpz,
+                     .find_leftovers = FindNpzLeftovers};
 
 }  // namespace tensorkeep::formats::numpy

@@ -1,6 +1,9 @@
 #include "client/formats/onnx/onnx.h"
 
+#include "client/formats/foreign.h"
+#include "client/formats/onnx/six_bit.h"
 #include "client/formats/onnx/tensor.h"
+#include "client/formats/uninterpreted.h"
 #include "core/quantity.h"
 #include "core/text.h"
 
@@ -13,7 +16,7 @@ constexpr uint64_t kRawDataField = 9;
 bool Recognize(std::string_view head) {
   constexpr std::string_view kNextTags = "\x12\x1A\x22\x28\x32\x3A\x42";
   return head.size() > 2 && head[0] == '\x08' && static_cast<uint8_t>(head[1]) < 64 &&
-         kNextTags.find(head[2]) != std::string_view::npos;
+         kNextTags.find(head[2]) != std::string_view::npos && !IsVersionAndMessage(head);
 }
 
 // Empty if the entry is absent.
@@ -28,14 +31,25 @@ Status LocateExternal(const Tensor& tensor, const std::string& path, const Input
                       uint32_t blob, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const auto offset, ExternalNumber(tensor, "offset"));
   TK_ASSIGN_OR_RETURN(const auto length, ExternalNumber(tensor, "length"));
-  const uint64_t size = BlobBytes(BlobAt(contents.manifest, blob));
+  const uint64_t size = PackedBytes(BlobAt(contents.manifest, blob));
   // Some writers give a length of 0 for "all that it needs".
   if (length.value_or(0) != 0 && length != size)
     return Invalid("it needs {} bytes, but its external length is {}", size, length.value_or(0));
   TK_RETURN_IF_ERROR(Annotate(CheckRoom(*file, offset.value_or(0), size, "it"), Quoted(path)));
-  contents.locations[blob].extents = {
-      {file, offset.value_or(0), kCanonicalOrder, UnitsOf(BlobAt(contents.manifest, blob))}};
-  contents.Place(blob, offset.value_or(0)).data_file = path;
+  LocatePacked(file, offset.value_or(0), path, blob, contents);
+  return OkStatus();
+}
+
+Status LocateSixBit(const Tensor& tensor, const DataType& type, uint32_t blob, Contents& contents) {
+  const std::vector<protobuf::Run> raw = tensor.fields.Of(kRawDataField);
+  if (raw.empty()) return LocateSixBitNumbers(tensor.fields.Of(type.field), blob, contents);
+  const v1::Blob& described = BlobAt(contents.manifest, blob);
+  if (raw.back().wire != protobuf::Wire::kBytes ||
+      raw.back().bytes.size() != PackedBytes(described)) {
+    return Invalid("{} needs {} bytes, but the file has {}", Describe(described),
+                   PackedBytes(described), raw.back().bytes.size());
+  }
+  LocatePacked(contents.input, raw.back().bytes.begin, "", blob, contents);
   return OkStatus();
 }
 
@@ -50,8 +64,8 @@ Status AddTensor(const Tensor& tensor, const Candidate& candidate, Contents& con
 
   const DataType* type = FindDataType(tensor.data_type);
   if (type == nullptr || tensor.is_segment) {
-    contents.LeaveUninterpreted(
-        tensor.name, tensor.is_segment ? "a segment of a tensor" : "a tensor of an unknown type");
+    contents.LeaveUninterpreted(tensor.name,
+                                tensor.is_segment ? unread::kSegment : unread::kUnknownType);
     return OkStatus();
   }
   v1::Blob blob = MakeBlob(tensor.name, type->dtype, tensor.dims);
@@ -59,6 +73,7 @@ Status AddTensor(const Tensor& tensor, const Candidate& candidate, Contents& con
     return protobuf::AddStrings(contents, std::move(blob), tensor.fields.Of(type->field));
   TK_ASSIGN_OR_RETURN(const uint32_t index, contents.AddBlob(std::move(blob)));
   if (tensor.is_external) return named(LocateExternal(tensor, path, *external, index, contents));
+  if (IsSixBit(type->dtype)) return LocateSixBit(tensor, *type, index, contents);
 
   Reader reader(*contents.input, "a tensor");
   protobuf::ValueGatherer values(contents, index, type->dtype);

@@ -38,6 +38,8 @@ constexpr DataType kDataTypes[] = {
     {24, v1::DTYPE_FLOAT8_E8M0FNU, 5, Element::kVarint},
     {25, v1::DTYPE_UINT2, 5, Element::kVarint},
     {26, v1::DTYPE_INT2, 5, Element::kVarint},
+    {27, v1::DTYPE_FLOAT6_E2M3FN, 5, Element::kVarint},
+    {28, v1::DTYPE_FLOAT6_E3M2FN, 5, Element::kVarint},
 };
 
 // The comments name the fields of onnx.proto. Errors are kept by the reader.

@@ -15,6 +15,27 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr uint64_t kLengthBytes = sizeof(uint64_t);
+
+StatusOr<std::string> ReadHeaderText(const Input& file) {
+  const uint64_t size = file.size();
+  if (size < kLengthBytes)
+    return Invalid("the file is cut short: it has only {}", Counted(size, "byte"));
+  std::string text(kLengthBytes, '\0');
+  TK_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(text)));
+  const auto length = LoadLittle<uint64_t>(AsBytes(text).data());
+  if (length > kMaxHeaderBytes) {
+    return Invalid(
+        "it is not a safetensors file: its header would have {} bytes, and the limit is {}", length,
+        kMaxHeaderBytes);
+  }
+  if (length > size - kLengthBytes) {
+    return Invalid("the file is cut short: its header needs {} bytes, but it ends after {}", length,
+                   size - kLengthBytes);
+  }
+  return ReadUpTo(file, kLengthBytes, length);
+}
+
 std::optional<Dims> WholeNumbers(const Json& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;
@@ -116,7 +137,14 @@ StatusOr<Header> Header::Parse(std::string_view json) {
   return taker.Take();
 }
 
-std::string Header::Serialize() const {
+StatusOr<Header> Header::Read(const Input& file) {
+  TK_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(file));
+  TK_ASSIGN_OR_RETURN(Header header, Parse(text));
+  header.data_start = kLengthBytes + text.size();
+  return header;
+}
+
+StatusOr<std::string> Header::SerializeWithLength() const {
   std::string json = fmt::format("{{\"{}\":{}", kMetadataKey, Json(metadata).dump());
   for (const Tensor& tensor : tensors) {
     json += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
@@ -125,7 +153,13 @@ std::string Header::Serialize() const {
   }
   json += '}';
   json.resize(RoundUp(json.size(), 8), ' ');
-  return json;
+  if (json.size() > kMaxHeaderBytes) {
+    return Invalid("the header would have {} bytes; the format's limit is {}", json.size(),
+                   kMaxHeaderBytes);
+  }
+  std::string length;
+  AppendLittle(uint64_t{json.size()}, length);
+  return length + json;
 }
 
 }  // namespace tensorkeep::formats::safetensors

@@ -11,9 +11,6 @@
 namespace tensorkeep::formats::safetensors {
 namespace {
 
-constexpr uint64_t kLengthBytes = sizeof(uint64_t);
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;
-
 bool Recognize(std::string_view head) {
   ByteReader reader(AsBytes(head));
   const auto length = reader.TakeLittle<uint64_t>();
@@ -42,35 +39,14 @@ StatusOr<v1::Blob> BlobOf(const Header::Tensor& tensor) {
   return blob;
 }
 
-StatusOr<std::string> ReadHeaderText(const Input& file) {
-  const uint64_t size = file.size();
-  if (size < kLengthBytes)
-    return Invalid("the file is cut short: it has only {}", Counted(size, "byte"));
-  std::string text(kLengthBytes, '\0');
-  TK_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(text)));
-  const auto length = LoadLittle<uint64_t>(AsBytes(text).data());
-  if (length > kMaxHeaderBytes) {
-    return Invalid(
-        "it is not a safetensors file: its header would have {} bytes, and the limit is {}", length,
-        kMaxHeaderBytes);
-  }
-  if (length > size - kLengthBytes) {
-    return Invalid("the file is cut short: its header needs {} bytes, but it ends after {}", length,
-                   size - kLengthBytes);
-  }
-  return ReadUpTo(file, kLengthBytes, length);
-}
-
 Status Parse(const Candidate& /*candidate*/, Contents& contents) {
-  TK_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*contents.input));
-  TK_ASSIGN_OR_RETURN(Header header, Header::Parse(text));
+  TK_ASSIGN_OR_RETURN(Header header, Header::Read(*contents.input));
   std::ranges::stable_sort(header.tensors, {}, [](const Header::Tensor& tensor) {
     return std::pair(tensor.begin, tensor.end);
   });
-  // This key only names the framework that wrote the file.
-  contents.file.set_has_metadata(header.metadata.size() > header.metadata.count("format"));
+  contents.file.set_has_metadata(header.metadata.size() > header.metadata.count(kFrameworkKey));
 
-  const uint64_t data_start = kLengthBytes + text.size();
+  const uint64_t data_start = header.data_start;
   uint64_t end = 0;
   for (const Header::Tensor& tensor : header.tensors) {
     TK_ASSIGN_OR_RETURN(v1::Blob blob, BlobOf(tensor));
@@ -109,8 +85,7 @@ Status CheckHolds(const WantedTensor& tensor, const v1::Blob& /*blob*/) {
 StatusOr<Output> Compose(const Composition& composition) {
   Header header;
   if (composition.original) {
-    TK_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*composition.original));
-    TK_ASSIGN_OR_RETURN(Header old, Header::Parse(text));
+    TK_ASSIGN_OR_RETURN(Header old, Header::Read(*composition.original));
     header.metadata = std::move(old.metadata);
   }
   // Hugging Face's loaders insist on this entry.
@@ -128,16 +103,20 @@ StatusOr<Output> Compose(const Composition& composition) {
         {tensor.name, std::string(FindFileDtype(dtype)->name), std::move(shape), begin, end});
   }
 
-  const std::string text = header.Serialize();
-  if (text.size() > kMaxHeaderBytes)
-    return Invalid("the header would have {} bytes; the format's limit is {}", text.size(),
-                   kMaxHeaderBytes);
-  std::string length;
-  AppendLittle(uint64_t{text.size()}, length);
+  TK_ASSIGN_OR_RETURN(const std::string start, header.SerializeWithLength());
   Output output;
-  output.Add(length + text);
+  output.Add(start);
   for (const WantedTensor& tensor : tensors) output.Add(tensor.Whole(v1::BYTE_ORDER_LITTLE));
   return output;
+}
+
+StatusOr<Leftovers> FindMetadataEntries(const PushedFilePtr& pushed) {
+  TK_ASSIGN_OR_RETURN(Header header, Header::Read(*pushed));
+  header.metadata.erase(kFrameworkKey);
+  Leftovers leftovers;
+  for (auto& [key, value] : header.metadata)
+    leftovers["metadata " + key] = InputOf(std::move(value));
+  return leftovers;
 }
 
 }  // namespace
@@ -148,6 +127,7 @@ const Format kFormat = {.name = "safetensors",
                         .recognize = Recognize,
                         .parse = Parse,
                         .check_holds = CheckHolds,
-                        .compose = Compose};
+                        .compose = Compose,
+                        .find_leftovers = FindMetadataEntries};
 
 }  // namespace tensorkeep::formats::safetensors

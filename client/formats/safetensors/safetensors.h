@@ -7,5 +7,7 @@
 namespace tensorkeep::formats::safetensors {
 
 extern const Format kFormat;
+// A file of a distributed checkpoint, whose tensors are chunks of larger ones. See chunks.h.
+extern const Format kChunks;
 
 }  // namespace tensorkeep::formats::safetensors

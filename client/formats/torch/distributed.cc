@@ -1,8 +1,13 @@
 // A distributed checkpoint. Its metadata says which chunks each tensor has, and where each chunk
-// and each other value lies: as a whole torch.save file, within a data file.
+// and each other value lies: as a whole torch.save file, within a data file. A data file may
+// instead end with one safetensors file that holds all of its chunks.
+#include "client/formats/torch/distributed.h"
+
 #include <map>
 
 #include "client/formats/io/entry_reader.h"
+#include "client/formats/safetensors/chunks.h"
+#include "client/formats/safetensors/safetensors.h"
 #include "client/formats/torch/dtypes.h"
 #include "client/formats/torch/records.h"
 #include "client/formats/torch/source_order.h"
@@ -114,8 +119,15 @@ class DistributedReader {
   }
 
  private:
-  // Reads the torch.save file of a chunk or a value. Its storages go into `table`.
-  StatusOr<State> ReadItem(const std::string& name, const Dims& offsets, TensorTable& table) {
+  // Where the metadata says that a chunk or a value lies.
+  struct Item {
+    std::string path;
+    InputPtr file;
+    uint64_t start;
+    uint64_t size;
+  };
+
+  StatusOr<Item> FindItem(const std::string& name, const Dims& offsets) {
     const auto found = places_.find({name, offsets});
     if (found == places_.end())
       return Invalid("the metadata places it, or a chunk of it, in no file");
@@ -133,7 +145,12 @@ class DistributedReader {
     claimed_[file.get()] += size;
     if (claimed_[file.get()] > file->size())
       return Invalid("the metadata places more in {} than that file holds", Quoted(path));
+    return Item{path, file, start, size};
+  }
 
+  // Reads the torch.save file of a chunk or a value. Its storages go into `table`.
+  StatusOr<State> ReadItem(const std::string& name, const Item& item, TensorTable& table) {
+    const auto& [path, file, start, size] = item;
     const StatusOr<Records> records = Records::Read(PartOf(file, start, size));
     if (!records.ok())
       return Annotate(records.status(), fmt::format("{}, from byte {}", Quoted(path), start));
@@ -151,7 +168,10 @@ class DistributedReader {
     return StateReader(tensors, table, contents_, name).Read(*pickle);
   }
 
-  StatusOr<State> ReadOtherValue(const std::string& name) { return ReadItem(name, {}, table_); }
+  StatusOr<State> ReadOtherValue(const std::string& name) {
+    TK_ASSIGN_OR_RETURN(const Item item, FindItem(name, {}));
+    return ReadItem(name, item, table_);
+  }
 
   StatusOr<State> AddTensor(const std::string& name, const Value& described) {
     const Value& properties = described.Attribute("properties");
@@ -184,9 +204,36 @@ class DistributedReader {
     return State::Blob(index);
   }
 
+  // The item's start is that of the safetensors file, and its size that of the chunk's values.
+  Status AddSafetensorsChunk(const std::string& name, uint32_t blob, const Box& box,
+                             const Item& item) {
+    const auto [known, is_new] = safetensors_.try_emplace(item.file.get());
+    auto& [start, chunks] = known->second;
+    if (is_new) {
+      start = item.start;
+      Contents checked = {.input = PartOf(item.file, start, item.file->size() - start)};
+      TK_RETURN_IF_ERROR(safetensors::kFormat.parse(candidate_, checked));
+      TK_ASSIGN_OR_RETURN(chunks, safetensors::ReadChunks(*checked.input));
+    }
+    const auto found = chunks.find(name);
+    if (start != item.start || found == chunks.end() || found->second.box != box ||
+        found->second.dtype != BlobAt(contents_.manifest, blob).dtype()) {
+      return Invalid("it lacks the chunk {} that the metadata describes", box.ToString());
+    }
+    safetensors::Chunk chunk = found->second;
+    chunk.offset += start;
+    safetensors::AddChunk(chunk, item.file, item.path, blob, contents_);
+    return OkStatus();
+  }
+
   Status AddChunk(const std::string& name, uint32_t blob, const Box& box) {
+    TK_ASSIGN_OR_RETURN(const Item item, FindItem(name, box.offset));
+    TK_ASSIGN_OR_RETURN(const std::string head, ReadUpTo(*item.file, item.start, 16));
+    if (!head.starts_with(zip::kLocalMagic) && safetensors::kFormat.recognize(head))
+      return Annotate(AddSafetensorsChunk(name, blob, box, item), Quoted(item.path));
+
     TensorTable table;
-    TK_RETURN_IF_ERROR(ReadItem(name, box.offset, table).status());
+    TK_RETURN_IF_ERROR(ReadItem(name, item, table).status());
     Contents chunk;
     TK_RETURN_IF_ERROR(table.Finish(chunk));
     TK_RETURN_IF_ERROR(CheckManifest(chunk.manifest));
@@ -223,27 +270,34 @@ class DistributedReader {
   // By name and offsets.
   std::map<std::pair<std::string_view, Dims>, const Value*> places_;
   std::map<const Input*, uint64_t> claimed_;
+  // For each data file that ends with a safetensors file, where that begins and what it holds.
+  std::map<const Input*, std::pair<uint64_t, safetensors::Chunks>> safetensors_;
   uint64_t items_read_ = 0;
   // For the tensors within other values.
   TensorTable table_;
 };
 
 Status ParseDistributed(const Candidate& candidate, Contents& contents) {
-  TK_ASSIGN_OR_RETURN(const std::string head,
-                      ReadUpTo(*contents.input, 0, zip::kLocalMagic.size()));
-  std::unique_ptr<const pickle::Pickle> metadata;
-  if (head == zip::kLocalMagic) {
-    TK_ASSIGN_OR_RETURN(const Records records, Records::Read(contents.input));
-    TK_ASSIGN_OR_RETURN(metadata, records.Unpickle("data.pkl"));
-  } else {
-    Reader reader(*contents.input, "the pickle");
-    TK_ASSIGN_OR_RETURN(metadata, pickle::Unpickle(reader));
-  }
+  TK_ASSIGN_OR_RETURN(const auto metadata, ReadDistributedMetadata(contents.input));
   return DistributedReader(candidate, contents, 16 * metadata->values.size()).Read(*metadata->root);
 }
 
+// Each save gives the metadata a new id. Values that are not interpreted lie in the data files.
+StatusOr<Leftovers> FindNoLeftovers(const PushedFilePtr& /*pushed*/) { return Leftovers(); }
+
 }  // namespace
 
-const Format kDistributed = {.name = "torch-dcp", .parse = ParseDistributed};
+StatusOr<std::unique_ptr<const pickle::Pickle>> ReadDistributedMetadata(const InputPtr& file) {
+  TK_ASSIGN_OR_RETURN(const std::string head, ReadUpTo(*file, 0, zip::kLocalMagic.size()));
+  if (head == zip::kLocalMagic) {
+    TK_ASSIGN_OR_RETURN(const Records records, Records::Read(file));
+    return records.Unpickle("data.pkl");
+  }
+  Reader reader(*file, "the pickle");
+  return pickle::Unpickle(reader);
+}
+
+const Format kDistributed = {
+    .name = "torch-dcp", .parse = ParseDistributed, .find_leftovers = FindNoLeftovers};
 
 }  // namespace tensorkeep::formats::torch

@@ -4,6 +4,7 @@
 
 #include "client/formats/caffe2/dtypes.h"
 #include "client/formats/json_error.h"
+#include "client/formats/json_limit.h"
 #include "core/limits.h"
 #include "core/quantity.h"
 #include "core/text.h"
@@ -92,6 +93,7 @@ class ModelJsonReader {
 }  // namespace
 
 Status ReadModelJson(const std::string& text, TensorTable& table) {
+  TK_RETURN_IF_ERROR(Annotate(CheckJsonValueCount(text), "model.json"));
   try {
     const Json model = Json::parse(text);
     return Annotate(ModelJsonReader(model, table).Read(model.at("mainModule")), "model.json");

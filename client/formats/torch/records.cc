@@ -7,10 +7,32 @@
 
 namespace tensorkeep::formats::torch {
 
+std::string TopFolderOf(const zip::Archive& archive) {
+  const std::string first = archive.members().empty() ? "" : archive.members()[0].name;
+  return first.substr(0, first.find('/') + 1);
+}
+
+StatusOr<std::optional<v1::ByteOrder>> ReadOrderMark(const zip::Archive& archive) {
+  const zip::Member* member = archive.Find(TopFolderOf(archive) + "byteorder");
+  if (member == nullptr) return std::nullopt;
+  TK_ASSIGN_OR_RETURN(const std::string text, archive.Load(*member, kKiB));
+  if (text != "little" && text != "big")
+    return Invalid("its byteorder record says {}, not little or big", Quoted(text));
+  return text == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
+}
+
+bool IsBookkeeping(std::string_view record) {
+  return record == "byteorder" || record == "version" || record.starts_with('.');
+}
+
 StatusOr<Records> Records::Read(InputPtr input) {
   TK_ASSIGN_OR_RETURN(zip::Archive archive, zip::Archive::Read(std::move(input)));
-  const std::string first = archive.members().empty() ? "" : archive.members()[0].name;
-  Records records(std::move(archive), first.substr(0, first.find('/') + 1));
+  return Of(std::move(archive));
+}
+
+StatusOr<Records> Records::Of(zip::Archive archive) {
+  std::string folder = TopFolderOf(archive);
+  Records records(std::move(archive), std::move(folder));
   if (records.Find("data.pkl") == nullptr && records.Find("model.json") == nullptr)
     return Error(StatusCode::kUnimplemented,
                  "it is a zip archive without data.pkl, so neither torch.save nor torch.jit.save "
@@ -38,12 +60,7 @@ bool Records::HoldsStorage(const zip::Member& member) const {
 }
 
 Status Records::FindOrders() {
-  if (const zip::Member* member = Find("byteorder")) {
-    TK_ASSIGN_OR_RETURN(const std::string text, archive_.Load(*member, kKiB));
-    if (text != "little" && text != "big")
-      return Invalid("its byteorder record says {}, not little or big", Quoted(text));
-    order_ = text == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
-  }
+  TK_ASSIGN_OR_RETURN(order_, ReadOrderMark(archive_));
   const zip::Member* data = Find("data.pkl");
   if (data == nullptr || !is_script()) return OkStatus();
 

@@ -12,11 +12,21 @@
 
 namespace tensorkeep::formats::torch {
 
+// The top folder of an archive, with its slash. Empty if its first member is in none.
+std::string TopFolderOf(const zip::Archive& archive);
+
+// What the record "byteorder" says. Empty if the archive has none.
+StatusOr<std::optional<v1::ByteOrder>> ReadOrderMark(const zip::Archive& archive);
+
+// Whether the record only says how the archive was written, as its version and its order do.
+bool IsBookkeeping(std::string_view record);
+
 class Records {
  public:
   // The records of storages are never deflated in the result: see Archive::Unpack. A sound archive
   // of another kind is UNIMPLEMENTED.
   static StatusOr<Records> Read(InputPtr input);
+  static StatusOr<Records> Of(zip::Archive archive);
 
   const zip::Archive& archive() const { return archive_; }
   // Whether `archive` is the input byte for byte.

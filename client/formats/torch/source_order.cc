@@ -1,5 +1,10 @@
 #include "client/formats/torch/source_order.h"
 
+#include <bit>
+#include <cmath>
+#include <set>
+
+#include "client/formats/io/packing.h"
 #include "client/formats/io/reader.h"
 #include "core/dtype.h"
 
@@ -19,15 +24,27 @@ bool IsImplausible(const FloatFormat& format, uint64_t bits) {
   return power < -60 || power > (is_half ? 9 : 40);
 }
 
+// The number of bits that the integer in the low bytes of `bits` needs, without its sign.
+int MagnitudeOf(v1::Dtype dtype, uint64_t bits) {
+  const uint64_t number = Widen(dtype, bits);
+  const bool is_negative = InfoOf(dtype).kind == DtypeInfo::Kind::kSigned && number >> 63 != 0;
+  return static_cast<int>(std::bit_width(is_negative ? ~number : number));
+}
+
+uint64_t Reversed(uint64_t bits, size_t width) {
+  return __builtin_bswap64(bits) >> (64 - 8 * width);
+}
+
+constexpr uint64_t kMostValues = 2048;
+constexpr uint64_t kMostVotes = 16;
+
 // Each tensor speaks by itself, and none loudly: a mask of huge numbers, or a tensor of tiny ones,
 // is implausible in its true order too.
 struct OrderVotes {
   uint64_t for_little = 0;
   uint64_t for_big = 0;
 
-  Status Add(const FloatFormat& format, const BlobLocation::Extent& extent) {
-    constexpr uint64_t kMostValues = 2048;
-    constexpr uint64_t kMostVotes = 16;
+  Status AddFloats(const FloatFormat& format, const BlobLocation::Extent& extent) {
     Reader reader(*extent.input, "a tensor", extent.offset);
     const size_t width = format.bytes();
     uint64_t count = 0;
@@ -37,7 +54,7 @@ struct OrderVotes {
       const uint64_t little = reader.Number(width);
       count += little != 0 ? 1 : 0;
       against_little += IsImplausible(format, little) ? 1 : 0;
-      against_big += IsImplausible(format, __builtin_bswap64(little) >> (64 - 8 * width)) ? 1 : 0;
+      against_big += IsImplausible(format, Reversed(little, width)) ? 1 : 0;
     }
     const auto votes = [&](uint64_t against_other, uint64_t against_own) {
       return 8 * against_other > count && against_other > 4 * against_own
@@ -48,7 +65,54 @@ struct OrderVotes {
     for_big += votes(against_little, against_big);
     return reader.status();
   }
+
+  // Integers are mostly counts and indexes, which reversing makes far larger. Random bits, such as
+  // packed weights and seeds, are as large in either order, and do not vote.
+  Status AddIntegers(v1::Dtype dtype, const BlobLocation::Extent& extent) {
+    Reader reader(*extent.input, "a tensor", extent.offset);
+    const size_t width = NumberBytes(dtype);
+    // The highest and the lowest integer stand in for infinity, and would look small reversed.
+    const uint64_t lowest = uint64_t{1} << (8 * width - 1);
+    const auto is_limit = [&](uint64_t bits) { return bits == lowest || bits == lowest - 1; };
+    std::set<uint64_t> distinct;
+    int64_t growth = 0;
+    for (uint64_t i = std::min(kMostValues, extent.units.count()); i > 0; --i) {
+      const uint64_t little = reader.Number(width);
+      const uint64_t big = Reversed(little, width);
+      if (little != big && !is_limit(little) && !is_limit(big) && distinct.insert(little).second)
+        growth += MagnitudeOf(dtype, big) - MagnitudeOf(dtype, little);
+    }
+    // For random bits, the growth of each value has a mean of 0 and a deviation of 2.
+    const auto count = static_cast<double>(distinct.size());
+    if (static_cast<double>(std::abs(growth)) >= std::max({1.0, 2 * count, 8 * std::sqrt(count)}))
+      (growth > 0 ? for_little : for_big) += std::min<uint64_t>(distinct.size(), kMostVotes);
+    return reader.status();
+  }
 };
+
+// Samples the tensors of floats or, if `of_floats` is false, those of integers.
+StatusOr<OrderVotes> CollectVotes(const std::vector<const BlobLocation*>& all, bool of_floats) {
+  constexpr size_t kMostBlobs = 64;
+  std::vector<const BlobLocation*> chosen;
+  std::ranges::copy_if(all, std::back_inserter(chosen), [&](const BlobLocation* location) {
+    return InfoOf(location->dtype).format.has_value() == of_floats;
+  });
+  OrderVotes votes;
+  for (size_t i = 0; i < chosen.size(); i += DivideUp(chosen.size(), kMostBlobs)) {
+    const BlobLocation& location = *chosen[i];
+    const std::optional<FloatFormat>& format = InfoOf(location.dtype).format;
+    TK_RETURN_IF_ERROR(format ? votes.AddFloats(*format, location.extents[0])
+                              : votes.AddIntegers(location.dtype, location.extents[0]));
+  }
+  return votes;
+}
+
+Status AskForOrder(std::string_view finding) {
+  return Error(StatusCode::kFailedPrecondition,
+               "it does not state its byte order, and {}. If it was saved on s390x, give "
+               "--source-order big; otherwise --source-order little",
+               finding);
+}
 
 }  // namespace
 
@@ -60,24 +124,26 @@ v1::ByteOrder ChooseOrder(std::optional<v1::ByteOrder> shown, const Candidate& c
 }
 
 Status CheckDefaultOrder(const Candidate& candidate, const Contents& contents) {
-  constexpr size_t kMostBlobs = 64;
   if (candidate.order || !contents.file.byte_order_assumed()) return OkStatus();
-  std::vector<const BlobLocation*> floats;
+  std::vector<const BlobLocation*> ordered;
   for (const BlobLocation& location : contents.locations) {
-    const DtypeInfo& info = InfoOf(location.dtype);
-    if (info.format && info.format->bytes() > 1 && !location.extents.empty())
-      floats.push_back(&location);
+    if (NumberBytes(location.dtype) > 1 && !location.extents.empty() &&
+        location.extents[0].units.count() > 0)
+      ordered.push_back(&location);
   }
-  OrderVotes votes;
-  for (size_t i = 0; i < floats.size(); i += DivideUp(floats.size(), kMostBlobs)) {
-    if (const std::optional<FloatFormat>& format = InfoOf(floats[i]->dtype).format)
-      TK_RETURN_IF_ERROR(votes.Add(*format, floats[i]->extents[0]));
+  // Floats are the surer sign, so integers decide only where those do not.
+  for (const bool of_floats : {true, false}) {
+    TK_ASSIGN_OR_RETURN(const OrderVotes votes, CollectVotes(ordered, of_floats));
+    if (votes.for_little > votes.for_big) return OkStatus();
+    if (votes.for_big > votes.for_little) {
+      return AskForOrder(fmt::format("its {} are plausible only as big-endian",
+                                     of_floats ? "floats" : "integers"));
+    }
   }
-  if (votes.for_big <= votes.for_little) return OkStatus();
-  return Error(
-      StatusCode::kFailedPrecondition,
-      "it does not state its byte order, and its floats are plausible only as big-endian. "
-      "If it was saved on s390x, give --source-order big; otherwise --source-order little");
+  // A file on a big-endian machine may well have been saved there.
+  if (kNativeOrder == v1::BYTE_ORDER_BIG && !ordered.empty())
+    return AskForOrder("its values do not show it");
+  return OkStatus();
 }
 
 }  // namespace tensorkeep::formats::torch

@@ -12,8 +12,9 @@ namespace tensorkeep::formats::torch {
 v1::ByteOrder ChooseOrder(std::optional<v1::ByteOrder> shown, const Candidate& candidate,
                           v1::File& file);
 
-// Where little-endian was only a default, samples the floats, and refuses the file if they make
-// sense only the other way round. That is FAILED_PRECONDITION, since the file itself is sound.
+// Where little-endian was only a default, samples the values, and refuses the file if they make
+// sense only the other way round. A big-endian machine also refuses it if they make sense both
+// ways. That is FAILED_PRECONDITION, since the file itself is sound.
 Status CheckDefaultOrder(const Candidate& candidate, const Contents& contents);
 
 }  // namespace tensorkeep::formats::torch

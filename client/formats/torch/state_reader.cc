@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "client/formats/torch/dtypes.h"
+#include "client/formats/uninterpreted.h"
 #include "core/limits.h"
 #include "core/text.h"
 
@@ -61,11 +62,21 @@ bool HoldsNumbers(const Value& value) {
           (callee.ends_with("._reconstruct") || callee.ends_with("._frombuffer")));
 }
 
+// A dtype that NumPy itself lacks, such as bfloat16, is pickled as its class, and counts too.
+bool IsArrayOfFloats(const Value& value) {
+  if (!HoldsNumbers(value) || !value.callee().starts_with("numpy.")) return false;
+  const Value& dtype =
+      value.callee().ends_with("._frombuffer") ? value.arguments()[1] : value.state()[2];
+  const Value& code = dtype.arguments()[0];
+  return !code.Is(Kind::kString) || code.text.starts_with('f') || code.text.starts_with('V');
+}
+
 std::string DescribeObject(const Value& value, const std::string& class_name) {
   if (value.Is(Kind::kTooLong)) return "a very long value";
-  if (class_name.ends_with("._rebuild_qtensor")) return "a quantized tensor";
-  if (class_name.ends_with("._rebuild_sparse_tensor")) return "a sparse tensor";
-  if (class_name.starts_with("numpy.")) return "a NumPy object";
+  if (class_name.ends_with("._rebuild_qtensor")) return std::string(unread::kQuantized);
+  if (class_name.ends_with("._rebuild_sparse_tensor")) return std::string(unread::kSparse);
+  if (IsArrayOfFloats(value)) return std::string(unread::kPickledFloats);
+  if (class_name.starts_with("numpy.")) return std::string(unread::kPickledNumpy);
   return "a pickled " + class_name;
 }
 

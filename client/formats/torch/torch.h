@@ -18,5 +18,7 @@ extern const Format kLegacy;
 extern const Format kContainer2018;
 // The file .metadata of torch.distributed.checkpoint, which places chunks in *.distcp files.
 extern const Format kDistributed;
+// torch.export.save: a zip of a program, with its weights as raw records or as torch.save files.
+extern const Format kExported;
 
 }  // namespace tensorkeep::formats::torch

@@ -1,9 +1,12 @@
 // Reading the zip form, and writing it again for the other byte order.
+#include "client/formats/torch/zip_form.h"
+
 #include <algorithm>
 
 #include "client/formats/io/packing.h"
 #include "client/formats/pickle/opcodes.h"
 #include "client/formats/torch/compose.h"
+#include "client/formats/torch/exported.h"
 #include "client/formats/torch/model_json.h"
 #include "client/formats/torch/records.h"
 #include "client/formats/torch/source_order.h"
@@ -58,7 +61,9 @@ Status ReadScript(const Records& records, TensorTable& table, Contents& contents
 }
 
 Status ParseZip(const Candidate& candidate, Contents& contents) {
-  TK_ASSIGN_OR_RETURN(const Records records, Records::Read(contents.input));
+  TK_ASSIGN_OR_RETURN(zip::Archive archive, zip::Archive::Read(contents.input));
+  if (IsExported(archive)) return ReadExported(archive, candidate, contents);
+  TK_ASSIGN_OR_RETURN(const Records records, Records::Of(std::move(archive)));
   contents.input = records.archive().input();
   const v1::ByteOrder order = ChooseOrder(records.order(), candidate, contents.file);
   TensorTable table;
@@ -68,6 +73,41 @@ Status ParseZip(const Candidate& candidate, Contents& contents) {
   TK_RETURN_IF_ERROR(table.Finish(contents));
   return CheckDefaultOrder(candidate, contents);
 }
+
+StatusOr<uint64_t> AlignmentOf(const Records& records) {
+  const zip::Member* member = records.Find(".storage_alignment");
+  if (member == nullptr) return zip::kUsualAlignment;
+  TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*member, kKiB));
+  // More would not fit into a header's padding.
+  return std::clamp<uint64_t>(ParseWhole(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
+}
+
+StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {
+  TK_ASSIGN_OR_RETURN(const Records records, Records::Read(pushed));
+  const v1::ByteOrder pickle_order =
+      records.is_script() && !target.little_pickles ? target.order : v1::BYTE_ORDER_LITTLE;
+  if (target.order != pushed->file().byte_order()) {
+    TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
+  } else if (!pushed->IsNarrowed() && !(target.little_pickles && records.is_script())) {
+    return pushed->AsPushed();
+  }
+
+  return RewriteRecords(records, *pushed, 0, target.order, pickle_order);
+}
+
+StatusOr<Leftovers> FindZipLeftovers(const PushedFilePtr& pushed) {
+  TK_ASSIGN_OR_RETURN(const Records records, Records::Read(pushed));
+  Leftovers leftovers;
+  for (const zip::Member& member : records.archive().members()) {
+    const std::string record =
+        member.name.substr(member.name.starts_with(records.folder()) ? records.folder().size() : 0);
+    if (!IsBookkeeping(record) && !records.HoldsStorage(member))
+      leftovers[record] = records.archive().Open(member);
+  }
+  return leftovers;
+}
+
+}  // namespace
 
 Status CheckOneWidthEach(const PushedFile& pushed) {
   const v1::File& file = pushed.file();
@@ -83,35 +123,19 @@ Status CheckOneWidthEach(const PushedFile& pushed) {
   return OkStatus();
 }
 
-StatusOr<uint64_t> AlignmentOf(const Records& records) {
-  const zip::Member* member = records.Find(".storage_alignment");
-  if (member == nullptr) return zip::kUsualAlignment;
-  TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*member, kKiB));
-  // More would not fit into a header's padding.
-  return std::clamp<uint64_t>(ParseWhole(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
-}
-
-StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {
+StatusOr<Output> RewriteRecords(const Records& records, const PushedFile& pushed, uint64_t start,
+                                v1::ByteOrder order, v1::ByteOrder pickle_order) {
   constexpr uint64_t kMaxPickleBytes = 128 * kMiB;
-  TK_ASSIGN_OR_RETURN(const Records records, Records::Read(pushed));
-  const v1::ByteOrder pickle_order =
-      records.is_script() && !target.little_pickles ? target.order : v1::BYTE_ORDER_LITTLE;
-  if (target.order != pushed->file().byte_order()) {
-    TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
-  } else if (!pushed->IsNarrowed() && !(target.little_pickles && records.is_script())) {
-    return pushed->AsPushed();
-  }
-
   TK_ASSIGN_OR_RETURN(const uint64_t alignment, AlignmentOf(records));
   zip::Writer writer(alignment);
   const zip::Member* marker = records.Find("byteorder");
   for (const zip::Member& member : records.archive().members()) {
     const bool is_pickle = member.name.ends_with(".pkl") || member.name.ends_with(".debug_pkl");
     if (&member == marker) {
-      writer.Add(member, MarkerOf(target.order));
+      writer.Add(member, MarkerOf(order));
     } else if (records.HoldsStorage(member)) {
       writer.Add(member, [&](Output& output) {
-        pushed->CopyTo(output, member.offset, member.offset + member.size, target.order);
+        pushed.CopyTo(output, start + member.offset, start + member.offset + member.size, order);
       });
     } else if (is_pickle && pickle_order != records.pickle_order() &&
                !member.name.starts_with(records.folder() + "extra/")) {
@@ -119,18 +143,16 @@ StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {
       TK_ASSIGN_OR_RETURN(bytes, pickle::ReverseOperands(std::move(bytes), records.pickle_order()));
       writer.Add(member, bytes);
     } else {
-      writer.Copy(member, *pushed);
+      writer.Copy(member, pushed, start);
     }
   }
   if (marker == nullptr) {
     writer.Add(
         {.name = records.folder() + "byteorder", .utf8 = records.archive().members()[0].utf8},
-        MarkerOf(target.order));
+        MarkerOf(order));
   }
   return writer.Finish();
 }
-
-}  // namespace
 
 const Format kZip = {.name = "torch",
                      .extensions = kExtensions,
@@ -139,9 +161,13 @@ const Format kZip = {.name = "torch",
                      .rewrite = RewriteZip,
                      .check_holds = CheckHolds,
                      .check_holds_node = CheckHoldsNode,
-                     .compose = Compose};
+                     .compose = Compose,
+                     .find_leftovers = FindZipLeftovers};
 
-const Format kScript = {
-    .name = "torchscript", .extensions = kExtensions, .parse = ParseZip, .rewrite = RewriteZip};
+const Format kScript = {.name = "torchscript",
+                        .extensions = kExtensions,
+                        .parse = ParseZip,
+                        .rewrite = RewriteZip,
+                        .find_leftovers = FindZipLeftovers};
 
 }  // namespace tensorkeep::formats::torch

@@ -73,8 +73,8 @@ StatusOr<Member> ReadEntry(Reader& reader) {
   constexpr uint16_t kEncrypted = 1;
   // No deflate stream grows by more.
   constexpr uint64_t kMostInflation = 1032;
+  Member member = {.entry_offset = reader.position()};
   if (reader.Text(4) != kCentralMagic) return Malformed("its directory is not where it should be");
-  Member member;
   reader.Skip(4);
   const uint64_t flags = reader.Number(2);
   const uint64_t method = reader.Number(2);

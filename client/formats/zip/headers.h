@@ -23,7 +23,8 @@ inline constexpr uint16_t kDeflateMethod = 8;
 inline constexpr uint64_t kUsualAlignment = 64;
 inline constexpr char kPaddingByte = 'Z';
 
-// Where the CRC stands within a descriptor, and within a central entry.
+// Where the CRC stands within a local header, a descriptor and a central entry.
+inline constexpr size_t kCrcInLocalHeader = 14;
 inline constexpr size_t kCrcInDescriptor = 4;
 inline constexpr size_t kCrcInCentralEntry = 16;
 
@@ -37,6 +38,8 @@ struct Member {
   // In the archive: of its local header, and of its data.
   uint64_t header_offset = 0;
   uint64_t offset = 0;
+  // Of its entry in the directory. Only Archive::Read sets this.
+  uint64_t entry_offset = 0;
 };
 
 // Padded so that the data begins at a multiple of `alignment`.

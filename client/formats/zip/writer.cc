@@ -33,9 +33,9 @@ void Writer::Add(Member like, std::string_view bytes) {
   Add(like, [&](Output& output) { output.Add(bytes); });
 }
 
-void Writer::Copy(const Member& member, const PushedFile& pushed) {
+void Writer::Copy(const Member& member, const PushedFile& pushed, uint64_t start) {
   Begin(member);
-  pushed.CopyTo(output_, member.offset, member.offset + member.stored_size);
+  pushed.CopyTo(output_, start + member.offset, start + member.offset + member.stored_size);
   output_.Add(Descriptor(written_.back().member));
 }
 

@@ -23,8 +23,9 @@ class Writer {
   void Add(const Member& like, absl::FunctionRef<void(Output&)> fill);
   void Add(Member like, std::string_view bytes);
 
-  // A member of a pushed archive, with its bytes and its CRC as they were.
-  void Copy(const Member& member, const PushedFile& pushed);
+  // A member of a pushed archive, with its bytes and its CRC as they were. The archive begins at
+  // byte `start` of the file.
+  void Copy(const Member& member, const PushedFile& pushed, uint64_t start = 0);
 
   Output Finish();
 

@@ -1,0 +1,19 @@
+// The parts of rewriting a torch.save file that also serve for one within another archive.
+#pragma once
+
+#include <cstdint>
+
+#include "client/formats/pushed_file.h"
+#include "client/formats/torch/records.h"
+
+namespace tensorkeep::formats::torch {
+
+// Refuses a file in which numbers of different widths share a storage, since it has only one order.
+Status CheckOneWidthEach(const PushedFile& pushed);
+
+// Writes the archive that begins at byte `start` of the file, with its storages in `order`, its
+// pickles in `pickle_order`, and fresh CRCs.
+StatusOr<Output> RewriteRecords(const Records& records, const PushedFile& pushed, uint64_t start,
+                                v1::ByteOrder order, v1::ByteOrder pickle_order);
+
+}  // namespace tensorkeep::formats::torch
