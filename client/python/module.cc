@@ -3,11 +3,10 @@
 
 #include "client/lib/client.h"
 #include "client/python/calls.h"
+#include "client/python/files.h"
 #include "client/python/manifests.h"
 #include "client/python/memory.h"
 #include "client/python/messages.h"
-#include "client/transfer/file_source.h"
-#include "client/transfer/pull.h"
 #include "core/dtype.h"
 #include "core/features.h"
 
@@ -59,6 +58,8 @@ void BindCheckpoint(py::module_& module) {
       .def("has_tree", [](const Self& self) { return !self.get().manifest().state().empty(); })
       .def("tree",
            [](const Self& self) { return TreeOf(self.get().manifest(), self.get().state()); })
+      .def("unread_arrays", UnreadArraysOf)
+      .def("unread_files", UnreadFilesOf)
       .def("load",
            [](const Self& self, const py::list& spans, const std::vector<std::string>& dtypes) {
              std::vector<LoadTarget> targets;
@@ -104,25 +105,6 @@ Held<Upload> Begin(const HeldClient& self, const std::string& name,
     TK_ASSIGN_OR_RETURN(Upload upload, self.get().Begin(name, manifest, Stoppable(options, stop)));
     return std::make_unique<Upload>(std::move(upload));
   }));
-}
-
-py::dict Push(const HeldClient& self, const std::string& path, const std::string& name,
-              const SaveOptions& options) {
-  return ResultAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenPath(path));
-    SaveOptions resuming = Stoppable(options, stop);
-    resuming.resume = true;
-    return self.get().Save(name, *source, resuming);
-  }));
-}
-
-std::string PullTo(const HeldClient& self, const std::string& name, const std::string& path) {
-  return Call([&](const stop_token& stop) -> StatusOr<PullResult> {
-           TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint,
-                               self.get().Open(name, stop));
-           return Pull(*checkpoint, path, {}, {.stop = stop});
-         })
-      .path;
 }
 
 // For the short calls, which take no stop token of their own.
@@ -195,8 +177,9 @@ void BindClient(py::module_& module) {
            [](const HeldClient& self, const std::string& name) {
              return Held(Call([&](const stop_token& stop) { return self.get().Open(name, stop); }));
            })
-      .def("push", Push)
-      .def("pull", PullTo)
+      .def("push", PushPath, "path"_a, "name"_a, "options"_a, py::kw_only(), "source_order"_a = "",
+           "source_dtypes"_a = py::list())
+      .def("pull", PullToPath)
       .def("checkpoints",
            [](const HeldClient& self, const std::string& prefix) {
              return InfosAsList(Manage(self, &Client::List, prefix));

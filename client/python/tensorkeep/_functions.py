@@ -4,7 +4,7 @@ import fnmatch
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
@@ -16,6 +16,7 @@ from tensorkeep._state.tensors import dtype_name
 from tensorkeep._transfer.loading import Framework, Loader
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
+from tensorkeep._unread import check_nothing_is_omitted
 from tensorkeep.errors import NotFoundError, UsageError
 
 
@@ -100,6 +101,7 @@ def load(
             f"tensors are cast only to floating-point types, such as 'bfloat16', not to {dtype!r}"
         )
     with Loader(connect(server), name, allow_pickle, framework, dtype, device) as loader:
+        check_nothing_is_omitted(loader._stored, select)
         node = loader.tree() if select is None else _select(loader, select)
         loader.prepare(node, select or "")
         loader.fill()
@@ -115,14 +117,28 @@ def push(
     notes: Mapping[str, object] | None = None,
     overwrite: bool = False,
     compress: bool | None = None,
+    source_order: Literal["little", "big"] | None = None,
+    source_dtype: Any = None,
 ) -> Checkpoint:
-    """Stores a file or a folder, as `tensorkeep push` does."""
+    """Stores a file or a folder, as `tensorkeep push` does, and warns of weights it cannot read.
+
+    `source_order` is the byte order of files that do not state theirs. `source_dtype` is the dtype
+    of NumPy arrays that state only a size, or a mapping from globs over their names to dtypes.
+    """
+    if source_order not in (None, "little", "big"):
+        raise UsageError(f"the source order is 'little' or 'big', not {source_order!r}")
+    if not isinstance(source_dtype, Mapping):
+        source_dtype = {} if source_dtype is None else {"*": source_dtype}
+    rules = [f"{glob}={dtype_name(dtype)}" for glob, dtype in source_dtype.items()]
     options = save_options(overwrite=overwrite, compress=compress, metrics=metrics, notes=notes)
     client, history = connect(server), History.unconditional(name)
     options = history.prepare(client, name, options)
-    return history.committed(client, client.push(os.fsencode(path), name, options))
+    pushed = client.push(
+        os.fsencode(path), name, options, source_order=source_order or "", source_dtypes=rules
+    )
+    return history.committed(client, pushed)
 
 
 def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:
-    """Writes a checkpoint out, as `tensorkeep pull` does, and returns where."""
+    """Writes a checkpoint out, as `tensorkeep pull` does, and returns where. Notes are warnings."""
     return Path(connect(server).pull(name, os.fsencode(path)))

@@ -1,0 +1,90 @@
+#include "client/python/files.h"
+
+#include "client/formats/torch/torch.h"
+#include "client/formats/uninterpreted.h"
+#include "client/python/messages.h"
+#include "client/transfer/file_source.h"
+#include "client/transfer/pull.h"
+#include "client/transfer/unread.h"
+#include "core/text.h"
+
+namespace tensorkeep::python {
+namespace {
+
+namespace py = pybind11;
+
+// The warning points at the caller of the package's function.
+void WarnCaller(const std::string& message) {
+  if (PyErr_WarnEx(PyExc_UserWarning, Printable(message).c_str(), 2) != 0)
+    throw py::error_already_set();
+}
+
+// Whether the format's files give a state, in which each object that is not interpreted has a node.
+bool HasPlaceholders(const v1::File& file) {
+  namespace torch = formats::torch;
+  const formats::Format* format = formats::FormatNamed(file.format());
+  return format == &torch::kZip || format == &torch::kLegacy || format == &torch::kDistributed;
+}
+
+}  // namespace
+
+py::dict PushPath(const Held<Client>& client, const std::string& path, const std::string& name,
+                  const SaveOptions& options, const std::string& source_order,
+                  const std::vector<std::string>& source_dtypes) {
+  ScanOptions scan;
+  if (!source_order.empty())
+    scan.source_order = source_order == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
+  for (const std::string& rule : source_dtypes)
+    scan.source_dtypes.push_back(Unwrap(formats::DtypeRule::Parse(rule)));
+
+  std::unique_ptr<Source> source;
+  const std::vector<std::string> unread =
+      Call([&](const std::stop_token& /*stop*/) -> StatusOr<std::vector<std::string>> {
+        TK_ASSIGN_OR_RETURN(source, OpenPath(path, scan));
+        return FindUnreadWeights(*source);
+      });
+  // A warning may be set to raise, so it comes before anything is stored.
+  if (!unread.empty()) {
+    WarnCaller(fmt::format("could not read {}; any weights there are stored as plain bytes",
+                           JoinDescriptions(unread)));
+  }
+  return ResultAsDict(Call([&, &connected = client.get()](const std::stop_token& stop) {
+    SaveOptions resuming = options;
+    resuming.control.stop = stop;
+    resuming.resume = true;
+    return connected.Save(name, *source, resuming);
+  }));
+}
+
+std::string PullToPath(const Held<Client>& client, const std::string& name,
+                       const std::string& path) {
+  const PullResult pulled =
+      Call([&, &connected = client.get()](const std::stop_token& stop) -> StatusOr<PullResult> {
+        TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint,
+                            connected.Open(name, stop));
+        return Pull(*checkpoint, path, {}, {.stop = stop});
+      });
+  for (const std::string& note : pulled.notes) WarnCaller(note);
+  return pulled.path;
+}
+
+py::list UnreadArraysOf(const Held<Checkpoint>& checkpoint) {
+  py::list things;
+  for (const v1::File& file : checkpoint.get().manifest().files()) {
+    for (const v1::Uninterpreted& thing : file.uninterpreted()) {
+      if (formats::MayHoldArray(thing))
+        things.append(
+            py::make_tuple(thing.name(), DescribeWithFile(file, thing), HasPlaceholders(file)));
+    }
+  }
+  return things;
+}
+
+std::vector<std::string> UnreadFilesOf(const Held<Checkpoint>& checkpoint) {
+  if (checkpoint.get().manifest().files().empty()) return {};
+  return Call([&source = checkpoint.get()](const std::stop_token& /*stop*/) {
+    return FindUnreadFiles(source, formats::PushedFile::AllOf(source));
+  });
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,31 @@
+// Pushing and pulling files from Python. What the command line says in notes becomes warnings.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <pybind11/pybind11.h>
+
+#include "client/lib/client.h"
+#include "client/python/calls.h"
+
+namespace tensorkeep::python {
+
+// `source_order` is empty, "little" or "big". Each of `source_dtypes` is "[GLOB=]DTYPE".
+pybind11::dict PushPath(const Held<Client>& client, const std::string& path,
+                        const std::string& name, const SaveOptions& options,
+                        const std::string& source_order,
+                        const std::vector<std::string>& source_dtypes);
+
+// Returns the path that was written.
+std::string PullToPath(const Held<Client>& client, const std::string& name,
+                       const std::string& path);
+
+// For each array that pushed files list as uninterpreted: its name, its description, and
+// whether the state has a placeholder for it.
+pybind11::list UnreadArraysOf(const Held<Checkpoint>& checkpoint);
+
+// Describes the pushed files that were not read and may hold weights.
+std::vector<std::string> UnreadFilesOf(const Held<Checkpoint>& checkpoint);
+
+}  // namespace tensorkeep::python
