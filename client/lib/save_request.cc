@@ -15,7 +15,8 @@ Status ApplyStoreAs(const SaveOptions::StoreAs& rule, v1::Manifest& manifest) {
   for (const Entry& entry : ListEntries(manifest)) {
     v1::Blob& blob = *manifest.mutable_blobs(static_cast<int>(entry.blob));
     if (blob.dtype() != v1::DTYPE_FLOAT32 || !MatchesGlob(rule.glob, entry.name)) continue;
-    blob.set_stored_dtype(rule.dtype);
+    // A single value saves nothing, and may be a count, such as an optimizer's step.
+    if (Product(ToDims(blob.shape())) > 1) blob.set_stored_dtype(rule.dtype);
     matched = true;
   }
   return matched ? OkStatus()

@@ -124,10 +124,11 @@ py::list EntriesOf(const v1::Manifest& manifest) {
     const v1::View* view = entry.view;
     const bool is_alias =
         view != nullptr && blob.role() == v1::BLOB_ROLE_UNSPECIFIED && IsAlias(*view, blob);
-    entries.append(py::make_tuple(entry.name, InfoOf(entry.dtype).name, TupleOf(entry.shape),
-                                  entry.bytes,
-                                  view != nullptr ? view->requires_grad() : blob.requires_grad(),
-                                  blob.type_name(), is_alias ? blob.name() : entry.name));
+    entries.append(
+        py::make_tuple(entry.name, InfoOf(entry.dtype).name, TupleOf(entry.shape), entry.bytes,
+                       view != nullptr ? view->requires_grad() : blob.requires_grad(),
+                       view != nullptr && !is_alias ? view->is_buffer() : blob.is_buffer(),
+                       blob.type_name(), is_alias ? blob.name() : entry.name));
   }
   return entries;
 }

@@ -1,6 +1,7 @@
 #include "client/python/memory.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <thread>
 
 #ifdef __x86_64__
@@ -30,12 +31,28 @@ void CopyPastCache(Bytes from, MutableBytes to) {
   CopyBytes(from.subspan(done), to.subspan(done));
 }
 
-}  // namespace
+// Large ranges are cut into pieces of this size, so that several threads can share them.
+constexpr uint64_t kPieceBytes = 16 * kMiB;
 
-void CopyMemory(const std::vector<std::tuple<uintptr_t, uintptr_t, size_t>>& copies) {
+template <typename Work>
+void ForEachPiece(size_t count, Work work) {
   // One core cannot use all of a machine's memory bandwidth.
   constexpr unsigned kMostThreads = 8;
-  constexpr uint64_t kPieceBytes = 16 * kMiB;
+  const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
+  ParallelFor(count, static_cast<int>(threads), {}, [&](size_t i, const std::stop_token& /*stop*/) {
+    work(i);
+    return OkStatus();
+  }).IgnoreError();
+}
+
+}  // namespace
+
+MutableBytes MemoryAt(uintptr_t address, size_t size) {
+  if (address == 0 && size != 0) throw std::invalid_argument("a tensor has no memory");
+  return {reinterpret_cast<std::byte*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+}
+
+void CopyMemory(const std::vector<std::tuple<uintptr_t, uintptr_t, size_t>>& copies) {
   std::vector<std::pair<Bytes, MutableBytes>> pieces;
   for (const auto& [from, to, size] : copies) {
     for (uint64_t done = 0; done < size; done += kPieceBytes) {
@@ -43,13 +60,26 @@ void CopyMemory(const std::vector<std::tuple<uintptr_t, uintptr_t, size_t>>& cop
       pieces.emplace_back(MemoryAt(from + done, count), MemoryAt(to + done, count));
     }
   }
-  const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
-  ParallelFor(pieces.size(), static_cast<int>(threads), {},
-              [&](size_t i, const std::stop_token& /*stop*/) {
-                CopyPastCache(pieces[i].first, pieces[i].second);
-                return OkStatus();
-              })
-      .IgnoreError();
+  ForEachPiece(pieces.size(), [&](size_t i) { CopyPastCache(pieces[i].first, pieces[i].second); });
+}
+
+std::vector<Hash> HashMemory(const std::vector<std::pair<uintptr_t, size_t>>& ranges) {
+  std::vector<Bytes> pieces;
+  for (const auto& [address, size] : ranges) {
+    for (uint64_t done = 0; done < size; done += kPieceBytes)
+      pieces.emplace_back(MemoryAt(address + done, std::min(kPieceBytes, size - done)));
+  }
+  std::vector<Hash> of_pieces(pieces.size());
+  ForEachPiece(pieces.size(), [&](size_t i) { of_pieces[i] = HashOf(pieces[i]); });
+
+  std::vector<Hash> hashes;
+  hashes.reserve(ranges.size());
+  for (auto next = of_pieces.begin(); const auto& [address, size] : ranges) {
+    std::string joined;
+    for (uint64_t done = 0; done < size; done += kPieceBytes) joined += (next++)->Encode();
+    hashes.push_back(HashOf(AsBytes(joined)));
+  }
+  return hashes;
 }
 
 }  // namespace tensorkeep::python

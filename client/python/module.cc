@@ -204,6 +204,16 @@ PYBIND11_MODULE(_native, module) {
   module.attr("PACKED_DTYPES") = packed_dtypes;
   module.attr("DTYPES") = dtypes;
   module.def("copy_memory", CopyMemory, py::call_guard<py::gil_scoped_release>());
+  module.def("hash_memory", [](const std::vector<std::pair<uintptr_t, size_t>>& ranges) {
+    std::vector<Hash> hashes;
+    {
+      const py::gil_scoped_release unlocked;
+      hashes = HashMemory(ranges);
+    }
+    py::list encoded;
+    for (const Hash& hash : hashes) encoded.append(py::bytes(hash.Encode()));
+    return encoded;
+  });
   BindSaveOptions(module);
   py::class_<CheckpointBuilder>(module, "Contents").def(py::init(&BuilderOf));
   BindUpload(module);

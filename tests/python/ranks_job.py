@@ -1,9 +1,8 @@
-"""The ranks of test_ranks.py. The arguments are where to meet, and the functions to run."""
+"""Ranks of test_ranks.py: DDP, FSDP2 and torch.distributed.checkpoint, and what each moves."""
 
 import os
 import pickle
 import signal
-import sys
 import time
 import warnings
 
@@ -16,13 +15,8 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
+from tests.python.jobs import RANK, SIZE, join_job, run_named, whole
 from tests.support.forwarder import Forwarder
-
-
-def whole(value):
-    if isinstance(value, dict):
-        return {key: whole(inner) for key, inner in value.items()}
-    return value.full_tensor() if isinstance(value, DTensor) else value
 
 
 def network():
@@ -120,8 +114,8 @@ def fail_together():
     run = tk.Run("team/failing")
     with pytest.raises(tk.UnsupportedError, match=r"own\.2"):
         run.save({"own": tk.PerRank(object() if RANK == 2 else 0)})
-    with pytest.raises(tk.InputError, match="PerRank"):
-        run.save({"w": torch.zeros(RANK + 1)})
+    with pytest.raises(tk.UsageError, match=r"rank 0 saves team/failing@10, but rank 1 .*@11"):
+        run.save({"w": torch.zeros(2)}, step=10 + RANK)
     run.save({"w": torch.ones(2), "own": tk.PerRank(torch.ones(2))})
     state = {"w": torch.zeros(2), "own": tk.PerRank(torch.zeros(3 if RANK == 1 else 2))}
     with pytest.raises(tk.MismatchError, match=r"own\.1"):
@@ -196,12 +190,8 @@ def save_after_restart():
 
 
 if __name__ == "__main__":
-    RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", sys.argv[1], rank=RANK, world_size=SIZE)
-    MESH = init_device_mesh("cpu", (SIZE,))
+    MESH = join_job()
     PROXY = Forwarder(os.environ["TENSORKEEP_SERVER"])
     os.environ["TENSORKEEP_SERVER"] = PROXY.address
     warnings.filterwarnings("ignore", ".*was saved by 4 ranks")
-    for name in sys.argv[2:]:
-        globals()[name]()
-    dist.destroy_process_group()
+    run_named(globals())

@@ -1,49 +1,62 @@
-"""Real torchrun jobs on gloo. The ranks' own checks are in ranks_job.py."""
+"""Real torchrun jobs on gloo. The ranks' own checks are in the modules that end in _job."""
 
-import os
-import subprocess
-import sys
-import tempfile
+import pytest
+import torch
+from safetensors.torch import load_file
 
-from tests.support.programs import ROOT
-
-
-def torchrun(ranks, *functions, succeeds=True):
-    """All meet through files, since PyTorch's TCP store would listen beyond loopback."""
-    with tempfile.TemporaryDirectory() as folder:
-        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        meeting = [
-            "--rdzv-backend=c10d",
-            "--rdzv-conf=store_type=file",
-            f"--rdzv-endpoint={folder}/agents",
-            "--local-addr=127.0.0.1",
-        ]
-        job = ["-m", "tests.python.ranks_job", f"file://{folder}/ranks", *functions]
-        environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-        result = subprocess.run(
-            [*launcher, *meeting, *job],
-            cwd=ROOT,
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-    assert (result.returncode == 0) == succeeds, result.stderr
+import tensorkeep as tk
+from tests.e2e.tensors import assert_same_values
+from tests.python.jobs import torchrun
 
 
 def test_four_ranks_save_and_any_number_restore(cli):
-    torchrun(4, "save_fsdp", "save_ddp", "save_dcp", "fail_together")
+    torchrun("ranks_job", 4, "save_fsdp", "save_ddp", "save_dcp", "fail_together")
     for ranks in (1, 2, 3):
-        torchrun(ranks, "restore_fsdp", "load_dcp")
+        torchrun("ranks_job", ranks, "restore_fsdp", "load_dcp")
     shards = {blob["name"]: blob["shard_count"] for blob in cli.json("show", "team/fsdp")["blobs"]}
-    assert (shards["model.0.weight"], shards["optim.state.0.exp_avg"]) == (4, 4)
+    assert (shards["model.0.weight"], shards["optim.state.model.0.weight.exp_avg"]) == (4, 4)
 
 
 def test_a_killed_save_leaves_nothing_and_does_not_lock_the_quota(cli):
     cli("quota", "tight", "200MB")
-    torchrun(2, "die_while_saving", succeeds=False)
+    torchrun("ranks_job", 2, "die_while_saving", succeeds=False)
     assert cli.json("ls") == []
     assert len(cli.json("uploads")) == 1
-    torchrun(2, "save_after_restart")
+    torchrun("ranks_job", 2, "save_after_restart")
     assert [each["name"] for each in cli.json("ls")] == ["tight/run@1"]
     assert cli.json("uploads") == []
+
+
+def test_every_kind_of_parallelism_resumes_as_if_unbroken(cli, tmp_path):
+    torchrun("layouts_job", 2, "save_all", "resume_all", "refuse_together", "through_dcp")
+    torchrun("layouts_job", 3, "resume_all")
+
+    # A reader in one process gets rank 0's values, under their plain names.
+    with pytest.warns(UserWarning, match="different values for 'model.1.running_mean'"):
+        loaded = dict(tk.load("ddp", select="model"))
+    assert_same_values(loaded, dict(tk.load("ddp-of-rank-0")))
+    with pytest.warns(UserWarning, match="different values"):
+        assert list(tk.load("ddp", select="*.running_var")) == ["model.1.running_var"]
+    told = cli.output("pull", "ddp", tmp_path / "w.safetensors", "--only", "*model.1.*")
+    assert "rank 0's" in told
+    expected = {f"model.{key}": value for key, value in loaded.items() if key.startswith("1.")}
+    assert_same_values(load_file(tmp_path / "w.safetensors"), expected)
+    cli("pull", "ddp", tmp_path / "all.pt")
+    assert_same_values(dict(torch.load(tmp_path / "all.pt")["model"]), loaded)
+    cli("pull", "ddp", tmp_path / "1.safetensors", "--only", "rank1:model.*")
+    assert len(load_file(tmp_path / "1.safetensors")) == 2
+
+    # The stages' optimizers come out as one, over the whole model.
+    model = torch.nn.ModuleDict({f"layer{i}": torch.nn.Linear(6, 6) for i in range(6)})
+    optimizer = torch.optim.Adam(model.parameters())
+    stages = tk.load("pipeline")
+    model.load_state_dict(stages["model"])
+    optimizer.load_state_dict(stages["optim"])
+    moment = tk.load("pipeline", select="optim.state.model.layer4.bias.exp_avg")
+    assert torch.equal(optimizer.state[model["layer4"].bias]["exp_avg"], moment)
+
+
+def test_random_states_over_random_layouts():
+    torchrun("property_job", 4, "save_cases")
+    torchrun("property_job", 2, "save_cases", "restore_cases_of_others")
+    torchrun("property_job", 3, "save_cases", "restore_cases_of_others")

@@ -1,6 +1,7 @@
 """States that are not simply filled in place."""
 
 import collections
+import copy
 import gc
 
 import accelerate
@@ -10,12 +11,13 @@ import torch.distributed.checkpoint as dcp
 from torch.ao import quantization
 
 import tensorkeep as tk
-from tests.e2e.tensors import assert_same_values
+from tests.e2e.tensors import assert_same_values, random_bits
 from tests.python import scripts
 
-pytestmark = pytest.mark.quick
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.quick,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning"),
+]
 
 
 def job(kind=torch.optim.Adam, steps=0):
@@ -88,6 +90,180 @@ def test_observers_and_lazy_modules_take_their_shapes_from_the_checkpoint():
     tk.save(saved, "m")
     tk.Run("m").restore(fresh)
     assert_same_values(fresh.state_dict(), saved.state_dict())
+
+
+class Renamed(torch.nn.Module):
+    """Its layer was once called `old`, and was stored transposed."""
+
+    def __init__(self):
+        super().__init__()
+        self.new = torch.nn.Linear(3, 2, bias=False)
+        self.register_buffer("seen", torch.zeros(0))
+
+    def _load_from_state_dict(self, state, prefix, *arguments):
+        if prefix + "old" in state:
+            state[prefix + "new.weight"] = state.pop(prefix + "old").t()
+        self.seen = torch.zeros_like(state[prefix + "seen"])
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+
+def test_a_module_may_rename_and_resize_as_it_loads():
+    saved = {"0.old": torch.randn(3, 2), "0.seen": torch.randn(7)}
+    tk.save({"model": saved}, "m")
+    model = torch.nn.Sequential(Renamed())
+    tk.Run("m").restore({"model": model})
+    expected = {"0.seen": saved["0.seen"], "0.new.weight": saved["0.old"].t()}
+    assert_same_values(dict(model.state_dict()), expected)
+
+
+def test_a_module_may_clear_itself_before_it_loads():
+    class Resetting(torch.nn.Linear):
+        def load_state_dict(self, state):
+            self.reset_parameters()
+            super().load_state_dict(state)
+
+    saved, fresh = Resetting(3, 2), Resetting(3, 2)
+    tk.save(saved, "m")
+    tk.Run("m").restore(fresh)
+    assert_same_values(fresh.state_dict(), saved.state_dict())
+
+
+class Growing:
+    def __init__(self, count):
+        self.items = [torch.randn(n) for n in range(count)]
+
+    def state_dict(self):
+        return {"items": self.items, "total": torch.cat([torch.ones(0), *self.items])}
+
+    def load_state_dict(self, state):
+        self.items = state["items"]
+
+
+def test_when_one_object_refuses_its_state_nothing_has_changed():
+    def make(count, width):
+        state = {"grows": Growing(count), "w": torch.randn(3), "buffer": Buffer()}
+        state["buffer"].values = torch.randn(width)
+        return state | {"model": torch.nn.Sequential(Renamed(), torch.nn.BatchNorm1d(4))}
+
+    def values(state):
+        return copy.deepcopy({k: v if k == "w" else v.state_dict() for k, v in state.items()})
+
+    saved = make(5, 4)
+    tk.save(saved, "m")
+    wrong_buffer, wrong_norm, wrong_dtype = make(2, 3), make(2, 4), make(2, 4)
+    wrong_norm["model"][1] = torch.nn.BatchNorm1d(5)
+    wrong_dtype["model"].double()
+    for state, named in (
+        (wrong_buffer, "buffer.values"),
+        (wrong_norm, "1.bias"),
+        (wrong_dtype, "64"),
+    ):
+        before = values(state)
+        with pytest.raises(tk.MismatchError, match=named):
+            tk.Run("m").restore(state)
+        after = values(state)
+        # It clears itself before it fails, and takes its former state back.
+        assert_same_values(after, before)
+    fitting = make(2, 4)
+    tk.Run("m").restore(fitting)
+    assert_same_values(values(fitting), values(saved))
+
+
+def two_layers(order, kind=torch.optim.Adam, groups=False):
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(3, 3) for name in order})
+    rates = {"a": 0.1, "b": 0.2}
+    each = [{"params": layer.parameters(), "lr": rates[name]} for name, layer in model.items()]
+    return {"optim": kind(each if groups else model.named_parameters()), "model": model}
+
+
+def step(state):
+    def loss():
+        state["optim"].zero_grad()
+        value = state["model"]["b"](state["model"]["a"](torch.ones(3)).tanh()).square().sum()
+        value.backward()
+        return value
+
+    state["optim"].step(loss)
+    return dict(sorted(state["model"].state_dict().items()))
+
+
+@pytest.mark.parametrize("groups", [False, True])
+def test_optimizer_state_goes_by_its_parameters_name(cli, groups):
+    saved, fresh = two_layers("ab", groups=groups), two_layers("ba", groups=groups)
+    step(saved)
+    tk.save(saved, "m")
+    assert_same_values(tk.load("m", select="optim"), saved["optim"].state_dict())
+    assert "optim.state.model.b.bias.exp_avg" in cli.text("show", "m")
+    tk.Run("m").restore(fresh)
+    assert_same_values(step(fresh), step(saved))
+    tk.save(fresh, "m")
+    assert "optim.state.model.a.weight.exp_avg_sq" in cli.text("diff", "m@1", "m@2")
+
+
+def test_state_that_depends_on_the_order_of_parameters_refuses_another():
+    saved = two_layers("ab", torch.optim.LBFGS)
+    step(saved)
+    tk.save(saved, "m")
+    with pytest.raises(tk.MismatchError, match="another order"):
+        tk.Run("m").restore(two_layers("ba", torch.optim.LBFGS))
+
+
+def test_an_optimizer_alone_is_checked_against_its_parameters():
+    tk.save({"optim": job(steps=1)["optim"]}, "m")
+    other = torch.optim.Adam(torch.nn.Linear(4, 2).parameters())
+    with pytest.raises(tk.MismatchError, match=r"float32 \[2, 3\].*float32 \[2, 4\]"):
+        tk.Run("m").restore({"optim": other})
+
+
+def test_optimizer_state_keeps_its_shape_and_dtype():
+    saved, fresh = job(), job()
+    for each in (saved, fresh):
+        each["model"].bfloat16()
+    slots = {"step": torch.tensor(3.0), "exp_avg": torch.randn(2, 1), "master": torch.randn(2, 3)}
+    slots |= {"codes": torch.randint(9, (2, 3), dtype=torch.uint8), "mode": "fast"}
+    saved["optim"].state[saved["model"].weight] = slots
+    tk.save(saved, "m")
+    tk.Run("m").restore(fresh)
+    assert_same_values(fresh["optim"].state[fresh["model"].weight], slots)
+
+
+def test_a_step_count_is_not_narrowed():
+    saved = job(steps=1)
+    saved["optim"].state[saved["model"].bias]["step"].fill_(1001)
+    tk.save(saved, "m", store_as={"optim.*": "bfloat16"})
+    slots = tk.load("m", select="optim.state.1")
+    assert slots["step"] == 1001
+    assert torch.equal(slots["exp_avg"], slots["exp_avg"].bfloat16().float())
+
+
+def test_an_expanded_tensor_is_replaced_since_it_cannot_be_filled():
+    saved, state = {"w": torch.randn(3, 4)}, {"w": torch.zeros(4).expand(3, 4)}
+    tk.save(saved, "m")
+    tk.Run("m").restore(state)
+    assert_same_values(state, saved)
+
+
+def test_float4_from_safetensors_goes_into_pytorchs_pairs(write):
+    pairs = random_bits(torch.float4_e2m1fn_x2, 5, 6)
+    tk.push(write({"w": pairs}), "m")
+    state, through_dcp = ({"w": random_bits(pairs.dtype, 5, 6)} for _ in range(2))
+    box = {"w": tk.Shard(random_bits(pairs.dtype, 2, 3), (1, 2), (5, 6))}
+    tk.Run("m").restore(state)
+    tk.Run("m").restore(box)
+    dcp.load(through_dcp, storage_reader=tk.dcp.Reader("m"))
+    for got in state["w"], through_dcp["w"]:
+        assert torch.equal(got.view(torch.uint8), pairs.view(torch.uint8))
+    assert torch.equal(box["w"].tensor.view(torch.uint8), pairs.view(torch.uint8)[1:3, 2:5])
+
+
+def test_the_dcp_reader_casts_floats_and_reinterprets_nothing():
+    saved = {"f": torch.randn(4), "i": torch.tensor([-1, 2], dtype=torch.int8)}
+    tk.save(saved, "m")
+    halves = {"f": torch.zeros(4, dtype=torch.bfloat16)}
+    dcp.load(halves, storage_reader=tk.dcp.Reader("m"))
+    assert torch.equal(halves["f"], saved["f"].bfloat16())
+    with pytest.raises(dcp.CheckpointException, match="has int8, the state uint8"):
+        dcp.load({"i": torch.zeros(2, dtype=torch.uint8)}, storage_reader=tk.dcp.Reader("m"))
 
 
 def test_a_background_failure_ends_a_forked_process_with_an_error():

@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import dataclasses
 import fractions
 import pathlib
 import random
@@ -105,9 +104,9 @@ def test_a_part_is_selected_and_cast():
         tk.load("team/m", select="modle")
 
 
-@dataclasses.dataclass
 class Scale:
-    factor: torch.Tensor
+    def __init__(self, factor):
+        self.factor = factor
 
 
 def test_an_unsupported_object_names_its_path_until_it_has_a_codec(cli):
@@ -125,9 +124,12 @@ def test_an_unsupported_object_names_its_path_until_it_has_a_codec(cli):
 def test_other_things_that_cannot_be_saved():
     endless = []
     endless.append(endless)
+    freed = torch.randn(9)[3:]
+    freed.untyped_storage().resize_(0)
     for value in (
         endless,
-        torch.eye(2).to_sparse(),
+        freed,
+        object(),
         torch.empty(1, device="meta"),
         np.array(["a"]),
         "\ud800",

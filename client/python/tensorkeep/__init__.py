@@ -14,6 +14,7 @@ from tensorkeep._native import VERSION
 from tensorkeep._programs import Server, serve
 from tensorkeep._run import Run
 from tensorkeep._state.codecs import Uninterpreted, register_codec
+from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import RNG, PerRank
 from tensorkeep.errors import (
     ConflictError,
@@ -47,6 +48,7 @@ __all__ = [
     "PerRank",
     "Run",
     "Server",
+    "Shard",
     "UnavailableError",
     "Uninterpreted",
     "UnsupportedError",

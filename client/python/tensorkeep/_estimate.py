@@ -3,12 +3,19 @@
 import collections
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tensorkeep._state.nodes import Blob
-from tensorkeep._state.snapshot import Encoder
-from tensorkeep._state.tensors import dtype_name, imported_torch, is_instance, is_tensor
+from tensorkeep._state.optimizers import Member, innermost
+from tensorkeep._state.snapshot import Encoder, Expected
+from tensorkeep._state.tensors import dtype_name, imported_torch, is_plain, is_tensor
 from tensorkeep.errors import NoSpaceError
+
+# Values that are the same on every rank.
+_ALIKE = np.zeros(1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +46,9 @@ class Estimate:
         return self
 
 
-def _is_optimizer(value: object) -> bool:
-    return is_instance(value, "torch.optim", "Optimizer")
-
-
-def _slots_to_come(optimizer: Any, group: dict[str, Any], parameter: Any) -> dict[str, Any]:
+def _slots_to_come(optimizer: Any, group: dict[str, Any], member: Member) -> dict[str, Any]:
     """What one step makes of a small stand-in for the parameter, scaled up to its shape."""
-    torch = imported_torch()
+    torch, parameter = imported_torch(), member.tensor
     stand_in_shape = range(2, 2 + parameter.ndim)
     stand_in = torch.ones(
         tuple(stand_in_shape), dtype=parameter.dtype, device=parameter.device, requires_grad=True
@@ -60,13 +63,16 @@ def _slots_to_come(optimizer: Any, group: dict[str, Any], parameter: Any) -> dic
     twin.state = collections.defaultdict(dict)
     twin.param_groups = [{**group, "params": [stand_in]}]
     twin.step()
-    extents = dict(zip(stand_in_shape, parameter.shape, strict=True))
+    extents = dict(zip(stand_in_shape, (member.shard or parameter).shape, strict=True))
     return {
-        key: Blob(
-            "",
-            dtype_name(slot.dtype),
-            tuple(extents.get(n, n) for n in slot.shape),
-            slot.device.type,
+        key: Expected(
+            Blob(
+                "",
+                dtype_name(slot.dtype),
+                tuple(extents.get(n, n) for n in slot.shape),
+                slot.device.type,
+            ),
+            like=parameter if slot.ndim and is_plain(parameter) and not member.shard else _ALIKE,
         )
         if is_tensor(slot)
         else slot
@@ -77,22 +83,20 @@ def _slots_to_come(optimizer: Any, group: dict[str, Any], parameter: Any) -> dic
 class LookaheadEncoder(Encoder):
     """Describes each optimizer as it will be after its first step."""
 
-    def state_of(self, stateful: Any, state: Any) -> Any:
-        if not _is_optimizer(stateful):
-            return state
+    def slots_of(self, optimizer: Any, members: list[Member], slots: Mapping[Any, Any]) -> Any:
         # A wrapper's step would move the real parameters.
-        while inner := [each for each in vars(stateful).values() if _is_optimizer(each)]:
-            stateful = inner[0]
-        slots = dict(state["state"])
+        holder, slots = innermost(optimizer), dict(slots)
+        held = {id(parameter) for group in holder.param_groups for parameter in group["params"]}
         try:
-            for group, packed in zip(stateful.param_groups, state["param_groups"], strict=True):
-                for parameter, number in zip(group["params"], packed["params"], strict=True):
-                    if parameter.requires_grad and not slots.get(number):
-                        slots[number] = _slots_to_come(stateful, group, parameter)
+            for member in members:
+                is_trained = member.tensor.requires_grad and id(member.tensor) in held
+                if is_trained and not slots.get(member.number):
+                    group = optimizer.param_groups[member.group]
+                    slots[member.number] = _slots_to_come(holder, group, member)
         except Exception as error:
             # LBFGS, for one, needs a closure.
             warnings.warn(
-                f"the estimate lacks {type(stateful).__name__}'s state to come: {error!r}",
+                f"the estimate lacks {type(holder).__name__}'s state to come: {error!r}",
                 stacklevel=1,
             )
-        return {**state, "state": slots}
+        return slots

@@ -10,7 +10,8 @@ from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._state.nodes import Node, items_of, kind_of, map_of
+from tensorkeep._ranks.view import RankView
+from tensorkeep._state.nodes import Node, elements_of, items_of, map_of, tensor_names
 from tensorkeep._state.snapshot import Encoder
 from tensorkeep._state.tensors import dtype_name
 from tensorkeep._transfer.loading import Framework, Loader
@@ -48,15 +49,17 @@ def save(
     )
 
 
-def _descend(node: Node, path: str) -> list[Node]:
+def _descend(view: RankView, node: Node, path: str) -> list[Node]:
     """The node at a dotted path, if there is one. Keys may have dots in them."""
+    node = view.contents(node, path)
     items = items_of(node)
     if items is None:
-        items = list(enumerate(node[1])) if kind_of(node) in ("list", "tuple") else []
+        items = list(enumerate(elements_of(node) or ()))
     for key, value in items:
         if str(key) == path:
             return [value]
-        if path.startswith(f"{key}.") and (found := _descend(value, path.removeprefix(f"{key}."))):
+        rest = path.removeprefix(f"{key}.")
+        if rest != path and (found := _descend(view, value, rest)):
             return found
     below = [
         (key.removeprefix(f"{path}."), value)
@@ -66,14 +69,24 @@ def _descend(node: Node, path: str) -> list[Node]:
     return [map_of(below)] if below else []
 
 
-def _select(loader: Loader, select: str) -> Node:
-    if found := _descend(loader.tree(), select):
+def _select(loader: Loader, view: RankView, select: str) -> Node:
+    if found := _descend(view, loader.tree(), select):
         return found[0]
+    names = [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]
+    if select in loader.entries:
+        names = [select]
+    # The other ranks' values, named rankN:NAME, are given only to those who ask for such a name.
+    if ":" not in select:
+        plain = set(tensor_names(RankView(loader.entries).resolve(loader.tree(), "")))
+        others = set(tensor_names(loader.tree())) - plain
+        differing = {name.partition(":")[2] for name in others}
+        names = [name for name in names if name not in others]
+        view.fallbacks += (name for name in names if name in differing)
+    if not names:
+        raise NotFoundError(f"{loader.checkpoint.name} has nothing at {select!r}")
     if select in loader.entries:
         return ("tensor", select)
-    if names := [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]:
-        return map_of([(name, ("tensor", name)) for name in names])
-    raise NotFoundError(f"{loader.checkpoint.name} has nothing at {select!r}")
+    return map_of([(name, ("tensor", name)) for name in names])
 
 
 def load(
@@ -90,7 +103,8 @@ def load(
 
     `select` is a dotted path, for what lies there, or a glob, for a dict of the tensors whose names
     match. `dtype` has the server cast the floating-point tensors. Arrays come back as arrays, and
-    all else as PyTorch's tensors if that is installed, unless `framework` says otherwise.
+    all else as PyTorch's tensors if that is installed, unless `framework` says otherwise. Where
+    the ranks that saved had different values, these are rank 0's, with a warning.
     """
     if framework not in (None, "torch", "numpy"):
         raise UsageError(f"the framework is 'torch' or 'numpy', not {framework!r}")
@@ -102,7 +116,10 @@ def load(
         )
     with Loader(connect(server), name, allow_pickle, framework, dtype, device) as loader:
         check_nothing_is_omitted(loader._stored, select)
-        node = loader.tree() if select is None else _select(loader, select)
+        view = RankView(loader.entries)
+        node = loader.tree() if select is None else _select(loader, view, select)
+        node = view.resolve(node, select or "")
+        view.warn(loader.checkpoint.name, [*view.refusals, *view.fallbacks])
         loader.prepare(node, select or "")
         loader.fill()
         return loader.build(node)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tensorkeep._history import Policy, Terms
-from tensorkeep._state.nodes import Blob, Node, Shape, Shard, Span
+from tensorkeep._state.nodes import Blob, Node, Shape, Span, WrittenBox
 
 VERSION: str
 DTYPES: set[str]
@@ -15,6 +15,9 @@ _Info: TypeAlias = dict[str, Any]
 
 def copy_memory(copies: Sequence[tuple[int, int, int]], /) -> None:
     """Each is from an address, to an address, and of a size."""
+
+def hash_memory(ranges: Sequence[tuple[int, int]], /) -> list[bytes]:
+    """Each is an address and a size."""
 
 class SaveOptions:
     overwrite: bool
@@ -40,7 +43,7 @@ class Contents:
         self,
         blobs: list[Blob],
         aliases: list[tuple[str, str]],
-        shards: list[Shard],
+        shards: list[WrittenBox],
         values: list[Span],
         tree: Node,
         /,
@@ -58,7 +61,7 @@ class Upload:
 
 class Checkpoint:
     def info(self) -> _Info: ...
-    def entries(self) -> list[tuple[str, str, Shape, int, bool, str, str]]: ...
+    def entries(self) -> list[tuple[str, str, Shape, int, bool, bool, str, str]]: ...
     def has_tree(self) -> bool: ...
     def tree(self) -> Node: ...
     def unread_arrays(self) -> list[tuple[str, str, bool]]:

@@ -2,19 +2,19 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, SupportsFloat, SupportsIndex
 
 from tensorkeep import _native
 from tensorkeep._client import RETRY_SECONDS, Checkpoint, connect, save_options
 from tensorkeep._estimate import Estimate, LookaheadEncoder
 from tensorkeep._history import History, ResumePoint, policy_of
-from tensorkeep._ranks.group import Ranks
-from tensorkeep._ranks.sharing import Offer, merge, offer_of, share_of
-from tensorkeep._state.restoring import Restorer
+from tensorkeep._ranks.group import Ranks, require_same
+from tensorkeep._ranks.merging import merge
+from tensorkeep._ranks.offers import Offer, offer_of
+from tensorkeep._ranks.restore import restore
 from tensorkeep._state.snapshot import Encoder
-from tensorkeep._state.stateful import PerRank, accessors_of
-from tensorkeep._state.tensors import is_tensor
+from tensorkeep._state.walking import can_change_in_place
 from tensorkeep._transfer import background
 from tensorkeep._transfer.loading import Loader
 from tensorkeep._transfer.saving import Save
@@ -91,21 +91,21 @@ class Run:
         committed to the run, or rolled it back, since this object last restored or changed it.
         """
         self.wait()
-        number = None if step is None else operator.index(step)
-        if number is not None and number < 0:
-            raise UsageError(f"a step is not negative, and this is {number}")
         ranks = self._ranks
         try:
+            number = None if step is None else operator.index(step)
+            if number is not None and number < 0:
+                raise UsageError(f"a step is not negative, and this is {number}")
             options = self._options(
                 overwrite=bool(overwrite), metrics=metrics, notes=notes, world_size=ranks.size
             )
             snapshot = Encoder(ranks.rank, self._allow_pickle).take(state)
-            save = Save(snapshot, ranks, self._staging, copy=not wait)
         except Exception as error:
             # The other ranks expect this one's snapshot.
             ranks.agree(functools.partial(_raise, error), list)
             raise
         name = self._history.name_of(number)
+        save = Save(snapshot, ranks, self._staging, copy=not wait, name=name)
         send = functools.partial(
             save.send, self._client, name, options, self._history, replace=overwrite is None
         )
@@ -130,40 +130,40 @@ class Run:
         0. With `strict=False`, the state may lack keys at its top level.
         """
         self.wait()
-        if not (
-            isinstance(state, dict | list | PerRank) or is_tensor(state) or accessors_of(state)
-        ):
-            raise UsageError(f"a {type(state).__name__} cannot be changed in place; pass a dict")
         ranks = self._ranks
         opened: list[Loader] = []
-        planned: list[Callable[[], None]] = []
+
+        def ask() -> str:
+            if not can_change_in_place(state):
+                raise UsageError(
+                    f"a {type(state).__name__} cannot be changed in place; pass a dict"
+                )
+            return self._history.name_of(version)
 
         def open_checkpoint(point: ResumePoint) -> None:
             opened.append(Loader(self._client, point.name, self._allow_pickle))
 
-        def resolve(_: object) -> ResumePoint:
+        def resolve(names: list[str]) -> ResumePoint:
+            require_same(names, "restores", "version")
             return self._history.fetch(self._client, version, open_checkpoint)[0]
 
-        def plan(point: ResumePoint, chosen: Checkpoint) -> bool:
-            """Returns whether this rank takes the whole checkpoint."""
+        def loader_of(point: ResumePoint, chosen: Checkpoint) -> Loader:
             if not opened:
                 open_checkpoint(point)
             if opened[0].checkpoint.id != chosen.id:
                 raise InputError(f"{chosen.name} was replaced while the ranks opened it; try again")
-            restorer = Restorer(opened[0], ranks, strict)
-            planned.append(restorer.plan(state))
-            return not restorer.leaves_out
+            return opened[0]
 
         try:
-            point = ranks.agree(lambda: None, resolve)
+            point = ranks.agree(ask, resolve)
             if point.checkpoint is None:
                 self._history.restored(point)
                 return 0
-            whole = ranks.agree(functools.partial(plan, point, point.checkpoint), all)
-            ranks.agree(planned[0], len)
+            loader = functools.partial(loader_of, point, point.checkpoint)
+            whole = restore(state, point.checkpoint.name, loader, ranks, strict)
         finally:
-            for loader in opened:
-                loader.close()
+            for each in opened:
+                each.close()
         self._history.restored(point, whole)
         return point.checkpoint.step
 
@@ -174,11 +174,11 @@ class Run:
 
         def describe() -> Offer:
             snapshot = LookaheadEncoder(ranks.rank, self._allow_pickle).take(state)
-            return offer_of(snapshot, share_of(snapshot, ranks.rank, ranks.size), ranks.rank)
+            return offer_of(snapshot, compare=ranks.size > 1)
 
         def ask(offers: list[Offer]) -> Estimate:
             options = self._history.estimating(self._options())
-            answer = self._client.estimate(self.name, merge(offers)[1], options)
+            answer = self._client.estimate(self.name, merge(offers).contents, options)
             count = max(1, self._kept_count + 1 - len(self.checkpoints()))
             return Estimate(self.name, checkpoint_count=count, **answer)
 
@@ -192,7 +192,12 @@ class Run:
         """Makes that checkpoint the latest. The later ones are superseded, until another
         rollback goes to one of them."""
         self.wait()
-        self._ranks.agree(lambda: None, lambda _: self._history.roll_back(self._client, version))
+
+        def roll_back(names: list[str]) -> None:
+            require_same(names, "rolls back to", "version")
+            self._history.roll_back(self._client, version)
+
+        self._ranks.agree(lambda: self._history.name_of(version), roll_back)
 
     def __enter__(self) -> "Run":
         return self

@@ -9,7 +9,7 @@ import functools
 import inspect
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import torch
@@ -20,6 +20,7 @@ from torch.distributed.checkpoint.planner import (
     LoadPlanner,
     SavePlan,
     SavePlanner,
+    WriteItemType,
 )
 from torch.distributed.checkpoint.storage import StorageReader, StorageWriter, WriteResult
 from torch.futures import Future
@@ -27,12 +28,24 @@ from torch.futures import Future
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History, run_of
-from tensorkeep._state.nodes import Blob, Node, Shard, items_of, kind_of, map_of, tensor_name
-from tensorkeep._state.snapshot import Encoder, Piece, Snapshot
+from tensorkeep._ranks.merging import merge
+from tensorkeep._ranks.offers import offer_of, pieces_to_write
+from tensorkeep._ranks.view import RankView
+from tensorkeep._state import nodes
+from tensorkeep._state.binding import Binder
+from tensorkeep._state.nodes import Node, items_of, kind_of, map_of, tensor_name
+from tensorkeep._state.sharding import Box, Shard, Sharded, is_dtensor, sharding_of
+from tensorkeep._state.snapshot import Encoder, Snapshot
 from tensorkeep._state.tensors import dtype_name
-from tensorkeep._transfer.loading import Loader
+from tensorkeep._transfer.loading import FLOAT4_PAIRS, Loader
 from tensorkeep._transfer.staging import Staging
-from tensorkeep.errors import InputError, NotFoundError, UsageError
+from tensorkeep.errors import (
+    InputError,
+    MismatchError,
+    NotFoundError,
+    UnsupportedError,
+    UsageError,
+)
 
 _Path = tuple[str | int, ...]
 
@@ -60,6 +73,26 @@ def _calling_planner() -> Any:
     raise UsageError("a Writer works only within torch.distributed.checkpoint's save functions")
 
 
+def _rank_and_size() -> tuple[int, int]:
+    dist = torch.distributed
+    is_one_of_several = dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size()) if is_one_of_several else (0, 1)
+
+
+def _sharding_in(planner: Any, name: str) -> Sharded | None:
+    """Refuses a DTensor of which this rank has several boxes, since a planner takes it for one."""
+    tensor: Any = getattr(planner, "state_dict", {}).get(name)
+    if not is_dtensor(tensor):
+        return None
+    sharded = sharding_of(tensor)
+    if len(sharded.boxes) > len(tensor.__create_chunk_list__()):
+        raise UnsupportedError(
+            f"torch.distributed.checkpoint misplaces the rows of {name!r}, whose placements are "
+            f"{tensor.placements}; use a Run"
+        )
+    return sharded
+
+
 def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
     """The state that the planner flattened. In its paths, numbers index lists."""
     if not leaves or leaves[0][0]:
@@ -74,10 +107,14 @@ def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
 
 
 def _is_flattened(node: Node) -> bool:
-    return items_of(node) is not None or (
-        kind_of(node) == "list"
-        and any(tensor_name(child) is not None or _is_flattened(child) for child in node[1])
-    )
+    """A dataclass is one value to the planner, although its node is a map."""
+    if kind_of(node) == "list":
+        return any(_is_tensor(child) or _is_flattened(child) for child in node[1])
+    return kind_of(node) != nodes.RECORD and items_of(node) is not None
+
+
+def _is_tensor(node: Node) -> bool:
+    return kind_of(nodes.unwrapped(node)) in ("tensor", nodes.COMPOSITE, nodes.PART)
 
 
 def _flatten(node: Node, path: _Path = ()) -> Iterator[tuple[_Path, Node]]:
@@ -141,11 +178,10 @@ class Writer(_Named, StorageWriter):
             "store_as": store_as,
         }
         self._upload: _native.Upload | None = None
-        # Of the items that are no tensors.
-        self._values: dict[str, Snapshot] = {}
+        self._snapshot = Snapshot()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_upload": None, "_values": {}}
+        return {**vars(self), "_upload": None, "_snapshot": Snapshot()}
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
@@ -156,42 +192,34 @@ class Writer(_Named, StorageWriter):
         _calling_planner()._enable_plan_caching = False
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
+        """The plan still has all that this rank holds. The planner will drop what it takes for
+        other ranks' copies, without comparing them, so from here on we do without its items."""
         planner = _calling_planner()
-        self._values = {}
+        values: dict[str, Any] = {}
         for item in plan.items:
-            if item.tensor_data is None:
-                encoder = Encoder(allow_pickle=self._allow_pickle)
-                encoder.snapshot.tree = encoder.encode(
-                    planner.lookup_object(item.index), item.index.fqn
+            name, data = item.index.fqn, item.tensor_data
+            if data is None:
+                values[name] = planner.lookup_object(item.index)
+            elif item.type == WriteItemType.TENSOR:
+                values[name] = planner.resolve_data(item)
+            else:
+                if name not in values:
+                    declared = _sharding_in(planner, name)
+                    is_exclusive = declared is not None and declared.is_exclusive
+                    values[name] = Sharded(
+                        tuple(data.size), data.properties.dtype, [], is_exclusive=is_exclusive
+                    )
+                values[name].boxes.append(
+                    Box(tuple(data.chunk.offsets), planner.resolve_data(item))
                 )
-                self._values[item.index.fqn] = encoder.snapshot
-        described = {
-            key: dataclasses.replace(value, pieces=[]) for key, value in self._values.items()
-        }
-        return dataclasses.replace(plan, storage_data=described)
+        rank, world_size = _rank_and_size()
+        encoder, paths = Encoder(rank, self._allow_pickle), plan.planner_data or {}
+        leaves = [(paths.get(name, (name,)), encoder.encode(v, name)) for name, v in values.items()]
+        self._snapshot = encoder.finish(_nest(leaves))
+        return dataclasses.replace(plan, storage_data=offer_of(self._snapshot, world_size > 1))
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        blobs: dict[str, Blob] = {}
-        aliases: list[tuple[str, str]] = []
-        shards: list[Shard] = []
-        leaves: dict[str, tuple[_Path, Node]] = {}
-        for rank, plan in enumerate(plans):
-            for item in plan.items:
-                name, data = item.index.fqn, item.tensor_data
-                if data is None:
-                    value = plan.storage_data[name]
-                    blobs |= {blob.name: blob for blob in value.blobs}
-                    aliases += value.aliases
-                    shards += ((b.name, (0,) * len(b.shape), b.shape, rank) for b in value.blobs)
-                else:
-                    blobs[name] = Blob(name, dtype_name(data.properties.dtype), tuple(data.size))
-                    shards.append((name, tuple(data.chunk.offsets), tuple(data.chunk.sizes), rank))
-                path = (plan.planner_data or {}).get(name, (name,))
-                leaves[name] = path, value.tree if data is None else ("tensor", name)
-
-        ordered = sorted(blobs.values())
-        filled = [shard for shard in shards if 0 not in shard[2]]
-        contents = _native.Contents(ordered, aliases, filled, [], _nest(list(leaves.values())))
+        contents, blobs, tasks = merge([plan.storage_data for plan in plans])
         client, options = (
             connect(self._server),
             save_options(world_size=len(plans), **self._options),
@@ -199,33 +227,23 @@ class Writer(_Named, StorageWriter):
         options = self._history().prepare(client, self._name(), options)
         self._upload = client.begin(self._name(), contents, options)
         return [
-            dataclasses.replace(plan, storage_data=(self._upload.id, rank, ordered))
+            dataclasses.replace(plan, storage_data=(self._upload.id, rank, blobs, tasks[rank]))
             for rank, plan in enumerate(plans)
         ]
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
-        upload_id, rank, blobs = plan.storage_data
-        by_name = {blob.name: blob for blob in blobs}
+        upload_id, rank, blobs, tasks = plan.storage_data
         upload = connect(self._server).join(upload_id)
         try:
-            pieces = []
-            for item in plan.items:
-                if item.tensor_data is None:
-                    pieces += self._values[item.index.fqn].pieces
-                else:
-                    offset = tuple(item.tensor_data.chunk.offsets)
-                    pieces.append(
-                        Piece(by_name[item.index.fqn], offset, planner.resolve_data(item))
-                    )
             staging = Staging()
-            spans = staging.spans([piece for piece in pieces if piece.data.nbytes], copy_all=False)
+            spans = staging.spans(pieces_to_write(self._snapshot, blobs, tasks), copy_all=False)
             upload.write(_native.Contents(blobs, [], [], spans, None), rank, save_options())
         except BaseException:
             # PyTorch tells the coordinator's writer nothing of a failure.
             upload.abort()
             raise
         finally:
-            self._values = {}
+            self._snapshot = Snapshot()
         return _finished(
             [WriteResult(item.index, item.tensor_storage_size() or 0, None) for item in plan.items]
         )
@@ -257,9 +275,10 @@ class Reader(_Named, StorageReader):
             raise NotFoundError(f"{self._history().run} has no checkpoint")
         self._loader = loader
         self.checkpoint = self._loader.checkpoint
-        leaves = {
-            ".".join(map(str, path)): (path, node) for path, node in _flatten(self._loader.tree())
-        }
+        self._binder = Binder(loader)
+        self._view = RankView(loader.entries, *_rank_and_size())
+        tree = self._view.resolve(loader.tree(), "", union=True)
+        leaves = {".".join(map(str, path)): (path, node) for path, node in _flatten(tree)}
         self._nodes = {key: node for key, (_, node) in leaves.items()}
         return meta.Metadata(
             {key: self._describe(node) for key, node in self._nodes.items()},
@@ -267,12 +286,12 @@ class Reader(_Named, StorageReader):
         )
 
     def _describe(self, node: Node) -> meta.STORAGE_TYPES:
-        name = tensor_name(node)
-        dtype = None if name is None else getattr(torch, self._loader.entries[name].dtype, None)
-        if name is None or dtype is None:
+        outline = self._binder.outline(node, FLOAT4_PAIRS)
+        dtype = outline and getattr(torch, outline.dtype, None)
+        if outline is None or dtype is None:
             return meta.BytesStorageMetadata()
         # One box for the whole tensor leaves the slicing to the server.
-        size = torch.Size(self._loader.entries[name].shape)
+        size = torch.Size(outline.shape)
         whole = meta.ChunkStorageMetadata(torch.Size([0] * len(size)), size)
         return meta.TensorStorageMetadata(meta.TensorProperties(dtype), size, [whole])
 
@@ -282,6 +301,16 @@ class Reader(_Named, StorageReader):
         pass
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        names, view = {item.storage_index.fqn for item in plan.items}, self._view
+        # A key may lie within a value that differs, or hold one.
+        asked = names | {name[:i] for name in names for i, c in enumerate(name) if c == "."} | {""}
+
+        def is_read(path: str) -> bool:
+            return path in asked or any(path[:i] in names for i, c in enumerate(path) if c == ".")
+
+        if refusals := [line for path, line in view.refusals.items() if is_read(path)]:
+            raise MismatchError(self._loader.checkpoint.name, refusals)
+        view.warn(self._loader.checkpoint.name, list(filter(is_read, view.fallbacks)))
         return dataclasses.replace(plan, storage_data=self._loader.checkpoint.id)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
@@ -289,20 +318,41 @@ class Reader(_Named, StorageReader):
             raise InputError(f"{self._name()} changed while the ranks opened it; load it again")
         return plans
 
+    def _bind(self, name: str, tensor: torch.Tensor, offset: Sequence[int]) -> Node:
+        """Returns None if the loader fills the tensor, or else a Shard to be copied into it."""
+        node, binder = self._nodes[name], self._binder
+        wanted = dtype_name(tensor.dtype)
+        saved = binder.outline(node, wanted)
+        assert saved is not None
+        box = Shard(tensor, offset, saved.shape)
+        if saved.dtype != wanted and not ("float" in saved.dtype and "float" in wanted):
+            obstacle: str | None = f"the checkpoint has {saved.dtype}, the state {wanted}"
+        else:
+            obstacle = binder.obstacle(box, node)
+        if obstacle:
+            raise MismatchError(self._loader.checkpoint.name, [f"{name!r}: {obstacle}"])
+        if (stored := tensor_name(node)) is not None:
+            self._loader.want(stored, box.offset, tensor)
+            return None
+        node = binder.renew(box, node)
+        self._loader.prepare(node, name)
+        return node
+
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         with self._loader as loader:
             targets = []
             for item in plan.items:
-                node = self._nodes[item.storage_index.fqn]
+                name = item.storage_index.fqn
                 if item.type == LoadItemType.BYTE_IO:
-                    loader.prepare(node, item.storage_index.fqn)
+                    loader.prepare(self._nodes[name], name)
                 else:
-                    targets.append((item, planner.resolve_tensor(item).detach()))
-                    loader.want(
-                        tensor_name(node) or "", tuple(item.storage_offsets), targets[-1][1]
-                    )
+                    _sharding_in(planner, item.dest_index.fqn)
+                    tensor = planner.resolve_tensor(item).detach()
+                    targets.append((item, tensor, self._bind(name, tensor, item.storage_offsets)))
             loader.fill()
-            for item, tensor in targets:
+            for item, tensor, node in targets:
+                if (values := loader.build(node)) is not None:
+                    tensor.copy_(values.tensor)
                 planner.commit_tensor(item, tensor)
             for item in plan.items:
                 if item.type == LoadItemType.BYTE_IO:

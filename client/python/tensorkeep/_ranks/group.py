@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensorkeep._state.tensors import imported_torch
-from tensorkeep.errors import Error, InputError, MismatchError, UnavailableError
+from tensorkeep.errors import Error, InputError, UnavailableError, UsageError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -16,16 +16,22 @@ class _Failure:
     """An exception in a form that any rank can unpickle."""
 
     def __init__(self, error: Exception, rank: int) -> None:
+        self.rank = rank
         self.error = error if isinstance(error, Error) else InputError(f"rank {rank}: {error!r}")
 
 
 def _first_failure(outcomes: list[Any]) -> _Failure | None:
-    failures = [outcome for outcome in outcomes if isinstance(outcome, _Failure)]
-    errors = [each.error for each in failures if isinstance(each.error, MismatchError)]
-    if errors:
-        lines = dict.fromkeys(line for error in errors for line in error.mismatches)
-        return _Failure(MismatchError(errors[0].args[0], list(lines)), 0)
-    return failures[0] if failures else None
+    return next((outcome for outcome in outcomes if isinstance(outcome, _Failure)), None)
+
+
+def require_same(names: list[str], verb: str, argument: str) -> None:
+    """`names` has, for each rank, the checkpoint that its call means."""
+    for rank, name in enumerate(names):
+        if name != names[0]:
+            raise UsageError(
+                f"rank 0 {verb} {names[0]}, but rank {rank} {verb} {name}; all ranks must pass the "
+                f"same run and {argument}"
+            )
 
 
 class Ranks:
@@ -46,7 +52,7 @@ class Ranks:
     def agree(self, each: Callable[[], T], leader: Callable[[list[T]], U]) -> U:
         """Every rank runs `each`, and then gets what `leader` makes of all their results.
 
-        If either raises on any rank, this raises on all.
+        If either raises on any rank, this raises the lowest such rank's error on all.
         """
         if self.size == 1:
             return leader([each()])
@@ -65,11 +71,12 @@ class Ranks:
             self.rank == 0 and (_first_failure(outcomes) or attempt(leader, outcomes))
         )
         if isinstance(answer, _Failure):
-            raise (
-                answer.error
-                if own_error is None or isinstance(answer.error, MismatchError)
-                else own_error
-            )
+            # What the job's own code raised stays as it is, on the rank where it did.
+            if own_error is not None and (
+                answer.rank == self.rank or not isinstance(own_error, Error)
+            ):
+                raise own_error
+            raise answer.error from own_error
         result: U = answer
         return result
 

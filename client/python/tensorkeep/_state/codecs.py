@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorkeep._state import nodes
-from tensorkeep._state.tensors import dtype_name, imported_torch
+from tensorkeep._state import classes, composites, configs, nodes
+from tensorkeep._state.tensors import Tensor, dtype_name, imported_torch, is_instance
 from tensorkeep.errors import UsageError
 
 T = TypeVar("T")
@@ -42,9 +42,20 @@ def _in_torch(make: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *parts: make(torch, *parts) if (torch := imported_torch()) else parts[0]
 
 
-def _torch_dtype(torch: Any, name: str) -> Any:
-    dtype = vars(torch).get(name)
-    return dtype if isinstance(dtype, torch.dtype) else name
+def _torch_constant(kind: str) -> Codec:
+    """For a type such as torch.dtype, whose few instances are attributes of torch."""
+
+    def find(torch: Any, name: str) -> Any:
+        constant = vars(torch).get(name)
+        return constant if isinstance(constant, getattr(torch, kind)) else name
+
+    return Codec(f"torch.{kind}", lambda v: [dtype_name(v)], _in_torch(find))
+
+
+def _parameter(tensor: Tensor) -> Any:
+    if not is_instance(tensor, "torch", "Tensor"):
+        return tensor
+    return imported_torch().nn.Parameter(tensor, tensor.requires_grad)
 
 
 _SCALAR = Codec(
@@ -57,16 +68,20 @@ _BY_CLASS: dict[type, Codec] = {
     bytearray: Codec("builtins.bytearray", lambda v: [bytes(v)], bytearray),
     complex: Codec("builtins.complex", lambda v: [v.real, v.imag], complex),
     range: Codec("builtins.range", lambda v: [v.start, v.stop, v.step], range),
+    slice: Codec("builtins.slice", lambda v: [v.start, v.stop, v.step], slice),
     pathlib.PosixPath: Codec("pathlib.Path", lambda v: [str(v)], pathlib.Path),
     argparse.Namespace: Codec(
         "argparse.Namespace", lambda v: [vars(v)], lambda v: argparse.Namespace(**v)
     ),
     Uninterpreted: Codec("uninterpreted", lambda v: [v.class_name, v.tensors], Uninterpreted),
 }
-# By their classes' names, since PyTorch may not be imported.
-_OF_TORCH = {
+_CONFIG = Codec("omegaconf.Container", configs.split_config, configs.make_config)
+# By their classes' names, since these libraries may not be imported.
+_BY_NAME = {
+    "omegaconf.dictconfig.DictConfig": _CONFIG,
+    "omegaconf.listconfig.ListConfig": _CONFIG,
+    **{f"torch.{k}": _torch_constant(k) for k in ("dtype", "layout", "memory_format", "qscheme")},
     "torch.Size": Codec("torch.Size", lambda v: [tuple(v)], _in_torch(lambda t, v: t.Size(v))),
-    "torch.dtype": Codec("torch.dtype", lambda v: [dtype_name(v)], _in_torch(_torch_dtype)),
     "torch.device": Codec(
         "torch.device",
         lambda v: [v.type] if v.index is None else [v.type, v.index],
@@ -75,7 +90,7 @@ _OF_TORCH = {
 }
 
 DECODERS: dict[str, Callable[..., Any]] = {
-    **{codec.tag: codec.decode for codec in (_SCALAR, *_BY_CLASS.values(), *_OF_TORCH.values())},
+    **{codec.tag: codec.decode for codec in (_SCALAR, *_BY_CLASS.values(), *_BY_NAME.values())},
     "list": lambda *items: list(items),
     "tuple": lambda *items: items,
     "set": lambda *items: set(items),
@@ -84,18 +99,24 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.ARRAY: lambda array: array,
     nodes.PER_RANK: lambda values: values,
     nodes.LONG_TEXT: bytes.decode,
-    nodes.PARAMETER: lambda tensor: (
-        tensor
-        if isinstance(tensor, np.ndarray)
-        else imported_torch().nn.Parameter(tensor, tensor.requires_grad)
-    ),
+    nodes.PARAMETER: _parameter,
+    nodes.OPTIMIZER: lambda state, *_: state,
+    nodes.PLACED: lambda tensor, _: tensor,
+    nodes.PART: lambda values, *_: values[0] if len(values) == 1 else values,
+    nodes.SUBTYPE: classes.make_subtype,
+    nodes.RECORD: classes.make_record,
+    nodes.ENUM: classes.make_member,
+    nodes.COMPOSITE: composites.put_together,
+    nodes.COMPUTED: lambda function, *arguments: function(*arguments),
 }
-_BUILT_IN_TAGS = {*DECODERS, "tensor", nodes.PICKLED}
+# The second child of each of these names a class, and its decoder takes that class, or None.
+NAMING_A_CLASS = frozenset({nodes.SUBTYPE, nodes.RECORD, nodes.ENUM, nodes.COMPOSITE})
+_BUILT_IN_TAGS = {*DECODERS, "tensor", nodes.PICKLED, nodes.BY_RANK}
 
 
 def codec_for(value: object) -> Codec | None:
     kind = type(value)
-    if codec := _BY_CLASS.get(kind) or _OF_TORCH.get(f"{kind.__module__}.{kind.__qualname__}"):
+    if codec := _BY_CLASS.get(kind) or _BY_NAME.get(f"{kind.__module__}.{kind.__qualname__}"):
         return codec
     is_number = isinstance(value, np.number | np.bool_) and not isinstance(value.item(), np.generic)
     return _SCALAR if is_number and not isinstance(value, np.timedelta64) else None

@@ -1,27 +1,42 @@
 """A checkpoint's description, in the plain tuples that cross into C++ and between ranks."""
 
-from collections.abc import Iterator
+import marshal
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
 
 # None, a bool, an int, a float, a str or bytes stands for itself. ("tensor", NAME) is a leaf. Any
 # other node is (KIND, CHILDREN): a "list", a "tuple", a "set", a "map" of each key and then its
-# value, or a tag. core/state.h lists the tags that PyTorch's files share.
+# value, or a tag. docs/stored-format.md lists the tags, with the children of each.
 Node: TypeAlias = Any
 
 # A name, the offset and shape of a box (None for the whole), an address and a size.
 Span: TypeAlias = tuple[str, Shape | None, Shape, int, int]
 # A name, the offset and shape of a box, and its writer.
-Shard: TypeAlias = tuple[str, Shape, Shape, int]
+WrittenBox: TypeAlias = tuple[str, Shape, Shape, int]
 
 ORDERED_DICT = "collections.OrderedDict"
 PARAMETER = "torch.nn.Parameter"
 ARRAY = "numpy.ndarray"
-PER_RANK = "tensorkeep.PerRank"
 PICKLED = "pickle"
 # A str of more than a node may hold: its UTF-8, as an opaque blob.
 LONG_TEXT = "builtins.str"
+PER_RANK = "tensorkeep.PerRank"
+BY_RANK = "tensorkeep.ByRank"
+OPTIMIZER = "tensorkeep.Optimizer"
+SUBTYPE = "tensorkeep.Subtype"
+RECORD = "tensorkeep.Record"
+ENUM = "tensorkeep.Enum"
+COMPOSITE = "tensorkeep.Composite"
+PART = "tensorkeep.Part"
+PLACED = "tensorkeep.Placed"
+
+# The first child of each of these is the tensor or container itself, and the others describe it.
+WRAPPERS = frozenset({ORDERED_DICT, PARAMETER, ARRAY, OPTIMIZER, SUBTYPE, RECORD, PLACED})
+
+# The kind of the nodes that `computed` makes. It is no str, so no stored tree can have one.
+COMPUTED: Any = object()
 
 
 class Blob(NamedTuple):
@@ -42,31 +57,78 @@ class Entry(NamedTuple):
     shape: Shape
     size: int
     requires_grad: bool
+    is_buffer: bool
     type_name: str
     # That of the blob, if this is only a second name for it; otherwise its own.
     first_name: str
+
+
+class Outline(NamedTuple):
+    """What must agree between a saved tensor and a live one."""
+
+    dtype: str
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
 
 
 def kind_of(node: Node) -> str | None:
     return node[0] if type(node) is tuple else None
 
 
-def tensor_name(node: Node) -> str | None:
-    """The name of the tensor that the node is, whatever its class."""
-    if kind_of(node) in (PARAMETER, ARRAY) and node[1]:
+def unwrapped(node: Node) -> Node:
+    while type(node) is tuple and node[0] in WRAPPERS and node[1]:
         node = node[1][0]
+    return node
+
+
+def tensor_name(node: Node) -> str | None:
+    """The name of the one tensor that has the node's values, whatever its class."""
+    node = unwrapped(node)
+    if kind_of(node) == COMPOSITE and node[1]:
+        return tensor_name(node[1][0])
     return node[1] if kind_of(node) == "tensor" else None
 
 
 def items_of(node: Node) -> list[tuple[Node, Node]] | None:
     """The keys and values of a map of any class."""
-    if kind_of(node) == ORDERED_DICT and node[1]:
-        node = node[1][0]
+    node = unwrapped(node)
     return list(zip(node[1][::2], node[1][1::2], strict=True)) if kind_of(node) == "map" else None
 
 
-def map_of(items: list[tuple[Node, Node]]) -> Node:
+def elements_of(node: Node) -> list[Node] | None:
+    """Those of a list or a tuple of any class."""
+    node = unwrapped(node)
+    return node[1] if kind_of(node) in ("list", "tuple") else None
+
+
+def map_of(items: Iterable[tuple[Node, Node]]) -> Node:
     return ("map", [part for item in items for part in item])
+
+
+def tuple_of(values: Iterable[Node]) -> Node:
+    return ("tuple", list(values))
+
+
+def part_of(values: list[Node], dtype: str, shape: Shape, offsets: Iterable[Shape]) -> Node:
+    """One rank's boxes of a tensor, where those are not stored as part of a whole one."""
+    return (PART, [("list", values), dtype, tuple_of(shape), tuple_of(map(tuple_of, offsets))])
+
+
+def computed(function: Callable[..., Any], *children: Node) -> Node:
+    """A node that is built by calling the function with what its children are built into."""
+    return (COMPUTED, [function, *children])
+
+
+def given(value: Any) -> Node:
+    """A node that is built into this very object."""
+    return computed(lambda: value) if type(value) is tuple else value
+
+
+def spelled(node: Node) -> bytes:
+    """Equal only for the same nodes. Unlike `==`, it tells 1 from 1.0, and finds NaN itself."""
+    return marshal.dumps(node, 2)
 
 
 def tensor_names(node: Node) -> Iterator[str]:
@@ -76,6 +138,20 @@ def tensor_names(node: Node) -> Iterator[str]:
         for child in node[1]:
             if type(child) is tuple:
                 yield from tensor_names(child)
+
+
+def has_tensors(node: Node) -> bool:
+    return next(tensor_names(node), None) is not None
+
+
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """Adds it to `taken`, with a number if it is there already."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}~{number}"
+    taken.add(name)
+    return name
 
 
 def join(path: str, key: object) -> str:

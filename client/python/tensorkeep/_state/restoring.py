@@ -1,302 +1,343 @@
-"""Matching a checkpoint with a live state, so that nothing changes unless all of it suits."""
+"""One rank's part of a restore. Nothing changes until the whole checkpoint is known to suit."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from tensorkeep._ranks.group import Ranks
-from tensorkeep._state import nodes
-from tensorkeep._state.codecs import codec_for
+from tensorkeep._ranks.alternatives import Alternatives
+from tensorkeep._ranks.view import RankView
+from tensorkeep._state import classes, nodes
 from tensorkeep._state.collector import collector_paused
-from tensorkeep._state.nodes import Node, items_of, join, kind_of, quoted, tensor_name
-from tensorkeep._state.stateful import Accessors, PerRank, accessors_of, unwrap
-from tensorkeep._state.tensors import (
-    Tensor,
-    dtype_name,
-    imported_torch,
-    is_instance,
-    is_lazy,
-    is_tensor,
+from tensorkeep._state.matching import Matching
+from tensorkeep._state.module_matching import match_module, whole_on_every_rank
+from tensorkeep._state.nodes import Node, join, kind_of, quoted
+from tensorkeep._state.optimizer_matching import OptimizerMatcher, check_kind
+from tensorkeep._state.optimizers import members_of
+from tensorkeep._state.stateful import (
+    RNG,
+    Accessors,
+    PerRank,
+    accessors_of,
+    is_data_loader,
+    is_module,
+    is_optimizer,
+    unwrap,
 )
+from tensorkeep._state.tensors import is_instance
+from tensorkeep._state.walking import Parameters, children_of, is_live, is_tensor_or_shard
 from tensorkeep._transfer.loading import Loader
-from tensorkeep.errors import MismatchError
 
 # Run once the tensors are filled. Returns what is then to stand in the target's place.
-Finish: TypeAlias = Callable[[], Any]
-
-# What schedulers and wrappers add to any optimizer's groups.
-_ADDED_SETTINGS = {
-    "initial_lr",
-    "max_lr",
-    "min_lr",
-    "max_momentum",
-    "base_momentum",
-    "swa_lr",
-    "param_names",
-}
+_Finish: TypeAlias = Callable[[], Any]
 
 
-def _is_live(value: Any) -> bool:
-    """Whether it is, or holds, something that is restored in place."""
-    if codec_for(value) is not None:
-        return False
-    if isinstance(value, Mapping):
-        return any(map(_is_live, value.values()))
-    if type(value) in (list, tuple):
-        return any(map(_is_live, value))
-    return is_tensor(value) or isinstance(value, PerRank) or accessors_of(value) is not None
+class Report(NamedTuple):
+    """What a rank has found, before it changes anything."""
+
+    mismatches: list[str]
+    # The differences that an object's own `load_state_dict` may accept.
+    doubts: list[str]
+    # The keys of the checkpoint that no rank's state has. Those at the top level are listed apart.
+    left: list[str]
+    left_at_top: list[str]
+    # The keys that this rank gains, within a value that it replaces whole.
+    gained: set[str]
 
 
-def _replace(target: Any, value: Any) -> Any:
-    """Keeps containers, which others may refer to, and which may be of a subclass."""
+class _Trial(NamedTuple):
+    """An object whose state does not match the saved one, and which is asked to load it anyway."""
+
+    path: str
+    accessors: Accessors
+    template: Any
+    node: Node
+    doubts: list[str]
+
+
+def _replace(target: Any, value: Any, is_top: bool = False) -> Any:
+    """Keeps containers, which others may refer to. A plain dict goes into one of any class."""
     if type(target) is list and type(value) is list:
         target[:] = value
     elif isinstance(target, dict) and isinstance(value, dict):
+        if type(value) not in (dict, type(target)) and not is_top:
+            return value
         items = {
             key: _replace(target.get(key), inner) if isinstance(inner, dict) else inner
             for key, inner in value.items()
         }
         target.clear()
         target.update(items)
+        if type(value) is type(target) and getattr(value, "__dict__", value) is not value:
+            classes.set_attributes(target, classes.attributes_of(value))
+    elif (
+        classes.is_record(target)
+        and type(value) is type(target)
+        and (is_top or _can_change(target))
+    ):
+        classes.set_attributes(target, classes.attributes_of(value))
     else:
         return value
     return target
 
 
-def _resizing_prefixes(module: Any) -> tuple[str, ...]:
-    """Quantization's observers take the shapes of whatever they load."""
-    return tuple(
-        f"{name}."
-        for name, inner in module.named_modules()
-        if is_instance(inner, "torch.ao.quantization", "ObserverBase")
-        or is_instance(inner, "torch.ao.quantization", "FakeQuantizeBase")
-    )
+def _can_change(record: Any) -> bool:
+    return not getattr(getattr(record, "__dataclass_params__", None), "frozen", False)
+
+
+def _with_values(target: Any, values: dict[Any, Any]) -> Any:
+    """The container itself or, if it cannot change, another of its class."""
+    children = children_of(target) or {}
+    changed = {key: value for key, value in values.items() if children[key] is not value}
+    if isinstance(target, list | MutableMapping):
+        for key, value in changed.items():
+            target[key] = value
+    elif not changed:
+        pass
+    elif type(target) is tuple:
+        return tuple(values.values())
+    elif isinstance(target, tuple):
+        return classes.make_subtype(
+            tuple(values.values()), type(target), classes.attributes_of(target)
+        )
+    elif isinstance(target, Mapping):
+        return {**target, **changed}
+    else:
+        classes.set_attributes(target, changed)
+    return target
 
 
 class Restorer:
-    def __init__(self, loader: Loader, ranks: Ranks, strict: bool) -> None:
-        self._loader, self._ranks, self._strict = loader, ranks, strict
-        self._mismatches: list[str] = []
-        # Set by `plan` if the checkpoint has keys at its top level that the state lacks.
-        self.leaves_out = False
+    """Its methods are called in their order here; `paths` and the trials only where needed."""
+
+    def __init__(self, state: Any) -> None:
+        self._state = state
+        # By the objects' ids. Asking twice may be slow, as it is under FSDP1.
+        self._templates: dict[int, Any] = {}
+        self._parameters: Parameters | None = None
+        self._trials: list[_Trial] = []
+        self._backups: list[tuple[Accessors, Any]] = []
+        self._left_at_top: set[str] = set()
+        self._at_end: list[_Finish] = []
 
     @collector_paused()
-    def plan(self, state: Any) -> Callable[[], None]:
-        """Changes nothing, and returns the function that does."""
-        finish = self._plan(state, self._loader.tree(), "")
-        if self._mismatches:
-            raise MismatchError(self._loader.checkpoint.name, self._mismatches)
+    def paths(self) -> set[str]:
+        """The keys that this rank's state has a place for."""
+        paths: set[str] = set()
 
-        def restore() -> None:
-            self._loader.fill()
-            finish()
+        def walk(value: Any, path: str) -> None:
+            value = unwrap(value)
+            if accessors := accessors_of(value):
+                template = self._template(value, accessors)
+                members = is_optimizer(value) and members_of(value, template, self._named())
+                paths.update(join(join(path, "state"), member.name) for member in members or ())
+                value = None if members else template
+            if not path or is_live(value):
+                for key, inner in (children_of(value) or {}).items():
+                    paths.add(join(path, key))
+                    walk(inner, join(path, key))
 
-        return restore
+        walk(self._state, "")
+        return paths
 
-    def _mismatch(self, path: str, saved: object, live: object) -> None:
-        self._mismatches.append(f"{quoted(path)}: the checkpoint has {saved}, the state {live}")
+    @collector_paused()
+    def plan(self, loader: Loader, view: RankView) -> Report:
+        """Changes nothing."""
+        self._matching, self._view = Matching(loader, view), view
+        self._finish = self._plan(self._state, loader.tree(), "")
+        left = self._matching.left
+        return Report(
+            [*view.refusals.values(), *self._matching.mismatches],
+            [doubt for trial in self._trials for doubt in trial.doubts],
+            [path for path in left if path not in self._left_at_top],
+            [path for path in left if path in self._left_at_top],
+            view.kept,
+        )
 
-    def _plan(self, target: Any, node: Node, path: str, own: bool = False) -> Finish:
-        """`own` holds within a PerRank."""
+    def run_trials(self) -> list[str]:
+        """Returns the mismatches, if an object refuses its state."""
+        loader = self._matching.apart.loader
+        loader.fill()
+        for trial in self._trials:
+            state = loader.build(trial.node)
+            self._backups.append((trial.accessors, copy.deepcopy(trial.template)))
+            try:
+                trial.accessors.set(state)
+            except Exception as error:
+                return [*trial.doubts, f"{quoted(trial.path)} refuses that: {error!r}"]
+        return []
+
+    def undo_trials(self) -> None:
+        for accessors, state in reversed(self._backups):
+            try:
+                accessors.set(state)
+            except Exception as error:
+                warnings.warn(f"an object did not take back its own state: {error!r}", stacklevel=1)
+
+    def finish(self) -> None:
+        self._backups.clear()
+        self._matching.apart.loader.fill()
+        self._matching.in_place.loader.fill()
+        self._finish()
+        for step in self._at_end:
+            step()
+
+    def _named(self) -> Parameters:
+        if self._parameters is None:
+            self._parameters = Parameters(self._state)
+        return self._parameters
+
+    def _template(self, value: Any, accessors: Accessors) -> Any:
+        """Its state now. Asking a data loader for that would start it."""
+        if id(value) not in self._templates and not is_data_loader(value):
+            if is_module(value):
+                with whole_on_every_rank(value):
+                    self._templates[id(value)] = accessors.get()
+            else:
+                self._templates[id(value)] = accessors.get()
+        return self._templates.get(id(value))
+
+    def _plan(self, target: Any, node: Node, path: str) -> _Finish:
+        matching = self._matching
+        if is_tensor_or_shard(target) and is_live(target):
+            return self._plan_tensor(target, node, path)
         if isinstance(target, PerRank):
             return self._plan_per_rank(target, node, path)
         is_top = not path and type(target) is dict and bool(target)
-        if not (is_top or _is_live(target)):
-            self._loader.prepare(node, path)
-            return lambda: _replace(target, self._loader.build(node))
-        if is_tensor(target):
-            if kind_of(node) == nodes.PICKLED:
-                return self._plan(None, node, path)
-            self._bind(target, node, path)
-            return lambda: self._loader.build(("tensor", tensor_name(node)))
+        if not (is_top or is_live(target)):
+            return self._plan_replacement(target, self._view.resolve(node, path), path)
         if accessors := accessors_of(unwrap(target)):
-            return self._plan_stateful(target, accessors, node, path, own)
+            load = self._plan_stateful(unwrap(target), accessors, node, path)
 
-        steps = {
-            key: self._plan(value, inner, join(path, key), own)
-            for key, value, inner in self._pair(target, node, path, self._strict or bool(path))
-        }
+            def finish() -> Any:
+                load()
+                return target
 
-        def finish() -> Any:
-            values = {key: step() for key, step in steps.items()}
-            if type(target) is tuple:
-                return tuple(values.values())
-            for key, value in values.items():
-                if target[key] is not value and isinstance(target, list | MutableMapping):
-                    target[key] = value
-            return target
+            return finish
 
-        return finish
-
-    def _pair(
-        self, target: Any, node: Node, path: str, strict: bool
-    ) -> list[tuple[Any, Any, Node]]:
-        """Each key of a container, with its value and its node."""
-        if not isinstance(target, Mapping):
-            if kind_of(node) in ("list", "tuple") and len(node[1]) == len(target):
-                return list(zip(range(len(target)), target, node[1], strict=True))
-            self._mismatch(
-                path, self._describe(node), f"a {type(target).__name__} of {len(target)}"
-            )
-            return []
-        saved = self._dict_of(node, path)
+        contents = self._view.contents(node, path)
+        if kind_of(contents) == nodes.PICKLED:
+            return self._plan_replacement(target, self._view.resolve(node, path), path)
+        children = children_of(target) or {}
+        saved = self._saved_children(target, contents, path)
         if saved is None:
-            return []
-        for key in target:
-            if key not in saved:
-                self._mismatches.append(f"{quoted(join(path, key))}: not in the checkpoint")
-        self.leaves_out |= not path and any(key not in target for key in saved)
-        for key in saved if strict else ():
-            if key not in target:
-                self._mismatches.append(f"{quoted(join(path, key))}: not in the state")
-        return [(key, value, saved[key]) for key, value in target.items() if key in saved]
+            return lambda: target
+        matching.mismatches += (matching.missing(join(path, k)) for k in children if k not in saved)
+        for key in saved:
+            if key not in children:
+                matching.leave(join(path, key))
+                if not path:
+                    self._left_at_top.add(join(path, key))
+        steps = {
+            key: self._plan(value, saved[key], join(path, key))
+            for key, value in children.items()
+            if key in saved
+        }
+        return lambda: _with_values(target, {key: step() for key, step in steps.items()})
 
-    def _dict_of(self, node: Node, path: str) -> dict[Any, Node] | None:
-        items = items_of(node)
-        if items is None:
-            self._mismatch(path, self._describe(node), "a dict")
-            return None
-        for key, _ in items:
-            self._loader.prepare(key, path)
-        return {self._loader.build(key): value for key, value in items}
-
-    def _describe(self, node: Node) -> str:
-        if (name := tensor_name(node)) is not None:
-            entry = self._loader.entries[name]
-            return f"{entry.dtype} {list(entry.shape)}"
-        return (
-            f"a {node[0]} of {len(node[1])}"
-            if kind_of(node) in ("list", "tuple")
-            else f"a {kind_of(node) or type(node).__name__}"
-        )
-
-    def _bind(self, target: Tensor, node: Node, path: str, in_place: bool = True) -> None:
-        name, dtype = tensor_name(node), dtype_name(target.dtype)
-        entry = None if name is None else self._loader.entries[name]
-        if entry is None or (entry.dtype, entry.shape) != (dtype, target.shape):
-            self._mismatch(path, self._describe(node), f"{dtype} {list(target.shape)}")
-        elif not target.flags.writeable if isinstance(target, np.ndarray) else target.is_meta:
-            self._mismatches.append(f"{quoted(path)}: it is read-only, or on the meta device")
+    def _saved_children(self, target: Any, node: Node, path: str) -> dict[Any, Node] | None:
+        matching = self._matching
+        if isinstance(target, list | tuple):
+            elements = nodes.elements_of(node)
+            if elements is not None and len(elements) == len(target):
+                return dict(enumerate(elements))
+            wanted = f"a {type(target).__name__} of {len(target)}"
+        elif (entries := matching.entries(node, path)) is not None:
+            return entries
         else:
-            self._loader.bind(entry.name, target, in_place)
+            wanted = f"a {type(target).__name__}"
+        matching.mismatches.append(matching.differs(path, matching.describe(node), wanted))
+        return None
+
+    def _built(self, loader: Loader, node: Node, path: str) -> _Finish:
+        if type(node) is not tuple:
+            return lambda: node
+        loader.prepare(node, path)
+        return lambda: loader.build(node)
+
+    def _plan_replacement(self, target: Any, node: Node, path: str) -> _Finish:
+        matching = self._matching
+        if not path and kind_of(nodes.unwrapped(node)) != (
+            "list" if isinstance(target, list) else "map"
+        ):
+            # Nothing holds the state, so nothing can take its place.
+            what = f"a {type(target).__name__}"
+            matching.mismatches.append(matching.differs(path, matching.describe(node), what))
+        build = self._built(matching.in_place.loader, node, path)
+        return lambda: _replace(target, build(), is_top=not path)
+
+    def _plan_tensor(self, target: Any, node: Node, path: str) -> _Finish:
+        matching = self._matching
+        node = self._view.resolve(node, path, getattr(target, "requires_grad", False))
+        if kind_of(node) == nodes.PICKLED:
+            return self._plan_replacement(target, node, path)
+        if difference := matching.difference(target, node, path):
+            matching.mismatches.append(difference)
+            return lambda: target
+        return self._built(matching.in_place.loader, matching.in_place.bind(target, node), path)
 
     def _plan_stateful(
-        self, target: Any, accessors: Accessors, node: Node, path: str, own: bool
-    ) -> Finish:
-        inner = unwrap(target)
-        if is_instance(inner, "torch.optim", "Optimizer"):
-            node = self._bind_optimizer(inner, node, path)
-        elif is_instance(inner, "torch.nn", "Module"):
-            resizing = _resizing_prefixes(inner)
-            for key, value, saved in self._pair(accessors.get(), node, path, strict=True):
-                if not (key.startswith(resizing) or key.endswith("_extra_state") or is_lazy(value)):
-                    self._bind_within(value, saved, join(path, key), in_place=True)
-        elif is_instance(inner, "torch.optim.lr_scheduler", "LRScheduler"):
-            self._check_kind(inner, accessors.get(), node, path)
-        elif not own:
-            # Its `load_state_dict` may clear its own tensors before it reads the new ones.
-            self._bind_within(accessors.get(), node, path, in_place=False)
-        self._loader.prepare(node, path)
+        self, target: Any, accessors: Accessors, node: Node, path: str
+    ) -> Callable[[], object]:
+        matching, template = self._matching, self._template(target, accessors)
+        members = members_of(target, template, self._named()) if is_optimizer(target) else None
+        if members is not None:
+            matcher = OptimizerMatcher(matching, target, members, path)
+            build = self._built(matching.in_place.loader, matcher.match(node, template), path)
 
-        def finish() -> Any:
-            accessors.set(self._loader.build(node))
-            return target
+            def finish() -> None:
+                state = build()
+                accessors.set(state)
+                matcher.undo_casts(state)
 
-        return finish
+            return finish
 
-    def _bind_within(self, template: Any, node: Node, path: str, in_place: bool) -> None:
-        """An object's state may grow, so only the tensors that it has now must match."""
-        if not _is_live(template) or kind_of(node) == nodes.PICKLED:
-            return
-        if is_tensor(template):
-            self._bind(template, node, path, in_place)
-        elif isinstance(template, Mapping | list | tuple):
-            for key, value, inner in self._pair(template, node, path, strict=False):
-                self._bind_within(value, inner, join(path, key), in_place)
+        binder, doubts = matching.apart, list[str]()
+        if is_module(target) and isinstance(template, Mapping):
+            binder, node, doubts = match_module(matching, target, template, node, path)
+        elif is_instance(target, "torch.optim.lr_scheduler", "LRScheduler"):
+            check_kind(matching, target, template, matching.entries(node, path) or {}, path)
+            node = self._view.resolve(node, path)
+        else:
+            node = matching.fit(template, node, path, binder, doubts)
+        build = self._built(binder.loader, node, path)
+        if not doubts:
+            return lambda: accessors.set(build())
+        self._trials.append(_Trial(path, accessors, template, node, doubts))
+        return lambda: None
 
-    def _check_kind(
-        self, target: object, settings: Mapping[str, Any], node: Node, path: str
-    ) -> None:
-        """Versions add settings, so it is of another class only if each side lacks some."""
-        live = {key for key in settings if not key.startswith("_")} - _ADDED_SETTINGS
-        saved = {
-            key
-            for key, _ in items_of(node) or ()
-            if isinstance(key, str) and not key.startswith("_")
-        } - _ADDED_SETTINGS
-        if live - saved and saved - live:
-            self._mismatch(
-                path, f"settings such as {min(saved - live)!r}", f"a {type(target).__name__}"
-            )
-
-    def _bind_optimizer(self, optimizer: Any, node: Node, path: str) -> Node:
-        """Before its first step it has no state, so that is laid out as its parameters are."""
-        saved = dict(items_of(node) or ())
-        if kind_of(saved.get("param_groups")) != "list" or items_of(saved.get("state")) is None:
-            self._mismatch(path, self._describe(node), "an optimizer")
-            return node
-        saved_groups = saved["param_groups"][1]
-        ids = [dict(items_of(group) or ()).get("params", ("list", []))[1] for group in saved_groups]
-        groups = [group["params"] for group in optimizer.param_groups]
-        sizes = [[len(group) for group in each] for each in (ids, groups)]
-        if sizes[0] != sizes[1]:
-            self._mismatch(path, *(f"groups of {each} parameters" for each in sizes))
-            return node
-        self._check_kind(optimizer, optimizer.param_groups[0], saved_groups[0], path)
-
-        parameters = {
-            i: p for pair in zip(ids, groups, strict=True) for i, p in zip(*pair, strict=True)
-        }
-        # torch.distributed.checkpoint turns every key into text.
-        by_text = {str(number): number for number in parameters}
-        state = [(by_text.get(key, key), slots) for key, slots in items_of(saved["state"]) or ()]
-        for number, slots in state:
-            for key, leaf in items_of(slots) or ():
-                name = tensor_name(leaf)
-                if (
-                    number in parameters
-                    and key != "step"
-                    and name
-                    and not is_lazy(parameters[number])
-                ):
-                    self._bind_slot(
-                        optimizer,
-                        parameters[number],
-                        key,
-                        name,
-                        f"{join(path, 'state')}.{number}.{key}",
-                    )
-        return nodes.map_of([*{**saved, "state": nodes.map_of(state)}.items()])
-
-    def _bind_slot(self, optimizer: Any, parameter: Tensor, key: str, name: str, path: str) -> None:
-        torch, entry = imported_torch(), self._loader.entries[name]
-        if entry.shape == tuple(parameter.shape):
-            slot, dtype = optimizer.state.get(parameter, {}).get(key), getattr(torch, entry.dtype)
-            suits = is_tensor(slot) and (slot.shape, slot.dtype) == (parameter.shape, dtype)
-            self._loader.bind(name, slot if suits else torch.empty_like(parameter, dtype=dtype))
-        elif key in ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum"):
-            # Other slots, such as factored moments, have shapes of their own.
-            self._mismatch(path, list(entry.shape), f"a parameter of {list(parameter.shape)}")
-
-    def _plan_per_rank(self, target: PerRank, node: Node, path: str) -> Finish:
+    def _plan_per_rank(self, target: PerRank, node: Node, path: str) -> _Finish:
+        view, node = self._view, self._view.pick(node, path)
         if kind_of(node) != nodes.PER_RANK:
-            self._mismatch(path, self._describe(node), "a PerRank")
+            saved = self._matching.describe(node)
+            self._matching.mismatches.append(self._matching.differs(path, saved, "a PerRank"))
             return lambda: target
-        values, rank = node[1][0][1], self._ranks.rank
-        if len(values) != self._ranks.size and rank == 0:
-            warnings.warn(
-                f"{quoted(path)} was saved by {len(values)} ranks, and is restored on "
-                f"{self._ranks.size}: each gets that of its number, or else keeps its own",
-                stacklevel=1,
-            )
-        if rank >= len(values):
+        values, rank = node[1][0][1], view.rank or 0
+        has_own = rank < len(values) and not _is_nobodys(values[rank])
+        if len(values) != view.world_size or not has_own:
+            if view.is_essential(node):
+                view.refuse(
+                    path, f"it holds weights or their like from each of {len(values)} ranks"
+                )
+            else:
+                view.notices.append(
+                    f"{quoted(path)} was saved by {len(values)} ranks, and is restored on "
+                    f"{view.world_size}: each gets that of its number, or else keeps its own"
+                )
+        if not has_own:
             return lambda: target
-        step = self._plan(target.value, values[rank], join(path, rank), own=True)
+        step = self._plan(target.value, values[rank], join(path, rank))
 
         def finish() -> PerRank:
             target.value = step()
             return target
 
+        if isinstance(target, RNG):
+            # Loading another object may draw random numbers.
+            self._at_end.append(finish)
+            return lambda: target
         return finish
+
+
+def _is_nobodys(node: Node) -> bool:
+    return kind_of(node) == nodes.BY_RANK and not any(Alternatives.of(node).holders)

@@ -10,12 +10,15 @@ import numpy as np
 
 from tensorkeep._state.tensors import imported_torch, is_instance
 
+_WRAPPED_NAMES = "_fsdp_wrapped_module", "_checkpoint_wrapped_module"
+
 
 class PerRank:
-    """Marks a part of the state that differs between ranks, such as a data loader.
+    """Marks a part of the state that belongs to its rank, such as a data loader.
 
-    Each rank saves its own, and gets that back. If `value` cannot be restored in place, as a
-    number cannot, a restore replaces the attribute.
+    Each rank saves its own, and gets that back. At another world size, a new rank keeps what it
+    has, where without this wrapper it would get rank 0's. If `value` cannot be restored in place,
+    as a number cannot, a restore replaces the attribute.
     """
 
     def __init__(self, value: Any) -> None:
@@ -70,8 +73,76 @@ def unwrap(value: Any) -> Any:
     return value
 
 
+def plain_name(name: str) -> str:
+    """A parameter's or a submodule's name without the wrappers that a state_dict leaves out."""
+    return ".".join(step for step in name.split(".") if step not in _WRAPPED_NAMES)
+
+
+def is_module(value: object) -> bool:
+    return is_instance(value, "torch.nn", "Module")
+
+
+def is_optimizer(value: object) -> bool:
+    return is_instance(value, "torch.optim", "Optimizer")
+
+
+def is_zero_redundancy(value: object) -> bool:
+    return is_instance(value, "torch.distributed.optim", "ZeroRedundancyOptimizer")
+
+
+def is_data_loader(value: object) -> bool:
+    return is_instance(value, "torchdata.stateful_dataloader", "StatefulDataLoader")
+
+
+def _zero_redundancy_accessors(zero: Any) -> Accessors:
+    """Its own `state_dict` needs every rank's state gathered. This has the same form, and only
+    this rank's state."""
+
+    def get() -> dict[str, Any]:
+        state: dict[str, Any] = imported_torch().optim.Optimizer.state_dict(zero)
+        parameters = enumerate(p for group in zero.param_groups for p in group["params"])
+        own = {n: zero.optim.state[p] for n, p in parameters if p in zero.optim.state}
+        return state | {"state": own}
+
+    def set_(state: dict[str, Any]) -> None:
+        zero.optim.state.clear()
+        zero.load_state_dict(state)
+        zero.state.clear()
+
+    return Accessors(get, set_)
+
+
+def _data_loader_accessors(loader: Any) -> Accessors:
+    """A restored loader starts an iterator when it is next used, and draws a seed for that from
+    the global generator. The run that was saved had its iterator already, and drew nothing."""
+
+    def start_without_drawing() -> Any:
+        del loader._get_iterator
+        generators = _GlobalGenerators()
+        before = generators.state_dict()
+        try:
+            return loader._get_iterator()
+        finally:
+            generators.load_state_dict(before)
+
+    def get() -> Any:
+        # Its `state_dict` would start the iterator, before the job has set the sampler's epoch.
+        return loader.next_iter_state or loader.state_dict()
+
+    def set_(state: Any) -> None:
+        loader.load_state_dict(state)
+        if state:
+            loader._get_iterator = start_without_drawing
+
+    return Accessors(get, set_)
+
+
 def accessors_of(value: Any) -> Accessors | None:
     if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
+        if is_zero_redundancy(value):
+            return _zero_redundancy_accessors(value)
+        if is_data_loader(value):
+            return _data_loader_accessors(value)
         return Accessors(value.state_dict, value.load_state_dict)
     if isinstance(value, random.Random):
         return Accessors(value.getstate, value.setstate)

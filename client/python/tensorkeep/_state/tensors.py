@@ -6,8 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkeep._state.nodes import Shape
-
 Tensor: TypeAlias = Any
 
 
@@ -26,8 +24,40 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_instance(value, "torch", "Tensor")
 
 
-def is_sharded(tensor: Tensor) -> bool:
-    return is_instance(tensor, "torch.distributed.tensor", "DTensor")
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its values are simply elements in its own memory: it is an array, or a dense tensor
+    of no subclass."""
+    if isinstance(tensor, np.ndarray):
+        return True
+    torch = imported_torch()
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and not (tensor.is_quantized or tensor.is_nested)
+    )
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """False for a plain tensor that is on the meta device, or whose storage has been freed."""
+    if isinstance(tensor, np.ndarray):
+        return True
+    if tensor.is_meta:
+        return False
+    extent = tensor.numel()
+    if extent == 0:
+        return True
+    if not tensor.is_contiguous():
+        extent = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
+    needed = (tensor.storage_offset() + extent) * tensor.element_size()
+    return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
+
+
+def repeats_memory(tensor: Tensor) -> bool:
+    """Whether it was expanded or broadcast, so that it cannot hold any values."""
+    strides = tensor.strides if isinstance(tensor, np.ndarray) else tensor.stride()
+    return 0 in strides and any(
+        n > 1 and stride == 0 for n, stride in zip(tensor.shape, strides, strict=True)
+    )
 
 
 @functools.cache
@@ -37,43 +67,43 @@ def dtype_name(dtype: Any) -> str:
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
-def local_part(tensor: Tensor) -> tuple[Shape | None, Tensor]:
-    """Where this rank's part of a DTensor begins, and that part; any other tensor is whole."""
-    if not is_sharded(tensor):
-        return None, tensor
-    local = tensor.detach().to_local()
-    if tensor.device_mesh.get_coordinate() is None:
-        return (0,) * tensor.ndim, local.new_empty((0,) * tensor.ndim)
-    [chunk] = tensor.__create_chunk_list__()
-    return tuple(chunk.offsets), local
-
-
 def address_of(tensor: Tensor) -> int | None:
     """None unless the values lie in the host's memory as they are: row-major, in native order."""
     if isinstance(tensor, np.ndarray):
-        is_plain = tensor.flags.c_contiguous and tensor.dtype.isnative
-        return tensor.__array_interface__["data"][0] if is_plain else None
-    is_plain = (
-        tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        is_as_stored = tensor.flags.c_contiguous and tensor.dtype.isnative
+        return tensor.__array_interface__["data"][0] if is_as_stored else None
+    is_as_stored = (
+        is_plain(tensor)
+        and tensor.is_cpu
+        and tensor.is_contiguous()
+        and not (tensor.is_conj() or tensor.is_neg())
     )
-    return tensor.data_ptr() if is_plain else None
+    return tensor.data_ptr() if is_as_stored else None
+
+
+def resolved(tensor: Tensor) -> Tensor:
+    """The same values, with any pending conjugation or negation carried out on their device."""
+    return tensor.detach().resolve_conj().resolve_neg()
 
 
 def identity_of(tensor: Tensor) -> tuple[object, ...]:
-    """Equal for tensors that are the same values in the same memory."""
+    """Equal for plain tensors that are the same values in the same memory."""
     if isinstance(tensor, np.ndarray):
         return tensor.__array_interface__["data"][0], tensor.dtype, tensor.shape, tensor.strides
-    # An empty shard has no address, but ranks must agree on what is tied.
+    # An empty shard has no address, but ranks should agree on what is tied.
     place = tensor.data_ptr() or (tensor.untyped_storage()._cdata, tensor.storage_offset())
     flags = tensor.is_conj(), tensor.is_neg()
     return place, tensor.device, tensor.dtype, tensor.shape, tensor.stride(), flags
 
 
-def new_like(tensor: Tensor) -> Tensor:
-    """On the same device, and sharded alike."""
+def new_like(tensor: Tensor, dtype: str) -> Tensor:
+    """A plain tensor of that shape, on the same device."""
     if isinstance(tensor, np.ndarray):
         return np.empty_like(tensor)
-    return imported_torch().empty_like(tensor)
+    torch = imported_torch()
+    if is_plain(tensor):
+        return torch.empty_like(tensor, dtype=getattr(torch, dtype))
+    return torch.empty(tensor.shape, dtype=getattr(torch, dtype), device=tensor.device)
 
 
 def is_lazy(value: object) -> bool:

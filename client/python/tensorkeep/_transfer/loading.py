@@ -1,5 +1,7 @@
 """Reading a checkpoint: first a place is found for each tensor, then all are filled at once."""
 
+import copy
+import functools
 import importlib
 import importlib.util
 import math
@@ -11,9 +13,19 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
-from tensorkeep._state import nodes
-from tensorkeep._state.codecs import DECODERS
-from tensorkeep._state.nodes import Entry, Node, Shape, Span, items_of, join, kind_of, quoted
+from tensorkeep._state import classes, nodes
+from tensorkeep._state.codecs import DECODERS, NAMING_A_CLASS
+from tensorkeep._state.nodes import (
+    Entry,
+    Node,
+    Outline,
+    Shape,
+    Span,
+    items_of,
+    join,
+    kind_of,
+    quoted,
+)
 from tensorkeep._state.tensors import (
     Tensor,
     address_of,
@@ -21,8 +33,7 @@ from tensorkeep._state.tensors import (
     dtype_name,
     identity_of,
     imported_torch,
-    local_part,
-    new_like,
+    is_plain,
     plain_like,
 )
 from tensorkeep.errors import UnsupportedError
@@ -32,6 +43,13 @@ Framework: TypeAlias = Literal["torch", "numpy"]
 # Tensors that cannot be filled in place, such as a GPU's, pass through this much memory at a time.
 _DETOUR_BYTES = 2**30
 _NOT_CAST = ("float4", "float8_e8m0")
+_FLOAT4, FLOAT4_PAIRS = "float4_e2m1fn", "float4_e2m1fn_x2"
+_READ_AS_BYTES = {"opaque", "string", *_native.PACKED_DTYPES}
+
+
+def _in_elements(entry: Entry, dimensions: Shape) -> Shape:
+    """For a packed tensor, whose target counts bytes along its last dimension."""
+    return (*dimensions[:-1], dimensions[-1] * math.prod(entry.shape) // entry.size)
 
 
 def _split_strings(raw: bytes, shape: Shape) -> Any:
@@ -63,7 +81,7 @@ class Loader:
         self._tensors: dict[str, Tensor] = {}
         self._wanted: list[tuple[str, Shape | None, Tensor]] = []
         self._places: set[object] = set()
-        self._bound: dict[object, str] = {}
+        self._find_class = functools.cache(classes.find_class)
 
     def __enter__(self) -> "Loader":
         return self
@@ -90,39 +108,49 @@ class Loader:
             else tree
         )
 
+    def fork(self) -> "Loader":
+        """Reads the same checkpoint, and fills only what it is itself asked for."""
+        twin = copy.copy(self)
+        twin._tensors, twin._wanted, twin._places = {}, [], set()
+        return twin
+
+    def outline(self, name: str, dtype: str = "") -> Outline:
+        """Of a stored tensor, as a target of that dtype would hold it. Packed values go into
+        bytes, or into PyTorch's pairs of float4."""
+        entry = self.entries[name]
+        if entry.dtype not in _native.PACKED_DTYPES:
+            return Outline(entry.dtype, entry.shape)
+        rows = math.prod(entry.shape[:-1])
+        has_rows = bool(entry.shape) and rows > 0 and entry.size % rows == 0
+        shape = (*entry.shape[:-1], entry.size // rows) if has_rows else (entry.size,)
+        is_pairs = dtype == FLOAT4_PAIRS and entry.dtype == _FLOAT4 and has_rows
+        if dtype == "uint8" or (is_pairs and entry.shape[-1] % 2 == 0):
+            return Outline(dtype, shape)
+        return Outline(entry.dtype, entry.shape)
+
     def want(self, name: str, offset: Shape | None, target: Tensor) -> None:
         """`fill` will put into the target the box of its shape at `offset`, cast to its dtype."""
-        identity = identity_of(target)
+        identity = identity_of(target) if is_plain(target) else id(target)
         # Tied targets are filled once.
         if 0 not in target.shape and identity not in self._places:
             self._places.add(identity)
             self._wanted.append((name, offset, target))
 
-    def bind(self, name: str, target: Tensor, in_place: bool = True) -> None:
-        """Makes the target stand for that tensor. A new one like it does, unless `in_place`, and
-        also if the target already stands for a tensor that the checkpoint does not tie to this."""
-        stored = self.entries[name].first_name
-        if (
-            not in_place
-            or self._bound.setdefault(identity_of(local_part(target)[1]), stored) != stored
-        ):
-            target = new_like(target)
+    def let_stand(self, name: str, target: Tensor) -> None:
+        """Tensors that the checkpoint ties to this one, and that have no target, become it."""
         self._tensors[name] = target
-        self.want(name, *local_part(target))
 
-    def prepare(self, node: Node, path: str = "") -> None:
+    def prepare(self, node: Node, path: str = "", as_array: bool = False) -> None:
         """Makes new tensors for those that are not bound, and refuses what cannot be built."""
         kind = kind_of(node)
-        if (name := nodes.tensor_name(node)) is not None:
-            if name not in self._tensors:
-                self._allocate(self.entries[name], as_array=kind == nodes.ARRAY)
-        elif (items := items_of(node)) is not None:
-            for key, value in items:
+        if kind == "tensor":
+            if node[1] not in self._tensors:
+                self._allocate(self.entries[node[1]], as_array)
+        elif kind == "map":
+            for key, value in items_of(node) or ():
                 if type(key) is tuple:
                     self.prepare(key, path)
                 self.prepare(value, join(path, key))
-            for attributes in node[1][1:] if kind == nodes.ORDERED_DICT else ():
-                self.prepare(attributes, path)
         elif kind is not None:
             if kind == nodes.PICKLED and not self._allow_pickle:
                 raise UnsupportedError(
@@ -133,10 +161,12 @@ class Loader:
                 raise UnsupportedError(
                     f"cannot load {quoted(path)}: no codec is registered as {kind!r}"
                 )
-            if kind.startswith("torch."):
+            if kind == nodes.COMPOSITE or str(kind).startswith("torch."):
                 self._default_framework()
             for index, child in enumerate(node[1]):
-                self.prepare(child, join(path, index) if kind in ("list", "tuple") else path)
+                if type(child) is tuple:
+                    inner = join(path, index) if kind in ("list", "tuple") else path
+                    self.prepare(child, inner, as_array=kind == nodes.ARRAY)
 
     def fill(self) -> None:
         spans: list[Span] = []
@@ -147,11 +177,17 @@ class Loader:
             address = address_of(target)
             if address is None:
                 detours.append((target, plain_like(target)))
-                address = address_of(detours[-1][1])
-                detour_bytes += target.nbytes
-            spans.append((name, offset, target.shape, address or 0, target.nbytes))
-            stored, wanted = self.entries[name].dtype, dtype_name(target.dtype)
-            dtypes.append(stored if wanted == "uint8" else wanted)
+                address, size = address_of(detours[-1][1]), detours[-1][1].nbytes
+                detour_bytes += size
+            else:
+                size = target.nbytes
+            entry, shape, dtype = self.entries[name], target.shape, dtype_name(target.dtype)
+            if entry.dtype in _READ_AS_BYTES:
+                if offset is not None:
+                    offset, shape = _in_elements(entry, offset), _in_elements(entry, shape)
+                dtype = entry.dtype
+            spans.append((name, offset, shape, address or 0, size))
+            dtypes.append(dtype)
             if detour_bytes >= _DETOUR_BYTES or number == len(self._wanted):
                 self._stored.load(spans, dtypes)
                 for detour in detours:
@@ -170,6 +206,8 @@ class Loader:
                 return _split_strings(tensor.tobytes(), entry.shape)
             return tensor.tobytes() if entry.dtype == "opaque" else tensor
         children = [self.build(child) for child in node[1]]
+        if kind in NAMING_A_CLASS:
+            children[1] = self._find_class(children[1])
         return pickle.loads(*children) if kind == nodes.PICKLED else DECODERS[kind](*children)
 
     def _default_framework(self) -> Framework:
@@ -193,10 +231,7 @@ class Loader:
         name = (self._cast if is_cast else None) or entry.dtype
         shape = entry.shape
         if entry.dtype in _native.PACKED_DTYPES:
-            # These come as their bytes, in rows if rows are whole bytes.
-            rows = math.prod(shape[:-1])
-            has_rows = rows > 0 and entry.size % rows == 0
-            name, shape = "uint8", (*shape[:-1], entry.size // rows) if has_rows else (entry.size,)
+            name, shape = self.outline(entry.name, "uint8")
         if (as_array and self._framework != "torch") or self._default_framework() == "numpy":
             try:
                 return np.empty(shape, name)

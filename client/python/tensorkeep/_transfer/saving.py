@@ -3,31 +3,50 @@
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
 from tensorkeep._history import History
-from tensorkeep._ranks.group import Ranks
-from tensorkeep._ranks.sharing import Offer, merge, offer_of, share_of
+from tensorkeep._ranks.group import Ranks, require_same
+from tensorkeep._ranks.merging import merge
+from tensorkeep._ranks.offers import Offer, Task, offer_of, pieces_to_write
 from tensorkeep._state.nodes import Blob
 from tensorkeep._state.snapshot import Snapshot
 from tensorkeep._transfer.staging import Staging
-from tensorkeep.errors import UnsupportedError
 
 
 class Save:
-    """Making one borrows the values, or copies them. `send` may then run on any thread."""
+    """Making one has the ranks compare their states and share out the writing, and then borrows
+    this rank's values, or copies them. `send` may then run on any thread.
 
-    def __init__(self, snapshot: Snapshot, ranks: Ranks, staging: Staging, copy: bool) -> None:
-        self._snapshot, self._ranks, self._staging = snapshot, ranks, staging
-        share = share_of(snapshot, ranks.rank, ranks.size)
-        if ranks.size == 1:
-            for blob, offset, data in share:
-                if offset is not None and tuple(data.shape) != blob.shape:
-                    raise UnsupportedError(
-                        f"cannot save {blob.name!r}: other ranks hold parts of it; use a Run"
-                    )
-        else:
-            self._offer = offer_of(snapshot, share, ranks.rank)
-        self._spans = staging.spans(share, copy_all=copy)
+    The ranks must agree on `name`, if it is given.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, ranks: Ranks, staging: Staging, copy: bool, name: str = ""
+    ) -> None:
+        self._ranks, self._staging = ranks, staging
+        # The leader's description of the whole checkpoint, unless one snapshot is that already.
+        self._contents: _native.Contents | None = None
+        self._failure: Exception | None = None
+        self._blobs, share = snapshot.blobs, snapshot.pieces
+        if ranks.size > 1 or snapshot.sharded:
+            self._blobs, tasks = ranks.agree(
+                lambda: (name, offer_of(snapshot, compare=ranks.size > 1)), self._merge
+            )
+            share = pieces_to_write(snapshot, self._blobs, tasks[ranks.rank])
+        self._is_merged = self._blobs is not snapshot.blobs
+        try:
+            self._spans = staging.spans(share, copy_all=copy)
+        except Exception as error:
+            if ranks.size == 1:
+                raise
+            # The other ranks hear of it when they next meet.
+            self._failure = error
+        self._snapshot = snapshot
         if copy:
             snapshot.pieces = []
+
+    def _merge(self, offers: list[tuple[str, Offer]]) -> tuple[list[Blob], list[list[Task]]]:
+        require_same([name for name, _ in offers], "saves", "step")
+        self._contents, blobs, tasks = merge([offer for _, offer in offers])
+        return blobs, tasks
 
     def send(
         self,
@@ -39,7 +58,7 @@ class Save:
     ) -> Checkpoint:
         """Saves on the terms of the leader's history. `replace` is as for History.prepare."""
         snapshot, ranks = self._snapshot, self._ranks
-        if ranks.size == 1:
+        if not self._is_merged:
             contents = _native.Contents(
                 snapshot.blobs, snapshot.aliases, [], self._spans, snapshot.tree
             )
@@ -48,17 +67,21 @@ class Save:
 
         begun: list[_native.Upload] = []
 
-        def begin(offers: list[Offer]) -> tuple[str, list[Blob]]:
-            blobs, contents = merge(offers)
+        def check() -> None:
+            if self._failure is not None:
+                raise self._failure
+
+        def begin(_: object) -> str:
+            assert self._contents is not None
             terms = history.prepare(client, name, options, replace)
-            begun.append(client.begin(name, contents, terms))
-            return begun[0].id, blobs
+            begun.append(client.begin(name, self._contents, terms))
+            return begun[0].id
 
         try:
-            upload_id, blobs = ranks.agree(lambda: self._offer, begin)
+            upload_id = ranks.agree(check, begin)
             return ranks.agree(
                 lambda: client.join(upload_id).write(
-                    _native.Contents(blobs, [], [], self._spans, None), ranks.rank, options
+                    _native.Contents(self._blobs, [], [], self._spans, None), ranks.rank, options
                 ),
                 lambda _: history.committed(client, begun[0].commit()),
             )

@@ -7,7 +7,8 @@ import numpy as np
 from tensorkeep import _native
 from tensorkeep._state.nodes import Span
 from tensorkeep._state.snapshot import Piece
-from tensorkeep._state.tensors import Tensor, address_of, imported_torch
+from tensorkeep._state.tensors import Tensor, address_of, imported_torch, resolved
+from tensorkeep._transfer.pinned import pinned_bytes
 
 _ALIGNMENT = 64
 
@@ -40,7 +41,7 @@ class Staging:
 
         spans: list[Span] = []
         copies = []
-        for index, ((blob, offset, data), address) in enumerate(
+        for index, ((blob, offset, data, _), address) in enumerate(
             zip(pieces, addresses, strict=True)
         ):
             size, place = data.nbytes, places.get(index)
@@ -60,13 +61,7 @@ class Staging:
         if size > self._buffer.size or pinned > self._pinned:
             # Let go first, so that there never are two.
             self._buffer, self._pinned = np.empty(0, np.uint8), False
-            if pinned:
-                torch = imported_torch()
-                self._buffer = torch.empty(
-                    size, dtype=torch.uint8, device="cpu", pin_memory=True
-                ).numpy()
-            else:
-                self._buffer = np.empty(size, np.uint8)
+            self._buffer = pinned_bytes(size) if pinned else np.empty(size, np.uint8)
             self._pinned = pinned
         return int(self._buffer.ctypes.data)
 
@@ -76,4 +71,5 @@ class Staging:
             room.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
         else:
             target = imported_torch().from_numpy(room).view(data.dtype).view(data.shape)
-            target.copy_(data.detach(), non_blocking=data.is_cuda)
+            # A copy that does not block would conjugate on the host, before the values arrive.
+            target.copy_(resolved(data), non_blocking=data.is_cuda)

@@ -1,0 +1,275 @@
+"""The one checkpoint that all ranks' states make, and which rank writes what.
+
+What agrees between ranks is stored once. Where they differ, the tree has each value with the ranks
+that hold it. The lowest rank's tensors keep their plain names; the others' are named rankN:NAME.
+"""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple
+
+from tensorkeep import _native
+from tensorkeep._ranks.alternatives import Alternatives, mask_of
+from tensorkeep._ranks.offers import Offer, Offered, Task
+from tensorkeep._ranks.ordering import groups_of, numbered_alike, union_of
+from tensorkeep._state import nodes
+from tensorkeep._state.collector import collector_paused
+from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, spelled
+from tensorkeep.errors import UnsupportedError
+
+# What some ranks have at one place of their states, by rank, in ascending order.
+_Held = dict[int, Node]
+
+
+class Merged(NamedTuple):
+    contents: _native.Contents
+    blobs: list[Blob]
+    # By rank.
+    tasks: list[list[Task]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Place:
+    """What holds for all tensors below a node."""
+
+    # They belong to an alternative other than the first.
+    is_secondary: bool = False
+    # Other ranks have something else here, so the boxes of a tensor need not cover it.
+    is_apart: bool = False
+
+
+# Ranks that can share one node, and the function that makes it.
+_Variant = tuple[_Held, Callable[[_Place], Node]]
+
+
+class _Box(NamedTuple):
+    """A box of a blob, and the ranks that could write it, with their pieces."""
+
+    blob: int
+    offset: Shape
+    shape: Shape
+    holders: dict[int, int]
+
+
+@collector_paused()
+def merge(offers: list[Offer]) -> Merged:
+    merger = _Merger(offers)
+    trees = {rank: offer.tree for rank, offer in enumerate(offers)}
+    tree = merger.merge(trees, mask_of(trees), _Place())
+
+    # The largest first, each to the one of its holders that has least to do.
+    loads = [0] * len(offers)
+    tasks: list[list[Task]] = [[] for _ in offers]
+    shards: list[WrittenBox] = []
+    for box in sorted(merger.boxes, key=lambda box: (len(box.holders), -math.prod(box.shape))):
+        writer = min(box.holders, key=loads.__getitem__)
+        loads[writer] += math.prod(box.shape)
+        tasks[writer].append(Task(box.holders[writer], box.blob, box.offset))
+        shards.append((merger.blobs[box.blob].name, box.offset, box.shape, writer))
+    return Merged(
+        _native.Contents(merger.blobs, merger.aliases, shards, [], tree), merger.blobs, tasks
+    )
+
+
+def _grouped(held: _Held, key: Callable[[int], Hashable]) -> list[_Held]:
+    groups: dict[Hashable, _Held] = collections.defaultdict(dict)
+    for rank, node in held.items():
+        groups[key(rank)][rank] = node
+    return list(groups.values())
+
+
+def _structure(node: Node) -> Hashable:
+    """Equal for nodes that can be merged child by child. Any other value is kept whole."""
+    kind = kind_of(node)
+    if kind in ("map", nodes.ORDERED_DICT, nodes.PARAMETER, nodes.ARRAY, nodes.PER_RANK):
+        return kind
+    if kind in (nodes.SUBTYPE, nodes.RECORD):
+        return kind, node[1][1]
+    if kind == nodes.OPTIMIZER:
+        return kind, len(groups_of(node))
+    if kind in ("list", "tuple") and any(type(child) is tuple for child in node[1]):
+        return kind, len(node[1])
+    return spelled(node)
+
+
+class _Merger:
+    def __init__(self, offers: list[Offer]) -> None:
+        self._offers = offers
+        self.blobs: list[Blob] = []
+        self.aliases: list[tuple[str, str]] = []
+        self.boxes: list[_Box] = []
+        self._names: set[str] = set()
+        # For the pieces that a blob is made of, its name.
+        self._stored: dict[Hashable, str] = {}
+
+    def merge(self, held: _Held, scope: int, place: _Place) -> Node:
+        """`scope` has the ranks that have the container of these nodes."""
+        groups = _grouped(held, lambda rank: self._likeness(rank, held[rank]))
+        is_apart = place.is_apart or len(groups) > 1
+        values: list[Node] = []
+        holders = []
+        for group in groups:
+            for ranks, make in self._variants(group, is_apart):
+                values.append(make(_Place(place.is_secondary or bool(values), is_apart)))
+                holders.append(mask_of(ranks))
+        return Alternatives(values, holders, scope, len(self._offers)).node()
+
+    def _likeness(self, rank: int, node: Node) -> Hashable:
+        if kind_of(node) != "tensor":
+            return _structure(node)
+        blob, pieces = self._tensor(rank, node)
+        if blob.name in self._offers[rank].sharded:
+            return blob.dtype, blob.shape, "sharded"
+        return blob.dtype, blob.shape, 0 in blob.shape or pieces[0].fingerprint or (rank,)
+
+    def _tensor(self, rank: int, leaf: Node) -> tuple[Blob, list[Offered]]:
+        offer = self._offers[rank]
+        name = offer.aliases.get(leaf[1], leaf[1])
+        return offer.blobs[name], offer.pieces[name]
+
+    def _variants(self, held: _Held, is_apart: bool) -> list[_Variant]:
+        kind = kind_of(next(iter(held.values())))
+        if kind == "tensor":
+            return self._tensor_variants(held, is_apart)
+        if kind == "map":
+            return [(group, partial(self._map, group)) for group in self._by_order(held)]
+        return [(held, partial(self._branch, held))]
+
+    @staticmethod
+    def _by_order(held: _Held) -> list[_Held]:
+        """The order of a map of plain values may matter, as that of a cache does."""
+        orders = {rank: [spelled(key) for key in node[1][::2]] for rank, node in held.items()}
+        position = {key: index for index, key in enumerate(union_of(orders.values()))}
+        agree = all(order == sorted(order, key=position.__getitem__) for order in orders.values())
+        if agree or any(map(nodes.has_tensors, held.values())):
+            return [held]
+        return _grouped(held, lambda rank: tuple(orders[rank]))
+
+    def _branch(self, held: _Held, place: _Place) -> Node:
+        first, scope = next(iter(held.values())), mask_of(held)
+        kind = kind_of(first)
+        if kind == nodes.PER_RANK:
+            return self._per_rank(held, place)
+        if type(_structure(first)) is bytes and not nodes.has_tensors(first):
+            return first
+        if kind == nodes.OPTIMIZER:
+            held = dict(zip(held, numbered_alike(list(held.values())), strict=True))
+        return (
+            kind,
+            [
+                self.merge({rank: node[1][i] for rank, node in held.items()}, scope, place)
+                for i in range(len(first[1]))
+            ],
+        )
+
+    def _map(self, held: _Held, place: _Place) -> Node:
+        keys: dict[bytes, _Held] = collections.defaultdict(dict)
+        values: dict[bytes, _Held] = collections.defaultdict(dict)
+        orders = []
+        for rank, node in held.items():
+            orders.append([spelled(key) for key in node[1][::2]])
+            for text, key, value in zip(orders[-1], node[1][::2], node[1][1::2], strict=True):
+                keys[text][rank], values[text][rank] = key, value
+        scope = mask_of(held)
+        children: list[Node] = []
+        for text in union_of(orders):
+            key = next(iter(keys[text].values()))
+            if type(key) is tuple:
+                key = self.merge(keys[text], mask_of(keys[text]), place)
+            children += key, self.merge(values[text], scope, place)
+        return ("map", children)
+
+    def _per_rank(self, held: _Held, place: _Place) -> Node:
+        size, apart = len(self._offers), dataclasses.replace(place, is_apart=True)
+        values = [
+            self.merge({rank: held[rank][1][0][1][0]}, 1 << rank, apart)
+            if rank in held
+            # A value that no rank holds.
+            else Alternatives([None], [0], 1 << rank, size).node()
+            for rank in range(size)
+        ]
+        return (nodes.PER_RANK, [("list", values)])
+
+    def _tensor_variants(self, held: _Held, is_apart: bool) -> list[_Variant]:
+        """The first holder of each box supplies it. A rank that has other values for one of those
+        boxes keeps its own."""
+        blob, _ = self._tensor(*next(iter(held.items())))
+        boxes: dict[tuple[Shape, Shape], dict[int, Offered]] = {}
+        agreeing, differing = dict(held), {}
+        for rank, leaf in held.items():
+            for piece in self._tensor(rank, leaf)[1]:
+                holders = boxes.setdefault((piece.offset, piece.shape), {})
+                first = next(iter(holders.values()), piece)
+                if (
+                    first is piece
+                    or 0 in piece.shape
+                    or first.fingerprint == piece.fingerprint is not None
+                ):
+                    holders[rank] = piece
+                else:
+                    differing[rank] = agreeing.pop(rank, leaf)
+
+        covered, whole = sum(math.prod(shape) for _, shape in boxes), math.prod(blob.shape)
+        if covered != whole:
+            if not is_apart:
+                raise UnsupportedError(_tiling_error(blob, covered, len(self._offers)))
+            agreeing, differing = {}, held
+        variants: list[_Variant] = []
+        if agreeing:
+            variants.append((agreeing, partial(self._whole, held, boxes)))
+        for group in _grouped(differing, lambda rank: self._boxes_likeness(rank, held[rank])):
+            variants.append((group, partial(self._part, group)))
+        return variants
+
+    def _boxes_likeness(self, rank: int, leaf: Node) -> Hashable:
+        pieces = self._tensor(rank, leaf)[1]
+        return tuple((p.offset, p.shape, p.fingerprint or rank) for p in pieces)
+
+    def _whole(
+        self, held: _Held, boxes: dict[tuple[Shape, Shape], dict[int, Offered]], place: _Place
+    ) -> Node:
+        rank, leaf = next(iter(held.items()))
+        blob = self._tensor(rank, leaf)[0]._replace(name=self._name(rank, leaf[1], place))
+        # Tied tensors have the same pieces.
+        pieces = tuple((min(holders), holders[min(holders)].piece) for holders in boxes.values())
+        first_name = self._stored.setdefault(pieces, blob.name) if pieces else blob.name
+        if first_name != blob.name:
+            self.aliases.append((blob.name, first_name))
+        else:
+            self._add(blob, boxes)
+        return ("tensor", blob.name)
+
+    def _part(self, held: _Held, place: _Place) -> Node:
+        rank, leaf = next(iter(held.items()))
+        blob, pieces = self._tensor(rank, leaf)
+        leaves = []
+        for index, piece in enumerate(pieces):
+            own = blob._replace(name=self._name(rank, leaf[1], place), shape=piece.shape)
+            holders = {each: self._tensor(each, node)[1][index] for each, node in held.items()}
+            self._add(own, {((0,) * len(piece.shape), piece.shape): holders})
+            leaves.append(("tensor", own.name))
+        return nodes.part_of(leaves, blob.dtype, blob.shape, [piece.offset for piece in pieces])
+
+    def _name(self, rank: int, name: str, place: _Place) -> str:
+        return nodes.claim_name(f"rank{rank}:{name}" if place.is_secondary else name, self._names)
+
+    def _add(self, blob: Blob, boxes: dict[tuple[Shape, Shape], dict[int, Offered]]) -> None:
+        for (offset, shape), holders in boxes.items():
+            if 0 not in shape:
+                pieces = {rank: piece.piece for rank, piece in holders.items()}
+                self.boxes.append(_Box(len(self.blobs), offset, shape, pieces))
+        self.blobs.append(blob)
+
+
+def _tiling_error(blob: Blob, covered: int, world_size: int) -> str:
+    whole = math.prod(blob.shape)
+    if covered > whole:
+        cause = "the ranks' boxes of it overlap"
+    elif world_size == 1:
+        cause = "other ranks hold parts of it; use a Run"
+    else:
+        cause = f"the ranks' boxes cover only {covered:,} of its {whole:,} elements"
+    return f"cannot save {blob.name!r}: {cause}"

@@ -1,0 +1,186 @@
+"""Instances of a program's own classes, saved as the class's name and plain values.
+
+Unlike pickle, this imports nothing and calls no function that a checkpoint names. It only makes an
+instance of a class that the program already has, without its constructor, and sets its attributes.
+"""
+
+import collections
+import copyreg
+import dataclasses
+import enum
+import sys
+import types
+import warnings
+from typing import Any
+
+# The types whose subclasses keep their class. A subclass comes before its base.
+_BASES = (
+    collections.defaultdict,
+    collections.OrderedDict,
+    collections.UserDict,
+    *(dict, list, tuple, set, frozenset, str, bytes, int, float),
+)
+# What a defaultdict may call.
+_FACTORIES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (bool, int, float, str, list, tuple, set, dict, collections.Counter)
+}
+_FACTORIES |= {"deque": collections.deque, "OrderedDict": collections.OrderedDict}
+
+
+def name_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def find_class(name: str) -> type | None:
+    """Among those that the program has defined. Warns if there is none."""
+    module, _, path = name.partition(":")
+    holder: Any = sys.modules.get(module)
+    for step in path.split("."):
+        holder = getattr(holder, "__dict__", {}).get(step)
+    if isinstance(holder, type):
+        return holder
+    # A class that a function defines has no path to it. The newest is taken.
+    found = [k for k in _all_classes() if k.__qualname__ == path and k.__module__ == module]
+    if not found:
+        warnings.warn(
+            f"the class {module}.{path} is not defined here, so its instances are loaded as the "
+            "plain values that they hold; import it first to get the instances",
+            stacklevel=1,
+        )
+    return found[-1] if found else None
+
+
+def _all_classes() -> list[type]:
+    """The subclasses of each come in the order in which they were defined."""
+    found: list[type] = [object]
+    seen: set[int] = set()
+    for base in found:
+        subclasses: list[type] = type.__subclasses__(base)
+        found += (kind for kind in subclasses if id(kind) not in seen)
+        seen.update(map(id, subclasses))
+    return found
+
+
+def _slots_of(kind: type) -> list[str]:
+    slots: list[str] = copyreg._slotnames(kind)  # type: ignore[attr-defined]
+    return slots
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    slots = {name: getattr(value, name) for name in _slots_of(type(value)) if hasattr(value, name)}
+    return {**(vars(value) if type(value).__dictoffset__ else {}), **slots}
+
+
+def set_attributes(value: object, attributes: dict[str, Any]) -> None:
+    """Past any properties, and also if it is frozen."""
+    slots = _slots_of(type(value))
+    for name, attribute in attributes.items():
+        if name in slots:
+            object.__setattr__(value, name, attribute)
+        else:
+            vars(value)[name] = attribute
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a dataclass or a SimpleNamespace, which exist to hold their attributes."""
+    return _is_record_class(type(value))
+
+
+def _is_record_class(kind: type) -> bool:
+    return kind is types.SimpleNamespace or (
+        dataclasses.is_dataclass(kind) and _is_written_in_python(kind)
+    )
+
+
+def _is_written_in_python(kind: type) -> bool:
+    """So all that an instance holds is in its attributes. Nor does dropping one run any code."""
+    first_new = next(vars(base)["__new__"] for base in kind.__mro__ if "__new__" in vars(base))
+    return first_new is vars(object)["__new__"] and not hasattr(kind, "__del__")
+
+
+def is_only_attributes(kind: type) -> bool:
+    """Whether pickle, too, would do no more than to copy an instance's attributes."""
+    hooks = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
+    return (
+        kind is not object
+        and _is_written_in_python(kind)
+        and all(getattr(kind, hook, None) is getattr(object, hook, None) for hook in hooks)
+    )
+
+
+def make_record(attributes: dict[str, Any], kind: type | None) -> Any:
+    if kind is None:
+        return attributes
+    if not (_is_record_class(kind) or is_only_attributes(kind)):
+        raise TypeError(f"{kind.__qualname__} is not a class that only holds attributes")
+    record = types.SimpleNamespace() if kind is types.SimpleNamespace else object.__new__(kind)
+    set_attributes(record, attributes)
+    return record
+
+
+def describe_member(member: enum.Enum) -> Any:
+    """What stands for it where its class is missing."""
+    return member.value if type(member.value) in (int, float, str, bytes) else member.name
+
+
+def make_member(plain: Any, kind: type | None, name: str | None) -> Any:
+    if kind is None:
+        return plain
+    if not issubclass(kind, enum.Enum):
+        raise TypeError(f"{kind.__qualname__} is not an enum")
+    # A combination of flags is no member.
+    return kind[name] if name and name in kind.__members__ else kind(plain)
+
+
+def base_of(kind: type) -> type | None:
+    """The built-in container or value that it is a subclass of."""
+    if hasattr(kind, "__del__"):
+        return None
+    return next((base for base in _BASES if issubclass(kind, base)), None)
+
+
+def split_subtype(value: Any, base: Any) -> tuple[Any, dict[str, Any], bool]:
+    """Its contents as a built-in type, its attributes, and whether those are all that it holds."""
+    attributes, is_complete = attributes_of(value), True
+    if base is collections.UserDict:
+        return dict(attributes.pop("data")), attributes, True
+    if base is collections.defaultdict and (factory := value.default_factory) is not None:
+        is_complete = factory in _FACTORIES.values()
+        attributes["default_factory"] = factory.__name__ if is_complete else None
+    if issubclass(base, dict):
+        # Some keep their items as their attributes too.
+        if type(value).__dictoffset__ and vars(value) is value:
+            attributes = {"__dict__": None}
+        return dict(base.items(value)), attributes, is_complete
+    return str.__str__(value) if base is str else base(value), attributes, True
+
+
+def make_subtype(contents: Any, kind: Any, attributes: dict[str, Any]) -> Any:
+    if kind is None:
+        return contents
+    base: Any = base_of(kind)
+    if base is None:
+        raise TypeError(f"{kind.__qualname__} is not a subclass of a built-in container or value")
+    attributes = dict(attributes)
+    if base is collections.UserDict:
+        value = object.__new__(kind)
+        attributes["data"] = contents
+    elif issubclass(base, dict):
+        value = base.__new__(kind)
+        for key, item in contents.items():
+            base.__setitem__(value, key, item)
+        if base is collections.defaultdict:
+            value.default_factory = _FACTORIES.get(attributes.pop("default_factory", ""))
+        if attributes.pop("__dict__", True) is None:
+            object.__setattr__(value, "__dict__", value)
+    elif base in (list, set):
+        value = base.__new__(kind)
+        base.__init__(value, contents)
+    elif isinstance(kind.__new__, types.BuiltinFunctionType):
+        # It may be written in C, as PyTorch's named tuples are.
+        value = kind.__new__(kind, contents)
+    else:
+        value = base.__new__(kind, contents)
+    set_attributes(value, attributes)
+    return value

@@ -1,0 +1,33 @@
+"""OmegaConf's containers, with their interpolations and missing values left as they are."""
+
+import importlib
+import importlib.util
+import warnings
+from typing import Any
+
+_FLAGS = "struct", "readonly", "allow_objects"
+
+
+def split_config(config: Any) -> list[Any]:
+    """Its plain values, its flags and, if it may refer to them, its root's values and its path."""
+    to_plain = importlib.import_module("omegaconf").OmegaConf.to_container
+    plain = to_plain(config, resolve=False)
+    flags = {flag: config._get_flag(flag) for flag in _FLAGS}
+    path: list[Any] = []
+    root = config
+    while "${" in repr(plain) and root._get_parent() is not None:
+        path.insert(0, root._key())
+        root = root._get_parent()
+    return [plain, flags, to_plain(root, resolve=False) if path else None, path]
+
+
+def make_config(plain: Any, flags: dict[str, Any], root: Any, path: list[Any]) -> Any:
+    if importlib.util.find_spec("omegaconf") is None:
+        warnings.warn("OmegaConf is not installed, so its values are loaded plain", stacklevel=1)
+        return plain
+    create = importlib.import_module("omegaconf").OmegaConf.create
+    config = create(root if path else plain, flags={"allow_objects": flags["allow_objects"]})
+    for key in path:
+        config = config._get_node(key)
+    config._set_flag(list(flags), list(flags.values()))
+    return config
