@@ -158,6 +158,13 @@ void State::AppendTo(v1::Manifest& manifest) const {
   for (const State& child : children_) child.AppendTo(manifest);
 }
 
+State State::WithChildren(std::vector<State> children) const {
+  State state;
+  state.node_ = node_;
+  state.children_ = std::move(children);
+  return state;
+}
+
 const State* State::Find(const State& key) const {
   for (size_t i = 0; i < node_.map(); ++i) {
     if (children_[2 * i] == key) return &children_[2 * i + 1];

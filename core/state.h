@@ -26,6 +26,14 @@ inline constexpr std::string_view kDevice = "torch.device";           // "cuda",
 inline constexpr std::string_view kParameter = "torch.nn.Parameter";  // A tensor.
 inline constexpr std::string_view kArray = "numpy.ndarray";           // A tensor.
 inline constexpr std::string_view kPerRank = "tensorkeep.PerRank";    // A list, by rank.
+// The first child of each of these is the value, and docs/stored-format.md describes the others.
+inline constexpr std::string_view kByRank = "tensorkeep.ByRank";
+inline constexpr std::string_view kOptimizer = "tensorkeep.Optimizer";
+inline constexpr std::string_view kPlaced = "tensorkeep.Placed";
+inline constexpr std::string_view kStrided = "tensorkeep.Strided";
+inline constexpr std::string_view kSubtype = "tensorkeep.Subtype";
+inline constexpr std::string_view kComposite = "tensorkeep.Composite";
+inline constexpr std::string_view kConfig = "omegaconf.Container";
 // An object that only its file can give back: its class, and a map of the tensors within it.
 inline constexpr std::string_view kUninterpreted = "uninterpreted";
 }  // namespace tags
@@ -57,6 +65,8 @@ class State {
   const v1::StateNode& node() const { return node_; }
   // A map's children are each key and then its value.
   const std::vector<State>& children() const { return children_; }
+  // The same container with as many other children.
+  State WithChildren(std::vector<State> children) const;
   // A map's value for `key`, or null.
   const State* Find(const State& key) const;
 

@@ -3,6 +3,7 @@
 #include "client/formats/safetensors/safetensors.h"
 #include "client/formats/shard_index.h"
 #include "client/formats/torch/torch.h"
+#include "client/transfer/plain_state.h"
 #include "client/transfer/planning.h"
 #include "client/transfer/unread.h"
 #include "core/text.h"
@@ -161,6 +162,8 @@ Status PlanNewFiles(Planning& planning, const Format& format) {
   if (keeps_plain_files && planning.options.only.empty())
     TK_RETURN_IF_ERROR(CheckOneModel(planning));
   Stock stock = planning.WholeStock();
+  for (std::string& note : MakePlain(planning.manifest, planning.options.only, stock))
+    planning.Note(std::move(note));
   std::erase_if(stock.entries, [&](const Entry& entry) {
     // The new file has no use for the index of the shards that it replaces.
     return BlobAt(planning.manifest, entry.blob).type_name() == formats::kPlainFile &&

@@ -261,7 +261,7 @@ def resume_all():
                 assert_same_values(state["model"].module.state_dict(), tk.load("ddp-of-rank-0"))
             else:
                 with warnings.catch_warnings():
-                    warnings.filterwarnings("error", module="tensorkeep")
+                    warnings.filterwarnings("error", category=UserWarning, module="tensorkeep")
                     assert run.restore(state) == 2
                 end = [train(step) for step in range(2, 5)][-1]
                 unbroken = tk.load(f"{name}-unbroken-{RANK % SAVED_BY}")

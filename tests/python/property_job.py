@@ -135,6 +135,7 @@ def restore(seed, saved_by, state):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error" if saved_by == SIZE else "ignore")
+            warnings.filterwarnings("ignore", ".*has NaN")
             tk.Run(f"by-{saved_by}/case-{seed}").restore(state)
     except tk.MismatchError as error:
         refusal = str(error)

@@ -131,6 +131,7 @@ def new_job(recipe, seed):
 
 
 def train(job, steps):
+    @torch.enable_grad()
     def loss():
         job["optim"].zero_grad()
         value = job["model"](inputs).sin().square().mean()

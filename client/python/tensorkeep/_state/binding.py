@@ -278,4 +278,6 @@ class Binder:
         ):
             return built
         with imported_torch().no_grad():
+            if is_alike and dtype_name(target.layout).startswith("sparse"):
+                target.resize_as_sparse_(built)
             return target.copy_(built)

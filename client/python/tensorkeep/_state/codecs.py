@@ -10,7 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorkeep._state import classes, composites, configs, nodes
-from tensorkeep._state.tensors import Tensor, dtype_name, imported_torch, is_instance
+from tensorkeep._state.tensors import (
+    Tensor,
+    dtype_name,
+    imported_torch,
+    in_memory_order,
+    is_instance,
+)
 from tensorkeep.errors import UsageError
 
 T = TypeVar("T")
@@ -102,6 +108,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.PARAMETER: _parameter,
     nodes.OPTIMIZER: lambda state, *_: state,
     nodes.PLACED: lambda tensor, _: tensor,
+    nodes.STRIDED: in_memory_order,
     nodes.PART: lambda values, *_: values[0] if len(values) == 1 else values,
     nodes.SUBTYPE: classes.make_subtype,
     nodes.RECORD: classes.make_record,

@@ -31,9 +31,10 @@ ENUM = "tensorkeep.Enum"
 COMPOSITE = "tensorkeep.Composite"
 PART = "tensorkeep.Part"
 PLACED = "tensorkeep.Placed"
+STRIDED = "tensorkeep.Strided"
 
 # The first child of each of these is the tensor or container itself, and the others describe it.
-WRAPPERS = frozenset({ORDERED_DICT, PARAMETER, ARRAY, OPTIMIZER, SUBTYPE, RECORD, PLACED})
+WRAPPERS = frozenset({ORDERED_DICT, PARAMETER, ARRAY, OPTIMIZER, SUBTYPE, RECORD, PLACED, STRIDED})
 
 # The kind of the nodes that `computed` makes. It is no str, so no stored tree can have one.
 COMPUTED: Any = object()

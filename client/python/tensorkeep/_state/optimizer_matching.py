@@ -246,7 +246,12 @@ class OptimizerMatcher:
         model: Any = member.shard or parameter
         if kind_of(node) == nodes.PLACED and is_dtensor(parameter):
             model = _empty_dtensor(parameter, saved.shape, node[1][1][1])
-        elif live is None or saved.shape != live.shape or (is_dtensor(model) and not saved.shape):
+        elif (
+            live is None
+            or saved.shape != live.shape
+            or (is_dtensor(model) and not saved.shape)
+            or (kind_of(node) == nodes.STRIDED and is_plain(parameter) and not member.shard)
+        ):
             return node
         if obstacle := binder.obstacle(model, node):
             self._matching.mismatches.append(f"{quoted(path)}: {obstacle}")

@@ -46,6 +46,7 @@ from tensorkeep._state.tensors import (
     is_lazy,
     is_plain,
     is_tensor,
+    memory_order,
 )
 from tensorkeep._state.walking import MAX_DEPTH, Parameters
 from tensorkeep.errors import UnsupportedError
@@ -97,8 +98,9 @@ class Encoder:
         self._names: set[str] = set()
         self._tied: dict[object, str] = {}
         self._buffer_paths: set[str] = set()
-        # Libraries keep small objects of their own in optimizers' states and in tensor subclasses.
-        self._takes_objects = False
+        # Whether this is an optimizer's state, or the inside of a tensor subclass. Libraries keep
+        # small objects of their own there, and a restore makes the tensors anew.
+        self._within_library = False
         self._within_per_rank = False
         self._at_end: list[Callable[[], None]] = []
 
@@ -167,7 +169,7 @@ class Encoder:
             return (nodes.ENUM, [classes.describe_member(value), name, value.name])
         if base := classes.base_of(kind):
             return self._subtype(value, base, path, depth)
-        if classes.is_record(value) or (self._takes_objects and classes.is_only_attributes(kind)):
+        if classes.is_record(value) or (self._within_library and classes.is_only_attributes(kind)):
             return (nodes.RECORD, [self._map(classes.attributes_of(value), path, depth + 1), name])
         if isinstance(value, Mapping):
             self._warn(path, f"it is a {kind.__name__}, and is saved as a dict")
@@ -198,17 +200,17 @@ class Encoder:
             return self.encode(state, path, depth + 1)
         members = members_of(value, state, self._parameters)
         if members is None:
-            return self._with_objects(self.encode, state, path, depth + 1)
-        return self._with_objects(self._optimizer, value, state, members, path, depth)
+            return self._in_library(self.encode, state, path, depth + 1)
+        return self._in_library(self._optimizer, value, state, members, path, depth)
 
     @functools.cached_property
     def _parameters(self) -> Parameters:
         return Parameters(self._state)
 
-    def _with_objects(self, encode: Callable[..., Node], *arguments: Any) -> Node:
-        before, self._takes_objects = self._takes_objects, True
+    def _in_library(self, encode: Callable[..., Node], *arguments: Any) -> Node:
+        before, self._within_library = self._within_library, True
         node = encode(*arguments)
-        self._takes_objects = before
+        self._within_library = before
         return node
 
     def _optimizer(
@@ -294,6 +296,9 @@ class Encoder:
         if is_plain(tensor) and dtype_name(tensor.dtype) in DTYPES:
             self._require_values(tensor, path)
             node = self._whole(self._blob(path, tensor, tensor), tensor, identity_of(tensor))
+            if self._within_library and not tensor.is_contiguous():
+                # Kernels round otherwise on another layout, or refuse it.
+                node = (nodes.STRIDED, [node, tuple_of(memory_order(tensor))])
         elif is_sharded(tensor):
             return self._sharded(tensor, path, depth)
         elif is_lazy(tensor):
@@ -314,7 +319,7 @@ class Encoder:
         else:
             if path in self._buffer_paths:
                 self._buffer_paths.update(join(path, name) for name in inner)
-            values = self._map(inner, path, depth + 1)
+            values = self._in_library(self._map, inner, path, depth + 1)
         outer = composite.outer
         return (
             nodes.COMPOSITE,
@@ -326,7 +331,7 @@ class Encoder:
                 dtype_name(outer.dtype),
                 tuple_of(shape),
                 outer.requires_grad,
-                self._with_objects(self.encode, composite.context, path, depth + 1),
+                self._in_library(self.encode, composite.context, path, depth + 1),
             ],
         )
 

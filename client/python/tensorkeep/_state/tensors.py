@@ -106,6 +106,19 @@ def new_like(tensor: Tensor, dtype: str) -> Tensor:
     return torch.empty(tensor.shape, dtype=getattr(torch, dtype), device=tensor.device)
 
 
+def memory_order(tensor: Tensor) -> tuple[int, ...]:
+    """A PyTorch tensor's dimensions, from the longest stride to the shortest."""
+    return tuple(sorted(range(tensor.ndim), key=lambda dimension: -tensor.stride(dimension)))
+
+
+def in_memory_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
+    if isinstance(tensor, np.ndarray) or memory_order(tensor) == order:
+        return tensor
+    back = sorted(range(len(order)), key=order.__getitem__)
+    moved = tensor.detach().permute(order).contiguous().permute(back)
+    return moved.requires_grad_(tensor.requires_grad)
+
+
 def is_lazy(value: object) -> bool:
     """Whether it is a tensor of a lazy module that has not yet run, and so has no shape."""
     return is_instance(value, "torch.nn.parameter", "UninitializedTensorMixin")
