@@ -158,6 +158,15 @@ py::list Delete(const HeldClient& self, const std::string& name, bool rotation) 
   return RemovalsAsList(Manage(self, method, request).removed());
 }
 
+py::list Retag(const HeldClient& self, const std::string& name, const std::vector<std::string>& add,
+               const std::vector<std::string>& remove) {
+  v1::LabelRequest request;
+  request.set_name(name);
+  request.mutable_add_tags()->Assign(add.begin(), add.end());
+  request.mutable_remove_tags()->Assign(remove.begin(), remove.end());
+  return RemovalsAsList(Manage(self, &Client::Label, request).removed());
+}
+
 void BindClient(py::module_& module) {
   py::class_<HeldClient>(module, "Client")
       .def(py::init([](const std::string& server, double retry_seconds) {
@@ -190,6 +199,7 @@ void BindClient(py::module_& module) {
       .def("tensors_with_nan", TensorsWithNan)
       .def("retain", Retain)
       .def("rollback", Rollback)
+      .def("retag", Retag, "name"_a, py::kw_only(), "add"_a, "remove"_a)
       .def("delete", Delete, "name"_a, py::kw_only(), "rotation"_a);
 }
 

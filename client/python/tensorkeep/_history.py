@@ -9,7 +9,7 @@ import dataclasses
 import operator
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensorkeep import _native, _notices
@@ -112,6 +112,18 @@ class History:
     def name_of(self, version: int | str | None) -> str:
         return self.run if version is None else f"{self.run}@{str(version).removeprefix('@')}"
 
+    def checkpoints(self, client: _native.Client) -> list[Checkpoint]:
+        """Lists the run, the oldest first and with the superseded ones."""
+        return [Checkpoint(**info) for info in client.checkpoints(f"{self.run}@")]
+
+    def look_up(self, client: _native.Client, version: int | str) -> Checkpoint | None:
+        """Returns the checkpoint with this step or tag, if there is one, and warns of nothing."""
+        try:
+            [info] = client.checkpoints(self.name_of(version))
+        except NotFoundError:
+            return None
+        return Checkpoint(**info)
+
     def find(self, client: _native.Client, version: int | str | None = None) -> ResumePoint:
         """By default the latest that is neither marked bad nor damaged. Warns of what it passes
         over, and of values that are not finite."""
@@ -153,6 +165,19 @@ class History:
         self.descend_from(point.checkpoint)
         if whole:
             self._own_names.add(point.checkpoint.name)
+
+    def branch_after(self, client: _native.Client, base: Checkpoint) -> None:
+        """The job has restored a state of this run that the server does not have. Its first commit
+        supersedes the checkpoints that follow `base`."""
+        head = None if self._is_old(client) else client.resume_point(base.name_by_id)[1]
+        self._restored_part = False
+        self._change(
+            head=head,
+            policy=self._policy,
+            branch_from=base.id,
+            must_advance=False,
+            replace_any=True,
+        )
 
     def descend_from(self, parent: Checkpoint) -> None:
         self._change(parent=parent.name, parent_id=parent.id)
@@ -200,6 +225,27 @@ class History:
             _notices.warn_overruled(self.run, result["overruling_policy"])
         return checkpoint
 
+    def retag(
+        self,
+        client: _native.Client,
+        checkpoint: Checkpoint,
+        add: Sequence[str] = (),
+        remove: Sequence[str] = (),
+    ) -> None:
+        """Changes a checkpoint's tags. A tag that is added leaves the checkpoint that had it."""
+        removed = client.retag(self.exact_name(client, checkpoint), add=add, remove=remove)
+        _notices.tell_removed(removed, self._own_ids)
+
+    def discard(self, client: _native.Client, checkpoint: Checkpoint) -> None:
+        """Moves a checkpoint to the trash, unless it is gone already."""
+        with contextlib.suppress(NotFoundError):
+            removed = client.delete(self.exact_name(client, checkpoint), rotation=False)
+            _notices.tell_removed(removed, self._own_ids)
+
+    def exact_name(self, client: _native.Client, checkpoint: Checkpoint) -> str:
+        """Names a checkpoint by its id, if the server knows ids."""
+        return checkpoint.name if self._is_old(client) else checkpoint.name_by_id
+
     def rotate_out(self, client: _native.Client, tag: str) -> None:
         """A trainer no longer wants the checkpoint with this tag, if there is one."""
         with contextlib.suppress(NotFoundError):
@@ -237,6 +283,6 @@ class History:
         if policy:
             client.retain(self.run, policy)
         if self._terms.replace_tag_holder:
-            for info in client.checkpoints(f"{self.run}@"):
-                if info["id"] in self._own_ids and not info["tags"]:
-                    client.delete(info["name"], rotation=False)
+            for checkpoint in self.checkpoints(client):
+                if checkpoint.id in self._own_ids and not checkpoint.tags:
+                    client.delete(checkpoint.name, rotation=False)

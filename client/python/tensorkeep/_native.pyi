@@ -99,4 +99,6 @@ class Client:
     def retain(self, run: str, policy: Policy, /) -> None: ...
     def rollback(self, name: str, job_id: str, /) -> tuple[str, list[_Info]]:
         """The run's new head, and what was removed."""
+    def retag(self, name: str, *, add: Sequence[str], remove: Sequence[str]) -> list[_Info]:
+        """Adds and removes tags in one step. Returns what retention then removed."""
     def delete(self, name: str, *, rotation: bool) -> list[_Info]: ...

@@ -23,7 +23,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     warnings.warn(message, stacklevel=1)
 
 
@@ -73,14 +73,14 @@ def tell_branched(checkpoint: Checkpoint, superseded_count: int, former_latest_i
 
 
 def warn_overruled(run: str, operators_policy: str) -> None:
-    _warn(
+    warn(
         f"the operator's retention policy for {run} overrules this job's: it keeps "
         f"{operators_policy}, and that stays too"
     )
 
 
 def warn_old_server(run: str) -> None:
-    _warn(
+    warn(
         f"the server is too old for conditional commits, and has no trash: another job can "
         f"overwrite {run} unnoticed, and this one cannot go back to an older step; upgrade it"
     )
@@ -88,7 +88,7 @@ def warn_old_server(run: str) -> None:
 
 def warn_passed_over(chosen: Checkpoint, passed_over: list[Checkpoint]) -> None:
     why = [f"{each.name} ({'damaged' if each.damaged else 'marked bad'})" for each in passed_over]
-    _warn(f"restoring {chosen.name}, and passing over {_listed(why)}")
+    warn(f"restoring {chosen.name}, and passing over {_listed(why)}")
 
 
 def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
@@ -98,6 +98,6 @@ def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
         # The restore itself reports these.
         with contextlib.suppress(DamagedError, NotFoundError):
             names = [repr(name) for name in client.tensors_with_nan(chosen.id)]
-        _warn(f"{chosen.name} has NaN in {_listed(names)}; {way_back}")
+        warn(f"{chosen.name} has NaN in {_listed(names)}; {way_back}")
     elif chosen.new_inf_in:
-        _warn(f"{chosen.name} has gained Inf in {chosen.new_inf_in!r}; {way_back}")
+        warn(f"{chosen.name} has gained Inf in {chosen.new_inf_in!r}; {way_back}")
