@@ -1,46 +1,24 @@
-"""Checkpoints of PyTorch Lightning, with no file in between.
+"""Checkpoints of PyTorch Lightning, with no file in between. docs/trainers.md is the guide.
 
 checkpoints = tensorkeep.lightning.CheckpointIO("team/resnet")
 trainer = Trainer(plugins=[checkpoints])
 trainer.fit(model, ckpt_path=checkpoints.latest())
 """
 
-import hashlib
-import os
-import re
-from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.fabric.plugins import CheckpointIO as _CheckpointIO
-from lightning.fabric.plugins import TorchCheckpointIO
 
-from tensorkeep._client import connect, save_options
-from tensorkeep._functions import load
-from tensorkeep._history import History, ResumePoint, run_of
-from tensorkeep._ranks.group import Ranks
-from tensorkeep._state.snapshot import Encoder
-from tensorkeep._transfer.saving import Save
-from tensorkeep._transfer.staging import Staging
-from tensorkeep.errors import NotFoundError, UsageError
-
-_Path = str | os.PathLike[str]
-
-
-def _tag_of(path: _Path) -> str:
-    """The file's name as far as a tag can spell it, such as epoch-3-step-400.ckpt."""
-    name = Path(path).name
-    spelled = name.replace("=", "-")
-    if re.fullmatch(r"\w[\w.-]{0,100}\.ckpt", spelled, re.ASCII):
-        return spelled
-    plain = re.sub(r"[^\w-]", "_", spelled, flags=re.ASCII)[:100]
-    return f"{plain}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}.ckpt"
+from tensorkeep._lightning import hooks
+from tensorkeep._lightning.files import Files
+from tensorkeep._lightning.tags import AnyPath
+from tensorkeep.errors import UsageError
 
 
 class CheckpointIO(_CheckpointIO):
     """Each file that Lightning would write becomes the run's next checkpoint, tagged with the
-    file's name; so ModelCheckpoint decides which stay. A path with an @ names a checkpoint,
-    and a file that does exist is loaded as usual."""
+    file's name. Lightning finds it under its path as it would find the file, so ModelCheckpoint
+    decides which stay. RUN@VERSION also works as a path, and a file on the disk loads as usual."""
 
     def __init__(
         self,
@@ -51,72 +29,30 @@ class CheckpointIO(_CheckpointIO):
         allow_pickle: bool = False,
     ) -> None:
         super().__init__()
-        self._history, self._server = History.of_job(name, as_files=True), server
-        self._compress, self._allow_pickle = compress, allow_pickle
-        # For each tag that was saved, its folder.
-        self._folders: dict[str, Path] = {}
+        self._files = Files(name, server, compress, allow_pickle)
+        hooks.install(self._files)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A process of ddp_spawn gets its plug-in this way.
+        vars(self).update(state)
+        hooks.install(self._files)
 
     def latest(self) -> str | None:
-        """For `ckpt_path`: the latest checkpoint that is neither marked bad nor damaged. None if
-        the run has none."""
-        point = self._history.find(connect(self._server))
-        if point.checkpoint is None:
-            self._history.restored(point)
-        return point.name or None
+        """For `ckpt_path`: names the latest checkpoint that is neither marked bad nor damaged, and
+        holds more than weights if any does. Returns None if the run has no checkpoint."""
+        return self._files.latest()
 
     def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: _Path, storage_options: Any = None
+        self, checkpoint: dict[str, Any], path: AnyPath, storage_options: Any = None
     ) -> None:
         if storage_options is not None:
             raise UsageError("Tensorkeep takes no storage_options")
-        client, tag = connect(self._server), _tag_of(path)
-        folder = Path(path).parent
-        if self._folders.get(tag, folder) != folder:
-            raise UsageError(
-                f"{path} would replace its namesake in {self._folders[tag]}; rename one"
-            )
-        progress: dict[str, Any] = {
-            key: checkpoint[key] for key in ("epoch", "global_step") if key in checkpoint
-        }
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        options = save_options(
-            overwrite=True,
-            compress=self._compress,
-            metrics=progress,
-            world_size=torch.distributed.get_world_size() if distributed else 1,
-        )
-        snapshot = Encoder(allow_pickle=self._allow_pickle).take(checkpoint)
-        save = Save(snapshot, Ranks(distributed=False), Staging(), copy=False)
-        save.send(client, self._history.name_of(tag), options, self._history)
-        self._folders[tag] = folder
+        self._files.save(checkpoint, path)
 
     def load_checkpoint(
-        self, path: _Path, map_location: Any = None, weights_only: bool | None = None
+        self, path: AnyPath, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
-        if Path(path).is_file():
-            return TorchCheckpointIO().load_checkpoint(path, map_location or "cpu", weights_only)  # type: ignore[arg-type]
-        is_name = "@" in Path(path).name and not str(path).endswith(".ckpt")
-        name = str(path) if is_name else self._history.name_of(_tag_of(path))
+        return self._files.load(path, map_location, weights_only)
 
-        def read(point: ResumePoint) -> dict[str, Any]:
-            checkpoint: dict[str, Any] = load(
-                point.name,
-                server=self._server,
-                device=map_location if isinstance(map_location, str) else "cpu",
-                allow_pickle=self._allow_pickle and not weights_only,
-            )
-            return checkpoint
-
-        is_own_run = run_of(name) == self._history.run
-        source = self._history if is_own_run else History.unconditional(name)
-        point, loaded = source.fetch(connect(self._server), name.partition("@")[2], read)
-        if point.checkpoint is None or loaded is None:
-            raise NotFoundError(f"{source.run} has no checkpoint")
-        if is_own_run:
-            self._history.restored(point)
-        else:
-            self._history.descend_from(point.checkpoint)
-        return loaded
-
-    def remove_checkpoint(self, path: _Path) -> None:
-        self._history.rotate_out(connect(self._server), _tag_of(path))
+    def remove_checkpoint(self, path: AnyPath) -> None:
+        self._files.remove(path)

@@ -1,0 +1,1 @@
+"""The parts of the Lightning plug-in, whose public face is tensorkeep.lightning."""

@@ -1,0 +1,76 @@
+"""How tags and notes record which of Lightning's files a checkpoint stands for.
+
+A checkpoint notes the full path to which it was saved, and has the file's name as its tag. Files in
+different folders can share a name. The one that was saved last then has the plain tag, and each of
+the others has a tag that ends in a hash of its path. A link is one more tag on its target.
+"""
+
+import hashlib
+import os
+import re
+import urllib.parse
+from pathlib import PurePath
+
+from tensorkeep._client import Checkpoint
+
+AnyPath = str | os.PathLike[str]
+
+_PATH_NOTE = "lightning.path"
+
+
+def full_path(path: AnyPath) -> PurePath:
+    """Spells a path in one way. Links among its folders are resolved, as ModelCheckpoint does."""
+    if "://" in str(path):
+        return PurePath(path)
+    folder, name = os.path.split(path)
+    return PurePath(os.path.realpath(folder), name)
+
+
+def notes_for(path: PurePath) -> dict[str, str]:
+    # Quoting keeps a path that is not valid UTF-8 exact.
+    return {_PATH_NOTE: urllib.parse.quote(os.fsencode(path), safe="/=:@ ")}
+
+
+def saved_path(checkpoint: Checkpoint) -> PurePath | None:
+    """Returns None if the checkpoint has no such note."""
+    note = checkpoint.notes.get(_PATH_NOTE)
+    return None if note is None else PurePath(os.fsdecode(urllib.parse.unquote_to_bytes(note)))
+
+
+def plain_tag(path: PurePath) -> str:
+    """Returns the file's name as far as a tag can spell it, such as epoch-3-step-400.ckpt."""
+    spelled = path.name.replace("=", "-")
+    if re.fullmatch(r"\w[\w.-]{0,100}\.ckpt", spelled, re.ASCII):
+        return spelled
+    return _hashed(spelled, path.name)
+
+
+def unique_tag(path: PurePath) -> str:
+    """Returns a tag that a file of this name in another folder does not have."""
+    return _hashed(path.stem.replace("=", "-"), str(path))
+
+
+def _hashed(name: str, identity: str) -> str:
+    plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:100]
+    return f"{plain}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}.ckpt"
+
+
+def link_tags(checkpoint: Checkpoint) -> list[str]:
+    """Returns the tags that name files other than the one to which the checkpoint was saved."""
+    saved = saved_path(checkpoint)
+    if saved is None:
+        return []
+    own = (plain_tag(saved), unique_tag(saved))
+    return [tag for tag in checkpoint.tags if tag.endswith(".ckpt") and tag not in own]
+
+
+def path_behind(holder: Checkpoint, wanted: PurePath) -> PurePath:
+    """Returns the path for which `holder` has the plain tag of `wanted`."""
+    saved = saved_path(holder)
+    # Without a note only the file's name is known, so it stands for that name in any folder.
+    if saved is None:
+        return wanted
+    if plain_tag(saved) == plain_tag(wanted):
+        return saved
+    # The tag is a link, and a link lies in its target's folder or above it.
+    return wanted if wanted.parent in saved.parents else saved.with_name(wanted.name)
