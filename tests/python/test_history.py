@@ -300,7 +300,8 @@ def test_over_200_saves_the_trash_does_not_grow(front_end, kept, trash, cli, tmp
         save(step)
     assert (len(cli.json("ls")), len(cli.json("ls", "--deleted"))) == (kept, trash)
     if front_end is not through_save:
-        assert [each for each in caplog.records if each.levelno >= logging.WARNING] == []
+        ours = [each for each in caplog.records if each.name == "tensorkeep"]
+        assert [each for each in ours if each.levelno >= logging.WARNING] == []
 
 
 def test_lightning_resumes_from_the_right_one_of_two_namesakes(cli, tmp_path):

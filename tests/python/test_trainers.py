@@ -1,10 +1,16 @@
-"""Each library trains, is killed, and resumes in a new folder; it must end as if never stopped."""
+"""Both libraries in processes of their own: on two ranks, and killed and resumed in a new folder.
+
+test_huggingface.py and test_lightning.py go through their options.
+"""
 
 import signal
+
+import pytest
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
 from tests.python import scripts
+from tests.python.trainer_ranks import run_on_two_ranks
 
 HUGGING_FACE = """
 import os, signal, sys, torch, transformers, tensorkeep as tk
@@ -76,13 +82,24 @@ def train_kill_and_resume(script, tmp_path):
     return tk.Run("broken").checkpoints()
 
 
+@pytest.mark.slow
 def test_the_hugging_face_trainer(tmp_path):
     kept = train_kill_and_resume(HUGGING_FACE, tmp_path)
     assert [each.step for each in kept] == [6, 9]
     assert "loss" in kept[0].metrics
 
 
+@pytest.mark.slow
 def test_lightning(tmp_path):
     kept = train_kill_and_resume(LIGHTNING, tmp_path)
     tags = [tag for each in kept for tag in each.tags]
     assert (len(kept), tags) == (3, ["epoch-1-step-6.ckpt", "epoch-2-step-9.ckpt", "last.ckpt"])
+
+
+def test_both_behave_as_with_files_on_two_ranks(tmp_path):
+    """Slow tests run all the cases in this way."""
+    run_on_two_ranks(
+        tmp_path,
+        huggingface_cases=["best", "sigterm_before_a_step_ends", "separate_disks"],
+        lightning_cases=["link", "one_name_for_the_best_three", "model_parallel"],
+    )

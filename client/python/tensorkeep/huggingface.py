@@ -1,32 +1,32 @@
-"""Checkpoints of the Hugging Face Trainer.
+"""Checkpoints of the Hugging Face Trainer. docs/trainers.md is the guide.
 
 callback = tensorkeep.huggingface.Callback("team/bert", keep_last=3)
 trainer = Trainer(..., callbacks=[callback])
 trainer.train(resume_from_checkpoint=callback.resume(trainer.args.output_dir))
 """
 
-import contextlib
-import fcntl
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from tensorkeep._client import connect, save_options
+from tensorkeep import _notices
 from tensorkeep._functions import pull
-from tensorkeep._history import History, ResumePoint, policy_of
-from tensorkeep.errors import InputError, NotFoundError
-
-_RESUME_FOLDER = "tensorkeep-resume"
+from tensorkeep._huggingface import folders, ranks
+from tensorkeep._huggingface.best_folder import bring_back
+from tensorkeep._huggingface.jit import JitWatch
+from tensorkeep._huggingface.job import Job
+from tensorkeep._huggingface.options import Options
+from tensorkeep._huggingface.pulls import Pulls
+from tensorkeep.errors import InputError
 
 
 class Callback(TrainerCallback):
     """Pushes each folder that the Trainer saves, under its step and with the numbers last logged.
 
-    On several machines, `output_dir` must be shared, so that the folder has every rank's files.
+    The server keeps the last `keep_last` and the Trainer's best, or all if that is None. Secrets
+    such as `hub_token` are left out. What cannot be stored is refused when training begins.
     """
 
     def __init__(
@@ -37,63 +37,114 @@ class Callback(TrainerCallback):
         keep_last: int | None = None,
         compress: bool | None = None,
     ) -> None:
-        self._history = History.of_job(name, policy_of(keep_last))
-        self._server, self._compress = server, compress
-        self._resumed_step: int | None = None
+        self._job, self._server = Job(name, server, keep_last, compress), server
+        self._resumed_state: dict[str, Any] = {}
+        self._ranks_share_folder = True
+        self._jit: JitWatch | None = None
 
-    def resume(self, output_dir: str | os.PathLike[str]) -> str | None:
-        """Pulls the latest checkpoint that is neither marked bad nor damaged, and returns its
-        folder; None if the run has none."""
+    def resume(
+        self, output_dir: str | os.PathLike[str], version: int | str | None = None
+    ) -> str | None:
+        """Pulls a checkpoint and returns its folder, or None if the run has no checkpoint.
 
-        def pull_once(point: ResumePoint) -> str:
-            assert point.checkpoint is not None
-            folder = Path(output_dir, _RESUME_FOLDER, point.checkpoint.id)
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            # Of the ranks that share the folder, the first pulls it. It appears only when whole.
-            with (folder.parent / "lock").open("w") as lock:
-                # Some network mounts have no locks. There each rank pulls, and the first wins.
-                with contextlib.suppress(OSError):
-                    fcntl.flock(lock, fcntl.LOCK_EX)
-                try:
-                    if not folder.exists():
-                        pull(point.name, f"{folder}/", server=self._server)
-                except InputError:
-                    if not folder.exists():
-                        raise
-            return str(folder)
-
-        point, folder = self._history.fetch(connect(self._server), None, pull_once)
-        self._history.restored(point)
-        self._resumed_step = point.checkpoint.step if point.checkpoint else None
-        return folder
+        By default that is the latest that is neither marked bad nor damaged. `version` names a
+        step, a tag or "healthy" instead, and the next save then supersedes the later checkpoints.
+        """
+        folder = self._job.resume(version, self._pulls(Path(output_dir)))
+        self._resumed_state = folders.saved_state(folder) if folder else {}
+        return str(folder) if folder else None
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        """A Trainer that resumes from a folder of its own goes on from the run's checkpoint at that
-        step, if there is one."""
-        if state.is_world_process_zero and state.global_step not in (0, self._resumed_step):
-            with contextlib.suppress(NotFoundError):
-                self._history.restored(self._history.find(connect(self._server), state.global_step))
+        options, step = Options.of(args, state), state.global_step
+        options.check_is_one_run()
+        is_first = state.is_world_process_zero
+        self._jit = JitWatch(options) if options.saves_on_sigterm and is_first else None
+        self._ranks_share_folder = ranks.share_a_folder(options)
+        steps = sorted(set(ranks.on_each(options, lambda: step)))
+        if len(steps) > 1:
+            raise InputError(f"the ranks resume from different steps, {steps}; start the job again")
+
+        def begin() -> None:
+            if is_first:
+                pulls = self._pulls(options.output_dir)
+                self._job.begin(options, step, lambda: state.log_history, pulls)
+
+        ranks.on_each(options, begin)
+        if step > 0:
+            self._bring_back_best(args, state, options)
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.barrier()
-        if not state.is_world_process_zero:
+        options = Options.of(args, state)
+        if self._ranks_share_folder:
+            # The folder is whole once every rank has come this far.
+            ranks.on_each(options, lambda: None)
+        else:
+            folder = folders.folder_at(options.output_dir, state.global_step)
+            ranks.gather_generators(options, folder)
+
+        def store() -> None:
+            if state.is_world_process_zero:
+                self._job.store(args, state, options)
+            if not options.may_start_over:
+                self._pulls(options.output_dir).clear()
+
+        ranks.on_each(options, store)
+
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        # After SIGTERM, the other ranks may not come here, and no longer read what was pulled.
+        self._pulls(Options.of(args, state).output_dir).clear()
+
+    def _store_jit_checkpoint(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        """The Trainer's own callback, which has had this event before us, may have saved."""
+        if not (self._jit and control.should_training_stop):
             return
-        client, output_dir = connect(self._server), Path(args.output_dir or "")
-        metrics = {
-            key: value
-            for entry in state.log_history
-            if entry.get("step") == state.global_step
-            for key, value in entry.items()
-            if isinstance(value, int | float) and key != "step"
-        }
-        name = self._history.name_of(state.global_step)
-        options = save_options(compress=self._compress, metrics=metrics, world_size=args.world_size)
-        options = self._history.prepare(client, name, options)
-        folder = os.fsencode(output_dir / f"checkpoint-{state.global_step}")
-        self._history.committed(client, client.push(folder, name, options))
-        shutil.rmtree(output_dir / _RESUME_FOLDER, ignore_errors=True)
+        options = Options.of(args, state)
+        folder = folders.folder_at(options.output_dir, state.global_step)
+        if state.global_step != self._job.stored_step and self._jit.has_written(folder):
+            self._jit.wait_for_other_ranks(folder)
+            self._job.store(args, state, options)
+
+    on_step_begin = on_pre_optimizer_step = on_step_end = on_epoch_end = _store_jit_checkpoint
+
+    def _pulls(self, output_dir: Path) -> Pulls:
+        return Pulls(output_dir, lambda name, path: pull(name, path, server=self._server))
+
+    def _best_step(self, state: Any) -> int | None:
+        # The Trainer has already forgotten the best folder if that is not on this disk.
+        folder = getattr(state, "best_model_checkpoint", None)
+        if folder is None and self._resumed_state.get("global_step") == state.global_step:
+            folder = self._resumed_state.get("best_model_checkpoint")
+        return folders.step_of(folder) or getattr(state, "best_global_step", None)
+
+    def _bring_back_best(self, args: Any, state: Any, options: Options) -> None:
+        """Makes the resumed state's best checkpoint be on every rank's disk, and protects it."""
+        is_first = state.is_world_process_zero
+
+        def look_up() -> tuple[int | None, list[str]]:
+            step = self._best_step(state) if is_first else None
+            return step, [] if step is None else self._job.candidates_for_best(step)
+
+        step, names = ranks.on_each(options, look_up)[0]
+        if step is None:
+            return
+        found = bring_back(step, names, state, options, self._pulls(options.output_dir))
+        state.best_model_checkpoint = str(found.folder) if found else None
+        if found is None and options.loads_best:
+            _notices.warn(
+                f"the best checkpoint so far, of step {step}, is neither on the disk nor whole "
+                "on the server; load_best_model_at_end can load only a better one"
+            )
+
+        def protect() -> None:
+            if found and is_first:
+                self._job.adopt_best(found.name, found.folder, args, options)
+
+        ranks.on_each(options, protect)

@@ -1,0 +1,1 @@
+"""The parts of the Trainer's callback, whose public face is tensorkeep.huggingface."""

@@ -1,0 +1,155 @@
+"""One Trainer's place in its run: where it goes on from, and what it has stored. Rank 0's work."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tensorkeep import _native, _notices
+from tensorkeep._client import Checkpoint, connect, save_options
+from tensorkeep._history import History, ResumePoint, policy_of
+from tensorkeep._huggingface import folders
+from tensorkeep._huggingface.best import Best
+from tensorkeep._huggingface.options import Options
+from tensorkeep._huggingface.pulls import Pulls
+from tensorkeep._huggingface.secrets import without_secrets
+from tensorkeep.errors import InputError
+
+
+class Job:
+    def __init__(
+        self, name: str, server: str | None, keep_last: int | None, compress: bool | None
+    ) -> None:
+        self._server, self._compress, self._policy = server, compress, policy_of(keep_last)
+        self._history, self._best = History.of_job(name, self._policy), Best(keep_last)
+        # The step of the checkpoint that the job last resumed from or stored.
+        self.stored_step: int | None = None
+        self._has_committed = False
+        # A later checkpoint that the first commit leaves behind, and cannot supersede.
+        self._left_behind: Checkpoint | None = None
+
+    @property
+    def _client(self) -> _native.Client:
+        return connect(self._server)
+
+    def resume(self, version: int | str | None, pulls: Pulls) -> Path | None:
+        def pull(point: ResumePoint) -> Path:
+            assert point.checkpoint is not None
+            return pulls.to_resume(point.name, point.checkpoint.id)
+
+        point, folder = self._history.fetch(self._client, version, pull)
+        self._history.restored(point)
+        self.stored_step = point.checkpoint.step if point.checkpoint else None
+        return folder
+
+    def begin(
+        self, options: Options, step: int, log: Callable[[], list[Any]], pulls: Pulls
+    ) -> None:
+        """Finds the place in the run of a Trainer that starts at this step, or refuses it."""
+        if step == self.stored_step:
+            return
+        if self.stored_step is not None and not self._has_committed:
+            # The Trainer was not given the folder that `resume` returned.
+            self._history = History.of_job(self._history.run, self._policy)
+        self.stored_step = None
+        if step == 0:
+            self._begin_anew(options)
+        elif self._history.look_up(self._client, step):
+            self._history.restored(self._history.find(self._client, step))
+            self.stored_step = step
+        else:
+            self._begin_from_unstored(step, log(), pulls)
+
+    def candidates_for_best(self, step: int) -> list[str]:
+        """Names the checkpoints at this step, of which all but the first are superseded."""
+        found = [each for each in self._history.checkpoints(self._client) if each.step == step]
+        found.sort(key=lambda each: each.superseded)
+        return [self._history.exact_name(self._client, each) for each in found]
+
+    def adopt_best(self, name: str | None, folder: Path, args: Any, options: Options) -> None:
+        """Protects the best checkpoint of the state that the Trainer resumed from. `name` is None
+        if only the disk has it, as when the job ran without the callback before."""
+        if name is not None:
+            checkpoint = self._history.look_up(self._client, name.partition("@")[2])
+        else:
+            state = folders.saved_state(folder)
+            # Among later steps it would pass for the run's latest.
+            if any(each.step >= state["global_step"] for each in self._line()):
+                _notices.warn(f"the best checkpoint is only in {folder}, and not on the server")
+                return
+            checkpoint = self._push(
+                folder, state["global_step"], state["log_history"], args, options
+            )
+        if checkpoint is not None:
+            self._best.protect(self._client, self._history, checkpoint)
+
+    def store(self, args: Any, state: Any, options: Options) -> None:
+        """Pushes the folder that the Trainer has just saved."""
+        step, client = state.global_step, self._client
+        folder = folders.folder_at(options.output_dir, step)
+        if not folder.exists():
+            _notices.warn(
+                f"{folder} is not stored, since it was deleted as soon as it was written; "
+                "save_total_limit does that when output_dir holds later steps of an earlier job"
+            )
+            return
+        checkpoint = self._push(folder, step, state.log_history, args, options)
+        best_step = folders.step_of(folders.saved_state(folder).get("best_model_checkpoint"))
+        if best_step is not None and (best_step == step or best_step != self._best.step):
+            best = checkpoint if best_step == step else self._history.look_up(client, best_step)
+            if best is not None:
+                self._best.protect(client, self._history, best)
+        self._best.release_others(client, self._history)
+        self._discard_left_behind()
+
+    def _push(
+        self, folder: Path, step: int, log: list[Any], args: Any, options: Options
+    ) -> Checkpoint:
+        client, name = self._client, self._history.name_of(step)
+        saving = save_options(
+            compress=self._compress,
+            metrics=folders.metrics_at(step, log),
+            world_size=options.world_size,
+        )
+        saving = self._history.prepare(client, name, saving)
+        with without_secrets(folder, args) as cleaned:
+            result = client.push(os.fsencode(cleaned), name, saving)
+        self.stored_step, self._has_committed = step, True
+        return self._history.committed(client, result)
+
+    def _line(self) -> list[Checkpoint]:
+        return [each for each in self._history.checkpoints(self._client) if not each.superseded]
+
+    def _begin_anew(self, options: Options) -> None:
+        if self._has_committed or options.first_save is None:
+            return
+        highest = max((each.step for each in self._line()), default=-1)
+        if options.first_save <= highest:
+            raise InputError(
+                f"{self._history.run} has reached step {highest}, and this Trainer starts from 0; "
+                "pass it the folder that resume() returns, or give a new run a new name"
+            )
+
+    def _begin_from_unstored(self, step: int, log: list[Any], pulls: Pulls) -> None:
+        """The Trainer resumes from a folder that the run never had, or no longer has."""
+        line = self._line()
+        earlier = [each for each in line if each.step < step]
+        later = [each for each in line if each.step > step]
+        if not later:
+            return
+        witness = next((each for each in later if not each.damaged), later[0])
+        witness_name = self._history.exact_name(self._client, witness)
+        if not folders.leads_to(log, pulls.state_of(witness_name).get("log_history")):
+            raise InputError(
+                f"this Trainer resumes from step {step} of other training than led to "
+                f"{witness.name}; pass it the folder that resume() returns, or give a new run a "
+                "new name"
+            )
+        # A branch supersedes what follows its base, so with no earlier base one checkpoint remains.
+        self._history.branch_after(self._client, earlier[-1] if earlier else later[0])
+        self._left_behind = None if earlier else later[0]
+
+    def _discard_left_behind(self) -> None:
+        left, self._left_behind = self._left_behind, None
+        if left is not None and any(each.id == left.id and not each.tags for each in self._line()):
+            self._history.discard(self._client, left)

@@ -1,0 +1,78 @@
+"""Brings stored checkpoints back into `output_dir`, which several ranks may share."""
+
+import contextlib
+import fcntl
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tensorkeep._huggingface.folders import leads_to, saved_state
+from tensorkeep.errors import InputError
+
+# `push_to_hub` uploads all of `output_dir` except checkpoint-* and names that start with "_".
+_FOLDER = "_tensorkeep-resume"
+
+
+class Pulls:
+    def __init__(self, output_dir: Path, pull: Callable[[str, str], object]) -> None:
+        self._root, self._pull = output_dir / _FOLDER, pull
+
+    def to_resume(self, name: str, checkpoint_id: str) -> Path:
+        """Returns a folder with this checkpoint. It appears only when whole."""
+        folder = self._root / checkpoint_id
+        with self._in_turn():
+            try:
+                if not folder.exists():
+                    self._pull(name, f"{folder}/")
+            except InputError:
+                if not folder.exists():
+                    raise
+        return folder
+
+    def put_back(self, name: str, folder: Path, log: list[Any]) -> bool:
+        """Replaces the folder with this checkpoint, if that led to the state with this log.
+        Returns whether the folder is now one that did."""
+        with self._in_turn():
+            if not led_to(folder, log):
+                with self._pulled(name) as pulled:
+                    if led_to(pulled, log) and not led_to(folder, log):
+                        shutil.rmtree(folder, ignore_errors=True)
+                        # Without locks another rank can be first, which the result allows for.
+                        with contextlib.suppress(OSError):
+                            pulled.rename(folder)
+            return led_to(folder, log)
+
+    def state_of(self, name: str) -> dict[str, Any]:
+        """Returns a stored checkpoint's saved state, which is empty if it is not a Trainer's."""
+        with self._pulled(name) as pulled:
+            return saved_state(pulled)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _pulled(self, name: str) -> Iterator[Path]:
+        folder = self._root / uuid.uuid4().hex
+        self._root.mkdir(parents=True, exist_ok=True)
+        try:
+            self._pull(name, f"{folder}/")
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Of the ranks that share the folder, the first pulls and the others find it done."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        with (self._root / "lock").open("w") as lock:
+            # Some network mounts have no locks. There each rank pulls, and the first wins.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def led_to(folder: Path, log: list[Any]) -> bool:
+    """Whether training went on from the checkpoint in this folder to the state with this log."""
+    return leads_to(saved_state(folder).get("log_history"), log)
