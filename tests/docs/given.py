@@ -52,7 +52,7 @@ def prepare(page, names):
     names |= {"torch": torch, "dcp": dcp, "model": model, "optimizer": optimizer, "loss": 1.5}
     names |= {"scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 1), "loader": Loader()}
     names |= {"tensors": model.state_dict()}
-    if page == "python":
+    if page in ("python", "trainers"):
         names |= trainers()
     elif page != "README":
         Path("bin-model").mkdir()
