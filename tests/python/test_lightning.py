@@ -1,5 +1,8 @@
 """Each of Lightning's checkpoint options behaves as it does with files, or is refused at once."""
 
+import os
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -20,6 +23,13 @@ from tests.python.lightning_cases import BEST, CASES, Model, Way, compare, weigh
 from tests.python.trainer_ranks import marked_slow, run_on_two_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(default_server):
+    """Lightning's launchers set variables that would make later tests take themselves for ranks."""
+    with mock.patch.dict(os.environ, MASTER_PORT="0"):
+        yield
 
 
 @pytest.fixture
@@ -58,8 +68,7 @@ class MeetingThroughAFile(DDPStrategy):
 
 
 @pytest.mark.slow
-def test_ddp_spawn_behaves_as_with_files(tmp_path, monkeypatch):
-    monkeypatch.setenv("MASTER_PORT", "0")
+def test_ddp_spawn_behaves_as_with_files(tmp_path):
 
     def case(way):
         seen = []
@@ -94,8 +103,7 @@ with pytest.raises(torch.multiprocessing.ProcessRaisedException, match="fork"):
 
 
 @pytest.mark.slow
-def test_ddp_fork_works_until_the_parent_calls_tensorkeep(tmp_path, monkeypatch):
-    monkeypatch.setenv("MASTER_PORT", "0")
+def test_ddp_fork_works_until_the_parent_calls_tensorkeep(tmp_path):
     scripts.run(FORKING, tmp_path)
     assert tk.load("r@last.ckpt")["epoch"] == 1
     assert [each.tags for each in tk.Run("r").checkpoints()] == [
