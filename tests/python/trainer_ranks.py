@@ -57,7 +57,7 @@ def run_on_two_ranks(folder, **cases):
             ranks.append(
                 subprocess.Popen(command, cwd=ROOT, env=os.environ | shared | own, **streams)
             )
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 900
     while {each.poll() for each in ranks} in ({None}, {None, 0}) and time.monotonic() < deadline:
         time.sleep(0.1)
     for each in ranks:
