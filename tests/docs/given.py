@@ -52,9 +52,9 @@ def prepare(page, names):
     names |= {"torch": torch, "dcp": dcp, "model": model, "optimizer": optimizer, "loss": 1.5}
     names |= {"scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 1), "loader": Loader()}
     names |= {"tensors": model.state_dict()}
-    if page in ("python", "trainers"):
+    if page == "trainers":
         names |= trainers()
-    elif page != "README":
+    elif page not in ("README", "python"):
         Path("bin-model").mkdir()
         for path in ("resnet.pt", "bin-model/pytorch_model.bin"):
             torch.save(model.state_dict(), path)

@@ -18,7 +18,7 @@ _log = logging.getLogger("tensorkeep")
 _MOST_NAMED = 5
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     rest = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
@@ -88,7 +88,7 @@ def warn_old_server(run: str) -> None:
 
 def warn_passed_over(chosen: Checkpoint, passed_over: list[Checkpoint]) -> None:
     why = [f"{each.name} ({'damaged' if each.damaged else 'marked bad'})" for each in passed_over]
-    warn(f"restoring {chosen.name}, and passing over {_listed(why)}")
+    warn(f"restoring {chosen.name}, and passing over {listed(why)}")
 
 
 def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
@@ -98,6 +98,6 @@ def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
         # The restore itself reports these.
         with contextlib.suppress(DamagedError, NotFoundError):
             names = [repr(name) for name in client.tensors_with_nan(chosen.id)]
-        warn(f"{chosen.name} has NaN in {_listed(names)}; {way_back}")
+        warn(f"{chosen.name} has NaN in {listed(names)}; {way_back}")
     elif chosen.new_inf_in:
         warn(f"{chosen.name} has gained Inf in {chosen.new_inf_in!r}; {way_back}")

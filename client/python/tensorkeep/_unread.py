@@ -4,7 +4,7 @@ import fnmatch
 import warnings
 
 from tensorkeep import _native
-from tensorkeep._notices import _listed
+from tensorkeep._notices import listed
 from tensorkeep.errors import UnsupportedError
 
 _WAY_OUT = (
@@ -32,8 +32,8 @@ def check_nothing_is_omitted(stored: _native.Checkpoint, select: str | None) -> 
         if _is_omitted(name, has_placeholder, select)
     ]
     if omitted:
-        raise UnsupportedError(f"cannot load {_listed(omitted)}; {_WAY_OUT}")
+        raise UnsupportedError(f"cannot load {listed(omitted)}; {_WAY_OUT}")
     if select is None and (files := stored.unread_files()):
         if all(type_name == "file" for *_, type_name, _ in stored.entries()):
-            raise UnsupportedError(f"cannot load {_listed(files)}; `pull` gives back such files")
-        warnings.warn(f"any weights in {_listed(files)} are not loaded", stacklevel=3)
+            raise UnsupportedError(f"cannot load {listed(files)}; `pull` gives back such files")
+        warnings.warn(f"any weights in {listed(files)} are not loaded", stacklevel=3)

@@ -73,9 +73,9 @@ class Loader:
         dtype: Any = None,
         device: Any = "cpu",
     ) -> None:
-        self._stored = client.open(name)
-        self.checkpoint = Checkpoint(**self._stored.info())
-        self.entries = {fields[0]: Entry(*fields) for fields in self._stored.entries()}
+        self.stored = client.open(name)
+        self.checkpoint = Checkpoint(**self.stored.info())
+        self.entries = {fields[0]: Entry(*fields) for fields in self.stored.entries()}
         self._allow_pickle, self._framework, self._device = allow_pickle, framework, device
         self._cast = None if dtype is None else dtype_name(dtype)
         self._tensors: dict[str, Tensor] = {}
@@ -90,11 +90,11 @@ class Loader:
         self.close()
 
     def close(self) -> None:
-        self._stored.close()
+        self.stored.close()
 
     def tree(self) -> Node:
         """The state. Tensors that it does not lead to join it at the top, under their names."""
-        tree: Node = self._stored.tree() if self._stored.has_tree() else ("map", [])
+        tree: Node = self.stored.tree() if self.stored.has_tree() else ("map", [])
         reached = set(nodes.tensor_names(tree))
         others = [
             (name, ("tensor", name))
@@ -189,7 +189,7 @@ class Loader:
             spans.append((name, offset, shape, address or 0, size))
             dtypes.append(dtype)
             if detour_bytes >= _DETOUR_BYTES or number == len(self._wanted):
-                self._stored.load(spans, dtypes)
+                self.stored.load(spans, dtypes)
                 for detour in detours:
                     assign(*detour)
                 spans, dtypes, detours, detour_bytes = [], [], [], 0
