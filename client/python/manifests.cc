@@ -128,7 +128,7 @@ py::list EntriesOf(const v1::Manifest& manifest) {
         py::make_tuple(entry.name, InfoOf(entry.dtype).name, TupleOf(entry.shape), entry.bytes,
                        view != nullptr ? view->requires_grad() : blob.requires_grad(),
                        view != nullptr && !is_alias ? view->is_buffer() : blob.is_buffer(),
-                       blob.type_name(), is_alias ? blob.name() : entry.name));
+                       blob.device(), blob.type_name(), is_alias ? blob.name() : entry.name));
   }
   return entries;
 }

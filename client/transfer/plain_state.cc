@@ -1,6 +1,7 @@
 #include "client/transfer/plain_state.h"
 
 #include <algorithm>
+#include <array>
 
 #include <absl/container/flat_hash_set.h>
 
@@ -9,13 +10,23 @@
 namespace tensorkeep {
 namespace {
 
+using Names = absl::flat_hash_set<std::string_view>;
+
+// The first child of each of these is a value, and the others only describe it.
+constexpr std::array<std::string_view, 5> kDescriptions = {
+    tags::kOptimizer, tags::kPlaced, tags::kStrided, "tensorkeep.KeyOrder", "tensorkeep.StateOf"};
+// The first child of each of these is what an instance of some class holds.
+constexpr std::array<std::string_view, 4> kInstances = {tags::kSubtype, tags::kConfig,
+                                                        "tensorkeep.Record", "tensorkeep.Enum"};
+
 class Simplifier {
  public:
   explicit Simplifier(const v1::Manifest& manifest) : manifest_(manifest) {}
 
   bool ranks_differ() const { return ranks_differ_; }
   bool dropped_a_class() const { return dropped_a_class_; }
-  const absl::flat_hash_set<std::string_view>& of_other_ranks() const { return of_other_ranks_; }
+  const Names& of_other_ranks() const { return of_other_ranks_; }
+  const Names& inner_tensors() const { return inner_tensors_; }
 
   State Simplify(const State& state) {
     const std::string& tag = state.node().tagged().tag();
@@ -23,20 +34,23 @@ class Simplifier {
     if (children.empty()) return state;
     if (tag == tags::kByRank) {
       constexpr size_t kSecondValue = 4;
-      for (size_t i = kSecondValue; i < children.size(); ++i) NoteOtherRanks(children[i]);
+      ranks_differ_ |= children.size() > kSecondValue;
+      for (size_t i = kSecondValue; i < children.size(); ++i)
+        AddNames(children[i], of_other_ranks_);
       return Simplify(children[0]);
     }
-    if (tag == tags::kOptimizer || tag == tags::kPlaced || tag == tags::kStrided)
-      return Simplify(children[0]);
-    if (tag == tags::kSubtype || tag == tags::kConfig || tag == tags::kComposite) {
-      State contents = Simplify(children[0]);
-      if (tag != tags::kComposite || !contents.node().has_map()) {
-        dropped_a_class_ = true;
-        return contents;
-      }
-      return state.WithChildren(SimplifyAll(children, std::move(contents)));
+    State first = Simplify(children[0]);
+    if (std::ranges::find(kDescriptions, tag) != kDescriptions.end()) return first;
+    if (tag == tags::kComposite) {
+      AddNames(first, inner_tensors_);
+      // Only a subclass around one tensor like itself can do without the rest.
+      if (!first.node().has_map()) return first;
     }
-    return state.WithChildren(SimplifyAll(children, Simplify(children[0])));
+    if (std::ranges::find(kInstances, tag) != kInstances.end()) {
+      dropped_a_class_ = true;
+      return first;
+    }
+    return state.WithChildren(SimplifyAll(children, std::move(first)));
   }
 
  private:
@@ -48,17 +62,16 @@ class Simplifier {
     return simple;
   }
 
-  void NoteOtherRanks(const State& state) {
-    ranks_differ_ = true;
+  void AddNames(const State& state, Names& names) const {
     const v1::StateNode& node = state.node();
-    if (node.has_blob()) of_other_ranks_.insert(BlobAt(manifest_, node.blob()).name());
-    if (node.has_view())
-      of_other_ranks_.insert(manifest_.views(static_cast<int>(node.view())).name());
-    for (const State& child : state.children()) NoteOtherRanks(child);
+    if (node.has_blob()) names.insert(BlobAt(manifest_, node.blob()).name());
+    if (node.has_view()) names.insert(manifest_.views(static_cast<int>(node.view())).name());
+    for (const State& child : state.children()) AddNames(child, names);
   }
 
   const v1::Manifest& manifest_;
-  absl::flat_hash_set<std::string_view> of_other_ranks_;
+  Names of_other_ranks_;
+  Names inner_tensors_;
   bool ranks_differ_ = false;
   bool dropped_a_class_ = false;
 };
@@ -86,9 +99,13 @@ std::vector<std::string> MakePlain(const v1::Manifest& manifest,
   if (only.empty() ? simplifier.ranks_differ()
                    : std::ranges::any_of(of_other_ranks, is_asked_for)) {
     notes.emplace_back(
-        "the ranks that saved had different values, and these are rank 0's; --only 'rank1:*' "
-        "gives the tensors in which rank 1 differs");
+        "the ranks that saved had different values, and these are rank 0's; --only 'rank*:*' "
+        "gives the other ranks' tensors");
   }
+  const Names& inner = simplifier.inner_tensors();
+  if (only.empty() ? !inner.empty() : std::ranges::any_of(inner, is_asked_for))
+    notes.emplace_back(
+        "a tensor subclass, or a sparse or quantized tensor, is written as the tensors within it");
   if (only.empty() && simplifier.dropped_a_class())
     notes.emplace_back("instances of the job's own classes are written as plain ones");
   return notes;

@@ -3,6 +3,7 @@
 A recipe returns a state, and a function that trains it for one step and returns values by name.
 """
 
+import collections
 import contextlib
 import copy
 import warnings
@@ -79,14 +80,14 @@ def megatron():
     return {"w": tk.Shard(weight, (RANK * rows, 0), (12, 6)), "optim": optimizer}, train
 
 
-def pipeline(mesh=None):
+def pipeline(mesh=None, groups=lambda model: model.parameters()):
     """Each layer trains by itself, so that only the split into stages is tested."""
     layers = {f"layer{i}": torch.nn.Linear(6, 6) for i in range(6)}
     own = list(layers)[RANK * 6 // SIZE : (RANK + 1) * 6 // SIZE]
     model = torch.nn.ModuleDict({name: layers[name] for name in own})
     for layer in model.values() if mesh else ():
         fully_shard(layer, mesh=mesh)
-    optimizer = torch.optim.Adam(model.parameters())
+    optimizer = torch.optim.Adam(groups(model))
 
     def train(step):
         optimizer.zero_grad()
@@ -96,6 +97,46 @@ def pipeline(mesh=None):
         return {key: value for stage in stages for key, value in stage.items()}
 
     return {"model": model, "optim": optimizer}, train
+
+
+def pipeline_with_a_rate_for_each_layer():
+    def groups(model):
+        return [{"params": m.parameters(), "lr": 0.1 * int(k[-1])} for k, m in model.items()]
+
+    return pipeline(groups=groups)
+
+
+class Wrapper:
+    def __init__(self, inner):
+        self.inner, self.average = inner, None
+
+    def state_dict(self):
+        return {"inner": self.inner.state_dict(), "average": self.average}
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state["inner"])
+        self.average = state["average"]
+
+
+def fsdp2_with_state_that_a_new_job_lacks():
+    model = fully_shard(network(), mesh=MESH)
+    wrapper = Wrapper(torch.optim.Adam(model.parameters()))
+    _, train = trained(model, wrapper.inner)
+
+    def train_and_average(step):
+        values, weight = train(step), model[0].weight.detach()
+        wrapper.average = weight.clone() if step == 0 else wrapper.average + weight
+        return values | {"average": wrapper.average.full_tensor()}
+
+    return {"model": model, "optim": wrapper}, train_and_average
+
+
+def megatron_module():
+    state, train = megatron()
+    shard, module = state.pop("w"), torch.nn.Module()
+    module.weight = shard.tensor
+    module.register_state_dict_post_hook(lambda _, saved, *__: saved.update(weight=shard))
+    return state | {"model": module}, train
 
 
 def pipeline_under_fsdp2():
@@ -206,7 +247,10 @@ RECIPES = {
     experts: REFUSED,
     weights_per_rank: REFUSED,
     megatron: None,
+    megatron_module: None,
     pipeline: None,
+    pipeline_with_a_rate_for_each_layer: None,
+    fsdp2_with_state_that_a_new_job_lacks: None,
     pipeline_under_fsdp2: None,
     zero_redundancy: None,
     fsdp1: REFUSED,
@@ -218,6 +262,9 @@ RECIPES = {
     strided: None,
     sharded: None,
 }
+
+# A mean over three ranks' gradients rounds otherwise.
+ROUNDING = fsdp2_with_adafactor_like_state, fsdp2_with_state_that_a_new_job_lacks
 
 
 @contextlib.contextmanager
@@ -265,8 +312,7 @@ def resume_all():
                     assert run.restore(state) == 2
                 end = [train(step) for step in range(2, 5)][-1]
                 unbroken = tk.load(f"{name}-unbroken-{RANK % SAVED_BY}")
-                if SIZE != SAVED_BY and recipe is fsdp2_with_adafactor_like_state:
-                    # A mean over three ranks' gradients rounds otherwise.
+                if SIZE != SAVED_BY and recipe in ROUNDING:
                     torch.testing.assert_close(end, unbroken)
                 else:
                     assert_same_values(end, unbroken)
@@ -285,6 +331,36 @@ def refuse_together():
     del state["optim"]
     with pytest.raises(tk.MismatchError, match=r"layer5\.weight': not in the state"):
         tk.Run("pipeline").restore(state, strict=False)
+
+
+class Summing:
+    """It loads together with the other ranks."""
+
+    def __init__(self, count):
+        self.values = torch.ones(count)
+
+    def state_dict(self):
+        return {"values": self.values}
+
+    def load_state_dict(self, state):
+        self.values = state["values"]
+        self.total = sum(of_all_ranks(len(self.values)))
+
+
+def keep_what_is_each_ranks_own():
+    cache = collections.OrderedDict((key, torch.ones(2)) for key in ("ab", "ba")[RANK])
+    saved = {"summing": Summing(3 * RANK), "cache": cache, "own": torch.full([2], 1.001 + RANK)}
+    tk.Run("own", store_as={"own": "bfloat16"}).save(saved)
+    state = {"summing": Summing(0), "cache": None, "own": torch.zeros(2)}
+    tk.Run("own").restore(state)
+    assert (state["summing"].total, list(state["cache"])) == (3, list(cache))
+    assert state["own"].tolist() == [1 + RANK] * 2
+
+    # Each rank of a ZeRO job saved a part of what every rank of a plain one needs.
+    model = network()
+    state = {"model": model, "optim": torch.optim.Adam(model.parameters())}
+    tk.Run("zero_redundancy").restore(state)
+    assert len(state["optim"].state) == 4
 
 
 def through_dcp():

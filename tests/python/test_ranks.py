@@ -28,7 +28,15 @@ def test_a_killed_save_leaves_nothing_and_does_not_lock_the_quota(cli):
 
 
 def test_every_kind_of_parallelism_resumes_as_if_unbroken(cli, tmp_path):
-    torchrun("layouts_job", 2, "save_all", "resume_all", "refuse_together", "through_dcp")
+    torchrun(
+        "layouts_job",
+        2,
+        "save_all",
+        "resume_all",
+        "refuse_together",
+        "keep_what_is_each_ranks_own",
+        "through_dcp",
+    )
     torchrun("layouts_job", 3, "resume_all")
 
     # A reader in one process gets rank 0's values, under their plain names.
@@ -49,7 +57,8 @@ def test_every_kind_of_parallelism_resumes_as_if_unbroken(cli, tmp_path):
     # The stages' optimizers come out as one, over the whole model.
     model = torch.nn.ModuleDict({f"layer{i}": torch.nn.Linear(6, 6) for i in range(6)})
     optimizer = torch.optim.Adam(model.parameters())
-    stages = tk.load("pipeline")
+    with pytest.warns(UserWarning, match="numbered stage by stage"):
+        stages = tk.load("pipeline")
     model.load_state_dict(stages["model"])
     optimizer.load_state_dict(stages["optim"])
     moment = tk.load("pipeline", select="optim.state.model.layer4.bias.exp_avg")

@@ -3,6 +3,7 @@
 import collections
 import copy
 import gc
+import random
 
 import accelerate
 import pytest
@@ -290,3 +291,84 @@ def test_the_cycle_collector_is_left_as_it_was(enabled):
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+class Wrapper:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def state_dict(self):
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state)
+
+
+def test_wrappers_around_a_model_and_an_optimizer_hide_nothing():
+    def wrapped(state):
+        return {key: Wrapper(value) for key, value in state.items()}
+
+    saved, fresh = two_layers("ab"), two_layers("ba")
+    step(saved)
+    tk.save(wrapped(saved), "m")
+    tk.Run("m").restore(wrapped(fresh))
+    assert_same_values(step(fresh), step(saved))
+    for model, cause in (two_layers("a")["model"], "b.bias"), (fresh["model"].half(), "float16"):
+        before = copy.deepcopy(model.state_dict())
+        with pytest.raises(tk.MismatchError, match=cause):
+            tk.Run("m").restore({"model": Wrapper(model)}, strict=False)
+        assert_same_values(model.state_dict(), before)
+
+
+class Agent:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.log_alpha = torch.randn(2, requires_grad=True)
+        self.seen = self.log_alpha.exp().repeat(seed)
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def test_an_objects_state_may_hold_objects_and_tensors_that_need_gradients():
+    saved, fresh = Agent(1), Agent(2)
+    tk.save(saved, "m")
+    tk.Run("m").restore(fresh)
+    assert fresh.random.random() == saved.random.random()
+    assert fresh.log_alpha.requires_grad
+    assert_same_values([fresh.log_alpha, fresh.seen], [saved.log_alpha, saved.seen])
+    fresh.random = None
+    with pytest.raises(tk.MismatchError, match=r"'random'.*random\.Random"):
+        tk.Run("m").restore(fresh)
+
+
+def test_a_best_model_that_starts_as_the_model_comes_apart_from_it():
+    def make():
+        state, record = job(), {"loss": 0}
+        return {"best": state["model"].state_dict(), "first": record, "last": record, **state}
+
+    saved, fresh = make(), make()
+    saved |= {"best": copy.deepcopy(saved["best"]), "last": {"loss": 2}}
+    saved["model"](torch.randn(3)).sum().backward()
+    saved["optim"].step()
+    tk.save(saved, "m")
+    tk.Run("m").restore(fresh)
+    for key in "best", "first", "last":
+        assert_same_values(fresh[key], saved[key])
+    assert_same_values(fresh["model"].state_dict(), saved["model"].state_dict())
+
+
+def test_the_optimizer_follows_a_parameter_that_its_module_renames():
+    old = torch.nn.Module()
+    old.old = torch.nn.Parameter(torch.randn(3, 2))
+    old.register_buffer("seen", torch.ones(1))
+    optimizer = torch.optim.SGD(old.parameters())
+    optimizer.state[old.old]["count"] = 7
+    tk.save({"model": old, "optim": optimizer}, "m")
+    model = Renamed()
+    state = {"model": model, "optim": torch.optim.SGD(model.parameters())}
+    tk.Run("m").restore(state)
+    assert state["optim"].state[model.new.weight] == {"count": 7}

@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import enum
+import logging.config
+import sys
 import types
 import typing
 
@@ -205,3 +207,57 @@ def test_a_devices_fingerprint_sees_every_bit_and_the_order_but_not_the_layout()
         seen.add(tuple(weighted_sums(changed, keys).tolist()))
     seen.add(tuple(weighted_sums(values.flatten().roll(8), keys).tolist()))
     assert len(seen) == 8 * values.nbytes + 2
+
+
+class Ring(list):
+    pass
+
+
+@dataclasses.dataclass
+class Progress:
+    epoch: int = 0
+
+
+def test_a_state_itself_and_its_containers_attributes_are_restored():
+    def ring(position):
+        made = Ring([torch.randn(2)])
+        made.position, made.total = position, torch.randn(3)
+        return made
+
+    saved, fresh = ring(7), ring(0)
+    tk.save(saved, "ring")
+    tk.Run("ring").restore(fresh)
+    assert_same_values([fresh, vars(fresh)], [saved, vars(saved)])
+
+    progress, empty = Progress(), {}
+    tk.save({"epoch": 5}, "dict")
+    tk.Run("dict").restore(progress)
+    progress.best = 0.5
+    tk.save(progress, "record")
+    for target in empty, (progress := Progress()):
+        tk.Run("record").restore(target)
+    assert empty == vars(progress) == {"epoch": 5, "best": 0.5}
+
+
+def test_a_librarys_class_that_acts_on_its_attributes_is_made_only_on_trust():
+    tk.save({"c": logging.config.ConvertingDict(a=1)}, "m")
+    with pytest.warns(
+        UserWarning, match="ConvertingDict has methods that a checkpoint could misuse"
+    ):
+        assert type(tk.load("m")["c"]) is dict
+    assert type(tk.load("m", allow_pickle=True)["c"]) is logging.config.ConvertingDict
+
+
+def test_what_a_save_accepts_can_be_loaded():
+    parent = Attributes()
+    parent["children"] = [Ring(), Ring()]
+    for child in parent["children"]:
+        child.parent = parent
+    square = torch.randn(9, 9).relu().to_sparse_csr()
+    rows = [collections.namedtuple("Row", fields)(0, 9) for fields in ("lo hi", "hi lo")]
+    with pytest.warns(UserWarning, match="will not come back as it is"):
+        tk.save([parent, sys.version_info, square @ square, rows], "m")
+    loaded = tk.load("m")
+    assert loaded[:2] == [{"children": [[], []]}, tuple(sys.version_info)]
+    assert torch.equal(loaded[2].to_dense(), (square @ square).to_dense())
+    assert [row.lo for row in loaded[3]] == [0, 9]

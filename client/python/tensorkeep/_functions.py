@@ -114,7 +114,9 @@ def load(
         raise UsageError(
             f"tensors are cast only to floating-point types, such as 'bfloat16', not to {dtype!r}"
         )
-    with Loader(connect(server), name, allow_pickle, framework, dtype, device) as loader:
+    with Loader(
+        connect(server), name, allow_pickle, framework, dtype, "cpu" if device is None else device
+    ) as loader:
         check_nothing_is_omitted(loader.stored, select)
         view = RankView(loader.entries)
         node = loader.tree() if select is None else _select(loader, view, select)

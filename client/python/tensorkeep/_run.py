@@ -9,6 +9,7 @@ from tensorkeep import _native
 from tensorkeep._client import RETRY_SECONDS, Checkpoint, connect, save_options
 from tensorkeep._estimate import Estimate, LookaheadEncoder
 from tensorkeep._history import History, ResumePoint, policy_of
+from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Offer, offer_of
@@ -174,7 +175,7 @@ class Run:
 
         def describe() -> Offer:
             snapshot = LookaheadEncoder(ranks.rank, self._allow_pickle).take(state)
-            return offer_of(snapshot, compare=ranks.size > 1)
+            return offer_of(snapshot, fingerprints_of(snapshot.pieces, ranks.size))
 
         def ask(offers: list[Offer]) -> Estimate:
             options = self._history.estimating(self._options())

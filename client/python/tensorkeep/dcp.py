@@ -28,14 +28,16 @@ from torch.futures import Future
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History, run_of
+from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import offer_of, pieces_to_write
 from tensorkeep._ranks.view import RankView
 from tensorkeep._state import nodes
 from tensorkeep._state.binding import Binder
-from tensorkeep._state.nodes import Node, items_of, kind_of, map_of, tensor_name
+from tensorkeep._state.nodes import Node, items_of, join, kind_of, map_of, tensor_name
+from tensorkeep._state.pieces import Snapshot
 from tensorkeep._state.sharding import Box, Shard, Sharded, is_dtensor, sharding_of
-from tensorkeep._state.snapshot import Encoder, Snapshot
+from tensorkeep._state.snapshot import Encoder
 from tensorkeep._state.tensors import dtype_name
 from tensorkeep._transfer.loading import FLOAT4_PAIRS, Loader
 from tensorkeep._transfer.staging import Staging
@@ -106,27 +108,28 @@ def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
     return leaves[0][1]
 
 
-def _is_flattened(node: Node) -> bool:
+def _is_flattened(view: RankView, node: Node, path: str) -> bool:
     """A dataclass is one value to the planner, although its node is a map."""
-    if kind_of(node) == "list":
-        return any(_is_tensor(child) or _is_flattened(child) for child in node[1])
-    return kind_of(node) != nodes.RECORD and items_of(node) is not None
+    contents = view.contents(node, path)
+    if kind_of(contents) == "list":
+        return any(
+            kind_of(view.contents(child, join(path, i))) in ("tensor", nodes.COMPOSITE, nodes.PART)
+            or _is_flattened(view, child, join(path, i))
+            for i, child in enumerate(contents[1])
+        )
+    return kind_of(contents) == "map" and kind_of(view.pick(node, path)) != nodes.RECORD
 
 
-def _is_tensor(node: Node) -> bool:
-    return kind_of(nodes.unwrapped(node)) in ("tensor", nodes.COMPOSITE, nodes.PART)
-
-
-def _flatten(node: Node, path: _Path = ()) -> Iterator[tuple[_Path, Node]]:
-    """As the planner flattens a state."""
-    if not _is_flattened(node):
-        yield path, node
-    elif (items := items_of(node)) is not None:
-        for key, value in items:
-            yield from _flatten(value, (*path, str(key)))
-    else:
-        for index, value in enumerate(node[1]):
-            yield from _flatten(value, (*path, index))
+def _flatten(view: RankView, node: Node, steps: _Path = ()) -> Iterator[tuple[_Path, Node]]:
+    """As the planner flattens a state. It has all ranks' keys, and this rank's values."""
+    path = ".".join(map(str, steps))
+    if not _is_flattened(view, node, path):
+        yield steps, view.resolve(node, path)
+        return
+    contents = view.contents(node, path)
+    items = items_of(contents)
+    for key, value in enumerate(contents[1]) if items is None else ((str(k), v) for k, v in items):
+        yield from _flatten(view, value, (*steps, key))
 
 
 class _Named:
@@ -216,7 +219,8 @@ class Writer(_Named, StorageWriter):
         encoder, paths = Encoder(rank, self._allow_pickle), plan.planner_data or {}
         leaves = [(paths.get(name, (name,)), encoder.encode(v, name)) for name, v in values.items()]
         self._snapshot = encoder.finish(_nest(leaves))
-        return dataclasses.replace(plan, storage_data=offer_of(self._snapshot, world_size > 1))
+        offer = offer_of(self._snapshot, fingerprints_of(self._snapshot.pieces, world_size))
+        return dataclasses.replace(plan, storage_data=offer)
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         contents, blobs, tasks = merge([plan.storage_data for plan in plans])
@@ -269,7 +273,7 @@ class Reader(_Named, StorageReader):
         _, loader = self._history().fetch(
             client,
             self._name().partition("@")[2] or None,
-            lambda point: Loader(client, point.name, self._allow_pickle, "torch"),
+            lambda point: Loader(client, point.name, self._allow_pickle, "torch", device="cpu"),
         )
         if loader is None:
             raise NotFoundError(f"{self._history().run} has no checkpoint")
@@ -277,8 +281,10 @@ class Reader(_Named, StorageReader):
         self.checkpoint = self._loader.checkpoint
         self._binder = Binder(loader)
         self._view = RankView(loader.entries, *_rank_and_size())
-        tree = self._view.resolve(loader.tree(), "", union=True)
-        leaves = {".".join(map(str, path)): (path, node) for path, node in _flatten(tree)}
+        leaves = {
+            ".".join(map(str, path)): (path, node)
+            for path, node in _flatten(self._view, loader.tree())
+        }
         self._nodes = {key: node for key, (_, node) in leaves.items()}
         return meta.Metadata(
             {key: self._describe(node) for key, node in self._nodes.items()},

@@ -1,7 +1,5 @@
 """The node that stands where ranks' states differ, or where only some of them have a value."""
 
-import functools
-import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -38,11 +36,23 @@ class Alternatives(NamedTuple):
             [first, self.world_size, self.scope, ("list", self.holders), *others],
         )
 
-    @property
-    def is_partial(self) -> bool:
-        """Whether some ranks have the container, and not this key of it."""
-        return functools.reduce(operator.or_, self.holders) != self.scope
-
     def of_rank(self, rank: int) -> list[Node]:
         """Its value, if it saved one."""
         return [v for v, mask in zip(self.values, self.holders, strict=True) if mask >> rank & 1]
+
+
+def is_partial(node: Node) -> bool:
+    """Whether some ranks saved the container of this value, without the value's key."""
+    if nodes.kind_of(node) != nodes.BY_RANK:
+        return False
+    each = Alternatives.of(node)
+    return sum(each.holders) != each.scope
+
+
+def unheld(rank: int, world_size: int) -> Node:
+    """Stands in a PerRank's list for a rank that does not have that PerRank."""
+    return Alternatives([None], [0], 1 << rank, world_size).node()
+
+
+def is_unheld(node: Node) -> bool:
+    return nodes.kind_of(node) == nodes.BY_RANK and not any(Alternatives.of(node).holders)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._state.snapshot import Piece
+from tensorkeep._state.pieces import Piece
 from tensorkeep._state.tensors import (
     Tensor,
     address_of,
@@ -22,14 +22,14 @@ _BLOCK_WORDS = 2**21
 _SUMS_PER_BLOCK = 2
 
 
-def fingerprints_of(pieces: list[Piece]) -> list[bytes | None]:
+def fingerprints_of(pieces: list[Piece], world_size: int) -> list[bytes | None]:
     """None for each piece that no other rank can hold. A device's values stay on the device."""
     result: list[bytes | None] = [None] * len(pieces)
     in_place: dict[int, tuple[int, int]] = {}
     on_device: dict[int, Any] = {}
     keys = functools.cache(_keys_on)
     for index, (_, _, data, is_exclusive) in enumerate(pieces):
-        if is_exclusive:
+        if is_exclusive or world_size == 1:
             continue
         if (address := address_of(data)) is not None:
             in_place[index] = address, data.nbytes

@@ -80,6 +80,19 @@ class Ranks:
         result: U = answer
         return result
 
+    def scatter(self, values: list[T]) -> T:
+        """The leader passes one value for each rank, and each rank gets its own."""
+        if self.size == 1:
+            return values[0]
+        group, messages = self._group, [pickle.dumps(value) for value in values]
+        size = self._number(max(map(len, messages), default=0))
+        self._wait(lambda: group.broadcast(size, 0))
+        padded = [self._bytes(message.ljust(int(size))) for message in messages]
+        received = self._bytes(bytes(int(size)))
+        self._wait(lambda: group.scatter(received, padded, 0))
+        own: T = pickle.loads(received.numpy())
+        return own
+
     def _gather(self, value: Any) -> list[Any]:
         """Empty, except on the leader."""
         torch, group = imported_torch(), self._group

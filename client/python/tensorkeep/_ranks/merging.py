@@ -12,11 +12,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorkeep import _native
-from tensorkeep._ranks.alternatives import Alternatives, mask_of
+from tensorkeep._ranks.alternatives import Alternatives, mask_of, unheld
 from tensorkeep._ranks.offers import Offer, Offered, Task
-from tensorkeep._ranks.ordering import groups_of, numbered_alike, union_of
+from tensorkeep._ranks.ordering import ABSENT, numbered_alike, union_of
 from tensorkeep._state import nodes
-from tensorkeep._state.collector import collector_paused
+from tensorkeep._state.garbage import collector_paused
 from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, spelled
 from tensorkeep.errors import UnsupportedError
 
@@ -38,7 +38,7 @@ class _Place:
     # They belong to an alternative other than the first.
     is_secondary: bool = False
     # Other ranks have something else here, so the boxes of a tensor need not cover it.
-    is_apart: bool = False
+    may_have_gaps: bool = False
 
 
 # Ranks that can share one node, and the function that makes it.
@@ -84,12 +84,10 @@ def _grouped(held: _Held, key: Callable[[int], Hashable]) -> list[_Held]:
 def _structure(node: Node) -> Hashable:
     """Equal for nodes that can be merged child by child. Any other value is kept whole."""
     kind = kind_of(node)
-    if kind in ("map", nodes.ORDERED_DICT, nodes.PARAMETER, nodes.ARRAY, nodes.PER_RANK):
-        return kind
-    if kind in (nodes.SUBTYPE, nodes.RECORD):
+    if kind in (nodes.SUBTYPE, nodes.RECORD, nodes.STATE_OF):
         return kind, node[1][1]
-    if kind == nodes.OPTIMIZER:
-        return kind, len(groups_of(node))
+    if kind in ("map", nodes.PER_RANK) or kind in nodes.WRAPPERS:
+        return kind
     if kind in ("list", "tuple") and any(type(child) is tuple for child in node[1]):
         return kind, len(node[1])
     return spelled(node)
@@ -104,16 +102,23 @@ class _Merger:
         self._names: set[str] = set()
         # For the pieces that a blob is made of, its name.
         self._stored: dict[Hashable, str] = {}
+        # For values that have a fingerprint, the ranks that have them at hand, with their pieces.
+        self._writers: dict[Hashable, dict[int, int]] = collections.defaultdict(dict)
+        for rank, offer in enumerate(offers):
+            for pieces in offer.pieces.values():
+                for piece in pieces:
+                    if piece.fingerprint and piece.can_write:
+                        self._writers[piece.shape, piece.fingerprint][rank] = piece.piece
 
     def merge(self, held: _Held, scope: int, place: _Place) -> Node:
         """`scope` has the ranks that have the container of these nodes."""
         groups = _grouped(held, lambda rank: self._likeness(rank, held[rank]))
-        is_apart = place.is_apart or len(groups) > 1
+        may_have_gaps = place.may_have_gaps or len(groups) > 1
         values: list[Node] = []
         holders = []
         for group in groups:
-            for ranks, make in self._variants(group, is_apart):
-                values.append(make(_Place(place.is_secondary or bool(values), is_apart)))
+            for ranks, make in self._variants(group, may_have_gaps):
+                values.append(make(_Place(place.is_secondary or bool(values), may_have_gaps)))
                 holders.append(mask_of(ranks))
         return Alternatives(values, holders, scope, len(self._offers)).node()
 
@@ -130,23 +135,11 @@ class _Merger:
         name = offer.aliases.get(leaf[1], leaf[1])
         return offer.blobs[name], offer.pieces[name]
 
-    def _variants(self, held: _Held, is_apart: bool) -> list[_Variant]:
+    def _variants(self, held: _Held, may_have_gaps: bool) -> list[_Variant]:
         kind = kind_of(next(iter(held.values())))
         if kind == "tensor":
-            return self._tensor_variants(held, is_apart)
-        if kind == "map":
-            return [(group, partial(self._map, group)) for group in self._by_order(held)]
-        return [(held, partial(self._branch, held))]
-
-    @staticmethod
-    def _by_order(held: _Held) -> list[_Held]:
-        """The order of a map of plain values may matter, as that of a cache does."""
-        orders = {rank: [spelled(key) for key in node[1][::2]] for rank, node in held.items()}
-        position = {key: index for index, key in enumerate(union_of(orders.values()))}
-        agree = all(order == sorted(order, key=position.__getitem__) for order in orders.values())
-        if agree or any(map(nodes.has_tensors, held.values())):
-            return [held]
-        return _grouped(held, lambda rank: tuple(orders[rank]))
+            return self._tensor_variants(held, may_have_gaps)
+        return [(held, partial(self._map if kind == "map" else self._branch, held))]
 
     def _branch(self, held: _Held, place: _Place) -> Node:
         first, scope = next(iter(held.values())), mask_of(held)
@@ -157,13 +150,11 @@ class _Merger:
             return first
         if kind == nodes.OPTIMIZER:
             held = dict(zip(held, numbered_alike(list(held.values())), strict=True))
-        return (
-            kind,
-            [
-                self.merge({rank: node[1][i] for rank, node in held.items()}, scope, place)
-                for i in range(len(first[1]))
-            ],
-        )
+        children = []
+        for index in range(len(first[1])):
+            column = {r: node[1][index] for r, node in held.items() if node[1][index] is not ABSENT}
+            children.append(self.merge(column, scope, place))
+        return (kind, children)
 
     def _map(self, held: _Held, place: _Place) -> Node:
         keys: dict[bytes, _Held] = collections.defaultdict(dict)
@@ -175,25 +166,30 @@ class _Merger:
                 keys[text][rank], values[text][rank] = key, value
         scope = mask_of(held)
         children: list[Node] = []
-        for text in union_of(orders):
+        position = {text: index for index, text in enumerate(union_of(orders))}
+        for text in position:
             key = next(iter(keys[text].values()))
             if type(key) is tuple:
                 key = self.merge(keys[text], mask_of(keys[text]), place)
             children += key, self.merge(values[text], scope, place)
-        return ("map", children)
+        is_in_order = all(order == sorted(order, key=position.__getitem__) for order in orders)
+        if is_in_order or any(map(nodes.has_tensors, children[::2])):
+            return ("map", children)
+        # The order may matter, as that of a cache does.
+        own_orders = {rank: ("list", node[1][::2]) for rank, node in held.items()}
+        return (nodes.KEY_ORDER, [("map", children), self.merge(own_orders, scope, place)])
 
     def _per_rank(self, held: _Held, place: _Place) -> Node:
-        size, apart = len(self._offers), dataclasses.replace(place, is_apart=True)
+        size, alone = len(self._offers), dataclasses.replace(place, may_have_gaps=True)
         values = [
-            self.merge({rank: held[rank][1][0][1][0]}, 1 << rank, apart)
+            self.merge({rank: held[rank][1][0][1][0]}, 1 << rank, alone)
             if rank in held
-            # A value that no rank holds.
-            else Alternatives([None], [0], 1 << rank, size).node()
+            else unheld(rank, size)
             for rank in range(size)
         ]
         return (nodes.PER_RANK, [("list", values)])
 
-    def _tensor_variants(self, held: _Held, is_apart: bool) -> list[_Variant]:
+    def _tensor_variants(self, held: _Held, may_have_gaps: bool) -> list[_Variant]:
         """The first holder of each box supplies it. A rank that has other values for one of those
         boxes keeps its own."""
         blob, _ = self._tensor(*next(iter(held.items())))
@@ -214,7 +210,7 @@ class _Merger:
 
         covered, whole = sum(math.prod(shape) for _, shape in boxes), math.prod(blob.shape)
         if covered != whole:
-            if not is_apart:
+            if not may_have_gaps:
                 raise UnsupportedError(_tiling_error(blob, covered, len(self._offers)))
             agreeing, differing = {}, held
         variants: list[_Variant] = []
@@ -259,7 +255,10 @@ class _Merger:
     def _add(self, blob: Blob, boxes: dict[tuple[Shape, Shape], dict[int, Offered]]) -> None:
         for (offset, shape), holders in boxes.items():
             if 0 not in shape:
-                pieces = {rank: piece.piece for rank, piece in holders.items()}
+                pieces = {rank: piece.piece for rank, piece in holders.items() if piece.can_write}
+                # A rank with the same values may have them at another place of its tree.
+                fingerprint = next(iter(holders.values())).fingerprint
+                pieces = pieces or self._writers[shape, fingerprint]
                 self.boxes.append(_Box(len(self.blobs), offset, shape, pieces))
         self.blobs.append(blob)
 

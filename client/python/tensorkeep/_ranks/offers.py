@@ -1,10 +1,17 @@
 """What each rank tells the leader about its state, and what it is told to write."""
 
+import hashlib
+import heapq
+from collections.abc import Container
 from typing import NamedTuple
 
-from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._state.nodes import Blob, Node, Shape
-from tensorkeep._state.snapshot import Piece, Snapshot
+from tensorkeep._state.pieces import Piece, Snapshot
+
+# Each rank keeps a copy of a smaller piece, since counts and losses often differ between ranks.
+_LEAST_DEALT_BYTES = 2**16
+
+Fingerprints = list[bytes | None]
 
 
 class Offered(NamedTuple):
@@ -16,6 +23,8 @@ class Offered(NamedTuple):
     shape: Shape
     # None if it is not worth comparing. It then counts as unlike any other.
     fingerprint: bytes | None
+    # Whether this rank will have its values at hand. If not, a rank with the same ones will.
+    can_write: bool
 
 
 class Offer(NamedTuple):
@@ -37,15 +46,42 @@ class Task(NamedTuple):
     offset: Shape
 
 
-def offer_of(snapshot: Snapshot, compare: bool) -> Offer:
-    """Without `compare`, as for a job of one rank, no values are read."""
-    count = len(snapshot.pieces)
-    fingerprints = fingerprints_of(snapshot.pieces) if compare else [None] * count
+class Hand:
+    """The large pieces of a rank that others may have too. Ranks with equal hands, such as all
+    under DDP, deal them out, so that a save in the background copies each only once."""
+
+    def __init__(self, pieces: list[Piece], fingerprints: Fingerprints) -> None:
+        self._count = len(pieces)
+        self._cards = sorted(
+            (-data.nbytes, blob.name, offset or (), tuple(data.shape), fingerprint, index)
+            for index, (blob, offset, data, _) in enumerate(pieces)
+            if (fingerprint := fingerprints[index])
+            and data.nbytes >= _LEAST_DEALT_BYTES
+            and not blob.is_buffer
+        )
+        self.digest = hashlib.sha256(repr([card[:-1] for card in self._cards]).encode()).digest()
+
+    def kept_by(self, seat: int, seats: int) -> set[int]:
+        """The indices of the pieces that one of so many ranks with this hand keeps at hand."""
+        kept = set(range(self._count))
+        loads = [(0, each) for each in range(seats)]
+        for card in self._cards:
+            load, taker = loads[0]
+            heapq.heapreplace(loads, (load - card[0], taker))
+            if taker != seat:
+                kept.remove(card[-1])
+        return kept
+
+
+def offer_of(
+    snapshot: Snapshot, fingerprints: Fingerprints, at_hand: Container[int] | None = None
+) -> Offer:
+    """By default, all pieces are at hand."""
     pieces: dict[str, list[Offered]] = {blob.name: [] for blob in snapshot.blobs}
     for index, (blob, offset, data, _) in enumerate(snapshot.pieces):
         shape = blob.shape if offset is None else tuple(data.shape)
-        start = offset or (0,) * len(shape)
-        pieces[blob.name].append(Offered(index, start, shape, fingerprints[index]))
+        start, can_write = offset or (0,) * len(shape), at_hand is None or index in at_hand
+        pieces[blob.name].append(Offered(index, start, shape, fingerprints[index], can_write))
     blobs = {blob.name: blob for blob in snapshot.blobs}
     return Offer(snapshot.tree, blobs, pieces, dict(snapshot.aliases), snapshot.sharded)
 

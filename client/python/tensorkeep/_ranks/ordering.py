@@ -2,12 +2,15 @@
 
 import collections
 from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tensorkeep._state import nodes
 from tensorkeep._state.nodes import Node, items_of, map_of
 
 K = TypeVar("K", bound=Hashable)
+
+# Stands in a rank's list for an element that only other ranks have.
+ABSENT: Node = ("absent", [])
 
 
 def union_of(orders: Iterable[list[K]]) -> list[K]:
@@ -38,69 +41,79 @@ def _with_fields(node: Node, fields: dict[str, Node]) -> Node:
     return map_of((k, fields.get(k, v) if type(k) is str else v) for k, v in items)
 
 
-def groups_of(optimizer: Node) -> list[Node]:
-    groups: list[Node] = _fields(optimizer)["param_groups"][1]
-    return groups
+def settings_of(group: Node) -> bytes:
+    """Equal for groups of parameters that are trained alike."""
+    return nodes.spelled(_with_fields(group, {"params": None, "param_names": None}))
+
+
+class _Group(NamedTuple):
+    node: Node
+    # Its parameters' names, by their numbers.
+    names: dict[int, str]
+
+
+def _groups_of(optimizer: Node) -> dict[Hashable, _Group]:
+    """By what two ranks' groups must share to become one: their position and their settings."""
+    names = _fields(optimizer[1][1])
+    return {
+        (index, settings_of(node)): _Group(node, {n: names[n] for n in _fields(node)["params"][1]})
+        for index, node in enumerate(_fields(optimizer)["param_groups"][1])
+    }
 
 
 def numbered_alike(optimizers: list[Node]) -> list[Node]:
     """Pipeline stages each number their parameters from 0. This gives every rank's Optimizer node
-    the numbers and groups of one optimizer over all their parameters. They must have equally many
-    groups."""
-    members = [_members(each) for each in optimizers]
-    if all(each == members[0] for each in members):
+    the numbers and groups of one optimizer over all their parameters."""
+    by_rank = [_groups_of(each) for each in optimizers]
+    names = [[group.names for group in groups.values()] for groups in by_rank]
+    if all(each == names[0] for each in names):
         return optimizers
-    # For each group, the names of its parameters.
-    united = [
-        union_of(list(group.values()) for group in ranks) for ranks in zip(*members, strict=True)
-    ]
-    numbers: list[dict[str, int]] = []
-    for names in united:
-        start = sum(map(len, numbers))
-        numbers.append({name: start + index for index, name in enumerate(names)})
+
+    # For each group, its parameters' new numbers by their names.
+    numbers: dict[Hashable, dict[str, int]] = {}
     labels: dict[int, Node] = collections.defaultdict(str)
-    for optimizer, groups in zip(optimizers, members, strict=True):
-        for node, group, new in zip(groups_of(optimizer), groups, numbers, strict=True):
-            own_labels = nodes.elements_of(_fields(node).get("param_names")) or ()
-            labels |= zip((new[name] for name in group.values()), own_labels, strict=False)
+    count = 0
+    for key in union_of(list(groups) for groups in by_rank):
+        parts = [groups[key] for groups in by_rank if key in groups]
+        united = union_of(list(dict.fromkeys(part.names.values())) for part in parts)
+        numbers[key] = {name: count + index for index, name in enumerate(united)}
+        count += len(united)
+        for part in parts:
+            own = nodes.elements_of(_fields(part.node).get("param_names")) or ()
+            labels |= zip(map(numbers[key].__getitem__, part.names.values()), own, strict=False)
     return [
         _renumbered(optimizer, groups, numbers, labels)
-        for optimizer, groups in zip(optimizers, members, strict=True)
+        for optimizer, groups in zip(optimizers, by_rank, strict=True)
     ]
-
-
-def _members(optimizer: Node) -> list[dict[int, str]]:
-    """For each group, its parameters' names by their numbers."""
-    names = _fields(optimizer[1][1])
-    return [{n: names[n] for n in _fields(group)["params"][1]} for group in groups_of(optimizer)]
 
 
 def _renumbered(
     optimizer: Node,
-    members: list[dict[int, str]],
-    numbers: list[dict[str, int]],
+    groups: dict[Hashable, _Group],
+    numbers: dict[Hashable, dict[str, int]],
     labels: dict[int, Node],
 ) -> Node:
     moves = {
-        old: new[name]
-        for group, new in zip(members, numbers, strict=True)
-        for old, name in group.items()
+        old: numbers[key][name]
+        for key, group in groups.items()
+        for old, name in group.names.items()
     }
 
     def moved(node: Node) -> Node:
         items = [(moves.get(k, k) if type(k) is int else k, v) for k, v in items_of(node) or ()]
         return map_of(sorted(items, key=lambda item: item[0] if type(item[0]) is int else -1))
 
-    groups = [
-        _with_fields(
-            group,
-            {
-                "params": ("list", list(new.values())),
-                "param_names": ("list", [labels[number] for number in new.values()]),
-            },
-        )
-        for group, new in zip(groups_of(optimizer), numbers, strict=True)
-    ]
-    state, names, outlines = optimizer[1]
-    fields = {"state": moved(_fields(state)["state"]), "param_groups": ("list", groups)}
-    return (nodes.OPTIMIZER, [_with_fields(state, fields), moved(names), moved(outlines)])
+    def united(key: Hashable) -> Node:
+        if key not in groups:
+            return ABSENT
+        new = list(numbers[key].values())
+        lists = {"params": ("list", new), "param_names": ("list", [labels[n] for n in new])}
+        return _with_fields(groups[key].node, lists)
+
+    state, names, outlines, is_partitioned = optimizer[1]
+    fields = {
+        "state": moved(_fields(state)["state"]),
+        "param_groups": ("list", [united(key) for key in numbers]),
+    }
+    children = [_with_fields(state, fields), moved(names), moved(outlines), is_partitioned]
+    return (nodes.OPTIMIZER, children)

@@ -1,9 +1,8 @@
 """A restore by all ranks, which either all succeed or all refuse with nothing changed."""
 
 import hashlib
-import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
 
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._ranks.view import RankView
@@ -13,6 +12,14 @@ from tensorkeep._transfer.loading import Loader
 from tensorkeep.errors import MismatchError
 
 
+class _Verdict(NamedTuple):
+    # The ranks, between them, take the whole checkpoint.
+    is_whole: bool
+    # The paths of the objects that any rank has doubts about, and whether all have the same.
+    doubted: set[str]
+    is_unanimous: bool
+
+
 def restore(
     state: Any, name: str, opened: Callable[[], Loader], ranks: Ranks, strict: bool
 ) -> bool:
@@ -20,48 +27,48 @@ def restore(
 
     1. If their states have different keys, as pipeline stages do, each learns the others'.
     2. Each matches its state with the checkpoint, and the leader judges what they found.
-    3. An object whose state does not match may still accept it, so it is tried. If one refuses, all
-       that were tried get their former state back.
+    3. An object whose state does not match may still accept it. So every rank that has the object
+       tries that, and then gives the object its former state back.
     4. Each fills its tensors, and hands its objects their states.
     """
     restorer = Restorer(state)
     elsewhere = _paths_elsewhere(restorer, ranks) if ranks.size > 1 else None
     views: list[RankView] = []
 
-    def plan() -> Report:
+    def plan(doubted: Container[str] = ()) -> Report:
         loader = opened()
-        views.append(RankView(loader.entries, ranks.rank, ranks.size))
-        views[0].elsewhere, views[0].keys_differ = elsewhere or (), elsewhere is not None
-        views[0].is_resized = (loader.checkpoint.world_size or 1) != ranks.size
-        return restorer.plan(loader, views[0])
+        saved_by = loader.checkpoint.world_size or 1
+        views.append(RankView(loader.entries, ranks.rank, ranks.size, saved_by, elsewhere))
+        return restorer.plan(loader, views[-1], doubted)
 
-    def judge(reports: list[Report]) -> tuple[bool, bool]:
-        gained = set[str]().union(*(report.gained for report in reports))
-        left = [path for report in reports for path in report.left if path not in gained]
-        at_top = [path for report in reports for path in report.left_at_top if path not in gained]
-        doubts = [line for report in reports for line in report.doubts]
+    def judge(reports: list[Report]) -> _Verdict:
+        taken = set[str]().union(*(report.taken for report in reports))
+        unplaced = [path for each in reports for path in each.unplaced if path not in taken]
+        at_top = [path for each in reports for path in each.unplaced_at_top if path not in taken]
         mismatches = [line for report in reports for line in report.mismatches]
-        mismatches += (f"{quoted(path)}: not in the state" for path in left + at_top * strict)
+        mismatches += (f"{quoted(path)}: not in the state" for path in unplaced + at_top * strict)
         if mismatches:
-            refuse([mismatches, doubts])
-        return not at_top, bool(doubts)
+            refuse([mismatches, *(lines for each in reports for lines in each.doubts.values())])
+        doubted = {path for report in reports for path in report.doubts}
+        return _Verdict(not at_top, doubted, all(each.doubts.keys() == doubted for each in reports))
 
     def refuse(mismatches: list[list[str]]) -> None:
         if lines := list(dict.fromkeys(line for each in mismatches for line in each)):
             raise MismatchError(name, lines)
 
-    is_whole, has_doubts = ranks.agree(plan, judge)
-    if has_doubts:
+    verdict = ranks.agree(plan, judge)
+    if not verdict.is_unanimous:
+        ranks.agree(lambda: plan(verdict.doubted), judge)
+    if verdict.doubted:
+        will_load = False
         try:
             ranks.agree(restorer.run_trials, refuse)
-        except BaseException:
-            restorer.undo_trials()
-            raise
+            will_load = True
+        finally:
+            restorer.undo_trials(will_load)
     ranks.agree(restorer.finish, len)
-    views[0].warn(name, views[0].fallbacks)
-    for notice in views[0].notices:
-        warnings.warn(notice, stacklevel=1)
-    return is_whole
+    views[-1].warn(name)
+    return verdict.is_whole
 
 
 def _paths_elsewhere(restorer: Restorer, ranks: Ranks) -> set[str] | None:

@@ -1,73 +1,95 @@
-"""A checkpoint's tree as one rank sees it: of the values that ranks saved, its own."""
+"""A checkpoint's tree as one rank sees it: of the values that ranks saved, its own.
+
+A key is *foreign* to a rank that saved its container without it. A path is *elsewhere* if only
+other ranks' states now have a place for it. A value is *essential* if another rank's cannot stand
+in for it, as holds for parameters and optimizers' state.
+"""
 
 import math
 import warnings
 from collections.abc import Container, Mapping
 
-from tensorkeep._ranks.alternatives import Alternatives
+from tensorkeep._ranks.alternatives import Alternatives, is_partial
 from tensorkeep._state import nodes
 from tensorkeep._state.nodes import Entry, Node, join, kind_of, quoted
 
 _MOST_NAMED = 3
-_WAY_OUT = "to change the world size, save each rank's part of a tensor as a tk.Shard"
+# In a PerRank, a vector up to this long is taken for statistics, and not for weights.
+_LONGEST_STATISTIC = 1024
 
 
 class RankView:
     """Where this rank has no value of its own and the ranks' differ, it gets the lowest rank's.
     The path then joins `fallbacks` or, if the value is essential, `refusals`.
 
-    Parameters and optimizers' state are essential. A caller that knows passes `essential`. Any
-    other tensor is essential if it could be a weight.
+    A caller that knows passes `essential`. Any other tensor is essential if it could be a weight.
     """
 
     def __init__(
-        self, entries: Mapping[str, Entry], rank: int | None = None, world_size: int = 1
+        self,
+        entries: Mapping[str, Entry],
+        rank: int | None = None,
+        world_size: int = 1,
+        saved_by: int = 1,
+        elsewhere: Container[str] | None = None,
     ) -> None:
-        """Without a rank, it is the view of a reader that was no part of the job."""
+        """Without a rank, it is the view of a reader that was no part of the job. `elsewhere` is
+        None if all ranks' states have the same keys."""
         self._entries, self.rank, self.world_size = entries, rank, world_size
+        self._is_resized = saved_by != world_size
+        self.keys_differ = elsewhere is not None
+        self.elsewhere: Container[str] = elsewhere or ()
         self.fallbacks: list[str] = []
         # By path.
         self.refusals: dict[str, str] = {}
-        # The paths that other ranks' states have and this rank's lacks.
-        self.elsewhere: Container[str] = ()
-        # Whether the checkpoint was saved at another world size.
-        self.is_resized = False
-        # Whether the ranks' states differ in their keys, and if so, those that `keep` was given.
-        self.keys_differ = False
-        self.kept: set[str] = set()
-        # Further warnings, for when the restore is done.
+        # Further warnings.
         self.notices: list[str] = []
+        # The keys that this rank takes, and that another rank may report as having no place.
+        self.taken: set[str] = set()
 
-    def keep(self, path: str) -> None:
-        """Notes that this rank takes a key, whether or not its state has a place for it."""
-        if self.keys_differ:
-            self.kept.add(path)
+    def note_taken(self, node: Node, path: str) -> None:
+        if self.keys_differ or is_partial(node):
+            self.taken.add(path)
+
+    def _own(self, each: Alternatives) -> list[Node]:
+        is_same_job = self.rank is not None and each.world_size == self.world_size
+        return each.of_rank(self.rank or 0) if is_same_job else []
 
     def is_foreign(self, node: Node) -> bool:
-        """Whether this rank saved the container of this value, without the value's key."""
         if kind_of(node) != nodes.BY_RANK or self.rank is None:
             return False
         each = Alternatives.of(node)
         is_in_scope = each.world_size == self.world_size and each.scope >> self.rank & 1
-        return bool(is_in_scope) and not each.of_rank(self.rank)
+        return bool(is_in_scope) and not self._own(each)
+
+    def is_held(self, node: Node) -> bool:
+        """Whether it was saved by this rank or, at another world size, by rank 0."""
+        if kind_of(node) != nodes.BY_RANK:
+            return True
+        each = Alternatives.of(node)
+        return bool(self._own(each) if each.world_size == self.world_size else each.of_rank(0))
+
+    def has_own_weights(self, node: Node) -> bool:
+        """Whether this rank saved something essential there, and others something else."""
+        if kind_of(node) != nodes.BY_RANK:
+            return False
+        each = Alternatives.of(node)
+        return len(each.values) > 1 and any(map(self._is_essential, self._own(each)))
 
     def belongs_elsewhere(self, node: Node, path: str) -> bool:
         """For a key that this rank's state lacks: whether it is not meant to gain it."""
         if self.is_foreign(node):
             return True
-        return path in self.elsewhere and (self.is_resized or is_partial(node))
+        return path in self.elsewhere and (self._is_resized or is_partial(node))
 
     def pick(self, node: Node, path: str, essential: bool = False) -> Node:
         """Chooses among the alternatives, if the node itself has any."""
         while kind_of(node) == nodes.BY_RANK:
             each = Alternatives.of(node)
-            is_same_job = self.rank is not None and each.world_size == self.world_size
-            own = each.of_rank(self.rank or 0) if is_same_job else []
+            own = self._own(each)
             if not own and len(each.values) > 1:
-                if any(self.is_essential(value, essential) for value in each.values):
-                    self.refuse(
-                        path, f"it differs between the {each.world_size} ranks that saved it"
-                    )
+                if any(self._is_essential(value, essential) for value in each.values):
+                    self.refuse(path, f"the {each.world_size} ranks that saved had different ones")
                 else:
                     self.fallbacks.append(path)
             node = (own or each.values)[0]
@@ -93,62 +115,77 @@ class RankView:
         kind = kind_of(node)
         if kind in (None, "tensor"):
             return node
+        if kind == "map":
+            return self._resolve_map(node, path, essential, union)
         if kind in nodes.WRAPPERS and node[1]:
             inner = self.resolve(node[1][0], path, essential, union)
             return (kind, [inner, *self._notes(node, path)])
-        if kind != "map":
-            is_indexed = kind in ("list", "tuple")
-            return (
-                kind,
-                [
-                    self.resolve(child, join(path, i) if is_indexed else path, essential, union)
-                    if type(child) is tuple
-                    else child
-                    for i, child in enumerate(node[1])
-                ],
-            )
+        children = list(node[1])
+        for index, child in enumerate(children):
+            if type(child) is tuple:
+                place = join(path, index) if kind in ("list", "tuple") else path
+                children[index] = self.resolve(child, place, essential, union)
+        return (kind, children)
+
+    def _resolve_map(self, node: Node, path: str, essential: bool, union: bool) -> Node:
         children: list[Node] = []
         for key, value in nodes.items_of(node) or ():
             inner = join(path, key)
             if union or not self.belongs_elsewhere(value, inner):
-                self.keep(inner)
+                self.note_taken(value, inner)
+                if self._is_resized and not union and is_partial(value):
+                    self.notices.append(
+                        f"the ranks that saved had different keys in {quoted(path)}; it now has all"
+                    )
                 children += self.resolve(key, path), self.resolve(value, inner, essential, union)
         return ("map", children)
 
     def _notes(self, wrapper: Node, path: str) -> list[Node]:
-        """A state_dict's attributes tell of all its modules, whichever rank now has them."""
-        if wrapper[0] == nodes.OPTIMIZER:
+        kind, (_, *notes) = wrapper
+        if kind == nodes.OPTIMIZER:
+            if any(is_partial(name) for _, name in nodes.items_of(notes[0]) or ()):
+                self.notices.append(
+                    f"{quoted(path)} was saved in stages, and its parameters are numbered stage by "
+                    "stage; if your model declares them in another order, restore it with a Run"
+                )
             return []
-        return [self.resolve(child, path, union=True) for child in wrapper[1][1:]]
+        fallbacks = len(self.fallbacks)
+        # A state_dict's attributes tell of all its modules, whichever rank now has them.
+        notes = [self.resolve(each, path, union=kind == nodes.ORDERED_DICT) for each in notes]
+        if kind == nodes.KEY_ORDER:
+            del self.fallbacks[fallbacks:]
+        return notes
 
-    def is_essential(self, node: Node, essential: bool = False) -> bool:
+    def _is_essential(self, node: Node, essential: bool = False) -> bool:
         entries = [self._entries[name] for name in nodes.tensor_names(node)]
         if not entries:
             return essential
-        return any(
-            not _is_buffer(each) and (essential or _is_like_weights(each)) for each in entries
+        return any(not _is_buffer(e) and (essential or _is_like_weights(e, 1)) for e in entries)
+
+    def holds_weights(self, per_rank: Node) -> bool:
+        entries = (self._entries[name] for name in nodes.tensor_names(per_rank))
+        return nodes.contains(per_rank, {nodes.OPTIMIZER}) or any(
+            not _is_buffer(each) and _is_like_weights(each, _LONGEST_STATISTIC) for each in entries
         )
 
     def refuse(self, path: str, why: str) -> None:
-        self.refusals[path] = f"{quoted(path)}: {why}, and none of them is this rank; {_WAY_OUT}"
-
-    def warn(self, checkpoint: str, paths: list[str]) -> None:
-        if not paths:
-            return
-        paths = list(dict.fromkeys(paths))
-        rest = len(paths) - _MOST_NAMED
-        listed = ", ".join(map(quoted, paths[:_MOST_NAMED])) + (
-            f" and {rest} more" if rest > 0 else ""
-        )
-        warnings.warn(
-            f"the ranks that saved {checkpoint} had different values for {listed}; these are rank "
-            "0's, or those of the lowest rank that had one",
-            stacklevel=1,
+        self.refusals[path] = (
+            f"{quoted(path)}: {why}, so it needs the same ranks; to change them, save each rank's "
+            "part of a tensor as a tk.Shard"
         )
 
-
-def is_partial(node: Node) -> bool:
-    return kind_of(node) == nodes.BY_RANK and Alternatives.of(node).is_partial
+    def warn(self, checkpoint: str, paths: list[str] | None = None) -> None:
+        """Of the notices, and of those paths, which by default are the fallbacks."""
+        for notice in dict.fromkeys(self.notices):
+            warnings.warn(notice, stacklevel=1)
+        if names := list(dict.fromkeys(map(quoted, self.fallbacks if paths is None else paths))):
+            rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            warnings.warn(
+                f"the ranks that saved {checkpoint} had different values for "
+                f"{', '.join(names[:_MOST_NAMED])}{rest}; these are rank 0's, or those of the "
+                "lowest rank that had one",
+                stacklevel=1,
+            )
 
 
 def _is_buffer(entry: Entry) -> bool:
@@ -156,9 +193,9 @@ def _is_buffer(entry: Entry) -> bool:
     return entry.is_buffer or entry.name.endswith(("running_mean", "running_var"))
 
 
-def _is_like_weights(entry: Entry) -> bool:
+def _is_like_weights(entry: Entry, longest_statistic: int) -> bool:
     """Counters, losses, indices and generators' states are not."""
-    if entry.requires_grad:
+    if entry.requires_grad or (len(entry.shape) > 1 and math.prod(entry.shape) > 1):
         return True
     is_real = "float" in entry.dtype or "complex" in entry.dtype
-    return math.prod(entry.shape) > 1 and (is_real or len(entry.shape) > 1)
+    return is_real and math.prod(entry.shape) > longest_statistic

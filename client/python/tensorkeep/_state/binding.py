@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkeep._state import classes, composites, nodes
 from tensorkeep._state.composites import take_apart
-from tensorkeep._state.nodes import Node, Outline, Shape, computed, kind_of, tensor_name
+from tensorkeep._state.nodes import CompositeNode, Node, Outline, PartNode, Shape, computed, kind_of
 from tensorkeep._state.sharding import (
     Shard,
     UnknownLayoutError,
@@ -21,6 +21,7 @@ from tensorkeep._state.sharding import (
 )
 from tensorkeep._state.tensors import (
     Tensor,
+    assign,
     dtype_name,
     has_memory,
     identity_of,
@@ -28,7 +29,6 @@ from tensorkeep._state.tensors import (
     is_instance,
     is_plain,
     new_like,
-    plain_like,
     repeats_memory,
 )
 from tensorkeep._transfer.loading import Loader
@@ -65,6 +65,27 @@ def _adopt(target: Tensor, source: Tensor) -> Tensor:
     return target
 
 
+def _copy_or_replace(target: Any, built: Any) -> Any:
+    """For a target that is not made as the saved tensor was. One that others surely refer to, such
+    as a parameter, stays the object that it is, and converts the values as its class sees fit."""
+    if isinstance(target, Shard):
+        assign(target.tensor, built.tensor)
+        return target
+    if isinstance(target, np.ndarray) or not is_instance(built, "torch", "Tensor"):
+        return built
+    kinds = [(type(each), each.layout, each.is_quantized) for each in (target, built)]
+    is_alike = kinds[0] == kinds[1]
+    if is_alike and hasattr(target, "__tensor_flatten__") and not is_dtensor(target):
+        return _adopt(target, built)
+    if not (is_alike or is_instance(target, "torch.nn", "Parameter")):
+        return built
+    with imported_torch().no_grad():
+        if dtype_name(target.layout).startswith("sparse"):
+            target.resize_as_sparse_(built)
+        target.copy_(built)
+    return target
+
+
 class Binder:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
@@ -76,9 +97,10 @@ class Binder:
         node = nodes.unwrapped(node)
         if kind_of(node) == "tensor":
             return self.loader.outline(node[1], dtype)
-        if kind_of(node) == nodes.COMPOSITE:
-            return Outline(node[1][4], tuple(node[1][5][1]))
-        return Outline(node[1][1], tuple(node[1][2][1])) if kind_of(node) == nodes.PART else None
+        if kind_of(node) not in (nodes.COMPOSITE, nodes.PART):
+            return None
+        whole = (CompositeNode if node[0] == nodes.COMPOSITE else PartNode)(*node[1])
+        return Outline(whole.dtype, tuple(whole.shape[1]))
 
     def obstacle(self, target: Any, node: Node) -> str | None:
         """Why the target cannot take a saved tensor of its own dtype and shape, if it cannot."""
@@ -91,14 +113,31 @@ class Binder:
         node = nodes.unwrapped(node)
         if kind_of(node) == nodes.PART and not self._is_cut_alike(target, node):
             return "each rank saved its part of it as it was, and this rank now has another part"
-        if kind_of(node) != nodes.COMPOSITE or tensor_name(node) is not None:
+        if kind_of(node) != nodes.COMPOSITE:
             return None
         is_one_box = len(boxes) == 1 and (is_dtensor(target) or isinstance(target, Shard))
         if not is_sharded(target) or (
             is_one_box and (boxes[0][0] is None or self._is_elementwise(node))
         ):
             return None
-        return f"it was saved whole, as a {node[1][2]} tensor that cannot be cut"
+        kind = CompositeNode(*node[1]).class_name.replace(":", ".")
+        return f"it was saved whole, as a {kind} that cannot be cut"
+
+    def reserve(self, target: Any, node: Node) -> None:
+        """Notes that an object will load the saved tensor into the target's memory by itself."""
+        if filling := self._filling(target, nodes.unwrapped(node)):
+            self._claim(filling)
+
+    def _claim(self, filling: _Filling) -> bool:
+        """False if some of its memory cannot hold values, or is to hold another tensor's."""
+        for name, _, values in filling.leaves:
+            stored = self.loader.entries[name].first_name
+            if 0 not in values.shape and (
+                repeats_memory(values)
+                or self._bound.setdefault(identity_of(values), stored) != stored
+            ):
+                return False
+        return True
 
     def bind(self, target: Any, node: Node) -> Node:
         """The target takes the values in place. If it already stands for a tensor that the
@@ -106,23 +145,18 @@ class Binder:
         node = nodes.unwrapped(node)
         filling = self._filling(target, node)
         if filling is None:
-            return computed(lambda built: self._take_over(target, built), self.renew(target, node))
-        for name, _, values in filling.leaves:
-            stored = self.loader.entries[name].first_name
-            if 0 not in values.shape and (
-                repeats_memory(values)
-                or self._bound.setdefault(identity_of(values), stored) != stored
-            ):
-                return self.renew(target, node)
+            return computed(lambda built: _copy_or_replace(target, built), self.renew(target, node))
+        if not self._claim(filling):
+            return self.renew(target, node)
         for leaf in filling.leaves:
             self.loader.want(*leaf)
         if kind_of(node) == "tensor" and not isinstance(target, Shard):
-            self.loader.let_stand(node[1], target)
+            self.loader.note_target(node[1], target)
         return computed(lambda *_: target, *filling.updates) if filling.updates else target
 
-    def renew(self, model: Any, node: Node, on_host: bool = False) -> Node:
+    def renew(self, model: Any, node: Node) -> Node:
         """A new tensor takes the values, on the model's device and cut as the model is. Its dtype
-        and class are the saved ones. With `on_host`, one that is not cut stays off the GPU."""
+        and class are the saved ones."""
         node = nodes.unwrapped(node)
         if isinstance(model, Shard):
             local = self._renew_box(*_boxes_of(model)[0], node)
@@ -140,8 +174,6 @@ class Binder:
             return self._want_all(model.clone(), node)
         if kind_of(node) != "tensor":
             return node
-        if on_host and is_plain(model):
-            return self._want_all(plain_like(model), node)
         return self._renew_box(None, model, node)
 
     def _dtype(self, node: Node, model: Tensor) -> str:
@@ -159,48 +191,45 @@ class Binder:
 
     def _renew_box(self, offset: Shape | None, local: Tensor, node: Node) -> Node:
         if kind_of(node) == nodes.PART:
-            return (
-                self.renew(local, node[1][0][1][0])
-                if node[1][0][1]
-                else new_like(local, node[1][1])
-            )
+            part = PartNode(*node[1])
+            boxes = part.values[1]
+            return self.renew(local, boxes[0]) if boxes else new_like(local, part.dtype)
         if kind_of(node) == "tensor":
             values = new_like(local, self._dtype(node, local))
             self.loader.want(node[1], offset, values)
             return values
         if offset is None:
             return node
-        values, kind, form, names, dtype, _, *rest = node[1]
-        inner = [
-            self._renew_box(offset, local, nodes.unwrapped(each)) if self._shape(each) else each
-            for each in self._inner(node).values()
-        ]
-        if kind_of(values) == "map":
-            inner = [nodes.map_of(zip(names[1], inner, strict=True))]
-        return (
-            nodes.COMPOSITE,
-            [*inner, kind, form, names, dtype, nodes.tuple_of(local.shape), *rest],
+        whole = CompositeNode(*node[1])
+        inner = {
+            name: self._renew_box(offset, local, nodes.unwrapped(each))
+            if self._shape(each)
+            else each
+            for name, each in whole.inner.items()
+        }
+        values = (
+            nodes.map_of(inner.items()) if kind_of(whole.values) == "map" else inner.popitem()[1]
         )
+        return whole._replace(values=values, shape=nodes.tuple_of(local.shape)).node()
 
     def _shape(self, node: Node) -> Shape | None:
         outline = self.outline(node)
         return outline and outline.shape
 
-    @staticmethod
-    def _inner(composite: Node) -> dict[str, Node]:
-        values, names = composite[1][0], composite[1][3][1]
-        return dict(nodes.items_of(values) or zip(names, [values], strict=False))
-
     def _is_elementwise(self, node: Node) -> bool:
-        shapes = set(map(self._shape, self._inner(node).values()))
-        return node[1][2] in composites.SUBCLASS_FORMS and shapes - {()} == {self._shape(node)}
+        composite = CompositeNode(*node[1])
+        shapes = set(map(self._shape, composite.inner.values()))
+        return composite.form in composites.SUBCLASS_FORMS and shapes - {()} == {self._shape(node)}
 
-    def _is_cut_alike(self, target: Any, part: Node) -> bool:
-        saved = zip(part[1][3][1], part[1][0][1], strict=True)
-        live = sharding_of(target).boxes if is_sharded(target) else None
-        return live is not None and [
-            (at, tuple(v.shape)) for at, v in live if 0 not in v.shape
-        ] == [(tuple(at[1]), self._shape(values)) for at, values in saved]
+    def _is_cut_alike(self, target: Any, node: Node) -> bool:
+        if not is_sharded(target):
+            return False
+        part = PartNode(*node[1])
+        saved = [
+            (tuple(at[1]), self._shape(v))
+            for at, v in zip(part.offsets[1], part.values[1], strict=True)
+        ]
+        return saved == [(at, v.shape) for at, v in sharding_of(target).boxes if 0 not in v.shape]
 
     def _filling(self, target: Any, node: Node) -> _Filling | None:
         """None if the target is not made as the saved tensor was."""
@@ -211,7 +240,7 @@ class Binder:
             held = [values for _, values in boxes if 0 not in values.shape]
             fits = self._is_cut_alike(target, node) and all(
                 self._fill_whole(values, part, filling)
-                for values, part in zip(held, node[1][0][1], strict=True)
+                for values, part in zip(held, PartNode(*node[1]).values[1], strict=True)
             )
         return filling if fits else None
 
@@ -228,17 +257,16 @@ class Binder:
         if outline is None or outline.dtype != dtype or kind_of(node) == nodes.PART:
             return False
         if is_plain(tensor):
-            name = tensor_name(node)
-            filling.leaves.append((name or "", offset, tensor))
-            return name is not None and not _is_unfit(tensor)
+            filling.leaves.append((node[1], offset, tensor))
+            return kind_of(node) == "tensor" and not _is_unfit(tensor)
         live = None if is_sharded(tensor) else take_apart(tensor)
-        if live is None or live.form not in composites.SUBCLASS_FORMS:
+        if live is None or live.form not in composites.SUBCLASS_FORMS or kind_of(node) == "tensor":
             return False
-        if kind_of(node) != nodes.COMPOSITE or node[1][1] != classes.name_of(type(tensor)):
-            only = next(iter(live.inner.values()), None)
-            return live.is_transparent and self._fill_box(offset, only, node, filling)
+        composite = CompositeNode(*node[1])
+        if composite.class_name != classes.name_of(type(tensor)):
+            return False
 
-        saved = self._inner(node)
+        saved = composite.inner
         if saved.keys() != live.inner.keys() or not (offset is None or live.is_elementwise):
             return False
         for name, values in live.inner.items():
@@ -259,25 +287,5 @@ class Binder:
             )
             _adopt(tensor, saved)
 
-        filling.updates.append(computed(update, node[1][7]))
+        filling.updates.append(computed(update, composite.context))
         return True
-
-    @staticmethod
-    def _take_over(target: Any, built: Any) -> Any:
-        """For a target that is not made as the saved tensor was. A parameter, which others refer
-        to, stays the object that it is."""
-        is_alike = type(built) is type(target) and is_instance(target, "torch", "Tensor")
-        is_alike = is_alike and (built.layout, built.is_quantized) == (
-            target.layout,
-            target.is_quantized,
-        )
-        if is_alike and hasattr(target, "__tensor_flatten__") and not is_dtensor(target):
-            return _adopt(target, built)
-        if not is_instance(target, "torch.nn", "Parameter") and not (
-            is_alike and not is_sharded(target)
-        ):
-            return built
-        with imported_torch().no_grad():
-            if is_alike and dtype_name(target.layout).startswith("sparse"):
-                target.resize_as_sparse_(built)
-            return target.copy_(built)

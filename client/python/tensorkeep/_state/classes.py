@@ -2,6 +2,8 @@
 
 Unlike pickle, this imports nothing and calls no function that a checkpoint names. It only makes an
 instance of a class that the program already has, without its constructor, and sets its attributes.
+With forged attributes, some library's `__getitem__` or `__iter__` could be made to call anything,
+so a library's class is used only if it has no such methods.
 """
 
 import collections
@@ -28,27 +30,69 @@ _FACTORIES: dict[str, Any] = {
 _FACTORIES |= {"deque": collections.deque, "OrderedDict": collections.OrderedDict}
 
 
+# Special methods that nothing calls on a loaded value, or that only compare or print it.
+_HARMLESS = {
+    *("__init__", "__new__", "__post_init__", "__init_subclass__", "__class_getitem__"),
+    *("__repr__", "__str__", "__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"),
+    *("__setattr__", "__delattr__", "__replace__", "__annotate_func__"),
+    *("__getnewargs__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
+}
+# What `split_subtype` lists among the attributes, and `make_subtype` takes out again.
+STAND_IN_ATTRIBUTES = "default_factory", "__dict__"
+
+
 def name_of(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
+    """A named tuple's includes its fields, since its values are saved by position."""
+    fields = getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+    return f"{kind.__module__}:{kind.__qualname__}" + (f"({','.join(fields)})" if fields else "")
 
 
-def find_class(name: str) -> type | None:
-    """Among those that the program has defined. Warns if there is none."""
-    module, _, path = name.partition(":")
-    holder: Any = sys.modules.get(module)
+def find_class(name: str, is_trusted: bool) -> type | None:
+    """Among those that the program has defined. Warns if there is none that is safe to use, which
+    for a trusted checkpoint is any."""
+    module, _, path = name.partition("(")[0].partition(":")
+    found: Any = sys.modules.get(module)
     for step in path.split("."):
-        holder = getattr(holder, "__dict__", {}).get(step)
-    if isinstance(holder, type):
-        return holder
-    # A class that a function defines has no path to it. The newest is taken.
-    found = [k for k in _all_classes() if k.__qualname__ == path and k.__module__ == module]
-    if not found:
-        warnings.warn(
-            f"the class {module}.{path} is not defined here, so its instances are loaded as the "
-            "plain values that they hold; import it first to get the instances",
-            stacklevel=1,
-        )
-    return found[-1] if found else None
+        found = getattr(found, "__dict__", {}).get(step)
+    if not (isinstance(found, type) and name_of(found) == name):
+        # A class that a function defines has no path to it. The newest is taken.
+        alike = [k for k in _all_classes() if k.__qualname__ == path and name_of(k) == name]
+        found = alike[-1] if alike else None
+    if found is None:
+        why = "is not defined here", "import it first"
+    elif is_trusted or _is_safe_to_forge(found):
+        kind: type = found
+        return kind
+    else:
+        why = "has methods that a checkpoint could misuse", "pass allow_pickle=True"
+    warnings.warn(
+        f"the class {name.replace(':', '.')} {why[0]}, so its instances are loaded as the plain "
+        f"values that they hold; {why[1]} to get the instances",
+        stacklevel=1,
+    )
+    return None
+
+
+def _is_safe_to_forge(kind: type) -> bool:
+    # These are looked up, or made as their class provides.
+    if issubclass(kind, enum.Enum) or issubclass(
+        kind, getattr(sys.modules.get("torch"), "Tensor", ())
+    ):
+        return True
+    harmless = _HARMLESS | ({"__getattr__"} if issubclass(kind, dict) else set())
+    return not any(
+        name.startswith("__") and name not in harmless and isinstance(member, types.FunctionType)
+        for base in kind.__mro__
+        if base not in collections.UserDict.__mro__ and _is_a_librarys(base)
+        for name, member in vars(base).items()
+    )
+
+
+def _is_a_librarys(kind: type) -> bool:
+    """The job's own classes are not known to whoever might forge a checkpoint for many jobs."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed or kind.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
 def _all_classes() -> list[type]:
@@ -69,7 +113,10 @@ def _slots_of(kind: type) -> list[str]:
 
 def attributes_of(value: object) -> dict[str, Any]:
     slots = {name: getattr(value, name) for name in _slots_of(type(value)) if hasattr(value, name)}
-    return {**(vars(value) if type(value).__dictoffset__ else {}), **slots}
+    attributes = {**(vars(value) if type(value).__dictoffset__ else {}), **slots}
+    # A generic class notes its type arguments there.
+    attributes.pop("__orig_class__", None)
+    return attributes
 
 
 def set_attributes(value: object, attributes: dict[str, Any]) -> None:
@@ -89,7 +136,7 @@ def is_record(value: object) -> bool:
 
 def _is_record_class(kind: type) -> bool:
     return kind is types.SimpleNamespace or (
-        dataclasses.is_dataclass(kind) and _is_written_in_python(kind)
+        dataclasses.is_dataclass(kind) and is_only_attributes(kind)
     )
 
 
@@ -105,7 +152,11 @@ def is_only_attributes(kind: type) -> bool:
     return (
         kind is not object
         and _is_written_in_python(kind)
-        and all(getattr(kind, hook, None) is getattr(object, hook, None) for hook in hooks)
+        and all(
+            getattr(kind, hook, None) is getattr(object, hook, None)
+            or getattr(getattr(kind, hook), "__module__", "") == "dataclasses"
+            for hook in hooks
+        )
     )
 
 
@@ -154,6 +205,17 @@ def split_subtype(value: Any, base: Any) -> tuple[Any, dict[str, Any], bool]:
             attributes = {"__dict__": None}
         return dict(base.items(value)), attributes, is_complete
     return str.__str__(value) if base is str else base(value), attributes, True
+
+
+def can_make_again(value: Any, contents: Any) -> bool:
+    """A tuple that is written in C may have hidden fields, or no constructor."""
+    if not (isinstance(value, tuple) and hasattr(value, "n_fields")):
+        return True
+    try:
+        type(value)(contents)
+    except TypeError:
+        return False
+    return bool(value.n_fields == len(contents))
 
 
 def make_subtype(contents: Any, kind: Any, attributes: dict[str, Any]) -> Any:

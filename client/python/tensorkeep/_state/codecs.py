@@ -48,14 +48,14 @@ def _in_torch(make: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *parts: make(torch, *parts) if (torch := imported_torch()) else parts[0]
 
 
-def _torch_constant(kind: str) -> Codec:
+def _torch_constant(kind: str, tag: str) -> Codec:
     """For a type such as torch.dtype, whose few instances are attributes of torch."""
 
     def find(torch: Any, name: str) -> Any:
         constant = vars(torch).get(name)
         return constant if isinstance(constant, getattr(torch, kind)) else name
 
-    return Codec(f"torch.{kind}", lambda v: [dtype_name(v)], _in_torch(find))
+    return Codec(tag, lambda v: [dtype_name(v)], _in_torch(find))
 
 
 def _parameter(tensor: Tensor) -> Any:
@@ -74,8 +74,9 @@ _BY_CLASS: dict[type, Codec] = {
     bytearray: Codec("builtins.bytearray", lambda v: [bytes(v)], bytearray),
     complex: Codec("builtins.complex", lambda v: [v.real, v.imag], complex),
     range: Codec("builtins.range", lambda v: [v.start, v.stop, v.step], range),
-    slice: Codec("builtins.slice", lambda v: [v.start, v.stop, v.step], slice),
+    slice: Codec("tensorkeep.slice", lambda v: [v.start, v.stop, v.step], slice),
     pathlib.PosixPath: Codec("pathlib.Path", lambda v: [str(v)], pathlib.Path),
+    pathlib.PurePosixPath: Codec("tensorkeep.PurePath", lambda v: [str(v)], pathlib.PurePosixPath),
     argparse.Namespace: Codec(
         "argparse.Namespace", lambda v: [vars(v)], lambda v: argparse.Namespace(**v)
     ),
@@ -86,7 +87,11 @@ _CONFIG = Codec("omegaconf.Container", configs.split_config, configs.make_config
 _BY_NAME = {
     "omegaconf.dictconfig.DictConfig": _CONFIG,
     "omegaconf.listconfig.ListConfig": _CONFIG,
-    **{f"torch.{k}": _torch_constant(k) for k in ("dtype", "layout", "memory_format", "qscheme")},
+    "torch.dtype": _torch_constant("dtype", "torch.dtype"),
+    **{
+        f"torch.{kind}": _torch_constant(kind, f"tensorkeep.torch.{kind}")
+        for kind in ("layout", "memory_format", "qscheme")
+    },
     "torch.Size": Codec("torch.Size", lambda v: [tuple(v)], _in_torch(lambda t, v: t.Size(v))),
     "torch.device": Codec(
         "torch.device",
@@ -108,6 +113,8 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.PARAMETER: _parameter,
     nodes.OPTIMIZER: lambda state, *_: state,
     nodes.PLACED: lambda tensor, _: tensor,
+    nodes.STATE_OF: lambda state, _: state,
+    nodes.KEY_ORDER: lambda items, keys: {key: items[key] for key in keys if key in items} | items,
     nodes.STRIDED: in_memory_order,
     nodes.PART: lambda values, *_: values[0] if len(values) == 1 else values,
     nodes.SUBTYPE: classes.make_subtype,

@@ -35,7 +35,7 @@ class Composite(NamedTuple):
 
     @property
     def is_transparent(self) -> bool:
-        """Whether its one inner tensor is like itself, and so can stand for it."""
+        """Whether it has one inner tensor, of its own dtype and shape."""
         outlines = [(each.dtype, each.shape) for each in self.inner.values()]
         return self.form in SUBCLASS_FORMS and outlines == [(self.outer.dtype, self.outer.shape)]
 
@@ -62,9 +62,26 @@ def take_apart(tensor: Tensor) -> Composite | None:
     return Composite(WRAPPER, inner, context, tensor) if inner else None
 
 
+def _canonical(sparse: Tensor) -> Tensor:
+    """A product of compressed tensors may have unsorted indices, which a load would refuse."""
+    if sparse.is_sparse:
+        return sparse
+    torch, layout = imported_torch(), sparse.layout
+    inner = [getattr(sparse, name)() for name in _SPARSE[dtype_name(layout)]]
+    try:
+        torch.sparse_compressed_tensor(*inner, sparse.shape, layout=layout, check_invariants=True)
+    except RuntimeError:
+        listed = sparse.to_sparse_coo()
+        listed = torch.sparse_coo_tensor(listed._indices(), listed._values(), sparse.shape)
+        blocks = inner[-1].shape[-2:] if layout in (torch.sparse_bsr, torch.sparse_bsc) else None
+        return listed.coalesce().to_sparse(layout=layout, blocksize=blocks)
+    return sparse
+
+
 def _take_apart_built_in(tensor: Tensor) -> Composite | None:
     layout = dtype_name(tensor.layout)
     if layout in _SPARSE:
+        tensor = _canonical(tensor)
         inner = {name.lstrip("_"): getattr(tensor, name)() for name in _SPARSE[layout]}
         return Composite(layout, inner, tensor.is_sparse and tensor.is_coalesced(), tensor)
     if not tensor.is_quantized or dtype_name(tensor.dtype) not in ("qint8", "quint8", "qint32"):
@@ -102,7 +119,8 @@ def put_together(
         tensor = torch.Tensor._make_subclass(kind, first)
         set_attributes(tensor, context)
     elif form == WRAPPER:
-        options = {"dtype": getattr(torch, dtype), "device": inner[names[0]].device}
+        outer = getattr(torch, dtype) if inner is values else values.dtype
+        options = {"dtype": outer, "device": inner[names[0]].device}
         tensor = torch.Tensor._make_wrapper_subclass(kind, shape, **options)
         set_attributes(tensor, context | inner)
     elif form == _QUANTIZED and len(inner) == 1:

@@ -10,7 +10,10 @@ _FLAGS = "struct", "readonly", "allow_objects"
 
 def split_config(config: Any) -> list[Any]:
     """Its plain values, its flags and, if it may refer to them, its root's values and its path."""
-    to_plain = importlib.import_module("omegaconf").OmegaConf.to_container
+    library = importlib.import_module("omegaconf").OmegaConf
+    to_plain = library.to_container
+    if (schema := library.get_type(config)) not in (dict, list, None):
+        warnings.warn(f"a config is saved without its schema, {schema.__qualname__}", stacklevel=1)
     plain = to_plain(config, resolve=False)
     flags = {flag: config._get_flag(flag) for flag in _FLAGS}
     path: list[Any] = []

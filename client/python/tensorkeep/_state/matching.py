@@ -1,26 +1,36 @@
 """What the parts of one rank's restore share while they match a checkpoint with a live state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorkeep._ranks.view import RankView
 from tensorkeep._state import nodes
 from tensorkeep._state.binding import Binder, outline_of
 from tensorkeep._state.nodes import Node, given, join, kind_of, quoted
-from tensorkeep._state.walking import children_of, is_live, is_tensor_or_shard
+from tensorkeep._state.sharding import empty_dtensor
+from tensorkeep._state.survey import Survey
 from tensorkeep._transfer.loading import Loader
 
 
 class Matching:
-    def __init__(self, loader: Loader, view: RankView) -> None:
-        self.view = view
+    def __init__(
+        self,
+        loader: Loader,
+        view: RankView,
+        survey: Survey,
+        plan_within: Callable[[Any, Node, str], None],
+    ) -> None:
+        """`plan_within` plans the restore of an object that lies within another's state."""
+        self.view, self.survey, self.plan_within = view, survey, plan_within
         # It fills live tensors, so its loader runs only once all ranks know that all will go well.
-        self.in_place = Binder(loader)
-        # It fills only new tensors.
-        self.apart = Binder(loader.fork())
+        self.in_place = Binder(loader.fork())
+        # It fills only new tensors, so its loader may run before a trial.
+        self.into_new = Binder(loader.fork())
         self.mismatches: list[str] = []
-        # The keys of the checkpoint that neither this rank's state has, nor another's.
-        self.left: list[str] = []
+        # The keys of the checkpoint for which no rank's state has a place.
+        self.unplaced: list[str] = []
+        # To be run once every object has loaded its state.
+        self.at_end: list[Callable[[], object]] = []
 
     def describe(self, node: Node) -> str:
         if outline := self.in_place.outline(node):
@@ -38,17 +48,18 @@ class Matching:
     def missing(path: str) -> str:
         return f"{quoted(path)}: not in the checkpoint"
 
-    def leave(self, path: str) -> None:
-        if path not in self.view.elsewhere:
-            self.left.append(path)
+    def leave(self, node: Node, path: str) -> None:
+        """Notes that this rank's state has no place for a key."""
+        if path not in self.view.elsewhere or self.view.has_own_weights(node):
+            self.unplaced.append(path)
 
     def plain(self, node: Node, path: str) -> Any:
         """Builds it now. Any tensors in it get their values only later."""
         if type(node) is not tuple:
             return node
         node = self.view.resolve(node, path)
-        self.apart.loader.prepare(node, path)
-        return self.apart.loader.build(node)
+        self.into_new.loader.prepare(node, path)
+        return self.into_new.loader.build(node)
 
     def entries(self, node: Node, path: str, essential: bool = False) -> dict[Any, Node] | None:
         """The keys of a map, with their nodes: all of them, whichever ranks saved them."""
@@ -70,38 +81,39 @@ class Matching:
         obstacle = self.in_place.obstacle(target, node)
         return obstacle and f"{quoted(path)}: {obstacle}"
 
-    def fit(self, template: Any, node: Node, path: str, binder: Binder, doubts: list[str]) -> Node:
-        """The value for an object's `load_state_dict`, where `template` is its state now. Tensors
-        are new, since it may clear its own before it reads them, and are laid out as those that it
-        has. An object's state may grow or shrink, so where the two differ, that is only a doubt.
-        """
-        if is_tensor_or_shard(template):
-            node = self.view.resolve(node, path)
-            if kind_of(node) == nodes.PICKLED:
-                return node
-            if difference := self.difference(template, node, path):
-                doubts.append(difference)
-                return node
-            return self.view.with_contents(node, path, binder.renew(template, node))
-        children = children_of(template) if is_live(template) else None
-        contents = self.view.contents(node, path)
-        if children is None or kind_of(contents) == nodes.PICKLED:
-            return self.view.resolve(node, path)
+    def anew(self, node: Node, path: str, binder: Binder, essential: bool = False) -> Node:
+        """This rank's value, where the state has nothing to say what it should be like."""
+        return self._cut_again(self.view.resolve(node, path, essential), path, binder)
 
-        elements = nodes.elements_of(contents)
-        saved = self.entries(contents, path) if elements is None else dict(enumerate(elements))
-        if saved is None or (elements is None) == isinstance(template, list | tuple):
-            doubts.append(
-                self.differs(path, self.describe(contents), f"a {type(template).__name__}")
-            )
-            return self.view.resolve(node, path)
-        doubts += (self.missing(join(path, key)) for key in children if key not in saved)
-        values = {}
-        for key, inner in saved.items():
-            place = join(path, key)
-            if key in children or not self.view.belongs_elsewhere(inner, place):
-                self.view.keep(place)
-                values[key] = self.fit(children.get(key), inner, place, binder, doubts)
-        if elements is None:
-            return self.with_entries(node, path, values)
-        return self.view.with_contents(node, path, (contents[0], list(values.values())))
+    def _cut_again(self, node: Node, path: str, binder: Binder) -> Node:
+        kind = kind_of(node)
+        if kind in (None, "tensor", nodes.ARRAY, nodes.COMPOSITE):
+            return node
+        if kind == nodes.STATE_OF:
+            what = f"a {node[1][1].replace(':', '.')}"
+            self.mismatches.append(self.differs(path, what, "no such object to load it into"))
+        elif kind == nodes.PLACED:
+            return self._new_shard(node, path, binder)
+        elif kind == "map":
+            items = nodes.items_of(node) or ()
+            return nodes.map_of((k, self._cut_again(v, join(path, k), binder)) for k, v in items)
+        return (kind, [self._cut_again(child, path, binder) for child in node[1]])
+
+    def _new_shard(self, node: Node, path: str, binder: Binder) -> Node:
+        """A DTensor goes onto the state's only suitable mesh. A job without any gets it whole."""
+        outline, cuts = binder.outline(node), nodes.elements_of(node[1][1])
+        meshes = self.survey.meshes()
+        suitable = [mesh for mesh in meshes if cuts is not None and mesh.ndim == len(cuts)]
+        obstacle: str | None = "it was sharded, and the state has no such tensor to say how"
+        if outline and cuts is not None and len(suitable) == 1:
+            model = empty_dtensor(suitable[0], outline.shape, cuts)
+            if not (obstacle := binder.obstacle(model, node)):
+                return binder.renew(model, node)
+        elif (
+            kind_of(node[1][0]) != nodes.PART
+            and not meshes
+            and (cuts is not None or self.view.world_size == 1)
+        ):
+            return node
+        self.mismatches.append(f"{quoted(path)}: {obstacle}")
+        return node

@@ -3,52 +3,19 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorkeep._state import nodes
 from tensorkeep._state.binding import Binder, outline_of
+from tensorkeep._state.loading_code import LoadingCode
 from tensorkeep._state.matching import Matching
 from tensorkeep._state.nodes import Node, computed, join, kind_of
+from tensorkeep._state.object_matching import ObjectMatcher
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import plain_name
-from tensorkeep._state.tensors import imported_torch, is_lazy
+from tensorkeep._state.tensors import is_lazy
+from tensorkeep._state.trials import Doubts
 from tensorkeep._state.walking import is_tensor_or_shard
-
-
-class LoadingCode(NamedTuple):
-    """The prefixes of the keys that pass through more than PyTorch's usual copying."""
-
-    # These may be accepted although they do not match.
-    lenient: tuple[str, ...]
-    # These pass through code that is not PyTorch's, and that may change its tensors before it
-    # reads the new ones.
-    unknown: tuple[str, ...]
-
-    @classmethod
-    def of(cls, module: Any) -> "LoadingCode":
-        base = imported_torch().nn.Module
-        lenient, unknown = [], []
-        for name, inner in module.named_modules(remove_duplicate=False):
-            functions = [
-                *inner._load_state_dict_pre_hooks.values(),
-                *inner._load_state_dict_post_hooks.values(),
-            ]
-            for method in ["_load_from_state_dict"] + ["load_state_dict"] * (inner is module):
-                function = getattr(inner, method)
-                if getattr(function, "__func__", None) is not getattr(base, method):
-                    functions.append(function)
-            homes = [_home_of(function) for function in functions]
-            prefix = join(plain_name(name), "")
-            if any(not home.startswith("torch.distributed.") for home in homes):
-                lenient.append(prefix)
-            if any(not home.startswith("torch.") for home in homes):
-                unknown.append(prefix)
-        return cls(tuple(lenient), tuple(unknown))
-
-
-def _home_of(function: Any) -> str:
-    function = getattr(function, "hook", function)
-    return getattr(getattr(function, "func", function), "__module__", None) or ""
 
 
 @contextlib.contextmanager
@@ -68,36 +35,41 @@ def whole_on_every_rank(module: Any) -> Iterator[None]:
 
 
 def match_module(
-    matching: Matching, module: Any, template: Mapping[str, Any], node: Node, path: str
-) -> tuple[Binder, Node, list[str]]:
-    """Returns the value for its `load_state_dict`, the binder that has that value's tensors, and
-    the differences that only its own code can judge. If there are any, all tensors are new."""
-    view, code = matching.view, LoadingCode.of(module)
+    matching: Matching,
+    module: Any,
+    template: Mapping[str, Any],
+    node: Node,
+    path: str,
+    is_doubted: bool,
+) -> tuple[Binder, Node, Doubts]:
+    """Returns the binder that has the tensors, the value for its `load_state_dict`, and the
+    differences that only its own code can judge. For a trial, all tensors are new."""
+    view, code, doubts = matching.view, LoadingCode(module), Doubts()
     saved = matching.entries(node, path)
     if saved is None:
         matching.mismatches.append(matching.differs(path, matching.describe(node), "a module"))
-        return matching.apart, None, []
-    doubts: list[str] = []
+        return matching.into_new, None, doubts
 
-    def differ(key: object, line: str) -> None:
-        (doubts if str(key).startswith(code.lenient) else matching.mismatches).append(line)
+    def differ(line: str, may_be_accepted: bool) -> None:
+        (doubts.lines if may_be_accepted else matching.mismatches).append(line)
 
     for key in template:
         if key not in saved:
-            differ(key, matching.missing(join(path, key)))
+            differ(matching.missing(join(path, key)), code.may_rename(key))
+    parameters = {plain_name(name) for name, _ in module.named_parameters(remove_duplicate=False)}
     values, matched = {}, set()
     for key, inner in saved.items():
         place, target = join(path, key), template.get(key)
         if key not in template:
-            is_for_others = place in view.elsewhere or view.is_foreign(inner)
-            if is_for_others or not str(key).startswith(code.lenient):
-                matching.leave(place)
+            if place in view.elsewhere or view.is_foreign(inner) or not code.may_rename(key):
+                matching.leave(inner, place)
                 continue
-            doubts.append(f"{nodes.quoted(place)}: not in the state")
+            view.note_taken(inner, place)
+            doubts.lines.append(f"{nodes.quoted(place)}: not in the state")
         if not is_tensor_or_shard(target) or str(key).endswith("_extra_state"):
             values[key] = inner
             continue
-        values[key] = inner = view.resolve(inner, place, essential=True)
+        values[key] = inner = view.resolve(inner, place, essential=key in parameters)
         if is_lazy(target) or kind_of(inner) == nodes.PICKLED:
             continue
         was, live = matching.in_place.outline(inner), outline_of(target)
@@ -108,18 +80,23 @@ def match_module(
             matching.mismatches.append(difference)
         elif (was, live.shape) != ((live.dtype, (1,)), ()):
             # PyTorch takes a vector of one element for a scalar.
-            differ(key, difference)
+            differ(difference, code.may_resize(key))
 
-    binder = matching.apart if doubts else matching.in_place
+    needs_trial = is_doubted or bool(doubts.lines)
+    binder = matching.into_new if needs_trial else matching.in_place
+    others = ObjectMatcher(matching, binder, None)
     for key, inner in values.items():
-        target, is_unknown = template.get(key), str(key).startswith(code.unknown)
+        target = template.get(key)
         if key not in matched:
             kept = None if is_tensor_or_shard(target) else target
-            values[key] = matching.fit(kept, inner, join(path, key), binder, [])
-        elif doubts or is_unknown:
-            values[key] = binder.renew(target, inner, on_host=True)
+            values[key] = others.match(kept, inner, join(path, key))
+            continue
+        is_unknown = code.is_unknown(key)
+        if needs_trial or is_unknown:
+            matching.in_place.reserve(target, inner)
+            values[key] = binder.renew(target, inner)
         else:
             values[key] = binder.bind(target, inner)
-        if key in matched and isinstance(target, Shard) and not is_unknown:
+        if isinstance(target, Shard) and not is_unknown:
             values[key] = computed(lambda shard: shard.tensor, values[key])
     return binder, matching.with_entries(node, path, values), doubts

@@ -1,7 +1,7 @@
 """A checkpoint's description, in the plain tuples that cross into C++ and between ranks."""
 
 import marshal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -32,9 +32,24 @@ COMPOSITE = "tensorkeep.Composite"
 PART = "tensorkeep.Part"
 PLACED = "tensorkeep.Placed"
 STRIDED = "tensorkeep.Strided"
+KEY_ORDER = "tensorkeep.KeyOrder"
+STATE_OF = "tensorkeep.StateOf"
 
 # The first child of each of these is the tensor or container itself, and the others describe it.
-WRAPPERS = frozenset({ORDERED_DICT, PARAMETER, ARRAY, OPTIMIZER, SUBTYPE, RECORD, PLACED, STRIDED})
+WRAPPERS = frozenset(
+    {
+        ORDERED_DICT,
+        PARAMETER,
+        ARRAY,
+        OPTIMIZER,
+        SUBTYPE,
+        RECORD,
+        PLACED,
+        STRIDED,
+        KEY_ORDER,
+        STATE_OF,
+    }
+)
 
 # The kind of the nodes that `computed` makes. It is no str, so no stored tree can have one.
 COMPUTED: Any = object()
@@ -59,6 +74,7 @@ class Entry(NamedTuple):
     size: int
     requires_grad: bool
     is_buffer: bool
+    device: str
     type_name: str
     # That of the blob, if this is only a second name for it; otherwise its own.
     first_name: str
@@ -74,6 +90,36 @@ class Outline(NamedTuple):
         return f"{self.dtype} {list(self.shape)}"
 
 
+class CompositeNode(NamedTuple):
+    """The children of a Composite."""
+
+    # A map of its inner tensors, or the only one.
+    values: Node
+    class_name: str
+    form: str
+    names: Node
+    dtype: str
+    shape: Node
+    requires_grad: bool
+    context: Node
+
+    @property
+    def inner(self) -> dict[str, Node]:
+        return dict(items_of(self.values) or zip(self.names[1], [self.values], strict=False))
+
+    def node(self) -> Node:
+        return (COMPOSITE, list(self))
+
+
+class PartNode(NamedTuple):
+    """The children of a Part: one rank's boxes of a tensor that is not stored as a whole."""
+
+    values: Node
+    dtype: str
+    shape: Node
+    offsets: Node
+
+
 def kind_of(node: Node) -> str | None:
     return node[0] if type(node) is tuple else None
 
@@ -85,10 +131,8 @@ def unwrapped(node: Node) -> Node:
 
 
 def tensor_name(node: Node) -> str | None:
-    """The name of the one tensor that has the node's values, whatever its class."""
+    """The name of the plain tensor that the node is, as a parameter or an array too."""
     node = unwrapped(node)
-    if kind_of(node) == COMPOSITE and node[1]:
-        return tensor_name(node[1][0])
     return node[1] if kind_of(node) == "tensor" else None
 
 
@@ -113,8 +157,8 @@ def tuple_of(values: Iterable[Node]) -> Node:
 
 
 def part_of(values: list[Node], dtype: str, shape: Shape, offsets: Iterable[Shape]) -> Node:
-    """One rank's boxes of a tensor, where those are not stored as part of a whole one."""
-    return (PART, [("list", values), dtype, tuple_of(shape), tuple_of(map(tuple_of, offsets))])
+    part = PartNode(("list", values), dtype, tuple_of(shape), tuple_of(map(tuple_of, offsets)))
+    return (PART, list(part))
 
 
 def computed(function: Callable[..., Any], *children: Node) -> Node:
@@ -139,6 +183,12 @@ def tensor_names(node: Node) -> Iterator[str]:
         for child in node[1]:
             if type(child) is tuple:
                 yield from tensor_names(child)
+
+
+def contains(node: Node, kinds: Container[str]) -> bool:
+    if kind_of(node) in (None, "tensor"):
+        return False
+    return node[0] in kinds or any(contains(child, kinds) for child in node[1])
 
 
 def has_tensors(node: Node) -> bool:

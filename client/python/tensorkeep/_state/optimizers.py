@@ -1,16 +1,27 @@
 """An optimizer's state, which PyTorch keys by its parameters' positions, and we by their names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tensorkeep._state.nodes import Outline
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import is_optimizer
-from tensorkeep._state.tensors import Tensor, dtype_name, is_lazy
-from tensorkeep._state.walking import Known, Parameters
+from tensorkeep._state.survey import Appearances, Survey
+from tensorkeep._state.tensors import (
+    Tensor,
+    dtype_name,
+    imported_torch,
+    is_instance,
+    is_lazy,
+    is_tensor,
+)
 
 # Begins the name of a parameter that the state does not hold, which is named by its position.
 UNNAMED = "#"
+# A tied parameter has several names. They are stored as one text, with this between them.
+BETWEEN_NAMES = "\n"
+# A longer list holds data, not optimizers.
+_MOST_LOOKED_AT = 1024
 
 
 class Member(NamedTuple):
@@ -19,13 +30,18 @@ class Member(NamedTuple):
     # Its key in the `state_dict`.
     number: int
     group: int
-    name: str
+    names: list[str]
     tensor: Tensor
-    known: Known | None
+    # None if the state does not hold it.
+    in_state: Appearances | None
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
 
     @property
     def shard(self) -> Shard | None:
-        return self.known.shard if self.known else None
+        return self.in_state.shard if self.in_state else None
 
     @property
     def outline(self) -> Outline | None:
@@ -35,14 +51,32 @@ class Member(NamedTuple):
         return Outline(dtype_name(self.tensor.dtype), tuple((self.shard or self.tensor).shape))
 
 
+def optimizers_within(holder: Any) -> list[Any]:
+    """Those among an object's attributes, or in lists and dicts there."""
+    found = {}
+    for attribute in getattr(holder, "__dict__", {}).values():
+        if type(attribute) is dict:
+            attribute = list(attribute.values())
+        for each in (
+            attribute[:_MOST_LOOKED_AT] if type(attribute) in (list, tuple) else [attribute]
+        ):
+            if is_optimizer(each) and each is not holder:
+                found[id(each)] = each
+    return list(found.values())
+
+
 def innermost(optimizer: Any) -> Any:
     """The optimizer that a wrapper, such as Accelerate's, leaves the work and the state to."""
-    while inner := [each for each in vars(optimizer).values() if is_optimizer(each)]:
+    seen = {id(optimizer)}
+    while inner := [e for e in vars(optimizer).values() if is_optimizer(e) and id(e) not in seen]:
         optimizer = inner[0]
+        seen.add(id(optimizer))
     return optimizer
 
 
-def _has_usual_form(optimizer: Any, state: Any) -> bool:
+def could_be_state_of(optimizer: Any, state: Any) -> bool:
+    """Whether it has the form that PyTorch's optimizers give their `state_dict`, and that
+    optimizer's numbers of parameters."""
     if type(state) is not dict or not isinstance(state.get("state"), Mapping):
         return False
     groups = state.get("param_groups")
@@ -55,21 +89,49 @@ def _has_usual_form(optimizer: Any, state: Any) -> bool:
     )
 
 
-def members_of(optimizer: Any, state: Any, parameters: Parameters) -> list[Member] | None:
-    """None unless `state`, its `state_dict`, has the form that PyTorch's optimizers give it."""
-    if not _has_usual_form(optimizer, state):
-        return None
-    members, names = [], set()
+def owner_of(state: Any, optimizers: Iterable[Any]) -> Any:
+    """The one of them whose `state_dict` this is, if that can be told."""
+    owners = [each for each in optimizers if could_be_state_of(each, state)]
+    if len(owners) > 1:
+        # A `state_dict` has the very dicts that its optimizer keeps for its parameters.
+        slots = set(map(id, state["state"].values()))
+        owners = [each for each in owners if not slots.isdisjoint(map(id, each.state.values()))]
+    return owners[0] if len(owners) == 1 else None
+
+
+def members_of(optimizer: Any, state: Any, survey: Survey) -> list[Member]:
+    """`state` is its `state_dict`, for which `could_be_state_of` holds."""
+    members, taken = [], set()
     for group, live in enumerate(optimizer.param_groups):
         unnamed = 0
-        for number, tensor in zip(
-            state["param_groups"][group]["params"], live["params"], strict=True
-        ):
-            known = parameters.find(tensor)
-            if known and known.name not in names:
-                name = known.name
-            else:
-                name, unnamed = f"{UNNAMED}{group}.{unnamed}", unnamed + 1
-            names.add(name)
-            members.append(Member(number, group, name, tensor, known))
+        numbers = state["param_groups"][group]["params"]
+        for number, tensor in zip(numbers, live["params"], strict=True):
+            in_state = survey.find(tensor)
+            names = in_state.names if in_state else []
+            if not names or names[0] in taken:
+                names, unnamed = [f"{UNNAMED}{group}.{unnamed}"], unnamed + 1
+            taken.add(names[0])
+            members.append(Member(number, group, names, tensor, in_state))
     return members
+
+
+def undo_casts(optimizer: Any, members: list[Member], loaded: Mapping[int, Any]) -> None:
+    """PyTorch's `load_state_dict` casts all state to its parameter's dtype. That would round the
+    float32 moments of bfloat16 weights, turn integers into floats, and garble text."""
+    if type(optimizer).state_dict is not imported_torch().optim.Optimizer.state_dict:
+        # It may convert on purpose, to undo what its `state_dict` did.
+        return
+    for member in members:
+        saved, live = loaded.get(member.number), optimizer.state.get(member.tensor)
+        if type(saved) is type(live) is dict:
+            live.update({k: _as_saved(v, saved.get(k)) for k, v in live.items() if k != "step"})
+
+
+def _as_saved(live: Any, saved: Any) -> Any:
+    if is_tensor(live) and is_instance(saved, "torch", "Tensor"):
+        return live if live.dtype == saved.dtype else saved.to(live.device)
+    if type(live) is type(saved) is dict:
+        return {key: _as_saved(value, saved.get(key)) for key, value in live.items()}
+    if type(live) is type(saved) and type(live) in (list, tuple) and len(live) == len(saved):
+        return type(live)(map(_as_saved, live, saved))
+    return saved if type(live) is type(saved) is str else live

@@ -1,19 +1,20 @@
 """One rank's part of a restore. Nothing changes until the whole checkpoint is known to suit."""
 
 import copy
-import warnings
-from collections.abc import Callable, Mapping, MutableMapping
+import functools
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorkeep._ranks.alternatives import Alternatives
+from tensorkeep._ranks.alternatives import is_unheld
 from tensorkeep._ranks.view import RankView
-from tensorkeep._state import classes, nodes
-from tensorkeep._state.collector import collector_paused
+from tensorkeep._state import classes, nodes, replacing
+from tensorkeep._state.garbage import collector_paused
 from tensorkeep._state.matching import Matching
 from tensorkeep._state.module_matching import match_module, whole_on_every_rank
 from tensorkeep._state.nodes import Node, join, kind_of, quoted
+from tensorkeep._state.object_matching import ObjectMatcher
 from tensorkeep._state.optimizer_matching import OptimizerMatcher, check_kind
-from tensorkeep._state.optimizers import members_of
+from tensorkeep._state.optimizers import could_be_state_of, members_of, optimizers_within
 from tensorkeep._state.stateful import (
     RNG,
     Accessors,
@@ -22,10 +23,13 @@ from tensorkeep._state.stateful import (
     is_data_loader,
     is_module,
     is_optimizer,
+    is_scheduler,
     unwrap,
 )
-from tensorkeep._state.tensors import is_instance
-from tensorkeep._state.walking import Parameters, children_of, is_live, is_tensor_or_shard
+from tensorkeep._state.survey import Survey
+from tensorkeep._state.tensors import assign, is_tensor
+from tensorkeep._state.trials import Trial
+from tensorkeep._state.walking import children_of, is_live, is_tensor_or_shard
 from tensorkeep._transfer.loading import Loader
 
 # Run once the tensors are filled. Returns what is then to stand in the target's place.
@@ -36,176 +40,125 @@ class Report(NamedTuple):
     """What a rank has found, before it changes anything."""
 
     mismatches: list[str]
-    # The differences that an object's own `load_state_dict` may accept.
-    doubts: list[str]
-    # The keys of the checkpoint that no rank's state has. Those at the top level are listed apart.
-    left: list[str]
-    left_at_top: list[str]
-    # The keys that this rank gains, within a value that it replaces whole.
-    gained: set[str]
-
-
-class _Trial(NamedTuple):
-    """An object whose state does not match the saved one, and which is asked to load it anyway."""
-
-    path: str
-    accessors: Accessors
-    template: Any
-    node: Node
-    doubts: list[str]
-
-
-def _replace(target: Any, value: Any, is_top: bool = False) -> Any:
-    """Keeps containers, which others may refer to. A plain dict goes into one of any class."""
-    if type(target) is list and type(value) is list:
-        target[:] = value
-    elif isinstance(target, dict) and isinstance(value, dict):
-        if type(value) not in (dict, type(target)) and not is_top:
-            return value
-        items = {
-            key: _replace(target.get(key), inner) if isinstance(inner, dict) else inner
-            for key, inner in value.items()
-        }
-        target.clear()
-        target.update(items)
-        if type(value) is type(target) and getattr(value, "__dict__", value) is not value:
-            classes.set_attributes(target, classes.attributes_of(value))
-    elif (
-        classes.is_record(target)
-        and type(value) is type(target)
-        and (is_top or _can_change(target))
-    ):
-        classes.set_attributes(target, classes.attributes_of(value))
-    else:
-        return value
-    return target
-
-
-def _can_change(record: Any) -> bool:
-    return not getattr(getattr(record, "__dataclass_params__", None), "frozen", False)
-
-
-def _with_values(target: Any, values: dict[Any, Any]) -> Any:
-    """The container itself or, if it cannot change, another of its class."""
-    children = children_of(target) or {}
-    changed = {key: value for key, value in values.items() if children[key] is not value}
-    if isinstance(target, list | MutableMapping):
-        for key, value in changed.items():
-            target[key] = value
-    elif not changed:
-        pass
-    elif type(target) is tuple:
-        return tuple(values.values())
-    elif isinstance(target, tuple):
-        return classes.make_subtype(
-            tuple(values.values()), type(target), classes.attributes_of(target)
-        )
-    elif isinstance(target, Mapping):
-        return {**target, **changed}
-    else:
-        classes.set_attributes(target, changed)
-    return target
+    # For each object that needs a trial, by its path, the differences that call for one.
+    doubts: dict[str, list[str]]
+    # The keys of the checkpoint for which no rank's state has a place; apart, those at the top.
+    unplaced: list[str]
+    unplaced_at_top: list[str]
+    # The keys that this rank takes without having a place for them.
+    taken: set[str]
 
 
 class Restorer:
-    """Its methods are called in their order here; `paths` and the trials only where needed."""
+    """Restores one rank's state: call `plan`, then any `run_trials` and `undo_trials`, and then
+    `finish`. Only the last changes the state for good."""
 
     def __init__(self, state: Any) -> None:
         self._state = state
-        # By the objects' ids. Asking twice may be slow, as it is under FSDP1.
-        self._templates: dict[int, Any] = {}
-        self._parameters: Parameters | None = None
-        self._trials: list[_Trial] = []
-        self._backups: list[tuple[Accessors, Any]] = []
-        self._left_at_top: set[str] = set()
-        self._at_end: list[_Finish] = []
+        # Objects and their states, by their ids. Asking twice may be slow, as it is under FSDP1.
+        self._templates: dict[int, tuple[Any, Any]] = {}
+        self._survey = Survey(state, self._template)
 
     @collector_paused()
     def paths(self) -> set[str]:
         """The keys that this rank's state has a place for."""
         paths: set[str] = set()
 
-        def walk(value: Any, path: str) -> None:
+        def walk(value: Any, path: str, optimizers: list[Any]) -> None:
             value = unwrap(value)
-            if accessors := accessors_of(value):
-                template = self._template(value, accessors)
-                members = is_optimizer(value) and members_of(value, template, self._named())
-                paths.update(join(join(path, "state"), member.name) for member in members or ())
-                value = None if members else template
-            if not path or is_live(value):
+            if accessors_of(value):
+                optimizers = [value] if is_optimizer(value) else optimizers_within(value)
+                value = self._template(value)
+            if owners := [each for each in optimizers if could_be_state_of(each, value)]:
+                for owner in owners:
+                    for member in members_of(owner, value, self._survey):
+                        paths.update(join(join(path, "state"), name) for name in member.names)
+            elif not path or is_live(value) or (optimizers and type(value) in (dict, list)):
                 for key, inner in (children_of(value) or {}).items():
                     paths.add(join(path, key))
-                    walk(inner, join(path, key))
+                    walk(inner, join(path, key), optimizers)
 
-        walk(self._state, "")
+        walk(self._state, "", [])
         return paths
 
     @collector_paused()
-    def plan(self, loader: Loader, view: RankView) -> Report:
-        """Changes nothing."""
-        self._matching, self._view = Matching(loader, view), view
+    def plan(self, loader: Loader, view: RankView, doubted: Container[str] = ()) -> Report:
+        """Changes nothing, and may be called again. The objects at the `doubted` paths get a trial
+        even if they match."""
+        self._matching = matching = Matching(loader, view, self._survey, self._plan_within)
+        self._view, self._doubted = view, doubted
+        self._trials: list[Trial] = []
+        self._within: list[_Finish] = []
+        self._generators: list[_Finish] = []
+        self._top_keys: set[str] = set()
+        self._seen: dict[int, Node] = {}
+        self._is_within_per_rank = False
+        # Objects come first to any memory that they share with bare tensors, and those to ties.
+        self._bare_tensors: list[Callable[[], None]] = []
+        self._replacements: list[Callable[[], None]] = []
         self._finish = self._plan(self._state, loader.tree(), "")
-        left = self._matching.left
+        for step in (*self._bare_tensors, *self._replacements):
+            step()
         return Report(
-            [*view.refusals.values(), *self._matching.mismatches],
-            [doubt for trial in self._trials for doubt in trial.doubts],
-            [path for path in left if path not in self._left_at_top],
-            [path for path in left if path in self._left_at_top],
-            view.kept,
+            [*view.refusals.values(), *matching.mismatches],
+            {trial.path: trial.doubts.lines for trial in self._trials},
+            [path for path in matching.unplaced if path not in self._top_keys],
+            [path for path in matching.unplaced if path in self._top_keys],
+            view.taken,
         )
 
     def run_trials(self) -> list[str]:
-        """Returns the mismatches, if an object refuses its state."""
-        loader = self._matching.apart.loader
+        """Returns the mismatches, if an object refuses its state. All are tried even then, since
+        other ranks may expect this one within their `load_state_dict`."""
+        loader = self._matching.into_new.loader
         loader.fill()
-        for trial in self._trials:
-            state = loader.build(trial.node)
-            self._backups.append((trial.accessors, copy.deepcopy(trial.template)))
-            try:
-                trial.accessors.set(state)
-            except Exception as error:
-                return [*trial.doubts, f"{quoted(trial.path)} refuses that: {error!r}"]
-        return []
+        return [line for trial in self._trials for line in trial.run(loader.build(trial.node))]
 
-    def undo_trials(self) -> None:
-        for accessors, state in reversed(self._backups):
-            try:
-                accessors.set(state)
-            except Exception as error:
-                warnings.warn(f"an object did not take back its own state: {error!r}", stacklevel=1)
+    def undo_trials(self, will_load: bool) -> None:
+        while self._trials:
+            self._trials.pop().undo(will_load)
 
     def finish(self) -> None:
-        self._backups.clear()
-        self._matching.apart.loader.fill()
+        self._matching.into_new.loader.fill()
         self._matching.in_place.loader.fill()
-        self._finish()
-        for step in self._at_end:
+        for step in self._within:
             step()
+        result = self._finish()
+        if result is not self._state and is_tensor(self._state):
+            assign(self._state, result)
+        # Loading another object may draw random numbers, so the generators come last.
+        for last in (*self._matching.at_end, *self._generators):
+            last()
 
-    def _named(self) -> Parameters:
-        if self._parameters is None:
-            self._parameters = Parameters(self._state)
-        return self._parameters
-
-    def _template(self, value: Any, accessors: Accessors) -> Any:
-        """Its state now. Asking a data loader for that would start it."""
-        if id(value) not in self._templates and not is_data_loader(value):
+    def _template(self, value: Any) -> Any:
+        """An object's state now, or None. Asking a data loader for that would start it."""
+        if id(value) not in self._templates:
+            accessors, state = accessors_of(value), None
+            assert accessors is not None
             if is_module(value):
                 with whole_on_every_rank(value):
-                    self._templates[id(value)] = accessors.get()
-            else:
-                self._templates[id(value)] = accessors.get()
-        return self._templates.get(id(value))
+                    state = accessors.get()
+            elif not is_data_loader(value):
+                try:
+                    state = accessors.get()
+                except Exception:
+                    # It may have no state before it has started, or has loaded one.
+                    if is_optimizer(value):
+                        raise
+            self._templates[id(value)] = value, state
+        return self._templates[id(value)][1]
+
+    def _plan_within(self, target: Any, node: Node, path: str) -> None:
+        self._within.append(self._plan(target, node, path))
 
     def _plan(self, target: Any, node: Node, path: str) -> _Finish:
-        matching = self._matching
         if is_tensor_or_shard(target) and is_live(target):
-            return self._plan_tensor(target, node, path)
+            return _later(self._bare_tensors, lambda: self._plan_tensor(target, node, path))
         if isinstance(target, PerRank):
             return self._plan_per_rank(target, node, path)
-        is_top = not path and type(target) is dict and bool(target)
+        is_top = not path and ((type(target) is dict and bool(target)) or classes.is_record(target))
         if not (is_top or is_live(target)):
-            return self._plan_replacement(target, self._view.resolve(node, path), path)
+            return _later(self._replacements, lambda: self._plan_replacement(target, node, path))
         if accessors := accessors_of(unwrap(target)):
             load = self._plan_stateful(unwrap(target), accessors, node, path)
 
@@ -214,26 +167,60 @@ class Restorer:
                 return target
 
             return finish
+        if kind_of(self._view.contents(node, path)) == nodes.PICKLED:
+            return _later(self._replacements, lambda: self._plan_replacement(target, node, path))
+        return self._plan_container(target, self._view.pick(node, path), path)
 
-        contents = self._view.contents(node, path)
-        if kind_of(contents) == nodes.PICKLED:
-            return self._plan_replacement(target, self._view.resolve(node, path), path)
-        children = children_of(target) or {}
-        saved = self._saved_children(target, contents, path)
+    def _plan_container(self, target: Any, node: Node, path: str) -> _Finish:
+        matching, children = self._matching, children_of(target) or {}
+        saved = self._saved_children(target, self._view.contents(node, path), path)
         if saved is None:
             return lambda: target
         matching.mismatches += (matching.missing(join(path, k)) for k in children if k not in saved)
-        for key in saved:
-            if key not in children:
-                matching.leave(join(path, key))
+        # A job may set further attributes on a dataclass as it runs.
+        is_same_record = kind_of(node) == nodes.RECORD and node[1][1] == classes.name_of(
+            type(target)
+        )
+        steps = {}
+        for key, value in children.items():
+            if key in saved:
+                steps[key] = self._plan(value, saved[key], join(path, key))
+        for key, inner in saved.items():
+            place = join(path, key)
+            if key in children:
+                continue
+            if is_same_record and not self._view.belongs_elsewhere(inner, place):
+                self._view.note_taken(inner, place)
+                steps[key] = self._plan(None, inner, place)
+            else:
+                matching.leave(inner, place)
                 if not path:
-                    self._left_at_top.add(join(path, key))
-        steps = {
-            key: self._plan(value, saved[key], join(path, key))
-            for key, value in children.items()
-            if key in saved
+                    self._top_keys.add(place)
+        attributes = self._plan_attributes(target, node, path)
+        is_repeated = id(target) in self._seen
+        self._seen[id(target)] = node
+
+        def finish() -> Any:
+            changed = replacing.changed_values(target, {key: step() for key, step in steps.items()})
+            # One container cannot hold what was saved at two places.
+            result = replacing.with_values(
+                copy.copy(target) if is_repeated and changed else target, changed
+            )
+            classes.set_attributes(result, {name: step() for name, step in attributes.items()})
+            return result
+
+        return finish
+
+    def _plan_attributes(self, target: Any, node: Node, path: str) -> dict[str, _Finish]:
+        """Those that a subclass of a container has beside its contents."""
+        if kind_of(node) != nodes.SUBTYPE or node[1][1] != classes.name_of(type(target)):
+            return {}
+        live = classes.attributes_of(target)
+        return {
+            name: self._plan(live.get(name), inner, join(path, name))
+            for name, inner in (self._matching.entries(node[1][2], path) or {}).items()
+            if name not in classes.STAND_IN_ATTRIBUTES and not self._view.is_foreign(inner)
         }
-        return lambda: _with_values(target, {key: step() for key, step in steps.items()})
 
     def _saved_children(self, target: Any, node: Node, path: str) -> dict[Any, Node] | None:
         matching = self._matching
@@ -249,62 +236,69 @@ class Restorer:
         matching.mismatches.append(matching.differs(path, matching.describe(node), wanted))
         return None
 
-    def _built(self, loader: Loader, node: Node, path: str) -> _Finish:
-        if type(node) is not tuple:
-            return lambda: node
-        loader.prepare(node, path)
-        return lambda: loader.build(node)
-
     def _plan_replacement(self, target: Any, node: Node, path: str) -> _Finish:
         matching = self._matching
-        if not path and kind_of(nodes.unwrapped(node)) != (
-            "list" if isinstance(target, list) else "map"
-        ):
+        node = matching.anew(node, path, matching.in_place)
+        build = _builder(matching.in_place.loader, node, path)
+        if not path:
             # Nothing holds the state, so nothing can take its place.
-            what = f"a {type(target).__name__}"
-            matching.mismatches.append(matching.differs(path, matching.describe(node), what))
-        build = self._built(matching.in_place.loader, node, path)
-        return lambda: _replace(target, build(), is_top=not path)
+            kind = kind_of(nodes.unwrapped(node))
+            if not isinstance(target, {"list": list, "map": dict}.get(kind or "", ())):
+                what = f"a {type(target).__name__}"
+                matching.mismatches.append(matching.differs(path, matching.describe(node), what))
+            return lambda: replacing.fill(target, build())
+        if not isinstance(target, dict | list) and not classes.is_record(target):
+            return build
+        # One container cannot hold what was saved at two places.
+        if (first := self._seen.setdefault(id(target), node)) is not node and first != node:
+            return build
+        return lambda: replacing.replace(target, build())
 
     def _plan_tensor(self, target: Any, node: Node, path: str) -> _Finish:
         matching = self._matching
         node = self._view.resolve(node, path, getattr(target, "requires_grad", False))
         if kind_of(node) == nodes.PICKLED:
-            return self._plan_replacement(target, node, path)
+            return _builder(matching.in_place.loader, node, path)
         if difference := matching.difference(target, node, path):
             matching.mismatches.append(difference)
             return lambda: target
-        return self._built(matching.in_place.loader, matching.in_place.bind(target, node), path)
+        return _builder(matching.in_place.loader, matching.in_place.bind(target, node), path)
 
     def _plan_stateful(
         self, target: Any, accessors: Accessors, node: Node, path: str
     ) -> Callable[[], object]:
-        matching, template = self._matching, self._template(target, accessors)
-        members = members_of(target, template, self._named()) if is_optimizer(target) else None
-        if members is not None:
-            matcher = OptimizerMatcher(matching, target, members, path)
-            build = self._built(matching.in_place.loader, matcher.match(node, template), path)
-
-            def finish() -> None:
-                state = build()
-                accessors.set(state)
-                matcher.undo_casts(state)
-
-            return finish
-
-        binder, doubts = matching.apart, list[str]()
-        if is_module(target) and isinstance(template, Mapping):
-            binder, node, doubts = match_module(matching, target, template, node, path)
-        elif is_instance(target, "torch.optim.lr_scheduler", "LRScheduler"):
-            check_kind(matching, target, template, matching.entries(node, path) or {}, path)
+        matching, is_doubted = self._matching, path in self._doubted
+        node = self._view.pick(node, path, essential=is_optimizer(target))
+        if kind_of(node) == nodes.STATE_OF:
+            node = node[1][0]
+        template: Any = self._template(target) if self._needs_template(target, node) else None
+        binder, doubts = matching.into_new, None
+        if is_optimizer(target) and could_be_state_of(target, template):
+            binder, members = matching.in_place, members_of(target, template, self._survey)
+            node = OptimizerMatcher(matching, binder, target, members, path).match(node, template)
+        elif is_module(target) and isinstance(template, Mapping):
+            binder, node, doubts = match_module(matching, target, template, node, path, is_doubted)
+        elif is_scheduler(target):
+            check_kind(matching, target, template or {}, matching.entries(node, path) or {}, path)
             node = self._view.resolve(node, path)
         else:
-            node = matching.fit(template, node, path, binder, doubts)
-        build = self._built(binder.loader, node, path)
-        if not doubts:
-            return lambda: accessors.set(build())
-        self._trials.append(_Trial(path, accessors, template, node, doubts))
-        return lambda: None
+            matcher = ObjectMatcher(matching, binder, target)
+            node, doubts = matcher.match(template, node, path), matcher.doubts
+        if doubts and (doubts.lines or is_doubted):
+            self._trials.append(Trial(path, target, accessors, template, node, doubts))
+        build = _builder(binder.loader, node, path)
+        return lambda: accessors.set(build())
+
+    def _needs_template(self, target: Any, node: Node) -> bool:
+        """What a PerRank holds is often an iterator, which a call of `state_dict` may start."""
+        return (
+            not self._is_within_per_rank
+            or is_module(target)
+            or is_optimizer(target)
+            or is_scheduler(target)
+            or bool(optimizers_within(target))
+            or nodes.contains(node, {nodes.STATE_OF, nodes.PLACED})
+        )
 
     def _plan_per_rank(self, target: PerRank, node: Node, path: str) -> _Finish:
         view, node = self._view, self._view.pick(node, path)
@@ -313,12 +307,13 @@ class Restorer:
             self._matching.mismatches.append(self._matching.differs(path, saved, "a PerRank"))
             return lambda: target
         values, rank = node[1][0][1], view.rank or 0
-        has_own = rank < len(values) and not _is_nobodys(values[rank])
+        has_own = rank < len(values) and not is_unheld(values[rank])
         if len(values) != view.world_size or not has_own:
-            if view.is_essential(node):
-                view.refuse(
-                    path, f"it holds weights or their like from each of {len(values)} ranks"
-                )
+            has_parameters = is_module(target.value) and any(
+                True for _ in target.value.parameters()
+            )
+            if has_parameters or view.holds_weights(node):
+                view.refuse(path, f"it holds weights from each of {len(values)} ranks")
             else:
                 view.notices.append(
                     f"{quoted(path)} was saved by {len(values)} ranks, and is restored on "
@@ -326,18 +321,29 @@ class Restorer:
                 )
         if not has_own:
             return lambda: target
+        before, self._is_within_per_rank = self._is_within_per_rank, True
         step = self._plan(target.value, values[rank], join(path, rank))
+        self._is_within_per_rank = before
 
         def finish() -> PerRank:
             target.value = step()
             return target
 
         if isinstance(target, RNG):
-            # Loading another object may draw random numbers.
-            self._at_end.append(finish)
+            self._generators.append(finish)
             return lambda: target
         return finish
 
 
-def _is_nobodys(node: Node) -> bool:
-    return kind_of(node) == nodes.BY_RANK and not any(Alternatives.of(node).holders)
+def _builder(loader: Loader, node: Node, path: str) -> _Finish:
+    if type(node) is not tuple:
+        return lambda: node
+    loader.prepare(node, path)
+    return functools.partial(loader.build, node)
+
+
+def _later(queue: list[Callable[[], None]], plan: Callable[[], _Finish]) -> _Finish:
+    """Plans when the queue is run."""
+    planned: list[_Finish] = []
+    queue.append(lambda: planned.append(plan()))
+    return lambda: planned[0]()

@@ -1,6 +1,7 @@
 """Tensors of which a rank holds only boxes: DTensors, ShardedTensors, and declared Shards."""
 
 import dataclasses
+import importlib
 import itertools
 import operator
 from collections.abc import Sequence
@@ -107,6 +108,20 @@ def dtensor_like(model: Tensor, local: Tensor) -> Tensor:
         shape=model.shape,
         stride=model.stride(),
     )
+
+
+def cuts_of(value: Any) -> list[int | None] | None:
+    """For each axis of a DTensor's mesh, the dimension that it cuts, if any. None for any other
+    shard, and for a DTensor that these do not describe."""
+    if not is_dtensor(value) or any(getattr(p, "split_factor", 1) != 1 for p in value.placements):
+        return None
+    return [getattr(placement, "dim", None) for placement in value.placements]
+
+
+def empty_dtensor(mesh: Any, shape: Shape, cuts: list[int | None]) -> Tensor:
+    library = importlib.import_module("torch.distributed.tensor")
+    placements = [library.Replicate() if cut is None else library.Shard(cut) for cut in cuts]
+    return library.empty(shape, device_mesh=mesh, placements=placements)
 
 
 def _boxes_of_dtensor(tensor: Tensor) -> list[Box]:

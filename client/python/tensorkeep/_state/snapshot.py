@@ -1,29 +1,37 @@
 """Taking a state apart into a tree of plain values, and tensors."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
-import functools
 import pickle
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tensorkeep._native import DTYPES
 from tensorkeep._state import classes, nodes
 from tensorkeep._state.codecs import codec_for
-from tensorkeep._state.collector import collector_paused
 from tensorkeep._state.composites import Composite, take_apart
-from tensorkeep._state.nodes import Blob, Node, Shape, join, map_of, quoted, tuple_of
-from tensorkeep._state.optimizers import Member, members_of
+from tensorkeep._state.garbage import collector_paused
+from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
+from tensorkeep._state.optimizers import (
+    BETWEEN_NAMES,
+    Member,
+    could_be_state_of,
+    members_of,
+    optimizers_within,
+    owner_of,
+)
+from tensorkeep._state.pieces import Collector, Expected, Snapshot
 from tensorkeep._state.sharding import (
     Box,
     Shard,
     Sharded,
     UnknownLayoutError,
-    is_dtensor,
+    cuts_of,
     is_sharded,
     sharding_of,
 )
@@ -33,14 +41,14 @@ from tensorkeep._state.stateful import (
     accessors_of,
     is_module,
     is_optimizer,
+    is_zero_redundancy,
     plain_name,
     unwrap,
 )
+from tensorkeep._state.survey import Survey
 from tensorkeep._state.tensors import (
     Tensor,
     dtype_name,
-    has_memory,
-    identity_of,
     imported_torch,
     is_instance,
     is_lazy,
@@ -48,65 +56,46 @@ from tensorkeep._state.tensors import (
     is_tensor,
     memory_order,
 )
-from tensorkeep._state.walking import MAX_DEPTH, Parameters
+from tensorkeep._state.walking import MAX_DEPTH
 from tensorkeep.errors import UnsupportedError
 
 # The most that a node of a state tree holds.
 _MAX_VALUE_BYTES = 2 * 2**20
 
 
-class Piece(NamedTuple):
-    """Values that this rank holds."""
-
-    blob: Blob
-    # Of a shard. None for the whole blob.
-    offset: Shape | None
-    data: Tensor
-    # No other rank can hold them.
-    is_exclusive: bool = False
-
-
 @dataclasses.dataclass(frozen=True)
-class Expected:
-    """Stands for a tensor that does not exist yet. It will differ between ranks if `like` does."""
+class _Place:
+    """What holds for the values that are being encoded."""
 
-    blob: Blob
-    like: Tensor
-
-
-@dataclasses.dataclass
-class Snapshot:
-    """One rank's view of a state. Its tensors are not copied."""
-
-    tree: Node = None
-    blobs: list[Blob] = dataclasses.field(default_factory=list)
-    aliases: list[tuple[str, str]] = dataclasses.field(default_factory=list)
-    pieces: list[Piece] = dataclasses.field(default_factory=list)
-    # The blobs of which this rank holds only boxes, or nothing.
-    sharded: set[str] = dataclasses.field(default_factory=set)
+    # They are within an object's state, and these are the optimizers that the object wraps.
+    is_in_object: bool = False
+    optimizers: tuple[Any, ...] = ()
+    # They are within an optimizer's state or a tensor subclass. Libraries keep small objects of
+    # their own there, and a restore makes the tensors anew.
+    is_in_library: bool = False
+    # A restore is sure to find a live shard for each of theirs, to say how it is to be cut.
+    has_live_shards: bool = False
 
 
 class Encoder:
     """Adds to one snapshot. A tensor's name is its path, joined with dots."""
 
     def __init__(self, rank: int = 0, allow_pickle: bool = False) -> None:
-        self.snapshot = Snapshot()
-        self._rank = rank
-        self._allow_pickle = allow_pickle
+        self._rank, self._allow_pickle = rank, allow_pickle
         self._torch = imported_torch()
-        self._state: Any = None
-        self._names: set[str] = set()
-        self._tied: dict[object, str] = {}
-        self._buffer_paths: set[str] = set()
-        # Whether this is an optimizer's state, or the inside of a tensor subclass. Libraries keep
-        # small objects of their own there, and a restore makes the tensors anew.
-        self._within_library = False
-        self._within_per_rank = False
+        self._tensors = Collector()
+        self._survey = Survey(None, self._state_of)
+        # Objects and their states, by their ids.
+        self._states: dict[int, tuple[Any, Any]] = {}
+        self._place = _Place()
+        # The ids of the subclasses of containers that are being encoded.
+        self._open: set[int] = set()
+        self._is_rehearsal = False
         self._at_end: list[Callable[[], None]] = []
 
     @collector_paused()
     def take(self, state: Any) -> Snapshot:
-        self._state = state
+        self._survey = Survey(state, self._state_of)
         return self.finish(self.encode(state, ""))
 
     def finish(self, tree: Node) -> Snapshot:
@@ -114,8 +103,8 @@ class Encoder:
         for step in self._at_end:
             step()
         self._at_end.clear()
-        self.snapshot.tree = tree
-        return self.snapshot
+        self._tensors.snapshot.tree = tree
+        return self._tensors.snapshot
 
     def encode(self, value: Any, path: str, depth: int = 0) -> Node:
         kind = type(value)
@@ -128,8 +117,7 @@ class Encoder:
                 return self._object(value, path, depth)
             return self._torch_tensor(value, path, depth)
         if kind in (np.ndarray, np.memmap) and dtype_name(value.dtype) in DTYPES:
-            blob = Blob(self._claim(path), dtype_name(value.dtype), value.shape)
-            return (nodes.ARRAY, [self._whole(blob, value, identity_of(value))])
+            return (nodes.ARRAY, [self._tensors.add_tensor(path, value)])
         if kind in (str, bytes):
             return self._text(value, path)
         if kind in (list, tuple, set):
@@ -137,6 +125,8 @@ class Encoder:
             # The order of a set differs from one process to the next.
             return (kind.__name__, sorted(items, key=nodes.spelled) if kind is set else items)
         if kind is dict:
+            if self._place.optimizers and (owner := owner_of(value, self._place.optimizers)):
+                return self._optimizer(owner, value, path, depth)
             return self._map(value, path, depth)
         return self._object(value, path, depth)
 
@@ -153,14 +143,21 @@ class Encoder:
         if isinstance(value, PerRank):
             return self._per_rank(value, path, depth)
         if isinstance(value, Shard | Sharded):
-            return self._sharded(value, path, depth)
+            return self._placed(value, path, depth)
         if isinstance(value, Expected):
-            blob = value.blob._replace(name=self._claim(path))
-            return self._whole(blob, value.like, blob.name)
+            return self._tensors.add_expected(path, value)
         value = unwrap(value)
-        if accessors := accessors_of(value):
-            return self._stateful(value, accessors.get(), path, depth)
+        if accessors_of(value):
+            return self._stateful(value, path, depth)
         return self._instance(value, path, depth)
+
+    @contextlib.contextmanager
+    def _where(self, **changes: Any) -> Iterator[None]:
+        before, self._place = self._place, dataclasses.replace(self._place, **changes)
+        try:
+            yield
+        finally:
+            self._place = before
 
     def _instance(self, value: Any, path: str, depth: int) -> Node:
         kind = type(value)
@@ -169,7 +166,9 @@ class Encoder:
             return (nodes.ENUM, [classes.describe_member(value), name, value.name])
         if base := classes.base_of(kind):
             return self._subtype(value, base, path, depth)
-        if classes.is_record(value) or (self._within_library and classes.is_only_attributes(kind)):
+        if classes.is_record(value) or (
+            self._place.is_in_library and classes.is_only_attributes(kind)
+        ):
             return (nodes.RECORD, [self._map(classes.attributes_of(value), path, depth + 1), name])
         if isinstance(value, Mapping):
             self._warn(path, f"it is a {kind.__name__}, and is saved as a dict")
@@ -180,76 +179,102 @@ class Encoder:
         return self._pickled(value, path, what)
 
     def _subtype(self, value: Any, base: type, path: str, depth: int) -> Node:
+        if id(value) in self._open:
+            self._refuse(path, "it holds itself")
         contents, attributes, is_complete = classes.split_subtype(value, base)
         if not is_complete:
             self._warn(path, "the function that makes its missing values is not saved")
-        plain = self.encode(contents, path, depth + 1)
+        self._open.add(id(value))
         try:
-            Encoder(self._rank, self._allow_pickle).encode(attributes, path, depth + 1)
-        except UnsupportedError as error:
-            self._warn(path, f"it is saved as a plain {type(contents).__name__}, since we {error}")
-            return plain
-        name = classes.name_of(type(value))
-        return (nodes.SUBTYPE, [plain, name, self._map(attributes, path, depth + 1)])
+            plain = self.encode(contents, path, depth + 1)
+            obstacle = self._obstacle(attributes, path, depth)
+            if not classes.can_make_again(value, contents):
+                obstacle = "its class cannot make it again"
+            if obstacle:
+                self._warn(path, f"it is saved as a plain {type(contents).__name__} ({obstacle})")
+                return plain
+            name = classes.name_of(type(value))
+            return (nodes.SUBTYPE, [plain, name, self._map(attributes, path, depth + 1)])
+        finally:
+            self._open.remove(id(value))
 
-    def _stateful(self, value: Any, state: Any, path: str, depth: int) -> Node:
+    def _obstacle(self, attributes: dict[str, Any], path: str, depth: int) -> str | None:
+        """Why they cannot be saved, if they cannot. Finds that out with another encoder."""
+        if self._is_rehearsal or not attributes:
+            return None
+        other = Encoder(self._rank, self._allow_pickle)
+        other._is_rehearsal, other._open, other._place = True, set(self._open), self._place
+        try:
+            other.encode(attributes, path, depth + 1)
+        except UnsupportedError as error:
+            return str(error)
+        return None
+
+    def _state_of(self, value: Any) -> Any:
+        if id(value) not in self._states and (accessors := accessors_of(value)):
+            self._states[id(value)] = value, accessors.get()
+        return self._states[id(value)][1]
+
+    def _stateful(self, value: Any, path: str, depth: int) -> Node:
+        state, is_within_another = self._state_of(value), self._place.is_in_object
+        depth += is_within_another
         if is_module(value):
             buffers = value.named_buffers(remove_duplicate=False)
-            self._buffer_paths.update(join(path, plain_name(name)) for name, _ in buffers)
-        if not is_optimizer(value):
-            return self.encode(state, path, depth + 1)
-        members = members_of(value, state, self._parameters)
-        if members is None:
-            return self._in_library(self.encode, state, path, depth + 1)
-        return self._in_library(self._optimizer, value, state, members, path, depth)
+            self._tensors.buffer_paths.update(join(path, plain_name(name)) for name, _ in buffers)
+        with self._where(
+            is_in_object=True,
+            optimizers=() if is_optimizer(value) else tuple(optimizers_within(value)),
+            is_in_library=self._place.is_in_library or is_optimizer(value),
+            has_live_shards=is_module(value),
+        ):
+            if is_optimizer(value) and could_be_state_of(value, state):
+                node = self._optimizer(value, state, path, depth)
+            else:
+                node = self.encode(state, path, depth + 1)
+        return (nodes.STATE_OF, [node, classes.name_of(type(value))]) if is_within_another else node
 
-    @functools.cached_property
-    def _parameters(self) -> Parameters:
-        return Parameters(self._state)
-
-    def _in_library(self, encode: Callable[..., Node], *arguments: Any) -> Node:
-        before, self._within_library = self._within_library, True
-        node = encode(*arguments)
-        self._within_library = before
-        return node
-
-    def _optimizer(
-        self, optimizer: Any, state: dict[str, Any], members: list[Member], path: str, depth: int
-    ) -> Node:
+    def _optimizer(self, optimizer: Any, state: dict[str, Any], path: str, depth: int) -> Node:
         """Its tree is that of its `state_dict`, but its tensors are named for their parameters."""
-        by_number = {member.number: member for member in members}
-        slots_path, slots = join(path, "state"), []
-        for key, value in self.slots_of(optimizer, members, state["state"]).items():
-            member = by_number.get(key)
-            inner = join(slots_path, member.name if member and member.known else key)
+        members = {member.number: member for member in members_of(optimizer, state, self._survey)}
+        items = []
+        with self._where(optimizers=(), is_in_library=True):
+            for key, value in state.items():
+                if key == "state":
+                    slots = self.slots_of(optimizer, list(members.values()), value)
+                    node = self._slots(members, slots, join(path, key), depth + 2)
+                else:
+                    node = self.encode(value, join(path, key), depth + 2)
+                items.append((self.encode(key, path), node))
+        names = map_of((n, BETWEEN_NAMES.join(member.names)) for n, member in members.items())
+        outlines = map_of((n, m.outline and str(m.outline)) for n, m in members.items())
+        return (nodes.OPTIMIZER, [map_of(items), names, outlines, is_zero_redundancy(optimizer)])
+
+    def _slots(
+        self, members: dict[int, Member], slots: Mapping[Any, Any], path: str, depth: int
+    ) -> Node:
+        items = []
+        for key, value in slots.items():
+            member = members.get(key)
+            inner = join(path, member.name if member and member.in_state else key)
             if member and type(value) is dict:
                 node = map_of(
-                    (self.encode(k, inner), self._slot(member, v, join(inner, k), depth + 4))
+                    (self.encode(k, inner), self._slot(member, v, join(inner, k), depth + 2))
                     for k, v in value.items()
                 )
             else:
-                node = self.encode(value, inner, depth + 3)
-            slots.append((self.encode(key, inner, depth + 3), node))
-        whole = map_of(
-            (
-                self.encode(key, path),
-                map_of(slots) if key == "state" else self.encode(value, join(path, key), depth + 2),
-            )
-            for key, value in state.items()
-        )
-        names = map_of((m.number, m.name) for m in by_number.values())
-        outlines = map_of((m.number, m.outline and str(m.outline)) for m in by_number.values())
-        return (nodes.OPTIMIZER, [whole, names, outlines])
+                node = self.encode(value, inner, depth + 1)
+            items.append((self.encode(key, inner, depth + 1), node))
+        return map_of(items)
 
     def _slot(self, member: Member, slot: Any, path: str, depth: int) -> Node:
-        parameter, shard = member.tensor, member.shard
-        if shard and is_tensor(slot) and slot.shape == parameter.shape:
+        """One of its parameter's shape is cut as that is."""
+        if not is_tensor(slot) or member.outline is None or slot.shape != member.tensor.shape:
+            return self.encode(slot, path, depth)
+        if shard := member.shard:
             slot = Shard(slot, shard.offset, shard.shape)
-        node = self.encode(slot, path, depth + 1)
-        if not (is_dtensor(slot) and is_dtensor(parameter)) or slot.shape == parameter.shape:
-            return node
-        # A new optimizer has no such tensor, and its parameter does not tell how to cut it.
-        return (nodes.PLACED, [node, tuple_of(getattr(p, "dim", None) for p in slot.placements)])
+        return (
+            self._sharded(slot, path, depth) if is_sharded(slot) else self.encode(slot, path, depth)
+        )
 
     def _map(self, mapping: Mapping[Any, Any], path: str, depth: int) -> Node:
         children: list[Node] = []
@@ -265,8 +290,7 @@ class Encoder:
             self._refuse(path, "it is not valid Unicode")
         if len(raw) <= _MAX_VALUE_BYTES:
             return text
-        blob = Blob(self._claim(path), "opaque", (len(raw),))
-        leaf = self._whole(blob, np.frombuffer(raw, np.uint8), blob.name)
+        leaf = self._tensors.add_bytes(path, raw)
         return leaf if raw is text else (nodes.LONG_TEXT, [leaf])
 
     def _pickled(self, value: Any, path: str, what: str) -> Node:
@@ -281,9 +305,10 @@ class Encoder:
         values: list[Node] = []
 
         def add_value() -> None:
-            before, self._within_per_rank = self._within_per_rank, True
-            values.append(self.encode(wrapper.value, join(path, self._rank), depth + 2))
-            self._within_per_rank = before
+            before, self._tensors.is_within_per_rank = self._tensors.is_within_per_rank, True
+            with self._where(is_in_object=False):
+                values.append(self.encode(wrapper.value, join(path, self._rank), depth + 2))
+            self._tensors.is_within_per_rank = before
 
         # Taking another object's state may draw random numbers.
         if isinstance(wrapper, RNG):
@@ -294,13 +319,12 @@ class Encoder:
 
     def _torch_tensor(self, tensor: Tensor, path: str, depth: int) -> Node:
         if is_plain(tensor) and dtype_name(tensor.dtype) in DTYPES:
-            self._require_values(tensor, path)
-            node = self._whole(self._blob(path, tensor, tensor), tensor, identity_of(tensor))
-            if self._within_library and not tensor.is_contiguous():
+            node = self._tensors.add_tensor(path, tensor)
+            if self._place.is_in_library and not tensor.is_contiguous():
                 # Kernels round otherwise on another layout, or refuse it.
                 node = (nodes.STRIDED, [node, tuple_of(memory_order(tensor))])
         elif is_sharded(tensor):
-            return self._sharded(tensor, path, depth)
+            return self._placed(tensor, path, depth)
         elif is_lazy(tensor):
             self._refuse(path, "it has no values yet, being lazy")
         elif composite := take_apart(tensor):
@@ -314,26 +338,32 @@ class Encoder:
     def _composite(
         self, composite: Composite, inner: Mapping[str, Any], shape: Shape, path: str, depth: int
     ) -> Node:
+        outer, buffers = composite.outer, self._tensors.buffer_paths
         if composite.is_transparent:
-            values = self.encode(next(iter(inner.values())), path, depth + 1)
-        else:
-            if path in self._buffer_paths:
-                self._buffer_paths.update(join(path, name) for name in inner)
-            values = self._in_library(self._map, inner, path, depth + 1)
-        outer = composite.outer
-        return (
-            nodes.COMPOSITE,
-            [
-                values,
-                classes.name_of(type(outer)),
-                composite.form,
-                tuple_of(inner),
-                dtype_name(outer.dtype),
-                tuple_of(shape),
-                outer.requires_grad,
-                self._in_library(self.encode, composite.context, path, depth + 1),
-            ],
-        )
+            with self._where(has_live_shards=True):
+                values = self.encode(next(iter(inner.values())), path, depth + 1)
+        with self._where(is_in_library=True, has_live_shards=True):
+            if not composite.is_transparent:
+                buffers.update([join(path, name) for name in inner if path in buffers])
+                values = self._map(inner, path, depth + 1)
+            context = self.encode(composite.context, path, depth + 1)
+        return nodes.CompositeNode(
+            values,
+            classes.name_of(type(outer)),
+            composite.form,
+            tuple_of(inner),
+            dtype_name(outer.dtype),
+            tuple_of(shape),
+            outer.requires_grad,
+            context,
+        ).node()
+
+    def _placed(self, value: Any, path: str, depth: int) -> Node:
+        """A shard, with what a restore needs if it finds no live one in its place."""
+        if self._place.has_live_shards or isinstance(value, Sharded):
+            return self._sharded(value, path, depth)
+        node, cuts = self._sharded(value, path, depth + 1), cuts_of(value)
+        return (nodes.PLACED, [node, None if cuts is None else tuple_of(cuts)])
 
     def _sharded(self, value: Any, path: str, depth: int) -> Node:
         try:
@@ -342,7 +372,7 @@ class Encoder:
             self._refuse(path, str(error))
         boxes, dtype = sharded.boxes, dtype_name(sharded.dtype)
         if dtype in DTYPES and all(is_plain(box.values) for box in boxes):
-            return self._boxes(sharded, path)
+            return self._tensors.add_boxes(path, sharded)
         composite = take_apart(boxes[0].values) if len(boxes) == 1 else None
         if composite and (composite.is_elementwise or boxes[0].values.shape == sharded.shape):
             inner = {
@@ -360,61 +390,9 @@ class Encoder:
         values = [self.encode(b.values, p, depth + 2) for b, p in zip(boxes, paths, strict=True)]
         return nodes.part_of(values, dtype, sharded.shape, [box.offset for box in boxes])
 
-    def _boxes(self, sharded: Sharded, path: str) -> Node:
-        boxes = sharded.boxes
-        for box in boxes:
-            self._require_values(box.values, path)
-        first = boxes[0].values if boxes else None
-        blob = self._blob(path, sharded, first)
-        identity = (sharded.shape, *((b.offset, identity_of(b.values)) for b in boxes))
-        if self._is_new(blob, identity if boxes else blob.name):
-            self.snapshot.sharded.add(blob.name)
-            self.snapshot.pieces += (
-                Piece(blob, offset, values, sharded.is_exclusive)
-                for offset, values in boxes
-                if 0 not in values.shape
-            )
-        leaf = ("tensor", blob.name)
-        return (nodes.ARRAY, [leaf]) if isinstance(first, np.ndarray) else leaf
-
-    def _blob(self, path: str, of: Tensor | Sharded, local: Tensor | None) -> Blob:
-        device = ""
-        if local is not None and not isinstance(local, np.ndarray):
-            device = "cpu" if local.is_cpu else local.device.type
-        return Blob(
-            self._claim(path),
-            dtype_name(of.dtype),
-            tuple(of.shape),
-            device,
-            of.requires_grad,
-            path in self._buffer_paths,
-        )
-
-    def _require_values(self, tensor: Tensor, path: str) -> None:
-        if not has_memory(tensor):
-            self._refuse(path, "it has no values: it is on the meta device, or has been freed")
-
-    def _whole(self, blob: Blob, data: Tensor, identity: object) -> Node:
-        if self._is_new(blob, identity):
-            self.snapshot.pieces.append(Piece(blob, None, data, self._within_per_rank))
-        return ("tensor", blob.name)
-
-    def _is_new(self, blob: Blob, identity: object) -> bool:
-        """Adds it as a blob or, if its memory has been met before, as an alias."""
-        if self._within_per_rank:
-            identity = PerRank, identity
-        first_name = blob.name if 0 in blob.shape else self._tied.setdefault(identity, blob.name)
-        if first_name == blob.name:
-            self.snapshot.blobs.append(blob)
-        else:
-            self.snapshot.aliases.append((blob.name, first_name))
-        return first_name == blob.name
-
-    def _claim(self, path: str) -> str:
-        return nodes.claim_name(path or "tensor", self._names)
-
     def _warn(self, path: str, what: str) -> None:
-        warnings.warn(f"{quoted(path)} will not come back as it is: {what}", stacklevel=1)
+        if not self._is_rehearsal:
+            warnings.warn(f"{quoted(path)} will not come back as it is: {what}", stacklevel=1)
 
     def _refuse(self, path: str, reason: str) -> NoReturn:
         raise UnsupportedError(f"cannot save {quoted(path)}: {reason}")

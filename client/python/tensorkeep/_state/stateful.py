@@ -86,6 +86,10 @@ def is_optimizer(value: object) -> bool:
     return is_instance(value, "torch.optim", "Optimizer")
 
 
+def is_scheduler(value: object) -> bool:
+    return is_instance(value, "torch.optim.lr_scheduler", "LRScheduler")
+
+
 def is_zero_redundancy(value: object) -> bool:
     return is_instance(value, "torch.distributed.optim", "ZeroRedundancyOptimizer")
 

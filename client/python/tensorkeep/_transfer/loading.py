@@ -47,6 +47,11 @@ _FLOAT4, FLOAT4_PAIRS = "float4_e2m1fn", "float4_e2m1fn_x2"
 _READ_AS_BYTES = {"opaque", "string", *_native.PACKED_DTYPES}
 
 
+def _has_exact_parts(composite: nodes.CompositeNode) -> bool:
+    """Casting a quantized tensor's scales would not cast the tensor, but change it."""
+    return kind_of(composite.values) == "map" and not composite.form.startswith("sparse")
+
+
 def _in_elements(entry: Entry, dimensions: Shape) -> Shape:
     """For a packed tensor, whose target counts bytes along its last dimension."""
     return (*dimensions[:-1], dimensions[-1] * math.prod(entry.shape) // entry.size)
@@ -71,8 +76,9 @@ class Loader:
         allow_pickle: bool = False,
         framework: Framework | None = None,
         dtype: Any = None,
-        device: Any = "cpu",
+        device: Any = None,
     ) -> None:
+        """Without a `device`, a tensor that was on a GPU goes onto the current one, if any."""
         self.stored = client.open(name)
         self.checkpoint = Checkpoint(**self.stored.info())
         self.entries = {fields[0]: Entry(*fields) for fields in self.stored.entries()}
@@ -81,7 +87,8 @@ class Loader:
         self._tensors: dict[str, Tensor] = {}
         self._wanted: list[tuple[str, Shape | None, Tensor]] = []
         self._places: set[object] = set()
-        self._find_class = functools.cache(classes.find_class)
+        self._uncast: set[str] = set()
+        self._find_class = functools.cache(lambda name: classes.find_class(name, allow_pickle))
 
     def __enter__(self) -> "Loader":
         return self
@@ -136,7 +143,7 @@ class Loader:
             self._places.add(identity)
             self._wanted.append((name, offset, target))
 
-    def let_stand(self, name: str, target: Tensor) -> None:
+    def note_target(self, name: str, target: Tensor) -> None:
         """Tensors that the checkpoint ties to this one, and that have no target, become it."""
         self._tensors[name] = target
 
@@ -161,8 +168,10 @@ class Loader:
                 raise UnsupportedError(
                     f"cannot load {quoted(path)}: no codec is registered as {kind!r}"
                 )
-            if kind == nodes.COMPOSITE or str(kind).startswith("torch."):
+            if kind == nodes.COMPOSITE or str(kind).startswith(("torch.", "tensorkeep.torch.")):
                 self._default_framework()
+            if kind == nodes.COMPOSITE and _has_exact_parts(nodes.CompositeNode(*node[1])):
+                self._uncast.update(nodes.tensor_names(node))
             for index, child in enumerate(node[1]):
                 if type(child) is tuple:
                     inner = join(path, index) if kind in ("list", "tuple") else path
@@ -228,7 +237,7 @@ class Loader:
         if entry.dtype in ("opaque", "string"):
             return np.empty(entry.size, np.uint8)
         is_cast = "float" in entry.dtype and not entry.dtype.startswith(_NOT_CAST)
-        name = (self._cast if is_cast else None) or entry.dtype
+        name = (self._cast if is_cast and entry.name not in self._uncast else None) or entry.dtype
         shape = entry.shape
         if entry.dtype in _native.PACKED_DTYPES:
             name, shape = self.outline(entry.name, "uint8")
@@ -239,10 +248,13 @@ class Loader:
                 raise UnsupportedError(
                     f"cannot load {entry.name!r}: NumPy has no {name}; pass dtype='float32'"
                 ) from None
-        torch = imported_torch()
+        torch, device = imported_torch(), self._device
+        if device is None:
+            was_on_gpu = entry.device.startswith("cuda")
+            device = "cuda" if was_on_gpu and torch.cuda.is_available() else "cpu"
         return torch.empty(
             shape,
             dtype=getattr(torch, name),
-            device=self._device,
+            device=device,
             requires_grad=entry.requires_grad,
         )

@@ -3,50 +3,68 @@
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
 from tensorkeep._history import History
+from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
-from tensorkeep._ranks.offers import Offer, Task, offer_of, pieces_to_write
-from tensorkeep._state.nodes import Blob
-from tensorkeep._state.snapshot import Snapshot
+from tensorkeep._ranks.offers import Fingerprints, Hand, Offer, Task, offer_of
+from tensorkeep._state.garbage import collector_paused
+from tensorkeep._state.nodes import Blob, Span
+from tensorkeep._state.pieces import Snapshot
 from tensorkeep._transfer.staging import Staging
 
 
 class Save:
-    """Making one has the ranks compare their states and share out the writing, and then borrows
-    this rank's values, or copies them. `send` may then run on any thread.
+    """Making one borrows this rank's values, or copies them. `send` may then run on any thread.
 
-    The ranks must agree on `name`, if it is given.
+    Several ranks first exchange one short message each, to find which of them have the same large
+    tensors. They must agree on `name`, if it is given. The full comparison is left to `send`.
     """
 
     def __init__(
         self, snapshot: Snapshot, ranks: Ranks, staging: Staging, copy: bool, name: str = ""
     ) -> None:
-        self._ranks, self._staging = ranks, staging
-        # The leader's description of the whole checkpoint, unless one snapshot is that already.
-        self._contents: _native.Contents | None = None
+        self._snapshot, self._ranks, self._staging = snapshot, ranks, staging
         self._failure: Exception | None = None
-        self._blobs, share = snapshot.blobs, snapshot.pieces
-        if ranks.size > 1 or snapshot.sharded:
-            self._blobs, tasks = ranks.agree(
-                lambda: (name, offer_of(snapshot, compare=ranks.size > 1)), self._merge
-            )
-            share = pieces_to_write(snapshot, self._blobs, tasks[ranks.rank])
-        self._is_merged = self._blobs is not snapshot.blobs
-        try:
-            self._spans = staging.spans(share, copy_all=copy)
-        except Exception as error:
-            if ranks.size == 1:
-                raise
-            # The other ranks hear of it when they next meet.
-            self._failure = error
-        self._snapshot = snapshot
+        self._offer: Offer | None = None
+        # By the pieces' indices.
+        self._spans: dict[int, Span] = {}
+        if ranks.size == 1:
+            self._stage([None] * len(snapshot.pieces), list(range(len(snapshot.pieces))), copy)
+        else:
+            fingerprints, at_hand = self._deal(name)
+            try:
+                self._stage(fingerprints, at_hand, copy)
+            except Exception as error:
+                # The other ranks hear of it when they next meet.
+                self._failure = error
         if copy:
             snapshot.pieces = []
 
-    def _merge(self, offers: list[tuple[str, Offer]]) -> tuple[list[Blob], list[list[Task]]]:
-        require_same([name for name, _ in offers], "saves", "step")
-        self._contents, blobs, tasks = merge([offer for _, offer in offers])
-        return blobs, tasks
+    def _deal(self, name: str) -> tuple[Fingerprints, list[int]]:
+        pieces, rank = self._snapshot.pieces, self._ranks.rank
+        own: list[tuple[Fingerprints, Hand]] = []
+
+        def show() -> tuple[str, bytes]:
+            fingerprints = fingerprints_of(pieces, self._ranks.size)
+            own.append((fingerprints, Hand(pieces, fingerprints)))
+            return name, own[0][1].digest
+
+        def compare(shown: list[tuple[str, bytes]]) -> list[bytes]:
+            require_same([name for name, _ in shown], "saves", "step")
+            return [digest for _, digest in shown]
+
+        digests = self._ranks.agree(show, compare)
+        [(fingerprints, hand)] = own
+        seat, seats = digests[:rank].count(hand.digest), digests.count(hand.digest)
+        return fingerprints, sorted(hand.kept_by(seat, seats))
+
+    @collector_paused()
+    def _stage(self, fingerprints: Fingerprints, at_hand: list[int], copy: bool) -> None:
+        snapshot = self._snapshot
+        if self._ranks.size > 1 or snapshot.sharded:
+            self._offer = offer_of(snapshot, fingerprints, set(at_hand))
+        spans = self._staging.spans([snapshot.pieces[i] for i in at_hand], copy_all=copy)
+        self._spans = dict(zip(at_hand, spans, strict=True))
 
     def send(
         self,
@@ -58,31 +76,40 @@ class Save:
     ) -> Checkpoint:
         """Saves on the terms of the leader's history. `replace` is as for History.prepare."""
         snapshot, ranks = self._snapshot, self._ranks
-        if not self._is_merged:
-            contents = _native.Contents(
-                snapshot.blobs, snapshot.aliases, [], self._spans, snapshot.tree
-            )
+        if self._offer is None and self._failure is None:
+            spans = list(self._spans.values())
+            contents = _native.Contents(snapshot.blobs, snapshot.aliases, [], spans, snapshot.tree)
             options = history.prepare(client, name, options, replace)
             return history.committed(client, client.save(name, contents, options))
 
         begun: list[_native.Upload] = []
+        tasks_by_rank: list[list[Task]] = []
 
-        def check() -> None:
+        def offer() -> Offer:
             if self._failure is not None:
                 raise self._failure
+            assert self._offer is not None
+            return self._offer
 
-        def begin(_: object) -> str:
-            assert self._contents is not None
+        def begin(offers: list[Offer]) -> tuple[str, list[Blob]]:
+            merged = merge(offers)
+            tasks_by_rank.extend(merged.tasks)
             terms = history.prepare(client, name, options, replace)
-            begun.append(client.begin(name, self._contents, terms))
-            return begun[0].id
+            begun.append(client.begin(name, merged.contents, terms))
+            return begun[0].id, merged.blobs
+
+        def write(upload_id: str, blobs: list[Blob], tasks: list[Task]) -> None:
+            spans: list[Span] = [
+                (blobs[t.blob].name, t.offset, *self._spans[t.piece][2:]) for t in tasks
+            ]
+            contents = _native.Contents(blobs, [], [], spans, None)
+            client.join(upload_id).write(contents, ranks.rank, options)
 
         try:
-            upload_id = ranks.agree(check, begin)
+            upload_id, blobs = ranks.agree(offer, begin)
+            tasks = ranks.scatter(tasks_by_rank)
             return ranks.agree(
-                lambda: client.join(upload_id).write(
-                    _native.Contents(self._blobs, [], [], self._spans, None), ranks.rank, options
-                ),
+                lambda: write(upload_id, blobs, tasks),
                 lambda _: history.committed(client, begun[0].commit()),
             )
         finally:

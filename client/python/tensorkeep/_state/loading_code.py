@@ -1,0 +1,53 @@
+"""What a module does to a `state_dict` as it loads it, as far as that can be told beforehand."""
+
+import collections
+from typing import Any
+
+from tensorkeep._state.stateful import plain_name
+from tensorkeep._state.tensors import imported_torch
+
+
+class LoadingCode:
+    """Which of a module's keys pass through more than PyTorch's usual copying."""
+
+    def __init__(self, module: Any) -> None:
+        base = imported_torch().nn.Module
+        # For each submodule that has such code, by name, the Python modules that define it.
+        self._homes: dict[str, list[str]] = collections.defaultdict(list)
+        for name, inner in module.named_modules(remove_duplicate=False):
+            functions = [
+                *inner._load_state_dict_pre_hooks.values(),
+                *inner._load_state_dict_post_hooks.values(),
+            ]
+            for method in ["_load_from_state_dict"] + ["load_state_dict"] * (inner is module):
+                function = getattr(inner, method)
+                if getattr(function, "__func__", None) is not getattr(base, method):
+                    functions.append(function)
+            if functions:
+                self._homes[plain_name(name)] += map(_home_of, functions)
+
+    def _has_code_outside(self, key: object, packages: tuple[str, ...]) -> bool:
+        steps = str(key).split(".") if self._homes else []
+        prefixes = (".".join(steps[:count]) for count in range(len(steps)))
+        return any(
+            not home.startswith(packages) for p in prefixes for home in self._homes.get(p, ())
+        )
+
+    def may_rename(self, key: object) -> bool:
+        return self._has_code_outside(key, ("torch.distributed.",))
+
+    def may_resize(self, key: object) -> bool:
+        return self._has_code_outside(key, ("torch.distributed.", "torch.nn."))
+
+    def is_unknown(self, key: object) -> bool:
+        """Such code may change its tensors before it reads the new ones."""
+        return self._has_code_outside(key, ("torch.",))
+
+    @property
+    def has_unknown(self) -> bool:
+        return any(not home.startswith("torch.") for each in self._homes.values() for home in each)
+
+
+def _home_of(function: Any) -> str:
+    function = getattr(function, "hook", function)
+    return getattr(getattr(function, "func", function), "__module__", None) or ""

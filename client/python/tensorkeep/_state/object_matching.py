@@ -1,0 +1,128 @@
+"""Matching a saved state with an object about whose `load_state_dict` we know nothing."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+from tensorkeep._state import nodes
+from tensorkeep._state.binding import Binder, outline_of
+from tensorkeep._state.matching import Matching
+from tensorkeep._state.nodes import Node, computed, given, join, kind_of, quoted
+from tensorkeep._state.optimizer_matching import OptimizerMatcher
+from tensorkeep._state.optimizers import could_be_state_of, members_of, optimizers_within
+from tensorkeep._state.stateful import PerRank, accessors_of
+from tensorkeep._state.trials import Doubts
+from tensorkeep._state.walking import children_of, is_live, is_tensor_or_shard
+
+
+class ObjectMatcher:
+    """Makes the value for an object's `load_state_dict`, guided by its state now.
+
+    The tensors are new, since it may clear its own before it reads them, and are laid out as those
+    that it has. Its state may grow or shrink, so where the two differ, that is only a doubt.
+    """
+
+    def __init__(self, matching: Matching, binder: Binder, holder: Any) -> None:
+        self._matching, self._view, self._binder = matching, matching.view, binder
+        self._optimizers = optimizers_within(holder)
+        self.doubts = Doubts()
+
+    def match(self, template: Any, node: Node, path: str) -> Node:
+        matching, view = self._matching, self._view
+        if is_tensor_or_shard(template):
+            return self._tensor(template, view.resolve(node, path), path)
+        if isinstance(template, PerRank) or accessors_of(template):
+            # `torch.save` would have pickled it, so its owner expects the object.
+            matching.plan_within(template, node, path)
+            return given(template)
+        if self._optimizers and (matcher := self._optimizer_of(template, node, path)):
+            return matcher.match(node, template)
+        contents = view.contents(node, path)
+        if kind_of(contents) == nodes.PICKLED:
+            return view.resolve(node, path)
+        if not (is_live(template) or self._may_hold_an_optimizer(template)):
+            return matching.anew(node, path, self._binder)
+
+        children, elements = children_of(template) or {}, nodes.elements_of(contents)
+        saved = matching.entries(contents, path) if elements is None else dict(enumerate(elements))
+        if saved is None or (elements is None) == isinstance(template, list | tuple):
+            if is_live(template):
+                what = f"a {type(template).__name__}"
+                self.doubts.lines.append(matching.differs(path, matching.describe(contents), what))
+            return matching.anew(node, path, self._binder)
+        values = self._children(template, children, saved, path)
+        if elements is None:
+            return matching.with_entries(node, path, values)
+        return view.with_contents(node, path, (contents[0], list(values.values())))
+
+    def _may_hold_an_optimizer(self, template: Any) -> bool:
+        """A new optimizer's `state_dict` has no tensors."""
+        return bool(self._optimizers) and type(template) in (dict, list, tuple) and bool(template)
+
+    def _children(
+        self, template: Any, children: Mapping[Any, Any], saved: dict[Any, Node], path: str
+    ) -> dict[Any, Node]:
+        matching, view = self._matching, self._view
+        if is_live(template):
+            self.doubts.lines += (
+                matching.missing(join(path, k)) for k in children if k not in saved
+            )
+        is_a_modules = type(template) is collections.OrderedDict and hasattr(template, "_metadata")
+        values = {}
+        for key, inner in saved.items():
+            place = join(path, key)
+            if key not in children and view.belongs_elsewhere(inner, place):
+                continue
+            if key not in children and is_a_modules:
+                self.doubts.lines.append(f"{quoted(place)}: not in the state")
+            view.note_taken(inner, place)
+            values[key] = self.match(children.get(key), inner, place)
+        if "param_groups" in children and "param_groups" in saved:
+            self._check_named_groups(children["param_groups"], saved["param_groups"], path)
+        return values
+
+    def _check_named_groups(self, groups: Any, node: Node, path: str) -> None:
+        """torch.distributed.checkpoint's `get_state_dict` lists each group's parameters by name,
+        and its `set_state_dict` leaves a parameter that the list lacks without any settings."""
+        matching, path = self._matching, join(path, "param_groups")
+        if type(groups) is not list or not all(type(group) is dict for group in groups):
+            return
+        names = {name for group in groups for name in group.get("params", ()) if type(name) is str}
+        for group in matching.elements(node, path) or () if names else ():
+            listed = (matching.entries(group, path) or {}).get("params")
+            names.difference_update(matching.plain(listed, path) or ())
+        if names:
+            matching.mismatches.append(
+                f"{quoted(path)}: this rank's saved groups lack {min(names)!r}; to change the "
+                "split into stages, save the optimizer itself, or pass flatten_optimizer_state_dict"
+            )
+
+    def _tensor(self, template: Any, node: Node, path: str) -> Node:
+        matching, binder = self._matching, self._binder
+        if kind_of(node) == nodes.PICKLED:
+            return node
+        if difference := matching.difference(template, node, path):
+            self.doubts.lines.append(difference)
+            saved = binder.outline(node)
+            if saved and saved.dtype != outline_of(template).dtype:
+                self.doubts.dtypes[path] = saved.dtype
+            return matching.anew(node, path, binder)
+        matching.in_place.reserve(template, node)
+        tensor, name = binder.renew(template, node), nodes.tensor_name(node)
+        if name and binder.loader.entries[name].requires_grad and hasattr(template, "grad"):
+            tensor = computed(lambda values: values.requires_grad_(), tensor)
+        return self._view.with_contents(node, path, tensor)
+
+    def _optimizer_of(self, template: Any, node: Node, path: str) -> OptimizerMatcher | None:
+        """If the template is the `state_dict` of an optimizer that the object wraps."""
+        matching = self._matching
+        candidates = [
+            OptimizerMatcher(
+                matching, self._binder, each, members_of(each, template, matching.survey), path
+            )
+            for each in self._optimizers
+            if could_be_state_of(each, template)
+        ]
+        if len(candidates) > 1:
+            candidates = [each for each in candidates if each.has_parameters_of(node)]
+        return candidates[0] if len(candidates) == 1 else None

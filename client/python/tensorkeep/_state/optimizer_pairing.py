@@ -1,0 +1,186 @@
+"""Finding, for each parameter and group of a live optimizer, the one that was saved."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tensorkeep._ranks.alternatives import is_partial
+from tensorkeep._state import nodes
+from tensorkeep._state.loading_code import LoadingCode
+from tensorkeep._state.matching import Matching
+from tensorkeep._state.nodes import Node, given, join
+from tensorkeep._state.optimizers import BETWEEN_NAMES, UNNAMED, Member
+
+
+class Paired(NamedTuple):
+    # For each live parameter's number, its number in the checkpoint.
+    numbers: dict[int, Any]
+    # All that the checkpoint has.
+    saved_numbers: set[Any]
+    # The fields of each live group.
+    groups: list[dict[Any, Node]]
+
+
+class _SavedGroup(NamedTuple):
+    node: Node
+    numbers: list[Any]
+    # Those that this rank is to get.
+    fields: dict[Any, Node]
+
+    def settings(self) -> bytes:
+        """Equal for groups that are trained alike."""
+        fields = self.fields.items()
+        return nodes.spelled([(k, v) for k, v in fields if k not in ("params", "param_names")])
+
+
+class Pairing:
+    """By name where both the checkpoint and the state name the parameters, and else by position."""
+
+    def __init__(
+        self, matching: Matching, members: list[Member], names: dict[Any, Node], path: str
+    ) -> None:
+        """`names` has the saved ones, by their numbers."""
+        self._matching, self._view = matching, matching.view
+        self._members, self._names, self._path = members, names, path
+        self._saved_names: dict[Any, list[str]] = {
+            number: self._view.pick(text, path).split(BETWEEN_NAMES)
+            for number, text in names.items()
+        }
+        # Where several ranks had a parameter under different numbers, this rank's comes last.
+        in_order = sorted(names, key=lambda number: self._view.is_held(names[number]))
+        self._by_name = {name: n for n in in_order for name in self._saved_names[n]}
+
+    def is_by_name(self) -> bool:
+        """Whether the checkpoint has any of these parameters' names."""
+        return any(
+            m.in_state and not self._by_name.keys().isdisjoint(m.names) for m in self._members
+        )
+
+    def pair(self, listed: list[Node], live_groups: list[dict[str, Any]]) -> Paired | None:
+        groups = [self._read_group(node, index) for index, node in enumerate(listed)]
+        if self._can_go_by_name():
+            numbers = self._pair_by_name()
+        else:
+            numbers = self._pair_by_position(groups, live_groups)
+        if numbers is None or (fields := self._pair_groups(numbers, groups, live_groups)) is None:
+            return None
+        return Paired(numbers, {number for group in groups for number in group.numbers}, fields)
+
+    def _read_group(self, node: Node, index: int) -> _SavedGroup:
+        path = join(join(self._path, "param_groups"), index)
+        fields = {
+            key: self._view.resolve(value, join(path, key))
+            for key, value in (self._matching.entries(node, path) or {}).items()
+            if not self._view.is_foreign(value)
+        }
+        return _SavedGroup(node, self._matching.plain(fields.get("params"), path) or [], fields)
+
+    def _differ(self, saved: object, live: object, member: Member | None = None) -> None:
+        path = self._path if member is None else self._place(member.name)
+        self._matching.mismatches.append(self._matching.differs(path, saved, live))
+
+    def _place(self, name: str) -> str:
+        return join(join(self._path, "state"), name)
+
+    def _can_go_by_name(self) -> bool:
+        members = self._members
+        return (
+            any(not name.startswith(UNNAMED) for name in self._by_name)
+            and (any(member.in_state for member in members) or not members)
+            and all(m.name in self._by_name for m in members if m.name.startswith(UNNAMED))
+        )
+
+    def _pair_by_name(self) -> dict[int, Any] | None:
+        numbers, lacking = {}, []
+        for member in self._members:
+            if found := [self._by_name[name] for name in member.names if name in self._by_name]:
+                numbers[member.number] = found[0]
+            else:
+                lacking.append(member)
+        live = {name for member in self._members for name in member.names}
+        unplaced = [
+            number
+            for number, names in self._saved_names.items()
+            if not any(name in live or self._place(name) in self._view.elsewhere for name in names)
+        ]
+        if lacking and len(lacking) == len(unplaced) and self._may_be_renamed(lacking):
+            numbers |= zip((member.number for member in lacking), unplaced, strict=True)
+            return {member.number: numbers[member.number] for member in self._members}
+        self._matching.unplaced += (self._place(self._saved_names[n][0]) for n in unplaced)
+        self._matching.mismatches += (self._matching.missing(self._place(m.name)) for m in lacking)
+        return None if lacking else numbers
+
+    @staticmethod
+    def _may_be_renamed(members: list[Member]) -> bool:
+        """Whether their modules have code that could rename keys as it loads them."""
+        modules = {id(m): m for each in members for m in [each.in_state and each.in_state.module]}
+        return all(m is not None and LoadingCode(m).has_unknown for m in modules.values())
+
+    def _pair_by_position(
+        self, groups: list[_SavedGroup], live_groups: list[dict[str, Any]]
+    ) -> dict[int, Any] | None:
+        own = [
+            [n for n in group.numbers if not self._view.is_foreign(self._names.get(n))]
+            for group in groups
+            if not self._view.is_foreign(group.node)
+        ]
+        sizes = [len(group) for group in own], [len(group["params"]) for group in live_groups]
+        if sizes[0] != sizes[1]:
+            self._differ(f"groups of {sizes[0]} parameters", f"groups of {sizes[1]}")
+            return None
+        live = (member.number for member in self._members)
+        return dict(zip(live, (number for group in own for number in group), strict=True))
+
+    def _pair_groups(
+        self, numbers: dict[int, Any], groups: list[_SavedGroup], live_groups: list[dict[str, Any]]
+    ) -> list[dict[Any, Node]] | None:
+        """Each live group takes the settings that its parameters had."""
+        # A scheduler keeps values of its own for these groups, by their positions.
+        held = [group for group in groups if self._view.is_held(group.node)]
+        is_scheduled = any("initial_lr" in group.fields for group in groups)
+        is_in_stages = self._view.keys_differ or any(map(is_partial, self._names.values()))
+        if len(held) != len(live_groups) and (is_scheduled or not is_in_stages):
+            self._differ(f"{len(held)} groups of parameters", len(live_groups))
+            return None
+
+        group_of = {number: group for group in groups for number in group.numbers}
+        settings = {id(group): group.settings() for group in groups}
+        labels = {
+            number: label
+            for group in groups
+            for number, label in zip(
+                group.numbers,
+                nodes.elements_of(group.fields.get("param_names")) or (),
+                strict=False,
+            )
+        }
+        sources: dict[int, _SavedGroup] = {}
+        own = collections.defaultdict(list)
+        for member in self._members:
+            was = group_of[numbers[member.number]]
+            own[member.group].append(member.number)
+            rates = (
+                (g.fields.get("initial_lr") for g in (was, held[member.group]))
+                if is_scheduled
+                else ()
+            )
+            source = sources.setdefault(member.group, was)
+            if settings[id(source)] != settings[id(was)] or len(set(map(nodes.spelled, rates))) > 1:
+                live = f"in group {member.group}"
+                self._differ("it in a group with other settings", live, member)
+                return None
+
+        paired = []
+        for index, live_group in enumerate(live_groups):
+            # An empty group has no parameter to go by.
+            saved = sources.get(index) or (held[index] if len(held) == len(live_groups) else None)
+            fields = dict(saved.fields) if saved else _as_nodes(live_group)
+            fields["params"] = ("list", own[index])
+            if "param_names" in fields:
+                fields["param_names"] = ("list", [labels.get(numbers[n]) for n in own[index]])
+            paired.append(fields)
+        return paired
+
+
+def _as_nodes(fields: Mapping[Any, Any]) -> dict[Any, Node]:
+    return {key: given(value) for key, value in fields.items()}
