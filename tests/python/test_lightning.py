@@ -16,6 +16,7 @@ from lightning.pytorch.strategies import (
 from omegaconf import OmegaConf
 
 import tensorkeep as tk
+from tensorkeep._lightning import devices
 from tensorkeep._lightning.refusals import check_strategy
 from tests.e2e.tensors import assert_same_values
 from tests.python import scripts
@@ -255,3 +256,17 @@ def test_a_checkpoint_that_notes_no_path_is_found_by_its_tag(way, cli):
         3,
     ]
     assert_same_values(weights_of(Model.load_from_checkpoint("r@1")), first["weights"])
+
+
+def test_load_from_checkpoint_follows_map_location(way, monkeypatch):
+    def device_after(map_location):
+        return Model.load_from_checkpoint(keep.best_model_path, map_location).device.type
+
+    # The meta device stands in for a GPU. It holds no values, so only its note can be saved.
+    note = devices.notes_for({"state_dict": Model().to("meta").state_dict()})
+    monkeypatch.setattr(devices, "notes_for", lambda _: note)
+    way.fit(way.trainer(keep := way.keep(), epochs=1))
+    assert device_after(None) == device_after({"cuda:1": "cpu"}) == "meta"
+    assert device_after("cpu") == device_after({"meta": "cpu"}) == "cpu"
+    assert device_after(lambda storage, _: storage) == "cpu"
+    assert way.plugin.load_checkpoint(keep.best_model_path)["state_dict"]["layer.bias"].is_cpu

@@ -12,7 +12,7 @@ from tensorkeep import _native, _notices
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._functions import load
 from tensorkeep._history import History, ResumePoint, run_of
-from tensorkeep._lightning import contents, tags
+from tensorkeep._lightning import contents, devices, tags
 from tensorkeep._lightning.tags import AnyPath
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._state.pieces import Snapshot
@@ -118,11 +118,12 @@ class Files:
             TorchCheckpointIO().save_checkpoint(checkpoint, Path(path))
             return
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        notes = tags.notes_for(full) | contents.notes_for(checkpoint)
         options = save_options(
             overwrite=True,
             compress=self._compress,
             metrics=contents.progress_of(checkpoint),
-            notes=tags.notes_for(full) | contents.notes_for(checkpoint),
+            notes=notes | devices.notes_for(checkpoint),
             world_size=torch.distributed.get_world_size() if distributed else 1,
         )
         save = Save(self.encode(checkpoint), Ranks(distributed=False), Staging(), copy=False)
@@ -170,7 +171,7 @@ class Files:
             stored = load(
                 point.name,
                 server=self.server,
-                device=map_location if isinstance(map_location, str | torch.device) else "cpu",
+                device=devices.mapped("cpu", map_location),
                 allow_pickle=self._allow_pickle and not weights_only,
             )
             return contents.from_store(stored)
@@ -181,6 +182,7 @@ class Files:
         point, loaded = source.fetch(self._client, name.partition("@")[2], read)
         if point.checkpoint is None or loaded is None:
             raise MissingFileError(f"{source.run} has no checkpoint")
+        devices.move_weights(loaded, point.checkpoint, map_location)
         if self.loads_resume and is_own_run:
             self._history.restored(point)
         elif self.loads_resume:
