@@ -6,6 +6,8 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import (
     DDPStrategy,
@@ -13,6 +15,7 @@ from lightning.pytorch.strategies import (
     FSDPStrategy,
     ModelParallelStrategy,
 )
+from lightning.pytorch.tuner import Tuner
 from omegaconf import OmegaConf
 
 import tensorkeep as tk
@@ -270,3 +273,28 @@ def test_load_from_checkpoint_follows_map_location(way, monkeypatch):
     assert device_after("cpu") == device_after({"meta": "cpu"}) == "cpu"
     assert device_after(lambda storage, _: storage) == "cpu"
     assert way.plugin.load_checkpoint(keep.best_model_path)["state_dict"]["layer.bias"].is_cpu
+
+
+def test_a_path_may_start_at_the_home_folder(way, monkeypatch):
+    monkeypatch.setenv("HOME", str(way.root))
+    for each, folder in ((way, "stored"), (Way(way.root), "real")):
+        each.fit(each.trainer(each.keep(folder, save_last=True), epochs=1))
+        seen = way.fit(way.trainer(way.keep(folder), epochs=2), ckpt_path=f"~/{folder}/last.ckpt")
+        assert seen["steps"] == [2, 3]
+
+
+def test_a_real_best_in_a_remote_folder_is_not_hidden_by_a_worse_one(way, tmp_path):
+    def fit(each, epochs, start):
+        keep = ModelCheckpoint(f"memory:/{tmp_path}", "best", **BEST, save_top_k=2)
+        each.fit(each.trainer(keep, epochs=epochs), Model(scores=[1.0, 2.0]), ckpt_path=start)
+        return keep.best_model_path
+
+    best = fit(way, 2, fit(Way(way.root), 1, None))
+    assert way.plugin.load_checkpoint(best)["epoch"] == 0
+
+
+def test_the_tuner_works_in_a_remote_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    root = f"memory:/{tmp_path}"
+    Tuner(Way(root, "r").trainer()).lr_find(Model(), num_training=2, update_attr=False)
+    assert (get_filesystem(root).find(root), list(tmp_path.glob("memory*"))) == ([], [])

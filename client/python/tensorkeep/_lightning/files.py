@@ -1,6 +1,7 @@
 """A run, seen as the checkpoint files that Lightning would have written."""
 
 import contextlib
+import os
 import re
 from pathlib import Path, PurePath
 from typing import Any
@@ -99,7 +100,7 @@ class Files:
 
     def exists(self, path: AnyPath) -> bool:
         """As on a disk, a link whose target was removed does not count."""
-        if Path(path).exists():
+        if tags.on_disk(path).exists():
             return True
         holder = self.find(path)
         if holder is None:
@@ -115,7 +116,7 @@ class Files:
     def save(self, checkpoint: dict[str, Any], path: AnyPath) -> None:
         full = tags.full_path(path)
         if _SCRATCH_FILE.fullmatch(full.name):
-            TorchCheckpointIO().save_checkpoint(checkpoint, Path(path))
+            TorchCheckpointIO().save_checkpoint(checkpoint, os.fspath(path))
             return
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         notes = tags.notes_for(full) | contents.notes_for(checkpoint)
@@ -156,6 +157,9 @@ class Files:
 
     def remove(self, path: AnyPath) -> None:
         full = tags.full_path(path)
+        if _SCRATCH_FILE.fullmatch(full.name):
+            TorchCheckpointIO().remove_checkpoint(os.fspath(path))
+            return
         if (tag := self._tag_in_use(full)) and (holder := self._holder(tag)):
             self._history.rotate_out(self._client, tag)
             if tags.saved_path(holder) == full:
@@ -164,7 +168,7 @@ class Files:
 
     def load(self, path: AnyPath, map_location: Any, weights_only: bool | None) -> dict[str, Any]:
         """Loads a file on the disk, a path that was saved to the run, or RUN@VERSION of any run."""
-        if Path(path).is_file() or ("://" in str(path) and self.find(path) is None):
+        if tags.on_disk(path).is_file() or ("://" in str(path) and self.find(path) is None):
             return TorchCheckpointIO().load_checkpoint(path, map_location or "cpu", weights_only)  # type: ignore[arg-type]
 
         def read(point: ResumePoint) -> dict[str, Any]:
@@ -246,5 +250,6 @@ def is_fit_to_resume(checkpoint: Checkpoint) -> bool:
 
 def _remove_from_disk(path: AnyPath) -> None:
     """Removes a real file that Lightning has replaced or dropped, or it would be loaded again."""
-    if Path(path).is_file() or Path(path).is_symlink():
-        Path(path).unlink(missing_ok=True)
+    file = tags.on_disk(path)
+    if file.is_file() or file.is_symlink():
+        file.unlink(missing_ok=True)

@@ -27,7 +27,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from tensorkeep._lightning import refusals, resuming
 from tensorkeep._lightning.files import Files, is_checkpoint_name
-from tensorkeep._lightning.tags import AnyPath
+from tensorkeep._lightning.tags import AnyPath, on_disk
 from tensorkeep._lightning.wrappers import after_saves, files_of, wait_for_saves
 from tensorkeep.errors import UnsupportedError, UsageError
 
@@ -60,7 +60,8 @@ def _file_exists(original: _Original, callback: Any, filepath: str, trainer: Any
     if (files := files_of(trainer.strategy)) is None:
         return original(callback, filepath, trainer)
     wait_for_saves(trainer.strategy)
-    exists = trainer.is_global_zero and files.exists(filepath)
+    # The callback's own file system also sees real files in a remote folder, such as a bucket.
+    exists = trainer.is_global_zero and (files.exists(filepath) or callback._fs.exists(filepath))
     return trainer.strategy.reduce_boolean_decision(exists, all=False)
 
 
@@ -98,10 +99,10 @@ def _resumes_after_exception(connector: Any, state_fn: Any) -> bool:
 
 
 def _hpc_resume_path(original: _Original, connector: Any) -> Any:
-    trainer, on_disk = connector.trainer, original(connector)
+    trainer, among_files = connector.trainer, original(connector)
     if (files := files_of(trainer.strategy)) is None:
-        return on_disk
-    return resuming.hpc_path(files, trainer.default_root_dir, on_disk, ahead=0)
+        return among_files
+    return resuming.hpc_path(files, trainer.default_root_dir, among_files, ahead=0)
 
 
 def _hpc_save_path(files: Files, folder: str) -> str | None:
@@ -126,7 +127,7 @@ def _load_through_a_file(
     """FSDPStrategy and ModelParallelStrategy read only real files, at rank 0's path. So one rank
     of each machine writes the checkpoint to that path, in a temporary folder."""
     files = files_of(strategy)
-    if files is None or strategy.broadcast(Path(checkpoint_path).exists()):
+    if files is None or strategy.broadcast(on_disk(checkpoint_path).exists()):
         return original(strategy, checkpoint_path, *args, **kwargs)
     wait_for_saves(strategy)
     folder = Path(strategy.broadcast(tempfile.mkdtemp() if strategy.is_global_zero else None))
@@ -150,7 +151,7 @@ def _load_for_module(
     original: _Original, path: Any, map_location: Any = None, weights_only: bool | None = None
 ) -> Any:
     """Serves `load_from_checkpoint`, which only reads, so that no job's history changes."""
-    is_stored = isinstance(path, str | os.PathLike) and not Path(path).exists()
+    is_stored = isinstance(path, str | os.PathLike) and not on_disk(path).exists()
     if not is_stored or (files := _files_with(path)) is None:
         return original(path, map_location=map_location, weights_only=weights_only)
     resumes, files.loads_resume = files.loads_resume, False

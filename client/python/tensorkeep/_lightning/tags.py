@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import urllib.parse
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from tensorkeep._client import Checkpoint
 
@@ -18,11 +18,16 @@ AnyPath = str | os.PathLike[str]
 _PATH_NOTE = "lightning.path"
 
 
+def on_disk(path: AnyPath) -> Path:
+    """Returns where a real file with this path would be. Lightning takes ~ for the home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown ~name)
+
+
 def full_path(path: AnyPath) -> PurePath:
     """Spells a path in one way. Links among its folders are resolved, as ModelCheckpoint does."""
     if "://" in str(path):
         return PurePath(path)
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(on_disk(path))
     return PurePath(os.path.realpath(folder), name)
 
 
