@@ -298,3 +298,11 @@ def test_the_tuner_works_in_a_remote_folder(tmp_path, monkeypatch):
     root = f"memory:/{tmp_path}"
     Tuner(Way(root, "r").trainer()).lr_find(Model(), num_training=2, update_attr=False)
     assert (get_filesystem(root).find(root), list(tmp_path.glob("memory*"))) == ([], [])
+
+
+def test_the_last_of_an_earlier_release_moves_on_in_a_new_folder(way):
+    files = Way(way.root / "files")
+    files.fit(files.trainer(files.keep(save_last=True), epochs=1))
+    tk.save(torch.load(files.root / "ckpt/last.ckpt"), "r@last.ckpt")
+    way.fit(way.trainer(way.keep(save_last=True), epochs=2), ckpt_path="r@last.ckpt")
+    assert tk.load("r@last.ckpt")["global_step"] == 4

@@ -27,7 +27,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from tensorkeep._lightning import refusals, resuming
 from tensorkeep._lightning.files import Files, is_checkpoint_name
-from tensorkeep._lightning.tags import AnyPath, on_disk
+from tensorkeep._lightning.tags import AnyPath, on_disk, saved_path
 from tensorkeep._lightning.wrappers import after_saves, files_of, wait_for_saves
 from tensorkeep.errors import UnsupportedError, UsageError
 
@@ -60,9 +60,22 @@ def _file_exists(original: _Original, callback: Any, filepath: str, trainer: Any
     if (files := files_of(trainer.strategy)) is None:
         return original(callback, filepath, trainer)
     wait_for_saves(trainer.strategy)
-    # The callback's own file system also sees real files in a remote folder, such as a bucket.
-    exists = trainer.is_global_zero and (files.exists(filepath) or callback._fs.exists(filepath))
+    exists = trainer.is_global_zero and _is_taken(files, callback, filepath)
     return trainer.strategy.reduce_boolean_decision(exists, all=False)
+
+
+def _is_taken(files: Files, callback: Any, path: str) -> bool:
+    """Whether ModelCheckpoint should choose another name, such as best-v1.ckpt."""
+    # The callback's own file system also sees real files in a remote folder, such as a bucket.
+    if callback._fs.exists(path):
+        return True
+    # Earlier releases noted no paths, so their last.ckpt seems to be in every folder. It is
+    # overwritten, as they did. Otherwise RUN@last.ckpt would stay at the time of the upgrade.
+    if Path(path).name == callback.CHECKPOINT_NAME_LAST + callback.FILE_EXTENSION:
+        holder = files.find(path)
+        if holder is not None and saved_path(holder) is None:
+            return False
+    return files.exists(path)
 
 
 def _link_checkpoint(original: _Original, trainer: Any, filepath: str, linkpath: str) -> None:
