@@ -306,3 +306,10 @@ def test_the_last_of_an_earlier_release_moves_on_in_a_new_folder(way):
     tk.save(torch.load(files.root / "ckpt/last.ckpt"), "r@last.ckpt")
     way.fit(way.trainer(way.keep(save_last=True), epochs=2), ckpt_path="r@last.ckpt")
     assert tk.load("r@last.ckpt")["global_step"] == 4
+
+
+def test_a_mock_of_a_trainer_is_not_searched_for_the_plug_in_for_ever(way):
+    tk.lightning.CheckpointIO("r")
+    trainer = mock.Mock()
+    way.keep().file_exists(way.root / "missing.ckpt", trainer)
+    trainer.strategy.reduce_boolean_decision.assert_called_once_with(False, all=False)

@@ -34,7 +34,7 @@ def check_fit(files: Files, trainer: Any) -> None:
                 f"{type(logger).__name__} uploads checkpoint files, and with Tensorkeep there are "
                 "none; pass log_model=False"
             )
-    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner]
+    owners = [each for each in (trainer.lightning_module, trainer.datamodule) if each is not None]
     files.encode({owner.CHECKPOINT_HYPER_PARAMS_KEY: _saved_hparams(owner) for owner in owners})
     if trainer.is_global_zero:
         files.check_server()

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from lightning.fabric.plugins import CheckpointIO
 from lightning.pytorch.plugins.io import AsyncCheckpointIO
 
 from tensorkeep._lightning.files import Files
 
 
-def _layers(plugin: Any) -> Iterator[Any]:
-    while plugin is not None:
-        yield plugin
-        plugin = getattr(plugin, "_checkpoint_io", None)
+def _layers(owner: Any) -> Iterator[Any]:
+    """Yields a strategy or a plug-in, and then each plug-in inside it, the outermost first."""
+    yield owner
+    while isinstance(owner := getattr(owner, "_checkpoint_io", None), CheckpointIO):
+        yield owner
 
 
 def files_of(owner: Any) -> Files | None:
