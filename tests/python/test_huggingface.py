@@ -128,18 +128,19 @@ def test_resuming_from_a_named_step_branches(way):
     way.expect_stored([2, 4, 6])
 
 
-def test_a_stale_folder_is_not_taken_for_the_best(way):
+def test_a_stale_folder_is_neither_taken_for_the_best_nor_deleted(way):
     expected = way.train(way.trainer(**BEST))["weights"]
     shutil.rmtree(way.root)
     other = Way(way.root)
     other.train(other.trainer(max_steps=4, learning_rate=0.5))
+    stale = shutil.copytree(way.root / "out/checkpoint-4", way.root / "stale")
     trainer = way.trainer(**BEST)
-    seen = way.train(trainer, way.callback.resume(way.root / "out"))
+    with pytest.warns(UserWarning, match="moved to"):
+        seen = way.train(trainer, way.callback.resume(way.root / "out"))
     assert_same_values(seen["weights"], expected)
-    assert sorted(path.name for path in (way.root / "out").iterdir()) == [
-        "checkpoint-2",
-        "checkpoint-4",
-    ]
+    aside, *others = sorted((way.root / "out").iterdir())
+    assert [path.name for path in others] == ["checkpoint-2", "checkpoint-4"]
+    assert_same_tree(aside, stale)
 
 
 def test_a_best_that_someone_deleted_is_reported(way, cli):

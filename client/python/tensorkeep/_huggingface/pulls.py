@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tensorkeep import _notices
 from tensorkeep._huggingface.folders import leads_to, saved_state
 from tensorkeep.errors import InputError
 
@@ -32,13 +33,13 @@ class Pulls:
         return folder
 
     def put_back(self, name: str, folder: Path, log: list[Any]) -> bool:
-        """Replaces the folder with this checkpoint, if that led to the state with this log.
-        Returns whether the folder is now one that did."""
+        """Makes `folder` hold a checkpoint from which training led to the state with this log, and
+        returns whether it does. The stored checkpoint is pulled only if the folder is not one."""
         with self._in_turn():
             if not led_to(folder, log):
                 with self._pulled(name) as pulled:
                     if led_to(pulled, log) and not led_to(folder, log):
-                        shutil.rmtree(folder, ignore_errors=True)
+                        _move_aside(folder)
                         # Without locks another rank can be first, which the result allows for.
                         with contextlib.suppress(OSError):
                             pulled.rename(folder)
@@ -71,6 +72,14 @@ class Pulls:
             with contextlib.suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+def _move_aside(folder: Path) -> None:
+    """The folder may be the only copy of another job's checkpoint, so it is not deleted."""
+    aside = folder.with_name(f"_replaced-{folder.name}-{uuid.uuid4().hex[:8]}")
+    with contextlib.suppress(FileNotFoundError):
+        folder.rename(aside)
+        _notices.warn(f"{folder} is not this run's best checkpoint, so it was moved to {aside}")
 
 
 def led_to(folder: Path, log: list[Any]) -> bool:
