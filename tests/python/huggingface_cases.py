@@ -206,6 +206,9 @@ CASES = {
         EVALUATE | {"greater_is_better": False, "save_steps": 3, "eval_steps": 1, "keep_last": 1},
         [3, 12],
     ),
+    "best_is_known_after_its_save": stopped_and_resumed(
+        EVALUATE | {"greater_is_better": False, "eval_strategy": "epoch", "keep_last": 1}, [4, 12]
+    ),
     "only_the_best_is_saved": stopped_and_resumed(BEST | {"save_strategy": "best"}, [2, 4]),
     "each_epoch": stopped_and_resumed(
         BEST | {"save_strategy": "epoch", "eval_strategy": "epoch", "keep_last": 1}, [4, 12]

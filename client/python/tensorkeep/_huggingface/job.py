@@ -93,12 +93,16 @@ class Job:
                 "save_total_limit does that when output_dir holds later steps of an earlier job"
             )
             return
-        checkpoint = self._push(folder, step, state.log_history, args, options)
         best_step = folders.step_of(folders.saved_state(folder).get("best_model_checkpoint"))
-        if best_step is not None and (best_step == step or best_step != self._best.step):
-            best = checkpoint if best_step == step else self._history.look_up(client, best_step)
-            if best is not None:
-                self._best.protect(client, self._history, best)
+        # A step that is evaluated after its save is named as the best only by the next save,
+        # whose commit could push it out.
+        if best_step not in (None, step, self._best.step) and (
+            earlier := self._history.look_up(client, str(best_step))
+        ):
+            self._best.protect(client, self._history, earlier)
+        checkpoint = self._push(folder, step, state.log_history, args, options)
+        if best_step == step:
+            self._best.protect(client, self._history, checkpoint)
         self._best.release_others(client, self._history)
         self._discard_left_behind()
 
