@@ -111,11 +111,12 @@ def test_a_new_job_under_an_old_name_is_refused_before_training(way, options):
     assert way.steps.trained == []
 
 
-def test_a_folder_of_other_training_does_not_supersede_the_run(way):
+@pytest.mark.parametrize(("keep_last", "next_step"), [(2, 10), (None, 4)])
+def test_a_folder_of_other_training_does_not_supersede_the_run(way, keep_last, next_step):
     other = Way(way.root / "other")
     other.train(other.trainer(max_steps=2, learning_rate=0.5))
-    way.train(way.trainer())
-    with pytest.raises(tk.InputError, match="other training than led to default/r@10"):
+    way.train(way.trainer(keep_last=keep_last))
+    with pytest.raises(tk.InputError, match=f"other training than led to default/r@{next_step}"):
         way.train(way.trainer(), str(other.root / "out/checkpoint-2"))
     assert way.steps.trained == []
 

@@ -69,7 +69,7 @@ class Callback(TrainerCallback):
         def begin() -> None:
             if is_first:
                 pulls = self._pulls(options.output_dir)
-                self._job.begin(options, step, lambda: state.log_history, pulls)
+                self._job.begin(options, step, state.log_history, pulls)
 
         ranks.on_each(options, begin)
         if step > 0:

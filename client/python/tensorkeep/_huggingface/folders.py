@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,15 @@ def metrics_at(step: int, log: list[dict[str, Any]]) -> dict[str, float]:
         if isinstance(value, int | float) and name != "step" and _can_name_a_metric(name)
     }
     return dict(list(metrics.items())[:_MOST_METRICS])
+
+
+def contradicts(log: list[dict[str, Any]], step: int, metrics: Mapping[str, float]) -> bool:
+    """Whether the log has other numbers at this step than a stored checkpoint's metrics."""
+    # As text, NaN equals NaN.
+    return any(
+        name in metrics and str(float(value)) != str(float(metrics[name]))
+        for name, value in metrics_at(step, log).items()
+    )
 
 
 def _can_name_a_metric(name: object) -> bool:

@@ -1,7 +1,6 @@
 """One Trainer's place in its run: where it goes on from, and what it has stored. Rank 0's work."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ class Job:
         return folder
 
     def begin(
-        self, options: Options, step: int, log: Callable[[], list[Any]], pulls: Pulls
+        self, options: Options, step: int, log: list[Any], pulls: Pulls
     ) -> None:
         """Finds the place in the run of a Trainer that starts at this step, or refuses it."""
         if step == self.stored_step:
@@ -52,13 +51,14 @@ class Job:
             # The Trainer was not given the folder that `resume` returned.
             self._history = History.of_job(self._history.run, self._policy)
         self.stored_step = None
+        stored = self._history.look_up(self._client, step)
         if step == 0:
             self._begin_anew(options)
-        elif self._history.look_up(self._client, step):
+        elif stored and not folders.contradicts(log, step, stored.metrics):
             self._history.restored(self._history.find(self._client, step))
             self.stored_step = step
         else:
-            self._begin_from_unstored(step, log(), pulls)
+            self._begin_from_unstored(step, log, pulls)
 
     def candidates_for_best(self, step: int) -> list[str]:
         """Names the checkpoints at this step, of which all but the first are superseded."""
