@@ -64,6 +64,12 @@ class ArgumentsWithSecrets(transformers.TrainingArguments):
     judge_api_key: str = "SECRET-key"
     model_init_kwargs: dict = dataclasses.field(default_factory=lambda: {"token": "SECRET-nested"})
     eos_token: str = "</s>"
+    # DeepSpeed's configuration is kept in a plain object like this one.
+    service: object = dataclasses.field(
+        default_factory=lambda: types.SimpleNamespace(
+            config={"accessToken": "SECRET-object", "Authorization": "SECRET-header"}
+        )
+    )
 
 
 def test_no_secret_is_stored(way, tmp_path):
@@ -79,6 +85,14 @@ def test_no_secret_is_stored(way, tmp_path):
     )
     shutil.copy(written / "training_args.bin", pulled)
     assert_same_tree(pulled, written)
+
+
+def test_no_secret_of_an_earlier_job_is_stored_with_its_best(way, tmp_path):
+    before = Way(way.root)
+    before.train(before.trainer(stops_at=7, hub_token="SECRET-hub", **BEST))
+    way.train(way.trainer(stops_at=6, **BEST), True)
+    pulled = tk.pull("r@best-step-4", f"{tmp_path}/pulled/")
+    assert b"SECRET" not in (pulled / "training_args.bin").read_bytes()
 
 
 def test_push_to_hub_would_not_upload_what_was_pulled(way):

@@ -78,7 +78,7 @@ class Job:
                 _notices.warn(f"the best checkpoint is only in {folder}, and not on the server")
                 return
             checkpoint = self._push(
-                folder, state["global_step"], state["log_history"], args, options
+                folder, state["global_step"], state["log_history"], args, options, from_earlier_job=True
             )
         if checkpoint is not None:
             self._best.protect(self._client, self._history, checkpoint)
@@ -107,7 +107,7 @@ class Job:
         self._discard_left_behind()
 
     def _push(
-        self, folder: Path, step: int, log: list[Any], args: Any, options: Options
+        self, folder: Path, step: int, log: list[Any], args: Any, options: Options, from_earlier_job: bool = False
     ) -> Checkpoint:
         client, name = self._client, self._history.name_of(step)
         saving = save_options(
@@ -116,7 +116,7 @@ class Job:
             world_size=options.world_size,
         )
         saving = self._history.prepare(client, name, saving)
-        with without_secrets(folder, args) as cleaned:
+        with without_secrets(folder, args, from_earlier_job) as cleaned:
             result = client.push(os.fsencode(cleaned), name, saving)
         self.stored_step, self._has_committed = step, True
         return self._history.committed(client, result)

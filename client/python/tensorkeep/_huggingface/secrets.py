@@ -1,13 +1,12 @@
 """Keeps tokens and passwords out of the stored copy of training_args.bin."""
 
-import argparse
 import contextlib
 import copy
-import dataclasses
 import os
 import re
 import shutil
 import tempfile
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import torch
 
 _ARGUMENTS_FILE = "training_args.bin"
 _SECRET = re.compile(
-    r"(.*[_-])?(token|secret|password|passwd|credentials?|(api|access|secret|private)[_-]?key)",
+    r".*(token|secret|passw(or)?d|credentials?|authorization|(api|access|secret|private)[_-]?key)",
     re.IGNORECASE,
 )
 # Subclasses of the arguments also have fields for a tokenizer's special tokens.
@@ -24,10 +23,13 @@ _TOKENIZERS = re.compile(r"(bos|eos|pad|unk|sep|cls|mask|stop)_token")
 
 
 @contextlib.contextmanager
-def without_secrets(folder: Path, args: Any) -> Iterator[Path]:
-    """Yields a folder to push in place of this one, which stays as the Trainer wrote it."""
-    cleaned = _cleaned(args, set())
-    if cleaned is args or not (folder / _ARGUMENTS_FILE).exists():
+def without_secrets(folder: Path, args: Any, from_earlier_job: bool) -> Iterator[Path]:
+    """Yields a folder to push in place of this one, which stays as the Trainer wrote it.
+
+    An earlier job's arguments could be searched only by unpickling them, so `args` replace them.
+    """
+    cleaned = _cleaned(args, {})
+    if (cleaned is args and not from_earlier_job) or not (folder / _ARGUMENTS_FILE).exists():
         yield folder
         return
     with tempfile.TemporaryDirectory() as temporary:
@@ -45,29 +47,33 @@ def _is_secret(name: object, value: object) -> bool:
     return _SECRET.fullmatch(name) is not None and _TOKENIZERS.fullmatch(name) is None
 
 
-def _cleaned(value: Any, enclosing: set[int]) -> Any:
-    """Returns a copy in which each secret is None, or the value itself if it holds no secret."""
-    if id(value) in enclosing:
-        return value
-    is_object = dataclasses.is_dataclass(value) or isinstance(value, argparse.Namespace)
-    if is_object and not isinstance(value, type):
-        parts = getattr(value, "__dict__", {})
-    elif isinstance(value, dict):
+def _cleaned(value: Any, seen: dict[int, Any]) -> Any:
+    """Returns a copy in which each secret is None, or the value itself if it holds no secret.
+    `seen` has the results so far, by the ids of their values."""
+    if id(value) in seen:
+        return seen[id(value)]
+    if isinstance(value, dict):
         parts = value
     elif type(value) in (list, tuple):
         parts = dict(enumerate(value))
-    else:
+    elif isinstance(value, type | types.ModuleType | types.FunctionType):
+        # Pickle stores only their names.
         return value
+    else:
+        parts = getattr(value, "__dict__", {})
 
+    seen[id(value)] = value
     changes = {}
     for name, part in parts.items():
-        new = None if _is_secret(name, part) else _cleaned(part, enclosing | {id(value)})
+        new = None if _is_secret(name, part) else _cleaned(part, seen)
         if new is not part:
             changes[name] = new
     if not changes:
         return value
     if type(value) in (list, tuple):
-        return type(value)((parts | changes).values())
-    result = copy.copy(value)
-    (vars(result) if is_object else result).update(changes)
+        result = type(value)((parts | changes).values())
+    else:
+        result = copy.copy(value)
+        (result if isinstance(value, dict) else vars(result)).update(changes)
+    seen[id(value)] = result
     return result
