@@ -250,20 +250,26 @@ def test_links_do_not_fill_the_trash(way, cli):
     assert (len(cli.json("ls")), cli.json("ls", "--deleted")) == (1, [])
 
 
-def test_a_checkpoint_that_notes_no_path_is_found_by_its_tag(way, cli):
+@pytest.mark.parametrize("start", ["last", "r@last.ckpt"])
+def test_a_run_of_an_earlier_release_goes_on_by_its_tags(way, start):
     files = Way(way.root / "files")
     first = files.fit(files.trainer(files.keep(save_last=True), epochs=1))
+    # Like those releases, this notes no path.
     tk.save(torch.load(files.root / "ckpt/last.ckpt"), "r@last.ckpt")
-    assert way.fit(way.trainer(way.keep(save_last=True), epochs=2), ckpt_path="last")["steps"] == [
-        2,
-        3,
-    ]
+    trainer = way.trainer(way.keep(save_last=True), epochs=2)
     assert_same_values(weights_of(Model.load_from_checkpoint("r@1")), first["weights"])
+    assert way.fit(trainer, ckpt_path=start)["steps"] == [2, 3]
+    assert tk.load("r@last.ckpt")["global_step"] == 4
+
+
+class AssigningModel(Model):
+    def load_state_dict(self, state_dict, strict=True):
+        return super().load_state_dict(state_dict, strict, assign=True)
 
 
 def test_load_from_checkpoint_follows_map_location(way, monkeypatch):
     def device_after(map_location):
-        return Model.load_from_checkpoint(keep.best_model_path, map_location).device.type
+        return AssigningModel.load_from_checkpoint(keep.best_model_path, map_location).device.type
 
     # The meta device stands in for a GPU. It holds no values, so only its note can be saved.
     note = devices.notes_for({"state_dict": Model().to("meta").state_dict()})
@@ -298,14 +304,6 @@ def test_the_tuner_works_in_a_remote_folder(tmp_path, monkeypatch):
     root = f"memory:/{tmp_path}"
     Tuner(Way(root, "r").trainer()).lr_find(Model(), num_training=2, update_attr=False)
     assert (get_filesystem(root).find(root), list(tmp_path.glob("memory*"))) == ([], [])
-
-
-def test_the_last_of_an_earlier_release_moves_on_in_a_new_folder(way):
-    files = Way(way.root / "files")
-    files.fit(files.trainer(files.keep(save_last=True), epochs=1))
-    tk.save(torch.load(files.root / "ckpt/last.ckpt"), "r@last.ckpt")
-    way.fit(way.trainer(way.keep(save_last=True), epochs=2), ckpt_path="r@last.ckpt")
-    assert tk.load("r@last.ckpt")["global_step"] == 4
 
 
 def test_a_mock_of_a_trainer_is_not_searched_for_the_plug_in_for_ever(way):

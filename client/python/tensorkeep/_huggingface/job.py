@@ -41,9 +41,7 @@ class Job:
         self.stored_step = point.checkpoint.step if point.checkpoint else None
         return folder
 
-    def begin(
-        self, options: Options, step: int, log: list[Any], pulls: Pulls
-    ) -> None:
+    def begin(self, options: Options, step: int, log: list[Any], pulls: Pulls) -> None:
         """Finds the place in the run of a Trainer that starts at this step, or refuses it."""
         if step == self.stored_step:
             return
@@ -78,7 +76,12 @@ class Job:
                 _notices.warn(f"the best checkpoint is only in {folder}, and not on the server")
                 return
             checkpoint = self._push(
-                folder, state["global_step"], state["log_history"], args, options, from_earlier_job=True
+                folder,
+                state["global_step"],
+                state["log_history"],
+                args,
+                options,
+                from_earlier_job=True,
             )
         if checkpoint is not None:
             self._best.protect(self._client, self._history, checkpoint)
@@ -107,7 +110,13 @@ class Job:
         self._discard_left_behind()
 
     def _push(
-        self, folder: Path, step: int, log: list[Any], args: Any, options: Options, from_earlier_job: bool = False
+        self,
+        folder: Path,
+        step: int,
+        log: list[Any],
+        args: Any,
+        options: Options,
+        from_earlier_job: bool = False,
     ) -> Checkpoint:
         client, name = self._client, self._history.name_of(step)
         saving = save_options(

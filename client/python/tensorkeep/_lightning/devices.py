@@ -19,7 +19,7 @@ def notes_for(checkpoint: dict[str, Any]) -> dict[str, str]:
 def mapped(saved_on: str, map_location: Any) -> torch.device:
     """Returns the device onto which a tensor that was saved on this one is loaded."""
     if callable(map_location):
-        moved = map_location(torch.UntypedStorage(), saved_on)
+        moved = map_location(torch.empty(0).untyped_storage(), saved_on)
         return torch.device(saved_on if moved is None else moved.device)
     if isinstance(map_location, dict):
         return torch.device(map_location.get(saved_on, saved_on))
