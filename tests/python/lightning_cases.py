@@ -199,6 +199,14 @@ def two_callbacks_with_the_same_names(way):
     return [first, way.fit(way.trainer(*keepers(), epochs=6), ckpt_path="last")]
 
 
+def a_link_in_a_folder_inside_another(way):
+    def keepers():
+        return way.keep(save_last=True), way.keep("ckpt/best", **BEST, save_last="link")
+
+    first = way.fit(way.trainer(*keepers(), epochs=3))
+    return [first, way.fit(way.trainer(*keepers()), ckpt_path=way.root / "ckpt/last.ckpt")]
+
+
 def a_new_job_in_the_same_folder(way):
     def fit(lr, **options):
         trainer = way.trainer(way.keep(save_last=True), epochs=options.pop("epochs", 1))
@@ -348,6 +356,7 @@ CASES |= {
     for case in (
         only_weights,
         two_callbacks_with_the_same_names,
+        a_link_in_a_folder_inside_another,
         a_new_job_in_the_same_folder,
         a_new_job_in_the_loggers_next_folder,
         going_back_to_an_older_file,

@@ -1,9 +1,11 @@
 """What the plug-in knows about the dict that Lightning calls a checkpoint."""
 
 import operator
+from pathlib import PurePath
 from typing import Any
 
 from tensorkeep._client import Checkpoint
+from tensorkeep._lightning.tags import folder_path
 from tensorkeep.errors import UnsupportedError
 
 _WEIGHTS_ONLY_NOTE = "lightning.weights_only"
@@ -67,6 +69,17 @@ def progress_of(checkpoint: dict[str, Any]) -> dict[str, float]:
     """Returns the metrics that say how far training had come."""
     values = {key: checkpoint.get(key) for key in ("epoch", "global_step")}
     return {key: value for key, value in values.items() if isinstance(value, int | float)}
+
+
+def dirpaths_of(checkpoint: dict[str, Any]) -> list[PurePath]:
+    """Returns the folders to which the Trainer's ModelCheckpoints save."""
+    states = checkpoint.get("callbacks", {}) if _is_from_trainer(checkpoint) else {}
+    dirpaths = (
+        state.get("dirpath")
+        for state in states.values()
+        if isinstance(state, dict) and "last_model_path" in state
+    )
+    return [folder_path(dirpath) for dirpath in dirpaths if dirpath]
 
 
 def notes_for(checkpoint: dict[str, Any]) -> dict[str, str]:

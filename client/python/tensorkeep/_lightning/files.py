@@ -119,12 +119,12 @@ class Files:
             TorchCheckpointIO().save_checkpoint(checkpoint, os.fspath(path))
             return
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        notes = tags.notes_for(full) | contents.notes_for(checkpoint)
+        notes = tags.notes_for(full, contents.dirpaths_of(checkpoint))
         options = save_options(
             overwrite=True,
             compress=self._compress,
             metrics=contents.progress_of(checkpoint),
-            notes=notes | devices.notes_for(checkpoint),
+            notes=notes | contents.notes_for(checkpoint) | devices.notes_for(checkpoint),
             world_size=torch.distributed.get_world_size() if distributed else 1,
         )
         save = Save(self.encode(checkpoint), Ranks(distributed=False), Staging(), copy=False)

@@ -69,7 +69,7 @@ def _model_checkpoints(trainer: Any) -> Iterator[tuple[Any, str]]:
 
 
 def _folders(trainer: Any) -> list[PurePath]:
-    return [tags.full_path(f"{folder}/file").parent for _, folder in _model_checkpoints(trainer)]
+    return [tags.folder_path(folder) for _, folder in _model_checkpoints(trainer)]
 
 
 def _has_moved(files: Files, trainer: Any) -> bool:

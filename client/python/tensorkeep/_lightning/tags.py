@@ -16,6 +16,8 @@ from tensorkeep._client import Checkpoint
 AnyPath = str | os.PathLike[str]
 
 _PATH_NOTE = "lightning.path"
+# The `dirpath` of the ModelCheckpoint that saved it, which is where a link to it would lie.
+_FOLDER_NOTE = "lightning.dirpath"
 
 
 def on_disk(path: AnyPath) -> Path:
@@ -31,14 +33,27 @@ def full_path(path: AnyPath) -> PurePath:
     return PurePath(os.path.realpath(folder), name)
 
 
-def notes_for(path: PurePath) -> dict[str, str]:
+def folder_path(folder: AnyPath) -> PurePath:
+    """Spells a folder as `full_path` spells it in the paths of its files."""
+    return full_path(f"{folder}/file").parent
+
+
+def notes_for(path: PurePath, dirpaths: list[PurePath]) -> dict[str, str]:
+    """`dirpaths` are those of all the Trainer's ModelCheckpoints, as far as they are known."""
+    paths = {_PATH_NOTE: path}
+    if folder := next((parent for parent in path.parents if parent in dirpaths), None):
+        paths[_FOLDER_NOTE] = folder
     # Quoting keeps a path that is not valid UTF-8 exact.
-    return {_PATH_NOTE: urllib.parse.quote(os.fsencode(path), safe="/=:@ ")}
+    return {key: urllib.parse.quote(os.fsencode(each), safe="/=:@ ") for key, each in paths.items()}
 
 
 def saved_path(checkpoint: Checkpoint) -> PurePath | None:
     """Returns None if the checkpoint has no such note."""
-    note = checkpoint.notes.get(_PATH_NOTE)
+    return _noted_path(checkpoint, _PATH_NOTE)
+
+
+def _noted_path(checkpoint: Checkpoint, key: str) -> PurePath | None:
+    note = checkpoint.notes.get(key)
     return None if note is None else PurePath(os.fsdecode(urllib.parse.unquote_to_bytes(note)))
 
 
@@ -77,5 +92,8 @@ def path_behind(holder: Checkpoint, wanted: PurePath) -> PurePath:
         return wanted
     if plain_tag(saved) == plain_tag(wanted):
         return saved
-    # The tag is a link, and a link lies in its target's folder or above it.
+    # The tag is a link.
+    if folder := _noted_path(holder, _FOLDER_NOTE):
+        return folder / wanted.name
+    # A checkpoint of weights alone names no `dirpath`, which is its own folder or one above it.
     return wanted if wanted.parent in saved.parents else saved.with_name(wanted.name)
