@@ -32,6 +32,9 @@ inline constexpr std::string_view kOptimizer = "tensorkeep.Optimizer";
 inline constexpr std::string_view kPlaced = "tensorkeep.Placed";
 inline constexpr std::string_view kStrided = "tensorkeep.Strided";
 inline constexpr std::string_view kSubtype = "tensorkeep.Subtype";
+inline constexpr std::string_view kRecord = "tensorkeep.Record";
+inline constexpr std::string_view kEnum = "tensorkeep.Enum";
+inline constexpr std::string_view kPart = "tensorkeep.Part";
 inline constexpr std::string_view kComposite = "tensorkeep.Composite";
 inline constexpr std::string_view kConfig = "omegaconf.Container";
 // An object that only its file can give back: its class, and a map of the tensors within it.

@@ -10,7 +10,8 @@ namespace tensorkeep {
 
 // Where ranks saved different values, keeps the lowest rank's. The others' tensors are named
 // rankN:NAME, and stay only if a glob in `only` has a colon. An instance of a subclass becomes
-// the built-in container or the tensor that it is. Returns what the user should be told of that.
+// the built-in container or the tensor that it is, a dataclass a dict, and an enum's member its
+// value. Returns what the user should be told of that.
 std::vector<std::string> MakePlain(const v1::Manifest& manifest,
                                    const std::vector<std::string>& only, Stock& stock);
 
