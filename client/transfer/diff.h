@@ -34,7 +34,7 @@ struct OtherChange {
   // was added or removed.
   std::optional<std::string> before;
   std::optional<std::string> after;
-  // How many bytes differ, where there are as many as before and they were compared.
+  // How many bytes differ, where there are as many as before; or how many items of a long list.
   std::optional<uint64_t> differing;
 };
 

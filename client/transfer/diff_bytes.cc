@@ -4,6 +4,7 @@
 #include <map>
 
 #include "client/formats/format.h"
+#include "client/formats/io/blob_input.h"
 #include "client/lib/control.h"
 #include "core/quantity.h"
 #include "core/remainder.h"
@@ -11,22 +12,8 @@
 namespace tensorkeep {
 namespace {
 
+using formats::BlobInput;
 using formats::Leftovers;
-
-// All bytes of a blob.
-class BlobInput final : public formats::Input {
- public:
-  BlobInput(const Source& source, uint32_t blob)
-      : Input(BlobBytes(BlobAt(source.manifest(), blob))), source_(source), blob_(blob) {}
-
-  Status ReadAt(uint64_t offset, MutableBytes into) const override {
-    return source_.ReadOne({.blob = blob_, .offset = offset}, into, kCanonicalOrder);
-  }
-
- private:
-  const Source& source_;
-  const uint32_t blob_;
-};
 
 // The blobs of one file that no name reaches.
 struct UnnamedBytes {

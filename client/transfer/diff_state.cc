@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include <absl/strings/escaping.h>
-
+#include "client/transfer/diff_tags.h"
+#include "client/transfer/state_text.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr size_t kMostTextBytes = 120;
 
 bool IsTensor(const State& state) { return state.node().has_blob() || state.node().has_view(); }
 
@@ -20,13 +19,6 @@ bool HasTensor(const State& state) {
 
 bool HasMap(const State& state) {
   return state.node().has_map() || std::ranges::any_of(state.children(), HasMap);
-}
-
-// A tag that wraps one tensor, as for a parameter or an array, says nothing about its values.
-const State* Unwrapped(const State* state) {
-  const std::vector<State>& children = state->children();
-  const bool wraps = state->node().has_tagged() && children.size() == 1 && IsTensor(children[0]);
-  return wraps ? children.data() : state;
 }
 
 bool IsOrderedDict(const State& state) {
@@ -47,131 +39,95 @@ std::string TypeOf(const State& state) {
 // complex number, is one value.
 bool IsComparedByParts(const State& state) {
   const v1::StateNode& node = state.node();
-  if (node.has_tagged()) {
-    return HasTensor(state) || HasMap(state) ||
-           std::ranges::any_of(state.children(),
-                               [](const State& child) { return child.node().has_list(); });
-  }
-  return node.has_map() || node.has_list() || node.has_tuple();
+  if (!node.has_tagged()) return node.has_map() || node.has_list() || node.has_tuple();
+  const auto is_list = [](const State& child) { return child.node().has_list(); };
+  return node.tagged().tag() != tags::kEnum &&
+         (RoleOfChild(state, 0) || HasTensor(state) || HasMap(state) ||
+          std::ranges::any_of(state.children(), is_list));
 }
 
-// One of the two trees.
-class Tree {
- public:
-  explicit Tree(const v1::Manifest& manifest) : manifest_(manifest) {}
-
-  // Equal for equal values, and only for those. The order within a set makes no difference.
-  std::string Identity(const State& state) const {
-    if (IsTensor(state)) return fmt::format("T{}:{}", NameOf(state).size(), NameOf(state));
-    std::vector<std::string> parts;
-    for (const State& child : state.children()) parts.push_back(Identity(child));
-    if (state.node().has_set()) std::ranges::sort(parts);
-    const std::string node = state.node().SerializeAsString();
-    std::string identity = fmt::format("N{}:{}", node.size(), node);
-    for (const std::string& part : parts) identity += part;
-    return identity;
-  }
-
-  // The value much as Python writes it, cut short if it is long.
-  std::string Text(const State& state) const {
-    std::string text;
-    Append(state, text);
-    if (text.size() <= kMostTextBytes) return text;
-    return Printable(text.substr(0, kMostTextBytes)) + "...";
-  }
-
-  // A part of a container, and the step that it adds to a path. A tag adds none.
-  struct Part {
-    std::string step;
-    const State* state;
+bool IsSequenceOfScalars(const State& state) {
+  const auto is_scalar = [](const State& item) {
+    return item.children().empty() && !IsTensor(item);
   };
-  // In order, each with the identity of its key or its place.
-  using Parts = std::vector<std::pair<std::string, Part>>;
+  return !state.node().has_map() && std::ranges::all_of(state.children(), is_scalar);
+}
 
-  Parts PartsOf(const State& state, bool with_versions) const {
-    Parts parts;
-    if (IsOrderedDict(state)) {
-      AddEntries(state.children()[0], "", parts);
-      AddEntries(state.children()[1], "attribute ", parts);
-      // The versions of a state_dict's modules are in no other form of the same weights.
-      const std::string versions = "attribute " + Identity(State::String("_metadata"));
-      if (!with_versions)
-        std::erase_if(parts, [&](const auto& part) { return part.first == versions; });
-    } else if (state.node().has_map()) {
-      AddEntries(state, "", parts);
-    } else {
-      for (const State& child : state.children()) {
-        const std::string place = std::to_string(parts.size());
-        const bool is_hidden =
-            state.node().has_tagged() && (state.children().size() == 1 || child.node().has_map());
-        parts.emplace_back(place, Part{is_hidden ? "" : place, &child});
-      }
-    }
-    return parts;
-  }
-
- private:
-  const std::string& NameOf(const State& tensor) const {
-    const v1::StateNode& node = tensor.node();
-    return node.has_blob() ? BlobAt(manifest_, node.blob()).name()
-                           : manifest_.views(static_cast<int>(node.view())).name();
-  }
-
-  void AddEntries(const State& map, const std::string& mark, Parts& parts) const {
-    for (size_t i = 0; i + 1 < map.children().size(); i += 2) {
-      const State& key = map.children()[i];
-      const std::string step = key.node().has_string_value()
-                                   ? Printable(key.node().string_value().substr(0, kMostTextBytes))
-                                   : Text(key);
-      parts.emplace_back(mark + Identity(key), Part{step, &map.children()[i + 1]});
-    }
-  }
-
-  void Append(const State& state, std::string& text) const {
-    const v1::StateNode& node = state.node();
-    if (IsTensor(state)) {
-      text += "tensor " + Quoted(NameOf(state));
-    } else if (TypeOf(state).empty()) {
-      text += TextOfPlain(node);
-    } else {
-      const bool is_round = node.has_tuple() || node.has_tagged();
-      const std::string_view brackets = node.has_list() ? "[]" : (is_round ? "()" : "{}");
-      text += node.tagged().tag() + brackets[0];
-      for (size_t i = 0; i < state.children().size() && text.size() <= kMostTextBytes; ++i) {
-        if (i > 0) text += node.has_map() && i % 2 == 1 ? ": " : ", ";
-        Append(state.children()[i], text);
-      }
-      text += brackets[1];
-    }
-  }
-
-  static std::string TextOfPlain(const v1::StateNode& node) {
-    if (node.has_bool_value()) return node.bool_value() ? "True" : "False";
-    if (node.has_int_value()) return std::to_string(node.int_value());
-    if (node.has_string_value()) return Quoted(node.string_value());
-    if (node.has_bytes_value())
-      return "b\"" + absl::CHexEscape(node.bytes_value().substr(0, kMostTextBytes)) + "\"";
-    if (node.has_big_int_value()) {
-      const std::string& bytes = node.big_int_value();
-      return "0x" + absl::BytesToHexString(std::string(bytes.rbegin(), bytes.rend()));
-    }
-    if (!node.has_float_value()) return "None";
-    const std::string text = fmt::format("{}", node.float_value());
-    return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
-  }
-
-  const v1::Manifest& manifest_;
+// A child of a container.
+struct Part {
+  // Equal for the parts of two containers that are compared with each other.
+  std::string key;
+  // What it adds to its container's path, such as ".lr" or " (class)".
+  std::string step;
+  const State* state;
+  // It says something about the value, and is not a part of it.
+  bool is_description = false;
 };
 
+void AddEntries(const v1::Manifest& manifest, const State& map, const std::string& mark,
+                std::vector<Part>& parts) {
+  for (size_t i = 0; i + 1 < map.children().size(); i += 2) {
+    const State& key = map.children()[i];
+    const std::string step = key.node().has_string_value()
+                                 ? Printable(key.node().string_value().substr(0, kMaxNameBytes))
+                                 : DescribeValue(manifest, key);
+    parts.push_back({mark + IdentifyValue(manifest, key), "." + step, &map.children()[i + 1]});
+  }
+}
+
+// `with_versions` keeps the attribute in which a state_dict has the versions of its modules. No
+// other form of the same weights has those.
+std::vector<Part> PartsOf(const v1::Manifest& manifest, const State* state, bool with_versions) {
+  std::vector<Part> parts;
+  if (state == nullptr) return parts;
+  const std::vector<State>& children = state->children();
+  if (IsOrderedDict(*state)) {
+    AddEntries(manifest, children[0], "", parts);
+    AddEntries(manifest, children[1], "attribute ", parts);
+    const std::string versions = "attribute " + IdentifyValue(manifest, State::String("_metadata"));
+    if (!with_versions)
+      std::erase_if(parts, [&](const Part& part) { return part.key == versions; });
+  } else if (state->node().has_map()) {
+    AddEntries(manifest, *state, "", parts);
+  } else {
+    for (size_t i = 0; i < children.size(); ++i) {
+      Part& part = parts.emplace_back(Part{std::to_string(i), "", &children[i]});
+      if (const std::optional<std::string_view> role = RoleOfChild(*state, i)) {
+        part.is_description = !role->empty();
+        if (part.is_description) part.step = fmt::format(" ({})", *role);
+      } else if (!state->node().has_tagged() ||
+                 (children.size() > 1 && !children[i].node().has_map())) {
+        part.step = "." + part.key;
+      }
+    }
+  }
+  return parts;
+}
+
+// "rank 1", or "ranks 0, 2-5". Requires ranks in ascending order.
+std::string DescribeRanks(const std::vector<size_t>& ranks) {
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? ", " : "", ranks[first]);
+    if (last > first) text += fmt::format("-{}", ranks[last]);
+  }
+  return text;
+}
+
+// In each method, either state may be null, for a part that only the other tree has.
 class StateComparison {
  public:
   StateComparison(const v1::Manifest& before, const v1::Manifest& after)
       : before_(before), after_(after) {}
 
-  // Either state may be null, for a part that only the other tree has.
   void Compare(const State* old_state, const State* new_state, const std::string& path) {
+    const auto differs = [](const State* state) {
+      return state != nullptr && DiffersByRank(*state);
+    };
+    if (differs(old_state) || differs(new_state)) return CompareRanks(old_state, new_state, path);
     if (old_state != nullptr && new_state != nullptr)
-      return CompareBoth(*Unwrapped(old_state), *Unwrapped(new_state), path);
+      return CompareBoth(*old_state, *new_state, path);
     const State& only = old_state != nullptr ? *old_state : *new_state;
     if (HasTensor(only) || (path.empty() && TypeOf(only) == "dict")) {
       CompareParts(old_state, new_state, path);
@@ -183,47 +139,95 @@ class StateComparison {
   std::vector<OtherChange> Take() { return std::move(changes_); }
 
  private:
+  // Compares once for each group of ranks that had one value, and now have one value.
+  void CompareRanks(const State* old_state, const State* new_state, const std::string& path) {
+    const auto values_of = [](const State* state) {
+      return state != nullptr && DiffersByRank(*state) ? std::optional(ValuesByRank(*state))
+                                                       : std::nullopt;
+    };
+    auto old_values = values_of(old_state);
+    auto new_values = values_of(new_state);
+    const size_t count =
+        std::max(old_values ? old_values->size() : 0, new_values ? new_values->size() : 0);
+    if (old_values) old_values->resize(count);
+    if (new_values) new_values->resize(count);
+
+    using Pair = std::pair<const State*, const State*>;
+    std::map<Pair, std::vector<size_t>> groups;
+    std::vector<Pair> in_order;
+    for (size_t rank = 0; rank < count; ++rank) {
+      if (!ranks_.empty() && !std::ranges::binary_search(ranks_, rank)) continue;
+      Pair pair = {old_values ? (*old_values)[rank] : nullptr,
+                   new_values ? (*new_values)[rank] : nullptr};
+      if (pair == Pair()) continue;
+      // A value on which the ranks agree stands for each rank that has one in the other tree.
+      if (!old_values) pair.first = old_state;
+      if (!new_values) pair.second = new_state;
+      if (groups[pair].empty()) in_order.push_back(pair);
+      groups[pair].push_back(rank);
+    }
+    for (const Pair& pair : in_order) {
+      std::swap(ranks_, groups[pair]);
+      Compare(pair.first, pair.second, path);
+      std::swap(ranks_, groups[pair]);
+    }
+  }
+
   void CompareBoth(const State& old_state, const State& new_state, const std::string& path) {
-    if (TypeOf(old_state) == TypeOf(new_state) && IsComparedByParts(old_state) &&
-        IsComparedByParts(new_state)) {
-      CompareParts(&old_state, &new_state, path);
-    } else if (before_.Identity(old_state) != after_.Identity(new_state)) {
-      Report(&old_state, &new_state, path);
+    // A rank's tensor gets a name of its own when it comes to differ, and the blobs show that.
+    if (!ranks_.empty() && IsTensor(old_state) && IsTensor(new_state)) return;
+    if (TypeOf(old_state) != TypeOf(new_state) || !IsComparedByParts(old_state) ||
+        !IsComparedByParts(new_state)) {
+      if (IdentifyValue(before_, old_state) != IdentifyValue(after_, new_state))
+        Report(&old_state, &new_state, path);
+      return;
+    }
+    // Many changes in one list, such as the 625 numbers of Python's random state, take one row.
+    constexpr size_t kMostRows = 8;
+    const size_t first = changes_.size();
+    CompareParts(&old_state, &new_state, path);
+    const size_t rows = changes_.size() - first;
+    if (rows > kMostRows && IsSequenceOfScalars(old_state) && IsSequenceOfScalars(new_state)) {
+      changes_.resize(first);
+      Report(&old_state, &new_state, path).differing = rows;
     }
   }
 
   void CompareParts(const State* old_state, const State* new_state, const std::string& path) {
-    const bool with_versions = old_state != nullptr && IsOrderedDict(*old_state) &&
-                               new_state != nullptr && IsOrderedDict(*new_state);
-    const Tree::Parts old_parts =
-        old_state != nullptr ? before_.PartsOf(*old_state, with_versions) : Tree::Parts();
-    const Tree::Parts new_parts =
-        new_state != nullptr ? after_.PartsOf(*new_state, with_versions) : Tree::Parts();
-    const auto path_of = [&](const Tree::Part& part) {
-      return path.empty() || part.step.empty() ? path + part.step : path + "." + part.step;
+    const bool has_both = old_state != nullptr && new_state != nullptr;
+    const bool with_versions = has_both && IsOrderedDict(*old_state) && IsOrderedDict(*new_state);
+    const std::vector<Part> old_parts = PartsOf(before_, old_state, with_versions);
+    const std::vector<Part> new_parts = PartsOf(after_, new_state, with_versions);
+    const auto compare = [&](const State* old_part, const State* new_part, const Part& part) {
+      if (has_both || !part.is_description) Compare(old_part, new_part, path + part.step);
     };
     std::multimap<std::string_view, const State*> unmatched;
-    for (const auto& [key, part] : old_parts) unmatched.emplace(key, part.state);
-    for (const auto& [key, part] : new_parts) {
-      const auto match = unmatched.lower_bound(key);
-      const bool is_found = match != unmatched.end() && match->first == key;
-      Compare(is_found ? match->second : nullptr, part.state, path_of(part));
+    for (const Part& part : old_parts) unmatched.emplace(part.key, part.state);
+    for (const Part& part : new_parts) {
+      const auto match = unmatched.lower_bound(part.key);
+      const bool is_found = match != unmatched.end() && match->first == part.key;
+      compare(is_found ? match->second : nullptr, part.state, part);
       if (is_found) unmatched.erase(match);
     }
-    for (const auto& [key, part] : old_parts) {
-      if (unmatched.contains(key)) Compare(part.state, nullptr, path_of(part));
+    for (const Part& part : old_parts) {
+      if (unmatched.contains(part.key)) compare(part.state, nullptr, part);
     }
   }
 
-  void Report(const State* old_state, const State* new_state, const std::string& path) {
-    OtherChange& change = changes_.emplace_back(
-        OtherChange{OtherChange::Kind::kValue, path.empty() ? "the state" : path});
-    if (old_state != nullptr) change.before = before_.Text(*old_state);
-    if (new_state != nullptr) change.after = after_.Text(*new_state);
+  OtherChange& Report(const State* old_state, const State* new_state, const std::string& path) {
+    std::string name = path.starts_with('.') ? path.substr(1) : "the state" + path;
+    if (!ranks_.empty()) name += fmt::format(" ({})", DescribeRanks(ranks_));
+    OtherChange& change =
+        changes_.emplace_back(OtherChange{OtherChange::Kind::kValue, std::move(name)});
+    if (old_state != nullptr) change.before = DescribeValue(before_, *old_state);
+    if (new_state != nullptr) change.after = DescribeValue(after_, *new_state);
+    return change;
   }
 
-  const Tree before_;
-  const Tree after_;
+  const v1::Manifest& before_;
+  const v1::Manifest& after_;
+  // The ranks whose values are being compared. Empty where all ranks agree.
+  std::vector<size_t> ranks_;
   std::vector<OtherChange> changes_;
 };
 
@@ -231,8 +235,8 @@ class StateComparison {
 
 std::vector<OtherChange> DiffStates(const v1::Manifest& before, const v1::Manifest& after) {
   if (before.state().empty() && after.state().empty()) return {};
-  const State old_state = State::Of(before);
-  const State new_state = State::Of(after);
+  const State old_state = WithoutRestoreHints(State::Of(before));
+  const State new_state = WithoutRestoreHints(State::Of(after));
   StateComparison comparison(before, after);
   comparison.Compare(before.state().empty() ? nullptr : &old_state,
                      after.state().empty() ? nullptr : &new_state, "");

@@ -1,6 +1,10 @@
 """`diff` and "identical" cover plain values and uninterpreted bytes. The digest does not."""
 
 import argparse
+import collections
+import dataclasses
+import enum
+import random
 
 import gguf
 import ml_dtypes
@@ -108,6 +112,90 @@ def test_the_values_of_a_saved_state_are_listed_by_their_paths(tk, server):
     ]
     assert [(each["name"], each["text"]) for each in difference["removed"]] == [("gone", "[1, 2]")]
     assert difference["unchanged_count"] == 2
+
+
+class Mode(enum.Enum):
+    TRAIN = 1
+    TUNE = 2
+
+
+@dataclasses.dataclass
+class Settings:
+    lr: float
+    mode: Mode
+
+
+@dataclasses.dataclass
+class OtherSettings(Settings):
+    pass
+
+
+Betas = collections.namedtuple("Betas", "first second")
+
+
+def value_rows(difference):
+    return {
+        each["name"]: (each.get("before", {}).get("text"), each["text"])
+        for verb in ("added", "removed", "changed")
+        for each in difference[verb]
+        if each["kind"] == "value"
+    }
+
+
+def test_values_within_instances_are_listed_by_their_paths(tk, server):
+    before = {
+        "run": Settings(0.5, Mode.TRAIN),
+        "b": Betas(0.5, 0.75),
+        "q": collections.deque([1], 2),
+    }
+    after = {
+        "run": OtherSettings(0.25, Mode.TUNE),
+        "b": Betas(0.5, 1.0),
+        "q": collections.deque([2]),
+    }
+    for state in (before, after | {"sparse": torch.eye(2).to_sparse()}):
+        tensorkeep.save(state, "m", server=server.address)
+    assert value_rows(tk.json("diff", "m@1", "m@2")) == {
+        "run.lr": ("0.5", "0.25"),
+        "run.mode": ("<Mode.TRAIN: 1>", "<Mode.TUNE: 2>"),
+        "run (class)": (f'"{__name__}:Settings"', f'"{__name__}:OtherSettings"'),
+        "b.1": ("0.75", "1.0"),
+        "q.0": ("1", "2"),
+        "q (maxlen)": ("2", "None"),
+    }
+
+
+def test_a_pull_writes_a_dataclass_and_an_enum_as_plain_values_and_says_so(tk, server, tmp_path):
+    tensorkeep.save({"run": Settings(0.5, Mode.TUNE)}, "m", server=server.address)
+    [note] = tk.json("pull", "m", tmp_path / "m.pt")["notes"]
+    assert "plain" in note
+    assert torch.load(tmp_path / "m.pt") == {"run": {"lr": 0.5, "mode": 2}}
+
+
+def test_an_optimizers_state_is_compared_by_the_names_of_its_parameters(tk, server):
+    model = torch.nn.ParameterDict({"a": torch.ones(2), "b": torch.ones(2, 3)})
+    for order, count in (("ab", 1), ("ba", 2)):
+        optimizer = torch.optim.SGD([model[name] for name in order], lr=1 / count)
+        optimizer.state[model["a"]] = {"count": count, "moment": torch.zeros(2)}
+        moment = torch.zeros(2, 3) if count == 1 else torch.zeros(3, 2).t()
+        optimizer.state[model["b"]] = {"count": 0, "moment": moment}
+        tensorkeep.save({"model": model, "optim": optimizer}, "m", server=server.address)
+    assert value_rows(tk.json("diff", "m@1", "m@2")) == {
+        "optim.param_groups.0.lr": ("1.0", "0.5"),
+        "optim.state.model.a.count": ("1", "2"),
+    }
+
+
+def test_many_changes_in_one_list_take_one_row(tk, tmp_path):
+    numbers = []
+    for seed in (1, 2):
+        state = random.Random(seed).getstate()
+        numbers.append(state[1])
+        pickled(tmp_path / "m.pt", python=state)
+        tk("push", tmp_path / "m.pt", "m")
+    [change] = tk.json("diff", "m@1", "m@2")["changed"]
+    assert change["name"] == "python.1"
+    assert change["differing_count"] == sum(a != b for a, b in zip(*numbers, strict=True))
 
 
 def test_the_values_of_a_quantized_tensor_are_compared(tk, tmp_path):
