@@ -72,8 +72,9 @@ constexpr std::string_view kHarmlessExtensions[] = {
 
 // Parts of the names of tokenizers, of logs, and of graphs whose weights lie in another file.
 constexpr std::string_view kHarmlessNames[] = {
-    "tokenizer.model", "spiece.model",   "sentencepiece",     "spm.model",
-    ".tfevents.",      "predict_net.pb", "keras_metadata.pb", "fingerprint.pb",
+    "tokenizer.model",         "spiece.model",      "sentencepiece.model",
+    "sentencepiece.bpe.model", "spm.model",         ".tfevents.",
+    "predict_net.pb",          "keras_metadata.pb", "fingerprint.pb",
 };
 
 constexpr std::pair<std::string_view, std::string_view> kWeightExtensions[] = {

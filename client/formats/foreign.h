@@ -13,8 +13,9 @@ namespace tensorkeep::formats {
 // Returns what the file is, if its content or its name is that of another library's weights.
 std::optional<std::string_view> NameForeignWeights(const Path& path, std::string_view head);
 
-// The same, but a file is given the benefit of the doubt only if it is text, or of a kind that is
-// known to hold no weights, such as an image or a tokenizer. `path` is relative to the folder.
+// Like NameForeignWeights, but also describes any file of an unknown kind. The result is empty only
+// for text and for files that hold no weights, such as images and tokenizers. `path` is relative to
+// the folder.
 std::optional<std::string_view> DescribePossibleWeights(const Path& path, std::string_view head);
 
 // Whether the file is a protobuf that begins with a version and a message, as the models of

@@ -63,6 +63,7 @@ UNREAD = {
     "model.bundle": (tarred("w", VALUES), "archive"),
     "params/d/0.0": (VALUES, "no known format"),
     "openvino_model.bin": (VALUES, "no known format"),
+    "sentencepiece_embeddings.bin": (VALUES, "no known format"),
     ".old/model.pt": (zipped("w", VALUES), "stored unread"),
 }
 HARMLESS = {

@@ -91,3 +91,13 @@ def test_no_other_array_is_omitted_from_a_load(tk, server, tmp_path, array):
     tk("push", tmp_path / "in.npz", "m")
     with pytest.raises(tensorkeep.UnsupportedError, match='"odd"'):
         tensorkeep.load("m", server=server.address)
+
+
+def test_a_record_array_with_such_a_field_is_not_passed_off_as_converted(tk, tmp_path):
+    padded = np.dtype([("a", "u1"), ("b", "f4")], align=True)
+    np.savez(tmp_path / "sound.npz", records=np.ones(3, padded))
+    np.savez(tmp_path / "untyped.npz", records=np.ones(3, [("w", ml_dtypes.bfloat16), ("b", "f4")]))
+    for name in ("sound", "untyped"):
+        tk("push", tmp_path / f"{name}.npz", name)
+    tk("pull", "sound", tmp_path / "a.npz", "--byte-order", "big")
+    assert '"records"' in tk.fails(1, "pull", "untyped", tmp_path / "b.npz", "--byte-order", "big")

@@ -67,6 +67,16 @@ uint64_t UntypedBytes(const Literal& descr) {
   return is_untyped ? ItemBytes(descr).value_or(0) : 0;
 }
 
+// A field without a name is padding.
+bool HasUntypedField(const Literal& descr) {
+  return std::ranges::any_of(descr.items, [](const Literal& field) {
+    if (field.items.size() < 2 || (field.items[0].text.empty() && field.items[0].items.empty()))
+      return false;
+    const Literal& type = field.items[1];
+    return type.opening == '[' ? HasUntypedField(type) : UntypedBytes(type) > 1;
+  });
+}
+
 Status Interpret(const Literal& descr, Header& header) {
   const bool marked = descr.text.starts_with('<') || descr.text.starts_with('>');
   const auto* type =
@@ -75,6 +85,7 @@ Status Interpret(const Literal& descr, Header& header) {
     header.kind = descr.opening == '[' ? std::string(unread::kRecordArray)
                                        : std::string(unread::kArrayOfType) + Quoted(descr.text);
     header.untyped_bytes = UntypedBytes(descr);
+    header.has_untyped_field = HasUntypedField(descr);
     if (header.untyped_bytes < 2) return OkStatus();
   } else {
     header.dtype = type->dtype;

@@ -31,6 +31,8 @@ struct Header {
   // The size of an element whose type NumPy itself does not know, such as the "<V2" that ml_dtypes
   // writes for bfloat16. Zero for any other array.
   uint64_t untyped_bytes = 0;
+  // It is a record array with such elements, of more than one byte, in a field.
+  bool has_untyped_field = false;
   // Unspecified for numbers of one byte, and for untyped elements that have no mark.
   v1::ByteOrder order = v1::BYTE_ORDER_UNSPECIFIED;
   size_t order_mark = 0;  // Its place in `text`.

@@ -48,7 +48,8 @@ bool StaysInOtherOrder(const PushedFile& pushed, const Header& header, uint64_t 
                        uint64_t size, v1::ByteOrder order) {
   const bool pushed_big = pushed.manifest().writer_byte_order() == v1::BYTE_ORDER_BIG;
   const v1::ByteOrder presumed = pushed_big ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
-  return header.untyped_bytes > 1 && header.end > header.text.size() &&
+  return (header.untyped_bytes > 1 || header.has_untyped_field) &&
+         header.end > header.text.size() &&
          (header.order == v1::BYTE_ORDER_UNSPECIFIED ? presumed : header.order) != order &&
          !pushed.HoldsValues(start, start + size);
 }
