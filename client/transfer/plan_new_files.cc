@@ -1,11 +1,9 @@
 #include <algorithm>
 
-#include "client/formats/safetensors/safetensors.h"
 #include "client/formats/shard_index.h"
-#include "client/formats/torch/torch.h"
+#include "client/transfer/folder_model.h"
 #include "client/transfer/plain_state.h"
 #include "client/transfer/planning.h"
-#include "client/transfer/unread.h"
 #include "core/text.h"
 
 namespace tensorkeep {
@@ -16,51 +14,6 @@ using formats::Format;
 using formats::ModelFileName;
 using formats::Output;
 using formats::PushedFilePtr;
-
-// Whether the file is named as Hugging Face's libraries name theirs, so that its stem tells which
-// of them loads it.
-bool HasLibrarysName(const v1::File& file) {
-  const ModelFileName name = ModelFileName::Of(file.path());
-  return file.format() != formats::safetensors::kChunks.name &&
-         (name.extension == ".bin" || name.extension == ".safetensors" ||
-          name.stem.ends_with("_model"));
-}
-
-// Whether a tensor of the file has the name of one in another file, and so is named FILE:NAME.
-bool SharesNames(const v1::Manifest& manifest, const v1::File& file) {
-  const std::string prefix = file.path() + ":";
-  for (uint32_t i = 0; i < file.blob_count(); ++i) {
-    if (BlobAt(manifest, file.first_blob() + i).name().starts_with(prefix)) return true;
-  }
-  return false;
-}
-
-bool AreOneModel(const v1::File& a, const v1::File& b) {
-  const ModelFileName a_name = ModelFileName::Of(a.path());
-  const ModelFileName b_name = ModelFileName::Of(b.path());
-  // A loader that looks for such a name takes no other file with it.
-  const bool is_looked_for = a_name.stem.ends_with("model") || b_name.stem.ends_with("model");
-  return a.format() == b.format() && Path(a.path()).parent_path() == Path(b.path()).parent_path() &&
-         (!is_looked_for || a_name.stem == b_name.stem);
-}
-
-// A folder's models would not work if they were merged.
-Status CheckOneModel(const Planning& planning) {
-  const v1::File* first = nullptr;
-  for (const v1::File& file : planning.manifest.files()) {
-    if (file.blob_count() == 0) continue;
-    if (first == nullptr) {
-      first = &file;
-    } else if (!AreOneModel(*first, file) || SharesNames(planning.manifest, *first) ||
-               SharesNames(planning.manifest, file)) {
-      return Invalid(
-          "{} and {} are not parts of one model; choose tensors with --only, or give a file's "
-          "path to merge them all",
-          Quoted(first->path()), Quoted(file.path()));
-    }
-  }
-  return OkStatus();
-}
 
 // The files that the chosen tensors came from.
 std::vector<const v1::File*> FilesOf(const v1::Manifest& manifest, const Composition& composition) {
@@ -73,20 +26,6 @@ std::vector<const v1::File*> FilesOf(const v1::Manifest& manifest, const Composi
     if (std::count(first, first + file.blob_count(), true) > 0) files.push_back(&file);
   }
   return files;
-}
-
-// The name under which the library that loaded these files of a folder looks for the new one.
-ModelFileName NameInFolder(std::span<const v1::File* const> files, const Format& format) {
-  ModelFileName name = {"model", "", std::string(format.extensions[0])};
-  const bool is_torch = &format == &formats::torch::kZip;
-  if (!is_torch && &format != &formats::safetensors::kFormat) return name;
-  const auto has_first_name = [&](const v1::File* file) {
-    return HasLibrarysName(*file) &&
-           ModelFileName::Of(file->path()) == ModelFileName::Of(files[0]->path());
-  };
-  if (!files.empty() && std::ranges::all_of(files, has_first_name))
-    name = ModelFileName::Of(files[0]->path());
-  return is_torch ? name.AsTorch() : name.AsSafetensors();
 }
 
 // The subfolder that all of the files lie in, if there is one.
@@ -137,20 +76,13 @@ Status AddShards(Planning& planning, const Format& format, const Composition& wh
   return OkStatus();
 }
 
-Status AddPlainFiles(Planning& planning, const Format& format,
-                     std::span<const PushedFilePtr> kept) {
-  const size_t new_files = planning.plan.files.size();
+Status CheckPathsAreFree(const OutputPlan& plan, std::span<const PushedFilePtr> kept) {
   for (const PushedFilePtr& pushed : kept) {
-    const v1::File& file = pushed->file();
-    if (std::ranges::any_of(
-            std::span(planning.plan.files).first(new_files),
-            [&](const OutputFile& made) { return made.file.path() == file.path(); }))
-      return Invalid("the folder already has a {}; give a file's path", Quoted(file.path()));
-    planning.plan.files.push_back({file, pushed->AsPushed()});
+    const std::string& path = pushed->file().path();
+    if (std::ranges::any_of(plan.files,
+                            [&](const OutputFile& made) { return made.file.path() == path; }))
+      return Invalid("the folder already has a {}; give a file's path", Quoted(path));
   }
-  TK_ASSIGN_OR_RETURN(std::vector<std::string> unread, FindUnreadFiles(planning.source, kept));
-  for (std::string& description : unread)
-    planning.LeaveUnconverted(std::move(description), format.name);
   return OkStatus();
 }
 
@@ -158,40 +90,35 @@ Status AddPlainFiles(Planning& planning, const Format& format,
 
 Status PlanNewFiles(Planning& planning, const Format& format) {
   const bool may_be_folder = planning.MayBeFolder();
-  const bool keeps_plain_files = may_be_folder && planning.manifest.folder();
-  if (keeps_plain_files && planning.options.only.empty())
-    TK_RETURN_IF_ERROR(CheckOneModel(planning));
+  const bool keeps_other_files = may_be_folder && planning.manifest.folder();
   Stock stock = planning.WholeStock();
+  std::vector<PushedFilePtr> kept;
+  if (keeps_other_files) {
+    TK_ASSIGN_OR_RETURN(kept, TakeFilesBesideModel(planning, stock));
+  }
   for (std::string& note : MakePlain(planning.manifest, planning.options.only, stock))
     planning.Note(std::move(note));
   std::erase_if(stock.entries, [&](const Entry& entry) {
     // The new file has no use for the index of the shards that it replaces.
     return BlobAt(planning.manifest, entry.blob).type_name() == formats::kPlainFile &&
-           (keeps_plain_files ||
-            (planning.options.only.empty() && formats::IsShardIndexName(entry.name)));
+           planning.options.only.empty() && formats::IsShardIndexName(entry.name);
   });
   TK_ASSIGN_OR_RETURN(Composition composition, Choose(planning.source, std::move(stock), format,
                                                       planning.options, planning.plan.left_out));
   composition.order = planning.OrderFor(planning.pushed_files);
   planning.NoteIfAlwaysLittle(format, v1::BYTE_ORDER_UNSPECIFIED);
 
-  std::vector<PushedFilePtr> kept;
-  std::ranges::copy_if(planning.pushed_files, std::back_inserter(kept),
-                       [&](const PushedFilePtr& pushed) {
-                         const v1::File& file = pushed->file();
-                         return keeps_plain_files && file.format().empty() &&
-                                !formats::IsShardIndexName(file.path());
-                       });
   planning.plan.folder = may_be_folder && (!kept.empty() || planning.options.max_shard_bytes != 0);
   const std::vector<const v1::File*> origins = FilesOf(planning.manifest, composition);
-  const ModelFileName name =
-      keeps_plain_files
-          ? NameInFolder(origins, format)
-          : ModelFileName{may_be_folder || planning.path.empty() ? "model" : planning.path.stem(),
-                          "", std::string(format.extensions[0])};
+  ModelFileName name = {may_be_folder || planning.path.empty() ? "model" : planning.path.stem(), "",
+                        std::string(format.extensions[0])};
+  if (keeps_other_files) {
+    TK_ASSIGN_OR_RETURN(name, NameInFolder(planning, origins, format));
+  }
   const Path folder = planning.plan.folder && !kept.empty() ? CommonFolderOf(origins) : Path();
   TK_RETURN_IF_ERROR(AddShards(planning, format, composition, folder, name));
-  return AddPlainFiles(planning, format, kept);
+  TK_RETURN_IF_ERROR(CheckPathsAreFree(planning.plan, kept));
+  return AddRebuiltFiles(planning, kept, &format);
 }
 
 }  // namespace tensorkeep

@@ -20,14 +20,10 @@ class Rebuilder {
  public:
   Rebuilder(Planning& planning, const Format* asked) : planning_(planning), asked_(asked) {}
 
-  Status Rebuild() {
-    planning_.plan.folder = planning_.manifest.folder();
-    planning_.plan.into_folder =
-        !planning_.plan.folder && planning_.pushed_files.size() > 1 && planning_.MayBeFolder();
-    TK_RETURN_IF_ERROR(LeaveUnreadFiles());
-    TK_ASSIGN_OR_RETURN(auto narrowed,
-                        formats::torch::RebuildNarrowedDataFiles(planning_.pushed_files));
-    for (const PushedFilePtr& pushed : planning_.pushed_files) {
+  Status Rebuild(std::span<const PushedFilePtr> files) {
+    TK_RETURN_IF_ERROR(LeaveUnreadFiles(files));
+    TK_ASSIGN_OR_RETURN(auto narrowed, formats::torch::RebuildNarrowedDataFiles(files));
+    for (const PushedFilePtr& pushed : files) {
       const Format* format = formats::FormatNamed(pushed->file().format());
       const auto ready = narrowed.find(pushed.get());
       StatusOr<Output> output = ready != narrowed.end() ? std::move(ready->second)
@@ -54,11 +50,10 @@ class Rebuilder {
             std::ranges::any_of(planning_.manifest.files(), is_other, &v1::File::byte_order));
   }
 
-  Status LeaveUnreadFiles() {
+  Status LeaveUnreadFiles(std::span<const PushedFilePtr> files) {
     if (!planning_.Casts() && asked_ == nullptr && !UnreadFilesMayBeInOtherOrder())
       return OkStatus();
-    TK_ASSIGN_OR_RETURN(std::vector<std::string> unread,
-                        FindUnreadFiles(planning_.source, planning_.pushed_files));
+    TK_ASSIGN_OR_RETURN(std::vector<std::string> unread, FindUnreadFiles(planning_.source, files));
     for (std::string& description : unread) {
       if (planning_.Casts() || asked_ != nullptr) {
         planning_.LeaveUnconverted(std::move(description),
@@ -68,6 +63,18 @@ class Rebuilder {
       }
     }
     return OkStatus();
+  }
+
+  // Returns what the user asked for that a rebuilt file of this format would lack, or "".
+  std::string_view UnmetGoalOf(const Format& format) const {
+    if (asked_ != nullptr && asked_ != &format) return asked_->name;
+    if (planning_.options.max_shard_bytes != 0) return "shards";
+    return planning_.options.strip_prefix.empty() ? "" : "names without the prefix";
+  }
+
+  void LeaveWholeFile(const v1::File& file, std::string_view goal) {
+    planning_.LeaveUnconverted(
+        fmt::format("{} (in the format {})", Quoted(file.path()), file.format()), goal);
   }
 
   void LeaveUninterpretedWeights(const v1::File& file, std::string_view goal) {
@@ -80,7 +87,11 @@ class Rebuilder {
   StatusOr<Output> RebuildFile(const Format& format, const PushedFilePtr& pushed) {
     const v1::File& file = pushed->file();
     planning_.NoteIfAlwaysLittle(format, file.byte_order());
-    if (asked_ != nullptr && asked_ != &format) LeaveUninterpretedWeights(file, asked_->name);
+    if (const std::string_view goal = UnmetGoalOf(format); !goal.empty()) {
+      if (file.blob_count() > 0) LeaveWholeFile(file, goal);
+      LeaveUninterpretedWeights(file, goal);
+      return RebuildInOrder(format, pushed);
+    }
     if (!planning_.Casts()) return RebuildInOrder(format, pushed);
 
     if (format.cast != nullptr) return format.cast(pushed, planning_.options.cast);
@@ -89,8 +100,7 @@ class Rebuilder {
     if (std::ranges::none_of(blobs, IsCastable, &v1::Blob::dtype)) {
       LeaveUninterpretedWeights(file, CastGoal());
     } else if (ComposableFormOf(&format) == nullptr && planning_.options.lossy) {
-      planning_.LeaveUnconverted(
-          fmt::format("{} (in the format {})", Quoted(file.path()), format.name), CastGoal());
+      LeaveWholeFile(file, CastGoal());
     } else {
       return Recompose(format, pushed);
     }
@@ -172,8 +182,16 @@ class Rebuilder {
 
 }  // namespace
 
+Status AddRebuiltFiles(Planning& planning, std::span<const PushedFilePtr> files,
+                       const Format* asked) {
+  return Rebuilder(planning, asked).Rebuild(files);
+}
+
 Status PlanRebuild(Planning& planning, const Format* asked) {
-  return Rebuilder(planning, asked).Rebuild();
+  planning.plan.folder = planning.manifest.folder();
+  planning.plan.into_folder =
+      !planning.plan.folder && planning.pushed_files.size() > 1 && planning.MayBeFolder();
+  return AddRebuiltFiles(planning, planning.pushed_files, asked);
 }
 
 }  // namespace tensorkeep

@@ -31,11 +31,12 @@ struct Planning {
   void Note(std::string note);
   void NoteIfAlwaysLittle(const formats::Format& format, v1::ByteOrder file_order);
 
-  // Each records weights that are copied as they were pushed: although a conversion to `goal` was
-  // asked for, or although the pull is for another byte order.
+  // Records weights that the pull copies, although the user asked to convert them to `goal`.
   void LeaveUnconverted(std::string description, std::string_view goal);
+  // Records weights that stay in the other byte order. If the user did not ask for the order, this
+  // only adds a note.
   void LeaveInOtherOrder(std::string description);
-  // Refuses the weights that were so recorded or, where the options allow for them, lists them.
+  // Refuses the pull if any weights were recorded. With `lossy` or `only`, lists them instead.
   Status AccountForUnconverted();
 
   const Source& source;
@@ -54,6 +55,10 @@ const formats::Format* ComposableFormOf(const formats::Format* format);
 // The files as they were pushed, but for their byte order and any cast. `asked` is null, or the
 // format that the weights are to have.
 Status PlanRebuild(Planning& planning, const formats::Format* asked);
+
+// Adds some of the pushed files to the plan, as PlanRebuild does with all.
+Status AddRebuiltFiles(Planning& planning, std::span<const formats::PushedFilePtr> files,
+                       const formats::Format* asked);
 
 // All tensors go into one new file, or its shards. A folder's other files go beside it, unless the
 // path names that one file.
