@@ -21,6 +21,7 @@ struct Roles {
 constexpr Roles kRoles[] = {
     {tags::kSubtype, {"", "class", ""}},
     {tags::kRecord, {"", "class"}},
+    {tags::kStateOf, {"", "class"}},
     {tags::kComposite,
      {"", "class", "form", "inner names", "dtype", "shape", "requires_grad", "context"}},
     {tags::kPart, {"", "dtype", "shape", "offsets"}},
@@ -35,18 +36,18 @@ const State& FirstValueOf(const State& state) {
 
 // Replaces the keys of `slots` that are parameters' numbers.
 State KeyedByNames(const State& slots, const State& names) {
-  std::map<int64_t, const State*> by_number;
+  std::map<int64_t, std::string> by_number;
   for (size_t i = 0; i < 2 * names.node().map(); i += 2) {
-    const State& name = FirstValueOf(names.children()[i + 1]);
+    const std::string& lines = FirstValueOf(names.children()[i + 1]).node().string_value();
     // A parameter that the state does not hold has a name such as "#0.1", which is only a place.
-    if (name.node().has_string_value() && !name.node().string_value().starts_with('#'))
-      by_number[names.children()[i].node().int_value()] = &name;
+    if (!lines.empty() && !lines.starts_with('#'))
+      by_number[names.children()[i].node().int_value()] = lines.substr(0, lines.find('\n'));
   }
   std::vector<State> children = slots.children();
   for (size_t i = 0; i < 2 * slots.node().map(); i += 2) {
     const auto found = by_number.find(children[i].node().int_value());
     if (children[i].node().has_int_value() && found != by_number.end())
-      children[i] = *found->second;
+      children[i] = State::String(found->second);
   }
   return slots.WithChildren(std::move(children));
 }
@@ -83,7 +84,7 @@ State WithoutRestoreHints(const State& state) {
   // Such a value belongs to some pipeline stages, and is the same under another split.
   const bool has_one_value = tag == tags::kByRank && children.size() == kSecondValue;
   if (wraps_a_tensor || has_one_value || tag == tags::kParameter || tag == tags::kStrided ||
-      tag == tags::kPlaced) {
+      tag == tags::kPlaced || tag == tags::kKeyOrder) {
     return std::move(children[0]);
   }
   return state.WithChildren(std::move(children));

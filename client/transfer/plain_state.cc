@@ -13,11 +13,10 @@ namespace {
 using Names = absl::flat_hash_set<std::string_view>;
 
 // The first child of each of these is a value, and the others only describe it.
-constexpr std::array<std::string_view, 5> kDescriptions = {
-    tags::kOptimizer, tags::kPlaced, tags::kStrided, "tensorkeep.KeyOrder", "tensorkeep.StateOf"};
+constexpr std::array kDescriptions = {tags::kOptimizer, tags::kPlaced, tags::kStrided,
+                                      tags::kKeyOrder, tags::kStateOf};
 // The first child of each of these is what an instance of some class holds.
-constexpr std::array<std::string_view, 4> kInstances = {tags::kSubtype, tags::kConfig,
-                                                        "tensorkeep.Record", "tensorkeep.Enum"};
+constexpr std::array kInstances = {tags::kSubtype, tags::kConfig, tags::kRecord, tags::kEnum};
 
 class Simplifier {
  public:
@@ -44,7 +43,7 @@ class Simplifier {
     if (tag == tags::kComposite) {
       AddNames(first, inner_tensors_);
       // Only a subclass around one tensor like itself can do without the rest.
-      if (!first.node().has_map()) return first;
+      return first.node().has_map() ? State::Tagged(tag, {std::move(first)}) : std::move(first);
     }
     if (std::ranges::find(kInstances, tag) != kInstances.end()) {
       dropped_a_class_ = true;
