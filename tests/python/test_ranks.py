@@ -45,9 +45,9 @@ def test_every_kind_of_parallelism_resumes_as_if_unbroken(cli, tmp_path):
     assert_same_values(loaded, dict(tk.load("ddp-of-rank-0")))
     with pytest.warns(UserWarning, match="different values"):
         assert list(tk.load("ddp", select="*.running_var")) == ["model.1.running_var"]
-    told = cli.output("pull", "ddp", tmp_path / "w.safetensors", "--only", "*model.1.*")
+    told = cli.output("pull", "ddp", tmp_path / "w.safetensors", "--only", "*.running_*")
     assert "rank 0's" in told
-    expected = {f"model.{key}": value for key, value in loaded.items() if key.startswith("1.")}
+    expected = {f"model.{key}": value for key, value in loaded.items() if "running" in key}
     assert_same_values(load_file(tmp_path / "w.safetensors"), expected)
     cli("pull", "ddp", tmp_path / "all.pt")
     assert_same_values(dict(torch.load(tmp_path / "all.pt")["model"]), loaded)
