@@ -32,9 +32,9 @@ class Simplifier {
     const std::vector<State>& children = state.children();
     if (children.empty()) return state;
     if (tag == tags::kByRank) {
-      constexpr size_t kSecondValue = 4;
-      ranks_differ_ |= children.size() > kSecondValue;
-      for (size_t i = kSecondValue; i < children.size(); ++i)
+      constexpr size_t kFirstOtherValue = 4;
+      ranks_differ_ |= children.size() > kFirstOtherValue;
+      for (size_t i = kFirstOtherValue; i < children.size(); ++i)
         AddNames(children[i], of_other_ranks_);
       return Simplify(children[0]);
     }

@@ -280,7 +280,7 @@ class Reader(_Named, StorageReader):
         self._loader = loader
         self.checkpoint = self._loader.checkpoint
         self._binder = Binder(loader)
-        self._view = RankView(loader.entries, *_rank_and_size())
+        self._view = RankView(loader.entries, *_rank_and_size(), self.checkpoint.world_size or 1)
         leaves = {
             ".".join(map(str, path)): (path, node)
             for path, node in _flatten(self._view, loader.tree())

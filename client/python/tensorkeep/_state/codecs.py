@@ -112,7 +112,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.LONG_TEXT: bytes.decode,
     nodes.PARAMETER: _parameter,
     nodes.OPTIMIZER: lambda state, *_: state,
-    nodes.PLACED: lambda tensor, _: tensor,
+    nodes.PLACED: lambda tensor, *_: tensor,
     nodes.STATE_OF: lambda state, _: state,
     nodes.KEY_ORDER: lambda items, keys: {key: items[key] for key in keys if key in items} | items,
     nodes.STRIDED: in_memory_order,

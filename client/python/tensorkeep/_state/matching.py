@@ -100,20 +100,21 @@ class Matching:
         return (kind, [self._cut_again(child, path, binder) for child in node[1]])
 
     def _new_shard(self, node: Node, path: str, binder: Binder) -> Node:
-        """A DTensor goes onto the state's only suitable mesh. A job without any gets it whole."""
-        outline, cuts = binder.outline(node), nodes.elements_of(node[1][1])
-        meshes = self.survey.meshes()
-        suitable = [mesh for mesh in meshes if cuts is not None and mesh.ndim == len(cuts)]
+        """A DTensor goes onto the state's only suitable mesh. Failing that, a tensor comes whole,
+        unless that would look like a rank's own values."""
+        values, cuts, is_declared = node[1][0], nodes.elements_of(node[1][1]), node[1][2]
+        outline, is_alone = binder.outline(node), self.view.world_size == 1
+        meshes = [mesh for mesh in self.survey.meshes() if cuts and mesh.ndim == len(cuts)]
         obstacle: str | None = "it was sharded, and the state has no such tensor to say how"
-        if outline and cuts is not None and len(suitable) == 1:
-            model = empty_dtensor(suitable[0], outline.shape, cuts)
+        if outline and cuts and len(meshes) == 1:
+            model = empty_dtensor(meshes[0], outline.shape, cuts)
             if not (obstacle := binder.obstacle(model, node)):
                 return binder.renew(model, node)
-        elif (
-            kind_of(node[1][0]) != nodes.PART
-            and not meshes
-            and (cuts is not None or self.view.world_size == 1)
-        ):
+        elif kind_of(values) != nodes.PART and (is_alone or not is_declared):
+            if not is_alone:
+                self.view.notices.append(
+                    "sharded tensors for which the state has no place are restored whole"
+                )
             return node
         self.mismatches.append(f"{quoted(path)}: {obstacle}")
         return node

@@ -109,7 +109,11 @@ class ObjectMatcher:
             return matching.anew(node, path, binder)
         matching.in_place.reserve(template, node)
         tensor, name = binder.renew(template, node), nodes.tensor_name(node)
-        if name and binder.loader.entries[name].requires_grad and hasattr(template, "grad"):
+        if (
+            name
+            and binder.loader.entries[name].requires_grad
+            and hasattr(template, "requires_grad_")
+        ):
             tensor = computed(lambda values: values.requires_grad_(), tensor)
         return self._view.with_contents(node, path, tensor)
 

@@ -125,7 +125,7 @@ class Restorer:
             step()
         result = self._finish()
         if result is not self._state and is_tensor(self._state):
-            assign(self._state, result)
+            assign(self._state, result.to_dense() if hasattr(result, "to_dense") else result)
         # Loading another object may draw random numbers, so the generators come last.
         for last in (*self._matching.at_end, *self._generators):
             last()

@@ -363,7 +363,8 @@ class Encoder:
         if self._place.has_live_shards or isinstance(value, Sharded):
             return self._sharded(value, path, depth)
         node, cuts = self._sharded(value, path, depth + 1), cuts_of(value)
-        return (nodes.PLACED, [node, None if cuts is None else tuple_of(cuts)])
+        is_declared = isinstance(value, Shard)
+        return (nodes.PLACED, [node, None if cuts is None else tuple_of(cuts), is_declared])
 
     def _sharded(self, value: Any, path: str, depth: int) -> Node:
         try:
