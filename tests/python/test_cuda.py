@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import tensorkeep as tk
+from tensorkeep._ranks.fingerprints import weighted_sums
+from tensorkeep._transfer.pinned import pinned_bytes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -63,3 +65,22 @@ def test_a_resumed_job_goes_on_bit_for_bit():
     uninterrupted = train(first)
     assert tk.Run("m").restore(second) == 3
     assert_identical(train(second), uninterrupted)
+
+
+def test_a_fingerprint_on_the_device_is_the_one_on_the_host():
+    values, keys = torch.randn(1001, 33).half(), torch.randint(-(2**63), 2**63 - 1, (2, 4096))
+    on_device = weighted_sums(values.cuda(), keys.cuda())
+    assert_identical(on_device.cpu(), weighted_sums(values, keys))
+
+
+def test_pinned_memory_is_not_rounded_up():
+    pinned = pinned_bytes(2**20 + 1)
+    assert pinned.size == 2**20 + 1
+    assert torch.from_numpy(pinned).is_pinned()
+
+
+def test_a_tensor_that_the_state_lacks_comes_back_on_the_device():
+    saved, state = {"ema": {"w": torch.randn(3, device="cuda")}}, {"ema": {}}
+    tk.save(saved, "m")
+    tk.Run("m").restore(state)
+    assert_identical(state, saved)

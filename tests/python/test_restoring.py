@@ -201,6 +201,15 @@ def test_optimizer_state_goes_by_its_parameters_name(cli, groups):
     assert "optim.state.model.a.weight.exp_avg_sq" in cli.text("diff", "m@1", "m@2")
 
 
+def test_an_optimizer_that_was_saved_without_names_goes_by_position():
+    """As the first release saved it."""
+    saved, fresh = two_layers("ab"), two_layers("ab")
+    step(saved)
+    tk.save({key: value.state_dict() for key, value in saved.items()}, "m")
+    tk.Run("m").restore(fresh)
+    assert_same_values(step(fresh), step(saved))
+
+
 def test_state_that_depends_on_the_order_of_parameters_refuses_another():
     saved = two_layers("ab", torch.optim.LBFGS)
     step(saved)

@@ -7,6 +7,7 @@ import logging.config
 import sys
 import types
 import typing
+import unittest.mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import tensorkeep as tk
 from tensorkeep._ranks.fingerprints import weighted_sums
+from tensorkeep._transfer.pinned import pinned_bytes
 from tests.e2e.tensors import assert_same_values, random_bits
 from tests.python import scripts
 
@@ -192,6 +194,17 @@ def test_a_shard_must_be_a_box_of_its_tensor():
             tk.Shard(torch.zeros(2, 3), offset, shape)
     with pytest.raises(tk.UnsupportedError, match="other ranks hold parts"):
         tk.save(tk.Shard(torch.zeros(2, 3), (2, 0), (4, 3)), "m")
+
+
+def test_pinned_memory_has_its_exact_size_and_is_unpinned_when_dropped(monkeypatch):
+    runtime = unittest.mock.Mock(**{"cudaHostRegister.return_value": 0})
+    monkeypatch.setattr(torch.cuda, "cudart", lambda: runtime)
+    part = pinned_bytes(33 * 2**20)[1:]
+    address, size, _ = runtime.cudaHostRegister.call_args.args
+    assert (address + 1, size) == (part.ctypes.data, 33 * 2**20)
+    runtime.cudaHostUnregister.assert_not_called()
+    del part
+    runtime.cudaHostUnregister.assert_called_once_with(address)
 
 
 def test_a_devices_fingerprint_sees_every_bit_and_the_order_but_not_the_layout():

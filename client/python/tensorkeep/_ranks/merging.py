@@ -16,7 +16,6 @@ from tensorkeep._ranks.alternatives import Alternatives, mask_of, unheld
 from tensorkeep._ranks.offers import Offer, Offered, Task
 from tensorkeep._ranks.ordering import ABSENT, numbered_alike, union_of
 from tensorkeep._state import nodes
-from tensorkeep._state.garbage import collector_paused
 from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, spelled
 from tensorkeep.errors import UnsupportedError
 
@@ -54,7 +53,6 @@ class _Box(NamedTuple):
     holders: dict[int, int]
 
 
-@collector_paused()
 def merge(offers: list[Offer]) -> Merged:
     merger = _Merger(offers)
     trees = {rank: offer.tree for rank, offer in enumerate(offers)}
