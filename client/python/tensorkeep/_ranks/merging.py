@@ -197,11 +197,8 @@ class _Merger:
             for piece in self._tensor(rank, leaf)[1]:
                 holders = boxes.setdefault((piece.offset, piece.shape), {})
                 first = next(iter(holders.values()), piece)
-                if (
-                    first is piece
-                    or 0 in piece.shape
-                    or first.fingerprint == piece.fingerprint is not None
-                ):
+                is_same = piece.fingerprint is not None and piece.fingerprint == first.fingerprint
+                if first is piece or is_same or 0 in piece.shape:
                     holders[rank] = piece
                 else:
                     differing[rank] = agreeing.pop(rank, leaf)
