@@ -142,7 +142,7 @@ def test_a_listing_goes_past_its_first_page(places, postgres, start, model, tmp_
         list(pool.map(lambda i: (places.objects / f"-{i}+&").write_bytes(b"x"), range(1100)))
     start(places).cli("push", model, "m")
     flags = [*Places(postgres, None).flags, *places.store_flags]
-    output = run_server("rebuild", "--data", tmp_path / "new", *flags).stdout
+    output = run_server("adopt", "--data", tmp_path / "new", *flags).stdout
     assert "recovered default/m@1" in output
     assert "1100 objects" in output
 

@@ -10,7 +10,7 @@ from tests.support.programs import SEED, SOAK, Cli, Server, program, wait_until
 
 ROUNDS = 1000 if SOAK else 40
 SEGMENT = 2**20
-CHECKPOINT = 12 * SEGMENT + 6016
+CHECKPOINT = 12 * SEGMENT + 6024  # The tensors of sample.cc.
 IN_FLIGHT = 4 * SEGMENT  # The client's default parallelism.
 FLAGS = ("--segment-size", str(SEGMENT))
 

@@ -96,6 +96,7 @@ def aimed_at(victim):
         ("admin", "ConfigureProject", {"project": "secret", "remove_quota": True}),
         ("admin", "CreateToken", grant),
         ("admin", "RevokeToken", {"id": victim.token}),
+        ("everything", "Repair", {"object": "none"}),
         ("everything", "Backup", {}),
         ("everything", "Backup", None),
     ]
@@ -135,7 +136,8 @@ def test_each_right_allows_its_calls_and_no_more(secured, call, victim):
             refusal = "NOT_FOUND" if name == "RevokeToken" else "PERMISSION_DENIED"
             assert call(name, lesser, fields)[0] == refusal, name
         # This upload has no segment to write, and is committed before it is aborted.
-        expected = {"Write": "INVALID_ARGUMENT", "Abort": "FAILED_PRECONDITION"}.get(name, "OK")
+        failures = {"Write": "INVALID_ARGUMENT", "Abort": "FAILED_PRECONDITION"}
+        expected = (failures | {"Repair": "NOT_FOUND"}).get(name, "OK")
         assert call(name, tokens[level], fields)[0] == expected, name
 
 

@@ -258,7 +258,9 @@ def through_dcp(_):
 def through_trainer(folder, resumed_at=0):
     callback = tk.huggingface.Callback("r", keep_last=2)
     args = types.SimpleNamespace(output_dir=folder, world_size=1)
-    begun = types.SimpleNamespace(is_world_process_zero=True, global_step=resumed_at)
+    begun = types.SimpleNamespace(
+        is_world_process_zero=True, global_step=resumed_at, log_history=[]
+    )
     callback.on_train_begin(args, begun, None)
 
     def save(step):
