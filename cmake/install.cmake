@@ -9,7 +9,7 @@ install(TARGETS tensorkeep-server COMPONENT server)
 set(header_root ${CMAKE_INSTALL_INCLUDEDIR}/tensorkeep)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Tensorkeep)
 
-foreach(name client config core formats grpc kernels os proto transfer wire)
+foreach(name client config core format formats grpc kernels os proto transfer wire)
   set_target_properties(tk_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(tk_${name} INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
   install(TARGETS tk_${name} EXPORT TensorkeepTargets

@@ -5,16 +5,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Each folder may include itself, these, and whatever these may include.
+# Each folder or unit may include itself, these, and whatever these may include.
 BELOW: dict[str, list[str]] = {
-    "core/kernels": [],
-    "core": ["core/kernels"],
-    "core/os": ["core"],
+    "core/base": [],
+    "core/tensor/kernels": [],
+    "core/tensor": ["core/base", "core/tensor/kernels"],
+    "core/manifest": ["core/tensor"],
+    "core/os": ["core/base"],
     "core/config": ["core/os"],
-    "core/wire": ["core"],
+    "core/wire": ["core/base"],
+    "core/format": ["core/manifest", "core/os"],
     "server/objects": ["core/config"],
-    "server/segments": ["server/objects"],
-    "server/catalog": ["core/os"],
+    "server/segments": ["server/objects", "core/format"],
+    "server/catalog": ["core/manifest", "core/os"],
     "server/journal": ["server/catalog", "server/segments"],
     "server/checkpoints/state": ["server/journal", "core/wire"],
     "server/checkpoints/stored": ["server/checkpoints/state"],
@@ -28,17 +31,32 @@ BELOW: dict[str, list[str]] = {
     "server/rpc": ["server/access", "core/config"],
     "server/web": ["server/access", "core/config"],
     "server/app": ["server/rpc", "server/web"],
-    "client/lib": ["core/config", "core/wire"],
-    "client/formats": ["core/os"],
-    "client/transfer": ["client/lib", "client/formats"],
+    "client/lib/options": ["core/manifest"],
+    "client/lib/progress_meter": ["client/lib/options"],
+    "client/lib/rpc": ["client/lib/options", "core/config", "core/wire"],
+    "client/lib/save": ["client/lib/rpc", "client/lib/progress_meter", "core/format"],
+    "client/lib/load": ["client/lib/rpc", "client/lib/progress_meter", "core/format"],
+    "client/lib": ["client/lib/save", "client/lib/load"],
+    "client/formats": ["core/manifest", "core/os"],
+    "client/transfer/options": ["client/formats"],
+    "client/transfer/files": ["client/lib", "client/transfer/options"],
+    "client/transfer/push": ["client/transfer/files"],
+    "client/transfer/pull": ["client/transfer/files"],
+    "client/transfer/diff": ["client/transfer/files"],
+    "client/transfer/backup": ["client/transfer/files"],
+    "client/transfer": [f"client/transfer/{part}" for part in ("push", "pull", "diff", "backup")],
     "client/cli": ["client/transfer"],
     "client/python": ["client/transfer"],
 }
-MAY_USE_GRPC = ("core/wire/byte_buffer.", "server/rpc/", "client/lib/transport.cc")
+MAY_USE_GRPC = ("core/wire/byte_buffer.", "server/rpc/", "client/lib/rpc/transport.cc")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
 def layer_of(path: str) -> str | None:
+    """The innermost folder of the path that is a layer, or its own unit if that is one."""
+    unit = path.rpartition(".")[0]
+    if unit in BELOW and not Path(unit).is_dir():
+        return unit
     return max((layer for layer in BELOW if path.startswith(layer + "/")), key=len, default=None)
 
 

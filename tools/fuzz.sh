@@ -18,7 +18,7 @@ build_fuzzer() {
   if [[ ! -f $WORK/build.ninja ]]; then cmake --preset fuzz --log-level=WARNING; fi
   cmake --build $WORK --parallel "$(nproc)" --target fuzzer
   # The words that the parsers look for.
-  grep -rhoE '"[[:alnum:]_.|/<>-]{2,60}"' client/formats core/state.h |
+  grep -rhoE '"[[:alnum:]_.|/<>-]{2,60}"' client/formats core/manifest/state.h |
     grep -v '\.h"' | sort -u >$WORK/words
 }
 

@@ -3,8 +3,8 @@ list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc")
 
 tk_library(tk_cli
   SOURCES
-    command.cc describe.cc json.cc near_names.cc progress_bar.cc relabel.cc removals.cc
-    run_planner.cc save_flags.cc slice.cc standard_output.cc table.cc
+    command.cc describe.cc forecast.cc json.cc near_names.cc progress_bar.cc relabel.cc removals.cc
+    save_flags.cc slice.cc standard_output.cc table.cc
     ${commands}
   PUBLIC tk_transfer
   PRIVATE absl::strings absl::time nlohmann_json::nlohmann_json)

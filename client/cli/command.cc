@@ -1,7 +1,7 @@
 #include "client/cli/command.h"
 
 #include "client/lib/exit_code.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
-#include "core/dtype.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/cli/json.h"
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
 #include "tensorkeep/v1/manage.pb.h"
 
 namespace tensorkeep::cli {

@@ -9,8 +9,8 @@
 
 #include "client/cli/command.h"
 #include "client/cli/table.h"
+#include "core/base/quantity.h"
 #include "core/config/token_flags.h"
-#include "core/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

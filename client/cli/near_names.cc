@@ -6,8 +6,8 @@
 #include <absl/strings/ascii.h>
 
 #include "client/cli/table.h"
-#include "core/limits.h"
-#include "core/name.h"
+#include "core/base/limits.h"
+#include "core/manifest/name.h"
 
 namespace tensorkeep::cli {
 namespace {

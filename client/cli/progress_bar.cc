@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

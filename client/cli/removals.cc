@@ -5,9 +5,9 @@
 #include <absl/strings/str_join.h>
 
 #include "client/cli/table.h"
-#include "core/name.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
+#include "core/manifest/name.h"
 
 namespace tensorkeep::cli {
 namespace {

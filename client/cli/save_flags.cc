@@ -9,9 +9,9 @@
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
 #include "client/transfer/file_source.h"
-#include "client/transfer/unread.h"
-#include "core/dtype.h"
-#include "core/quantity.h"
+#include "client/transfer/files/unread.h"
+#include "core/base/quantity.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "core/box.h"
+#include "core/tensor/box.h"
 
 namespace tensorkeep::cli {
 

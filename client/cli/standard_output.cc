@@ -11,8 +11,8 @@
 
 #include "client/cli/command.h"
 #include "client/cli/table.h"
-#include "client/lib/control.h"
-#include "client/transfer/stream_output.h"
+#include "client/transfer/pull/stream_output.h"
+#include "core/base/stop.h"
 
 namespace tensorkeep::cli {
 

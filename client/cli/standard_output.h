@@ -4,7 +4,7 @@
 #include <stop_token>
 
 #include "client/formats/io/output.h"
-#include "core/source.h"
+#include "core/manifest/source.h"
 
 namespace tensorkeep::cli {
 

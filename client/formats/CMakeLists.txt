@@ -10,10 +10,11 @@ tk_library(tk_formats
     pickle/opcodes.cc pickle/pickler.cc pickle/unpickle.cc pickle/value.cc
     protobuf/repeated.cc protobuf/wire.cc
     safetensors/chunks.cc safetensors/dtypes.cc safetensors/header.cc safetensors/safetensors.cc
-    torch/compose.cc torch/container_2018.cc torch/distributed.cc torch/distributed_crcs.cc
-    torch/dtypes.cc torch/expansion.cc torch/exported.cc torch/exported_config.cc
-    torch/legacy.cc torch/model_json.cc torch/pickled_tensors.cc torch/records.cc
-    torch/source_order.cc torch/state_reader.cc torch/tensor_table.cc torch/zip_form.cc
+    torch/compose.cc torch/container_2018.cc torch/dtypes.cc torch/expansion.cc torch/legacy.cc
+    torch/model_json.cc torch/pickled_tensors.cc torch/records.cc torch/source_order.cc
+    torch/state_reader.cc torch/tensor_table.cc torch/zip_form.cc
+    torch/distributed/crcs.cc torch/distributed/distributed.cc
+    torch/exported/config.cc torch/exported/exported.cc
     zip/archive.cc zip/crc_check.cc zip/fresh_crcs.cc zip/headers.cc zip/inflate.cc zip/writer.cc
   PUBLIC tk_os
   PRIVATE

@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "client/formats/uninterpreted.h"
-#include "core/limits.h"
-#include "core/manifest.h"
-#include "core/manifest_check.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "core/manifest/check.h"
+#include "core/manifest/manifest.h"
 
 namespace tensorkeep::formats {
 

@@ -10,8 +10,8 @@
 #include "client/formats/onnx/onnx.h"
 #include "client/formats/safetensors/safetensors.h"
 #include "client/formats/torch/torch.h"
-#include "core/cast.h"
-#include "core/dtype.h"
+#include "core/tensor/cast.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats {
 namespace {

@@ -14,7 +14,7 @@
 
 #include "client/formats/contents.h"
 #include "client/formats/pushed_file.h"
-#include "core/state.h"
+#include "core/manifest/state.h"
 
 namespace tensorkeep::formats {
 

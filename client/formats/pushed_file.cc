@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "client/formats/contents.h"
-#include "core/byte_order.h"
+#include "core/tensor/byte_order.h"
 
 namespace tensorkeep::formats {
 

@@ -7,8 +7,8 @@
 
 #include "client/formats/impostors.h"
 #include "client/formats/json_error.h"
-#include "core/manifest_check.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/manifest/check.h"
 
 namespace tensorkeep::formats {
 namespace {

@@ -1,6 +1,9 @@
 tk_library(tk_client
   SOURCES
-    builder.cc checkpoint.cc chunks.cc client.cc config.cc connection.cc control.cc estimate.cc fetch.cc lease_keeper.cc
-    memory_source.cc origin.cc policy_text.cc reuse.cc samples.cc save_request.cc segment_sender.cc spread.cc transport.cc upload.cc
+    builder.cc checkpoint.cc client.cc memory_source.cc policy_text.cc progress_meter.cc upload.cc
+    rpc/config.cc rpc/connection.cc rpc/lease_keeper.cc rpc/spread.cc rpc/transport.cc
+    save/chunks.cc save/estimate.cc save/origin.cc save/request.cc save/reuse.cc save/samples.cc
+    save/segment_sender.cc
+    load/fetch.cc
   PUBLIC tk_wire
-  PRIVATE absl::flat_hash_map absl::strings tk_config tk_grpc)
+  PRIVATE absl::flat_hash_map absl::strings tk_config tk_format tk_grpc)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/dtype.h"
-#include "core/manifest.h"
-#include "core/manifest_check.h"
+#include "core/manifest/check.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep {
 

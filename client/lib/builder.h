@@ -11,8 +11,8 @@
 
 #include "client/lib/memory_source.h"
 #include "client/lib/registry.h"
-#include "core/byte_order.h"
-#include "core/state.h"
+#include "core/manifest/state.h"
+#include "core/tensor/byte_order.h"
 
 namespace tensorkeep {
 

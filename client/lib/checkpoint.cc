@@ -1,8 +1,8 @@
 #include "client/lib/checkpoint.h"
 
-#include "client/lib/fetch.h"
-#include "client/lib/lease_keeper.h"
-#include "core/view.h"
+#include "client/lib/load/fetch.h"
+#include "client/lib/rpc/lease_keeper.h"
+#include "core/manifest/view.h"
 
 namespace tensorkeep {
 

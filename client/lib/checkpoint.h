@@ -12,10 +12,10 @@
 
 #include "client/lib/options.h"
 #include "client/lib/registry.h"
-#include "core/byte_order.h"
-#include "core/manifest.h"
-#include "core/source.h"
-#include "core/state.h"
+#include "core/manifest/manifest.h"
+#include "core/manifest/source.h"
+#include "core/manifest/state.h"
+#include "core/tensor/byte_order.h"
 #include "tensorkeep/v1/read.pb.h"
 
 namespace tensorkeep {

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <set>
 
-#include "client/lib/chunks.h"
-#include "client/lib/connection.h"
-#include "client/lib/estimate.h"
-#include "client/lib/origin.h"
-#include "client/lib/save_request.h"
-#include "core/features.h"
-#include "core/hash.h"
-#include "core/manifest_check.h"
-#include "core/name.h"
-#include "core/secret.h"
+#include "client/lib/rpc/connection.h"
+#include "client/lib/save/chunks.h"
+#include "client/lib/save/estimate.h"
+#include "client/lib/save/origin.h"
+#include "client/lib/save/request.h"
+#include "core/base/hash.h"
+#include "core/base/secret.h"
+#include "core/manifest/check.h"
+#include "core/manifest/name.h"
+#include "core/wire/features.h"
 
 namespace tensorkeep {
 namespace {

@@ -11,7 +11,7 @@
 #include "client/lib/checkpoint.h"
 #include "client/lib/options.h"
 #include "client/lib/upload.h"
-#include "core/source.h"
+#include "core/manifest/source.h"
 #include "tensorkeep/v1/access.pb.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/save.pb.h"
@@ -95,8 +95,8 @@ class Client {
   // The tensors that hold a NaN or an Inf.
   StatusOr<std::vector<v1::BlobStats>> FindNonFinite(const v1::CheckpointInfo& checkpoint) const;
 
-  // Receives the store's files; client/transfer/backup.h writes them to a folder. If the call
-  // breaks off it starts over, and asks again which files the caller has.
+  // Receives the store's files; client/transfer/backup/backup.h writes them to a folder. If the
+  // call breaks off it starts over, and asks again which files the caller has.
   Status Backup(const std::function<std::vector<std::string>()>& have,
                 const std::function<Status(const v1::BackupResponse&)>& take) const;
 
@@ -108,7 +108,7 @@ class Client {
   StatusOr<NewToken> CreateToken(const std::string& label,
                                  const std::vector<v1::Grant>& grants) const;
 
-  // Whether the server announces a feature of core/features.h.
+  // Whether the server announces a feature of core/wire/features.h.
   StatusOr<bool> Supports(std::string_view feature) const;
 
   // The trash. The prefix is as for List.

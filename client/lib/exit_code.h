@@ -1,7 +1,7 @@
 // The kinds of failure that users tell apart: the CLI's exit codes, and Python's exception classes.
 #pragma once
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace tensorkeep {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/byte_order.h"
-#include "core/dtype.h"
-#include "core/manifest.h"
-#include "core/parts.h"
+#include "core/manifest/manifest.h"
+#include "core/manifest/parts.h"
+#include "core/tensor/byte_order.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep {
 

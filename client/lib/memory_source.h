@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/source.h"
+#include "core/manifest/source.h"
 
 namespace tensorkeep {
 

@@ -4,7 +4,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep {
 

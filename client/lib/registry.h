@@ -9,9 +9,9 @@
 #include <string>
 #include <typeindex>
 
-#include "core/bytes.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/bytes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace tensorkeep {
 

@@ -1,8 +1,9 @@
 #include "client/lib/upload.h"
 
-#include "client/lib/chunks.h"
-#include "client/lib/lease_keeper.h"
-#include "client/lib/segment_sender.h"
+#include "client/lib/rpc/lease_keeper.h"
+#include "client/lib/save/chunks.h"
+#include "client/lib/save/segment_sender.h"
+#include "core/base/parallel.h"
 
 namespace tensorkeep {
 namespace {

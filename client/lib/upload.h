@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "client/lib/options.h"
-#include "core/source.h"
+#include "core/manifest/source.h"
 #include "tensorkeep/v1/checkpoint.pb.h"
 
 namespace tensorkeep {

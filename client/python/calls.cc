@@ -4,7 +4,7 @@
 #include <future>
 
 #include "client/lib/exit_code.h"
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::python {
 

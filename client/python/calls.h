@@ -10,7 +10,7 @@
 #include <absl/functional/function_ref.h>
 #include <pybind11/pybind11.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace tensorkeep::python {
 

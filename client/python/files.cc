@@ -4,9 +4,9 @@
 #include "client/formats/uninterpreted.h"
 #include "client/python/messages.h"
 #include "client/transfer/file_source.h"
+#include "client/transfer/files/unread.h"
 #include "client/transfer/pull.h"
-#include "client/transfer/unread.h"
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "client/python/calls.h"
 #include "client/python/memory.h"
-#include "core/dtype.h"
-#include "core/view.h"
+#include "core/manifest/view.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -8,7 +8,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "client/lib/control.h"
+#include "core/base/parallel.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/bytes.h"
-#include "core/hash.h"
+#include "core/base/bytes.h"
+#include "core/base/hash.h"
 
 namespace tensorkeep::python {
 

@@ -4,7 +4,7 @@
 
 #include "client/lib/policy_text.h"
 #include "client/python/calls.h"
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::python {
 

@@ -7,8 +7,8 @@
 #include "client/python/manifests.h"
 #include "client/python/memory.h"
 #include "client/python/messages.h"
-#include "core/dtype.h"
-#include "core/features.h"
+#include "core/tensor/dtype.h"
+#include "core/wire/features.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -1,8 +1,11 @@
 tk_library(tk_transfer
   SOURCES
-    backup.cc backup_sums.cc conversion.cc diff.cc diff_bytes.cc diff_state.cc diff_tags.cc
-    file_source.cc folder_model.cc join_chunks.cc local_files.cc output_plan.cc plain_state.cc
-    plan_new_files.cc plan_rebuild.cc planning.cc pull.cc repair.cc scan.cc staging_folder.cc
-    state_text.cc stream_output.cc unread.cc
+    file_source.cc pull.cc
+    files/local_files.cc files/unread.cc
+    push/join_chunks.cc push/scan.cc
+    pull/conversion.cc pull/folder_model.cc pull/new_files.cc pull/plain_state.cc pull/reassembly.cc
+    pull/recipe.cc pull/recipe_builder.cc pull/staging_folder.cc pull/stream_output.cc
+    diff/bytes.cc diff/diff.cc diff/state.cc diff/state_text.cc diff/tags.cc
+    backup/backup.cc backup/repair.cc backup/sums.cc
   PUBLIC tk_client tk_formats
   PRIVATE tk_config absl::flat_hash_map absl::flat_hash_set PkgConfig::deflate)

@@ -7,9 +7,9 @@
 
 #include "client/formats/format.h"
 #include "client/formats/torch/torch.h"
-#include "client/transfer/local_files.h"
-#include "core/manifest_check.h"
-#include "core/remainder.h"
+#include "client/transfer/files/local_files.h"
+#include "core/format/remainder.h"
+#include "core/manifest/check.h"
 
 namespace tensorkeep {
 namespace {

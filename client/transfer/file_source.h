@@ -5,8 +5,8 @@
 #include <memory>
 #include <stop_token>
 
-#include "client/transfer/scan.h"
-#include "core/source.h"
+#include "client/transfer/push/scan.h"
+#include "core/manifest/source.h"
 
 namespace tensorkeep {
 

@@ -3,11 +3,12 @@
 #include <optional>
 #include <set>
 
-#include "client/lib/control.h"
-#include "client/transfer/local_files.h"
-#include "client/transfer/scan.h"
-#include "client/transfer/staging_folder.h"
-#include "client/transfer/stream_output.h"
+#include "client/lib/progress_meter.h"
+#include "client/transfer/files/local_files.h"
+#include "client/transfer/pull/staging_folder.h"
+#include "client/transfer/pull/stream_output.h"
+#include "client/transfer/push/scan.h"
+#include "core/base/stop.h"
 #include "core/os/appender.h"
 
 namespace tensorkeep {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/lib/options.h"
-#include "client/transfer/output_plan.h"
+#include "client/transfer/pull/recipe.h"
 #include "core/os/os.h"
 
 namespace tensorkeep {

@@ -4,8 +4,8 @@
 
 #include <absl/strings/str_split.h>
 
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep {
 

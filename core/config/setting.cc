@@ -6,7 +6,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep {
 

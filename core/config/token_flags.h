@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace tensorkeep {
 

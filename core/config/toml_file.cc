@@ -7,8 +7,8 @@
 #define TOML_EXCEPTIONS 0
 #include <toml++/toml.h>
 
+#include "core/base/text.h"
 #include "core/config/text_file.h"
-#include "core/text.h"
 
 namespace tensorkeep {
 namespace {

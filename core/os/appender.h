@@ -5,7 +5,7 @@
 #include <future>
 #include <memory>
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
 #include "core/os/os.h"
 
 namespace tensorkeep {

@@ -7,7 +7,7 @@
 #include <grpc/grpc.h>
 #include <grpcpp/support/slice.h>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "core/wire/framing.h"
 
 namespace tensorkeep::wire {

@@ -4,7 +4,7 @@
 #include <google/protobuf/message.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/wire/stream.h"
 
 namespace tensorkeep::wire {

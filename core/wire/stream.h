@@ -11,8 +11,8 @@
 
 #include <google/protobuf/message.h>
 
-#include "core/bytes.h"
-#include "core/status.h"
+#include "core/base/bytes.h"
+#include "core/base/status.h"
 
 namespace tensorkeep::wire {
 

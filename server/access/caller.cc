@@ -4,9 +4,9 @@
 
 #include <absl/strings/match.h>
 
-#include "core/secret.h"
-#include "core/text.h"
-#include "server/catalog/token_tables.h"
+#include "core/base/secret.h"
+#include "core/base/text.h"
+#include "server/catalog/tables/tokens.h"
 
 namespace tensorkeep::server {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/name.h"
-#include "server/catalog/lease_table.h"
+#include "core/manifest/name.h"
+#include "server/catalog/tables/leases.h"
 #include "server/checkpoints/lifecycle/policies.h"
 #include "server/checkpoints/state/lookups.h"
 #include "tensorkeep/v1/manage.pb.h"

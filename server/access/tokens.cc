@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "core/limits.h"
-#include "core/name.h"
-#include "core/secret.h"
-#include "server/catalog/token_tables.h"
+#include "core/base/limits.h"
+#include "core/base/secret.h"
+#include "core/manifest/name.h"
+#include "server/catalog/tables/tokens.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -9,7 +9,7 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace tensorkeep::server {
 

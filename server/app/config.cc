@@ -2,11 +2,11 @@
 
 #include <absl/strings/ascii.h>
 
+#include "core/base/quantity.h"
+#include "core/base/secret.h"
+#include "core/base/text.h"
 #include "core/config/address.h"
 #include "core/config/toml_file.h"
-#include "core/quantity.h"
-#include "core/secret.h"
-#include "core/text.h"
 #include "server/app/places_settings.h"
 #include "server/rpc/log.h"
 

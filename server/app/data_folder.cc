@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/format/objects.h"
 #include "server/catalog/sqlite/connection.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {

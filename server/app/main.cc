@@ -9,10 +9,10 @@
 #include <CLI/CLI.hpp>
 #include <spdlog/spdlog.h>
 
+#include "core/base/secret.h"
+#include "core/base/text.h"
 #include "core/config/address.h"
 #include "core/config/token_flags.h"
-#include "core/secret.h"
-#include "core/text.h"
 #include "server/app/config.h"
 #include "server/app/migrate_command.h"
 #include "server/app/rebuild_command.h"

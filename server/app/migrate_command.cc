@@ -2,10 +2,10 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/format/objects.h"
 #include "server/catalog/sqlite/connection.h"
 #include "server/checkpoints/offline/migration.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 

@@ -1,6 +1,6 @@
 #include "server/app/pause_detector.h"
 
-#include "core/stop.h"
+#include "core/base/stop.h"
 
 namespace tensorkeep::server {
 

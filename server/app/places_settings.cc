@@ -6,8 +6,8 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -1,9 +1,9 @@
 #include "server/app/readiness.h"
 
 #include "core/wire/stream.h"
-#include "server/catalog/lease_table.h"
-#include "server/catalog/usage_queries.h"
-#include "server/segments/format.h"
+#include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/usage.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 

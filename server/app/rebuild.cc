@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "server/app/data_folder.h"
 #include "server/catalog/schema.h"
 #include "server/checkpoints/offline/pairing.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

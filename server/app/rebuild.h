@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/app/storage.h"
-#include "server/catalog/checkpoint_table.h"
+#include "server/catalog/tables/checkpoints.h"
 #include "server/checkpoints/offline/reconcile.h"
 
 namespace tensorkeep::server {

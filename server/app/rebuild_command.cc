@@ -1,7 +1,7 @@
 #include "server/app/rebuild_command.h"
 
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::server {
 

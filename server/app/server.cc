@@ -7,9 +7,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/quantity.h"
-#include "core/stop.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/stop.h"
+#include "core/base/text.h"
 #include "server/access/tokens.h"
 #include "server/checkpoints/integrity/scrub.h"
 #include "server/checkpoints/lifecycle/trash.h"

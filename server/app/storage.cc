@@ -4,6 +4,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/format/objects.h"
 #include "core/os/ballast.h"
 #include "server/app/data_folder.h"
 #include "server/catalog/postgres/connection.h"
@@ -12,7 +13,6 @@
 #include "server/checkpoints/offline/reconcile.h"
 #include "server/objects/disk_store.h"
 #include "server/objects/s3/s3_store.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {

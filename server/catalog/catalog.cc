@@ -5,8 +5,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "server/catalog/revision_tables.h"
 #include "server/catalog/schema.h"
+#include "server/catalog/tables/revisions.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "server/catalog/sql.h"
 
 namespace tensorkeep::server {

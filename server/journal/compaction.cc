@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -1,11 +1,11 @@
 #include "server/journal/entries.h"
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
-#include "server/catalog/policy_tables.h"
-#include "server/catalog/project_tables.h"
-#include "server/catalog/revision_tables.h"
-#include "server/catalog/token_tables.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/policies.h"
+#include "server/catalog/tables/projects.h"
+#include "server/catalog/tables/revisions.h"
+#include "server/catalog/tables/tokens.h"
 
 namespace tensorkeep::server {
 namespace {

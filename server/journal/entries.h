@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/catalog/checkpoint_table.h"
+#include "server/catalog/tables/checkpoints.h"
 #include "server/catalog/transaction.h"
 #include "tensorkeep/v1/journal.pb.h"
 

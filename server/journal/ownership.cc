@@ -8,8 +8,8 @@
 #include <absl/strings/str_split.h>
 #include <fmt/core.h>
 
-#include "core/hash.h"
-#include "core/quantity.h"
+#include "core/base/hash.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::server {
 

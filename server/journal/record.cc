@@ -4,8 +4,8 @@
 
 #include <absl/strings/str_split.h>
 
-#include "core/quantity.h"
-#include "server/segments/format.h"
+#include "core/base/quantity.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "server/catalog/revision_tables.h"
+#include "server/catalog/tables/revisions.h"
 #include "server/objects/object_store.h"
 #include "tensorkeep/v1/journal.pb.h"
 

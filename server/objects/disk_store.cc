@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
 #include "core/os/appender.h"
 #include "core/os/ballast.h"
 

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
+#include "core/base/status.h"
 #include "core/os/os.h"
-#include "core/status.h"
 
 namespace tensorkeep::server {
 

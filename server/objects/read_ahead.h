@@ -6,7 +6,7 @@
 #include <future>
 #include <string>
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
 #include "server/objects/object_store.h"
 
 namespace tensorkeep::server {

@@ -12,10 +12,10 @@
 #include <array>
 #include <set>
 
+#include "core/base/quantity.h"
+#include "core/base/stop.h"
+#include "core/base/text.h"
 #include "core/config/address.h"
-#include "core/quantity.h"
-#include "core/stop.h"
-#include "core/text.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "server/access/local_peer.h"
 
 namespace tensorkeep::server {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tensorkeep/v1/access.pb.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/save.pb.h"

@@ -13,7 +13,7 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/method_handler.h>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 
 // On the wire every kind of call is a stream of messages each way. So all are registered as that,
 // on raw buffers, through the classes that generated stubs use; core/wire then codes the messages

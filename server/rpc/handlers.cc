@@ -5,11 +5,11 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/features.h"
-#include "core/limits.h"
-#include "core/manifest_parts.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
+#include "core/manifest/splitting.h"
+#include "core/wire/features.h"
 #include "server/access/guard.h"
 #include "server/access/tokens.h"
 #include "server/checkpoints/integrity/backup.h"

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 #include "server/rpc/acceptor.h"
 #include "server/rpc/dispatcher.h"
 #include "server/rpc/endpoint.h"

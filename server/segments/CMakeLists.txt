@@ -1,6 +1,3 @@
 tk_library(tk_segments
-  SOURCES
-    chunk_reader.cc codec.cc commit_record.cc format.cc index.cc layout.cc plan.cc segment_writer.cc
-    shard_lookup.cc
-  PUBLIC tk_objects
-  PRIVATE tk_kernels PkgConfig::zstd)
+  SOURCES chunk_reader.cc object_io.cc segment_writer.cc
+  PUBLIC tk_format tk_objects)

@@ -1,7 +1,7 @@
 #include "server/segments/chunk_reader.h"
 
-#include "core/limits.h"
-#include "server/segments/format.h"
+#include "core/base/limits.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 

@@ -5,10 +5,10 @@
 #include <memory>
 #include <optional>
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
+#include "core/format/codec.h"
+#include "core/format/index.h"
 #include "server/objects/read_ahead.h"
-#include "server/segments/codec.h"
-#include "server/segments/index.h"
 
 namespace tensorkeep::server {
 

@@ -1,8 +1,8 @@
 #include "server/segments/segment_writer.h"
 
-#include "core/byte_order.h"
-#include "core/manifest.h"
-#include "server/segments/format.h"
+#include "core/format/objects.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/byte_order.h"
 
 namespace tensorkeep::server {
 

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
+#include "core/format/index.h"
+#include "core/format/layout.h"
 #include "server/objects/object_store.h"
-#include "server/segments/index.h"
-#include "server/segments/layout.h"
 
 namespace tensorkeep::server {
 

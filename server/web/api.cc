@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/dtype.h"
-#include "core/quantity.h"
-#include "core/run_plan.h"
-#include "server/catalog/trash_tables.h"
-#include "server/catalog/usage_queries.h"
+#include "core/base/quantity.h"
+#include "core/manifest/forecast.h"
+#include "core/tensor/dtype.h"
+#include "server/catalog/tables/trash.h"
+#include "server/catalog/tables/usage.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/manage/listing.h"
 #include "server/checkpoints/save/uploads.h"

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/quantity.h"
-#include "core/stop.h"
+#include "core/base/quantity.h"
+#include "core/base/stop.h"
 
 namespace tensorkeep::server {
 namespace {

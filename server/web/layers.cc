@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/manifest.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
+#include "core/manifest/manifest.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "core/wire/stream.h"
-#include "server/catalog/usage_queries.h"
+#include "server/catalog/tables/usage.h"
 #include "server/checkpoints/state/space.h"
 
 namespace tensorkeep::server {

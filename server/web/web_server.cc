@@ -4,9 +4,9 @@
 
 #include <thread>
 
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 #include "core/config/address.h"
-#include "core/quantity.h"
-#include "core/text.h"
 #include "server/access/local_peer.h"
 #include "server/web/api.h"
 #include "server/web/connection_threads.h"

@@ -1,8 +1,8 @@
 #include "tests/bench/discarding_store.h"
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
+#include "core/format/objects.h"
 #include "core/os/appender.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::bench {
 namespace {
@@ -24,7 +24,7 @@ class DiscardingStore final : public server::ObjectStore {
 
   StatusOr<std::unique_ptr<server::ObjectWriter>> Create(const std::string& name,
                                                          uint64_t max_size) override {
-    if (name.ends_with(server::kSegmentKind)) return std::make_unique<DiscardingWriter>();
+    if (name.ends_with(kSegmentKind)) return std::make_unique<DiscardingWriter>();
     return rest_->Create(name, max_size);
   }
   StatusOr<std::unique_ptr<server::ObjectReader>> Open(const std::string& name) override {

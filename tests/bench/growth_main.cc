@@ -6,7 +6,7 @@
 
 #include "client/lib/builder.h"
 #include "client/lib/client.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::bench {

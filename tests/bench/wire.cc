@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/lib/control.h"
+#include "core/base/parallel.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::bench {

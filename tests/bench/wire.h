@@ -1,7 +1,7 @@
 // The most that gRPC can carry on this machine, with none of Tensorkeep's work.
 #pragma once
 
-#include "client/lib/transport.h"
+#include "client/lib/rpc/transport.h"
 #include "server/rpc/handlers.h"
 
 namespace tensorkeep::bench {

@@ -4,9 +4,9 @@
 
 #include "client/lib/builder.h"
 #include "client/transfer/file_source.h"
-#include "client/transfer/output_plan.h"
 #include "client/transfer/pull.h"
-#include "client/transfer/stream_output.h"
+#include "client/transfer/pull/recipe.h"
+#include "client/transfer/pull/stream_output.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "client/transfer/diff_state.h"
+#include "client/transfer/diff/state.h"
 
 namespace tensorkeep {
 namespace {

@@ -1,6 +1,6 @@
 #include "client/transfer/file_source.h"
 #include "client/transfer/pull.h"
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
 #include "tests/support/test_os.h"
 #include "tests/support/testing.h"
 

@@ -1,8 +1,8 @@
-#include "core/box.h"
+#include "core/tensor/box.h"
 
 #include <algorithm>
 
-#include "core/tiling.h"
+#include "core/tensor/tiling.h"
 #include "tests/support/boxes.h"
 #include "tests/support/testing.h"
 

@@ -1,4 +1,4 @@
-#include "core/kernels/kernels.h"
+#include "core/tensor/kernels/kernels.h"
 
 #include <bit>
 #include <cmath>

@@ -1,11 +1,11 @@
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
 
 #include <google/protobuf/text_format.h>
 
-#include "core/limits.h"
-#include "core/manifest_check.h"
-#include "core/manifest_parts.h"
-#include "core/state.h"
+#include "core/base/limits.h"
+#include "core/manifest/check.h"
+#include "core/manifest/splitting.h"
+#include "core/manifest/state.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -1,7 +1,7 @@
-#include "core/name.h"
-#include "core/quantity.h"
-#include "core/run_plan.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
+#include "core/manifest/forecast.h"
+#include "core/manifest/name.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

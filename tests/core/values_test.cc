@@ -1,10 +1,10 @@
 #include <numeric>
 
-#include "core/byte_order.h"
-#include "core/cast.h"
-#include "core/dtype.h"
-#include "core/hash.h"
-#include "core/nonfinite.h"
+#include "core/base/hash.h"
+#include "core/tensor/byte_order.h"
+#include "core/tensor/cast.h"
+#include "core/tensor/dtype.h"
+#include "core/tensor/nonfinite.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -8,7 +8,7 @@
 // "reuse" borrows chunks; the others send all of theirs, so that resending can be counted.
 #include <unistd.h>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 #include "tests/faults/sample.h"
 #include "tests/support/testing.h"
 

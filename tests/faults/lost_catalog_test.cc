@@ -1,4 +1,4 @@
-#include "client/transfer/backup.h"
+#include "client/transfer/backup/backup.h"
 #include "server/app/rebuild.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "tests/faults/rig.h"

@@ -5,7 +5,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "client/lib/transport.h"
+#include "client/lib/rpc/transport.h"
 #include "core/wire/framing.h"
 #include "server/access/caller.h"
 #include "server/checkpoints/offline/catch_up.h"

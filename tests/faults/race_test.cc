@@ -2,7 +2,7 @@
 // share the catalog, one another's chunks, one contested run, and the background work.
 #include <barrier>
 
-#include "client/transfer/backup.h"
+#include "client/transfer/backup/backup.h"
 #include "server/app/rebuild.h"
 #include "server/checkpoints/integrity/scrub.h"
 #include "server/checkpoints/lifecycle/trash.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "server/catalog/object_tables.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/retention.h"
-#include "server/segments/format.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {
@@ -312,7 +312,7 @@ Orders RunDriver::Damage() {
       [&](server::Transaction& tx) { return server::ListSegments(tx, victim->id()); }));
   damage_.Add(victim->id());
   // The last segment holds the weights.
-  FlipBit(objects_ / server::ObjectName(segments.back().object, server::kSegmentKind), 100);
+  FlipBit(objects_ / ObjectName(segments.back().object, kSegmentKind), 100);
   saved.damaged = true;
   EXPECT_EQ(Must(client_.Verify(*victim)).damaged_blobs, std::vector<std::string>{"weights"});
   // At once, and not at some point within a later action.

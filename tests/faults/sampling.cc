@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep {
 namespace {

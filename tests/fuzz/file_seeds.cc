@@ -3,8 +3,8 @@
 #include "client/formats/contents.h"
 #include "client/formats/protobuf/wire.h"
 #include "client/formats/zip/archive.h"
-#include "core/manifest.h"
-#include "core/state.h"
+#include "core/manifest/manifest.h"
+#include "core/manifest/state.h"
 #include "tests/fuzz/pieces.h"
 #include "tests/support/testing.h"
 

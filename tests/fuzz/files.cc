@@ -6,11 +6,11 @@
 
 #include "client/formats/zip/archive.h"
 #include "client/transfer/file_source.h"
-#include "client/transfer/output_plan.h"
-#include "client/transfer/stream_output.h"
-#include "core/dtype.h"
-#include "core/manifest_check.h"
-#include "core/view.h"
+#include "client/transfer/pull/recipe.h"
+#include "client/transfer/pull/stream_output.h"
+#include "core/manifest/check.h"
+#include "core/manifest/view.h"
+#include "core/tensor/dtype.h"
 #include "tests/fuzz/targets.h"
 
 namespace tensorkeep::fuzz {

@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "client/transfer/output_options.h"
+#include "client/transfer/options.h"
+#include "core/manifest/source.h"
 #include "core/os/os.h"
-#include "core/source.h"
 
 namespace tensorkeep::fuzz {
 

@@ -1,8 +1,8 @@
 // The fuzz targets without libFuzzer: their seeds, a short run of changes to those, and what
 // fuzzing has found.
-#include "client/transfer/output_plan.h"
-#include "core/state.h"
-#include "server/segments/plan.h"
+#include "client/transfer/pull/recipe.h"
+#include "core/format/plan.h"
+#include "core/manifest/state.h"
 #include "tests/fuzz/pieces.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/testing.h"
@@ -167,7 +167,7 @@ TEST(Findings, ThePlanOfAHugeBlobFillsEachSegmentAndEndsWithTheShortChunk) {
   v1::Blob& blob = *manifest.add_blobs();
   blob.set_dtype(v1::DTYPE_OPAQUE);
   blob.set_size(kTiB + 5);
-  const server::Plan plan(manifest, 32 * kMiB + 5);
+  const Plan plan(manifest, 32 * kMiB + 5);
   ASSERT_EQ(plan.segments().size(), 32768);
   EXPECT_EQ(plan.segments().back().first_chunk, 32767 * 32);
   EXPECT_EQ(plan.segments().back().chunk_count, 33);

@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "client/formats/contents.h"
-#include "core/manifest.h"
-#include "core/manifest_check.h"
-#include "core/state.h"
-#include "server/segments/layout.h"
+#include "core/format/layout.h"
+#include "core/manifest/check.h"
+#include "core/manifest/manifest.h"
+#include "core/manifest/state.h"
 #include "tensorkeep/v1/save.pb.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/log_silencer.h"
@@ -53,11 +53,11 @@ formats::InputSource SourceOf(const v1::Manifest& manifest) {
   return {manifest, std::move(locations)};
 }
 
-Status CheckSegment(const server::Layout& layout, uint32_t number) {
-  const server::Plan& plan = layout.plan;
+Status CheckSegment(const Layout& layout, uint32_t number) {
+  const Plan& plan = layout.plan;
   uint64_t bytes = 0;
-  for (uint32_t position = 0; const server::Plan::Chunk& chunk : plan.ChunksOf(number)) {
-    const server::Plan::Address address = plan.Locate(chunk);
+  for (uint32_t position = 0; const Plan::Chunk& chunk : plan.ChunksOf(number)) {
+    const Plan::Address address = plan.Locate(chunk);
     if (address.segment != number || address.position != position++)
       return Finding("a chunk is found where it was planned");
     bytes += chunk.size();
@@ -73,8 +73,8 @@ Status CheckSegment(const server::Layout& layout, uint32_t number) {
   return OkStatus();
 }
 
-Status CheckLookup(const server::Layout& layout) {
-  for (uint64_t id = 0; const server::Plan::Shard& shard : layout.plan.shards()) {
+Status CheckLookup(const Layout& layout) {
+  for (uint64_t id = 0; const Plan::Shard& shard : layout.plan.shards()) {
     const StatusOr<Box> units =
         UnitsOf(BlobAt(layout.manifest, shard.blob), layout.plan.BoxOf(shard));
     if (!units.ok()) return Finding("a shard is whole units");
@@ -89,14 +89,14 @@ Status CheckLayout(const v1::Manifest& manifest) {
   constexpr uint64_t kMostSegments = 1024;
   uint64_t bytes = 0;
   for (const v1::Blob& blob : manifest.blobs()) bytes += BlobBytes(blob);
-  if (bytes > kMostSegments * server::kMaxSegmentBytes) return OkStatus();
+  if (bytes > kMostSegments * kMaxSegmentBytes) return OkStatus();
 
-  const auto created = server::Layout::Create(manifest, std::max(kMiB, bytes / kMostSegments));
+  const auto created = Layout::Create(manifest, std::max(kMiB, bytes / kMostSegments));
   if (!created.ok()) return Finding("a valid manifest has a layout");
-  const auto decoded = server::Layout::Decode(AsBytes((*created)->Encode()));
+  const auto decoded = Layout::Decode(AsBytes((*created)->Encode()));
   if (!decoded.ok() || (*decoded)->MaxStoredBytes() != (*created)->MaxStoredBytes())
     return Finding("a layout is read as it was stored");
-  const server::Layout& layout = **decoded;
+  const Layout& layout = **decoded;
   if (const size_t count = layout.plan.segments().size(); count > 0) {
     for (const size_t number : {size_t{0}, count / 2, count - 1})
       TK_RETURN_IF_ERROR(CheckSegment(layout, number));

@@ -4,9 +4,9 @@
 
 #include "client/formats/pickle/opcodes.h"
 #include "client/formats/torch/state_reader.h"
-#include "core/limits.h"
+#include "core/base/limits.h"
+#include "core/format/commit_record.h"
 #include "core/wire/framing.h"
-#include "server/segments/commit_record.h"
 #include "tensorkeep/v1/save.pb.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/log_silencer.h"
@@ -82,18 +82,18 @@ bool StretchVarint(std::string& input, std::mt19937_64& random) {
 enum class Stored : uint8_t { kIndex, kCommitRecord, kPlanes, kCount };
 
 Status FuzzIndex(Bytes encoded) {
-  TK_ASSIGN_OR_RETURN(const auto index, server::SegmentIndex::Decode(Hash(), encoded));
+  TK_ASSIGN_OR_RETURN(const auto index, SegmentIndex::Decode(Hash(), encoded));
   const std::string written = index.Encode(Hash());
-  const auto again = server::SegmentIndex::Decode(Hash(), AsBytes(written));
+  const auto again = SegmentIndex::Decode(Hash(), AsBytes(written));
   if (again.ok() && again->Encode(Hash()) == written) return OkStatus();
   return Finding("an index is read as it was written");
 }
 
 Status FuzzCommitRecord(Bytes body) {
   const std::string sealed = std::string(AsText(body)) + HashOf(body).Encode();
-  TK_ASSIGN_OR_RETURN(const auto record, server::CommitRecord::Decode(AsBytes(sealed)));
+  TK_ASSIGN_OR_RETURN(const auto record, CommitRecord::Decode(AsBytes(sealed)));
   const std::string written = record.Encode();
-  const auto again = server::CommitRecord::Decode(AsBytes(written));
+  const auto again = CommitRecord::Decode(AsBytes(written));
   if (again.ok() && again->Encode() == written) return OkStatus();
   return Finding("a commit record is read as it was written");
 }
@@ -101,8 +101,8 @@ Status FuzzCommitRecord(Bytes body) {
 Status FuzzPlanes(ByteReader reader) {
   constexpr v1::Dtype kByWidth[] = {v1::DTYPE_UINT8, v1::DTYPE_BFLOAT16, v1::DTYPE_FLOAT32,
                                     v1::DTYPE_INT64};
-  static server::PlaneEncoder encoder;
-  static server::PlaneDecoder decoder;
+  static PlaneEncoder encoder;
+  static PlaneDecoder decoder;
   std::vector<std::byte> chunk(reader.TakeLittle<uint32_t>() % (2 * kMaxChunkBytes));
   TK_RETURN_IF_ERROR(decoder.Decode(reader.rest(), chunk));
   if (chunk.empty()) return OkStatus();
@@ -119,11 +119,11 @@ Status FuzzPlanes(ByteReader reader) {
 
 std::vector<std::string> SegmentSeeds() {
   const auto as = [](Stored kind) { return std::string(1, static_cast<char>(kind)); };
-  const server::SegmentIndex index = {
+  const SegmentIndex index = {
       .chunks = {{.size = 8, .stored_size = 8},
-                 {.size = 9, .holder = {1, 2}, .stored_size = 3, .codec = server::Codec::kPlanes}}};
+                 {.size = 9, .holder = {1, 2}, .stored_size = 3, .codec = Codec::kPlanes}}};
   const std::string record =
-      server::CommitRecord{.project = "team", .run = "run", .segments = {{.size = 9}}}.Encode();
+      CommitRecord{.project = "team", .run = "run", .segments = {{.size = 9}}}.Encode();
   std::vector<std::string> seeds = {
       as(Stored::kIndex) + index.Encode(Hash()),
       as(Stored::kCommitRecord) + record.substr(0, record.size() - Hash::kSize)};
@@ -131,7 +131,7 @@ std::vector<std::string> SegmentSeeds() {
     std::string chunk = RandomBytes(16, 1) + std::string(1000, 'x');
     std::string& seed = seeds.emplace_back(as(Stored::kPlanes));
     AppendLittle(static_cast<uint32_t>(chunk.size()), seed);
-    const auto size = server::PlaneEncoder().Encode(dtype, AsBytes(chunk), AsMutableBytes(chunk));
+    const auto size = PlaneEncoder().Encode(dtype, AsBytes(chunk), AsMutableBytes(chunk));
     seed += chunk.substr(0, size.value());
   }
   return seeds;

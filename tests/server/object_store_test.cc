@@ -4,7 +4,7 @@
 #include "core/config/setting.h"
 #include "server/objects/disk_store.h"
 #include "server/objects/s3/s3_store.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::server {

@@ -1,10 +1,10 @@
 #include <bit>
 
-#include "core/cast.h"
-#include "core/dtype.h"
-#include "server/segments/codec.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/layout.h"
+#include "core/format/codec.h"
+#include "core/format/commit_record.h"
+#include "core/format/layout.h"
+#include "core/tensor/cast.h"
+#include "core/tensor/dtype.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::server {

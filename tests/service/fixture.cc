@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"

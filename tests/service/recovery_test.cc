@@ -1,7 +1,7 @@
 #include <future>
 #include <thread>
 
-#include "client/lib/connection.h"
+#include "client/lib/rpc/connection.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {

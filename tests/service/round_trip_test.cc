@@ -1,7 +1,7 @@
 #include <bit>
 #include <cmath>
 
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {

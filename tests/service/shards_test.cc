@@ -1,7 +1,7 @@
 #include <list>
 #include <thread>
 
-#include "client/transfer/diff.h"
+#include "client/transfer/diff/diff.h"
 #include "tests/service/fixture.h"
 #include "tests/support/boxes.h"
 

@@ -2,12 +2,12 @@
 // real servers over PostgreSQL.
 #include <set>
 
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/integrity/backup.h"
 #include "server/checkpoints/integrity/scrub.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -38,7 +38,7 @@ TEST_F(SharingTest, AnObjectThatLandsAfterItsUploadEndedIsDeletedAllTheSame) {
   ASSERT_OK(second_.catalog().Write([&](server::Transaction& tx) { InsertObject(tx, row); }));
   ASSERT_OK(upload.Abort());
   // Its server finishes it, and dies.
-  ASSERT_OK(WriteObject(second_.objects(), server::ObjectName(row.id, row.kind), "late"));
+  ASSERT_OK(WriteObject(second_.objects(), ObjectName(row.id, row.kind), "late"));
 
   Wait(hours(23));
   EXPECT_EQ(Objects().size(), 1);

@@ -1,6 +1,6 @@
 #include "client/transfer/file_source.h"
 #include "client/transfer/pull.h"
-#include "core/view.h"
+#include "core/manifest/view.h"
 #include "tests/service/fixture.h"
 #include "tests/support/boxes.h"
 

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace tensorkeep {
 

@@ -8,8 +8,8 @@
 
 #include <gtest/gtest.h>
 
+#include "core/base/status.h"
 #include "core/os/os.h"
-#include "core/status.h"
 
 namespace tensorkeep {
 

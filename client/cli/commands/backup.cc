@@ -1,9 +1,9 @@
-#include "client/transfer/backup.h"
+#include "client/transfer/backup/backup.h"
 
 #include "client/cli/command.h"
 #include "client/cli/json.h"
 #include "client/cli/table.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "client/cli/command.h"
 #include "client/cli/slice.h"
 #include "client/cli/standard_output.h"
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/save_flags.h"
-#include "client/lib/config.h"
+#include "client/lib/rpc/config.h"
 
 namespace tensorkeep::cli {
 namespace {

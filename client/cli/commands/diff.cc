@@ -1,4 +1,4 @@
-#include "client/transfer/diff.h"
+#include "client/transfer/diff/diff.h"
 
 #include <algorithm>
 #include <map>

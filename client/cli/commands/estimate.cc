@@ -5,11 +5,11 @@
 
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
+#include "client/cli/forecast.h"
 #include "client/cli/progress_bar.h"
-#include "client/cli/run_planner.h"
 #include "client/cli/save_flags.h"
 #include "client/cli/table.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "client/cli/describe.h"
 #include "client/cli/near_names.h"
 #include "client/cli/table.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

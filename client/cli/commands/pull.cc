@@ -5,8 +5,8 @@
 #include "client/cli/progress_bar.h"
 #include "client/cli/standard_output.h"
 #include "client/cli/table.h"
-#include "core/dtype.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/save_flags.h"
-#include "client/transfer/unread.h"
+#include "client/transfer/files/unread.h"
 
 namespace tensorkeep::cli {
 namespace {

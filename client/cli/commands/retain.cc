@@ -6,7 +6,7 @@
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
 #include "client/lib/policy_text.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

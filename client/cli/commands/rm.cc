@@ -2,7 +2,7 @@
 #include "client/cli/json.h"
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

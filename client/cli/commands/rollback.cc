@@ -2,7 +2,7 @@
 #include "client/cli/describe.h"
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
-#include "core/name.h"
+#include "core/manifest/name.h"
 
 namespace tensorkeep::cli {
 namespace {

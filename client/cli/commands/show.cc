@@ -6,8 +6,8 @@
 #include "client/cli/describe.h"
 #include "client/cli/table.h"
 #include "client/formats/format.h"
-#include "core/dtype.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,5 +1,5 @@
 #include "client/cli/relabel.h"
-#include "core/name.h"
+#include "core/manifest/name.h"
 
 namespace tensorkeep::cli {
 namespace {

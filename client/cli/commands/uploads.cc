@@ -3,7 +3,7 @@
 #include "client/cli/command.h"
 #include "client/cli/describe.h"
 #include "client/cli/table.h"
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include "client/cli/json.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/table.h"
-#include "client/transfer/repair.h"
-#include "core/name.h"
-#include "core/quantity.h"
+#include "client/transfer/backup/repair.h"
+#include "core/base/quantity.h"
+#include "core/manifest/name.h"
 
 namespace tensorkeep::cli {
 namespace {

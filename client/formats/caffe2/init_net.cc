@@ -4,7 +4,7 @@
 #include "client/formats/caffe2/caffe2.h"
 #include "client/formats/caffe2/dtypes.h"
 #include "client/formats/uninterpreted.h"
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::caffe2 {
 namespace {

@@ -4,9 +4,9 @@
 #include "client/formats/caffe2/caffe2.h"
 #include "client/formats/caffe2/dtypes.h"
 #include "client/formats/caffe2/minidb.h"
-#include "core/dtype.h"
-#include "core/limits.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::caffe2 {
 namespace {

@@ -5,8 +5,8 @@
 #include "client/formats/caffe2/minidb.h"
 #include "client/formats/io/entry_reader.h"
 #include "client/formats/io/packing.h"
-#include "core/dtype.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::caffe2 {
 namespace {

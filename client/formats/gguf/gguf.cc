@@ -5,8 +5,8 @@
 #include "client/formats/gguf/header.h"
 #include "client/formats/io/reader.h"
 #include "client/formats/uninterpreted.h"
-#include "core/dtype.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::gguf {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "client/formats/io/reader.h"
-#include "core/limits.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::gguf {
 namespace {

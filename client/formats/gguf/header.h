@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "client/formats/io/input.h"
-#include "core/box.h"
+#include "core/tensor/box.h"
 #include "tensorkeep/v1/manifest.pb.h"
 
 namespace tensorkeep::formats::gguf {

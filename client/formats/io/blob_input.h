@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "client/formats/io/input.h"
-#include "core/manifest.h"
-#include "core/source.h"
+#include "core/manifest/manifest.h"
+#include "core/manifest/source.h"
 
 namespace tensorkeep::formats {
 

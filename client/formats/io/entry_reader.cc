@@ -1,9 +1,9 @@
 #include "client/formats/io/entry_reader.h"
 
 #include "client/formats/io/reader.h"
-#include "core/buffer_pool.h"
-#include "core/byte_order.h"
-#include "core/dtype.h"
+#include "core/base/buffer_pool.h"
+#include "core/tensor/byte_order.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats {
 namespace {

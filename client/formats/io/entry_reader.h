@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/formats/io/input.h"
-#include "core/parts.h"
-#include "core/view.h"
+#include "core/manifest/parts.h"
+#include "core/manifest/view.h"
 
 namespace tensorkeep::formats {
 

@@ -1,6 +1,6 @@
 #include "client/formats/io/input_source.h"
 
-#include "core/parts.h"
+#include "core/manifest/parts.h"
 
 namespace tensorkeep::formats {
 namespace {

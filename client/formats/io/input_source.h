@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/formats/io/input.h"
-#include "core/byte_order.h"
-#include "core/source.h"
+#include "core/manifest/source.h"
+#include "core/tensor/byte_order.h"
 
 namespace tensorkeep::formats {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/view.h"
+#include "core/manifest/view.h"
 
 namespace tensorkeep::formats {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats {
 namespace {

@@ -7,10 +7,10 @@
 #include "client/formats/numpy/literal.h"
 #include "client/formats/pickle/opcodes.h"
 #include "client/formats/uninterpreted.h"
-#include "core/dtype.h"
-#include "core/limits.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::numpy {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "client/formats/io/input.h"
-#include "core/box.h"
+#include "core/tensor/box.h"
 #include "tensorkeep/v1/manifest.pb.h"
 
 namespace tensorkeep::formats::numpy {

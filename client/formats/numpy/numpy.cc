@@ -6,8 +6,8 @@
 #include "client/formats/numpy/header.h"
 #include "client/formats/zip/archive.h"
 #include "client/formats/zip/writer.h"
-#include "core/dtype.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::numpy {
 namespace {

@@ -4,8 +4,8 @@
 #include "client/formats/onnx/six_bit.h"
 #include "client/formats/onnx/tensor.h"
 #include "client/formats/uninterpreted.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "client/formats/onnx/six_bit.h"
 
-#include "core/dtype.h"
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::onnx {
 namespace {

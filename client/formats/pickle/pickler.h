@@ -9,7 +9,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "client/formats/pickle/opcodes.h"
-#include "core/box.h"
+#include "core/tensor/box.h"
 
 namespace tensorkeep::formats::pickle {
 

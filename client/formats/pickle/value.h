@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/box.h"
+#include "core/tensor/box.h"
 
 namespace tensorkeep::formats::pickle {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "client/formats/io/packing.h"
-#include "core/dtype.h"
-#include "core/manifest.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::protobuf {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/formats/io/packing.h"
-#include "core/limits.h"
+#include "core/base/limits.h"
 
 namespace tensorkeep::formats::protobuf {
 namespace {

@@ -9,11 +9,11 @@
 #include "client/formats/safetensors/dtypes.h"
 #include "client/formats/safetensors/header.h"
 #include "client/formats/safetensors/safetensors.h"
-#include "core/cast.h"
-#include "core/dtype.h"
-#include "core/limits.h"
-#include "core/text.h"
-#include "core/tiling.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "core/tensor/cast.h"
+#include "core/tensor/dtype.h"
+#include "core/tensor/tiling.h"
 
 namespace tensorkeep::formats::safetensors {
 namespace {

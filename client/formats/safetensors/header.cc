@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "client/formats/json_error.h"
-#include "core/limits.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::safetensors {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "client/formats/io/input.h"
-#include "core/box.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/tensor/box.h"
 
 namespace tensorkeep::formats::safetensors {
 

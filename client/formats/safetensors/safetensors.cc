@@ -4,9 +4,9 @@
 
 #include "client/formats/safetensors/dtypes.h"
 #include "client/formats/safetensors/header.h"
-#include "core/dtype.h"
-#include "core/manifest_check.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/manifest/check.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::safetensors {
 namespace {

@@ -7,7 +7,7 @@
 #include "client/formats/pickle/pickler.h"
 #include "client/formats/torch/dtypes.h"
 #include "client/formats/zip/writer.h"
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

@@ -6,9 +6,9 @@
 #include "client/formats/onnx/tensor.h"
 #include "client/formats/torch/model_json.h"
 #include "client/formats/torch/torch.h"
-#include "core/dtype.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

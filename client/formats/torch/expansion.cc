@@ -4,8 +4,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "core/limits.h"
-#include "core/state.h"
+#include "core/base/limits.h"
+#include "core/manifest/state.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

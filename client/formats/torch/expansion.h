@@ -4,7 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "client/formats/pickle/unpickle.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace tensorkeep::formats::torch {
 

@@ -6,7 +6,7 @@
 #include "client/formats/pickle/opcodes.h"
 #include "client/formats/torch/state_reader.h"
 #include "client/formats/torch/torch.h"
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

@@ -5,9 +5,9 @@
 #include "client/formats/caffe2/dtypes.h"
 #include "client/formats/json_error.h"
 #include "client/formats/json_limit.h"
-#include "core/limits.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

@@ -1,8 +1,8 @@
 #include "client/formats/torch/pickled_tensors.h"
 
 #include "client/formats/torch/dtypes.h"
-#include "core/limits.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/formats/pickle/opcodes.h"
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
 

@@ -6,7 +6,7 @@
 
 #include "client/formats/io/packing.h"
 #include "client/formats/io/reader.h"
-#include "core/dtype.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

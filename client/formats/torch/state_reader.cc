@@ -6,8 +6,8 @@
 
 #include "client/formats/torch/dtypes.h"
 #include "client/formats/uninterpreted.h"
-#include "core/limits.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

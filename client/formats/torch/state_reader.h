@@ -8,7 +8,7 @@
 
 #include "client/formats/torch/expansion.h"
 #include "client/formats/torch/pickled_tensors.h"
-#include "core/state.h"
+#include "core/manifest/state.h"
 
 namespace tensorkeep::formats::torch {
 

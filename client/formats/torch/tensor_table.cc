@@ -5,11 +5,11 @@
 #include <absl/numeric/int128.h>
 
 #include "client/formats/io/packing.h"
-#include "core/dtype.h"
-#include "core/limits.h"
-#include "core/manifest_check.h"
-#include "core/text.h"
-#include "core/view.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "core/manifest/check.h"
+#include "core/manifest/view.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

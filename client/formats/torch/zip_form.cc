@@ -6,15 +6,15 @@
 #include "client/formats/io/packing.h"
 #include "client/formats/pickle/opcodes.h"
 #include "client/formats/torch/compose.h"
-#include "client/formats/torch/exported.h"
+#include "client/formats/torch/exported/exported.h"
 #include "client/formats/torch/model_json.h"
 #include "client/formats/torch/records.h"
 #include "client/formats/torch/source_order.h"
 #include "client/formats/torch/state_reader.h"
 #include "client/formats/torch/torch.h"
 #include "client/formats/zip/writer.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
 namespace {

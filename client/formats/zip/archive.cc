@@ -6,8 +6,8 @@
 #include "client/formats/io/reader.h"
 #include "client/formats/zip/crc_check.h"
 #include "client/formats/zip/inflate.h"
-#include "core/limits.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::zip {
 namespace {

@@ -7,7 +7,7 @@
 #include <libdeflate.h>
 #include <zlib.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::zip {
 namespace {

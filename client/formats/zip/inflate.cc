@@ -7,8 +7,8 @@
 
 #include <zlib.h>
 
-#include "core/buffer_pool.h"
-#include "core/text.h"
+#include "core/base/buffer_pool.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::formats::zip {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <sqlite3.h>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "server/catalog/sqlite/vfs.h"
 #include "server/catalog/sqlite/witness.h"
 

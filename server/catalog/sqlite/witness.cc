@@ -1,8 +1,8 @@
 #include "server/catalog/sqlite/witness.h"
 
-#include "core/hash.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/hash.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 
 namespace tensorkeep::server {
 namespace {

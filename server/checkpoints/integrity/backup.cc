@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "server/catalog/copy.h"
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/integrity/object_check.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

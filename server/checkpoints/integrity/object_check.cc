@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include "core/buffer_pool.h"
-#include "core/limits.h"
+#include "core/base/buffer_pool.h"
+#include "core/base/limits.h"
+#include "core/format/codec.h"
+#include "core/format/commit_record.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
-#include "server/segments/codec.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -96,7 +96,7 @@ Status ExpectedObject::CheckBorrowedChunks(Store& store, Bytes bytes) const {
   ChunkChecker checker(row_.id, bytes);
   Status result = Damaged("no sound index is left to check it against");
   for (const SegmentRow& segment : segments) {
-    const StatusOr<SegmentIndex> index = SegmentIndex::Read(store.objects(), LocationOf(segment));
+    const StatusOr<SegmentIndex> index = ReadIndex(store.objects(), LocationOf(segment));
     // That is another object's damage.
     if (absl::IsDataLoss(index.status())) continue;
     TK_RETURN_IF_ERROR(index.ok() ? checker.CheckThoseOf(*index) : index.status());

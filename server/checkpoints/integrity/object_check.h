@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "server/catalog/object_tables.h"
+#include "core/format/index.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/state/store.h"
-#include "server/segments/index.h"
 
 namespace tensorkeep::server {
 

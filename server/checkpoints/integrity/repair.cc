@@ -1,9 +1,9 @@
 #include "server/checkpoints/integrity/repair.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/format/objects.h"
 #include "server/checkpoints/integrity/object_check.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/segments/format.h"
 #include "tensorkeep/v1/manage.pb.h"
 
 namespace tensorkeep::server {

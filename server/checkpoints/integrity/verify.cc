@@ -3,13 +3,13 @@
 #include <map>
 #include <set>
 
-#include "core/limits.h"
-#include "core/manifest.h"
-#include "core/text.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "core/format/commit_record.h"
+#include "core/manifest/manifest.h"
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 Status CheckCommitRecord(Store& store, const CheckpointRow& row) {
   const std::string name = ObjectName(row.commit_object.value_or(Hash()), kCommitKind);
   store.objects().Evict(name);
-  const StatusOr<CommitRecord> record = CommitRecord::Read(store.objects(), name);
+  const StatusOr<CommitRecord> record = ReadCommitRecord(store.objects(), name);
   if (record.ok())
     return record->checkpoint.Hex() == row.id ? OkStatus()
                                               : Damaged("{} belongs to another checkpoint", name);

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "server/catalog/history_tables.h"
+#include "server/catalog/tables/history.h"
 
 namespace tensorkeep::server {
 namespace {

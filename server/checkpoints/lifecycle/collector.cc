@@ -19,12 +19,12 @@
 
 #include <set>
 
-#include "server/catalog/job_lease_table.h"
-#include "server/catalog/lease_table.h"
-#include "server/catalog/object_tables.h"
-#include "server/catalog/project_tables.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/job_leases.h"
+#include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/projects.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "server/catalog/policy_tables.h"
+#include "server/catalog/tables/policies.h"
 #include "tensorkeep/v1/checkpoint.pb.h"
 
 namespace tensorkeep::server {

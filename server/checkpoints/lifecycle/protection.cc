@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
-#include "server/catalog/lease_table.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/leases.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
 
 namespace tensorkeep::server {

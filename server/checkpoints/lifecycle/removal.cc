@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
-#include "server/catalog/object_tables.h"
-#include "server/catalog/trash_tables.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/trash.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {

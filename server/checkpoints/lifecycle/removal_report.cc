@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/catalog/label_tables.h"
+#include "server/catalog/tables/labels.h"
 #include "server/checkpoints/lifecycle/trash.h"
 
 namespace tensorkeep::server {

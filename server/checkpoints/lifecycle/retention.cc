@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/catalog/label_tables.h"
+#include "server/catalog/tables/labels.h"
 #include "server/checkpoints/lifecycle/removal.h"
 
 namespace tensorkeep::server {

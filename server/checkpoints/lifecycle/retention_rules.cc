@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/catalog/label_tables.h"
+#include "server/catalog/tables/labels.h"
 #include "server/checkpoints/lifecycle/retention.h"
 
 namespace tensorkeep::server {

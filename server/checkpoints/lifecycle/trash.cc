@@ -1,9 +1,9 @@
 #include "server/checkpoints/lifecycle/trash.h"
 
-#include "server/catalog/lease_table.h"
-#include "server/catalog/object_tables.h"
-#include "server/catalog/trash_tables.h"
-#include "server/catalog/usage_queries.h"
+#include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/trash.h"
+#include "server/catalog/tables/usage.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "server/catalog/trash_tables.h"
+#include "server/catalog/tables/trash.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -1,14 +1,14 @@
 #include "server/checkpoints/lifecycle/upkeep.h"
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/lease_table.h"
-#include "server/catalog/object_tables.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/health.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/state/job_lease.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 

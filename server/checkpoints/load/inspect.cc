@@ -1,7 +1,8 @@
 #include "server/checkpoints/load/inspect.h"
 
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -14,8 +15,7 @@ struct BlobTotals {
 
 Status AddToTotals(Store& store, const Plan& plan, const SegmentRow& segment,
                    std::vector<BlobTotals>& blobs) {
-  TK_ASSIGN_OR_RETURN(const SegmentIndex index,
-                      SegmentIndex::Read(store.objects(), LocationOf(segment)));
+  TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(store.objects(), LocationOf(segment)));
   const std::vector<Plan::Chunk> planned = plan.ChunksOf(segment.number);
   for (size_t i = 0; i < std::min(planned.size(), index.chunks.size()); ++i) {
     const ChunkEntry& chunk = index.chunks[i];

@@ -1,7 +1,7 @@
 #include "server/checkpoints/load/open.h"
 
-#include "core/manifest_parts.h"
-#include "server/catalog/lease_table.h"
+#include "core/manifest/splitting.h"
+#include "server/catalog/tables/leases.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"

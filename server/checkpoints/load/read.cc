@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <deque>
 
-#include "core/byte_order.h"
-#include "core/dtype.h"
-#include "core/limits.h"
-#include "core/manifest.h"
+#include "core/base/limits.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/byte_order.h"
+#include "core/tensor/dtype.h"
 #include "server/checkpoints/stored/stored_shards.h"
 
 namespace tensorkeep::server {

@@ -1,6 +1,6 @@
 #include "server/checkpoints/load/resume_point.h"
 
-#include "server/catalog/history_tables.h"
+#include "server/catalog/tables/history.h"
 #include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"
 

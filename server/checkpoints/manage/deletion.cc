@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "server/catalog/label_tables.h"
-#include "server/catalog/lease_table.h"
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
 #include "server/checkpoints/lifecycle/retention.h"

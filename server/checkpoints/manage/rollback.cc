@@ -1,6 +1,6 @@
 #include "server/checkpoints/manage/rollback.h"
 
-#include "server/catalog/history_tables.h"
+#include "server/catalog/tables/history.h"
 #include "server/checkpoints/lifecycle/branches.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"

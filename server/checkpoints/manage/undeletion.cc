@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
 #include "server/checkpoints/lifecycle/retention.h"

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "server/catalog/usage_queries.h"
+#include "server/catalog/tables/usage.h"
 #include "server/checkpoints/state/space.h"
 
 namespace tensorkeep::server {

@@ -4,10 +4,10 @@
 #include <future>
 
 #include "server/catalog/copy.h"
-#include "server/catalog/object_tables.h"
 #include "server/catalog/schema.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/integrity/verify.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "server/catalog/object_tables.h"
-#include "server/catalog/pairing_table.h"
-#include "server/segments/format.h"
+#include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/pairing.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/format/commit_record.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/offline/pairing.h"
 #include "server/checkpoints/offline/restoration.h"
 #include "server/checkpoints/offline/survey.h"
 #include "server/checkpoints/save/settle.h"
 #include "server/journal/compaction.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -115,7 +115,7 @@ Status CheckCatalogIsComplete(Catalog& catalog, ObjectStore& objects) {
     return UnknownRecords(tx, RecordsAmong(names));
   }));
   for (const Hash& id : unknown) {
-    const StatusOr<CommitRecord> record = CommitRecord::Read(objects, ObjectName(id, kCommitKind));
+    const StatusOr<CommitRecord> record = ReadCommitRecord(objects, ObjectName(id, kCommitKind));
     // A rebuild has reported it, and could do nothing with it.
     if (absl::IsDataLoss(record.status())) continue;
     TK_RETURN_IF_ERROR(record.status());

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
-#include "server/catalog/project_tables.h"
-#include "server/catalog/trash_tables.h"
+#include "core/format/commit_record.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/projects.h"
+#include "server/catalog/tables/trash.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/journal/entries.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {

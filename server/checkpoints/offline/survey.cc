@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/digest.h"
+#include "core/format/commit_record.h"
+#include "core/format/digest.h"
 #include "server/checkpoints/state/layout_cache.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -71,7 +71,7 @@ class Surveyor {
     found_.segments.push_back({found_.row.id, number, location.object, location.size,
                                location.index_size, location.index_checksum});
     SegmentRow& segment = found_.segments.back();
-    TK_ASSIGN_OR_RETURN(const SegmentIndex index, SegmentIndex::Read(objects_, location));
+    TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(objects_, location));
     for (const ChunkEntry& chunk : index.chunks) {
       holders_.insert(chunk.holder);
       segment.nan_count += chunk.non_finite.nan;
@@ -140,7 +140,7 @@ StatusOr<Survey> SurveyRecords(ObjectStore& objects, std::span<const Hash> recor
   Survey survey;
   for (const Hash& id : records) {
     const std::string name = ObjectName(id, kCommitKind);
-    const StatusOr<CommitRecord> record = CommitRecord::Read(objects, name);
+    const StatusOr<CommitRecord> record = ReadCommitRecord(objects, name);
     if (absl::IsDataLoss(record.status())) {
       if (!IsMissing(objects, name))
         survey.unreadable_records.emplace_back(MessageOf(record.status()));

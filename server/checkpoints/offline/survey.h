@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/checkpoint_table.h"
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/checkpoints.h"
+#include "server/catalog/tables/objects.h"
 #include "server/objects/object_store.h"
 
 namespace tensorkeep::server {

@@ -1,7 +1,7 @@
 #include "server/checkpoints/save/attempt.h"
 
-#include "server/catalog/project_tables.h"
-#include "server/segments/format.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/projects.h"
 
 namespace tensorkeep::server {
 

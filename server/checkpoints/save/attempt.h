@@ -12,9 +12,9 @@
 #include <string>
 #include <string_view>
 
-#include "server/catalog/object_tables.h"
+#include "core/format/objects.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/state/store.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 

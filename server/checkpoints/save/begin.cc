@@ -1,8 +1,8 @@
 #include "server/checkpoints/save/begin.h"
 
-#include "core/text.h"
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
+#include "core/base/text.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/policies.h"
 #include "server/checkpoints/lifecycle/removal.h"
@@ -12,7 +12,7 @@
 #include "server/checkpoints/save/resumption.h"
 #include "server/checkpoints/state/label_checks.h"
 #include "server/checkpoints/state/lookups.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

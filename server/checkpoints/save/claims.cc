@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "core/text.h"
-#include "server/segments/format.h"
+#include "core/base/text.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -10,7 +10,8 @@
 // its record is whole, by a server.
 #include "server/checkpoints/save/commit.h"
 
-#include "server/catalog/history_tables.h"
+#include "core/format/commit_record.h"
+#include "server/catalog/tables/history.h"
 #include "server/checkpoints/lifecycle/policies.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
@@ -22,8 +23,7 @@
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/stored/new_inf.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {

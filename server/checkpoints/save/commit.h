@@ -1,8 +1,8 @@
 // Publishing an upload.
 #pragma once
 
+#include "core/format/commit_record.h"
 #include "server/checkpoints/state/store.h"
-#include "server/segments/commit_record.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {

@@ -4,14 +4,14 @@
 #include <bit>
 #include <cmath>
 
-#include "core/dtype.h"
-#include "core/limits.h"
-#include "core/manifest.h"
+#include "core/base/limits.h"
+#include "core/format/commit_record.h"
+#include "core/format/objects.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/dtype.h"
 #include "server/checkpoints/save/begin.h"
 #include "server/checkpoints/save/claims.h"
 #include "server/checkpoints/state/space.h"
-#include "server/segments/commit_record.h"
-#include "server/segments/format.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 #include "core/wire/stream.h"
-#include "server/catalog/job_lease_table.h"
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/job_leases.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/lifecycle/trash.h"

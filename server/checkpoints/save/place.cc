@@ -1,6 +1,6 @@
 #include "server/checkpoints/save/place.h"
 
-#include "server/catalog/history_tables.h"
+#include "server/catalog/tables/history.h"
 #include "server/checkpoints/lifecycle/branches.h"
 
 namespace tensorkeep::server {

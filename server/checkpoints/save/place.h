@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "server/catalog/checkpoint_table.h"
+#include "server/catalog/tables/checkpoints.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {

@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
-#include "server/catalog/history_tables.h"
-#include "server/catalog/label_tables.h"
-#include "server/catalog/project_tables.h"
+#include "server/catalog/tables/history.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/projects.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/lifecycle/rotation.h"

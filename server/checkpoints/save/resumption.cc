@@ -2,10 +2,11 @@
 
 #include <thread>
 
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/make_room.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -85,7 +86,7 @@ Status AddStoredSegments(Store& store, const CheckpointRow& upload, const Plan& 
   for (const SegmentRow& segment : segments) {
     v1::BeginResponse::Stored& stored = *pager.page().add_stored();
     plan.Describe(segment.number, *stored.mutable_segment());
-    const StatusOr<SegmentIndex> index = SegmentIndex::Read(store.objects(), LocationOf(segment));
+    const StatusOr<SegmentIndex> index = ReadIndex(store.objects(), LocationOf(segment));
     // A damaged segment gets no checksum, so the client begins anew.
     if (!absl::IsDataLoss(index.status())) {
       TK_RETURN_IF_ERROR(index.status());

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/catalog/checkpoint_table.h"
+#include "server/catalog/tables/checkpoints.h"
 #include "server/checkpoints/state/reply.h"
 #include "server/checkpoints/state/store.h"
 #include "tensorkeep/v1/save.pb.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/commit.h"
-#include "server/segments/format.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -27,7 +27,7 @@ std::vector<Hash> ListOpenRecords(Transaction& tx, Settling which) {
 
 Status SettleCommit(Store& store, const Hash& record_id) {
   const StatusOr<CommitRecord> record =
-      CommitRecord::Read(store.objects(), ObjectName(record_id, kCommitKind));
+      ReadCommitRecord(store.objects(), ObjectName(record_id, kCommitKind));
   Status finished = record.ok() ? FinishCommit(store, *record) : record.status();
   // The record is torn, or what it describes is not whole.
   const bool is_hopeless =

@@ -1,7 +1,7 @@
 #include "server/checkpoints/save/uploads.h"
 
-#include "server/catalog/lease_table.h"
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/begin.h"

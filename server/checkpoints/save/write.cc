@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "core/byte_order.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/format/objects.h"
+#include "core/tensor/byte_order.h"
 #include "server/checkpoints/save/attempt.h"
 #include "server/checkpoints/save/claims.h"
 #include "server/checkpoints/save/uploads.h"
 #include "server/checkpoints/state/lookups.h"
-#include "server/segments/format.h"
 #include "server/segments/segment_writer.h"
 
 namespace tensorkeep::server {

@@ -1,6 +1,6 @@
 #include "server/checkpoints/state/describe.h"
 
-#include "server/catalog/label_tables.h"
+#include "server/catalog/tables/labels.h"
 #include "server/journal/entries.h"
 
 namespace tensorkeep::server {

@@ -1,7 +1,7 @@
 // Checkpoints' rows as the protocol's messages.
 #pragma once
 
-#include "server/catalog/checkpoint_table.h"
+#include "server/catalog/tables/checkpoints.h"
 #include "tensorkeep/v1/checkpoint.pb.h"
 
 namespace tensorkeep::server {

@@ -1,6 +1,6 @@
 #include "server/checkpoints/state/job_lease.h"
 
-#include "server/catalog/job_lease_table.h"
+#include "server/catalog/tables/job_leases.h"
 
 namespace tensorkeep::server {
 

@@ -1,8 +1,8 @@
 #include "server/checkpoints/state/label_checks.h"
 
-#include "core/limits.h"
-#include "core/text.h"
-#include "server/catalog/label_tables.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "server/catalog/tables/labels.h"
 
 namespace tensorkeep::server {
 namespace {

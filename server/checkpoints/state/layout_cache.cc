@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/manifest.h"
-#include "server/segments/format.h"
+#include "core/manifest/manifest.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <unordered_map>
 
-#include "server/catalog/checkpoint_table.h"
-#include "server/catalog/object_tables.h"
+#include "core/format/layout.h"
+#include "server/catalog/tables/checkpoints.h"
+#include "server/catalog/tables/objects.h"
 #include "server/objects/object_store.h"
-#include "server/segments/layout.h"
 
 namespace tensorkeep::server {
 

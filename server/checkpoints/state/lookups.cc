@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/limits.h"
-#include "core/text.h"
-#include "server/catalog/label_tables.h"
-#include "server/catalog/lease_table.h"
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/leases.h"
 
 namespace tensorkeep::server {
 

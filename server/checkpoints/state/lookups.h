@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/checkpoint_table.h"
+#include "server/catalog/tables/checkpoints.h"
 
 namespace tensorkeep::server {
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace tensorkeep::server {
 

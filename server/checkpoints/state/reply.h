@@ -5,8 +5,8 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "core/bytes.h"
-#include "core/status.h"
+#include "core/base/bytes.h"
+#include "core/base/status.h"
 
 namespace tensorkeep::server {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/quantity.h"
-#include "server/catalog/usage_queries.h"
+#include "core/base/quantity.h"
+#include "server/catalog/tables/usage.h"
 
 namespace tensorkeep::server {
 namespace {

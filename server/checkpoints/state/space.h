@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/project_tables.h"
+#include "server/catalog/tables/projects.h"
 #include "server/checkpoints/state/store.h"
 
 namespace tensorkeep::server {

@@ -11,12 +11,12 @@
 #include <optional>
 #include <stop_token>
 
+#include "core/format/plan.h"
 #include "server/catalog/catalog.h"
 #include "server/checkpoints/state/layout_cache.h"
 #include "server/checkpoints/state/pins.h"
 #include "server/journal/journal.h"
 #include "server/objects/object_store.h"
-#include "server/segments/plan.h"
 
 namespace tensorkeep::server {
 

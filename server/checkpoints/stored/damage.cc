@@ -2,8 +2,9 @@
 
 #include <map>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -16,8 +17,7 @@ class SuspectSegment {
   // Of the chunks that these segments take from it.
   Status FirstError(const std::vector<SegmentRow>& segments) {
     for (const SegmentRow& segment : segments) {
-      TK_ASSIGN_OR_RETURN(const SegmentIndex index,
-                          SegmentIndex::Read(objects_, LocationOf(segment)));
+      TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(objects_, LocationOf(segment)));
       for (const ChunkEntry& chunk : index.chunks) {
         if (chunk.holder != id_) continue;
         const auto [result, is_new] = by_offset_.try_emplace(chunk.offset);

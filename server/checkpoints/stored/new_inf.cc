@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -24,8 +25,7 @@ StatusOr<std::map<std::string, InfCount>> CountInf(Store& store, const Checkpoin
   std::vector<uint64_t> by_blob(BlobCount(layout->manifest));
   for (const SegmentRow& segment : segments) {
     if (segments_have_counts && segment.inf_count == 0) continue;
-    TK_ASSIGN_OR_RETURN(const SegmentIndex index,
-                        SegmentIndex::Read(store.objects(), LocationOf(segment)));
+    TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(store.objects(), LocationOf(segment)));
     const std::vector<Plan::Chunk> planned = layout->plan.ChunksOf(segment.number);
     for (size_t i = 0; i < std::min(planned.size(), index.chunks.size()); ++i)
       by_blob[planned[i].shard->blob] += index.chunks[i].non_finite.inf;

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "server/catalog/object_tables.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/state/store.h"
 
 namespace tensorkeep::server {

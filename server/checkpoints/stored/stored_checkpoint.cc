@@ -2,6 +2,7 @@
 
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/stored/damage.h"
+#include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
 
@@ -59,7 +60,7 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
 
   TK_ASSIGN_OR_RETURN(const std::optional<SegmentRow> row, RowOf(segment));
   if (!row) return Damaged("the catalog has no segment {}", segment);
-  StatusOr<SegmentIndex> read = SegmentIndex::Read(store_->objects(), LocationOf(*row));
+  StatusOr<SegmentIndex> read = ReadIndex(store_->objects(), LocationOf(*row));
   SuspectIfDamaged(read.status(), row->object);
   TK_ASSIGN_OR_RETURN(SegmentIndex index, std::move(read));
   if (cached_chunks_ > kMostCachedChunks) {

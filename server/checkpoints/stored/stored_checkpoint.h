@@ -6,10 +6,10 @@
 #include <set>
 #include <string>
 
-#include "server/catalog/object_tables.h"
+#include "core/format/index.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/state/store.h"
 #include "server/segments/chunk_reader.h"
-#include "server/segments/index.h"
 
 namespace tensorkeep::server {
 

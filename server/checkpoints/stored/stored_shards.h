@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/dtype.h"
-#include "core/manifest.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/dtype.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 
 namespace tensorkeep::server {

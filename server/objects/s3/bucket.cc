@@ -5,9 +5,9 @@
 #include <set>
 #include <thread>
 
-#include "core/hash.h"
-#include "core/quantity.h"
-#include "core/text.h"
+#include "core/base/hash.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 #include "server/objects/s3/checksum.h"
 #include "server/objects/s3/keys/find_keys.h"
 #include "server/objects/s3/url.h"

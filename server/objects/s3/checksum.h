@@ -10,7 +10,7 @@
 #include <absl/strings/escaping.h>
 #include <libdeflate.h>
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 #include "server/objects/s3/options.h"
 
 namespace tensorkeep::server {

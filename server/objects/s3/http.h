@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 #include "server/objects/s3/keys/keys.h"
 #include "server/objects/s3/options.h"
 

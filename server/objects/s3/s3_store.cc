@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/buffer_pool.h"
+#include "core/base/buffer_pool.h"
 #include "server/objects/s3/bucket.h"
 #include "server/objects/s3/checksum.h"
 #include "server/objects/s3/deletion_policy.h"

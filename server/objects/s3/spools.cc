@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/quantity.h"
+#include "core/base/quantity.h"
 
 namespace tensorkeep::server {
 namespace {

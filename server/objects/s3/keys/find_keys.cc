@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "core/base/text.h"
 #include "core/config/setting.h"
-#include "core/text.h"
 #include "server/objects/s3/keys/issuers.h"
 #include "server/objects/s3/keys/profile.h"
 

@@ -6,10 +6,10 @@
 #include <absl/strings/ascii.h>
 #include <nlohmann/json.hpp>
 
+#include "core/base/stop.h"
 #include "core/config/address.h"
 #include "core/config/setting.h"
 #include "core/config/text_file.h"
-#include "core/stop.h"
 #include "server/objects/s3/http.h"
 #include "server/objects/s3/keys/subprocess.h"
 #include "server/objects/s3/url.h"

@@ -4,9 +4,9 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "core/base/text.h"
 #include "core/config/setting.h"
 #include "core/config/text_file.h"
-#include "core/text.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -12,7 +12,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -1,0 +1,99 @@
+#include "client/cli/forecast.h"
+
+#include "client/cli/json.h"
+#include "client/cli/table.h"
+#include "core/base/quantity.h"
+#include "core/manifest/forecast.h"
+#include "core/tensor/dtype.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+void PrintPlanAsJson(const RunDescription& run, const RunPlan& plan) {
+  std::vector<JsonObject> terms;
+  terms.reserve(plan.terms.size());
+  for (const RunPlan::Term& term : plan.terms) {
+    terms.push_back(JsonObject()
+                        .Add("name", term.what)
+                        .Add("dtype", InfoOf(term.dtype).name)
+                        .Add("bytes_per_parameter", term.bytes_per_parameter)
+                        .Add("logical_bytes", term.bytes));
+  }
+  PrintJson(JsonObject()
+                .Add("parameters", run.parameters)
+                .Add("keep", run.keep)
+                .Add("logical_bytes", plan.checkpoint_bytes)
+                .Add("kept_bytes", plan.kept_bytes)
+                .Add("peak_bytes", plan.peak_bytes)
+                .Add("bytes_per_second", plan.bytes_per_second)
+                .Add("terms", terms));
+}
+
+void PrintArithmetic(const RunDescription& run, const RunPlan& plan,
+                     const std::string& parameters) {
+  Table table({"", "", "", ">"});
+  const auto per_parameter = [&](double bytes) {
+    return fmt::format("{} x {:g} bytes", parameters, bytes);
+  };
+  double sum = 0;
+  for (const RunPlan::Term& term : plan.terms) {
+    table.Add({fmt::format("{} ({})", term.what, InfoOf(term.dtype).name),
+               per_parameter(term.bytes_per_parameter), "=", FormatSize(term.bytes)});
+    sum += term.bytes_per_parameter;
+  }
+  const std::string each = FormatSize(plan.checkpoint_bytes);
+  table.Add({"Each checkpoint", per_parameter(sum), "=", each});
+  table.Add({"Kept", fmt::format("{} x {}", run.keep, each), "=", FormatSize(plan.kept_bytes)});
+  table.Add({"Peak, with a save in flight", fmt::format("({} + 1) x {}", run.keep, each), "=",
+             FormatSize(plan.peak_bytes)});
+  if (run.every && plan.bytes_per_second) {
+    table.Add(
+        {"Bandwidth, at least",
+         fmt::format("{} / {}", each, FormatDuration(static_cast<double>(run.every->count()))), "=",
+         FormatSize(static_cast<uint64_t>(*plan.bytes_per_second)) + "/s"});
+  }
+  table.Print();
+  PrintLine();
+  PrintLine(
+      "Before compression and reuse. Metadata adds about 0.01%, and tagged checkpoints come on "
+      "top.");
+}
+
+}  // namespace
+
+std::vector<Parameter> PlannerFlags() {
+  return {
+      {"--params", "Plan a run with this many parameters, such as 70B, in place of reading PATH",
+       "COUNT"},
+      {"--dtype", "With --params: that of the weights (default bf16)", "DTYPE"},
+      {"--optimizer", "With --params: " + OptimizerNames() + " (default adamw)", "NAME"},
+      {"--no-master-weights",
+       "With --params: the optimizer keeps no float32 copy of narrower weights"},
+      {"--keep", "With --params: how many checkpoints stay (default 1)", "N"},
+      {"--every", "With --params: the time between saves, such as 30m", "TIME"},
+  };
+}
+
+Status RunPlanner(const Invocation& call) {
+  RunDescription run;
+  TK_ASSIGN_OR_RETURN(const auto parameters, call.Parse("--params", ParseCount));
+  TK_ASSIGN_OR_RETURN(const auto dtype, call.Parse("--dtype", ParseDtype));
+  TK_ASSIGN_OR_RETURN(const auto keep, call.Parse("--keep", ParsePositive));
+  TK_ASSIGN_OR_RETURN(run.every, call.Parse("--every", ParseDuration));
+  run.parameters = parameters.value_or(0);
+  run.dtype = dtype.value_or(run.dtype);
+  run.keep = keep.value_or(run.keep);
+  run.optimizer = call.Get("--optimizer", run.optimizer);
+  run.master_weights = !call.Has("--no-master-weights");
+
+  const StatusOr<RunPlan> plan = PlanRun(run);
+  if (!plan.ok()) return UsageError(plan.status());
+  if (call.json) {
+    PrintPlanAsJson(run, *plan);
+  } else {
+    PrintArithmetic(run, *plan, call.Get("--params"));
+  }
+  return OkStatus();
+}
+
+}  // namespace tensorkeep::cli

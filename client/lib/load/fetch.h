@@ -1,0 +1,19 @@
+// Filling memory from a stored checkpoint.
+#pragma once
+
+#include <span>
+#include <stop_token>
+
+#include "client/lib/progress_meter.h"
+#include "client/lib/rpc/connection.h"
+#include "core/manifest/source.h"
+#include "tensorkeep/v1/read.pb.h"
+
+namespace tensorkeep {
+
+// Through several Read calls at once, each of which is repeated if it breaks off.
+Status Fetch(Connection& connection, const v1::OpenResponse& checkpoint,
+             std::span<const Fill> fills, v1::ByteOrder order, ProgressMeter& meter,
+             const std::stop_token& stop);
+
+}  // namespace tensorkeep

@@ -1,0 +1,19 @@
+// The configuration that the CLI, Python and C++ programs share. docs/configuration.md describes
+// it.
+#pragma once
+
+#include <string>
+
+#include "client/lib/options.h"
+#include "core/base/status.h"
+
+namespace tensorkeep {
+
+// Fills in the server and the credentials, where they are empty.
+StatusOr<ClientOptions> Configured(ClientOptions options);
+
+// What the file alone has for this server. For a second server, which must not be sent the token
+// that the environment holds for the first.
+StatusOr<Credentials> CredentialsInFile(const std::string& config_file, const std::string& server);
+
+}  // namespace tensorkeep

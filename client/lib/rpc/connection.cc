@@ -1,0 +1,108 @@
+#include "client/lib/rpc/connection.h"
+
+#include <algorithm>
+
+#include "client/lib/rpc/config.h"
+#include "core/base/hash.h"
+#include "core/base/stop.h"
+#include "core/base/text.h"
+
+namespace tensorkeep {
+namespace {
+
+using std::chrono::milliseconds;
+
+// At random, so that clients that failed together do not return together.
+milliseconds UpTo(milliseconds time) {
+  return time / 2 + milliseconds(RandomHash().low % (time.count() / 2));
+}
+
+}  // namespace
+
+Connection::Connection(ClientOptions options, std::unique_ptr<Transport> transport)
+    : options_(std::move(options)) {
+  options_.parallelism = std::max(options_.parallelism, 1);
+  transport_ = transport ? std::move(transport) : Connect();
+}
+
+StatusOr<std::unique_ptr<Transport>> Connection::Connect() {
+  TK_ASSIGN_OR_RETURN(options_, Configured(options_));
+  return Transport::Create(options_.server, options_.parallelism, *options_.credentials);
+}
+
+Status Connection::Unreachable(const Status& last) const {
+  if (last.GetPayload(Transport::kServersOwnWord))
+    return Annotate(last, fmt::format("the server at {} is not ready", Printable(options_.server)));
+  // gRPC's message ends with the cause.
+  std::string_view cause = MessageOf(last);
+  if (const size_t colon = cause.rfind(": "); colon != std::string_view::npos)
+    cause.remove_prefix(colon + 2);
+  // A handshake that fails looks much like a server that is not there.
+  const char* advice = options_.credentials.value_or(Credentials()).uses_tls()
+                           ? "the address, and the certificates of both ends"
+                           : "the address, and whether it needs TLS";
+  return Error(StatusCode::kUnavailable,
+               "cannot reach the server at {} ({}); check that it runs, {}",
+               Printable(options_.server), cause, advice);
+}
+
+Status Connection::Call(const google::protobuf::Descriptor& request,
+                        const Transport::CallOptions& options, Body body) {
+  TK_RETURN_IF_ERROR(transport_.status());
+  Clock::time_point failing_since = Clock::time_point::max();
+  for (milliseconds backoff(10);; backoff = std::min(2 * backoff, milliseconds(1000))) {
+    const uint64_t done_before = options.progress ? options.progress() : 0;
+    Status status = (*transport_)->Call(request, options, body);
+    if (options.progress && options.progress() > done_before)
+      failing_since = Clock::time_point::max();
+    TK_RETURN_IF_ERROR(status.ok() ? OkStatus() : CheckStop(options.stop));
+    if (!absl::IsUnavailable(status)) {
+      ever_answered_ = true;
+      return status;
+    }
+    if (MessageOf(status).starts_with(wire::kBusy)) {
+      ever_answered_ = true;
+      failing_since = Clock::time_point::max();
+      TK_RETURN_IF_ERROR(SleepFor(WaitAfterBusy(), options.stop));
+      continue;
+    }
+
+    if (status.GetPayload(Transport::kServersOwnWord)) ever_answered_ = true;
+    failing_since = std::min(failing_since, Clock::now());
+    const milliseconds patience = ever_answered_ ? options_.retry_for : options_.connect_for;
+    if (Clock::now() - failing_since >= patience) return Unreachable(status);
+    TK_RETURN_IF_ERROR(SleepFor(UpTo(backoff), options.stop));
+  }
+}
+
+// A busy server has a full queue, so it is not idle meanwhile, and each refusal costs it time. So
+// all of a client's threads together ask only now and then.
+milliseconds Connection::WaitAfterBusy() {
+  const std::scoped_lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  next_try_ = std::max(next_try_, now) + UpTo(milliseconds(2000));
+  return std::chrono::ceil<milliseconds>(next_try_ - now);
+}
+
+Status Connection::Tell(const Message& request, const std::stop_token& stop) {
+  TK_RETURN_IF_ERROR(transport_.status());
+  const auto tell = [&] {
+    return (*transport_)
+        ->Call(*request.GetDescriptor(), {.stop = stop, .timeout = std::chrono::seconds(5)},
+               [&](wire::Stream& stream) { return stream.Send(request); });
+  };
+  const Status first = tell();
+  return absl::IsUnavailable(first) ? tell() : first;
+}
+
+Status Connection::ReceiveMerged(wire::Stream& stream, Message& merged) {
+  merged.Clear();
+  const std::unique_ptr<Message> page(merged.New());
+  while (true) {
+    TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(*page));
+    if (!received) return OkStatus();
+    merged.MergeFrom(*page);
+  }
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,60 @@
+#include "client/lib/rpc/spread.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/base/hash.h"
+
+namespace tensorkeep {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+class Spread final : public Transport {
+ public:
+  explicit Spread(std::vector<std::unique_ptr<Transport>> servers)
+      : servers_(std::move(servers)), avoid_until_(servers_.size()) {}
+
+  Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
+              absl::FunctionRef<Status(wire::Stream&)> body) override {
+    const size_t server = Choose(options.bulk);
+    const Clock::time_point start = Clock::now();
+    Status status = servers_[server]->Call(request, options, body);
+    if (absl::IsDeadlineExceeded(status) ||
+        (absl::IsUnavailable(status) && !MessageOf(status).starts_with(wire::kBusy))) {
+      // One that is slow to fail is the costliest to try again.
+      const Clock::time_point now = Clock::now();
+      const std::scoped_lock lock(mutex_);
+      avoid_until_[server] =
+          now + std::clamp<Clock::duration>(10 * (now - start), std::chrono::seconds(2),
+                                            std::chrono::minutes(2));
+    }
+    return status;
+  }
+
+ private:
+  size_t Choose(bool bulk) {
+    const std::scoped_lock lock(mutex_);
+    size_t& place = bulk ? last_bulk_ : control_;
+    const size_t first = bulk ? place + 1 : place;
+    for (size_t i = first; i < first + servers_.size(); ++i) {
+      if (avoid_until_[i % servers_.size()] <= Clock::now()) return place = i % servers_.size();
+    }
+    return place = (place + 1) % servers_.size();
+  }
+
+  const std::vector<std::unique_ptr<Transport>> servers_;
+  std::mutex mutex_;
+  std::vector<Clock::time_point> avoid_until_;
+  // At random, so that a job's ranks do not all start at one server.
+  size_t control_ = RandomHash().low % servers_.size();
+  size_t last_bulk_ = control_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> SpreadOver(std::vector<std::unique_ptr<Transport>> servers) {
+  return std::make_unique<Spread>(std::move(servers));
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,235 @@
+#include "client/lib/rpc/transport.h"
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/impl/rpc_method.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/support/channel_arguments.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include "client/lib/rpc/spread.h"
+#include "core/base/limits.h"
+#include "core/config/address.h"
+#include "core/config/text_file.h"
+#include "core/wire/byte_buffer.h"
+
+namespace tensorkeep {
+namespace {
+
+// As on the server, every call is a stream of raw buffers each way.
+class ClientCall final : public wire::Stream {
+ public:
+  ClientCall(grpc::Channel& channel, const std::string& path, grpc::ClientContext& context)
+      : stream_(
+            grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
+                &channel,
+                grpc::internal::RpcMethod(path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING),
+                &context)) {}
+
+  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
+    TK_ASSIGN_OR_RETURN(const grpc::ByteBuffer buffer, wire::Encode(message, payload));
+    if (stream_->Write(buffer)) return OkStatus();
+    ended_ = true;
+    return Error(StatusCode::kCancelled, "the call has ended");
+  }
+
+  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
+    grpc::ByteBuffer buffer;
+    if (!Read(buffer)) return false;
+    TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
+    return true;
+  }
+
+  void WaitForTurn() { stream_->WaitForInitialMetadata(); }
+
+  // The server, or the network, has ended the call.
+  bool ended() const { return ended_; }
+
+  Status Finish() {
+    for (grpc::ByteBuffer unwanted; Read(unwanted);) unwanted.Clear();
+    const grpc::Status status = stream_->Finish();
+    return {static_cast<StatusCode>(status.error_code()), status.error_message()};
+  }
+
+ private:
+  bool Read(grpc::ByteBuffer& buffer) {
+    if (!std::exchange(sent_all_, true)) stream_->WritesDone();
+    drained_ = drained_ || !stream_->Read(&buffer);
+    ended_ |= drained_;
+    return !drained_;
+  }
+
+  const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
+  bool sent_all_ = false;
+  bool drained_ = false;
+  bool ended_ = false;
+};
+
+using ChannelCredentials = std::shared_ptr<grpc::ChannelCredentials>;
+
+StatusOr<std::string> ReadPem(const std::string& path) {
+  if (path.empty()) return "";
+  TK_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
+  if (!absl::StrContains(text, "-----BEGIN ")) return Invalid("{} is not a PEM file", path);
+  return text;
+}
+
+StatusOr<ChannelCredentials> ChannelCredentialsOf(const Credentials& credentials) {
+  if (credentials.tls_cert.empty() != credentials.tls_key.empty())
+    return Invalid("tls-cert and tls-key go together");
+  if (!credentials.uses_tls()) return grpc::InsecureChannelCredentials();
+  grpc::SslCredentialsOptions pem;
+  TK_ASSIGN_OR_RETURN(pem.pem_root_certs, ReadPem(credentials.tls_ca));
+  TK_ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem(credentials.tls_cert));
+  TK_ASSIGN_OR_RETURN(pem.pem_private_key, ReadPem(credentials.tls_key));
+  return grpc::SslCredentials(pem);
+}
+
+// A path at which there is nothing may be the token itself, so the error does not repeat it.
+StatusOr<std::string> ReadTokenFile(const std::string& path) {
+  if (Os::Real().Stat(path).ok()) return ReadTextFile(path);
+  return Invalid(
+      "token-file (or TENSORKEEP_TOKEN_FILE) names no file that can be read; it takes a path, and "
+      "the token itself goes in token (or TENSORKEEP_TOKEN)");
+}
+
+// The header's value, or nothing without a token.
+StatusOr<std::string> AuthorizationOf(const Credentials& credentials,
+                                      std::span<const std::string> addresses) {
+  std::string token = credentials.token;
+  if (token.empty() && !credentials.token_file.empty()) {
+    TK_ASSIGN_OR_RETURN(token, ReadTokenFile(credentials.token_file));
+  }
+  absl::StripAsciiWhitespace(&token);
+  if (token.empty()) return "";
+  if (token.size() > kMaxNameBytes || !std::ranges::all_of(token, absl::ascii_isgraph))
+    return Invalid("the token must be one word of ASCII, of at most {} bytes", kMaxNameBytes);
+  for (const std::string& address : addresses) {
+    if (credentials.uses_tls() || credentials.insecure || IsLoopback(address)) continue;
+    return Invalid("the token would travel to {} without TLS; set tls or tls-ca, or else insecure",
+                   address);
+  }
+  return "Bearer " + token;
+}
+
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
+                                          const ChannelCredentials& credentials) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // Otherwise equal channels share one connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Calls go to all of a name's addresses that answer, in turn.
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 5000);
+  // A proxy that the environment names for the web is no way to a storage server.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // gRPC's own retries would hold on to sent messages.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Despite its name, this is how long one try at connecting may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);
+  const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return grpc::CreateCustomChannel(address, credentials, arguments);
+}
+
+// Whether the call ended in one of the two ways in which nginx ends a request whose body is past
+// its limit. The reset can have other causes too.
+bool MayBeProxysBodyLimit(const Status& status) {
+  return absl::EndsWith(status.message(), "RST_STREAM with error code 2") ||
+         absl::EndsWith(status.message(), "http2 header with status: 413");
+}
+
+// To the servers at one address.
+class GrpcTransport final : public Transport {
+ public:
+  GrpcTransport(const std::string& address, int bulk_connections,
+                const ChannelCredentials& credentials, std::string authorization)
+      : authorization_(std::move(authorization)), control_(NewChannel(address, credentials)) {
+    for (int i = 0; i < bulk_connections; ++i) bulk_.push_back(NewChannel(address, credentials));
+  }
+
+  Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
+              absl::FunctionRef<Status(wire::Stream&)> body) override {
+    grpc::Channel& channel = options.bulk ? *bulk_[next_bulk_++ % bulk_.size()] : *control_;
+    // A channel that has failed refuses calls at once, and so is never polled to notice that the
+    // server is back. Waiting on it does that.
+    if (channel.GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      channel.WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
+    }
+    grpc::ClientContext context;
+    if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
+    if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+    const std::stop_callback cancel(options.stop, [&] { context.TryCancel(); });
+
+    const std::string path = wire::MethodPath(request);
+    ClientCall call(channel, path, context);
+    if (options.wait_for_turn) call.WaitForTurn();
+    Status own = body(call);
+    if (!own.ok() && !call.ended()) {
+      context.TryCancel();
+      call.Finish().IgnoreError();
+      return own;
+    }
+    Status remote = call.Finish();
+    if (absl::IsUnavailable(remote) &&
+        context.GetServerTrailingMetadata().contains(wire::kRequestIdKey))
+      remote.SetPayload(kServersOwnWord, {});
+    // A server that is short of memory resets a stream, which is not its saying that a save is too
+    // large.
+    const bool reset =
+        absl::IsResourceExhausted(remote) && absl::StrContains(remote.message(), "RST_STREAM");
+    if (reset || (absl::IsCancelled(remote) && !options.stop.stop_requested())) {
+      return Error(StatusCode::kUnavailable, "the server broke off the call");
+    }
+    if (MayBeProxysBodyLimit(remote)) {
+      return Error(
+          remote.code(),
+          "the call was cut off ({}); if a proxy is in front of the server, lift its limit "
+          "on a request's size, which in nginx is `client_max_body_size 0;`",
+          MessageOf(remote));
+    }
+    // A server may answer OK before it has been sent everything.
+    return !remote.ok() || absl::IsCancelled(own) ? remote : own;
+  }
+
+ private:
+  const std::string authorization_;
+  const std::shared_ptr<grpc::Channel> control_;
+  std::vector<std::shared_ptr<grpc::Channel>> bulk_;
+  std::atomic<size_t> next_bulk_ = 0;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Transport>> Transport::Create(const std::string& servers,
+                                                       int bulk_connections,
+                                                       const Credentials& credentials) {
+  wire::KeepGrpcRunning();
+  const std::vector<std::string> addresses = SplitAddresses(servers);
+  if (addresses.empty()) return CheckAddress(servers);
+  TK_ASSIGN_OR_RETURN(const ChannelCredentials channel_credentials,
+                      ChannelCredentialsOf(credentials));
+  TK_ASSIGN_OR_RETURN(const std::string authorization, AuthorizationOf(credentials, addresses));
+  std::vector<std::unique_ptr<Transport>> each;
+  each.reserve(addresses.size());
+  for (const std::string& address : addresses) {
+    each.push_back(std::make_unique<GrpcTransport>(address, bulk_connections, channel_credentials,
+                                                   authorization));
+  }
+  return SpreadOver(std::move(each));
+}
+
+}  // namespace tensorkeep

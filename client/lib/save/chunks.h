@@ -1,0 +1,37 @@
+// Getting at the bytes of a planned segment's chunks.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <stop_token>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+
+#include "core/base/hash.h"
+#include "core/manifest/source.h"
+#include "core/wire/stream.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep {
+
+struct PlannedChunk {
+  Selection from;
+  uint64_t size;
+};
+
+StatusOr<std::vector<PlannedChunk>> ChunksOf(const v1::Segment& segment);
+
+uint64_t BytesOf(const v1::Segment& segment);
+
+// Visits the chunks in order, in groups of up to 1 MiB, as a payload with one piece for each. A
+// piece is the source's own memory where that has the bytes in `order`, and otherwise a pooled
+// buffer that the payload owns.
+Status ForEachGroup(const Source& source, std::span<const PlannedChunk> chunks, v1::ByteOrder order,
+                    absl::FunctionRef<Status(wire::Payload&)> visit);
+
+// As v1::BeginResponse::Stored has it.
+StatusOr<Hash> ChecksumOf(const v1::Segment& segment, const Source& source,
+                          const std::stop_token& stop);
+
+}  // namespace tensorkeep

@@ -1,0 +1,80 @@
+// Short windows, spread evenly over all bytes, so that each blob is sampled in proportion to its
+// size and from end to end. Neighbouring windows are joined into a sample, which compresses much as
+// the chunks around it would.
+#include "client/lib/save/samples.h"
+
+#include <algorithm>
+#include <random>
+
+#include "core/manifest/manifest.h"
+#include "core/tensor/byte_order.h"
+#include "core/tensor/dtype.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr uint64_t kWindowBytes = 8 * kKiB;
+// Enough that a code table weighs little, and too little to mix a blob's unlike parts.
+constexpr uint64_t kSampleBytes = 64 * kKiB;
+// Smaller checkpoints are read whole, and larger ones more thinly than 1%.
+constexpr uint64_t kLeastSampledBytes = 4 * kMiB;
+constexpr uint64_t kMostSampledBytes = 256 * kMiB;
+
+uint64_t StoredBytesOf(const v1::Blob& blob) {
+  return TensorBytes(StoredDtype(blob), AddressableShape(blob));
+}
+
+// One window from each of `count` equal parts of the blob. Its place within the part is random,
+// since even spacing could fall in step with the rows.
+Status SampleBlob(const Source& source, uint32_t index, const v1::Blob& blob, uint64_t count,
+                  absl::FunctionRef<Status(v1::EstimateRequest::Sample&)> send) {
+  const uint64_t unit = InfoOf(StoredDtype(blob)).unit_bytes;
+  const uint64_t part = RoundDown(StoredBytesOf(blob) / count, unit);
+  const uint64_t window = std::min(RoundDown(kWindowBytes, unit), part);
+  std::minstd_rand random(index + 1);
+  for (uint64_t done = 0; done < count;) {
+    const uint64_t windows = std::min(count - done, kSampleBytes / window);
+    v1::EstimateRequest::Sample sample;
+    sample.set_blob(index);
+    sample.mutable_data()->resize(windows * window);
+    std::vector<Fill> fills;
+    for (uint64_t i = 0; i < windows; ++i, ++done) {
+      const uint64_t within =
+          RoundDown(std::uniform_int_distribution<uint64_t>(0, part - window)(random), unit);
+      fills.push_back({{.blob = index, .dtype = StoredDtype(blob), .offset = done * part + within},
+                       AsMutableBytes(*sample.mutable_data()).subspan(i * window, window)});
+    }
+    TK_RETURN_IF_ERROR(source.Read(fills, kCanonicalOrder));
+    TK_RETURN_IF_ERROR(send(sample));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status DrawSamples(const Source& source, const v1::Manifest& manifest,
+                   absl::FunctionRef<Status(v1::EstimateRequest::Sample&)> send) {
+  uint64_t total = 0;
+  for (const v1::Blob& blob : manifest.blobs()) total += StoredBytesOf(blob);
+  const uint64_t budget = std::clamp(total / 100, kLeastSampledBytes, kMostSampledBytes);
+  const uint64_t thinning = std::max<uint64_t>(1, total / budget);
+
+  // A blob too small for a window of its own saves up for one with those after it.
+  uint64_t credit = 0;
+  for (uint32_t index = 0; index < BlobCount(manifest); ++index) {
+    const v1::Blob& blob = BlobAt(manifest, index);
+    const uint64_t bytes = StoredBytesOf(blob);
+    if (bytes == 0) continue;
+    const uint64_t covered_by_window = std::min(kWindowBytes, bytes) * thinning;
+    uint64_t count = DivideUp(bytes, covered_by_window);
+    if (bytes < covered_by_window) {
+      credit += bytes;
+      count = credit >= covered_by_window ? 1 : 0;
+      credit -= count * covered_by_window;
+    }
+    if (count > 0) TK_RETURN_IF_ERROR(SampleBlob(source, index, blob, count, send));
+  }
+  return OkStatus();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,27 @@
+// Sending one segment.
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+#include <string>
+
+#include "client/lib/progress_meter.h"
+#include "client/lib/rpc/connection.h"
+#include "client/lib/save/reuse.h"
+
+namespace tensorkeep {
+
+// Safe to use from several threads.
+struct SegmentSender {
+  // Returns the bytes of data that were sent, over all tries. By then, whatever the result, nothing
+  // refers to the source's memory any more.
+  StatusOr<uint64_t> Send(const v1::Segment& segment, const std::stop_token& stop) const;
+
+  Connection& connection;
+  const std::string& upload_id;
+  const Source& source;
+  const Base& base;
+  ProgressMeter& meter;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,30 @@
+// Large buffers that are used again, since the first touch of fresh memory is slower than the disk.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "core/base/bytes.h"
+
+namespace tensorkeep {
+
+// Memory of unspecified contents, aligned for direct I/O. Returns to a process-wide pool, which
+// keeps a bounded amount. Users bound how many buffers they hold.
+class PooledBuffer {
+ public:
+  PooledBuffer() = default;
+  explicit PooledBuffer(size_t size);
+
+  MutableBytes bytes() const { return {memory_.get(), memory_ ? size_ : 0}; }
+
+ private:
+  struct Recycle {
+    size_t capacity;
+    void operator()(std::byte* memory) const;
+  };
+
+  std::unique_ptr<std::byte, Recycle> memory_{nullptr, Recycle{0}};
+  size_t size_ = 0;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,44 @@
+// A manifest with all that follows from it, and the object in which it is stored.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "core/format/digest.h"
+#include "core/format/plan.h"
+#include "core/format/remainder.h"
+#include "core/format/shard_lookup.h"
+
+namespace tensorkeep {
+
+// Immutable, and safe to share between threads.
+struct Layout {
+  // Checks the manifest.
+  static StatusOr<std::shared_ptr<const Layout>> Create(v1::Manifest manifest,
+                                                        uint64_t segment_bytes);
+
+  // From the bytes of a manifest object.
+  static StatusOr<std::shared_ptr<const Layout>> Decode(Bytes object);
+
+  std::string Encode() const;
+  uint64_t EncodedSize() const;
+
+  // What a save takes with no compression and no reuse, neither of which can make it larger.
+  uint64_t MaxStoredBytes() const;
+
+  Layout(const Layout&) = delete;
+  Layout& operator=(const Layout&) = delete;
+
+  const v1::Manifest manifest;
+  const uint64_t segment_bytes;
+  const Plan plan;
+  const ShardLookup lookup;
+  const DigestTerms digest;
+  const RemainderTerms remainder;
+
+ private:
+  Layout(v1::Manifest checked, uint64_t bytes_per_segment);
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,101 @@
+#include "core/format/plan.h"
+
+#include <algorithm>
+
+#include "core/manifest/manifest.h"
+#include "core/manifest/source.h"
+#include "core/tensor/dtype.h"
+#include "tensorkeep/v1/save.pb.h"
+
+namespace tensorkeep {
+
+Plan::Plan(const v1::Manifest& manifest, uint64_t segment_bytes) : manifest_(manifest) {
+  const ShardsByBlob boxes(manifest);
+  for (uint32_t blob = 0; blob < BlobCount(manifest); ++blob) {
+    const v1::Dtype dtype = StoredDtype(BlobAt(manifest, blob));
+    const auto add = [&](const v1::Shard* box) {
+      Shard shard{.box = box, .blob = blob, .chunk_bytes = ChunkBytes(dtype)};
+      shard.bytes = TensorBytes(dtype, BoxOf(shard).shape);
+      if (shard.bytes > 0) shards_.push_back(shard);
+    };
+    if (boxes[blob].empty()) add(nullptr);
+    for (const v1::Shard* box : boxes[blob]) add(box);
+  }
+  std::ranges::stable_sort(shards_, {}, &Shard::writer);
+  for (Shard& shard : shards_) Place(shard, segment_bytes);
+}
+
+void Plan::Place(Shard& shard, uint64_t segment_bytes) {
+  shard.first_chunk =
+      segments_.empty() ? 0 : segments_.back().first_chunk + segments_.back().chunk_count;
+  for (uint64_t chunk = 0; chunk < shard.chunk_count();) {
+    const uint32_t size = shard.SizeOfChunk(chunk);
+    if (segments_.empty() || segments_.back().writer != shard.writer() ||
+        segments_.back().chunk_count == kMaxSegmentChunks ||
+        segments_.back().bytes + size > segment_bytes) {
+      segments_.push_back({.first_chunk = shard.first_chunk + chunk, .writer = shard.writer()});
+    }
+    // As many as fit go in at once. Only the last chunk can be smaller, and it goes by itself.
+    Segment& segment = segments_.back();
+    const uint64_t count = std::min<uint64_t>(
+        {(segment_bytes - segment.bytes) / size, kMaxSegmentChunks - segment.chunk_count,
+         std::max<uint64_t>(1, shard.chunk_count() - 1 - chunk)});
+    segment.bytes += count * size;
+    segment.chunk_count += count;
+    chunk += count;
+  }
+}
+
+std::vector<Plan::Piece> Plan::PiecesOf(uint32_t segment) const {
+  uint64_t chunk = segments_[segment].first_chunk;
+  const uint64_t end = chunk + segments_[segment].chunk_count;
+  std::vector<Piece> pieces;
+  for (auto shard = std::ranges::upper_bound(shards_, chunk, {}, &Shard::first_chunk) - 1;
+       chunk < end; ++shard) {
+    const uint64_t first = chunk - shard->first_chunk;
+    const uint64_t count = std::min(end - chunk, shard->chunk_count() - first);
+    const uint64_t bytes =
+        std::min(count * shard->chunk_bytes, shard->bytes - first * shard->chunk_bytes);
+    pieces.push_back({&*shard, first, count, bytes});
+    chunk += count;
+  }
+  return pieces;
+}
+
+std::vector<Plan::Chunk> Plan::ChunksOf(uint32_t segment) const {
+  std::vector<Chunk> chunks;
+  for (const Piece& piece : PiecesOf(segment)) {
+    for (uint64_t i = 0; i < piece.chunk_count; ++i)
+      chunks.push_back({piece.shard, piece.first_in_shard + i});
+  }
+  return chunks;
+}
+
+Plan::Address Plan::Locate(const Chunk& chunk) const {
+  const uint64_t number = chunk.shard->first_chunk + chunk.in_shard;
+  const auto segment = std::ranges::upper_bound(segments_, number, {}, &Segment::first_chunk) - 1;
+  return {static_cast<uint32_t>(segment - segments_.begin()),
+          static_cast<uint32_t>(number - segment->first_chunk)};
+}
+
+Box Plan::BoxOf(const Shard& shard) const {
+  return shard.box != nullptr ? tensorkeep::BoxOf(*shard.box)
+                              : Box::Whole(AddressableShape(BlobAt(manifest_, shard.blob)));
+}
+
+void Plan::Describe(uint32_t segment, v1::Segment& message) const {
+  message.set_number(segment);
+  message.set_writer(segments_[segment].writer);
+  for (const Piece& piece : PiecesOf(segment)) {
+    const Shard& shard = *piece.shard;
+    Selection from{.blob = shard.blob,
+                   .dtype = StoredDtype(BlobAt(manifest_, shard.blob)),
+                   .offset = piece.first_in_shard * shard.chunk_bytes};
+    if (shard.box != nullptr) from.box = BoxOf(shard);
+    v1::Piece& described = *message.add_pieces();
+    SetSlice(from, piece.bytes, *described.mutable_slice());
+    described.set_chunk_size(shard.chunk_bytes);
+  }
+}
+
+}  // namespace tensorkeep

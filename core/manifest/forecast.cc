@@ -1,0 +1,88 @@
+#include "core/manifest/forecast.h"
+
+#include <algorithm>
+#include <array>
+
+#include <absl/strings/ascii.h>
+
+#include "core/base/text.h"
+#include "core/manifest/manifest.h"
+#include "core/tensor/dtype.h"
+
+namespace tensorkeep {
+namespace {
+
+struct Optimizer {
+  std::string_view name;
+  // Each has one value for every parameter.
+  std::array<std::string_view, 2> states;
+  v1::Dtype state_dtype = v1::DTYPE_FLOAT32;
+};
+
+constexpr std::array<std::string_view, 2> kMoments = {"first moment", "second moment"};
+
+constexpr Optimizer kOptimizers[] = {
+    {"adamw", kMoments},
+    {"adam", kMoments},
+    {"adamw8bit", kMoments, v1::DTYPE_UINT8},
+    {"lion", {"momentum"}},
+    {"sgd-momentum", {"momentum"}},
+    {"sgd"},
+    {"none"},
+};
+
+}  // namespace
+
+std::string OptimizerNames() {
+  std::string names;
+  for (const Optimizer& optimizer : kOptimizers)
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", optimizer.name);
+  return names;
+}
+
+StatusOr<RunPlan> PlanRun(const RunDescription& run) {
+  // Together they keep every product below 2^63.
+  constexpr uint64_t kMostParameters = 1'000'000'000'000'000;
+  constexpr uint64_t kMostBytes = uint64_t{1} << 62;
+
+  const auto* const optimizer =
+      std::ranges::find(kOptimizers, absl::AsciiStrToLower(run.optimizer), &Optimizer::name);
+  if (optimizer == std::end(kOptimizers))
+    return Invalid("unknown optimizer {}; choose from {}", Quoted(run.optimizer), OptimizerNames());
+  const DtypeInfo* weights = FindDtype(run.dtype);
+  if (weights == nullptr || weights->kind == DtypeInfo::Kind::kBytes)
+    return Invalid("weights must be of a numeric dtype");
+  if (run.parameters == 0 || run.parameters > kMostParameters)
+    return Invalid("the parameters must number from 1 to 1000T");
+  if (run.keep == 0) return Invalid("at least one checkpoint must be kept");
+  if (run.every && run.every->count() <= 0)
+    return Invalid("the time between saves must be at least 1s");
+
+  RunPlan plan;
+  const auto add = [&](std::string_view what, v1::Dtype dtype) {
+    const DtypeInfo& info = InfoOf(dtype);
+    const uint64_t bytes = TensorBytes(dtype, {&run.parameters, 1});
+    plan.terms.push_back({std::string(what), dtype,
+                          static_cast<double>(info.unit_bytes) / info.unit_elements, bytes});
+    plan.checkpoint_bytes += bytes;
+  };
+  add("weights", run.dtype);
+  if (run.master_weights && optimizer->name != "none" &&
+      plan.terms[0].bytes_per_parameter < sizeof(float)) {
+    add("master weights", v1::DTYPE_FLOAT32);
+  }
+  for (const std::string_view state : optimizer->states) {
+    if (!state.empty()) add(state, optimizer->state_dtype);
+  }
+
+  if (run.keep >= kMostBytes / plan.checkpoint_bytes)
+    return Invalid("keeping {} of these would exceed 4 EiB", run.keep);
+  plan.kept_bytes = run.keep * plan.checkpoint_bytes;
+  plan.peak_bytes = plan.kept_bytes + plan.checkpoint_bytes;
+  if (run.every)
+    plan.bytes_per_second =
+        static_cast<double>(plan.checkpoint_bytes) / static_cast<double>(run.every->count());
+  return plan;
+}
+
+}  // namespace tensorkeep

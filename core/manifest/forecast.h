@@ -1,0 +1,47 @@
+// The storage that a training run will need, from its size alone.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "tensorkeep/v1/manifest.pb.h"
+
+namespace tensorkeep {
+
+struct RunDescription {
+  uint64_t parameters = 0;
+  v1::Dtype dtype = v1::DTYPE_BFLOAT16;
+  // One of OptimizerNames().
+  std::string optimizer = "adamw";
+  // The optimizer keeps a float32 copy of weights that are narrower than that.
+  bool master_weights = true;
+  uint64_t keep = 1;
+  std::optional<std::chrono::seconds> every;
+};
+
+struct RunPlan {
+  struct Term {
+    std::string what;
+    v1::Dtype dtype;
+    double bytes_per_parameter;
+    uint64_t bytes;
+  };
+
+  std::vector<Term> terms;
+  uint64_t checkpoint_bytes = 0;
+  uint64_t kept_bytes = 0;
+  // With one more in flight, since the oldest goes only after the newest is committed.
+  uint64_t peak_bytes = 0;
+  // The least that lets each save end before the next begins.
+  std::optional<double> bytes_per_second;
+};
+
+StatusOr<RunPlan> PlanRun(const RunDescription& run);
+
+std::string OptimizerNames();
+
+}  // namespace tensorkeep

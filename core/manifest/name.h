@@ -1,0 +1,40 @@
+// The names of checkpoints: [PROJECT/]RUN[@VERSION].
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/base/status.h"
+
+namespace tensorkeep {
+
+inline constexpr std::string_view kDefaultProject = "default";
+
+struct Name {
+  enum class Version : uint8_t { kNone, kStep, kTag, kId, kLatest, kHealthy };
+
+  std::string project;
+  std::string run;
+  Version version = Version::kNone;
+  uint64_t step = 0;
+  std::string tag;
+  std::string id;
+
+  // PROJECT/RUN.
+  std::string RunName() const;
+  std::string ToString() const;
+};
+
+StatusOr<Name> ParseName(std::string_view text);
+
+// PROJECT/RUN@id:ID, which never comes to mean another checkpoint. `name` is PROJECT/RUN, with or
+// without a version.
+std::string NameById(std::string_view name, std::string_view id);
+
+Status CheckProject(std::string_view project);
+Status CheckTag(std::string_view tag);
+// For a name that may hold any printable text, such as a metric's. `what` is for the error.
+Status CheckLabel(std::string_view what, std::string_view label);
+
+}  // namespace tensorkeep

@@ -1,0 +1,27 @@
+// Counting NaN and Inf.
+#pragma once
+
+#include <cstdint>
+
+#include "core/base/bytes.h"
+#include "tensorkeep/v1/manifest.pb.h"
+
+namespace tensorkeep {
+
+struct NonFinite {
+  uint64_t nan = 0;
+  uint64_t inf = 0;
+
+  NonFinite& operator+=(const NonFinite& other) {
+    nan += other.nan;
+    inf += other.inf;
+    return *this;
+  }
+  bool operator==(const NonFinite&) const = default;
+};
+
+// Over little-endian values. Each part of a complex number counts by itself; packed and quantized
+// types are not looked into.
+NonFinite CountNonFinite(v1::Dtype dtype, Bytes values);
+
+}  // namespace tensorkeep

@@ -1,0 +1,16 @@
+// Checking that shards cover a tensor exactly once.
+#pragma once
+
+#include <cstddef>
+
+#include <absl/functional/function_ref.h>
+
+#include "core/base/status.h"
+#include "core/tensor/box.h"
+
+namespace tensorkeep {
+
+// `shard(i)`, for i below `count`, must lie within `shape`. Takes time linear in `count`.
+Status CheckTiling(DimsView shape, size_t count, absl::FunctionRef<Box(size_t)> shard);
+
+}  // namespace tensorkeep

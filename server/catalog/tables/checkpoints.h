@@ -1,0 +1,191 @@
+// One row for each save, from Begin until a while after it has ended.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/manifest/name.h"
+#include "server/catalog/transaction.h"
+#include "tensorkeep/v1/checkpoint.pb.h"
+
+namespace tensorkeep::server {
+
+// kUploading -> kCommitted <-> kTrashed, and from any of these to kEnded -> kReleased.
+enum class CheckpointState : uint8_t {
+  kUploading = 1,
+  kCommitted = 2,
+  // Aborted, or removed for good. It has no name any more, but still holds its objects.
+  kEnded = 3,
+  // Holds nothing. The row stays for a while to answer repeated calls.
+  kReleased = 4,
+  // Removed, and whole until it leaves the trash.
+  kTrashed = 5,
+};
+
+struct CheckpointRow {
+  // Fixed by Begin.
+  std::string id;
+  std::string project;
+  std::string run;
+  uint64_t step = 0;
+  uint64_t sequence = 0;  // The order in which the run's saves began.
+  std::string begin_key;
+  std::string tag;  // To be given on commit.
+  bool overwrite = false;
+  bool compress = false;
+  bool lossy = false;
+  bool has_tensors = false;
+  uint64_t manifest_size = 0;
+  Hash manifest_checksum;
+  uint64_t segment_count = 0;
+  uint64_t blob_count = 0;
+  uint64_t logical_bytes = 0;
+  int64_t began_ms = 0;
+  std::string job;  // Empty unless a job saved it.
+  bool conditional = false;
+  // Equal for requests that may resume one another's uploads. Empty if none may resume this one.
+  std::string resume_key;
+  // As v1::Origin.
+  std::string host;
+  std::string user;
+  uint32_t world_size = 0;
+  std::string parent;
+  std::string parent_id;
+
+  CheckpointState state = CheckpointState::kUploading;
+  std::optional<Hash> manifest_object;
+  std::optional<Hash> commit_object;
+  uint64_t reserved_bytes = 0;  // Promised, and not yet stored.
+  uint64_t stored_bytes = 0;
+  int64_t lease_until_ms = 0;
+  int64_t heard_ms = 0;  // The upload's last sign of life.
+  std::optional<int64_t> committed_ms;
+  Hash digest;
+  // See core/format/remainder.h. Absent if it is not known, as for a checkpoint that version 1
+  // committed.
+  std::optional<Hash> remainder;
+  uint64_t nan_count = 0;
+  uint64_t inf_count = 0;
+  std::string damage;      // Empty unless some has been found.
+  int64_t checked_ms = 0;  // When all its bytes were last known to be sound, or found not to be.
+  // A tensor that has gained Inf, or "". Absent until that has been looked into.
+  std::optional<std::string> new_inf_in;
+  bool marked_bad = false;
+  bool marked_good = false;
+  bool superseded = false;
+
+  // Identifies the run's policies at the commit. Only those can remove it as routine turnover.
+  std::string saved_under;
+  // The step or the tag that its own job has since saved to again.
+  std::string overwritten_as;
+  bool undeleted = false;
+  // Its trainer has dropped it, and it stays only while something protects it.
+  bool unwanted = false;
+  // Its commit was cut off and could not be finished, so it went straight to the trash.
+  bool unpublished = false;
+  // When it last entered or left the trash, by the trash's clock.
+  std::optional<int64_t> moved_us;
+  int64_t ended_ms = 0;
+  std::string end_reason;  // Completes "it was ...".
+  v1::Removal::Fate fate = v1::Removal::FATE_UNSPECIFIED;
+  // Of the call that last removed or undeleted it, so that a repeat of that call can be answered.
+  // Its column is `delete_key`.
+  std::string request_key;
+
+  // Committed, or in the trash.
+  bool is_kept() const {
+    return state == CheckpointState::kCommitted || state == CheckpointState::kTrashed;
+  }
+  bool damaged() const { return !damage.empty(); }
+  bool has_new_inf() const { return !marked_good && !new_inf_in.value_or("").empty(); }
+  bool has_nan_or_bad_mark() const { return nan_count > 0 || marked_bad; }
+  bool healthy() const { return !has_nan_or_bad_mark() && !has_new_inf() && !damaged(); }
+  // PROJECT/RUN@STEP.
+  std::string name() const;
+
+  auto Columns() {
+    return std::tie(id, project, run, step, sequence, begin_key, tag, overwrite, compress, lossy,
+                    has_tensors, manifest_size, manifest_checksum, segment_count, blob_count,
+                    logical_bytes, began_ms, state, manifest_object, commit_object, reserved_bytes,
+                    stored_bytes, lease_until_ms, committed_ms, digest, nan_count, inf_count,
+                    damage, checked_ms, marked_bad, superseded, ended_ms, end_reason, request_key,
+                    job, host, user, world_size, parent, parent_id, heard_ms, new_inf_in,
+                    marked_good, saved_under, overwritten_as, undeleted, moved_us, fate,
+                    conditional, unwanted, unpublished, resume_key, remainder);
+  }
+};
+
+void InsertCheckpoint(Transaction& tx, const CheckpointRow& row);
+// Writes the fields that Begin does not fix.
+void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row);
+// Inserts the row, or writes all of its fields.
+void PutCheckpoint(Transaction& tx, const CheckpointRow& row);
+// Changes only `checked_ms`, which the journal need not learn.
+void NoteChecked(Transaction& tx, const std::string& id);
+// Clears `saved_under` in the run's checkpoints that other jobs saved conditionally.
+void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job);
+void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);
+
+// In any state.
+std::optional<CheckpointRow> FindCheckpoint(Transaction& tx, const std::string& id);
+std::optional<CheckpointRow> FindByBeginKey(Transaction& tx, const std::string& project,
+                                            const std::string& key);
+std::optional<CheckpointRow> FindBySequence(Transaction& tx, const Name& run, uint64_t sequence);
+std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state);
+// In a run or, if the scope's run is empty, in a project. None for an empty key.
+std::vector<CheckpointRow> ListWithRequestKey(Transaction& tx, const Name& scope,
+                                              const std::string& key);
+
+// The committed checkpoint that a name stands for. A step names a superseded one only while no
+// other has taken that step.
+std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name);
+
+// The newest checkpoint that is not superseded, not marked bad and not known to be damaged.
+std::optional<CheckpointRow> FindRestorable(Transaction& tx, const Name& run);
+// For these three, a superseded checkpoint counts only if no other does.
+std::optional<CheckpointRow> FindNewestHealthy(Transaction& tx, const Name& run);
+// Not damaged and not marked bad either.
+std::optional<CheckpointRow> FindNewestWithoutNan(Transaction& tx, const Name& run);
+// Of those that began before `sequence`, the last that is healthy, or would be but for damage.
+std::optional<CheckpointRow> FindLastHealthyIfSound(Transaction& tx, const Name& run,
+                                                    uint64_t sequence);
+
+// The committed checkpoint before this one in its run, not counting superseded ones.
+std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& row);
+
+// In the order in which their saves began.
+std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state);
+// In any state, those that began after `sequence`.
+std::vector<CheckpointRow> ListAfter(Transaction& tx, const Name& run, uint64_t sequence);
+std::vector<CheckpointRow> ListUnwanted(Transaction& tx, const Name& run);
+// Committed ones, superseded or not.
+std::vector<CheckpointRow> ListAtStep(Transaction& tx, const Name& run, uint64_t step);
+// Committed ones, the one that began last first.
+std::vector<CheckpointRow> ListNewest(Transaction& tx, const Name& run, uint64_t limit);
+
+// Whether the run has more committed checkpoints than `count`. Takes time for no more than those.
+bool HasMoreThan(Transaction& tx, const Name& run, uint64_t count);
+
+// The ids of committed checkpoints, the longest unchecked first.
+std::vector<std::string> ListCheckedBefore(Transaction& tx, int64_t checked_ms);
+
+// The ids of committed checkpoints that hold Inf and have no `new_inf_in` yet, in their runs'
+// order.
+std::vector<std::string> ListUnassessed(Transaction& tx);
+
+// The runs that have a checkpoint in this state, sorted.
+std::vector<Name> ListRuns(Transaction& tx, CheckpointState state);
+
+// The newest commits first.
+std::vector<CheckpointRow> ListRecentCommits(Transaction& tx, uint64_t limit);
+
+// No save of the run has ever had a higher one.
+uint64_t LastSequence(Transaction& tx, const Name& run);
+// Among the run's rows in this state that are not superseded.
+std::optional<uint64_t> HighestStep(Transaction& tx, const Name& run, CheckpointState state);
+
+inline Name RunOf(const CheckpointRow& row) { return {row.project, row.run}; }
+
+}  // namespace tensorkeep::server

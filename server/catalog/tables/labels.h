@@ -1,0 +1,48 @@
+// Tags, metrics and notes: what is said of a checkpoint beside its contents.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "server/catalog/tables/checkpoints.h"
+
+namespace tensorkeep::server {
+
+struct MetricValue {
+  std::string name;
+  double value;
+};
+
+// Takes the tag from whichever checkpoint of the run has it.
+void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag);
+void RemoveTag(Transaction& tx, const std::string& checkpoint, const std::string& tag);
+std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint);
+
+// The ids of the run's checkpoints that have a tag.
+std::vector<std::string> ListTagged(Transaction& tx, const Name& run);
+
+// A tag that a checkpoint loses to a removal or an overwrite is remembered, for its undeletion.
+void RetireTag(Transaction& tx, const std::string& checkpoint, const std::string& tag);
+std::vector<std::string> FormerTagsOf(Transaction& tx, const std::string& checkpoint);
+void ForgetFormerTags(Transaction& tx, const std::string& checkpoint);
+
+// Uploads have metrics and notes too, so these reach the journal only with the checkpoint's row:
+// whoever changes them also updates that.
+void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue& metric);
+std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoint);
+// One metric's values in a run, by the checkpoint's id.
+std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,
+                                          const std::string& metric);
+
+struct NoteRow {
+  std::string name;
+  std::string value;
+  auto Columns() { return std::tie(name, value); }
+};
+void SetNote(Transaction& tx, const std::string& checkpoint, const NoteRow& note);
+std::vector<NoteRow> NotesOf(Transaction& tx, const std::string& checkpoint);
+
+void RemoveMetricsAndNotes(Transaction& tx, const std::string& checkpoint);
+
+}  // namespace tensorkeep::server

@@ -1,0 +1,33 @@
+// What is in the trash, and the clock by which it ages.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "server/catalog/tables/checkpoints.h"
+
+namespace tensorkeep::server {
+
+struct TrashClockRow {
+  int64_t elapsed_us = 0;
+  // The catalog's time when `elapsed_us` was brought up to date.
+  int64_t read_ms = 0;
+
+  auto Columns() { return std::tie(elapsed_us, read_ms); }
+};
+
+TrashClockRow GetTrashClock(Transaction& tx);
+void PutTrashClock(Transaction& tx, const TrashClockRow& clock);
+
+// Whether any checkpoint entered or left the trash after that time.
+bool HasMovedAfter(Transaction& tx, int64_t moved_us);
+
+// Of all projects, the one that was removed first first. With `moved_us`, only those that entered
+// the trash by then.
+std::vector<CheckpointRow> ListTrash(Transaction& tx, int64_t moved_us = INT64_MAX);
+
+// Those that the same job overwrote under the same name as `row`.
+std::vector<CheckpointRow> ListTrashedNamesakes(Transaction& tx, const CheckpointRow& row);
+
+}  // namespace tensorkeep::server
