@@ -1,6 +1,6 @@
 tk_library(tk_catalog
   SOURCES
-    catalog.cc copy.cc schema.cc
+    catalog.cc copy.cc schema.cc transaction.cc
     tables/checkpoints.cc tables/history.cc tables/job_leases.cc tables/labels.cc tables/leases.cc
     tables/objects.cc tables/policies.cc tables/projects.cc tables/revisions.cc tables/tokens.cc
     tables/trash.cc tables/usage.cc

@@ -7,8 +7,9 @@ namespace tensorkeep::server {
 
 void CopyCatalog(Transaction& from, Transaction& to) {
   for (const std::string_view table : kContentTables) {
-    for (const SqlRow& row : from.Execute(fmt::format("SELECT * FROM {}", table), {}))
-      to.Execute(InsertInto(table, row.size()), row);
+    const SqlResult all = from.Execute(fmt::format("SELECT * FROM {}", table), {});
+    const std::string insert = InsertInto(table, all.columns);
+    for (const SqlRow& row : all.rows) to.Execute(insert, row);
   }
 }
 

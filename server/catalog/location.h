@@ -2,7 +2,8 @@
 #pragma once
 
 #include <string>
-#include <tuple>
+
+#include "server/catalog/rows.h"
 
 namespace tensorkeep::server {
 
@@ -17,7 +18,10 @@ struct CatalogLocation {
   // False while a dump is being restored into it.
   bool is_whole = true;
 
-  auto Columns() { return std::tie(lineage, instance, address, is_whole); }
+  static auto Columns() {
+    using Row = CatalogLocation;
+    return std::tuple(TK_COLUMN(lineage), TK_COLUMN(instance), TK_COLUMN(is_whole));
+  }
 };
 
 }  // namespace tensorkeep::server

@@ -17,6 +17,12 @@ namespace tensorkeep::server {
 using SqlValue = std::variant<std::monostate, int64_t, std::string>;
 using SqlRow = std::vector<SqlValue>;
 
+struct SqlResult {
+  // The names of the values in each row. May be empty if there are no rows.
+  std::vector<std::string> columns;
+  std::vector<SqlRow> rows;
+};
+
 enum class Access : uint8_t { kRead, kWrite };
 
 // For one thread at a time. A reading transaction sees one snapshot; writing ones are serializable.
@@ -28,8 +34,7 @@ class SqlConnection {
   virtual StatusOr<int64_t> Begin(Access access) = 0;
 
   // One statement, in which $1, $2 ... stand for the parameters.
-  virtual StatusOr<std::vector<SqlRow>> Run(const std::string& sql,
-                                            std::span<const SqlValue> parameters) = 0;
+  virtual StatusOr<SqlResult> Run(const std::string& sql, std::span<const SqlValue> parameters) = 0;
 
   // OK means durable. After an error, the transaction may have committed all the same.
   virtual Status Commit() = 0;

@@ -5,56 +5,23 @@
 #include <functional>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
-#include <tuple>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "core/base/hash.h"
+#include "server/catalog/rows.h"
 #include "server/catalog/sql.h"
 
 namespace tensorkeep::server {
 
-// Integers, booleans and enumerations are BIGINT; a hash is TEXT in hex; an empty optional is NULL.
-template <typename T>
-SqlValue ToSql(const T& value) {
-  if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
-    return static_cast<int64_t>(value);
-  } else if constexpr (std::is_same_v<T, Hash>) {
-    return value.Hex();
-  } else if constexpr (requires { value.has_value(); }) {
-    return value ? ToSql(*value) : SqlValue();
-  } else {
-    return std::string(value);
-  }
-}
-
-// NULL, or a value of the wrong type, leaves `to` as it is.
-template <typename T>
-void FromSql(SqlValue& value, T& to) {
-  if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
-    if (const auto* integer = std::get_if<int64_t>(&value)) to = static_cast<T>(*integer);
-  } else if constexpr (std::is_same_v<T, Hash>) {
-    if (const auto* text = std::get_if<std::string>(&value))
-      to = Hash::FromHex(*text).value_or(Hash());
-  } else if constexpr (requires { to.has_value(); }) {
-    if (!std::holds_alternative<std::monostate>(value)) FromSql(value, to.emplace());
-  } else {
-    if (auto* text = std::get_if<std::string>(&value)) to = std::move(*text);
-  }
-}
-
-inline std::string InsertInto(std::string_view table, size_t column_count) {
-  std::string sql = fmt::format("INSERT INTO {} VALUES ($1", table);
-  for (size_t i = 2; i <= column_count; ++i) sql += fmt::format(", ${}", i);
-  return sql + ")";
-}
+// "INSERT INTO table (a, b) VALUES ($1, $2)".
+std::string InsertInto(std::string_view table, std::span<const std::string> columns);
 
 // The first statement that fails dooms the transaction: later ones do nothing and return no rows,
 // and that error is its result. So code within a transaction checks nothing but its own rules.
 //
-// A result row is read into a single value, or into a struct whose `Columns()` ties its fields.
+// A result that does not fit its struct, as rows.h defines that, dooms the transaction too.
 class Transaction {
  public:
   Transaction(SqlConnection& connection, int64_t now_ms)
@@ -97,19 +64,10 @@ class Transaction {
 
   template <typename Row, typename... Parameters>
   std::vector<Row> All(const std::string& sql, const Parameters&... parameters) {
-    std::vector<Row> rows;
-    for (SqlRow& values :
-         Execute(sql, std::array<SqlValue, sizeof...(Parameters)>{ToSql(parameters)...})) {
-      Row& row = rows.emplace_back();
-      if constexpr (requires { row.Columns(); }) {
-        size_t column = 0;
-        std::apply([&](auto&... fields) { (FromSql(values.at(column++), fields), ...); },
-                   row.Columns());
-      } else {
-        FromSql(values[0], row);
-      }
-    }
-    return rows;
+    StatusOr<std::vector<Row>> rows = ReadRows<Row>(
+        Execute(sql, std::array<SqlValue, sizeof...(Parameters)>{ToSql(parameters)...}));
+    status_.Update(rows.status());
+    return std::move(rows).value_or(std::vector<Row>());
   }
 
   template <typename Row, typename... Parameters>
@@ -121,24 +79,37 @@ class Transaction {
   // For a count or a sum. No row, and NULL, are 0.
   template <typename... Parameters>
   uint64_t Number(const std::string& sql, const Parameters&... parameters) {
-    return First<uint64_t>(sql, parameters...).value_or(0);
+    const auto rows = All<std::optional<uint64_t>>(sql, parameters...);
+    return rows.empty() ? 0 : rows[0].value_or(0);
   }
 
-  // With the row's columns as the parameters.
+  // `on_conflict` is empty, or an ON CONFLICT clause.
   template <typename Row>
-  void RunWith(const std::string& sql, Row row) {
-    std::apply([&](const auto&... fields) { Run(sql, fields...); }, row.Columns());
+  void Insert(std::string_view table, const Row& row, std::string_view on_conflict = "") {
+    std::vector<std::string> columns;
+    SqlRow values;
+    ForEachColumn<Row>([&](const auto& column) {
+      columns.emplace_back(column.name);
+      values.push_back(ToSql(row.*column.field));
+    });
+    Execute(fmt::format("{} {}", InsertInto(table, columns), on_conflict), values);
+  }
+
+  // Writes the `changed` fields of `row`, and no others, to the table's row with the same `key`.
+  template <typename Row, typename Key, typename... Fields>
+  void Update(std::string_view table, const Row& row, Key Row::* key, Fields Row::*... changed) {
+    static_assert(sizeof...(changed) > 0, "name the fields that have changed");
+    Run(UpdateStatement(table, ColumnNameOf(key), std::array{ColumnNameOf(changed)...}), row.*key,
+        row.*changed...);
   }
 
   // For rows of any shape.
-  std::vector<SqlRow> Execute(const std::string& sql, std::span<const SqlValue> parameters) {
-    if (!status_.ok()) return {};
-    StatusOr<std::vector<SqlRow>> rows = connection_.Run(sql, parameters);
-    status_ = rows.status();
-    return std::move(rows).value_or(std::vector<SqlRow>());
-  }
+  SqlResult Execute(const std::string& sql, std::span<const SqlValue> parameters);
 
  private:
+  static std::string UpdateStatement(std::string_view table, std::string_view key,
+                                     std::span<const std::string_view> columns);
+
   SqlConnection& connection_;
   const int64_t now_ms_;
   Status status_;

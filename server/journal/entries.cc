@@ -116,7 +116,7 @@ void RestoreScope(Transaction& tx, const Name& scope, const v1::ScopeEntry& entr
     project.quota_bytes =
         entry.has_quota_bytes() ? std::optional(entry.quota_bytes()) : std::nullopt;
     project.compress = entry.compress();
-    if (was_set || project.quota_bytes || project.compress) PutProject(tx, project);
+    if (was_set || project.quota_bytes || project.compress) PutProjectSettings(tx, project);
     return;
   }
   ForgetHistory(tx, scope);

@@ -8,6 +8,7 @@
 #include "server/catalog/postgres/connection.h"
 #include "server/catalog/schema.h"
 #include "server/catalog/sqlite/connection.h"
+#include "server/catalog/tables/projects.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::server {
@@ -124,17 +125,52 @@ TEST_P(CatalogTest, AReaderSeesOneMoment) {
   EXPECT_EQ(Sum(), 1);
 }
 
-TEST_P(CatalogTest, TextSortsByItsBytesAndNullAndNegativeNumbersComeBack) {
-  struct Row {
-    std::string k;
-    std::optional<int64_t> v;
-    auto Columns() { return std::tie(k, v); }
-    bool operator==(const Row&) const = default;
+struct Row {
+  std::string k;
+  std::optional<int64_t> v;
+
+  static auto Columns() { return std::tuple(TK_COLUMN(k), TK_COLUMN(v)); }
+  bool operator==(const Row&) const = default;
+};
+
+TEST_P(CatalogTest, ColumnsGoByNameAndAMissingOneIsAnError) {
+  ASSERT_OK(catalog_->Write([](Transaction& tx) { tx.Insert("t", Row{"a", 7}); }));
+  const auto select = [&](const std::string& columns) {
+    return catalog_->Read(
+        [&](Transaction& tx) { return tx.All<Row>("SELECT " + columns + " FROM t"); });
   };
+  EXPECT_TRUE(Must(select("v, 5 AS other, k")) == (std::vector<Row>{{"a", 7}}));
+  EXPECT_TRUE(Fails(select("k, v AS w").status(), StatusCode::kInternal, "lacks the column v"));
+}
+
+TEST_P(CatalogTest, AValueOfTheWrongTypeIsAnError) {
+  const auto read_as = [&]<typename T>(T /*type*/, const std::string& value) {
+    const auto read = [&](Transaction& tx) { tx.First<T>("SELECT " + value + " AS x"); };
+    return catalog_->Read(read);
+  };
+  EXPECT_OK(read_as(uint32_t{}, "4294967295"));
+  for (const Status& status :
+       {read_as(int64_t{}, "'7'"), read_as(int64_t{}, "NULL"), read_as(std::string(), "7"),
+        read_as(Hash(), "'not hex'"), read_as(uint32_t{}, "4294967296"),
+        read_as(std::optional<bool>(), "2")}) {
+    EXPECT_TRUE(Fails(status, StatusCode::kDataLoss, "column x holds a value of the wrong type"));
+  }
+}
+
+TEST_P(CatalogTest, AnUpdateWritesOnlyTheFieldsThatItNames) {
+  ASSERT_OK(catalog_->Write([](Transaction& tx) {
+    tx.Run("INSERT INTO projects VALUES ('a', 100, 200, 0), ('b', 300, 400, 0)");
+    tx.Update("projects", ProjectRow{"a", 1, 2, true}, &ProjectRow::name, &ProjectRow::quota_bytes);
+    EXPECT_EQ(tx.Number("SELECT SUM(quota_bytes) FROM projects"), 402);
+    EXPECT_EQ(tx.Number("SELECT SUM(stored_bytes + compress) FROM projects"), 400);
+  }));
+}
+
+TEST_P(CatalogTest, TextSortsByItsBytesAndNullAndNegativeNumbersComeBack) {
   const std::vector<Row> sorted = {
       {"", 0}, {"B", INT64_MIN}, {"_", {}}, {"a", -1}, {"é", INT64_MAX}};
   ASSERT_OK(catalog_->Write([&](Transaction& tx) {
-    for (const size_t i : {2, 4, 0, 3, 1}) tx.RunWith("INSERT INTO t VALUES ($1, $2)", sorted[i]);
+    for (const size_t i : {2, 4, 0, 3, 1}) tx.Insert("t", sorted[i]);
     EXPECT_TRUE(tx.All<Row>("SELECT * FROM t ORDER BY k") == sorted);
   }));
 }

@@ -31,7 +31,9 @@ constexpr Roles kRoles[] = {
 };
 
 const State& FirstValueOf(const State& state) {
-  return DiffersByRank(state) ? FirstValueOf(state.children()[0]) : state;
+  const State* first = &state;
+  while (DiffersByRank(*first)) first = first->children().data();
+  return *first;
 }
 
 // Replaces the keys of `slots` that are parameters' numbers.

@@ -166,7 +166,7 @@ std::optional<State> StateOfFiles(const State& by_path, std::span<const PushedFi
 }  // namespace
 
 StatusOr<std::vector<PushedFilePtr>> TakeFilesBesideModel(const Planning& planning, Stock& stock) {
-  TK_ASSIGN_OR_RETURN(const std::vector<PushedFilePtr> beside, FindFilesBesideModel(planning));
+  TK_ASSIGN_OR_RETURN(std::vector<PushedFilePtr> beside, FindFilesBesideModel(planning));
   const std::set<PushedFilePtr> is_beside(beside.begin(), beside.end());
   std::erase_if(stock.files, [&](const PushedFilePtr& file) { return is_beside.contains(file); });
   std::vector<bool> is_of_model(BlobCount(planning.manifest));

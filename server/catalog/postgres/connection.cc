@@ -86,13 +86,14 @@ SqlValue ValueAt(const PGresult* result, int row, int column) {
   return number;
 }
 
-std::vector<SqlRow> RowsOf(const PGresult* result) {
-  std::vector<SqlRow> rows(PQntuples(result));
-  for (int row = 0; row < PQntuples(result); ++row) {
-    for (int column = 0; column < PQnfields(result); ++column)
-      rows[row].push_back(ValueAt(result, row, column));
+SqlResult RowsOf(const PGresult* result) {
+  SqlResult table = {.rows = std::vector<SqlRow>(PQntuples(result))};
+  for (int column = 0; column < PQnfields(result); ++column) {
+    table.columns.emplace_back(PQfname(result, column));
+    for (int row = 0; row < PQntuples(result); ++row)
+      table.rows[row].push_back(ValueAt(result, row, column));
   }
-  return rows;
+  return table;
 }
 
 // As libpq takes them. Text goes in the binary format, which has a length, so that a NUL is
@@ -140,8 +141,7 @@ class PostgresConnection final : public SqlConnection {
     return std::get<int64_t>(ValueAt(begun->get(), 0, 0));
   }
 
-  StatusOr<std::vector<SqlRow>> Run(const std::string& sql,
-                                    std::span<const SqlValue> given) override {
+  StatusOr<SqlResult> Run(const std::string& sql, std::span<const SqlValue> given) override {
     const Parameters parameters(given);
     TK_ASSIGN_OR_RETURN(const std::string name, Prepare(sql, parameters));
     PQsendQueryPrepared(connection_.get(), name.c_str(), parameters.count(),
@@ -289,9 +289,12 @@ SqlConnector PostgresDatabase(std::string url) {
 
 CatalogLocation LocatePostgres(Transaction& tx, const std::string& url) {
   CatalogLocation location = tx.First<CatalogLocation>(R"sql(
-SELECT system_identifier || '/' || (SELECT oid FROM pg_database WHERE datname = current_database()),
-  extract(epoch FROM pg_postmaster_start_time())::text, '',
+SELECT
+  system_identifier || '/' || (SELECT oid FROM pg_database WHERE datname = current_database())
+    AS lineage,
+  extract(epoch FROM pg_postmaster_start_time())::text AS instance,
   (SELECT COUNT(*) FROM whole_catalog WHERE to_regclass('whole_catalog_pkey') IS NOT NULL)
+    AS is_whole
 FROM pg_control_system())sql")
                                  .value_or(CatalogLocation());
   location.address = "postgresql: ";

@@ -5,6 +5,7 @@
 #include <sqlite3.h>
 
 #include "core/base/hash.h"
+#include "server/catalog/rows.h"
 #include "server/catalog/sqlite/vfs.h"
 #include "server/catalog/sqlite/witness.h"
 
@@ -30,6 +31,16 @@ int Bind(sqlite3_stmt* statement, size_t number, const SqlValue& value) {
   }
   return sqlite3_bind_null(statement, index);
 }
+
+struct LineageRow {
+  std::string id;
+  uint64_t commits = 0;
+
+  static auto Columns() {
+    using Row = LineageRow;
+    return std::tuple(TK_COLUMN(id), TK_COLUMN(commits));
+  }
+};
 
 class SqliteConnection final : public SqlConnection {
  public:
@@ -64,23 +75,24 @@ class SqliteConnection final : public SqlConnection {
     return os_.NowUnixMs();
   }
 
-  StatusOr<std::vector<SqlRow>> Run(const std::string& sql,
-                                    std::span<const SqlValue> parameters) override {
+  StatusOr<SqlResult> Run(const std::string& sql, std::span<const SqlValue> parameters) override {
     TakeVfsError().IgnoreError();  // SQLite got over that one.
     TK_ASSIGN_OR_RETURN(sqlite3_stmt* const statement, Prepare(sql));
     const Statement reset_on_return(statement, sqlite3_reset);
     for (size_t i = 0; i < parameters.size(); ++i) {
       if (Bind(statement, i + 1, parameters[i]) != SQLITE_OK) return LastError();
     }
-    std::vector<SqlRow> rows;
-    while (true) {
-      const int result = sqlite3_step(statement);
-      if (result == SQLITE_DONE) return rows;
-      if (result != SQLITE_ROW) return LastError();
-      SqlRow& row = rows.emplace_back();
-      for (int i = 0; i < sqlite3_column_count(statement); ++i)
+    SqlResult result;
+    int step = SQLITE_ROW;
+    while ((step = sqlite3_step(statement)) == SQLITE_ROW) {
+      SqlRow& row = result.rows.emplace_back();
+      for (int i = 0; i < sqlite3_column_count(statement); ++i) {
         row.push_back(ColumnOf(statement, i));
+        if (result.rows.size() == 1) result.columns.emplace_back(sqlite3_column_name(statement, i));
+      }
     }
+    if (step != SQLITE_DONE) return LastError();
+    return result;
   }
 
   Status Commit() override {
@@ -125,11 +137,10 @@ class SqliteConnection final : public SqlConnection {
   }
 
   StatusOr<Lineage> LineageFrom(const std::string& sql) {
-    TK_ASSIGN_OR_RETURN(const std::vector<SqlRow> rows, Run(sql, {}));
-    const auto* id = rows.empty() ? nullptr : std::get_if<std::string>(rows[0].data());
-    const auto* commits = rows.empty() ? nullptr : std::get_if<int64_t>(&rows[0].back());
-    if (id == nullptr || commits == nullptr) return Damaged("the catalog has lost its identity");
-    return Lineage{*id, static_cast<uint64_t>(*commits)};
+    TK_ASSIGN_OR_RETURN(SqlResult result, Run(sql, {}));
+    TK_ASSIGN_OR_RETURN(const auto rows, ReadRows<LineageRow>(std::move(result)));
+    if (rows.empty()) return Damaged("the catalog has lost its identity");
+    return Lineage{rows[0].id, rows[0].commits};
   }
 
   Status RunAll(std::initializer_list<const char*> statements) {

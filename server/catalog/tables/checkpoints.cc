@@ -7,7 +7,6 @@
 namespace tensorkeep::server {
 namespace {
 
-// The table's columns are in the order of CheckpointRow::Columns.
 std::string Where(std::string_view condition) {
   return fmt::format("SELECT * FROM checkpoints WHERE {}", condition);
 }
@@ -47,27 +46,9 @@ std::optional<CheckpointRow> NewestEvenIfSuperseded(Transaction& tx, const Name&
 
 std::string CheckpointRow::name() const { return fmt::format("{}/{}@{}", project, run, step); }
 
-void InsertCheckpoint(Transaction& tx, const CheckpointRow& row) {
-  tx.RunWith(InsertInto("checkpoints", std::tuple_size_v<decltype(CheckpointRow().Columns())>),
-             row);
-}
+void InsertCheckpoint(Transaction& tx, const CheckpointRow& row) { tx.Insert("checkpoints", row); }
 
-void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row) {
-  tx.Run(
-      "UPDATE checkpoints SET state = $2, manifest_object = $3, commit_object = $4, "
-      "reserved_bytes = $5, stored_bytes = $6, lease_until_ms = $7, committed_ms = $8, "
-      "digest = $9, nan_count = $10, inf_count = $11, damage = $12, checked_ms = $13, "
-      "marked_bad = $14, superseded = $15, ended_ms = $16, end_reason = $17, delete_key = $18, "
-      "heard_ms = $19, new_inf_in = $20, marked_good = $21, saved_under = $22, "
-      "overwritten_as = $23, undeleted = $24, moved_us = $25, fate = $26, unwanted = $27, "
-      "unpublished = $28, remainder = $29 "
-      "WHERE id = $1",
-      row.id, row.state, row.manifest_object, row.commit_object, row.reserved_bytes,
-      row.stored_bytes, row.lease_until_ms, row.committed_ms, row.digest, row.nan_count,
-      row.inf_count, row.damage, row.checked_ms, row.marked_bad, row.superseded, row.ended_ms,
-      row.end_reason, row.request_key, row.heard_ms, row.new_inf_in, row.marked_good,
-      row.saved_under, row.overwritten_as, row.undeleted, row.moved_us, row.fate, row.unwanted,
-      row.unpublished, row.remainder);
+void NoteChangeOf(Transaction& tx, const CheckpointRow& row) {
   if (row.committed_ms && row.state != CheckpointState::kReleased)
     tx.NoteChange(CheckpointSubject(row.id));
 }
@@ -225,7 +206,10 @@ std::vector<std::string> ListUnassessed(Transaction& tx) {
 
 std::vector<Name> ListRuns(Transaction& tx, CheckpointState state) {
   struct RunName : Name {
-    auto Columns() { return std::tie(project, run); }
+    static auto Columns() {
+      using Row = RunName;
+      return std::tuple(TK_COLUMN(project), TK_COLUMN(run));
+    }
   };
   const std::vector<RunName> runs = tx.All<RunName>(
       "SELECT DISTINCT project, run FROM checkpoints WHERE +state = $1 ORDER BY project, run",

@@ -25,7 +25,7 @@ enum class CheckpointState : uint8_t {
 };
 
 struct CheckpointRow {
-  // Fixed by Begin.
+  // Set by Begin.
   std::string id;
   std::string project;
   std::string run;
@@ -91,7 +91,6 @@ struct CheckpointRow {
   std::string end_reason;  // Completes "it was ...".
   v1::Removal::Fate fate = v1::Removal::FATE_UNSPECIFIED;
   // Of the call that last removed or undeleted it, so that a repeat of that call can be answered.
-  // Its column is `delete_key`.
   std::string request_key;
 
   // Committed, or in the trash.
@@ -105,21 +104,40 @@ struct CheckpointRow {
   // PROJECT/RUN@STEP.
   std::string name() const;
 
-  auto Columns() {
-    return std::tie(id, project, run, step, sequence, begin_key, tag, overwrite, compress, lossy,
-                    has_tensors, manifest_size, manifest_checksum, segment_count, blob_count,
-                    logical_bytes, began_ms, state, manifest_object, commit_object, reserved_bytes,
-                    stored_bytes, lease_until_ms, committed_ms, digest, nan_count, inf_count,
-                    damage, checked_ms, marked_bad, superseded, ended_ms, end_reason, request_key,
-                    job, host, user, world_size, parent, parent_id, heard_ms, new_inf_in,
-                    marked_good, saved_under, overwritten_as, undeleted, moved_us, fate,
-                    conditional, unwanted, unpublished, resume_key, remainder);
+  static auto Columns() {
+    using Row = CheckpointRow;
+    return std::tuple(
+        TK_COLUMN(id), TK_COLUMN(project), TK_COLUMN(run), TK_COLUMN(step), TK_COLUMN(sequence),
+        TK_COLUMN(begin_key), TK_COLUMN(tag), TK_COLUMN(overwrite), TK_COLUMN(compress),
+        TK_COLUMN(lossy), TK_COLUMN(has_tensors), TK_COLUMN(manifest_size),
+        TK_COLUMN(manifest_checksum), TK_COLUMN(segment_count), TK_COLUMN(blob_count),
+        TK_COLUMN(logical_bytes), TK_COLUMN(began_ms), TK_COLUMN(state), TK_COLUMN(manifest_object),
+        TK_COLUMN(commit_object), TK_COLUMN(reserved_bytes), TK_COLUMN(stored_bytes),
+        TK_COLUMN(lease_until_ms), TK_COLUMN(committed_ms), TK_COLUMN(digest), TK_COLUMN(nan_count),
+        TK_COLUMN(inf_count), TK_COLUMN(damage), TK_COLUMN(checked_ms), TK_COLUMN(marked_bad),
+        TK_COLUMN(superseded), TK_COLUMN(ended_ms), TK_COLUMN(end_reason),
+        Column("delete_key", &Row::request_key), TK_COLUMN(job), TK_COLUMN(host),
+        Column("user_name", &Row::user), TK_COLUMN(world_size), TK_COLUMN(parent),
+        TK_COLUMN(parent_id), TK_COLUMN(heard_ms), TK_COLUMN(new_inf_in), TK_COLUMN(marked_good),
+        TK_COLUMN(saved_under), TK_COLUMN(overwritten_as), TK_COLUMN(undeleted),
+        TK_COLUMN(moved_us), TK_COLUMN(fate), TK_COLUMN(conditional), TK_COLUMN(unwanted),
+        TK_COLUMN(unpublished), TK_COLUMN(resume_key), TK_COLUMN(remainder));
   }
 };
 
 void InsertCheckpoint(Transaction& tx, const CheckpointRow& row);
-// Writes the fields that Begin does not fix.
-void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row);
+
+// Queues the checkpoint's new state for the journal, unless it is an upload or has been released.
+void NoteChangeOf(Transaction& tx, const CheckpointRow& row);
+
+// Writes the named fields of the row, as in UpdateCheckpoint(tx, row, &CheckpointRow::damage).
+template <typename... Fields>
+void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row,
+                      Fields CheckpointRow::*... changed) {
+  tx.Update("checkpoints", row, &CheckpointRow::id, changed...);
+  NoteChangeOf(tx, row);
+}
+
 // Inserts the row, or writes all of its fields.
 void PutCheckpoint(Transaction& tx, const CheckpointRow& row);
 // Changes only `checked_ms`, which the journal need not learn.

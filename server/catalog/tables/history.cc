@@ -8,7 +8,8 @@ namespace tensorkeep::server {
 
 void PutHead(Transaction& tx, const Name& run, const HeadRow& head) {
   tx.Run(
-      "INSERT INTO heads VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (project, run) "
+      "INSERT INTO heads (project, run, head, job, is_rollback, description) VALUES ($1, $2, $3, "
+      "$4, $5, $6) ON CONFLICT (project, run) "
       "DO UPDATE SET head = $3, job = $4, is_rollback = $5, description = $6",
       run.project, run.run, head.head, head.job, head.is_rollback, head.description);
   tx.NoteChange(ScopeSubject(run));
@@ -22,7 +23,8 @@ std::optional<HeadRow> FindHead(Transaction& tx, const Name& run) {
 
 void PutBranch(Transaction& tx, const Name& run, const BranchRow& branch) {
   tx.Run(
-      "INSERT INTO branches VALUES ($1, $2, $3, $4) ON CONFLICT (project, run, after_sequence) "
+      "INSERT INTO branches (project, run, after_sequence, base_sequence) VALUES ($1, $2, $3, $4) "
+      "ON CONFLICT (project, run, after_sequence) "
       "DO UPDATE SET base_sequence = $4",
       run.project, run.run, branch.after_sequence, branch.base_sequence);
   tx.NoteChange(ScopeSubject(run));
@@ -35,9 +37,7 @@ std::vector<BranchRow> ListBranches(Transaction& tx, const Name& run) {
       run.project, run.run);
 }
 
-void InsertRollback(Transaction& tx, const RollbackRow& row) {
-  tx.RunWith(InsertInto("rollbacks", 6), row);
-}
+void InsertRollback(Transaction& tx, const RollbackRow& row) { tx.Insert("rollbacks", row); }
 
 std::optional<RollbackRow> FindRollback(Transaction& tx, const std::string& head) {
   return tx.First<RollbackRow>("SELECT * FROM rollbacks WHERE head = $1", head);
@@ -55,7 +55,10 @@ void ForgetHistory(Transaction& tx, const Name& run) {
 
 void ForgetEmptyRuns(Transaction& tx) {
   struct EmptyRun : Name {
-    auto Columns() { return std::tie(project, run); }
+    static auto Columns() {
+      using Row = EmptyRun;
+      return std::tuple(TK_COLUMN(project), TK_COLUMN(run));
+    }
   };
   for (const EmptyRun& run : tx.All<EmptyRun>(R"sql(
 SELECT project, run FROM (SELECT project, run FROM heads UNION SELECT project, run FROM branches) AS known
@@ -65,7 +68,7 @@ WHERE NOT EXISTS (SELECT 1 FROM checkpoints WHERE project = known.project AND ru
 
 // The terms matter only until the upload ends, and no query looks into them.
 void InsertJobTerms(Transaction& tx, const std::string& upload, const v1::Job& terms) {
-  tx.Run("INSERT INTO job_terms VALUES ($1, $2)", upload,
+  tx.Run("INSERT INTO job_terms (checkpoint, terms) VALUES ($1, $2)", upload,
          absl::BytesToHexString(terms.SerializeAsString()));
 }
 

@@ -21,7 +21,11 @@ struct HeadRow {
   // Such as "ada@node3 committed team/llama@200".
   std::string description;
 
-  auto Columns() { return std::tie(head, job, is_rollback, description); }
+  static auto Columns() {
+    using Row = HeadRow;
+    return std::tuple(TK_COLUMN(head), TK_COLUMN(job), TK_COLUMN(is_rollback),
+                      TK_COLUMN(description));
+  }
 };
 
 // The saves that began after `after_sequence` go on from the one at `base_sequence`.
@@ -29,7 +33,10 @@ struct BranchRow {
   uint64_t after_sequence = 0;
   uint64_t base_sequence = 0;
 
-  auto Columns() { return std::tie(after_sequence, base_sequence); }
+  static auto Columns() {
+    using Row = BranchRow;
+    return std::tuple(TK_COLUMN(after_sequence), TK_COLUMN(base_sequence));
+  }
 };
 
 // The outcome of a rollback, which is kept for a while to answer a repeat of its call.
@@ -42,8 +49,10 @@ struct RollbackRow {
   uint64_t aborted_count = 0;
   int64_t made_ms = 0;
 
-  auto Columns() {
-    return std::tie(head, target, former_latest, superseded_count, aborted_count, made_ms);
+  static auto Columns() {
+    using Row = RollbackRow;
+    return std::tuple(TK_COLUMN(head), TK_COLUMN(target), TK_COLUMN(former_latest),
+                      TK_COLUMN(superseded_count), TK_COLUMN(aborted_count), TK_COLUMN(made_ms));
   }
 };
 

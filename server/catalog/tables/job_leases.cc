@@ -5,8 +5,10 @@ namespace tensorkeep::server {
 bool TakeJobLease(Transaction& tx, const std::string& job, const std::string& subject,
                   const Hash& holder, int64_t until_ms) {
   tx.Run("DELETE FROM turns WHERE until_ms <= $1", tx.now_ms());
-  return tx.Number("INSERT INTO turns VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING 1",
-                   job, subject, holder, until_ms) != 0;
+  return tx.Number(
+             "INSERT INTO turns (job, subject, holder, until_ms) VALUES ($1, $2, $3, $4) ON "
+             "CONFLICT DO NOTHING RETURNING 1",
+             job, subject, holder, until_ms) != 0;
 }
 
 bool ExtendJobLease(Transaction& tx, const Hash& holder, int64_t until_ms) {

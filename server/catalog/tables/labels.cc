@@ -10,7 +10,10 @@ namespace {
 struct NamedBits {
   std::string name;
   int64_t bits = 0;
-  auto Columns() { return std::tie(name, bits); }
+  static auto Columns() {
+    using Row = NamedBits;
+    return std::tuple(TK_COLUMN(name), Column("value_bits", &Row::bits));
+  }
 };
 
 }  // namespace
@@ -20,7 +23,8 @@ void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag) {
       "DELETE FROM tags WHERE project = $1 AND run = $2 AND tag = $3 RETURNING checkpoint",
       row.project, row.run, tag);
   if (holder) tx.NoteChange(CheckpointSubject(*holder));
-  tx.Run("INSERT INTO tags VALUES ($1, $2, $3, $4)", row.project, row.run, tag, row.id);
+  tx.Run("INSERT INTO tags (project, run, tag, checkpoint) VALUES ($1, $2, $3, $4)", row.project,
+         row.run, tag, row.id);
   tx.NoteChange(CheckpointSubject(row.id));
 }
 
@@ -40,7 +44,8 @@ std::vector<std::string> ListTagged(Transaction& tx, const Name& run) {
 
 void RetireTag(Transaction& tx, const std::string& checkpoint, const std::string& tag) {
   RemoveTag(tx, checkpoint, tag);
-  tx.Run("INSERT INTO former_tags VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint, tag);
+  tx.Run("INSERT INTO former_tags (checkpoint, tag) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+         checkpoint, tag);
 }
 
 std::vector<std::string> FormerTagsOf(Transaction& tx, const std::string& checkpoint) {
@@ -56,7 +61,8 @@ void ForgetFormerTags(Transaction& tx, const std::string& checkpoint) {
 // Values are kept as their bits, since SQLite would turn a NaN into NULL.
 void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue& metric) {
   tx.Run(
-      "INSERT INTO metrics VALUES ($1, $2, $3) ON CONFLICT (checkpoint, name) DO UPDATE SET "
+      "INSERT INTO metrics (checkpoint, name, value_bits) VALUES ($1, $2, $3) ON CONFLICT "
+      "(checkpoint, name) DO UPDATE SET "
       "value_bits = $3",
       checkpoint, metric.name, std::bit_cast<int64_t>(metric.value));
 }
@@ -74,10 +80,10 @@ std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoin
 std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,
                                           const std::string& metric) {
   std::map<std::string, double> values;
-  for (NamedBits& row :
-       tx.All<NamedBits>("SELECT id, value_bits FROM checkpoints JOIN metrics ON checkpoint = id "
-                         "WHERE project = $1 AND run = $2 AND name = $3",
-                         run.project, run.run, metric)) {
+  for (NamedBits& row : tx.All<NamedBits>(
+           "SELECT id AS name, value_bits FROM checkpoints JOIN metrics ON checkpoint = id "
+           "WHERE project = $1 AND run = $2 AND metrics.name = $3",
+           run.project, run.run, metric)) {
     values[row.name] = std::bit_cast<double>(row.bits);
   }
   return values;
@@ -85,7 +91,8 @@ std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,
 
 void SetNote(Transaction& tx, const std::string& checkpoint, const NoteRow& note) {
   tx.Run(
-      "INSERT INTO notes VALUES ($1, $2, $3) ON CONFLICT (checkpoint, name) DO UPDATE SET value = "
+      "INSERT INTO notes (checkpoint, name, value) VALUES ($1, $2, $3) ON CONFLICT (checkpoint, "
+      "name) DO UPDATE SET value = "
       "$3",
       checkpoint, note.name, note.value);
 }

@@ -38,7 +38,10 @@ std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,
 struct NoteRow {
   std::string name;
   std::string value;
-  auto Columns() { return std::tie(name, value); }
+  static auto Columns() {
+    using Row = NoteRow;
+    return std::tuple(TK_COLUMN(name), TK_COLUMN(value));
+  }
 };
 void SetNote(Transaction& tx, const std::string& checkpoint, const NoteRow& note);
 std::vector<NoteRow> NotesOf(Transaction& tx, const std::string& checkpoint);

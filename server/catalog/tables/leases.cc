@@ -4,8 +4,10 @@ namespace tensorkeep::server {
 
 void PutLease(Transaction& tx, const std::string& id, const std::string& checkpoint,
               int64_t until_ms) {
-  tx.Run("INSERT INTO leases VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET until_ms = $3", id,
-         checkpoint, until_ms);
+  tx.Run(
+      "INSERT INTO leases (id, checkpoint, until_ms) VALUES ($1, $2, $3) ON CONFLICT (id) DO "
+      "UPDATE SET until_ms = $3",
+      id, checkpoint, until_ms);
 }
 
 void RemoveLease(Transaction& tx, const std::string& id) {

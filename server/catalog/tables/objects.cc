@@ -16,9 +16,7 @@ void KillAttempts(Transaction& tx, std::string_view condition, const Parameters&
 
 }  // namespace
 
-void InsertObject(Transaction& tx, const ObjectRow& row) {
-  tx.RunWith("INSERT INTO objects VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", row);
-}
+void InsertObject(Transaction& tx, const ObjectRow& row) { tx.Insert("objects", row); }
 
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id) {
   return tx.First<ObjectRow>("SELECT * FROM objects WHERE id = $1", id);
@@ -93,7 +91,8 @@ void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind) {
 }
 
 void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object) {
-  tx.Run("INSERT INTO refs VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint, object);
+  tx.Run("INSERT INTO refs (checkpoint, object) VALUES ($1, $2) ON CONFLICT DO NOTHING", checkpoint,
+         object);
 }
 
 std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object) {
@@ -114,7 +113,10 @@ uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpo
   struct Held {
     Hash id;
     uint64_t bytes = 0;
-    auto Columns() { return std::tie(id, bytes); }
+    static auto Columns() {
+      using Row = Held;
+      return std::tuple(TK_COLUMN(id), TK_COLUMN(bytes));
+    }
   };
   const std::set<std::string> leaving(checkpoints.begin(), checkpoints.end());
   std::set<Hash> seen;
@@ -138,9 +140,7 @@ uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpo
   return total;
 }
 
-void InsertSegment(Transaction& tx, const SegmentRow& row) {
-  tx.RunWith("INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", row);
-}
+void InsertSegment(Transaction& tx, const SegmentRow& row) { tx.Insert("segments", row); }
 
 std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,
                                       uint32_t number) {

@@ -36,8 +36,11 @@ struct ObjectRow {
   uint64_t bytes = 0;
   int64_t buried_ms = 0;  // 0 if it never was.
 
-  auto Columns() {
-    return std::tie(id, kind, project, run, checkpoint, number, state, bytes, buried_ms);
+  static auto Columns() {
+    using Row = ObjectRow;
+    return std::tuple(TK_COLUMN(id), TK_COLUMN(kind), TK_COLUMN(project), TK_COLUMN(run),
+                      TK_COLUMN(checkpoint), TK_COLUMN(number), TK_COLUMN(state), TK_COLUMN(bytes),
+                      TK_COLUMN(buried_ms));
   }
 };
 
@@ -54,9 +57,11 @@ struct SegmentRow {
   // Absent for a segment that version 1 recorded.
   std::optional<Hash> remainder_terms;
 
-  auto Columns() {
-    return std::tie(checkpoint, number, object, size, index_size, index_checksum, digest_terms,
-                    nan_count, inf_count, remainder_terms);
+  static auto Columns() {
+    using Row = SegmentRow;
+    return std::tuple(TK_COLUMN(checkpoint), TK_COLUMN(number), TK_COLUMN(object), TK_COLUMN(size),
+                      TK_COLUMN(index_size), TK_COLUMN(index_checksum), TK_COLUMN(digest_terms),
+                      TK_COLUMN(nan_count), TK_COLUMN(inf_count), TK_COLUMN(remainder_terms));
   }
 };
 

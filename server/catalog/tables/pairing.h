@@ -15,7 +15,10 @@ struct PairingRow {
   // Where that store lies, since a copy of it has the marker too. Empty until it is first served.
   std::string store;
 
-  auto Columns() { return std::tie(catalog, marker, store); }
+  static auto Columns() {
+    using Row = PairingRow;
+    return std::tuple(TK_COLUMN(catalog), TK_COLUMN(marker), TK_COLUMN(store));
+  }
 };
 
 inline std::optional<PairingRow> FindPairing(Transaction& tx) {
@@ -24,7 +27,7 @@ inline std::optional<PairingRow> FindPairing(Transaction& tx) {
 
 inline void PutPairing(Transaction& tx, const PairingRow& row) {
   tx.Run("DELETE FROM pairing");
-  tx.RunWith("INSERT INTO pairing VALUES ($1, $2, $3)", row);
+  tx.Insert("pairing", row);
 }
 
 }  // namespace tensorkeep::server

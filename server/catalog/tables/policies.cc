@@ -33,8 +33,11 @@ v1::RetentionPolicy ToMessage(const Policy& policy) {
 
 void PutPolicy(Transaction& tx, PolicyOwner owner, const Name& scope, const Policy& policy) {
   RemovePolicy(tx, owner, scope);
-  tx.Run(InsertInto(TableOf(owner), 8), scope.project, scope.run, policy.last, policy.every,
-         policy.best, policy.metric, policy.higher_is_better, policy.max_age_seconds);
+  tx.Run(fmt::format("INSERT INTO {} (project, run, keep_last, keep_every, keep_best, metric, "
+                     "higher_is_better, max_age_seconds) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+                     TableOf(owner)),
+         scope.project, scope.run, policy.last, policy.every, policy.best, policy.metric,
+         policy.higher_is_better, policy.max_age_seconds);
 }
 
 void RemovePolicy(Transaction& tx, PolicyOwner owner, const Name& scope) {
@@ -45,10 +48,7 @@ void RemovePolicy(Transaction& tx, PolicyOwner owner, const Name& scope) {
 
 std::optional<Policy> FindPolicy(Transaction& tx, PolicyOwner owner, const Name& scope) {
   return tx.First<Policy>(
-      fmt::format(
-          "SELECT keep_last, keep_every, keep_best, metric, higher_is_better, max_age_seconds "
-          "FROM {} WHERE project = $1 AND run = $2",
-          TableOf(owner)),
+      fmt::format("SELECT * FROM {} WHERE project = $1 AND run = $2", TableOf(owner)),
       scope.project, scope.run);
 }
 

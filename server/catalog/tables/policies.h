@@ -27,7 +27,12 @@ struct Policy {
     return last == 0 && every == 0 && best == 0 && max_age_seconds == 0;
   }
 
-  auto Columns() { return std::tie(last, every, best, metric, higher_is_better, max_age_seconds); }
+  static auto Columns() {
+    using Row = Policy;
+    return std::tuple(Column("keep_last", &Row::last), Column("keep_every", &Row::every),
+                      Column("keep_best", &Row::best), TK_COLUMN(metric),
+                      TK_COLUMN(higher_is_better), TK_COLUMN(max_age_seconds));
+  }
 };
 
 // Checks nothing.

@@ -15,17 +15,14 @@ ProjectRow GetProject(Transaction& tx, const std::string& name) {
       .value_or(ProjectRow{name});
 }
 
-void PutProject(Transaction& tx, const ProjectRow& row) {
-  tx.RunWith(
-      "INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT (name) "
-      "DO UPDATE SET stored_bytes = $2, quota_bytes = $3, compress = $4",
-      row);
+void PutProjectSettings(Transaction& tx, const ProjectRow& row) {
+  AddProjectIfNew(tx, row.name);
+  tx.Update("projects", row, &ProjectRow::name, &ProjectRow::quota_bytes, &ProjectRow::compress);
   tx.NoteChange(ScopeSubject({row.name}));
 }
 
 void AddProjectIfNew(Transaction& tx, const std::string& name) {
-  tx.RunWith("INSERT INTO projects VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO NOTHING",
-             ProjectRow{name});
+  tx.Insert("projects", ProjectRow{name}, "ON CONFLICT (name) DO NOTHING");
 }
 
 std::vector<ProjectRow> ListProjects(Transaction& tx) {
@@ -45,7 +42,8 @@ void RecountStoredBytes(Transaction& tx) {
 void NoteUsage(Transaction& tx, const std::string& project) {
   const int64_t minute = tx.now_ms() / kMinuteMs;
   tx.Run(
-      "INSERT INTO usage_history VALUES ($1, $2, $3) ON CONFLICT (project, minute) DO UPDATE SET "
+      "INSERT INTO usage_history (project, minute, stored_bytes) VALUES ($1, $2, $3) ON CONFLICT "
+      "(project, minute) DO UPDATE SET "
       "stored_bytes = $3",
       project, minute, GetProject(tx, project).stored_bytes);
   tx.Run("DELETE FROM usage_history WHERE project = $1 AND minute < $2", project,
@@ -54,7 +52,7 @@ void NoteUsage(Transaction& tx, const std::string& project) {
 
 std::vector<UsageNote> UsageHistory(Transaction& tx, const std::string& project) {
   return tx.All<UsageNote>(R"sql(
-SELECT minute * $2, stored_bytes FROM usage_history WHERE project = $1 AND minute IN (
+SELECT minute * $2 AS unix_ms, stored_bytes FROM usage_history WHERE project = $1 AND minute IN (
   SELECT MAX(minute) FROM usage_history WHERE project = $1 GROUP BY minute / 60
   UNION SELECT MIN(minute) FROM usage_history WHERE project = $1
 ) ORDER BY minute)sql",
@@ -65,7 +63,10 @@ double GrowthBytesPerSecond(Transaction& tx, const std::string& project) {
   struct Note {
     int64_t minute = 0;
     int64_t stored_bytes = 0;
-    auto Columns() { return std::tie(minute, stored_bytes); }
+    static auto Columns() {
+      using Row = Note;
+      return std::tuple(TK_COLUMN(minute), TK_COLUMN(stored_bytes));
+    }
   };
   const int64_t minute = tx.now_ms() / kMinuteMs;
   const auto note_at_end = [&](std::string_view direction) {

@@ -17,12 +17,16 @@ struct ProjectRow {
   std::optional<uint64_t> quota_bytes;
   bool compress = false;
 
-  auto Columns() { return std::tie(name, stored_bytes, quota_bytes, compress); }
+  static auto Columns() {
+    using Row = ProjectRow;
+    return std::tuple(TK_COLUMN(name), TK_COLUMN(stored_bytes), TK_COLUMN(quota_bytes),
+                      TK_COLUMN(compress));
+  }
 };
 
 // A project that has not been used is empty, and has the default settings.
 ProjectRow GetProject(Transaction& tx, const std::string& name);
-void PutProject(Transaction& tx, const ProjectRow& row);
+void PutProjectSettings(Transaction& tx, const ProjectRow& row);
 void AddProjectIfNew(Transaction& tx, const std::string& name);
 // Those that have been used, sorted.
 std::vector<ProjectRow> ListProjects(Transaction& tx);
@@ -36,7 +40,10 @@ void NoteUsage(Transaction& tx, const std::string& project);
 struct UsageNote {
   int64_t unix_ms = 0;
   uint64_t stored_bytes = 0;
-  auto Columns() { return std::tie(unix_ms, stored_bytes); }
+  static auto Columns() {
+    using Row = UsageNote;
+    return std::tuple(TK_COLUMN(unix_ms), TK_COLUMN(stored_bytes));
+  }
 };
 // The last note of each hour, and the very first; the oldest first.
 std::vector<UsageNote> UsageHistory(Transaction& tx, const std::string& project);

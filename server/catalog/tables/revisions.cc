@@ -6,7 +6,8 @@ namespace tensorkeep::server {
 namespace {
 
 void InsertRevision(Transaction& tx, uint64_t number) {
-  tx.Run("INSERT INTO revisions VALUES ($1, $2, $3)", number, RandomHash(), tx.now_ms());
+  tx.Run("INSERT INTO revisions (number, nonce, made_ms) VALUES ($1, $2, $3)", number, RandomHash(),
+         tx.now_ms());
 }
 
 }  // namespace
@@ -27,8 +28,10 @@ void SealChanges(Transaction& tx) {
   const uint64_t number = LatestRevision(tx).number + 1;
   InsertRevision(tx, number);
   for (const std::string& subject : subjects) {
-    tx.Run("INSERT INTO changes VALUES ($1, $2) ON CONFLICT (subject) DO UPDATE SET revision = $2",
-           subject, number);
+    tx.Run(
+        "INSERT INTO changes (subject, revision) VALUES ($1, $2) ON CONFLICT (subject) DO UPDATE "
+        "SET revision = $2",
+        subject, number);
   }
 }
 

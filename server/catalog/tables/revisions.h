@@ -29,7 +29,10 @@ struct Revision {
   Hash nonce;
 
   bool operator==(const Revision&) const = default;
-  auto Columns() { return std::tie(number, nonce); }
+  static auto Columns() {
+    using Row = Revision;
+    return std::tuple(TK_COLUMN(number), TK_COLUMN(nonce));
+  }
 };
 
 // Makes a revision of the changes that the transaction has noted, if there are any.

@@ -14,7 +14,10 @@ std::vector<v1::TokenInfo> SelectTokens(Transaction& tx, std::string_view condit
     int64_t created_ms = 0;
     std::string project;
     v1::Right right = v1::RIGHT_UNSPECIFIED;
-    auto Columns() { return std::tie(id, label, created_ms, project, right); }
+    static auto Columns() {
+      return std::tuple(TK_COLUMN(id), TK_COLUMN(label), TK_COLUMN(created_ms), TK_COLUMN(project),
+                        Column("level", &Row::right));
+    }
   };
   std::vector<v1::TokenInfo> tokens;
   for (const Row& row : tx.All<Row>(
@@ -41,10 +44,11 @@ std::optional<v1::TokenInfo> OnlyToken(std::vector<v1::TokenInfo> tokens) {
 }  // namespace
 
 void InsertToken(Transaction& tx, const v1::TokenInfo& token, const std::string& secret_sha256) {
-  tx.Run("INSERT INTO tokens VALUES ($1, $2, $3, $4)", token.id(), secret_sha256, token.label(),
-         token.created_unix_ms());
+  tx.Run("INSERT INTO tokens (id, secret_sha256, label, created_ms) VALUES ($1, $2, $3, $4)",
+         token.id(), secret_sha256, token.label(), token.created_unix_ms());
   for (const v1::Grant& grant : token.grants())
-    tx.Run("INSERT INTO grants VALUES ($1, $2, $3)", token.id(), grant.project(), grant.right());
+    tx.Run("INSERT INTO grants (token, project, level) VALUES ($1, $2, $3)", token.id(),
+           grant.project(), grant.right());
   tx.NoteChange(TokenSubject(token.id()));
 }
 

@@ -8,10 +8,10 @@ TrashClockRow GetTrashClock(Transaction& tx) {
 }
 
 void PutTrashClock(Transaction& tx, const TrashClockRow& clock) {
-  tx.RunWith(
-      "INSERT INTO trash_clock VALUES (1, $1, $2) ON CONFLICT (id) DO UPDATE SET elapsed_us = $1, "
-      "read_ms = $2",
-      clock);
+  tx.Run(
+      "INSERT INTO trash_clock (id, elapsed_us, read_ms) VALUES (1, $1, $2) ON CONFLICT (id) DO "
+      "UPDATE SET elapsed_us = $1, read_ms = $2",
+      clock.elapsed_us, clock.read_ms);
 }
 
 bool HasMovedAfter(Transaction& tx, int64_t moved_us) {

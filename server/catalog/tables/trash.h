@@ -14,7 +14,10 @@ struct TrashClockRow {
   // The catalog's time when `elapsed_us` was brought up to date.
   int64_t read_ms = 0;
 
-  auto Columns() { return std::tie(elapsed_us, read_ms); }
+  static auto Columns() {
+    using Row = TrashClockRow;
+    return std::tuple(TK_COLUMN(elapsed_us), TK_COLUMN(read_ms));
+  }
 };
 
 TrashClockRow GetTrashClock(Transaction& tx);

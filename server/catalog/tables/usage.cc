@@ -25,12 +25,15 @@ std::map<std::string, uint64_t> CollectableBytes(Transaction& tx, bool with_tras
   struct Sum {
     std::string project;
     uint64_t bytes = 0;
-    auto Columns() { return std::tie(project, bytes); }
+    static auto Columns() {
+      using Row = Sum;
+      return std::tuple(TK_COLUMN(project), TK_COLUMN(bytes));
+    }
   };
   std::map<std::string, uint64_t> by_project;
   for (const Sum& sum :
        tx.All<Sum>(R"sql(
-SELECT project, SUM(bytes) FROM (
+SELECT project, SUM(bytes) AS bytes FROM (
   SELECT id, project, bytes FROM objects WHERE state = $1
   UNION
   SELECT objects.id, objects.project, bytes
@@ -54,15 +57,18 @@ uint64_t TrashCount(Transaction& tx) {
 
 std::vector<RunSummaryRow> SummarizeRuns(Transaction& tx) {
   return tx.All<RunSummaryRow>(R"sql(
-SELECT project, run, COUNT(*), SUM(CASE WHEN damage = '' THEN 0 ELSE 1 END), MAX(committed_ms)
-FROM checkpoints WHERE +state = $1 GROUP BY project, run ORDER BY 5 DESC)sql",
+SELECT project, run, COUNT(*) AS checkpoint_count,
+  SUM(CASE WHEN damage = '' THEN 0 ELSE 1 END) AS damaged_count, MAX(committed_ms) AS last_commit_ms
+FROM checkpoints WHERE +state = $1 GROUP BY project, run ORDER BY last_commit_ms DESC)sql",
                                CheckpointState::kCommitted);
 }
 
 std::vector<RunUsageRow> UsageByRun(Transaction& tx, const std::string& project) {
   return tx.All<RunUsageRow>(R"sql(
-SELECT run, SUM(count), SUM(logical), SUM(stored), SUM(reserved), SUM(reclaimable), SUM(trashed),
-  SUM(in_trash) FROM (
+SELECT run, SUM(count) AS checkpoint_count, SUM(logical) AS logical_bytes,
+  SUM(stored) AS stored_bytes, SUM(reserved) AS reserved_bytes,
+  SUM(reclaimable) AS reclaimable_bytes, SUM(trashed) AS trash_count, SUM(in_trash) AS trash_bytes
+FROM (
   SELECT run, 1 AS count, logical_bytes AS logical, 0 AS stored, 0 AS reserved, 0 AS reclaimable,
     0 AS trashed, 0 AS in_trash
   FROM checkpoints WHERE project = $1 AND state = $3

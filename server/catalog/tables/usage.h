@@ -31,9 +31,11 @@ struct RunUsageRow {
   uint64_t trash_count = 0;
   uint64_t trash_bytes = 0;
 
-  auto Columns() {
-    return std::tie(run, checkpoint_count, logical_bytes, stored_bytes, reserved_bytes,
-                    reclaimable_bytes, trash_count, trash_bytes);
+  static auto Columns() {
+    using Row = RunUsageRow;
+    return std::tuple(TK_COLUMN(run), TK_COLUMN(checkpoint_count), TK_COLUMN(logical_bytes),
+                      TK_COLUMN(stored_bytes), TK_COLUMN(reserved_bytes),
+                      TK_COLUMN(reclaimable_bytes), TK_COLUMN(trash_count), TK_COLUMN(trash_bytes));
   }
 };
 
@@ -44,7 +46,11 @@ struct RunSummaryRow {
   uint64_t damaged_count = 0;
   int64_t last_commit_ms = 0;
 
-  auto Columns() { return std::tie(project, run, checkpoint_count, damaged_count, last_commit_ms); }
+  static auto Columns() {
+    using Row = RunSummaryRow;
+    return std::tuple(TK_COLUMN(project), TK_COLUMN(run), TK_COLUMN(checkpoint_count),
+                      TK_COLUMN(damaged_count), TK_COLUMN(last_commit_ms));
+  }
 };
 
 // For each run that has a checkpoint, the one that committed last first.

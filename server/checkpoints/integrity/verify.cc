@@ -165,7 +165,7 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
     // A reader may have found damage meanwhile, in a part that this had passed.
     if (row.damage != damage && (!damage.empty() || row.damage == checkpoint.row().damage)) {
       row.damage = damage;
-      UpdateCheckpoint(tx, row);
+      UpdateCheckpoint(tx, row, &CheckpointRow::damage);
     }
     NoteChecked(tx, id);
     row.checked_ms = tx.now_ms();

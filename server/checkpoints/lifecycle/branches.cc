@@ -45,7 +45,7 @@ uint64_t GoBackTo(Transaction& tx, const CheckpointRow& target, uint64_t after_s
         ancestry.Includes(row.sequence) && (!committed || steps_taken.insert(row.step).second);
     if (row.superseded != on_path) continue;
     row.superseded = !on_path;
-    UpdateCheckpoint(tx, row);
+    UpdateCheckpoint(tx, row, &CheckpointRow::superseded);
     superseded_count += committed && !on_path ? 1 : 0;
   }
   if (target.superseded || after_sequence > target.sequence)

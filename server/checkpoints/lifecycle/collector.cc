@@ -103,7 +103,7 @@ Status Collect(Store& store) {
     for (CheckpointRow row : releasable) {
       DropReferences(tx, row.id);
       row.state = CheckpointState::kReleased;
-      UpdateCheckpoint(tx, row);
+      UpdateCheckpoint(tx, row, &CheckpointRow::state);
     }
   }));
   for (const CheckpointRow& row : releasable) store.layouts().Forget(row.id);

@@ -23,7 +23,7 @@ Status AssessOne(Store& store, const std::string& id, const std::string& request
     if (!row || row->state != CheckpointState::kCommitted) return;
     const bool was_healthy = row->healthy();
     row->new_inf_in = tensor;
-    UpdateCheckpoint(tx, *row);
+    UpdateCheckpoint(tx, *row, &CheckpointRow::new_inf_in);
     if (row->healthy() && !was_healthy)
       ApplyRetention(store, tx, RunOf(*row), Occasion::kOrder, request_key);
   });

@@ -42,14 +42,22 @@ Fate FateOf(const Store& store, const CheckpointRow& row, Cause cause) {
   return v1::Removal::FATE_IN_TRASH;
 }
 
-// Leaves the row to the collector.
+// Writes the fields that say how, why and when a checkpoint was removed.
+void WriteRemoval(Transaction& tx, const CheckpointRow& row) {
+  using Row = CheckpointRow;
+  UpdateCheckpoint(tx, row, &Row::state, &Row::fate, &Row::end_reason, &Row::request_key,
+                   &Row::ended_ms, &Row::moved_us, &Row::overwritten_as, &Row::unwanted,
+                   &Row::reserved_bytes);
+}
+
+// Removes a checkpoint or an upload for good. The collector frees its objects later.
 void End(Store& store, Transaction& tx, CheckpointRow& row) {
   row.state = CheckpointState::kEnded;
   row.reserved_bytes = 0;
   row.ended_ms = tx.now_ms();
   row.moved_us.reset();
   row.overwritten_as.clear();
-  UpdateCheckpoint(tx, row);
+  WriteRemoval(tx, row);
   RemoveMetricsAndNotes(tx, row.id);
   AbandonAttemptsOf(tx, row.id);
   if (row.commit_object) MarkDead(tx, *row.commit_object);
@@ -79,7 +87,7 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
   row.state = CheckpointState::kTrashed;
   row.ended_ms = tx.now_ms();
   row.moved_us = AdvanceTrashClock(store, tx);
-  UpdateCheckpoint(tx, row);
+  WriteRemoval(tx, row);
 }
 
 v1::Removal Foresee(const Store& store, Transaction& tx, const CheckpointRow& row, Cause cause) {

@@ -32,12 +32,10 @@ void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts
       // Even if readers delay it, its removal is this order's doing.
       row.saved_under.clear();
       row.overwritten_as.clear();
+      UpdateCheckpoint(tx, row, &CheckpointRow::saved_under, &CheckpointRow::overwritten_as);
     }
-    if (!kept_for_readers) {
+    if (!kept_for_readers)
       Remove(store, tx, row, routine ? Cause::kPushedOut : Cause::kRetention, request_key);
-    } else if (occasion == Occasion::kOrder) {
-      UpdateCheckpoint(tx, row);
-    }
   }
 }
 

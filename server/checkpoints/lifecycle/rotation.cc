@@ -31,7 +31,7 @@ void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause caus
     row.unwanted = true;
   }
   row.overwritten_as.clear();
-  UpdateCheckpoint(tx, row);
+  UpdateCheckpoint(tx, row, &CheckpointRow::unwanted, &CheckpointRow::overwritten_as);
   ForgetFormerTags(tx, row.id);
 }
 

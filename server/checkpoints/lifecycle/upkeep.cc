@@ -35,7 +35,6 @@ Status Recover(Store& store) {
     ExtendAllLeases(tx, store.NewLeaseEnd(tx));
     for (CheckpointRow upload : ListInState(tx, CheckpointState::kUploading)) {
       store.RenewUpload(tx, upload);
-      UpdateCheckpoint(tx, upload);
     }
   }));
   // What cannot be deleted must not keep the rest from being served.

@@ -81,8 +81,9 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
       row.marked_bad = request.marked_bad();
       row.marked_good = !request.marked_bad();
       if (row.marked_good) to_reassess = ListLaterWithNewInf(tx, row);
+      UpdateCheckpoint(tx, row, &CheckpointRow::marked_bad, &CheckpointRow::marked_good);
     }
-    UpdateCheckpoint(tx, row);
+    NoteChangeOf(tx, row);
     *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
     if (revises) {
       ApplyRetention(store, tx, name, Occasion::kOrder, key);

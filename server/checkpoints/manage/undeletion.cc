@@ -55,7 +55,9 @@ std::vector<std::string> BringBack(Store& store, Transaction& tx, CheckpointRow 
   row.ended_ms = 0;
   row.end_reason.clear();
   row.request_key = key;
-  UpdateCheckpoint(tx, row);
+  UpdateCheckpoint(tx, row, &CheckpointRow::state, &CheckpointRow::superseded,
+                   &CheckpointRow::undeleted, &CheckpointRow::moved_us, &CheckpointRow::ended_ms,
+                   &CheckpointRow::end_reason, &CheckpointRow::request_key);
   store.Audit(tx, fmt::format("undeleted {}; its id is {}", row.name(), row.id));
 
   std::vector<std::string> left;

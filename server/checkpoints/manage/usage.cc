@@ -52,7 +52,7 @@ StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
       if (request.has_quota_bytes()) project.quota_bytes = request.quota_bytes();
       if (request.remove_quota()) project.quota_bytes.reset();
       if (request.has_compress()) project.compress = request.compress();
-      PutProject(tx, project);
+      PutProjectSettings(tx, project);
       return OkStatus();
     }));
   }

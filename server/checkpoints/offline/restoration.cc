@@ -75,7 +75,7 @@ void SupersedeEarlierAtStep(Transaction& tx, const CheckpointRow& row) {
   std::vector<CheckpointRow> rows = ListAtStep(tx, RunOf(row), row.step);
   for (size_t i = 0; i + 1 < rows.size(); ++i) {
     rows[i].superseded = true;
-    UpdateCheckpoint(tx, rows[i]);
+    UpdateCheckpoint(tx, rows[i], &CheckpointRow::superseded);
   }
 }
 

@@ -52,6 +52,7 @@ Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
   AddStoredBytes(tx, upload.project, static_cast<int64_t>(bytes));
   upload.reserved_bytes -= bytes;
   upload.stored_bytes += bytes;
+  UpdateCheckpoint(tx, upload, &CheckpointRow::reserved_bytes, &CheckpointRow::stored_bytes);
   store_.RenewUpload(tx, upload);
   recorded_ = true;
   return OkStatus();

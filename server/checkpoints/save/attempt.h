@@ -3,7 +3,7 @@
 //   1. Start inserts the object's row, under a new id.
 //   2. The caller writes the object, durably.
 //   3. Record, in the transaction that the caller gives to Conclude, makes it live and charges it
-//   to the reservation.
+//      to the reservation.
 //
 // Tries at the same object may run at once, on any servers; the first to be recorded wins.
 #pragma once
@@ -30,7 +30,7 @@ class Attempt {
   const Hash& id() const { return row_.id; }
   std::string name() const;
 
-  // Also renews the lease in `upload`, which the caller then updates.
+  // Both also renew the upload's lease.
   void Start(Transaction& tx, CheckpointRow& upload);
   Status Record(Transaction& tx, CheckpointRow& upload, uint64_t size);
 

@@ -116,7 +116,7 @@ StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std:
         }
         TK_RETURN_IF_ERROR(attempt.Record(tx, upload, object.size()));
         upload.manifest_object = attempt.id();
-        UpdateCheckpoint(tx, upload);
+        UpdateCheckpoint(tx, upload, &CheckpointRow::manifest_object);
         return upload;
       }));
   if (!result.manifest_object) return written;
@@ -151,7 +151,6 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
       TK_RETURN_IF_ERROR(Admit(store, tx, request, name, upload));
     }
     if (!upload.manifest_object) attempt.Start(tx, upload);
-    UpdateCheckpoint(tx, upload);
     return OkStatus();
   };
   Status admitted = store.catalog().Write(admit);

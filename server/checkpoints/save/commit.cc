@@ -60,7 +60,6 @@ StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const 
                  upload.segment_count - segments.size(), upload.segment_count);
   }
   attempt.Start(tx, upload);
-  UpdateCheckpoint(tx, upload);
 
   PreparedCommit prepared = {upload, std::move(segments), tx.now_ms(),
                              cut_off ? cut_off->expected_head : HeadOf(tx, RunOf(upload))};
@@ -112,6 +111,10 @@ Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
   row.nan_count = prepared.upload.nan_count;
   row.inf_count = prepared.upload.inf_count;
   row.new_inf_in = prepared.upload.new_inf_in;
+  using Row = CheckpointRow;
+  UpdateCheckpoint(tx, row, &Row::commit_object, &Row::committed_ms, &Row::checked_ms,
+                   &Row::reserved_bytes, &Row::digest, &Row::remainder, &Row::nan_count,
+                   &Row::inf_count, &Row::new_inf_in);
   return OkStatus();
 }
 
@@ -145,6 +148,7 @@ Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
     return publish();
   row.superseded = true;
   row.unpublished = true;
+  UpdateCheckpoint(tx, row, &CheckpointRow::superseded, &CheckpointRow::unpublished);
   RemoveJobTerms(tx, row.id);
   Remove(store, tx, row, Cause::kUnpublished, row.id);
   return OkStatus();

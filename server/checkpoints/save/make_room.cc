@@ -145,7 +145,7 @@ void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::Begin
   for (CheckpointRow other : ListRun(tx, run, CheckpointState::kUploading)) {
     const int64_t dead_ms = std::max(other.heard_ms, watched_since_ms) + kDeadAfter.count();
     other.lease_until_ms = std::min(other.lease_until_ms, dead_ms);
-    UpdateCheckpoint(tx, other);
+    UpdateCheckpoint(tx, other, &CheckpointRow::lease_until_ms);
   }
 }
 

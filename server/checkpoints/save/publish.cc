@@ -42,7 +42,7 @@ class Successor {
   void TakeStep(std::optional<CheckpointRow> holder) {
     if (holder) {
       holder->superseded = true;
-      UpdateCheckpoint(tx_, *holder);
+      UpdateCheckpoint(tx_, *holder, &CheckpointRow::superseded);
       // Without `overwrite`, a tag stays with its bytes.
       for (const std::string& tag : TagsOf(tx_, holder->id)) {
         if (row_.overwrite) TakeTagFrom(*holder, tag);
@@ -73,7 +73,7 @@ class Successor {
       // The tag has been keeping it, so it is the overwrite that removes it, and no later step.
       NoteOverwritten(*holder, row_.tag);
       holder->saved_under.clear();
-      UpdateCheckpoint(tx_, *holder);
+      UpdateCheckpoint(tx_, *holder, &CheckpointRow::overwritten_as, &CheckpointRow::saved_under);
     }
   }
 
@@ -130,7 +130,7 @@ Status Publish(Store& store, Transaction& tx, CheckpointRow row, v1::CommitRespo
 
   row.state = CheckpointState::kCommitted;
   row.saved_under = Policies::Of(tx, run).Fingerprint();
-  UpdateCheckpoint(tx, row);
+  UpdateCheckpoint(tx, row, &CheckpointRow::state, &CheckpointRow::saved_under);
   RemoveJobTerms(tx, row.id);
   PutHead(tx, run,
           {.head = row.id,

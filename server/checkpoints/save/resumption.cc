@@ -68,8 +68,8 @@ Status TakeOverDeadUpload(Store& store, const CheckpointRow& draft) {
       if (!IsSilent(tx, upload)) continue;
       if (CanResume(tx, upload, draft)) {
         upload.begin_key = draft.begin_key;
+        UpdateCheckpoint(tx, upload, &CheckpointRow::begin_key);
         store.RenewUpload(tx, upload);
-        PutCheckpoint(tx, upload);
       } else if (store.WatchedSinceMs(tx) <= tx.now_ms() - kDeadAfter.count() &&
                  !HasOpenCommit(tx, upload)) {
         AbortUpload(store, tx, upload, "aborted by a newer save of its run");

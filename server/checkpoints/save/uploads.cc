@@ -111,7 +111,6 @@ StatusOr<v1::RenewResponse> Renew(Store& store, const v1::RenewRequest& request)
     } else {
       TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, request.id()));
       store.RenewUpload(tx, upload);
-      UpdateCheckpoint(tx, upload);
     }
     return v1::RenewResponse();
   });

@@ -109,7 +109,6 @@ Status RecordSegment(Transaction& tx, Attempt& attempt, const std::string& id, u
   InsertSegment(tx, {id, number, location.object, location.size, location.index_size,
                      location.index_checksum, written.digest_terms, written.non_finite.nan,
                      written.non_finite.inf, written.remainder_terms});
-  UpdateCheckpoint(tx, *upload);
   return OkStatus();
 }
 
@@ -135,7 +134,6 @@ Status Write(Store& store, wire::Stream& requests) {
       TK_ASSIGN_OR_RETURN(base, FindBase(store, tx, upload->project, request.base_id(), claimed));
     }
     attempt.Start(tx, *upload);
-    UpdateCheckpoint(tx, *upload);
     return OkStatus();
   }));
   if (!upload) return OkStatus();

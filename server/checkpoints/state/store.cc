@@ -8,9 +8,10 @@ int64_t Store::NewLeaseEnd(const Transaction& tx) const {
   return tx.now_ms() + std::chrono::milliseconds(settings_.lease).count();
 }
 
-void Store::RenewUpload(const Transaction& tx, CheckpointRow& upload) const {
+void Store::RenewUpload(Transaction& tx, CheckpointRow& upload) const {
   upload.heard_ms = tx.now_ms();
   upload.lease_until_ms = NewLeaseEnd(tx);
+  UpdateCheckpoint(tx, upload, &CheckpointRow::heard_ms, &CheckpointRow::lease_until_ms);
 }
 
 int64_t Store::WatchedSinceMs(const Transaction& tx) {

@@ -66,8 +66,8 @@ class Store {
 
   // When a lease that starts now ends.
   int64_t NewLeaseEnd(const Transaction& tx) const;
-  // Notes a sign of life in the row, which the caller then updates.
-  void RenewUpload(const Transaction& tx, CheckpointRow& upload) const;
+  // Records that the upload's writer is alive, and extends its lease.
+  void RenewUpload(Transaction& tx, CheckpointRow& upload) const;
 
   // The catalog's time since which this server has seen that clock run evenly. An upload's silence
   // before then proves nothing: the catalog may have been away, or its clock set forward. It must

@@ -46,7 +46,7 @@ Status MarkDamaged(Store& store, const std::string& id, std::string_view damage)
       return NotFound("{} was {}", row->name(), row->end_reason);
     if (row->damaged()) return OkStatus();
     row->damage = damage;
-    UpdateCheckpoint(tx, *row);
+    UpdateCheckpoint(tx, *row, &CheckpointRow::damage);
     return OkStatus();
   });
 }
