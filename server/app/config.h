@@ -8,7 +8,7 @@
 #include "core/config/setting.h"
 #include "server/app/storage.h"
 #include "server/checkpoints/state/store.h"
-#include "server/rpc/rpc_server.h"
+#include "server/rpc/grpc/rpc_server.h"
 
 namespace tensorkeep::server {
 

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <vector>
 
-#include "server/rpc/rpc_server.h"
-#include "server/rpc/server_call.h"
+#include "server/rpc/grpc/rpc_server.h"
+#include "server/rpc/grpc/server_call.h"
 #include "server/rpc/slots.h"
 
 namespace tensorkeep::server {

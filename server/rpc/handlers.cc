@@ -10,7 +10,7 @@
 #include "core/base/text.h"
 #include "core/manifest/splitting.h"
 #include "core/wire/features.h"
-#include "server/access/guard.h"
+#include "server/access/rights.h"
 #include "server/access/tokens.h"
 #include "server/checkpoints/integrity/backup.h"
 #include "server/checkpoints/integrity/repair.h"

@@ -8,7 +8,7 @@
 
 #include <grpcpp/grpcpp.h>
 
-#include "server/rpc/acceptor.h"
+#include "server/rpc/grpc/acceptor.h"
 #include "server/rpc/dispatcher.h"
 
 namespace tensorkeep::server {

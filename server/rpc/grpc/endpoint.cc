@@ -1,4 +1,4 @@
-#include "server/rpc/endpoint.h"
+#include "server/rpc/grpc/endpoint.h"
 
 #include <mutex>
 
@@ -18,7 +18,7 @@
 // On the wire every kind of call is a stream of messages each way. So all are registered as that,
 // on raw buffers, through the classes that generated stubs use; core/wire then codes the messages
 // without copying their data.
-#include "server/rpc/rpc_server.h"
+#include "server/rpc/grpc/rpc_server.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/rpc/acceptor.h"
+#include "server/rpc/grpc/acceptor.h"
 
 #include <fcntl.h>
 #include <netdb.h>

@@ -1,11 +1,11 @@
-#include "server/rpc/rpc_server.h"
+#include "server/rpc/grpc/rpc_server.h"
 
 #include <future>
 
 #include "core/base/quantity.h"
-#include "server/rpc/acceptor.h"
+#include "server/rpc/grpc/acceptor.h"
 #include "server/rpc/dispatcher.h"
-#include "server/rpc/endpoint.h"
+#include "server/rpc/grpc/endpoint.h"
 
 namespace tensorkeep::server {
 namespace {

@@ -13,7 +13,7 @@
 #include "core/wire/byte_buffer.h"
 #include "server/rpc/audit.h"
 #include "server/rpc/log.h"
-#include "server/rpc/rpc_server.h"
+#include "server/rpc/grpc/rpc_server.h"
 
 namespace tensorkeep::server {
 

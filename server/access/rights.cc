@@ -1,4 +1,4 @@
-#include "server/access/guard.h"
+#include "server/access/rights.h"
 
 #include <algorithm>
 
