@@ -30,7 +30,8 @@ BELOW: dict[str, list[str]] = {
     "server/access": ["server/checkpoints/offline"],
     "server/rpc": ["server/access", "core/config"],
     "server/web": ["server/access", "core/config"],
-    "server/app": ["server/rpc", "server/web"],
+    "server/rpc/grpc": ["server/rpc"],
+    "server/app": ["server/rpc/grpc", "server/web"],
     "client/lib/options": ["core/manifest"],
     "client/lib/progress_meter": ["client/lib/options"],
     "client/lib/rpc": ["client/lib/options", "core/config", "core/wire"],
@@ -48,7 +49,8 @@ BELOW: dict[str, list[str]] = {
     "client/cli": ["client/transfer"],
     "client/python": ["client/transfer"],
 }
-MAY_USE_GRPC = ("core/wire/byte_buffer.", "server/rpc/", "client/lib/rpc/transport.cc")
+GRPC_WRAPPERS = ("core/wire/byte_buffer.", "core/wire/raw_calls.")
+MAY_USE_GRPC = (*GRPC_WRAPPERS, "server/rpc/grpc/", "client/lib/rpc/transport.cc")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
@@ -74,7 +76,7 @@ def violations(root: Path) -> Iterator[str]:
             yield f"{path}: its folder has no place in tools/check_includes.py"
             continue
         for included in INCLUDE.findall(file.read_text()):
-            uses_grpc = included.startswith(("grpc/", "grpcpp/", "core/wire/byte_buffer."))
+            uses_grpc = included.startswith(("grpc/", "grpcpp/", *GRPC_WRAPPERS))
             if uses_grpc and not path.startswith(MAY_USE_GRPC):
                 yield f"{path}: {included} brings in gRPC"
             is_ours = included.startswith(("core/", "server/", "client/", "tests/", "../"))

@@ -31,9 +31,13 @@ void PayloadReader::CopyTo(MutableBytes into) {
   }
 }
 
+std::string MethodName(const google::protobuf::Descriptor& request) {
+  const std::string name(request.name());
+  return name.substr(0, name.rfind("Request"));
+}
+
 std::string MethodPath(const google::protobuf::Descriptor& request) {
-  const std::string_view name(request.name().data(), request.name().size());
-  return fmt::format("/{}/{}", kServiceName, name.substr(0, name.rfind("Request")));
+  return fmt::format("/{}/{}", kServiceName, MethodName(request));
 }
 
 }  // namespace tensorkeep::wire

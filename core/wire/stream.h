@@ -74,7 +74,9 @@ class Stream {
                                  Payload* payload = nullptr) = 0;
 };
 
-// Each call is named after its request: "/tensorkeep.v1.CheckpointService/Begin" for BeginRequest.
+// Each call is named after its request: "Begin" for BeginRequest.
+std::string MethodName(const google::protobuf::Descriptor& request);
+// Such as "/tensorkeep.v1.CheckpointService/Begin".
 std::string MethodPath(const google::protobuf::Descriptor& request);
 
 }  // namespace tensorkeep::wire

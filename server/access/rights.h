@@ -1,30 +1,49 @@
-// What each call needs of its caller.
+// The checks of a caller's rights, by what a request refers to. server/rpc/methods.cc assigns one
+// to each call.
 #pragma once
 
-#include "core/wire/stream.h"
+#include <string>
+
 #include "server/access/caller.h"
+#include "tensorkeep/v1/manage.pb.h"
+#include "tensorkeep/v1/read.pb.h"
+#include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {
 
-// Stands between a call's stream and its handler, which so needs to know nothing of rights. The
-// first request is checked before the handler sees it, and what belongs to projects that the caller
-// may not read is taken out of lists. An id from such a project gets the answer of one that never
-// existed.
-class Guard final : public wire::Stream {
+// The checks return PERMISSION_DENIED, which names the missing right. But an id from a project that
+// the caller may not read gets the answer of an id that never existed.
+class Rights {
  public:
-  // All must outlive it.
-  Guard(Store& store, AccessCache& cache, const Caller& caller, wire::Stream& stream)
-      : store_(store), cache_(cache), caller_(caller), stream_(stream) {}
+  // The arguments must outlive this object.
+  Rights(Store& store, AccessCache& cache, const Caller& caller)
+      : store_(store), cache_(cache), caller_(caller) {}
 
-  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override;
-  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override;
+  // `name` is [PROJECT/]RUN[@VERSION].
+  Status OnName(v1::Right right, const std::string& name) const;
+  // Requires the right to read the project, unless it is empty: the answer is then filtered.
+  Status OnProjectOrAll(const std::string& project) const;
+  Status OnWholeStore() const;
+  // Requires the right to write.
+  Status OnUpload(const std::string& id) const;
+  // Requires the right to read.
+  Status OnCheckpoint(const std::string& id) const;
+
+  Status ToEstimate(const v1::EstimateRequest& request) const;
+  Status ToRenew(const v1::RenewRequest& request) const;
+  // Closing an unknown lease is no error, so this clears the id of one that the caller may not see.
+  Status ToClose(v1::CloseRequest& request) const;
+  Status ToList(const v1::ListRequest& request) const;
+  Status ToRetain(const v1::RetainRequest& request) const;
+  Status ToConfigure(const v1::ConfigureProjectRequest& request) const;
 
  private:
+  Status OnId(v1::Right right, const std::string& id, Status (*unknown)(const std::string&)) const;
+  StatusOr<bool> IsLeaseThatMayBeRead(const std::string& lease) const;
+
   Store& store_;
   AccessCache& cache_;
   const Caller& caller_;
-  wire::Stream& stream_;
-  bool checked_ = false;
 };
 
 }  // namespace tensorkeep::server

@@ -18,6 +18,7 @@
 #include "server/checkpoints/save/settle.h"
 #include "server/checkpoints/state/job_lease.h"
 #include "server/rpc/log.h"
+#include "server/rpc/methods.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -90,7 +91,7 @@ Status Server::Listen(const Config& config) {
   };
   RpcOptions rpc_options = config.rpc;
   rpc_options.own_user_only = config.admits_own_user_only();
-  TK_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(rpc_options, CheckpointHandlers(store_, access_cache_),
+  TK_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(rpc_options, CheckpointMethods(store_, access_cache_),
                                              {authenticate, on_finished}));
   if (config.http.empty()) return OkStatus();
 

@@ -1,14 +1,27 @@
-// The calls that leave a line in the audit log, whether they succeed or not.
+// What the audit log says of a request, such as `delete "team/llama@7"`. A request is logged
+// whether it succeeds or not. A function returns nothing for one that changes nothing worth a line.
 #pragma once
 
 #include <optional>
 #include <string>
 
-#include <google/protobuf/message.h>
+#include "tensorkeep/v1/access.pb.h"
+#include "tensorkeep/v1/manage.pb.h"
+#include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {
 
-// What the request asks for, such as `delete "team/llama@7"`. Empty if it is not one to audit.
-std::optional<std::string> DescribeForAudit(const google::protobuf::Message& request);
+using AuditLine = std::optional<std::string>;
+
+AuditLine AuditBegin(const v1::BeginRequest& request);
+AuditLine AuditDelete(const v1::DeleteRequest& request);
+AuditLine AuditUndelete(const v1::UndeleteRequest& request);
+AuditLine AuditRollback(const v1::RollbackRequest& request);
+AuditLine AuditRetain(const v1::RetainRequest& request);
+AuditLine AuditConfigureProject(const v1::ConfigureProjectRequest& request);
+AuditLine AuditBackup(const v1::BackupRequest& request);
+AuditLine AuditRepair(const v1::RepairRequest& request);
+AuditLine AuditCreateToken(const v1::CreateTokenRequest& request);
+AuditLine AuditRevokeToken(const v1::RevokeTokenRequest& request);
 
 }  // namespace tensorkeep::server

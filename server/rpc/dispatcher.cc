@@ -19,51 +19,80 @@ void LogOutcome(std::string_view method, const Status& status) {
   spdlog::log(level, "{}: {}", method, status.ok() ? "ok" : MessageOf(status));
 }
 
+// Passes a call's messages on, and keeps what the audit log should say of its first request.
+class AuditedStream final : public wire::Stream {
+ public:
+  AuditedStream(const Method& method, Call& call) : method_(method), call_(call) {}
+
+  Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
+    return call_.Send(message, payload);
+  }
+
+  StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
+    TK_ASSIGN_OR_RETURN(const bool received, call_.Receive(message, payload));
+    if (std::exchange(is_first_, false)) request_ = method_.audit(message);
+    return received;
+  }
+
+  void Log(const Caller& caller, const Status& outcome) const {
+    if (!request_) return;
+    LogAudit(fmt::format("{} at {} asked to {}: {}", caller.name, call_.peer(), *request_,
+                         outcome.ok() ? "done" : MessageOf(outcome)));
+  }
+
+ private:
+  const Method& method_;
+  Call& call_;
+  bool is_first_ = true;
+  std::optional<std::string> request_;
+};
+
 }  // namespace
 
-Dispatcher::Dispatcher(RpcOptions options, std::vector<Handler> handlers, RpcHooks hooks)
-    : options_(std::move(options)), handlers_(std::move(handlers)), hooks_(std::move(hooks)) {
-  for (const Handler& handler : handlers_) {
-    const size_t slots = handler.flow == DataFlow::kNone ? SIZE_MAX : options_.data_slots;
-    lanes_.try_emplace(handler.flow, slots, options_.queue_length);
+Dispatcher::Dispatcher(RpcOptions options, std::vector<Method> methods, RpcHooks hooks)
+    : options_(std::move(options)), methods_(std::move(methods)), hooks_(std::move(hooks)) {
+  for (const Method& method : methods_) {
+    const size_t slots = method.lane == Lane::kLight ? SIZE_MAX : options_.data_slots;
+    lanes_.try_emplace(method.lane, slots, options_.queue_length);
   }
 }
 
-grpc::Status Dispatcher::Dispatch(const Handler& handler, std::string_view method,
-                                  const Status& admitted, grpc::ServerContext& context,
-                                  RawStream& stream) {
+Status Dispatcher::Dispatch(const Method& method, const Status& admitted, Call& call) {
+  const SteadyClock::time_point start = SteadyClock::now();
   const RequestScope request;
-  context.AddTrailingMetadata(wire::kRequestIdKey, request.id());
-  ServerCall call(context, stream);
-  const Status status = admitted.ok() ? Serve(handler, call) : admitted;
-  LogOutcome(method, status);
-  hooks_.on_finished(call.Report(method, status));
+  call.SetRequestId(request.id());
+  Status status = admitted.ok() ? Serve(method, call) : admitted;
 
-  std::string message(MessageOf(status));
-  // The client can do nothing about it but tell the operator.
-  if (absl::IsInternal(status)) message += fmt::format(" (request {})", request.id());
-  return {static_cast<grpc::StatusCode>(status.code()), message};
+  const std::string name = wire::MethodName(*method.request);
+  const std::chrono::duration<double> took = SteadyClock::now() - start;
+  LogOutcome(name, status);
+  hooks_.on_finished({name, status, took.count(), call.received_bytes(), call.sent_bytes()});
+  if (!absl::IsInternal(status)) return status;
+  // The client can only pass this on to the operator, who needs the id to find it in the log.
+  return Error(status.code(), "{} (request {})", MessageOf(status), request.id());
 }
 
 void Dispatcher::CancelStalledCalls() {
   const std::scoped_lock lock(mutex_);
-  for (const auto& [flow, lane] : lanes_) {
+  for (const auto& [name, lane] : lanes_) {
     const std::chrono::milliseconds limit =
         lane.slots.waiting() > 0 ? std::min(options_.crowded_stall_limit, options_.stall_limit)
                                  : options_.stall_limit;
-    for (ServerCall* call : lane.calls) call->CancelIfWaitingSince(SteadyClock::now() - limit);
+    for (Call* call : lane.calls) call->CancelIfWaitingSince(SteadyClock::now() - limit);
   }
 }
 
-Status Dispatcher::Serve(const Handler& handler, ServerCall& call) {
-  TK_ASSIGN_OR_RETURN(const Caller caller, hooks_.authenticate(call.Header("authorization")));
-  Status status = RunInSlot(handler, call, caller);
-  call.Audit(caller, status);
+Status Dispatcher::Serve(const Method& method, Call& call) {
+  TK_ASSIGN_OR_RETURN(const Caller caller, hooks_.authenticate(call.authorization()));
+  AuditedStream audited(method, call);
+  Status status = RunInSlot(method, call, audited, caller);
+  audited.Log(caller, status);
   return status;
 }
 
-Status Dispatcher::RunInSlot(const Handler& handler, ServerCall& call, const Caller& caller) {
-  Lane& lane = lanes_.at(handler.flow);
+Status Dispatcher::RunInSlot(const Method& method, Call& call, wire::Stream& stream,
+                             const Caller& caller) {
+  LaneState& lane = lanes_.at(method.lane);
   // Long enough for a stalled call to lose its slot.
   if (!lane.slots.Take(2 * options_.crowded_stall_limit)) {
     return Error(StatusCode::kUnavailable, "{}: all {} slots for data are in use; try again",
@@ -76,9 +105,9 @@ Status Dispatcher::RunInSlot(const Handler& handler, ServerCall& call, const Cal
     lane.slots.Return();
   };
   lock.unlock();
-  if (handler.flow == DataFlow::kIn) call.TellClientToSend();
+  if (method.lane == Lane::kDataIn) call.TellClientToSend();
   try {
-    return handler.run(call, caller);
+    return method.run(stream, caller);
   } catch (const std::exception& error) {
     // Out of memory or of threads. The other calls may well go on.
     return Error(StatusCode::kInternal, "the server failed: {}", error.what());

@@ -1,4 +1,4 @@
-// Running each call: who asks, its turn in the memory budget, and its lines in the log.
+// Runs each call: authenticates its caller, waits for a slot in the memory budget, and logs it.
 #pragma once
 
 #include <list>
@@ -6,8 +6,9 @@
 #include <mutex>
 #include <vector>
 
-#include "server/rpc/grpc/rpc_server.h"
-#include "server/rpc/grpc/server_call.h"
+#include "server/rpc/call.h"
+#include "server/rpc/method.h"
+#include "server/rpc/options.h"
 #include "server/rpc/slots.h"
 
 namespace tensorkeep::server {
@@ -15,33 +16,33 @@ namespace tensorkeep::server {
 // Safe to use from several threads.
 class Dispatcher {
  public:
-  Dispatcher(RpcOptions options, std::vector<Handler> handlers, RpcHooks hooks);
+  Dispatcher(RpcOptions options, std::vector<Method> methods, RpcHooks hooks);
 
-  const std::vector<Handler>& handlers() const { return handlers_; }
+  const std::vector<Method>& methods() const { return methods_; }
 
-  // If `admitted` is an error, that is the call's result.
-  grpc::Status Dispatch(const Handler& handler, std::string_view method, const Status& admitted,
-                        grpc::ServerContext& context, RawStream& stream);
+  // Returns the status for the client. If `admitted` is an error, the method is not run.
+  Status Dispatch(const Method& method, const Status& admitted, Call& call);
 
+  // Cancels the calls that have waited too long for their clients.
   void CancelStalledCalls();
 
  private:
-  // The calls of one DataFlow.
-  struct Lane {
-    Lane(size_t count, size_t queue_length) : slots(count, queue_length) {}
+  struct LaneState {
+    LaneState(size_t count, size_t queue_length) : slots(count, queue_length) {}
 
     Slots slots;
-    std::list<ServerCall*> calls;  // Under `mutex_`.
+    std::list<Call*> calls;  // Under `mutex_`.
   };
 
-  Status Serve(const Handler& handler, ServerCall& call);
-  Status RunInSlot(const Handler& handler, ServerCall& call, const Caller& caller);
+  Status Serve(const Method& method, Call& call);
+  // `stream` passes the messages of `call`.
+  Status RunInSlot(const Method& method, Call& call, wire::Stream& stream, const Caller& caller);
 
   const RpcOptions options_;
-  const std::vector<Handler> handlers_;
+  const std::vector<Method> methods_;
   const RpcHooks hooks_;
   std::mutex mutex_;
-  std::map<DataFlow, Lane> lanes_;
+  std::map<Lane, LaneState> lanes_;
 };
 
 }  // namespace tensorkeep::server

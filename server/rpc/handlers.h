@@ -1,31 +1,73 @@
-// The service's calls, bound to the rules that answer them.
+// Handlers answer calls. Most are a function of server/checkpoints, which Handle adapts to a
+// stream. Those that read several requests, or need more than the store, are declared here.
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <vector>
 
 #include "core/wire/stream.h"
+#include "server/access/caller.h"
+#include "server/checkpoints/state/reply.h"
+#include "tensorkeep/v1/manage.pb.h"
+#include "tensorkeep/v1/read.pb.h"
+#include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {
 
-struct AccessCache;
-struct Caller;
-class Store;
-
-// A call that moves chunks, or a whole manifest or index, needs a slot in the memory budget. Each
-// kind has its own slots, since a copy reads while its writes hold theirs.
-enum class DataFlow : uint8_t { kNone, kIn, kOut, kMetadata };
-
-struct Handler {
-  // Names the call.
-  const google::protobuf::Descriptor* request;
-  DataFlow flow;
-  std::function<Status(wire::Stream&, const Caller&)> run;
+// What a handler works with during one call.
+struct CallContext {
+  Store& store;
+  AccessCache& cache;
+  const Caller& caller;
+  wire::Stream& stream;
 };
 
-// One for each call of CheckpointService, with its caller's rights checked. The arguments must
-// outlive them.
-std::vector<Handler> CheckpointHandlers(Store& store, AccessCache& cache);
+// The two types are those of the messages that `run` receives and sends.
+template <typename Request, typename Response>
+struct Handler {
+  std::function<Status(const CallContext&)> run;
+};
+
+template <typename Request>
+StatusOr<Request> ReceiveFirst(wire::Stream& stream) {
+  Request request;
+  TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(request));
+  if (!received) return Invalid("the call ended without a request");
+  return request;
+}
+
+inline auto ReplyOn(wire::Stream& stream) {
+  return [&stream](const google::protobuf::Message& response) { return stream.Send(response); };
+}
+
+// For a function with one answer.
+template <typename Request, typename Response>
+Handler<Request, Response> Handle(StatusOr<Response> (*answer)(Store&, const Request&)) {
+  return {[answer](const CallContext& call) -> Status {
+    TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(call.stream));
+    TK_ASSIGN_OR_RETURN(const Response response, answer(call.store, request));
+    return call.stream.Send(response);
+  }};
+}
+
+// For a function with a stream of answers.
+template <typename Request, typename Response>
+Handler<Request, Response> Handle(Status (*answer)(Store&, const Request&, Reply<Response>)) {
+  return {[answer](const CallContext& call) -> Status {
+    TK_ASSIGN_OR_RETURN(const Request request, ReceiveFirst<Request>(call.stream));
+    return answer(call.store, request, ReplyOn(call.stream));
+  }};
+}
+
+Handler<v1::GetServerInfoRequest, v1::GetServerInfoResponse> HandleGetServerInfo();
+Handler<v1::EstimateRequest, v1::EstimateResponse> HandleEstimate();
+Handler<v1::BeginRequest, v1::BeginResponse> HandleBegin();
+Handler<v1::WriteRequest, v1::WriteResponse> HandleWrite();
+Handler<v1::CommitRequest, v1::CommitResponse> HandleCommit();
+Handler<v1::ReadRequest, v1::ReadResponse> HandleRead();
+Handler<v1::BackupRequest, v1::BackupResponse> HandleBackup();
+Handler<v1::RepairRequest, v1::RepairResponse> HandleRepair();
+Handler<v1::CreateTokenRequest, v1::CreateTokenResponse> HandleCreateToken();
+Handler<v1::ListTokensRequest, v1::ListTokensResponse> HandleListTokens();
+Handler<v1::RevokeTokenRequest, v1::RevokeTokenResponse> HandleRevokeToken();
 
 }  // namespace tensorkeep::server

@@ -32,7 +32,7 @@ Status ServeForever(const std::string& address) {
 Status ServeWire() {
   server::KeepFreedMemory();
   TK_ASSIGN_OR_RETURN(const auto rpc,
-                      server::RpcServer::Start({.listen = "127.0.0.1:0"}, {DiscardingHandler()}));
+                      server::RpcServer::Start({.listen = "127.0.0.1:0"}, {DiscardingMethod()}));
   return ServeForever(rpc->address());
 }
 

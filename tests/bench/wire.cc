@@ -7,8 +7,9 @@
 
 namespace tensorkeep::bench {
 
-server::Handler DiscardingHandler() {
-  return {v1::WriteRequest::descriptor(), server::DataFlow::kNone,
+server::Method DiscardingMethod() {
+  return {v1::WriteRequest::descriptor(), server::Lane::kLight,
+          [](const google::protobuf::Message&) { return std::nullopt; },
           [](wire::Stream& stream, const server::Caller&) -> Status {
             v1::WriteRequest request;
             while (true) {

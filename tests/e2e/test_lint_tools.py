@@ -31,8 +31,8 @@ def test_an_include_that_points_the_wrong_way_is_found(tmp_path):
     sources = {
         "core/base/a.h": '#include "server/catalog/b.h"',
         "server/catalog/b.h": '#include "core/base/a.h"\n#include <grpcpp/server.h>',
-        "server/rpc/c.cc": '#include "server/catalog/b.h"\n#include <grpcpp/server.h>',
-        "client/lib/d.cc": '#include "server/rpc/c.h"',
+        "server/rpc/grpc/c.cc": '#include "server/catalog/b.h"\n#include <grpcpp/server.h>',
+        "client/lib/d.cc": '#include "server/rpc/grpc/c.h"',
     }
     for name, text in sources.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@
 #include "core/wire/framing.h"
 #include "server/access/caller.h"
 #include "server/checkpoints/offline/catch_up.h"
-#include "server/rpc/handlers.h"
+#include "server/rpc/methods.h"
 
 namespace tensorkeep {
 namespace {
@@ -50,7 +50,7 @@ class QueueStream final : public wire::Stream {
 class DirectTransport final : public Transport {
  public:
   explicit DirectTransport(server::Store& store)
-      : handlers_(server::CheckpointHandlers(store, cache_)) {}
+      : methods_(server::CheckpointMethods(store, cache_)) {}
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& /*options*/,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
@@ -60,7 +60,7 @@ class DirectTransport final : public Transport {
     const auto serve = [&] {
       QueueStream server_end(requests, responses, [] {});
       if (!served)
-        served = std::ranges::find(handlers_, &request, &server::Handler::request)
+        served = std::ranges::find(methods_, &request, &server::Method::request)
                      ->run(server_end, server::Caller::Administrator("the test"));
     };
     QueueStream client_end(responses, requests, serve);
@@ -71,7 +71,7 @@ class DirectTransport final : public Transport {
 
  private:
   server::AccessCache cache_;
-  const std::vector<server::Handler> handlers_;
+  const std::vector<server::Method> methods_;
 };
 
 }  // namespace

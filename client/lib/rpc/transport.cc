@@ -9,29 +9,23 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/rpc_method.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
-#include <grpcpp/support/sync_stream.h>
 
 #include "client/lib/rpc/spread.h"
 #include "core/base/limits.h"
 #include "core/config/address.h"
 #include "core/config/text_file.h"
 #include "core/wire/byte_buffer.h"
+#include "core/wire/raw_calls.h"
 
 namespace tensorkeep {
 namespace {
 
-// As on the server, every call is a stream of raw buffers each way.
 class ClientCall final : public wire::Stream {
  public:
   ClientCall(grpc::Channel& channel, const std::string& path, grpc::ClientContext& context)
-      : stream_(
-            grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
-                &channel,
-                grpc::internal::RpcMethod(path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING),
-                &context)) {}
+      : stream_(wire::StartRawCall(channel, path, context)) {}
 
   Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
     TK_ASSIGN_OR_RETURN(const grpc::ByteBuffer buffer, wire::Encode(message, payload));
@@ -66,7 +60,7 @@ class ClientCall final : public wire::Stream {
     return !drained_;
   }
 
-  const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
+  const std::unique_ptr<wire::RawClientStream> stream_;
   bool sent_all_ = false;
   bool drained_ = false;
   bool ended_ = false;

@@ -4,21 +4,14 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/impl/rpc_service_method.h>
-#include <grpcpp/impl/service_type.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/support/method_handler.h>
 
 #include "core/base/limits.h"
-
-// On the wire every kind of call is a stream of messages each way. So all are registered as that,
-// on raw buffers, through the classes that generated stubs use; core/wire then codes the messages
-// without copying their data.
-#include "server/rpc/grpc/rpc_server.h"
+#include "server/rpc/grpc/server_call.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -72,8 +65,8 @@ StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(Dispatcher& dispatcher,
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
   std::unique_ptr<Endpoint> endpoint(new Endpoint());
-  for (const Handler& handler : dispatcher.handlers())
-    endpoint->Add(dispatcher, handler, options.admitted);
+  for (const Method& method : dispatcher.methods())
+    endpoint->Add(dispatcher, method, options.admitted);
 
   grpc::ServerBuilder builder;
   Configure(builder);
@@ -84,24 +77,22 @@ StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(Dispatcher& dispatcher,
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 1000);
   endpoint->connections_ = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
-  builder.RegisterService(endpoint.get());
+  builder.RegisterService(&endpoint->service_);
   endpoint->server_ = builder.BuildAndStart();
   if (!endpoint->server_) return Error(StatusCode::kInternal, "gRPC did not start");
   endpoint->SetReady(options.admitted.ok());
   return endpoint;
 }
 
-void Endpoint::Add(Dispatcher& dispatcher, const Handler& handler, const Status& admitted) {
-  const std::string& path = paths_.emplace_back(wire::MethodPath(*handler.request));
-  const auto serve = [&dispatcher, &handler, &path, admitted](
-                         Endpoint*, grpc::ServerContext* context, RawStream* stream) {
-    return dispatcher.Dispatch(handler, std::string_view(path).substr(path.rfind('/') + 1),
-                               admitted, *context, *stream);
+void Endpoint::Add(Dispatcher& dispatcher, const Method& method, const Status& admitted) {
+  const auto serve = [&dispatcher, &method, admitted](grpc::ServerContext& context,
+                                                      wire::RawServerStream& stream) {
+    ServerCall call(context, stream);
+    const Status status = dispatcher.Dispatch(method, admitted, call);
+    return grpc::Status(static_cast<grpc::StatusCode>(status.code()),
+                        std::string(MessageOf(status)));
   };
-  AddMethod(new grpc::internal::RpcServiceMethod(
-      path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
-      new grpc::internal::BidiStreamingHandler<Endpoint, grpc::ByteBuffer, grpc::ByteBuffer>(
-          serve, this)));
+  service_.Add(wire::MethodPath(*method.request), serve);
 }
 
 void Endpoint::Take(const Accepted& connection) {

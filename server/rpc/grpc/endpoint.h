@@ -2,14 +2,13 @@
 #pragma once
 
 #include <chrono>
-#include <list>
 #include <memory>
-#include <string>
 
 #include <grpcpp/grpcpp.h>
 
-#include "server/rpc/grpc/acceptor.h"
+#include "core/wire/raw_calls.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/grpc/acceptor.h"
 
 namespace tensorkeep::server {
 
@@ -22,7 +21,7 @@ struct EndpointOptions {
   Status admitted;
 };
 
-class Endpoint : private grpc::Service {
+class Endpoint {
  public:
   // The dispatcher must outlive it.
   static StatusOr<std::unique_ptr<Endpoint>> Start(Dispatcher& dispatcher,
@@ -38,9 +37,9 @@ class Endpoint : private grpc::Service {
 
  private:
   Endpoint() = default;
-  void Add(Dispatcher& dispatcher, const Handler& handler, const Status& admitted);
+  void Add(Dispatcher& dispatcher, const Method& method, const Status& admitted);
 
-  std::list<std::string> paths_;  // gRPC keeps pointers into these.
+  wire::RawService service_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> connections_;
   std::unique_ptr<grpc::Server> server_;
 };

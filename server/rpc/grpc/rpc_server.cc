@@ -3,8 +3,8 @@
 #include <future>
 
 #include "core/base/quantity.h"
-#include "server/rpc/grpc/acceptor.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/grpc/acceptor.h"
 #include "server/rpc/grpc/endpoint.h"
 
 namespace tensorkeep::server {
@@ -12,9 +12,8 @@ namespace {
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(RpcOptions options, std::vector<Handler> handlers, RpcHooks hooks)
-      : options_(std::move(options)),
-        dispatcher_(options_, std::move(handlers), std::move(hooks)) {}
+  GrpcServer(RpcOptions options, std::vector<Method> methods, RpcHooks hooks)
+      : options_(std::move(options)), dispatcher_(options_, std::move(methods), std::move(hooks)) {}
 
   GrpcServer(const GrpcServer&) = delete;
   GrpcServer& operator=(const GrpcServer&) = delete;
@@ -79,10 +78,9 @@ class GrpcServer final : public RpcServer {
 }  // namespace
 
 StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
-                                                      std::vector<Handler> handlers,
-                                                      RpcHooks hooks) {
+                                                      std::vector<Method> methods, RpcHooks hooks) {
   wire::KeepGrpcRunning();
-  auto server = std::make_unique<GrpcServer>(options, std::move(handlers), std::move(hooks));
+  auto server = std::make_unique<GrpcServer>(options, std::move(methods), std::move(hooks));
   TK_RETURN_IF_ERROR(server->Listen());
   return std::unique_ptr<RpcServer>(std::move(server));
 }

@@ -1,61 +1,20 @@
-// Serving handlers over gRPC, with health and reflection.
+// Serves a table of methods over gRPC, with health checks and reflection.
 #pragma once
 
-#include <chrono>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "server/access/caller.h"
-#include "server/access/tls_files.h"
-#include "server/rpc/handlers.h"
+#include "server/rpc/method.h"
+#include "server/rpc/options.h"
 
 namespace tensorkeep::server {
-
-struct RpcOptions {
-  // HOST:PORT. Port 0 takes any that is free.
-  std::string listen{wire::kDefaultAddress};
-  TlsFiles tls;
-  // Refuse the calls of all Unix users but this process's own and root.
-  bool own_user_only = false;
-  // Clients connect anew this often, and look up the server's name again. That is how running jobs
-  // find added servers.
-  std::chrono::milliseconds connection_age = std::chrono::minutes(1);
-  // How long running calls may go on once the server is stopping.
-  std::chrono::seconds drain{20};
-  // Calls that move data hold up to about 24 MiB each. Past this many of one kind they queue, and
-  // past the queue they are told "busy".
-  size_t data_slots = 20;
-  size_t queue_length = 128;
-  // How long a call may wait for its client to send or take one message: at all, and while others
-  // wait for its slot.
-  std::chrono::milliseconds stall_limit = std::chrono::minutes(2);
-  std::chrono::milliseconds crowded_stall_limit = std::chrono::seconds(5);
-};
-
-struct FinishedCall {
-  std::string_view method;
-  Status status;
-  double seconds;
-  uint64_t received_bytes;
-  uint64_t sent_bytes;
-};
-
-// Called from the calls' threads.
-struct RpcHooks {
-  // From the value of the "authorization" header. A call that is refused takes no slot.
-  std::function<StatusOr<Caller>(std::string_view)> authenticate = [](std::string_view) {
-    return Caller::Administrator("anyone");
-  };
-  std::function<void(const FinishedCall&)> on_finished = [](const FinishedCall&) {};
-};
 
 class RpcServer {
  public:
   static StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
-                                                    std::vector<Handler> handlers,
+                                                    std::vector<Method> methods,
                                                     RpcHooks hooks = {});
 
   // Takes no new calls, lets the running ones drain, cancels the rest, and waits for their

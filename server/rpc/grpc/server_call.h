@@ -1,28 +1,22 @@
-// The server's end of one call.
+// A Call that gRPC carries.
 #pragma once
 
 #include <atomic>
-#include <chrono>
-#include <optional>
 #include <string>
+#include <string_view>
 
 #include <absl/functional/function_ref.h>
 #include <grpcpp/server_context.h>
-#include <grpcpp/support/sync_stream.h>
 
 #include "core/wire/byte_buffer.h"
-#include "server/rpc/audit.h"
-#include "server/rpc/log.h"
-#include "server/rpc/grpc/rpc_server.h"
+#include "core/wire/raw_calls.h"
+#include "server/rpc/call.h"
 
 namespace tensorkeep::server {
 
-using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-using SteadyClock = std::chrono::steady_clock;
-
-class ServerCall final : public wire::Stream {
+class ServerCall final : public Call {
  public:
-  ServerCall(grpc::ServerContext& context, RawStream& stream)
+  ServerCall(grpc::ServerContext& context, wire::RawServerStream& stream)
       : context_(context), stream_(stream) {}
 
   Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
@@ -33,44 +27,37 @@ class ServerCall final : public wire::Stream {
 
   StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
     grpc::ByteBuffer buffer;
-    bool received = true;
     if (!WaitForClient([&] { return stream_.Read(&buffer); })) {
       if (context_.IsCancelled()) return ClientGone();
-      received = false;
-    } else {
-      received_bytes_ += buffer.Length();
-      TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
+      return false;
     }
-    if (std::exchange(is_first_, false)) audited_ = DescribeForAudit(message);
-    return received;
+    received_bytes_ += buffer.Length();
+    TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
+    return true;
   }
 
-  std::string_view Header(const char* name) const {
-    const auto found = context_.client_metadata().find(name);
+  std::string_view authorization() const override {
+    const auto found = context_.client_metadata().find("authorization");
     if (found == context_.client_metadata().end()) return {};
     return {found->second.data(), found->second.size()};
   }
 
-  FinishedCall Report(std::string_view method, const Status& status) const {
-    const std::chrono::duration<double> took = SteadyClock::now() - start_;
-    return {method, status, took.count(), received_bytes_, sent_bytes_};
+  std::string peer() const override { return context_.peer(); }
+  uint64_t received_bytes() const override { return received_bytes_; }
+  uint64_t sent_bytes() const override { return sent_bytes_; }
+
+  void SetRequestId(const std::string& id) override {
+    context_.AddTrailingMetadata(wire::kRequestIdKey, id);
   }
 
-  void Audit(const Caller& caller, const Status& outcome) const {
-    if (!audited_) return;
-    LogAudit(fmt::format("{} at {} asked to {}: {}", caller.name, context_.peer(), *audited_,
-                         outcome.ok() ? "done" : MessageOf(outcome)));
-  }
-
-  void TellClientToSend() {
+  void TellClientToSend() override {
     WaitForClient([&] {
       stream_.SendInitialMetadata();
       return true;
     });
   }
 
-  // From any thread.
-  void CancelIfWaitingSince(SteadyClock::time_point time) {
+  void CancelIfWaitingSince(SteadyClock::time_point time) override {
     if (waiting_since_.load() < time) context_.TryCancel();
   }
 
@@ -87,12 +74,9 @@ class ServerCall final : public wire::Stream {
   }
 
   grpc::ServerContext& context_;
-  RawStream& stream_;
-  const SteadyClock::time_point start_ = SteadyClock::now();
+  wire::RawServerStream& stream_;
   uint64_t received_bytes_ = 0;
   uint64_t sent_bytes_ = 0;
-  bool is_first_ = true;
-  std::optional<std::string> audited_;
   std::atomic<SteadyClock::time_point> waiting_since_ = SteadyClock::time_point::max();
 };
 
