@@ -11,6 +11,7 @@
 #include "client/cli/table.h"
 #include "core/base/quantity.h"
 #include "core/config/token_flags.h"
+#include "core/wire/tuning.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -155,6 +156,7 @@ int Main(int argc, char** argv) {
 
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   std::signal(SIGPIPE, SIG_IGN);
+  wire::TuneProcessForGrpc();
   const SignalWatcher signals;
   for (const Command& command : commands) {
     if (app.got_subcommand(command.name))

@@ -39,7 +39,10 @@ Status Damaged(fmt::format_string<Args...> format, Args&&... args) {
 
 std::string_view MessageOf(const Status& status);
 
-// Puts "`context`: " before an error's message, and keeps its code. OK stays OK.
+// Returns an error with this code and message, and with the payloads of `error`.
+Status Reword(const Status& error, StatusCode code, const std::string& message);
+
+// Puts "`context`: " before an error's message, and keeps its code and payloads. OK stays OK.
 Status Annotate(const Status& status, std::string_view context);
 
 }  // namespace tensorkeep

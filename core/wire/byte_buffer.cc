@@ -2,7 +2,6 @@
 
 #include <mutex>
 
-#include <absl/synchronization/mutex.h>
 #include <google/protobuf/descriptor.h>
 #include <grpc/grpc.h>
 #include <grpcpp/support/slice.h>
@@ -21,24 +20,11 @@ grpc::Slice SliceOver(Bytes piece, const Owner& owner) {
           [](void* held) { delete static_cast<Owner*>(held); }, new Owner(owner)};
 }
 
-// gRPC allocates its buffers anew for each read. glibc returns them to the kernel each time, which
-// costs a load a quarter of its time, until it has seen one block this large freed; see "dynamic
-// mmap threshold" in mallopt(3). Unlike mallopt, this overrides no choice of the host program.
-void HaveMallocKeepBuffers() {
-  void* volatile const block = ::operator new(8 * kMiB);
-  ::operator delete(block);
-}
-
 }  // namespace
 
 void KeepGrpcRunning() {
   static std::once_flag once;
-  std::call_once(once, [] {
-    // Debian builds Abseil with this on, and every lock in gRPC pays for it.
-    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-    HaveMallocKeepBuffers();
-    grpc_init();
-  });
+  std::call_once(once, grpc_init);
 }
 
 StatusOr<grpc::ByteBuffer> Encode(const google::protobuf::Message& message,

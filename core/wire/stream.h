@@ -28,9 +28,6 @@ inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(20)
 // left the cache by the time it is read.
 inline constexpr int kLookaheadBytes = 1 << 20;
 
-// How an UNAVAILABLE from a server that is alive but loaded begins.
-inline constexpr std::string_view kBusy = "busy";
-
 // The `data` field of a message, where it lies: in the sender's memory, or in gRPC's buffers.
 struct Payload {
   std::vector<Bytes> pieces;

@@ -13,6 +13,7 @@
 #include "core/base/text.h"
 #include "core/config/address.h"
 #include "core/config/token_flags.h"
+#include "core/wire/tuning.h"
 #include "server/app/config.h"
 #include "server/app/migrate_command.h"
 #include "server/app/rebuild_command.h"
@@ -105,7 +106,7 @@ Status ServeUntilSignalled(const Config& config, bool until_eof) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   StartLogging(config.log_level, config.log_format);
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
-  KeepFreedMemory();
+  wire::TuneProcessForGrpc();
   RaiseDescriptorLimit();
   WarnOfOldGrpc(config);
 

@@ -1,6 +1,6 @@
 #include "server/app/readiness.h"
 
-#include "core/wire/stream.h"
+#include "core/wire/busy.h"
 #include "server/catalog/tables/leases.h"
 #include "server/catalog/tables/usage.h"
 #include "server/segments/object_io.h"
@@ -14,7 +14,7 @@ constexpr std::string_view kProbe = "probe";
 }  // namespace
 
 void Readiness::NoteOutcome(const Status& status) {
-  const bool is_outage = absl::IsUnavailable(status) && !MessageOf(status).starts_with(wire::kBusy);
+  const bool is_outage = absl::IsUnavailable(status) && !wire::IsBusy(status);
   if (absl::IsInternal(status) || is_outage) suspect_ = true;
 }
 

@@ -1,7 +1,5 @@
 #include "server/app/server.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <functional>
 
@@ -211,11 +209,6 @@ Status Server::Scrub(const std::stop_token& stop) {
     }
   };
   return Scrubber{store_, pause, report}.Run();
-}
-
-void KeepFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, 32 * kMiB);
 }
 
 }  // namespace tensorkeep::server

@@ -53,8 +53,4 @@ class Server {
   std::vector<std::jthread> jobs_;
 };
 
-// For a program's `main`. gRPC allocates a buffer for every read from a socket, and by default
-// glibc hands that memory back to the kernel and faults it in again, which is slower than the wire.
-void KeepFreedMemory();
-
 }  // namespace tensorkeep::server

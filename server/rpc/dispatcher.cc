@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
 
+#include "core/wire/busy.h"
 #include "server/rpc/log.h"
 
 namespace tensorkeep::server {
@@ -95,8 +96,8 @@ Status Dispatcher::RunInSlot(const Method& method, Call& call, wire::Stream& str
   LaneState& lane = lanes_.at(method.lane);
   // Long enough for a stalled call to lose its slot.
   if (!lane.slots.Take(2 * options_.crowded_stall_limit)) {
-    return Error(StatusCode::kUnavailable, "{}: all {} slots for data are in use; try again",
-                 wire::kBusy, options_.data_slots);
+    return wire::Busy(
+        fmt::format("all {} slots for data are in use; try again", options_.data_slots));
   }
   std::unique_lock lock(mutex_);
   const absl::Cleanup leave = [&, registered = lane.calls.insert(lane.calls.end(), &call)] {

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/wire/stream.h"
+#include "core/wire/busy.h"
 #include "server/catalog/tables/usage.h"
 #include "server/checkpoints/state/space.h"
 
@@ -27,7 +27,7 @@ std::string RefusalOf(const Status& status) {
   if (absl::IsResourceExhausted(status)) return "space";
   if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) return "access";
   if (absl::IsInvalidArgument(status)) return "invalid";
-  return absl::IsUnavailable(status) && MessageOf(status).starts_with(wire::kBusy) ? "busy" : "";
+  return wire::IsBusy(status) ? "busy" : "";
 }
 
 // What is read off the store for one scrape. A series that is no longer true is simply not there.

@@ -17,6 +17,7 @@
 
 #include "client/lib/builder.h"
 #include "client/lib/client.h"
+#include "core/wire/tuning.h"
 #include "server/app/server.h"
 #include "tests/bench/discarding_store.h"
 #include "tests/bench/wire.h"
@@ -30,14 +31,14 @@ Status ServeForever(const std::string& address) {
 }
 
 Status ServeWire() {
-  server::KeepFreedMemory();
+  wire::TuneProcessForGrpc();
   TK_ASSIGN_OR_RETURN(const auto rpc,
                       server::RpcServer::Start({.listen = "127.0.0.1:0"}, {DiscardingMethod()}));
   return ServeForever(rpc->address());
 }
 
 Status ServeDiscarding(const Path& path) {
-  server::KeepFreedMemory();
+  wire::TuneProcessForGrpc();
   TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(Os::Real(), {path}));
   storage.objects = DiscardSegments(std::move(storage.objects));
   TK_ASSIGN_OR_RETURN(

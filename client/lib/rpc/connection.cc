@@ -6,6 +6,7 @@
 #include "core/base/hash.h"
 #include "core/base/stop.h"
 #include "core/base/text.h"
+#include "core/wire/busy.h"
 
 namespace tensorkeep {
 namespace {
@@ -60,7 +61,7 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
       ever_answered_ = true;
       return status;
     }
-    if (MessageOf(status).starts_with(wire::kBusy)) {
+    if (wire::IsBusy(status)) {
       ever_answered_ = true;
       failing_since = Clock::time_point::max();
       TK_RETURN_IF_ERROR(SleepFor(WaitAfterBusy(), options.stop));

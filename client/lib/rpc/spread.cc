@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/base/hash.h"
+#include "core/wire/busy.h"
 
 namespace tensorkeep {
 namespace {
@@ -21,7 +22,7 @@ class Spread final : public Transport {
     const Clock::time_point start = Clock::now();
     Status status = servers_[server]->Call(request, options, body);
     if (absl::IsDeadlineExceeded(status) ||
-        (absl::IsUnavailable(status) && !MessageOf(status).starts_with(wire::kBusy))) {
+        (absl::IsUnavailable(status) && !wire::IsBusy(status))) {
       // One that is slow to fail is the costliest to try again.
       const Clock::time_point now = Clock::now();
       const std::scoped_lock lock(mutex_);

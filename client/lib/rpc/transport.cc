@@ -16,6 +16,7 @@
 #include "core/base/limits.h"
 #include "core/config/address.h"
 #include "core/config/text_file.h"
+#include "core/wire/busy.h"
 #include "core/wire/byte_buffer.h"
 #include "core/wire/raw_calls.h"
 
@@ -178,6 +179,7 @@ class GrpcTransport final : public Transport {
       return own;
     }
     Status remote = call.Finish();
+    wire::RecognizeBusy(remote);
     if (absl::IsUnavailable(remote) &&
         context.GetServerTrailingMetadata().contains(wire::kRequestIdKey))
       remote.SetPayload(kServersOwnWord, {});

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "core/base/quantity.h"
-#include "core/wire/stream.h"
+#include "core/wire/busy.h"
 #include "server/catalog/tables/job_leases.h"
 #include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/removal.h"
@@ -82,8 +82,7 @@ class RoomMaker {
     if (!shortfall.any() ||
         !(IsUnderWay(tx, kBackupJob) || std::ranges::any_of(ListDoomedObjects(tx), is_held)))
       return OkStatus();
-    return Error(StatusCode::kUnavailable, "{}: {} fits once a backup has let go of its room",
-                 wire::kBusy, upload_.name());
+    return wire::Busy(upload_.name() + " fits once a backup has let go of its room");
   }
 
   // Whoever has set a policy expects it to make room, and needs to know why it does not.
