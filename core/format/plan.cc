@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "core/manifest/manifest.h"
-#include "core/manifest/source.h"
 #include "core/tensor/dtype.h"
-#include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep {
 
@@ -14,9 +12,9 @@ Plan::Plan(const v1::Manifest& manifest, uint64_t segment_bytes) : manifest_(man
   for (uint32_t blob = 0; blob < BlobCount(manifest); ++blob) {
     const v1::Dtype dtype = StoredDtype(BlobAt(manifest, blob));
     const auto add = [&](const v1::Shard* box) {
-      Shard shard{.box = box, .blob = blob, .chunk_bytes = ChunkBytes(dtype)};
-      shard.bytes = TensorBytes(dtype, BoxOf(shard).shape);
-      if (shard.bytes > 0) shards_.push_back(shard);
+      Shard shard{.box = box, .blob = blob};
+      shard.chunks = {TensorBytes(dtype, BoxOf(shard).shape), ChunkBytes(dtype)};
+      if (shard.chunks.bytes > 0) shards_.push_back(shard);
     };
     if (boxes[blob].empty()) add(nullptr);
     for (const v1::Shard* box : boxes[blob]) add(box);
@@ -28,8 +26,8 @@ Plan::Plan(const v1::Manifest& manifest, uint64_t segment_bytes) : manifest_(man
 void Plan::Place(Shard& shard, uint64_t segment_bytes) {
   shard.first_chunk =
       segments_.empty() ? 0 : segments_.back().first_chunk + segments_.back().chunk_count;
-  for (uint64_t chunk = 0; chunk < shard.chunk_count();) {
-    const uint32_t size = shard.SizeOfChunk(chunk);
+  for (uint64_t chunk = 0; chunk < shard.chunks.count();) {
+    const uint32_t size = shard.chunks.SizeOf(chunk);
     if (segments_.empty() || segments_.back().writer != shard.writer() ||
         segments_.back().chunk_count == kMaxSegmentChunks ||
         segments_.back().bytes + size > segment_bytes) {
@@ -39,7 +37,7 @@ void Plan::Place(Shard& shard, uint64_t segment_bytes) {
     Segment& segment = segments_.back();
     const uint64_t count = std::min<uint64_t>(
         {(segment_bytes - segment.bytes) / size, kMaxSegmentChunks - segment.chunk_count,
-         std::max<uint64_t>(1, shard.chunk_count() - 1 - chunk)});
+         std::max<uint64_t>(1, shard.chunks.count() - 1 - chunk)});
     segment.bytes += count * size;
     segment.chunk_count += count;
     chunk += count;
@@ -53,9 +51,8 @@ std::vector<Plan::Piece> Plan::PiecesOf(uint32_t segment) const {
   for (auto shard = std::ranges::upper_bound(shards_, chunk, {}, &Shard::first_chunk) - 1;
        chunk < end; ++shard) {
     const uint64_t first = chunk - shard->first_chunk;
-    const uint64_t count = std::min(end - chunk, shard->chunk_count() - first);
-    const uint64_t bytes =
-        std::min(count * shard->chunk_bytes, shard->bytes - first * shard->chunk_bytes);
+    const uint64_t count = std::min(end - chunk, shard->chunks.count() - first);
+    const uint64_t bytes = shard->chunks.StartOf(first + count) - shard->chunks.StartOf(first);
     pieces.push_back({&*shard, first, count, bytes});
     chunk += count;
   }
@@ -81,21 +78,6 @@ Plan::Address Plan::Locate(const Chunk& chunk) const {
 Box Plan::BoxOf(const Shard& shard) const {
   return shard.box != nullptr ? tensorkeep::BoxOf(*shard.box)
                               : Box::Whole(AddressableShape(BlobAt(manifest_, shard.blob)));
-}
-
-void Plan::Describe(uint32_t segment, v1::Segment& message) const {
-  message.set_number(segment);
-  message.set_writer(segments_[segment].writer);
-  for (const Piece& piece : PiecesOf(segment)) {
-    const Shard& shard = *piece.shard;
-    Selection from{.blob = shard.blob,
-                   .dtype = StoredDtype(BlobAt(manifest_, shard.blob)),
-                   .offset = piece.first_in_shard * shard.chunk_bytes};
-    if (shard.box != nullptr) from.box = BoxOf(shard);
-    v1::Piece& described = *message.add_pieces();
-    SetSlice(from, piece.bytes, *described.mutable_slice());
-    described.set_chunk_size(shard.chunk_bytes);
-  }
 }
 
 }  // namespace tensorkeep

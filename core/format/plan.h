@@ -7,12 +7,9 @@
 #include <vector>
 
 #include "core/base/bytes.h"
+#include "core/format/chunking.h"
 #include "core/tensor/box.h"
 #include "tensorkeep/v1/manifest.pb.h"
-
-namespace tensorkeep::v1 {
-class Segment;
-}
 
 namespace tensorkeep {
 
@@ -24,16 +21,11 @@ class Plan {
   // A shard that is not empty. Chunks are numbered through all shards, in the order of `shards()`.
   struct Shard {
     const v1::Shard* box;  // Null for a blob that is written whole.
-    uint64_t bytes;        // In the stored dtype.
+    Chunking chunks;       // Of its bytes in the stored dtype.
     uint64_t first_chunk;
     uint32_t blob;
-    uint32_t chunk_bytes;
 
     uint32_t writer() const { return box == nullptr ? 0 : box->writer(); }
-    uint64_t chunk_count() const { return DivideUp(bytes, chunk_bytes); }
-    uint32_t SizeOfChunk(uint64_t chunk) const {
-      return std::min<uint64_t>(chunk_bytes, bytes - chunk * chunk_bytes);
-    }
   };
 
   struct Segment {
@@ -55,7 +47,7 @@ class Plan {
     const Shard* shard;
     uint64_t in_shard;
 
-    uint32_t size() const { return shard->SizeOfChunk(in_shard); }
+    uint32_t size() const { return shard->chunks.SizeOf(in_shard); }
   };
 
   struct Address {
@@ -66,6 +58,7 @@ class Plan {
   // The manifest must be checked, and outlive the plan. `segment_bytes` is from 1 to 64 MiB.
   Plan(const v1::Manifest& manifest, uint64_t segment_bytes);
 
+  const v1::Manifest& manifest() const { return manifest_; }
   std::span<const Shard> shards() const { return shards_; }
   std::span<const Segment> segments() const { return segments_; }
 
@@ -75,9 +68,6 @@ class Plan {
 
   // In elements.
   Box BoxOf(const Shard& shard) const;
-
-  // The segment as a writer is told of it.
-  void Describe(uint32_t segment, v1::Segment& message) const;
 
  private:
   void Place(Shard& shard, uint64_t segment_bytes);

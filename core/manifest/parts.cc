@@ -8,46 +8,46 @@
 #include "core/tensor/dtype.h"
 
 namespace tensorkeep {
-namespace {
 
-// Copies the units from position `first` of `box`.
-Status Gather(Parts& parts, const Box& box, uint64_t first, uint64_t unit, MutableBytes into) {
-  if (into.empty()) return OkStatus();
-  const std::vector<Box> pieces = SplitRange(box, first, into.size() / unit);
-
-  for (const Parts::Part& part : parts.Find(pieces.front())) {
+Status ForEachPartRun(absl::FunctionRef<std::vector<Parts::Part>(const Box&)> find,
+                      const Region& region, absl::FunctionRef<Status(const PartRun&)> visit) {
+  if (region.count == 0) return OkStatus();
+  const uint64_t unit = InfoOf(region.dtype).unit_bytes;
+  const Box& box = region.units;
+  const std::vector<Box> pieces = SplitRange(box, region.first, region.count);
+  for (const Parts::Part& part : find(pieces.front())) {
     if (Intersect(part.units, box) == box && IsContiguousWithin(part.units, box)) {
-      return parts.Read(part.id, (PositionWithin(part.units, box) + first) * unit, into);
+      const uint64_t first = PositionWithin(part.units, box) + region.first;
+      return visit({part.id, first * unit, region.count * unit, 0});
     }
   }
 
+  uint64_t done = 0;
   for (const Box& piece : pieces) {
     uint64_t found = 0;
-    for (const Parts::Part& part : parts.Find(piece)) {
+    for (const Parts::Part& part : find(piece)) {
       const std::optional<Box> common = Intersect(part.units, piece);
       if (!common) continue;
       found += common->count();
       TK_RETURN_IF_ERROR(ForEachRun(
           *common, part.units, piece, [&](uint64_t in_part, uint64_t in_piece, uint64_t count) {
-            return parts.Read(part.id, in_part * unit, into.subspan(in_piece * unit, count * unit));
+            return visit({part.id, in_part * unit, count * unit, (done + in_piece) * unit});
           }));
     }
     if (found != piece.count())
       return Invalid("this source does not hold all of {}", piece.ToString());
-    into = into.subspan(found * unit);
+    done += found;
   }
   return OkStatus();
 }
 
-}  // namespace
-
-Status ReadRegion(Parts& parts, Encoding held, const Region& region, v1::ByteOrder order,
-                  MutableBytes into) {
+Status ReadAndConvert(absl::FunctionRef<Status(const Region&, MutableBytes)> read_held,
+                      Encoding held, const Region& region, v1::ByteOrder order, MutableBytes into) {
   TK_RETURN_IF_ERROR(CheckHasOrder(held.dtype, held.order));
   TK_RETURN_IF_ERROR(CheckHasOrder(held.dtype, order));
   const uint64_t held_unit = InfoOf(held.dtype).unit_bytes;
   if (held.dtype == region.dtype) {
-    TK_RETURN_IF_ERROR(Gather(parts, region.units, region.first, held_unit, into));
+    TK_RETURN_IF_ERROR(read_held(region, into));
     ConvertOrder(held.dtype, held.order, order, into);
     return OkStatus();
   }
@@ -59,12 +59,24 @@ Status ReadRegion(Parts& parts, Encoding held, const Region& region, v1::ByteOrd
     const uint64_t count = std::min(batch, region.count - done);
     const MutableBytes in = scratch.bytes().first(count * held_unit);
     const MutableBytes out = into.subspan(done * unit, count * unit);
-    TK_RETURN_IF_ERROR(Gather(parts, region.units, region.first + done, held_unit, in));
+    TK_RETURN_IF_ERROR(
+        read_held({region.blob, held.dtype, region.units, region.first + done, count}, in));
     ConvertOrder(held.dtype, held.order, kCanonicalOrder, in);
     Cast(held.dtype, in, region.dtype, out);
     ConvertOrder(region.dtype, kCanonicalOrder, order, out);
   }
   return OkStatus();
+}
+
+Status ReadRegion(Parts& parts, Encoding held, const Region& region, v1::ByteOrder order,
+                  MutableBytes into) {
+  const auto find = [&](const Box& units) { return parts.Find(units); };
+  const auto gather = [&](const Region& wanted, MutableBytes out) {
+    return ForEachPartRun(find, wanted, [&](const PartRun& run) {
+      return parts.Read(run.part, run.offset, out.subspan(run.position, run.size));
+    });
+  };
+  return ReadAndConvert(gather, held, region, order, into);
 }
 
 }  // namespace tensorkeep

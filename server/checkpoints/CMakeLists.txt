@@ -2,7 +2,7 @@ tk_library(tk_checkpoints
   SOURCES
     state/describe.cc state/job_lease.cc state/label_checks.cc state/layout_cache.cc
     state/lookups.cc state/space.cc state/store.cc
-    stored/damage.cc stored/new_inf.cc stored/stored_checkpoint.cc
+    stored/damage.cc stored/new_inf.cc stored/region_reader.cc stored/stored_checkpoint.cc
     lifecycle/branches.cc lifecycle/collector.cc lifecycle/health.cc lifecycle/policies.cc
     lifecycle/protection.cc lifecycle/removal.cc lifecycle/removal_report.cc lifecycle/retention.cc
     lifecycle/retention_rules.cc lifecycle/rotation.cc lifecycle/trash.cc lifecycle/trash_clock.cc
@@ -10,9 +10,10 @@ tk_library(tk_checkpoints
     load/inspect.cc load/open.cc load/read.cc load/resume_point.cc
     save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
     save/place.cc save/publish.cc save/resumption.cc save/settle.cc save/uploads.cc save/write.cc
-    manage/deletion.cc manage/labels.cc manage/listing.cc manage/retain.cc manage/rollback.cc
-    manage/undeletion.cc manage/usage.cc
-    integrity/backup.cc integrity/object_check.cc integrity/repair.cc integrity/scrub.cc integrity/verify.cc
+    manage/deletion.cc manage/labels.cc manage/listing.cc manage/overview.cc manage/retain.cc
+    manage/rollback.cc manage/undeletion.cc manage/usage.cc
+    integrity/backup.cc integrity/object_check.cc integrity/repair.cc integrity/scrub.cc
+    integrity/verify.cc
     offline/catch_up.cc offline/migration.cc offline/pairing.cc offline/reconcile.cc
     offline/restoration.cc offline/survey.cc
   PUBLIC tk_journal tk_wire)

@@ -5,15 +5,8 @@
 #include "core/base/quantity.h"
 #include "core/manifest/forecast.h"
 #include "core/tensor/dtype.h"
-#include "server/catalog/tables/trash.h"
-#include "server/catalog/tables/usage.h"
-#include "server/checkpoints/load/inspect.h"
-#include "server/checkpoints/manage/listing.h"
+#include "server/checkpoints/manage/overview.h"
 #include "server/checkpoints/save/uploads.h"
-#include "server/checkpoints/state/describe.h"
-#include "server/checkpoints/state/lookups.h"
-#include "server/checkpoints/state/space.h"
-#include "server/checkpoints/stored/stored_checkpoint.h"
 #include "server/web/layers.h"
 
 namespace tensorkeep::server {
@@ -64,127 +57,92 @@ Json OriginAsJson(const v1::Origin& origin) {
           {"notes", notes}};
 }
 
-// Of the whole store if `project` is empty.
-Json SpaceAsJson(Transaction& tx, const Space& space, const ProjectRow& project) {
-  const bool whole = project.name.empty();
-  const Room room = space.RoomFor(project);
-  return Json{{"project", project.name},
-              {"stored_bytes", whole ? TotalStoredBytes(tx) : project.stored_bytes},
-              {"reserved_bytes", whole ? TotalReservedBytes(tx) : ReservedBytes(tx, project.name)},
-              {"trash_bytes", space.TrashBytes(project.name)},
-              {"reclaimed_bytes", space.ReclaimedBytes(project.name)},
-              {"available_bytes", room.available_bytes},
-              {"limited_by", room.limited_by},
-              {"shares_room", room.shared}};
+// The project that the request names or, if it names none, all that its caller may read.
+StatusOr<ProjectFilter> ReadableProjects(const ApiRequest& request) {
+  const std::string named = request.parameter("project");
+  if (!named.empty()) TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, named));
+  return [named, &caller = request.caller](std::string_view project) {
+    return named.empty() ? caller.MayRead(project) : project == named;
+  };
+}
+
+Json SpaceAsJson(const SpaceUse& space) {
+  return {{"project", space.project},
+          {"stored_bytes", space.stored_bytes},
+          {"reserved_bytes", space.reserved_bytes},
+          {"trash_bytes", space.trash_bytes},
+          {"reclaimed_bytes", space.reclaimed_bytes},
+          {"available_bytes", space.room.available_bytes},
+          {"limited_by", space.room.limited_by},
+          {"shares_room", space.room.shared}};
 }
 
 StatusOr<std::string> Spaces(const ApiRequest& request) {
-  return request.store.catalog().Read([&](Transaction& tx) -> StatusOr<std::string> {
-    TK_ASSIGN_OR_RETURN(const Space measured, Space::Measure(request.store, tx));
-    const double total_growth = TotalGrowth(tx);
-    Json answer = {
-        {"now_ms", tx.now_ms()}, {"projects", Json::array()}, {"total_growth", total_growth}};
-    if (request.caller.MayRead(kEveryProject)) answer["store"] = SpaceAsJson(tx, measured, {});
-    for (const ProjectRow& project : ListProjects(tx)) {
-      if (!request.caller.MayRead(project.name)) continue;
-      Json space = SpaceAsJson(tx, measured, project);
-      space["growth"] = GrowthBytesPerSecond(tx, project.name);
-      Json& history = space["history"] = Json::array();
-      for (const UsageNote& note : UsageHistory(tx, project.name))
-        history.push_back({note.unix_ms, note.stored_bytes});
-      answer["projects"].push_back(std::move(space));
-    }
-    return Dump(answer);
-  });
+  const auto may_read = [&](std::string_view project) { return request.caller.MayRead(project); };
+  TK_ASSIGN_OR_RETURN(const SpaceOverview overview, OverviewOfSpace(request.store, may_read));
+  Json answer = {{"now_ms", overview.now_ms},
+                 {"projects", Json::array()},
+                 {"total_growth", overview.store.growth_bytes_per_second}};
+  if (may_read(kEveryProject)) answer["store"] = SpaceAsJson(overview.store);
+  for (const SpaceUse& project : overview.projects) {
+    Json& space = answer["projects"].emplace_back(SpaceAsJson(project));
+    space["growth"] = project.growth_bytes_per_second;
+    Json& history = space["history"] = Json::array();
+    for (const UsageNote& note : project.history)
+      history.push_back({note.unix_ms, note.stored_bytes});
+  }
+  return Dump(answer);
 }
 
 StatusOr<std::string> Runs(const ApiRequest& request) {
-  const std::string project = request.parameter("project");
-  if (!project.empty()) TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, project));
-  return request.store.catalog().Read([&](Transaction& tx) {
-    std::vector<RunSummaryRow> runs = SummarizeRuns(tx);
-    std::erase_if(runs, [&](const RunSummaryRow& run) {
-      return project.empty() ? !request.caller.MayRead(run.project) : run.project != project;
-    });
-    Json listed = Json::array();
-    for (const RunSummaryRow& run : std::span(runs).first(std::min(runs.size(), kMostRows))) {
-      const Name name = {run.project, run.run};
-      const std::optional<CheckpointRow> latest = ResolveName(tx, name);
-      listed.push_back({{"name", name.RunName()},
-                        {"checkpoint_count", run.checkpoint_count},
-                        {"damaged_count", run.damaged_count},
-                        {"last_commit_ms", run.last_commit_ms},
-                        {"latest", latest ? InfoAsJson(DescribeCheckpoint(tx, *latest)) : Json()}});
-    }
-    return Dump({{"runs", listed}, {"count", runs.size()}});
-  });
+  TK_ASSIGN_OR_RETURN(const ProjectFilter projects, ReadableProjects(request));
+  TK_ASSIGN_OR_RETURN(const auto runs, OverviewOfRuns(request.store, projects, kMostRows));
+  Json listed = Json::array();
+  for (const auto& [run, latest] : runs.items) {
+    listed.push_back({{"name", Name{run.project, run.run}.RunName()},
+                      {"checkpoint_count", run.checkpoint_count},
+                      {"damaged_count", run.damaged_count},
+                      {"last_commit_ms", run.last_commit_ms},
+                      {"latest", latest ? InfoAsJson(*latest) : Json()}});
+  }
+  return Dump({{"runs", listed}, {"count", runs.total_count}});
 }
 
 StatusOr<std::string> Checkpoints(const ApiRequest& request) {
   TK_ASSIGN_OR_RETURN(const Name run, ReadableName(request));
-  return request.store.catalog().Read([&](Transaction& tx) {
-    Json listed = Json::array();
-    for (const CheckpointRow& row : ListNewest(tx, run, kMostRows))
-      listed.push_back(InfoAsJson(DescribeCheckpoint(tx, row)));
-    return Dump({{"checkpoints", listed}, {"more", HasMoreThan(tx, run, kMostRows)}});
-  });
+  TK_ASSIGN_OR_RETURN(const auto newest, NewestOfRun(request.store, run, kMostRows + 1));
+  Json listed = Json::array();
+  for (size_t i = 0; i < std::min(newest.size(), kMostRows); ++i)
+    listed.push_back(InfoAsJson(newest[i]));
+  return Dump({{"checkpoints", listed}, {"more", newest.size() > kMostRows}});
 }
 
 StatusOr<std::string> Trash(const ApiRequest& request) {
-  const std::string project = request.parameter("project");
-  if (!project.empty()) TK_RETURN_IF_ERROR(request.caller.Require(v1::RIGHT_READ, project));
-  return request.store.catalog().Read([&](Transaction& tx) {
-    std::vector<CheckpointRow> rows = ListTrash(tx);
-    std::erase_if(rows, [&](const CheckpointRow& row) {
-      return project.empty() ? !request.caller.MayRead(row.project) : row.project != project;
-    });
-    Json listed = Json::array();
-    for (auto row = rows.rbegin(); row != rows.rend() && listed.size() < kMostRows; ++row) {
-      const v1::CheckpointInfo info = DescribeTrashed(request.store, tx, *row);
-      Json& item = listed.emplace_back(InfoAsJson(info));
-      item["reason"] = info.in_trash().reason();
-      item["seconds_left"] = info.in_trash().seconds_left();
-    }
-    return Dump({{"checkpoints", listed}, {"count", rows.size()}});
-  });
-}
-
-// Without its indexes a checkpoint still has sizes, and without its manifest it still has a name.
-std::vector<Layer> LayersOf(Store& store, const CheckpointRow& row) {
-  const auto layout = StoredCheckpoint(store, row).GetLayout();
-  if (!layout.ok()) return {};
-  std::vector<v1::BlobStats> stats;
-  v1::InspectRequest inspect;
-  inspect.set_checkpoint_id(row.id);
-  const auto gather = [&](const v1::InspectResponse& page) {
-    stats.insert(stats.end(), page.blobs().begin(), page.blobs().end());
-    return OkStatus();
-  };
-  if (row.nan_count > 0 && !Inspect(store, inspect, gather).ok()) stats.clear();
-  return SizeByLayer((*layout)->manifest, stats, kMostLayers);
+  TK_ASSIGN_OR_RETURN(const ProjectFilter projects, ReadableProjects(request));
+  TK_ASSIGN_OR_RETURN(const auto trash, OverviewOfTrash(request.store, projects, kMostRows));
+  Json listed = Json::array();
+  for (const v1::CheckpointInfo& info : trash.items) {
+    Json& item = listed.emplace_back(InfoAsJson(info));
+    item["reason"] = info.in_trash().reason();
+    item["seconds_left"] = info.in_trash().seconds_left();
+  }
+  return Dump({{"checkpoints", listed}, {"count", trash.total_count}});
 }
 
 StatusOr<std::string> OneCheckpoint(const ApiRequest& request) {
   TK_ASSIGN_OR_RETURN(const Name name, ReadableName(request));
-  Catalog& catalog = request.store.catalog();
-  TK_ASSIGN_OR_RETURN(const CheckpointRow row,
-                      catalog.Read([&](Transaction& tx) { return RequireNamed(tx, name); }));
-  Json layers = Json::array();
-  for (const Layer& layer : LayersOf(request.store, row)) {
+  TK_ASSIGN_OR_RETURN(const CheckpointOverview overview, OverviewOfCheckpoint(request.store, name));
+  Json answer = InfoAsJson(overview.info);
+  answer["origin"] = OriginAsJson(overview.info.origin());
+  Json& layers = answer["layers"] = Json::array();
+  if (!overview.layout) return Dump(answer);
+  for (const Layer& layer : SizeByLayer(overview.layout->manifest, overview.stats, kMostLayers)) {
     layers.push_back({{"name", layer.name},
                       {"bytes", layer.bytes},
                       {"tensor_count", layer.tensor_count},
                       {"nan_count", layer.nan_count}});
   }
-  // Again, since that may have found damage.
-  return catalog.Read([&](Transaction& tx) {
-    const v1::CheckpointInfo info =
-        DescribeCheckpoint(tx, FindCheckpoint(tx, row.id).value_or(row));
-    Json answer = InfoAsJson(info);
-    answer["origin"] = OriginAsJson(info.origin());
-    answer["layers"] = std::move(layers);
-    return Dump(answer);
-  });
+  return Dump(answer);
 }
 
 StatusOr<std::string> Uploads(const ApiRequest& request) {

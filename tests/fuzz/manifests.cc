@@ -3,6 +3,7 @@
 
 #include "client/formats/contents.h"
 #include "core/format/layout.h"
+#include "core/format/planned_segment.h"
 #include "core/manifest/check.h"
 #include "core/manifest/manifest.h"
 #include "core/manifest/state.h"
@@ -65,7 +66,7 @@ Status CheckSegment(const Layout& layout, uint32_t number) {
   if (bytes != plan.segments()[number].bytes || bytes > layout.segment_bytes)
     return Finding("a segment is as large as its chunks, and within its limit");
   v1::Segment described;
-  plan.Describe(number, described);
+  DescribeSegment(plan, number, described);
   for (const v1::Piece& piece : described.pieces()) {
     if (!Resolve(layout.manifest, SelectionOf(piece.slice()), piece.slice().size()).ok())
       return Finding("writers are asked for slices that exist");

@@ -7,28 +7,6 @@
 
 namespace tensorkeep {
 
-StatusOr<std::vector<PlannedChunk>> ChunksOf(const v1::Segment& segment) {
-  std::vector<PlannedChunk> chunks;
-  for (const v1::Piece& piece : segment.pieces()) {
-    if (piece.chunk_size() == 0 || piece.chunk_size() > kMaxChunkBytes) {
-      return Error(StatusCode::kInternal, "the server planned chunks of {} bytes",
-                   piece.chunk_size());
-    }
-    const Selection from = SelectionOf(piece.slice());
-    for (uint64_t done = 0; done < piece.slice().size(); done += piece.chunk_size()) {
-      chunks.push_back({from.Advanced(done),
-                        std::min<uint64_t>(piece.chunk_size(), piece.slice().size() - done)});
-    }
-  }
-  return chunks;
-}
-
-uint64_t BytesOf(const v1::Segment& segment) {
-  uint64_t bytes = 0;
-  for (const v1::Piece& piece : segment.pieces()) bytes += piece.slice().size();
-  return bytes;
-}
-
 Status ForEachGroup(const Source& source, std::span<const PlannedChunk> chunks, v1::ByteOrder order,
                     absl::FunctionRef<Status(wire::Payload&)> visit) {
   while (!chunks.empty()) {

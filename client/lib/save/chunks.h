@@ -9,20 +9,12 @@
 #include <absl/functional/function_ref.h>
 
 #include "core/base/hash.h"
+#include "core/format/planned_segment.h"
 #include "core/manifest/source.h"
 #include "core/wire/stream.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep {
-
-struct PlannedChunk {
-  Selection from;
-  uint64_t size;
-};
-
-StatusOr<std::vector<PlannedChunk>> ChunksOf(const v1::Segment& segment);
-
-uint64_t BytesOf(const v1::Segment& segment);
 
 // Visits the chunks in order, in groups of up to 1 MiB, as a payload with one piece for each. A
 // piece is the source's own memory where that has the bytes in `order`, and otherwise a pooled

@@ -5,9 +5,10 @@
 
 #include "core/base/limits.h"
 #include "core/manifest/manifest.h"
+#include "core/manifest/parts.h"
 #include "core/tensor/byte_order.h"
 #include "core/tensor/dtype.h"
-#include "server/checkpoints/stored/stored_shards.h"
+#include "server/checkpoints/stored/region_reader.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -64,7 +65,7 @@ class RegionSender {
         order_(order),
         window_bytes_(window_bytes),
         lead_bytes_(store.objects().is_remote() ? ReadAhead::kLeadBytes : 0),
-        shards_(checkpoint, layout),
+        reader_(checkpoint, layout),
         windows_(responses, window_bytes) {}
 
   Status Add(Region rest) {
@@ -74,7 +75,7 @@ class RegionSender {
       rest.first += part.count;
       rest.count -= part.count;
       bytes_in_line_ += part.bytes();
-      if (lead_bytes_ > 0) TK_RETURN_IF_ERROR(About(part, shards_.Expect(part)));
+      if (lead_bytes_ > 0) TK_RETURN_IF_ERROR(About(part, reader_.Expect(part)));
       TK_RETURN_IF_ERROR(SendAllBut(lead_bytes_));
     }
     return OkStatus();
@@ -100,11 +101,13 @@ class RegionSender {
 
   Status Send(const Region& part) {
     const Encoding held = {StoredDtype(BlobAt(manifest_, part.blob)), kCanonicalOrder};
-    shards_.Select(part.blob);
     TK_ASSIGN_OR_RETURN(const MutableBytes room, windows_.Next(part.bytes()));
-    TK_RETURN_IF_ERROR(ReadRegion(shards_, held, part, order_, room));
+    const auto read = [this](const Region& stored, MutableBytes into) {
+      return reader_.Read(stored, into);
+    };
+    TK_RETURN_IF_ERROR(ReadAndConvert(read, held, part, order_, room));
 
-    const std::optional<Hash> stored_checksum = shards_.TakeChecksumOf(room);
+    const std::optional<Hash> stored_checksum = reader_.TakeChecksumOf(room);
     const bool cast = part.dtype != held.dtype;
     const bool swapped = NeedsConversion(part.dtype, kCanonicalOrder, order_);
     if (cast) store_.conversions().cast_on_load += room.size();
@@ -118,7 +121,7 @@ class RegionSender {
   const v1::ByteOrder order_;
   const uint64_t window_bytes_;
   const uint64_t lead_bytes_;
-  StoredShards shards_;
+  RegionReader reader_;
   WindowSender windows_;
   std::deque<Region> line_;
   uint64_t bytes_in_line_ = 0;

@@ -1,6 +1,7 @@
 // Admitting a save.
 #pragma once
 
+#include "core/format/planned_segment.h"
 #include "server/checkpoints/state/reply.h"
 #include "server/checkpoints/state/store.h"
 #include "tensorkeep/v1/save.pb.h"
@@ -16,7 +17,7 @@ StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default);
 template <typename Response>
 Status AddSegment(const Plan& plan, uint32_t number, Pager<Response>& pager) {
   v1::Segment& segment = *pager.page().add_segments();
-  plan.Describe(number, segment);
+  DescribeSegment(plan, number, segment);
   return pager.Added(segment);
 }
 

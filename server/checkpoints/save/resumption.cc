@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "core/format/planned_segment.h"
 #include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/make_room.h"
@@ -85,7 +86,7 @@ Status AddStoredSegments(Store& store, const CheckpointRow& upload, const Plan& 
       store.catalog().Read([&](Transaction& tx) { return ListSegments(tx, upload.id); }));
   for (const SegmentRow& segment : segments) {
     v1::BeginResponse::Stored& stored = *pager.page().add_stored();
-    plan.Describe(segment.number, *stored.mutable_segment());
+    DescribeSegment(plan, segment.number, *stored.mutable_segment());
     const StatusOr<SegmentIndex> index = ReadIndex(store.objects(), LocationOf(segment));
     // A damaged segment gets no checksum, so the client begins anew.
     if (!absl::IsDataLoss(index.status())) {
