@@ -85,7 +85,7 @@ set(CPACK_DEBIAN_LIBRARY_DESCRIPTION
   "The C++ client as static libraries, with its headers, its CMake package and\nthe protocol's definition.")
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
   "libabsl-dev, libc-ares-dev, libdeflate-dev, libfmt-dev, libgrpc++-dev, libgrpc-dev, libprotobuf-dev, \
-libre2-dev, libssl-dev, libxxhash-dev, nlohmann-json3-dev, pkgconf, zlib1g-dev")
+libre2-dev, libssl-dev, libxxhash-dev, libzstd-dev, nlohmann-json3-dev, pkgconf, zlib1g-dev")
 
 if(TENSORKEEP_CONDA_PREFIX)
   set(carried_only COMPONENT carried EXCLUDE_FROM_ALL)

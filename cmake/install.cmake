@@ -17,11 +17,36 @@ foreach(name client config core format formats grpc kernels os proto transfer wi
     INCLUDES DESTINATION ${header_root})
 endforeach()
 
-install(DIRECTORY core DESTINATION ${header_root} COMPONENT library FILES_MATCHING PATTERN *.h)
-install(DIRECTORY client/formats client/lib client/transfer
-  DESTINATION ${header_root}/client COMPONENT library FILES_MATCHING PATTERN *.h)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/proto/tensorkeep
-  DESTINATION ${header_root} COMPONENT library FILES_MATCHING PATTERN *.h)
+# Installs a header of ours, and all that it includes.
+function(tk_install_header header)
+  get_property(installed GLOBAL PROPERTY tk_installed_headers)
+  if(header IN_LIST installed)
+    return()
+  endif()
+  set_property(GLOBAL APPEND PROPERTY tk_installed_headers ${header})
+  cmake_path(GET header PARENT_PATH folder)
+  if(header MATCHES "(.*)\\.pb\\.h$")
+    set(source proto/${CMAKE_MATCH_1}.proto)
+    install(FILES ${PROJECT_BINARY_DIR}/proto/${header} DESTINATION ${header_root}/${folder} COMPONENT library)
+  else()
+    set(source ${header})
+    install(FILES ${header} DESTINATION ${header_root}/${folder} COMPONENT library)
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(STRINGS ${source} lines REGEX "^(#include|import) \"")
+  foreach(line IN LISTS lines)
+    if(line MATCHES "\"(.*)\\.proto\"")
+      tk_install_header(${CMAKE_MATCH_1}.pb.h)
+    elseif(line MATCHES "\"(.*)\"")
+      tk_install_header(${CMAKE_MATCH_1})
+    endif()
+  endforeach()
+endfunction()
+
+# The public headers, which docs/library.md lists.
+foreach(name lib/builder lib/checkpoint lib/client lib/options lib/registry transfer/file_source transfer/pull)
+  tk_install_header(client/${name}.h)
+endforeach()
 install(DIRECTORY proto/tensorkeep DESTINATION ${header_root} COMPONENT library)
 
 write_basic_package_version_file(TensorkeepConfigVersion.cmake COMPATIBILITY SameMinorVersion)

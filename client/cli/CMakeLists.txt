@@ -3,7 +3,7 @@ list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc")
 
 tk_library(tk_cli
   SOURCES
-    command.cc describe.cc forecast.cc json.cc near_names.cc progress_bar.cc relabel.cc removals.cc
+    command.cc describe.cc errors.cc forecast.cc json.cc near_names.cc progress_bar.cc relabel.cc removals.cc
     save_flags.cc slice.cc standard_output.cc table.cc
     ${commands}
   PUBLIC tk_transfer

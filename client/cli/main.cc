@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 
 #include "client/cli/command.h"
+#include "client/cli/errors.h"
 #include "client/cli/table.h"
 #include "core/base/quantity.h"
 #include "core/config/token_flags.h"
@@ -162,7 +163,7 @@ int Main(int argc, char** argv) {
     if (app.got_subcommand(command.name))
       status = RunCommand(command, *app.get_subcommand(command.name), flags, signals.stop());
   }
-  if (!status.ok()) PrintNote(MessageOf(status));
+  if (!status.ok()) PrintNote(Explain(status));
   return !status.ok() && signals.caught() != 0 ? kExitBySignal + signals.caught()
                                                : ExitCodeOf(status);
 }

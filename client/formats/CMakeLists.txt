@@ -1,7 +1,7 @@
 tk_library(tk_formats
   SOURCES
-    contents.cc foreign.cc format.cc identify.cc impostors.cc pushed_file.cc shard_index.cc
-    uninterpreted.cc
+    contents.cc dtype_rule.cc foreign.cc format.cc identify.cc impostors.cc pushed_file.cc remedy.cc
+    shard_index.cc uninterpreted.cc
     caffe2/dtypes.cc caffe2/init_net.cc caffe2/minidb_reader.cc caffe2/minidb_writer.cc
     gguf/gguf.cc gguf/header.cc
     io/entry_reader.cc io/input.cc io/input_source.cc io/packing.cc io/reader.cc

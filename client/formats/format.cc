@@ -8,6 +8,7 @@
 #include "client/formats/gguf/gguf.h"
 #include "client/formats/numpy/numpy.h"
 #include "client/formats/onnx/onnx.h"
+#include "client/formats/remedy.h"
 #include "client/formats/safetensors/safetensors.h"
 #include "client/formats/torch/torch.h"
 #include "core/tensor/cast.h"
@@ -32,16 +33,6 @@ const Format* FirstFormat(Predicate predicate) {
 
 }  // namespace
 
-StatusOr<DtypeRule> DtypeRule::Parse(std::string_view text) {
-  const size_t equals = text.rfind('=');
-  const bool has_glob = equals != std::string_view::npos;
-  TK_ASSIGN_OR_RETURN(const v1::Dtype dtype, ParseDtype(has_glob ? text.substr(equals + 1) : text));
-  if (InfoOf(dtype).unit_elements != 1 || InfoOf(dtype).kind == DtypeInfo::Kind::kBytes)
-    return Invalid("an array cannot be read as {}, whose values do not each fill whole bytes",
-                   InfoOf(dtype).name);
-  return DtypeRule{std::string(has_glob ? text.substr(0, equals) : "*"), dtype};
-}
-
 Values WantedTensor::Whole(v1::ByteOrder order) const {
   return {{.entry = entry, .dtype = dtype},
           dtype == entry.dtype ? entry.bytes : TensorBytes(dtype, entry.shape),
@@ -55,8 +46,8 @@ bool Format::HasExtensionOf(const Path& path) const {
 
 Status NoSuchDtype(v1::Dtype dtype) {
   if (dtype == v1::DTYPE_OPAQUE) return Invalid("it is not a tensor");
-  return Invalid("the format has no {}{}", InfoOf(dtype).name,
-                 IsCastable(dtype) ? "; --cast float32 would widen it" : "");
+  Status error = Invalid("the format has no {}", InfoOf(dtype).name);
+  return IsCastable(dtype) ? Suggest(Remedy::kWidenOrAcceptLoss, error) : error;
 }
 
 const Format* FormatNamed(std::string_view name) {

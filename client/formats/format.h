@@ -13,7 +13,9 @@
 #include <absl/functional/function_ref.h>
 
 #include "client/formats/contents.h"
+#include "client/formats/dtype_rule.h"
 #include "client/formats/pushed_file.h"
+#include "client/formats/remedy.h"
 #include "core/manifest/state.h"
 
 namespace tensorkeep::formats {
@@ -23,16 +25,6 @@ inline constexpr uint64_t kHeadBytes = 2048;
 
 // The type name of a blob that is a whole file in no known format.
 inline constexpr std::string_view kPlainFile = "file";
-
-// Names the dtype of the arrays whose files give only the size of an element.
-struct DtypeRule {
-  // Over the names of arrays.
-  std::string glob;
-  v1::Dtype dtype;
-
-  // From "DTYPE", which is for all names, or "GLOB=DTYPE".
-  static StatusOr<DtypeRule> Parse(std::string_view text);
-};
 
 // The bytes of a file that are in no blob, view or state, in parts that go by names.
 using Leftovers = std::map<std::string, InputPtr>;

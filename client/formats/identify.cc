@@ -2,6 +2,7 @@
 
 #include "client/formats/foreign.h"
 #include "client/formats/impostors.h"
+#include "client/formats/remedy.h"
 #include "client/formats/torch/torch.h"
 #include "client/formats/zip/archive.h"
 
@@ -55,10 +56,11 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& 
   if (found == nullptr && !foreign)
     found = StartsLike(head, zip::kLocalMagic) && promised == nullptr ? &torch::kZip : promised;
   if (found == nullptr) {
-    return Invalid(
-        "it is {}. Tensorkeep reads safetensors, PyTorch, GGUF, NumPy, ONNX and Caffe2 files; "
-        "--opaque stores any file as plain bytes",
-        impostor ? impostor->description : foreign.value_or("in no known format"));
+    return Suggest(
+        Remedy::kStoreOpaque,
+        Invalid(
+            "it is {}. Tensorkeep reads safetensors, PyTorch, GGUF, NumPy, ONNX and Caffe2 files",
+            impostor ? impostor->description : foreign.value_or("in no known format")));
   }
 
   StatusOr<Contents> contents = ParseAs(*found, std::move(input), candidate);
@@ -67,7 +69,9 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& 
   const Status& error = contents.status();
   if (absl::IsUnimplemented(error) ? !is_named : absl::IsInvalidArgument(error) && !required)
     return std::nullopt;
-  return absl::IsUnimplemented(error) ? Invalid("{}", MessageOf(error)) : error;
+  return absl::IsUnimplemented(error)
+             ? Reword(error, StatusCode::kInvalidArgument, std::string(MessageOf(error)))
+             : error;
 }
 
 }  // namespace tensorkeep::formats

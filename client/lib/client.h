@@ -12,6 +12,7 @@
 #include "client/lib/options.h"
 #include "client/lib/upload.h"
 #include "core/manifest/source.h"
+#include "core/wire/features.h"
 #include "tensorkeep/v1/access.pb.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/save.pb.h"

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <future>
 
+#include "client/formats/remedy.h"
 #include "client/lib/exit_code.h"
 #include "core/base/text.h"
 
@@ -10,12 +11,26 @@ namespace tensorkeep::python {
 
 namespace py = pybind11;
 
+namespace {
+
+// Python's `push` and `pull` have few options, so most ways out lead to the command line.
+std::string WayOut(const Status& error) {
+  const std::optional<Remedy> remedy = RemedyOf(error);
+  if (!remedy) return "";
+  if (remedy == Remedy::kStateSourceOrder)
+    return R"(; if it was saved on s390x, pass source_order="big", and otherwise "little")";
+  return fmt::format("; the command `tensorkeep {}` has options that get past this",
+                     remedy == Remedy::kStoreOpaque ? "push" : "pull");
+}
+
+}  // namespace
+
 void Check(const Status& status) {
   if (status.ok()) return;
   const py::module_ errors = py::module_::import("tensorkeep.errors");
   py::object error = errors.attr("BY_EXIT_CODE")[py::int_(ExitCodeOf(status.code()))];
   if (absl::IsAborted(status)) error = errors.attr("ConflictError");
-  py::set_error(error, Printable(MessageOf(status)).c_str());
+  py::set_error(error, (Printable(MessageOf(status)) + WayOut(status)).c_str());
   throw py::error_already_set();
 }
 

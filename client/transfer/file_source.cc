@@ -8,6 +8,7 @@
 #include "client/formats/format.h"
 #include "client/formats/torch/torch.h"
 #include "client/transfer/files/local_files.h"
+#include "client/transfer/push/scan.h"
 #include "core/format/remainder.h"
 #include "core/manifest/check.h"
 

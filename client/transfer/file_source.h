@@ -5,8 +5,9 @@
 #include <memory>
 #include <stop_token>
 
-#include "client/transfer/push/scan.h"
+#include "client/transfer/options.h"
 #include "core/manifest/source.h"
+#include "core/os/os.h"
 
 namespace tensorkeep {
 

@@ -1,14 +1,27 @@
-// What a pull is asked to write.
+// The options of pushes (ScanOptions) and pulls (OutputOptions).
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "client/formats/dtype_rule.h"
+#include "client/formats/remedy.h"
 #include "core/tensor/byte_order.h"
 
 namespace tensorkeep {
+
+struct ScanOptions {
+  // The order of values in files that do not say. It is an error if none needs it and one
+  // contradicts it.
+  std::optional<v1::ByteOrder> source_order;
+  // Look into no file, and keep each as opaque bytes.
+  bool opaque = false;
+  // The dtypes of NumPy arrays that state only the size of their elements.
+  std::vector<formats::DtypeRule> source_dtypes;
+};
 
 struct OutputOptions {
   // Empty means that of the path's extension or, without one, the files as they were pushed.

@@ -5,6 +5,7 @@
 
 #include "client/lib/progress_meter.h"
 #include "client/transfer/files/local_files.h"
+#include "client/transfer/pull/recipe.h"
 #include "client/transfer/pull/staging_folder.h"
 #include "client/transfer/pull/stream_output.h"
 #include "client/transfer/push/scan.h"

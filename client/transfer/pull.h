@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "client/lib/options.h"
-#include "client/transfer/pull/recipe.h"
+#include "client/transfer/options.h"
+#include "core/manifest/source.h"
 #include "core/os/os.h"
 
 namespace tensorkeep {
@@ -16,8 +17,9 @@ struct PullResult {
   Path path;
   uint64_t file_count = 0;
   uint64_t bytes = 0;
-  // As in OutputPlan.
+  // What `lossy` left out or unconverted, each with the reason.
   std::vector<std::string> left_out;
+  // What the user should know of the result.
   std::vector<std::string> notes;
 };
 

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -13,6 +14,12 @@ def test_a_project_outside_the_tree_builds_against_an_installed_copy(server, tk,
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     assert {path.name for path in prefix.iterdir()} == {"bin", "include", "lib"}
     assert [path.name for path in (prefix / "include").iterdir()] == ["tensorkeep"]
+    include = prefix / "include/tensorkeep"
+    headers = {path.relative_to(include).as_posix() for path in include.rglob("*.h")}
+    documented = re.findall(r"`((?:lib|transfer)/\w+\.h)`", (ROOT / "docs/library.md").read_text())
+    assert {f"client/{name}" for name in documented} < headers
+    assert len(documented) >= 7
+    assert len(headers) <= 40
 
     project = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "installed"
     build = tmp_path / "build"

@@ -4,6 +4,7 @@
 
 #include "client/formats/gguf/header.h"
 #include "client/formats/io/reader.h"
+#include "client/formats/remedy.h"
 #include "client/formats/uninterpreted.h"
 #include "core/base/text.h"
 #include "core/tensor/dtype.h"
@@ -124,11 +125,11 @@ StatusOr<Output> Rewrite(const PushedFilePtr& pushed, const Target& target) {
   for (const Header::Tensor& tensor : header.tensors) {
     if (DtypeOfType(tensor.type, v1::BYTE_ORDER_BIG) != nullptr) continue;
     const DtypeInfo* info = DtypeOfType(tensor.type, v1::BYTE_ORDER_LITTLE);
-    return Invalid(
-        "tensor {} is of {}, which has no known big-endian form; --byte-order source gives the "
-        "file as it was pushed",
-        Quoted(tensor.name),
-        info != nullptr ? std::string(info->name) : fmt::format("ggml type {}", tensor.type));
+    return Suggest(
+        Remedy::kKeepSourceOrder,
+        Invalid(
+            "tensor {} is of {}, which has no known big-endian form", Quoted(tensor.name),
+            info != nullptr ? std::string(info->name) : fmt::format("ggml type {}", tensor.type)));
   }
   TK_ASSIGN_OR_RETURN(const std::string text, header.TextIn(*pushed, target.order));
   Output output;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "client/formats/numpy/header.h"
+#include "client/formats/remedy.h"
 #include "client/formats/zip/archive.h"
 #include "client/formats/zip/writer.h"
 #include "core/base/text.h"
@@ -28,9 +29,9 @@ Status ApplyDtypeRules(const Candidate& candidate, const std::string& name, Head
     header.dtype = rule.dtype;
     if (header.untyped_bytes == 1 || header.order != v1::BYTE_ORDER_UNSPECIFIED) return OkStatus();
     if (!candidate.order && kNativeOrder == v1::BYTE_ORDER_BIG) {
-      return Error(StatusCode::kFailedPrecondition,
-                   "array {} does not state its byte order; give --source-order big or little",
-                   Quoted(name));
+      return Suggest(Remedy::kStateSourceOrder,
+                     Error(StatusCode::kFailedPrecondition,
+                           "array {} does not state its byte order", Quoted(name)));
     }
     header.order = candidate.order.value_or(v1::BYTE_ORDER_LITTLE);
     file.set_byte_order_assumed(true);
@@ -122,8 +123,9 @@ StatusOr<Output> RewriteNpy(const PushedFilePtr& pushed, const Target& target) {
 
 StatusOr<Output> ComposeNpy(const Composition& composition) {
   if (composition.tensors.size() != 1) {
-    return Invalid("an .npy file holds one array, not {}; choose one with --only, or write .npz",
-                   composition.tensors.size());
+    return Suggest(Remedy::kChooseTensors,
+                   Invalid("an .npy file holds one array, not {}; an .npz file holds several",
+                           composition.tensors.size()));
   }
   const WantedTensor& tensor = composition.tensors[0];
   Output output;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "client/formats/pickle/opcodes.h"
+#include "client/formats/remedy.h"
 #include "client/formats/torch/state_reader.h"
 #include "client/formats/torch/torch.h"
 #include "core/base/text.h"
@@ -113,7 +114,7 @@ StatusOr<std::string> MarkAsLittle(const PushedFile& pushed, uint64_t system_end
       return start.replace(at + 1, 2, "01");
     after_key |= next.text == "little_endian";
   }
-  return Invalid("it does not say on what host it was saved; choose --format torch");
+  return Suggest(Remedy::kConvertToTorch, Invalid("it does not say on what host it was saved"));
 }
 
 // The file stays as it was pushed, unless a little-endian machine would read wrong values from it.
@@ -122,7 +123,7 @@ StatusOr<Output> RewriteLegacy(const PushedFilePtr& pushed, const Target& target
   if (target.order == v1::BYTE_ORDER_BIG) {
     target.note(
         "a legacy file is rebuilt as it was pushed, and big-endian PyTorch may not read it; "
-        "--format torch converts it");
+        "it reads a conversion to the format \"torch\"");
     return pushed->AsPushed();
   }
   Contents contents = {.input = pushed};
@@ -136,10 +137,8 @@ StatusOr<Output> RewriteLegacy(const PushedFilePtr& pushed, const Target& target
   output.Add(start);
   for (const Storage* storage : stream.storages) {
     if (storage->dtype == v1::DTYPE_COMPLEX128 && storage->bytes > 0) {
-      return Invalid(
-          "its complex128 values were lost when big-endian PyTorch saved it; --format torch "
-          "--lossy "
-          "writes the rest, and --byte-order source the file as it was pushed");
+      return Suggest(Remedy::kConvertToTorch,
+                     Invalid("its complex128 values were lost when big-endian PyTorch saved it"));
     }
     pushed->CopyTo(output, output.size(), storage->offset - kCountBytes);
     std::string count;

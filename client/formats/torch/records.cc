@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/formats/pickle/opcodes.h"
+#include "client/formats/remedy.h"
 #include "core/base/text.h"
 
 namespace tensorkeep::formats::torch {
@@ -34,9 +35,9 @@ StatusOr<Records> Records::Of(zip::Archive archive) {
   std::string folder = TopFolderOf(archive);
   Records records(std::move(archive), std::move(folder));
   if (records.Find("data.pkl") == nullptr && records.Find("model.json") == nullptr)
-    return Error(StatusCode::kUnimplemented,
-                 "it is a zip archive without data.pkl, so neither torch.save nor torch.jit.save "
-                 "wrote it; --opaque stores it as plain bytes");
+    return Suggest(Remedy::kStoreOpaque, Error(StatusCode::kUnimplemented,
+                                               "it is a zip archive without data.pkl, so neither "
+                                               "torch.save nor torch.jit.save wrote it"));
   records.archive_ = records.archive_.Unpack([&](const zip::Member& member) {
     const bool unpack = records.HoldsStorage(member);
     records.is_as_given_ &= !unpack;

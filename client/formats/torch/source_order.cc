@@ -6,6 +6,7 @@
 
 #include "client/formats/io/packing.h"
 #include "client/formats/io/reader.h"
+#include "client/formats/remedy.h"
 #include "core/tensor/dtype.h"
 
 namespace tensorkeep::formats::torch {
@@ -108,10 +109,9 @@ StatusOr<OrderVotes> CollectVotes(const std::vector<const BlobLocation*>& all, b
 }
 
 Status AskForOrder(std::string_view finding) {
-  return Error(StatusCode::kFailedPrecondition,
-               "it does not state its byte order, and {}. If it was saved on s390x, give "
-               "--source-order big; otherwise --source-order little",
-               finding);
+  return Suggest(
+      Remedy::kStateSourceOrder,
+      Error(StatusCode::kFailedPrecondition, "it does not state its byte order, and {}", finding));
 }
 
 }  // namespace

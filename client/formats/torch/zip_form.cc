@@ -5,6 +5,7 @@
 
 #include "client/formats/io/packing.h"
 #include "client/formats/pickle/opcodes.h"
+#include "client/formats/remedy.h"
 #include "client/formats/torch/compose.h"
 #include "client/formats/torch/exported/exported.h"
 #include "client/formats/torch/model_json.h"
@@ -114,10 +115,10 @@ Status CheckOneWidthEach(const PushedFile& pushed) {
   for (const v1::View& view : pushed.manifest().views()) {
     if (view.blob() - file.first_blob() < file.blob_count() &&
         NumberBytes(view.dtype()) != NumberBytes(BlobAt(pushed.manifest(), view.blob()).dtype())) {
-      return Invalid(
-          "tensor {} shares its storage with numbers of another width, so that it has no "
-          "big-endian form; `--only '*'` writes each by itself",
-          Quoted(view.name()));
+      return Suggest(Remedy::kWriteEachTensor,
+                     Invalid("tensor {} shares its storage with numbers of another width, so that "
+                             "it has no big-endian form",
+                             Quoted(view.name())));
     }
   }
   return OkStatus();

@@ -4,6 +4,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "client/formats/remedy.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/tensor/cast.h"
@@ -24,6 +25,7 @@ class Chooser {
       : manifest_(manifest), format_(format), options_(options) {}
 
   const std::vector<std::string>& left_out() const { return left_out_; }
+  Remedy remedy() const { return remedy_; }
 
   Status ChooseTensors(const std::vector<Entry>& entries,
                        std::vector<formats::WantedTensor>& chosen) {
@@ -43,6 +45,7 @@ class Chooser {
         chosen.push_back(std::move(tensor));
       } else {
         Leave(entry.name, MessageOf(holds));
+        remedy_ = RemedyOf(holds).value_or(remedy_);
       }
     }
     return OkStatus();
@@ -134,6 +137,7 @@ class Chooser {
   const Format& format_;
   const OutputOptions& options_;
   std::vector<std::string> left_out_;
+  Remedy remedy_ = Remedy::kChooseOrAcceptLoss;
 };
 
 }  // namespace
@@ -157,10 +161,9 @@ StatusOr<formats::Composition> Choose(const Source& source, Stock stock, const F
 
   const std::vector<std::string>& lost = chooser.left_out();
   if (!lost.empty() && !options.lossy) {
-    return Invalid(
-        "a new {} file cannot hold {}{}; choose tensors with --only, or leave it out with --lossy",
-        format.name, lost[0],
-        lost.size() == 1 ? "" : fmt::format(", and {} more", lost.size() - 1));
+    return Suggest(chooser.remedy(),
+                   Invalid("a new {} file cannot hold {}{}", format.name, lost[0],
+                           lost.size() == 1 ? "" : fmt::format(", and {} more", lost.size() - 1)));
   }
   left_out.insert(left_out.end(), lost.begin(), lost.end());
   return composition;

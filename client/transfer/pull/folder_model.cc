@@ -5,6 +5,7 @@
 
 #include "client/formats/io/blob_input.h"
 #include "client/formats/numpy/numpy.h"
+#include "client/formats/remedy.h"
 #include "client/formats/safetensors/safetensors.h"
 #include "client/formats/torch/torch.h"
 #include "core/base/text.h"
@@ -124,10 +125,10 @@ StatusOr<std::vector<PushedFilePtr>> FindFilesBesideModel(const Planning& planni
   TK_ASSIGN_OR_RETURN(const std::vector<const v1::File*> model,
                       FindMainModel(planning, with_tensors));
   if (model.empty()) {
-    return Invalid(
-        "{} and {} are not parts of one model; choose tensors with --only, or give a file's path "
-        "to merge them all",
-        Quoted(with_tensors[0]->path()), Quoted(other->path()));
+    return Suggest(
+        Remedy::kChooseTensors,
+        Invalid("{} and {} are not parts of one model; a file's path would merge them all",
+                Quoted(with_tensors[0]->path()), Quoted(other->path())));
   }
   TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(planning, model));
   std::set<const v1::File*> replaced(model.begin(), model.end());

@@ -126,9 +126,9 @@ class Rebuilder {
     }
 
     if (turns && has_order) {
-      planning_.LeaveInOtherOrder(
-          fmt::format("{} (a {} {} file, which only --format torch converts)", Quoted(file.path()),
-                      NameOf(file.byte_order()), format.name));
+      planning_.LeaveInOtherOrder(fmt::format(
+          "{} (a {} {} file, whose order changes only in a conversion to the format \"torch\")",
+          Quoted(file.path()), NameOf(file.byte_order()), format.name));
     } else if (file.byte_order_assumed() && file.byte_order() == v1::BYTE_ORDER_BIG) {
       planning_.Note(
           "as it was pushed, this big-endian file does not state its order: load it only on a "

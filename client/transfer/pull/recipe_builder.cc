@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/formats/remedy.h"
 #include "client/transfer/files/unread.h"
 
 namespace tensorkeep {
@@ -53,10 +54,8 @@ void Planning::LeaveInOtherOrder(std::string description) {
 Status Planning::AccountForUnconverted() {
   for (const auto& [goal, descriptions] : unconverted) {
     if (!options.lossy && options.only.empty()) {
-      return Invalid(
-          "cannot convert {} to {}; choose tensors with --only, or have --lossy copy what cannot "
-          "be converted",
-          JoinDescriptions(descriptions), goal);
+      return Suggest(Remedy::kChooseOrAcceptLoss,
+                     Invalid("cannot convert {} to {}", JoinDescriptions(descriptions), goal));
     }
     for (const std::string& description : descriptions) {
       plan.left_out.push_back(fmt::format(

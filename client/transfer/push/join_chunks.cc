@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "client/formats/remedy.h"
 #include "client/formats/safetensors/chunks.h"
 #include "client/formats/safetensors/safetensors.h"
 
@@ -30,10 +31,9 @@ Status JoinDistributedSafetensors(Scan& scan) {
   for (const auto& [folder, files] : by_folder) {
     if (!safetensors::SplitsTensors(files)) continue;
     if (const Status joined = safetensors::JoinChunks(files); !joined.ok()) {
-      return Invalid(
-          "{}: its files are not a whole distributed checkpoint: {}; --opaque stores the folder as "
-          "plain bytes",
-          folder.string(), MessageOf(joined));
+      return Suggest(Remedy::kStoreOpaque,
+                     Invalid("{}: its files are not a whole distributed checkpoint: {}",
+                             folder.string(), MessageOf(joined)));
     }
     // A writer that consolidates its chunks leaves them in this subfolder.
     if (folder.filename() == "sharded" && with_whole_tensors.contains(folder.parent_path())) {

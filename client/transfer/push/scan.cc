@@ -8,6 +8,7 @@
 
 #include "client/formats/foreign.h"
 #include "client/formats/identify.h"
+#include "client/formats/remedy.h"
 #include "client/formats/shard_index.h"
 #include "client/transfer/files/local_files.h"
 #include "client/transfer/push/join_chunks.h"
@@ -210,10 +211,11 @@ class Scanner {
     const Path folder = Path(data.relative).parent_path();
     const auto metadata = by_name_.find((folder / formats::kDistributedMetadata).string());
     if (metadata == by_name_.end()) {
-      return Invalid(
-          "{} has no {} beside it, so the save did not finish, or its ranks did not coordinate; "
-          "--opaque stores the folder as plain bytes",
-          data.path.string(), formats::kDistributedMetadata);
+      return Suggest(
+          Remedy::kStoreOpaque,
+          Invalid(
+              "{} has no {} beside it, so the save did not finish, or its ranks did not coordinate",
+              data.path.string(), formats::kDistributedMetadata));
     }
     data.is_data = true;
     return Parse(*metadata->second, /*required=*/true);

@@ -7,19 +7,10 @@
 #include <vector>
 
 #include "client/formats/format.h"
+#include "client/transfer/options.h"
 #include "core/os/os.h"
 
 namespace tensorkeep {
-
-struct ScanOptions {
-  // The order of values in files that do not say. It is an error if none needs it and one
-  // contradicts it.
-  std::optional<v1::ByteOrder> source_order;
-  // Look into no file, and keep each as opaque bytes.
-  bool opaque = false;
-  // The dtypes of NumPy arrays that state only the size of their elements.
-  std::vector<formats::DtypeRule> source_dtypes;
-};
 
 struct ScannedFile {
   // For messages.

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "client/formats/io/entry_reader.h"
+#include "client/formats/remedy.h"
 #include "client/formats/safetensors/chunks.h"
 #include "client/formats/safetensors/safetensors.h"
 #include "client/formats/torch/dtypes.h"
@@ -133,9 +134,8 @@ class DistributedReader {
       return Invalid("the metadata places it, or a chunk of it, in no file");
     const Value& place = *found->second;
     if (!place.Attribute("transform_descriptors").elements().empty())
-      return Invalid(
-          "it was saved through an extension, such as compression; --opaque stores the folder as "
-          "plain bytes");
+      return Suggest(Remedy::kStoreOpaque,
+                     Invalid("it was saved through an extension, such as compression"));
     const std::string& path = place.Attribute("relative_path").text;
     const uint64_t start = place.Attribute("offset").AsCount().value_or(0);
     const uint64_t size = place.Attribute("length").AsCount().value_or(0);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "client/formats/remedy.h"
 #include "client/formats/torch/compose.h"
 #include "client/formats/torch/exported/config.h"
 #include "client/formats/torch/source_order.h"
@@ -183,9 +184,9 @@ bool RecognizeOldExported(std::string_view head) {
 Status ParseExported(const Candidate& candidate, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const zip::Archive archive, zip::Archive::Read(contents.input));
   if (IsExported(archive)) return ReadExported(archive, candidate, contents);
-  return Error(StatusCode::kUnimplemented,
-               "it is a zip archive that torch.export.save did not write; --opaque stores it as "
-               "plain bytes");
+  return Suggest(Remedy::kStoreOpaque,
+                 Error(StatusCode::kUnimplemented,
+                       "it is a zip archive that torch.export.save did not write"));
 }
 
 // Whether the member is a torch.save file that was read. A raw storage reads as zeros here.
