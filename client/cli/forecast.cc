@@ -9,10 +9,10 @@
 namespace tensorkeep::cli {
 namespace {
 
-void PrintPlanAsJson(const RunDescription& run, const RunPlan& plan) {
+void PrintForecastAsJson(const RunDescription& run, const Forecast& forecast) {
   std::vector<JsonObject> terms;
-  terms.reserve(plan.terms.size());
-  for (const RunPlan::Term& term : plan.terms) {
+  terms.reserve(forecast.terms.size());
+  for (const Forecast::Term& term : forecast.terms) {
     terms.push_back(JsonObject()
                         .Add("name", term.what)
                         .Add("dtype", InfoOf(term.dtype).name)
@@ -22,35 +22,35 @@ void PrintPlanAsJson(const RunDescription& run, const RunPlan& plan) {
   PrintJson(JsonObject()
                 .Add("parameters", run.parameters)
                 .Add("keep", run.keep)
-                .Add("logical_bytes", plan.checkpoint_bytes)
-                .Add("kept_bytes", plan.kept_bytes)
-                .Add("peak_bytes", plan.peak_bytes)
-                .Add("bytes_per_second", plan.bytes_per_second)
+                .Add("logical_bytes", forecast.checkpoint_bytes)
+                .Add("kept_bytes", forecast.kept_bytes)
+                .Add("peak_bytes", forecast.peak_bytes)
+                .Add("bytes_per_second", forecast.bytes_per_second)
                 .Add("terms", terms));
 }
 
-void PrintArithmetic(const RunDescription& run, const RunPlan& plan,
+void PrintArithmetic(const RunDescription& run, const Forecast& forecast,
                      const std::string& parameters) {
   Table table({"", "", "", ">"});
   const auto per_parameter = [&](double bytes) {
     return fmt::format("{} x {:g} bytes", parameters, bytes);
   };
   double sum = 0;
-  for (const RunPlan::Term& term : plan.terms) {
+  for (const Forecast::Term& term : forecast.terms) {
     table.Add({fmt::format("{} ({})", term.what, InfoOf(term.dtype).name),
                per_parameter(term.bytes_per_parameter), "=", FormatSize(term.bytes)});
     sum += term.bytes_per_parameter;
   }
-  const std::string each = FormatSize(plan.checkpoint_bytes);
+  const std::string each = FormatSize(forecast.checkpoint_bytes);
   table.Add({"Each checkpoint", per_parameter(sum), "=", each});
-  table.Add({"Kept", fmt::format("{} x {}", run.keep, each), "=", FormatSize(plan.kept_bytes)});
+  table.Add({"Kept", fmt::format("{} x {}", run.keep, each), "=", FormatSize(forecast.kept_bytes)});
   table.Add({"Peak, with a save in flight", fmt::format("({} + 1) x {}", run.keep, each), "=",
-             FormatSize(plan.peak_bytes)});
-  if (run.every && plan.bytes_per_second) {
+             FormatSize(forecast.peak_bytes)});
+  if (run.every && forecast.bytes_per_second) {
     table.Add(
         {"Bandwidth, at least",
          fmt::format("{} / {}", each, FormatDuration(static_cast<double>(run.every->count()))), "=",
-         FormatSize(static_cast<uint64_t>(*plan.bytes_per_second)) + "/s"});
+         FormatSize(static_cast<uint64_t>(*forecast.bytes_per_second)) + "/s"});
   }
   table.Print();
   PrintLine();
@@ -61,7 +61,7 @@ void PrintArithmetic(const RunDescription& run, const RunPlan& plan,
 
 }  // namespace
 
-std::vector<Parameter> PlannerFlags() {
+std::vector<Parameter> ForecastFlags() {
   return {
       {"--params", "Plan a run with this many parameters, such as 70B, in place of reading PATH",
        "COUNT"},
@@ -74,7 +74,7 @@ std::vector<Parameter> PlannerFlags() {
   };
 }
 
-Status RunPlanner(const Invocation& call) {
+Status PrintForecast(const Invocation& call) {
   RunDescription run;
   TK_ASSIGN_OR_RETURN(const auto parameters, call.Parse("--params", ParseCount));
   TK_ASSIGN_OR_RETURN(const auto dtype, call.Parse("--dtype", ParseDtype));
@@ -86,12 +86,12 @@ Status RunPlanner(const Invocation& call) {
   run.optimizer = call.Get("--optimizer", run.optimizer);
   run.master_weights = !call.Has("--no-master-weights");
 
-  const StatusOr<RunPlan> plan = PlanRun(run);
-  if (!plan.ok()) return UsageError(plan.status());
+  const StatusOr<Forecast> forecast = ForecastRun(run);
+  if (!forecast.ok()) return UsageError(forecast.status());
   if (call.json) {
-    PrintPlanAsJson(run, *plan);
+    PrintForecastAsJson(run, *forecast);
   } else {
-    PrintArithmetic(run, *plan, call.Get("--params"));
+    PrintArithmetic(run, *forecast, call.Get("--params"));
   }
   return OkStatus();
 }

@@ -7,7 +7,7 @@
 
 namespace tensorkeep::cli {
 
-std::vector<Parameter> PlannerFlags();
-Status RunPlanner(const Invocation& call);
+std::vector<Parameter> ForecastFlags();
+Status PrintForecast(const Invocation& call);
 
 }  // namespace tensorkeep::cli

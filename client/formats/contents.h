@@ -12,7 +12,7 @@ namespace tensorkeep::formats {
 
 // A run of a file that a blob gives back. All bytes that lie in none are the file's framing.
 struct Placement {
-  // Empty for the file itself; otherwise a path that was given to Candidate::open_data.
+  // Empty for the file itself; otherwise a path that was given to ParseContext::open_data.
   std::string data_file;
   uint64_t offset;
   // Its `file` is not yet set.

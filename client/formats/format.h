@@ -30,7 +30,7 @@ inline constexpr std::string_view kPlainFile = "file";
 using Leftovers = std::map<std::string, InputPtr>;
 
 // What a format knows of a file besides its bytes.
-struct Candidate {
+struct ParseContext {
   std::string name;
   // The order that the user gave for files that do not tell theirs.
   std::optional<v1::ByteOrder> order;
@@ -87,7 +87,7 @@ struct Format {
   // Null for a format that only `parse` of a related one can tell apart.
   bool (*recognize)(std::string_view head) = nullptr;
   // Reads as little of `contents.input` as it can, and fills in the rest.
-  Status (*parse)(const Candidate& candidate, Contents& contents) = nullptr;
+  Status (*parse)(const ParseContext& context, Contents& contents) = nullptr;
 
   // The pushed file for a machine of the given order, with fresh checksums and all else kept. Null
   // for a format in which that takes a new file, or cannot be done.

@@ -25,32 +25,32 @@ bool IsMeantAsModel(const Path& name, std::string_view head, const Format* found
          (found != nullptr && found->HasExtensionOf(name));
 }
 
-StatusOr<Contents> ParseAs(const Format& format, InputPtr input, const Candidate& candidate) {
+StatusOr<Contents> ParseAs(const Format& format, InputPtr input, const ParseContext& context) {
   Contents contents = {.input = std::move(input)};
   contents.file.set_format(std::string(format.name));
-  TK_RETURN_IF_ERROR(format.parse(candidate, contents));
+  TK_RETURN_IF_ERROR(format.parse(context, contents));
   return contents;
 }
 
 }  // namespace
 
-StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& candidate,
+StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const ParseContext& context,
                                                bool required) {
   TK_ASSIGN_OR_RETURN(const std::string head, ReadUpTo(*input, 0, kHeadBytes));
   const std::optional<Impostor> impostor = FindImpostor(head);
-  const Format* promised = FormatOfExtension(candidate.name);
+  const Format* promised = FormatOfExtension(context.name);
   const Format* found = FormatOfContent(head);
-  if (candidate.name == kDistributedMetadata && (head.starts_with('\x80') || found != nullptr))
+  if (context.name == kDistributedMetadata && (head.starts_with('\x80') || found != nullptr))
     found = &torch::kDistributed;
   const bool is_named = required;
-  required |= IsMeantAsModel(candidate.name, head, found);
+  required |= IsMeantAsModel(context.name, head, found);
 
   if (found == nullptr && !required) return std::nullopt;
   if (found == nullptr && impostor && promised != nullptr)
     return Invalid("it is {}", impostor->description);
   const std::optional<std::string_view> foreign =
       found == nullptr && !StartsLike(head, zip::kLocalMagic)
-          ? NameForeignWeights(candidate.name, head)
+          ? NameForeignWeights(context.name, head)
           : std::nullopt;
   // The format that the name promises can best say what is wrong.
   if (found == nullptr && !foreign)
@@ -63,7 +63,7 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& 
             impostor ? impostor->description : foreign.value_or("in no known format")));
   }
 
-  StatusOr<Contents> contents = ParseAs(*found, std::move(input), candidate);
+  StatusOr<Contents> contents = ParseAs(*found, std::move(input), context);
   if (contents.ok()) return *std::move(contents);
   // A foreign file may begin as a known one does.
   const Status& error = contents.status();

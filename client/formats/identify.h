@@ -11,7 +11,7 @@ inline constexpr std::string_view kDistributedData = ".distcp";
 
 // Empty for a file in no known format, unless it is `required` to be in one or its name says that
 // it should have been.
-StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const Candidate& candidate,
+StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const ParseContext& context,
                                                bool required);
 
 }  // namespace tensorkeep::formats

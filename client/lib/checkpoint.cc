@@ -40,7 +40,7 @@ Checkpoint::Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse 
 Checkpoint::~Checkpoint() {
   v1::CloseRequest request;
   request.set_lease_id(opened_.lease_id());
-  connection_->Tell(request).IgnoreError();
+  connection_->CallBestEffort(request).IgnoreError();
 }
 
 StatusOr<Entry> Checkpoint::Find(std::string_view name) const {

@@ -24,7 +24,8 @@ Upload::Upload(std::shared_ptr<Connection> connection, std::string id,
 }
 
 Upload::~Upload() {
-  if (lease_keeper_.joinable()) connection_->Tell(About<v1::AbortRequest>(id_)).IgnoreError();
+  if (lease_keeper_.joinable())
+    connection_->CallBestEffort(About<v1::AbortRequest>(id_)).IgnoreError();
 }
 
 StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> writer,

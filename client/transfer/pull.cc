@@ -16,7 +16,7 @@ namespace tensorkeep {
 namespace {
 
 // The absolute path, past any links, that the output will be renamed to.
-StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& plan,
+StatusOr<Path> ChooseDestination(Os& os, const Path& path, const Recipe& recipe,
                                  bool may_descend = true) {
   std::error_code error;
   Path destination =
@@ -29,22 +29,24 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
   if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
   const bool is_folder = existing.ok() && existing->kind == FileInfo::Kind::kDirectory;
 
-  if (!plan.folder && may_descend && (is_folder || names_folder || plan.into_folder)) {
-    return ChooseDestination(os, destination / plan.files[0].file.path(), plan,
+  if (!recipe.folder && may_descend && (is_folder || names_folder || recipe.into_folder)) {
+    return ChooseDestination(os, destination / recipe.files[0].file.path(), recipe,
                              /*may_descend=*/false);
   }
-  if (const Path index = destination.string() + ".index.json"; !plan.folder && os.Stat(index).ok())
+  if (const Path index = destination.string() + ".index.json";
+      !recipe.folder && os.Stat(index).ok())
     return Invalid("{} exists, and would be left stale; remove it and its shards first",
                    index.string());
-  if (!plan.folder && may_descend && !plan.suffix.empty()) {
+  if (!recipe.folder && may_descend && !recipe.suffix.empty()) {
     if (existing.ok())
       return Invalid("{} exists, and loaders would take it in place of the shards; remove it first",
                      path.string());
-    return ChooseDestination(os, destination.string() + plan.suffix, plan, /*may_descend=*/false);
+    return ChooseDestination(os, destination.string() + recipe.suffix, recipe,
+                             /*may_descend=*/false);
   }
   if (!existing.ok()) return destination;
 
-  if (!plan.folder) {
+  if (!recipe.folder) {
     if (existing->kind == FileInfo::Kind::kFile) return destination;
     return Invalid("{} is a folder, a pipe or a device, and a pull would replace it",
                    path.string());
@@ -67,12 +69,12 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const OutputPlan& pla
 
 // The files beside a main one go by names that the user did not choose. They replace only those of
 // the model that is being replaced.
-Status CheckRoomBeside(Os& os, const Path& destination, const OutputPlan& plan) {
+Status CheckRoomBeside(Os& os, const Path& destination, const Recipe& recipe) {
   std::set<std::string> replaced;
   if (const StatusOr<Scan> old = ScanPath(os, destination, {}); old.ok()) {
     for (const ScannedFile& file : old->files) replaced.insert(file.relative);
   }
-  for (const OutputFile& planned : std::span(plan.files).subspan(1)) {
+  for (const OutputFile& planned : std::span(recipe.files).subspan(1)) {
     const Path path = destination.parent_path() / planned.file.path();
     if (path == destination || (!replaced.contains(planned.file.path()) && os.Stat(path).ok())) {
       return Invalid(
@@ -105,14 +107,14 @@ Status SetModeIfSupported(Os& os, const Path& path, uint32_t mode) {
 }
 
 // Moves the files out of `from`. The main one comes last, so that it never lacks the others.
-Status MoveBeside(Os& os, const Path& from, const Path& destination, const OutputPlan& plan) {
-  for (const OutputFile& planned : std::span(plan.files).subspan(1)) {
+Status MoveBeside(Os& os, const Path& from, const Path& destination, const Recipe& recipe) {
+  for (const OutputFile& planned : std::span(recipe.files).subspan(1)) {
     const Path path = destination.parent_path() / planned.file.path();
     TK_RETURN_IF_ERROR(MakeFolders(os, path.parent_path()));
     TK_RETURN_IF_ERROR(os.Rename(from / planned.file.path(), path));
     TK_RETURN_IF_ERROR(SyncDirectoryIfSupported(os, path.parent_path()));
   }
-  return os.Rename(from / plan.files[0].file.path(), destination);
+  return os.Rename(from / recipe.files[0].file.path(), destination);
 }
 
 // Moves a folder into place, with the mode of any empty one that it replaces.
@@ -144,15 +146,15 @@ class OutputWriter {
     return (*file)->Finish();
   }
 
-  Status WriteFolder(const OutputPlan& plan, const Path& root, const Path& destination) {
+  Status WriteFolder(const Recipe& recipe, const Path& root, const Path& destination) {
     std::set<Path> folders;
-    for (const OutputFile& planned : plan.files) {
+    for (const OutputFile& planned : recipe.files) {
       const Path path = root / planned.file.path();
       const Path folder = planned.file.directory() ? path : path.parent_path();
       if (folders.insert(folder).second) TK_RETURN_IF_ERROR(MakeFolders(os_, folder));
       if (planned.file.directory()) continue;
-      Path target = (plan.folder ? destination : destination.parent_path()) / planned.file.path();
-      if (!plan.folder && &planned == plan.files.data()) target = destination;
+      Path target = (recipe.folder ? destination : destination.parent_path()) / planned.file.path();
+      if (!recipe.folder && &planned == recipe.files.data()) target = destination;
       TK_RETURN_IF_ERROR(WriteFile(planned, path, target));
     }
     for (const Path& folder : folders)
@@ -181,14 +183,15 @@ class OutputWriter {
 
 StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOptions& options,
                           const Control& control, Os& os) {
-  TK_ASSIGN_OR_RETURN(OutputPlan plan, PlanOutput(source, path, options));
-  const StatusOr<Path> destination = ChooseDestination(os, path, plan);
+  TK_ASSIGN_OR_RETURN(Recipe recipe, MakeRecipe(source, path, options));
+  const StatusOr<Path> destination = ChooseDestination(os, path, recipe);
   TK_RETURN_IF_ERROR(AsLocalError(destination.status()));
-  const bool is_set = !plan.folder && plan.files.size() > 1;
-  if (is_set) TK_RETURN_IF_ERROR(CheckRoomBeside(os, *destination, plan));
-  PullResult result{
-      .path = *destination, .left_out = std::move(plan.left_out), .notes = std::move(plan.notes)};
-  for (const OutputFile& planned : plan.files) {
+  const bool is_set = !recipe.folder && recipe.files.size() > 1;
+  if (is_set) TK_RETURN_IF_ERROR(CheckRoomBeside(os, *destination, recipe));
+  PullResult result{.path = *destination,
+                    .left_out = std::move(recipe.left_out),
+                    .notes = std::move(recipe.notes)};
+  for (const OutputFile& planned : recipe.files) {
     result.file_count += planned.file.directory() ? 0 : 1;
     result.bytes += planned.output.size();
   }
@@ -200,12 +203,12 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   TK_RETURN_IF_ERROR(AsLocalError(staging.status()));
   const Path partial = (*staging)->output();
   OutputWriter writer(os, source, control, result.bytes);
-  if (plan.folder || is_set) {
-    TK_RETURN_IF_ERROR(writer.WriteFolder(plan, partial, *destination));
-    TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveBeside(os, partial, *destination, plan)
+  if (recipe.folder || is_set) {
+    TK_RETURN_IF_ERROR(writer.WriteFolder(recipe, partial, *destination));
+    TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveBeside(os, partial, *destination, recipe)
                                            : MoveFolder(os, partial, *destination)));
   } else {
-    TK_RETURN_IF_ERROR(writer.WriteFile(plan.files[0], partial, *destination));
+    TK_RETURN_IF_ERROR(writer.WriteFile(recipe.files[0], partial, *destination));
     TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
   }
   TK_RETURN_IF_ERROR(AsLocalError(SyncDirectoryIfSupported(os, parent)));

@@ -39,7 +39,7 @@ constexpr uint64_t RoundUp(uint64_t value, uint64_t step) { return DivideUp(valu
 constexpr uint64_t RoundDown(uint64_t value, uint64_t step) { return value - value % step; }
 
 // a - b, or 0 if b is the larger.
-constexpr uint64_t Excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+constexpr uint64_t SaturatingSub(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 // Whether [offset, offset + size) lies within [0, limit). Cannot overflow.
 constexpr bool FitsWithin(uint64_t offset, uint64_t size, uint64_t limit) {

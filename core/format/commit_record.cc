@@ -58,7 +58,7 @@ std::string CommitRecord::Encode() const {
 
 StatusOr<CommitRecord> CommitRecord::Decode(Bytes encoded) {
   ByteReader sealed(encoded);
-  const Bytes body = sealed.Take(Excess(encoded.size(), Hash::kSize));
+  const Bytes body = sealed.Take(SaturatingSub(encoded.size(), Hash::kSize));
   if (TakeHash(sealed) != HashOf(body)) return Damaged("it does not match its checksum");
 
   ByteReader reader(body);

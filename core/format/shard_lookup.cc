@@ -47,9 +47,9 @@ std::vector<Parts::Part> ShardLookup::Find(uint32_t blob, const Box& units) cons
   if (shards.size() > 1) {
     const uint64_t start = units.offset[sorted.dimension];
     const uint64_t end = start + units.shape[sorted.dimension];
-    shards = {
-        std::ranges::lower_bound(shards, Excess(start + 1, sorted.longest), {}, &Placed::start),
-        std::ranges::lower_bound(shards, end, {}, &Placed::start)};
+    shards = {std::ranges::lower_bound(shards, SaturatingSub(start + 1, sorted.longest), {},
+                                       &Placed::start),
+              std::ranges::lower_bound(shards, end, {}, &Placed::start)};
   }
   std::vector<Parts::Part> parts;
   for (const Placed& placed : shards) parts.push_back({placed.shard, UnitsOfShard(placed.shard)});

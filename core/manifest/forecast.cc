@@ -40,7 +40,7 @@ std::string OptimizerNames() {
   return names;
 }
 
-StatusOr<RunPlan> PlanRun(const RunDescription& run) {
+StatusOr<Forecast> ForecastRun(const RunDescription& run) {
   // Together they keep every product below 2^63.
   constexpr uint64_t kMostParameters = 1'000'000'000'000'000;
   constexpr uint64_t kMostBytes = uint64_t{1} << 62;
@@ -58,31 +58,31 @@ StatusOr<RunPlan> PlanRun(const RunDescription& run) {
   if (run.every && run.every->count() <= 0)
     return Invalid("the time between saves must be at least 1s");
 
-  RunPlan plan;
+  Forecast forecast;
   const auto add = [&](std::string_view what, v1::Dtype dtype) {
     const DtypeInfo& info = InfoOf(dtype);
     const uint64_t bytes = TensorBytes(dtype, {&run.parameters, 1});
-    plan.terms.push_back({std::string(what), dtype,
-                          static_cast<double>(info.unit_bytes) / info.unit_elements, bytes});
-    plan.checkpoint_bytes += bytes;
+    forecast.terms.push_back({std::string(what), dtype,
+                              static_cast<double>(info.unit_bytes) / info.unit_elements, bytes});
+    forecast.checkpoint_bytes += bytes;
   };
   add("weights", run.dtype);
   if (run.master_weights && optimizer->name != "none" &&
-      plan.terms[0].bytes_per_parameter < sizeof(float)) {
+      forecast.terms[0].bytes_per_parameter < sizeof(float)) {
     add("master weights", v1::DTYPE_FLOAT32);
   }
   for (const std::string_view state : optimizer->states) {
     if (!state.empty()) add(state, optimizer->state_dtype);
   }
 
-  if (run.keep >= kMostBytes / plan.checkpoint_bytes)
+  if (run.keep >= kMostBytes / forecast.checkpoint_bytes)
     return Invalid("keeping {} of these would exceed 4 EiB", run.keep);
-  plan.kept_bytes = run.keep * plan.checkpoint_bytes;
-  plan.peak_bytes = plan.kept_bytes + plan.checkpoint_bytes;
+  forecast.kept_bytes = run.keep * forecast.checkpoint_bytes;
+  forecast.peak_bytes = forecast.kept_bytes + forecast.checkpoint_bytes;
   if (run.every)
-    plan.bytes_per_second =
-        static_cast<double>(plan.checkpoint_bytes) / static_cast<double>(run.every->count());
-  return plan;
+    forecast.bytes_per_second =
+        static_cast<double>(forecast.checkpoint_bytes) / static_cast<double>(run.every->count());
+  return forecast;
 }
 
 }  // namespace tensorkeep

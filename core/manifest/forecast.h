@@ -23,7 +23,7 @@ struct RunDescription {
   std::optional<std::chrono::seconds> every;
 };
 
-struct RunPlan {
+struct Forecast {
   struct Term {
     std::string what;
     v1::Dtype dtype;
@@ -40,7 +40,7 @@ struct RunPlan {
   std::optional<double> bytes_per_second;
 };
 
-StatusOr<RunPlan> PlanRun(const RunDescription& run);
+StatusOr<Forecast> ForecastRun(const RunDescription& run);
 
 std::string OptimizerNames();
 

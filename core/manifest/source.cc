@@ -29,7 +29,7 @@ StatusOr<Region> ResolveIn(const v1::Blob& blob, const Selection& from,
 
   const uint64_t unit = InfoOf(region.dtype).unit_bytes;
   const uint64_t total = region.units.count() * unit;
-  const uint64_t wanted = size.value_or(Excess(total, from.offset));
+  const uint64_t wanted = size.value_or(SaturatingSub(total, from.offset));
   if (!FitsWithin(from.offset, wanted, total)) {
     return Invalid("{} bytes from offset {} reach past the {} that there are", wanted, from.offset,
                    total);

@@ -24,7 +24,7 @@ std::string EncodeSpan(const Span& span) {
 
 StatusOr<v1::JournalRecord> DecodeRecord(const Span& span, Bytes encoded) {
   ByteReader sealed(encoded);
-  const Bytes body = sealed.Take(Excess(encoded.size(), Hash::kSize));
+  const Bytes body = sealed.Take(SaturatingSub(encoded.size(), Hash::kSize));
   if (TakeHash(sealed) != HashOf(body)) return Damaged("it does not match its checksum");
   ByteReader reader(body);
   TK_RETURN_IF_ERROR(TakeSignature(kJournalMagic, reader, kJournalVersion).status());

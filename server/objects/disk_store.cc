@@ -139,7 +139,7 @@ class DiskStore final : public ObjectStore {
     // Left for what no save reserves: the catalog, the file system's own records, and the second
     // copy of a segment that is sent twice at once.
     const uint64_t headroom = std::clamp(space.total_bytes / 32, 4 * kMiB, 256 * kMiB);
-    return Excess(space.free_bytes, headroom);
+    return SaturatingSub(space.free_bytes, headroom);
   }
 
   StatusOr<std::optional<DiskSpace>> Disk() override {

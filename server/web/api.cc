@@ -160,7 +160,7 @@ StatusOr<std::string> Uploads(const ApiRequest& request) {
   return Dump({{"uploads", uploads}, {"count", count}});
 }
 
-StatusOr<std::string> PlanOfRun(const ApiRequest& request) {
+StatusOr<std::string> ForecastOfRun(const ApiRequest& request) {
   RunDescription run = {.optimizer = request.parameter("optimizer"),
                         .master_weights = !request.parameter("master").empty(),
                         .keep = ParseWhole(request.parameter("keep")).value_or(0)};
@@ -169,16 +169,16 @@ StatusOr<std::string> PlanOfRun(const ApiRequest& request) {
   if (const std::string every = request.parameter("every"); !every.empty()) {
     TK_ASSIGN_OR_RETURN(run.every, ParseDuration(every));
   }
-  TK_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(run));
+  TK_ASSIGN_OR_RETURN(const Forecast forecast, ForecastRun(run));
   Json terms = Json::array();
-  for (const RunPlan::Term& term : plan.terms)
+  for (const Forecast::Term& term : forecast.terms)
     terms.push_back(
         {{"name", term.what}, {"dtype", InfoOf(term.dtype).name}, {"bytes", term.bytes}});
   return Dump({{"terms", terms},
-               {"checkpoint_bytes", plan.checkpoint_bytes},
-               {"kept_bytes", plan.kept_bytes},
-               {"peak_bytes", plan.peak_bytes},
-               {"bytes_per_second", plan.bytes_per_second.value_or(0)}});
+               {"checkpoint_bytes", forecast.checkpoint_bytes},
+               {"kept_bytes", forecast.kept_bytes},
+               {"peak_bytes", forecast.peak_bytes},
+               {"bytes_per_second", forecast.bytes_per_second.value_or(0)}});
 }
 
 }  // namespace
@@ -190,7 +190,7 @@ std::map<std::string, ApiRoute> ApiRoutes() {
           {"/api/checkpoint", OneCheckpoint},
           {"/api/trash", Trash},
           {"/api/uploads", Uploads},
-          {"/api/plan", PlanOfRun}};
+          {"/api/forecast", ForecastOfRun}};
 }
 
 }  // namespace tensorkeep::server

@@ -56,7 +56,7 @@ class Readings {
 };
 
 double SecondsSince(const Transaction& tx, int64_t unix_ms) {
-  return static_cast<double>(Excess(tx.now_ms(), unix_ms)) / 1000;
+  return static_cast<double>(SaturatingSub(tx.now_ms(), unix_ms)) / 1000;
 }
 
 Status ReadSpace(Store& store, Transaction& tx, Readings& readings) {

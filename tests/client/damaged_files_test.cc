@@ -33,10 +33,10 @@ class DamagedFilesTest : public testing::TestWithParam<std::string> {
   }
 
   static StatusOr<std::string> PullBytes(const Source& source, const OutputOptions& options) {
-    TK_ASSIGN_OR_RETURN(const OutputPlan plan, PlanOutput(source, "", options));
-    if (plan.files[0].output.size() > kMiB) return Invalid("a view has grown large");
+    TK_ASSIGN_OR_RETURN(const Recipe recipe, MakeRecipe(source, "", options));
+    if (recipe.files[0].output.size() > kMiB) return Invalid("a view has grown large");
     std::string bytes;
-    TK_RETURN_IF_ERROR(StreamOutput(source, plan.files[0].output, [&](Bytes part) {
+    TK_RETURN_IF_ERROR(StreamOutput(source, recipe.files[0].output, [&](Bytes part) {
       bytes += AsText(part);
       return OkStatus();
     }));

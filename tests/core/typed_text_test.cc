@@ -76,20 +76,21 @@ TEST(Text, ControlCharactersAndBrokenUtf8AreEscaped) {
   EXPECT_TRUE(IsUtf8("\xf0\x9f\x98\x80"));
 }
 
-TEST(RunPlan, MixedPrecisionAdamWTakesFourteenBytesAParameter) {
-  const RunPlan plan = Must(PlanRun(
+TEST(Forecast, MixedPrecisionAdamWTakesFourteenBytesAParameter) {
+  const Forecast forecast = Must(ForecastRun(
       {.parameters = Must(ParseCount("70B")), .keep = 5, .every = std::chrono::seconds(1000)}));
-  EXPECT_EQ(plan.checkpoint_bytes, 980'000'000'000);
-  EXPECT_EQ(plan.peak_bytes, 5'880'000'000'000);
-  EXPECT_EQ(plan.bytes_per_second, 980e6);
+  EXPECT_EQ(forecast.checkpoint_bytes, 980'000'000'000);
+  EXPECT_EQ(forecast.peak_bytes, 5'880'000'000'000);
+  EXPECT_EQ(forecast.bytes_per_second, 980e6);
 }
 
-TEST(RunPlan, Float32NeedsNoMasterWeights) {
-  EXPECT_EQ(Must(PlanRun({.parameters = 124'439'808, .dtype = v1::DTYPE_FLOAT32})).checkpoint_bytes,
-            1'493'277'696);
-  EXPECT_TRUE(IsRefused(PlanRun({.parameters = 1, .optimizer = "adan"}), "choose from adamw"));
-  EXPECT_TRUE(
-      IsRefused(PlanRun({.parameters = 1'000'000'000'000, .keep = 1'000'000'000}), "would exceed"));
+TEST(Forecast, Float32NeedsNoMasterWeights) {
+  EXPECT_EQ(
+      Must(ForecastRun({.parameters = 124'439'808, .dtype = v1::DTYPE_FLOAT32})).checkpoint_bytes,
+      1'493'277'696);
+  EXPECT_TRUE(IsRefused(ForecastRun({.parameters = 1, .optimizer = "adan"}), "choose from adamw"));
+  EXPECT_TRUE(IsRefused(ForecastRun({.parameters = 1'000'000'000'000, .keep = 1'000'000'000}),
+                        "would exceed"));
 }
 
 }  // namespace

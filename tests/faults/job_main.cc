@@ -20,7 +20,7 @@ constexpr uint32_t kKept = 3;
 
 // In one write, so that a kill leaves no half line.
 template <typename... Args>
-void Tell(fmt::format_string<Args...> format, Args&&... args) {
+void CallBestEffort(fmt::format_string<Args...> format, Args&&... args) {
   const std::string line = fmt::format(format, std::forward<Args>(args)...) + "\n";
   if (write(STDOUT_FILENO, line.data(), line.size()) < 0) _exit(1);
 }
@@ -35,23 +35,24 @@ Status Check(const Client& client, const std::string& name) {
 Status SaveStep(const Client& client, const std::string& run, uint32_t step, std::string id) {
   const Sample sample({.number = step, .weights_bytes = kWeightsBytes});
   if (id.empty()) {
-    Tell("saving {}", step);
+    CallBestEffort("saving {}", step);
     TK_ASSIGN_OR_RETURN(Upload begun,
                         client.Begin(fmt::format("{}@{}", run, step), sample.source().manifest(),
                                      {.abort_older = true}));
     begun.Detach();
     id = begun.id();
-    Tell("begun {} {}", step, id);
+    CallBestEffort("begun {} {}", step, id);
   }
   Upload upload = client.Join(id);
-  const Control control = {
-      .on_progress = [&](Progress progress) { Tell("progress {} {}", step, progress.done_bytes); }};
+  const Control control = {.on_progress = [&](Progress progress) {
+    CallBestEffort("progress {} {}", step, progress.done_bytes);
+  }};
   TK_ASSIGN_OR_RETURN(const uint64_t sent_bytes,
                       upload.Write(sample.source(), std::nullopt,
                                    {.reuse = run.starts_with("reuse"), .control = control}));
-  Tell("sent {} {}", step, sent_bytes);
+  CallBestEffort("sent {} {}", step, sent_bytes);
   TK_RETURN_IF_ERROR(upload.Commit().status());
-  Tell("saved {}", step);
+  CallBestEffort("saved {}", step);
   return OkStatus();
 }
 
@@ -63,9 +64,9 @@ Status Work(const Client& client, const std::string& run, uint32_t step, std::st
     TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client.List(run + "@"));
     for (size_t i = 0; i + kKept < listed.size(); ++i) {
       const std::string old_step = listed[i].name().substr(listed[i].name().find('@') + 1);
-      Tell("deleting {}", old_step);
+      CallBestEffort("deleting {}", old_step);
       TK_RETURN_IF_ERROR(client.Delete(listed[i].name()).status());
-      Tell("deleted {}", old_step);
+      CallBestEffort("deleted {}", old_step);
     }
   }
 }
@@ -76,10 +77,10 @@ Status SaveOnce(const Client& client, const std::string& name, uint64_t mebibyte
   CheckpointBuilder builder;
   for (uint64_t i = 0; i < mebibytes; ++i)
     builder.AddTensor(std::to_string(i), v1::DTYPE_UINT8, {kMiB}, AsBytes(values));
-  Tell("ready");
+  CallBestEffort("ready");
   std::getchar();
   TK_RETURN_IF_ERROR(client.Save(name, Must(builder.Build())).status());
-  Tell("saved");
+  CallBestEffort("saved");
   while (true) pause();
 }
 
@@ -101,6 +102,6 @@ Status Run(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   const tensorkeep::Status status = tensorkeep::Run({argv + 1, argv + argc});
-  if (!status.ok()) tensorkeep::Tell("failed {}", status.ToString());
+  if (!status.ok()) tensorkeep::CallBestEffort("failed {}", status.ToString());
   return status.ok() ? 0 : 1;
 }

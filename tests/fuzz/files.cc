@@ -190,9 +190,9 @@ StatusOr<std::vector<std::string>> PullBytes(const Source& source, const OutputO
     total += std::max(range.size(), range.packing().size());
   if (total > kMostBytesRead) return too_large;
 
-  TK_ASSIGN_OR_RETURN(const OutputPlan plan, PlanOutput(source, "", options));
+  TK_ASSIGN_OR_RETURN(const Recipe recipe, MakeRecipe(source, "", options));
   std::vector<std::string> files;
-  for (const OutputFile& file : plan.files) {
+  for (const OutputFile& file : recipe.files) {
     if (file.output.size() > kMostBytesRead) return too_large;
     std::string& bytes = files.emplace_back();
     TK_RETURN_IF_ERROR(StreamOutput(source, file.output, [&](Bytes part) {

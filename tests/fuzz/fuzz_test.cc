@@ -1,7 +1,7 @@
 // The fuzz targets without libFuzzer: their seeds, a short run of changes to those, and what
 // fuzzing has found.
 #include "client/transfer/pull/recipe.h"
-#include "core/format/plan.h"
+#include "core/format/recipe.h"
 #include "core/manifest/state.h"
 #include "tests/fuzz/pieces.h"
 #include "tests/fuzz/targets.h"
@@ -133,17 +133,17 @@ void ExpectPaddingIsNotHeld(const std::string& input, const OutputOptions& optio
                             uint64_t least_bytes) {
   MemoryFolder folder(input);
   const std::unique_ptr<Source> source = Must(folder.Push());
-  const OutputPlan plan = Must(PlanOutput(*source, "", options));
-  EXPECT_GE(plan.files[0].output.size(), least_bytes);
-  EXPECT_LT(plan.files[0].output.text().size(), 2 * kKiB);
+  const Recipe recipe = Must(MakeRecipe(*source, "", options));
+  EXPECT_GE(recipe.files[0].output.size(), least_bytes);
+  EXPECT_LT(recipe.files[0].output.text().size(), 2 * kKiB);
 }
 
-TEST(Findings, ThePlanOfAZipDoesNotHoldItsPadding) {
+TEST(Findings, TheRecipeOfAZipDoesNotHoldItsPadding) {
   ExpectPaddingIsNotHeld(TorchFile(Tensor()) + Part("m.pt|m/.storage_alignment", "32768"),
                          {.order = v1::BYTE_ORDER_BIG}, 4 * 32 * kKiB);
 }
 
-TEST(Findings, ThePlanOfAGgufFileDoesNotHoldItsPadding) {
+TEST(Findings, TheRecipeOfAGgufFileDoesNotHoldItsPadding) {
   constexpr uint64_t kAlignment = 64 * kKiB;
   const auto text = [](const std::string& value) { return Number(value.size(), 8) + value; };
   std::string file = "GGUF" + Number(3, 4) + Number(4, 8) + Number(1, 8) +
@@ -167,11 +167,11 @@ TEST(Findings, ThePlanOfAHugeBlobFillsEachSegmentAndEndsWithTheShortChunk) {
   v1::Blob& blob = *manifest.add_blobs();
   blob.set_dtype(v1::DTYPE_OPAQUE);
   blob.set_size(kTiB + 5);
-  const Plan plan(manifest, 32 * kMiB + 5);
-  ASSERT_EQ(plan.segments().size(), 32768);
-  EXPECT_EQ(plan.segments().back().first_chunk, 32767 * 32);
-  EXPECT_EQ(plan.segments().back().chunk_count, 33);
-  EXPECT_EQ(plan.segments().back().bytes, 32 * kMiB + 5);
+  const Plan recipe(manifest, 32 * kMiB + 5);
+  ASSERT_EQ(recipe.segments().size(), 32768);
+  EXPECT_EQ(recipe.segments().back().first_chunk, 32767 * 32);
+  EXPECT_EQ(recipe.segments().back().chunk_count, 33);
+  EXPECT_EQ(recipe.segments().back().bytes, 32 * kMiB + 5);
 }
 
 }  // namespace

@@ -170,7 +170,7 @@ def test_every_route_with_data_needs_the_right_token(secured, victim):
     for route in routes - open_routes:
         assert secured.get(route + query)[0] == secured.get(route + query, "wrong")[0] == 401
         status, text = secured.get(route + query, ADMIN)
-        assert (status, "secret" in text) == (200, route != "/api/plan"), route
+        assert (status, "secret" in text) == (200, route != "/api/forecast"), route
         status, text = secured.get(route + query, victim.neighbour)
         assert status == 403 or (status == 200 and "secret" not in text), route
         assert "secret" not in secured.get(route, victim.neighbour)[1], route

@@ -25,7 +25,7 @@ HTTP = ("--http", "127.0.0.1:0")
 ROUTES = ("/", "/page.js", "/healthz", "/readyz", "/metrics", "/missing")
 ROUTES += tuple(
     f"/api/{name}"
-    for name in ("space", "runs", "checkpoints", "checkpoint", "trash", "uploads", "plan")
+    for name in ("space", "runs", "checkpoints", "checkpoint", "trash", "uploads", "forecast")
 )
 
 

@@ -67,7 +67,7 @@ std::vector<Group> GroupBy(const std::vector<SizedEntry>& entries,
 }
 
 uint64_t MissingBytes(const v1::EstimateResponse& estimate) {
-  return Excess(estimate.total().max_stored_bytes(), estimate.available_bytes());
+  return SaturatingSub(estimate.total().max_stored_bytes(), estimate.available_bytes());
 }
 
 void PrintEstimateAsJson(const std::vector<SizedEntry>& entries,
@@ -144,8 +144,8 @@ void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateRes
                  estimate.fits() ? "yes" : "NO, by " + FormatExactSize(MissingBytes(estimate)),
                  FormatSize(estimate.available_bytes()), estimate.limited_by())});
   if (estimate.trash_bytes() > 0) {
-    const uint64_t needed =
-        Excess(total.max_stored_bytes(), estimate.available_bytes() - estimate.trash_bytes());
+    const uint64_t needed = SaturatingSub(total.max_stored_bytes(),
+                                          estimate.available_bytes() - estimate.trash_bytes());
     table.Add(
         {"Trash",
          fmt::format("holds {} of that{}", FormatSize(estimate.trash_bytes()),
@@ -157,12 +157,12 @@ void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateRes
 Status RunEstimate(const Invocation& call) {
   if (call.Has("PATH") == call.Has("--params"))
     return UsageError(Invalid("give either a PATH or --params; see `tensorkeep estimate --help`"));
-  for (const Parameter& flag : call.Has("PATH") ? PlannerFlags() : WithPushFlags({})) {
+  for (const Parameter& flag : call.Has("PATH") ? ForecastFlags() : WithPushFlags({})) {
     const std::string name = flag.name.substr(0, flag.name.find('.'));
     if (call.Has(name))
       return UsageError(Invalid("{} goes with {}", name, call.Has("PATH") ? "--params" : "a PATH"));
   }
-  if (call.Has("--params")) return RunPlanner(call);
+  if (call.Has("--params")) return PrintForecast(call);
 
   TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
@@ -182,9 +182,9 @@ Command EstimateCommand() {
   std::vector<Parameter> parameters =
       WithPushFlags({{"[PATH]", "What would be pushed"},
                      {"[NAME]", "Where; this decides the quota and the base"}});
-  std::ranges::copy(PlannerFlags(), std::back_inserter(parameters));
+  std::ranges::copy(ForecastFlags(), std::back_inserter(parameters));
   return {"estimate",
-          "Tell what a push would take and whether it fits, or plan a run",
+          "CallBestEffort what a push would take and whether it fits, or plan a run",
           parameters,
           {"estimate ./gpt2 team/gpt2 --compress",
            "estimate --params 70B --dtype bf16 --optimizer adamw --keep 5 --every 30m"},

@@ -18,7 +18,7 @@ void PrintNotes(const std::vector<std::string>& left_out, const std::vector<std:
 
 Status PullToStandardOutput(const Invocation& call, const Checkpoint& checkpoint,
                             const OutputOptions& options) {
-  TK_ASSIGN_OR_RETURN(const OutputPlan plan, PlanOutput(checkpoint, "", options));
+  TK_ASSIGN_OR_RETURN(const Recipe plan, MakeRecipe(checkpoint, "", options));
   if (plan.folder || plan.files.size() > 1) {
     return Invalid("{} is {}; give a path, or choose one file's format with --format",
                    checkpoint.info().name(), plan.folder ? "a folder" : "several files");

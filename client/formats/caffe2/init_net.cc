@@ -114,7 +114,7 @@ Status AddOperator(Reader& reader, Span message, const std::string& net_device,
   return OkStatus();
 }
 
-Status ParseNet(const Candidate& /*candidate*/, Contents& contents) {
+Status ParseNet(const ParseContext& /*context*/, Contents& contents) {
   Reader reader(*contents.input, "the net");
   const Span net = {0, contents.input->size()};
   std::string device;

@@ -151,7 +151,7 @@ Status ReadEntry(Reader& reader, const std::string& key, Span value,
                     : AddOpaque(key, kWholeEntry, value, contents);
 }
 
-Status ParseMinidb(const Candidate& /*candidate*/, Contents& contents) {
+Status ParseMinidb(const ParseContext& /*context*/, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const std::string head, ReadUpTo(*contents.input, 0, 4));
   const v1::ByteOrder order = OrderOfLengths(head);
   contents.file.set_byte_order(order);

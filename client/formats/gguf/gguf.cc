@@ -80,14 +80,14 @@ StatusOr<v1::ByteOrder> OrderOfScales(const Input& file, uint64_t start, DimsVie
   return negative_as_big >= kSampledBlocks / 8 ? v1::BYTE_ORDER_LITTLE : v1::BYTE_ORDER_BIG;
 }
 
-Status Parse(const Candidate& candidate, Contents& contents) {
+Status Parse(const ParseContext& context, Contents& contents) {
   const Input& file = *contents.input;
   TK_ASSIGN_OR_RETURN(Header header, Header::Read(file));
   contents.file.set_byte_order(header.order);
   contents.file.set_has_metadata(std::ranges::any_of(header.pairs, [](const Header::Pair& pair) {
     return !IsSplitKey(pair) && pair.key != kAlignmentKey;
   }));
-  FindSiblings(header, candidate.name, contents);
+  FindSiblings(header, context.name, contents);
 
   std::ranges::stable_sort(header.tensors, {}, &Header::Tensor::offset);
   const uint64_t data_start = RoundUp(header.size, header.alignment);

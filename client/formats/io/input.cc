@@ -96,7 +96,7 @@ Status CheckRoom(const Input& file, uint64_t offset, uint64_t size, std::string_
 }
 
 StatusOr<std::string> ReadUpTo(const Input& input, uint64_t offset, uint64_t size) {
-  std::string bytes(std::min(size, Excess(input.size(), offset)), '\0');
+  std::string bytes(std::min(size, SaturatingSub(input.size(), offset)), '\0');
   if (!bytes.empty()) TK_RETURN_IF_ERROR(input.ReadAt(offset, AsMutableBytes(bytes)));
   return bytes;
 }

@@ -18,7 +18,7 @@ class Reader {
       : input_(input), what_(what), position_(position) {}
 
   uint64_t position() const { return position_; }
-  uint64_t remaining() const { return Excess(input_.size(), position_); }
+  uint64_t remaining() const { return SaturatingSub(input_.size(), position_); }
   bool ok() const { return status_.ok(); }
   const Status& status() const { return status_; }
   void Fail(const Status& status) { status_.Update(status); }

@@ -16,11 +16,11 @@ namespace {
 constexpr std::string_view kSuffix = ".npy";
 
 // Gives an untyped array the dtype that the user named for it, if any.
-Status ApplyDtypeRules(const Candidate& candidate, const std::string& name, Header& header,
+Status ApplyDtypeRules(const ParseContext& context, const std::string& name, Header& header,
                        v1::File& file) {
   if (header.untyped_bytes == 0) return OkStatus();
   const DtypeRule* misfit = nullptr;
-  for (const DtypeRule& rule : candidate.dtypes) {
+  for (const DtypeRule& rule : context.dtypes) {
     if (!MatchesGlob(rule.glob, name)) continue;
     if (InfoOf(rule.dtype).unit_bytes != header.untyped_bytes) {
       misfit = &rule;
@@ -28,12 +28,12 @@ Status ApplyDtypeRules(const Candidate& candidate, const std::string& name, Head
     }
     header.dtype = rule.dtype;
     if (header.untyped_bytes == 1 || header.order != v1::BYTE_ORDER_UNSPECIFIED) return OkStatus();
-    if (!candidate.order && kNativeOrder == v1::BYTE_ORDER_BIG) {
+    if (!context.order && kNativeOrder == v1::BYTE_ORDER_BIG) {
       return Suggest(Remedy::kStateSourceOrder,
                      Error(StatusCode::kFailedPrecondition,
                            "array {} does not state its byte order", Quoted(name)));
     }
-    header.order = candidate.order.value_or(v1::BYTE_ORDER_LITTLE);
+    header.order = context.order.value_or(v1::BYTE_ORDER_LITTLE);
     file.set_byte_order_assumed(true);
     return OkStatus();
   }
@@ -103,9 +103,9 @@ Status CheckHolds(const WantedTensor& tensor, const v1::Blob& /*blob*/) {
 
 bool RecognizeNpy(std::string_view head) { return StartsLike(head, kMagic); }
 
-Status ParseNpy(const Candidate& candidate, Contents& contents) {
+Status ParseNpy(const ParseContext& context, Contents& contents) {
   TK_ASSIGN_OR_RETURN(Header header, Header::Read(*contents.input));
-  TK_RETURN_IF_ERROR(ApplyDtypeRules(candidate, "array", header, contents.file));
+  TK_RETURN_IF_ERROR(ApplyDtypeRules(context, "array", header, contents.file));
   contents.file.set_byte_order(header.order);
   return AddArray("array", header, 0, contents.input->size(), contents);
 }
@@ -147,7 +147,8 @@ StatusOr<std::optional<Header>> ReadMember(const zip::Archive& archive, const zi
   if (header.ok()) return *std::move(header);
   // An array that seems cut short may be in a member that declares too little.
   TK_RETURN_IF_ERROR(
-      ReadUpTo(*array, Excess(array->size(), 1), array->size() < 16 * kMiB ? 1 : 0).status());
+      ReadUpTo(*array, SaturatingSub(array->size(), 1), array->size() < 16 * kMiB ? 1 : 0)
+          .status());
   return Annotate(header.status(), "member " + Quoted(member.name));
 }
 
@@ -155,14 +156,14 @@ std::string NameOfArray(const zip::Member& member) {
   return member.name.substr(0, member.name.size() - kSuffix.size());
 }
 
-Status ParseNpz(const Candidate& candidate, Contents& contents) {
+Status ParseNpz(const ParseContext& context, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const zip::Archive given, zip::Archive::Read(contents.input));
   std::vector<std::optional<Header>> headers;
   for (const zip::Member& member : given.members()) {
     std::optional<Header>& header = headers.emplace_back();
     TK_ASSIGN_OR_RETURN(header, ReadMember(given, member));
     if (header)
-      TK_RETURN_IF_ERROR(ApplyDtypeRules(candidate, NameOfArray(member), *header, contents.file));
+      TK_RETURN_IF_ERROR(ApplyDtypeRules(context, NameOfArray(member), *header, contents.file));
   }
   const zip::Archive archive = given.Unpack([&](const zip::Member& member) {
     const std::optional<Header>& header = headers[given.Find(member.name) - given.members().data()];

@@ -53,13 +53,13 @@ Status LocateSixBit(const Tensor& tensor, const DataType& type, uint32_t blob, C
   return OkStatus();
 }
 
-Status AddTensor(const Tensor& tensor, const Candidate& candidate, Contents& contents) {
+Status AddTensor(const Tensor& tensor, const ParseContext& context, Contents& contents) {
   const auto named = [&](const Status& status) {
     return Annotate(status, "tensor " + Quoted(tensor.name));
   };
   const auto location = tensor.external_data.find("location");
   const std::string path = location == tensor.external_data.end() ? "" : location->second;
-  const StatusOr<InputPtr> external = tensor.is_external ? candidate.open_data(path) : InputPtr();
+  const StatusOr<InputPtr> external = tensor.is_external ? context.open_data(path) : InputPtr();
   TK_RETURN_IF_ERROR(named(external.status()));
 
   const DataType* type = FindDataType(tensor.data_type);
@@ -84,12 +84,12 @@ Status AddTensor(const Tensor& tensor, const Candidate& candidate, Contents& con
   return values.Finish();
 }
 
-Status Parse(const Candidate& candidate, Contents& contents) {
+Status Parse(const ParseContext& context, Contents& contents) {
   contents.LeaveUninterpreted("", "the graph");
   Reader reader(*contents.input, "the model");
   TK_ASSIGN_OR_RETURN(const ModelSummary summary,
                       ForEachTensor(reader, {0, contents.input->size()}, [&](const Tensor& tensor) {
-                        return AddTensor(tensor, candidate, contents);
+                        return AddTensor(tensor, context, contents);
                       }));
   // A protobuf message that is cut between two fields is still one.
   if (!summary.has_graph || (summary.ir_version >= 3 && !summary.has_opset)) {

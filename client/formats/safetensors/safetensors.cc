@@ -39,7 +39,7 @@ StatusOr<v1::Blob> BlobOf(const Header::Tensor& tensor) {
   return blob;
 }
 
-Status Parse(const Candidate& /*candidate*/, Contents& contents) {
+Status Parse(const ParseContext& /*context*/, Contents& contents) {
   TK_ASSIGN_OR_RETURN(Header header, Header::Read(*contents.input));
   std::ranges::stable_sort(header.tensors, {}, [](const Header::Tensor& tensor) {
     return std::pair(tensor.begin, tensor.end);

@@ -31,7 +31,7 @@ class Container {
     contents_.file.set_byte_order(order_);
     const uint64_t version = reader_.Number(8, order_);
     const uint64_t size = contents_.input->size();
-    reader_.Seek(Excess(size, kFrameBytes));
+    reader_.Seek(SaturatingSub(size, kFrameBytes));
     if (size % kFrameBytes != 0 || size == kFrameBytes || reader_.Number(8, order_) != kFooterTag)
       return Invalid(
           "the file is cut short: a PYTORCH1 container ends with a footer, and this has none");
@@ -120,7 +120,7 @@ class Container {
   TensorTable table_;
 };
 
-Status ParseContainer(const Candidate& /*candidate*/, Contents& contents) {
+Status ParseContainer(const ParseContext& /*context*/, Contents& contents) {
   return Container(contents).Read();
 }
 

@@ -88,7 +88,7 @@ Status ReadLegacyStream(Contents& contents, LegacyStream& stream) {
   return stream.table.Finish(contents);
 }
 
-Status ParseLegacy(const Candidate& /*candidate*/, Contents& contents) {
+Status ParseLegacy(const ParseContext& /*context*/, Contents& contents) {
   LegacyStream stream;
   return ReadLegacyStream(contents, stream);
 }

@@ -116,15 +116,15 @@ Status AskForOrder(std::string_view finding) {
 
 }  // namespace
 
-v1::ByteOrder ChooseOrder(std::optional<v1::ByteOrder> shown, const Candidate& candidate,
+v1::ByteOrder ChooseOrder(std::optional<v1::ByteOrder> shown, const ParseContext& context,
                           v1::File& file) {
-  file.set_byte_order(shown.value_or(candidate.order.value_or(v1::BYTE_ORDER_LITTLE)));
+  file.set_byte_order(shown.value_or(context.order.value_or(v1::BYTE_ORDER_LITTLE)));
   file.set_byte_order_assumed(!shown);
   return file.byte_order();
 }
 
-Status CheckDefaultOrder(const Candidate& candidate, const Contents& contents) {
-  if (candidate.order || !contents.file.byte_order_assumed()) return OkStatus();
+Status CheckDefaultOrder(const ParseContext& context, const Contents& contents) {
+  if (context.order || !contents.file.byte_order_assumed()) return OkStatus();
   std::vector<const BlobLocation*> ordered;
   for (const BlobLocation& location : contents.locations) {
     if (NumberBytes(location.dtype) > 1 && !location.extents.empty() &&

@@ -61,18 +61,18 @@ Status ReadScript(const Records& records, TensorTable& table, Contents& contents
   return OkStatus();
 }
 
-Status ParseZip(const Candidate& candidate, Contents& contents) {
+Status ParseZip(const ParseContext& context, Contents& contents) {
   TK_ASSIGN_OR_RETURN(zip::Archive archive, zip::Archive::Read(contents.input));
-  if (IsExported(archive)) return ReadExported(archive, candidate, contents);
+  if (IsExported(archive)) return ReadExported(archive, context, contents);
   TK_ASSIGN_OR_RETURN(const Records records, Records::Of(std::move(archive)));
   contents.input = records.archive().input();
-  const v1::ByteOrder order = ChooseOrder(records.order(), candidate, contents.file);
+  const v1::ByteOrder order = ChooseOrder(records.order(), context, contents.file);
   TensorTable table;
   TK_RETURN_IF_ERROR((records.is_script() ? ReadScript : ReadSaved)(records, table, contents));
   for (Storage& storage : table.storages())
     TK_RETURN_IF_ERROR(records.Locate(storage.key, order, storage));
   TK_RETURN_IF_ERROR(table.Finish(contents));
-  return CheckDefaultOrder(candidate, contents);
+  return CheckDefaultOrder(context, contents);
 }
 
 StatusOr<uint64_t> AlignmentOf(const Records& records) {

@@ -23,7 +23,7 @@ Status Malformed(std::string_view detail) {
 // The end record may be followed by a comment, but seldom is.
 StatusOr<uint64_t> FindEnd(const Input& input) {
   for (const uint64_t window : {kEndBytes, kEndBytes + 0xFFFF}) {
-    const uint64_t start = Excess(input.size(), window);
+    const uint64_t start = SaturatingSub(input.size(), window);
     TK_ASSIGN_OR_RETURN(const std::string tail, ReadUpTo(input, start, window));
     if (tail.size() < kEndBytes) break;
     const size_t found = tail.rfind(kEndMagic, tail.size() - kEndBytes);
@@ -40,7 +40,7 @@ StatusOr<uint64_t> SeekDirectory(Reader& reader, uint64_t end) {
   uint64_t start = reader.Number(4);
   reader.Skip(reader.Number(2));
 
-  reader.Seek(Excess(end, kLocatorBytes));
+  reader.Seek(SaturatingSub(end, kLocatorBytes));
   if (reader.Text(4) == kLocatorMagic) {
     reader.Skip(4);
     reader.Seek(reader.Number(8));

@@ -85,7 +85,7 @@ milliseconds Connection::WaitAfterBusy() {
   return std::chrono::ceil<milliseconds>(next_try_ - now);
 }
 
-Status Connection::Tell(const Message& request, const std::stop_token& stop) {
+Status Connection::CallBestEffort(const Message& request, const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(transport_.status());
   const auto tell = [&] {
     return (*transport_)

@@ -62,7 +62,7 @@ class Connection {
   }
 
   // Two short tries, so perhaps at two servers, for what a lease will put right anyway.
-  Status Tell(const Message& request, const std::stop_token& stop = {});
+  Status CallBestEffort(const Message& request, const std::stop_token& stop = {});
 
   // Replaces `merged`.
   static Status ReceiveMerged(wire::Stream& stream, Message& merged);

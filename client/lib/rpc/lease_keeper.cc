@@ -16,7 +16,7 @@ std::jthread KeepLease(std::shared_ptr<Connection> connection, std::string id,
   return std::jthread(
       [connection = std::move(connection), request, period](const std::stop_token& stop) {
         while (SleepFor(period, stop).ok()) {
-          const Status status = connection->Tell(request, stop);
+          const Status status = connection->CallBestEffort(request, stop);
           if (absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) return;
         }
       });

@@ -142,20 +142,20 @@ class Chooser {
 
 }  // namespace
 
-StatusOr<formats::Composition> Choose(const Source& source, Stock stock, const Format& format,
-                                      const OutputOptions& options,
+StatusOr<formats::Composition> Choose(const Source& source, Candidates candidates,
+                                      const Format& format, const OutputOptions& options,
                                       std::vector<std::string>& left_out) {
   Chooser chooser(source.manifest(), format, options);
   formats::Composition composition = {.source = source};
-  TK_RETURN_IF_ERROR(chooser.ChooseTensors(stock.entries, composition.tensors));
-  composition.original = chooser.ReviewFiles(stock.files);
+  TK_RETURN_IF_ERROR(chooser.ChooseTensors(candidates.entries, composition.tensors));
+  composition.original = chooser.ReviewFiles(candidates.files);
   // Choosing or renaming tensors takes them out of their tree.
-  if (stock.state && options.only.empty()) {
+  if (candidates.state && options.only.empty()) {
     if (format.check_holds_node != nullptr && options.strip_prefix.empty()) {
-      chooser.ReviewNodes(*stock.state, "");
-      composition.state = std::move(stock.state);
+      chooser.ReviewNodes(*candidates.state, "");
+      composition.state = std::move(candidates.state);
     } else {
-      chooser.ListPlainValues(*stock.state, "");
+      chooser.ListPlainValues(*candidates.state, "");
     }
   }
 

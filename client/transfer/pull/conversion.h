@@ -11,7 +11,7 @@
 namespace tensorkeep {
 
 // What there is to choose from: all of a checkpoint, or what one of its files held.
-struct Stock {
+struct Candidates {
   std::vector<Entry> entries;
   std::optional<State> state;
   std::vector<formats::PushedFilePtr> files;
@@ -19,7 +19,7 @@ struct Stock {
 
 // The result's `order` is left to the caller. Appends to `left_out` or, unless the options are
 // `lossy`, refuses.
-StatusOr<formats::Composition> Choose(const Source& source, Stock stock,
+StatusOr<formats::Composition> Choose(const Source& source, Candidates candidates,
                                       const formats::Format& format, const OutputOptions& options,
                                       std::vector<std::string>& left_out);
 

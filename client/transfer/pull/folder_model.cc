@@ -50,15 +50,15 @@ bool SharesNames(const v1::Manifest& manifest, const v1::File& file) {
 }
 
 // Returns an index that lists all of the files as its shards, or null.
-StatusOr<const v1::File*> FindIndexOf(const Planning& planning, Files files) {
-  for (const PushedFilePtr& pushed : planning.pushed_files) {
+StatusOr<const v1::File*> FindIndexOf(const RecipeBuilder& builder, Files files) {
+  for (const PushedFilePtr& pushed : builder.pushed_files) {
     const v1::File& index = pushed->file();
     if (files.empty() || !formats::IsShardIndexName(index.path()) || pushed->size() == 0 ||
         FolderOf(index) != FolderOf(*files[0])) {
       continue;
     }
     const StatusOr<formats::ShardIndex> shards =
-        formats::ParseShardIndex(formats::BlobInput(planning.source, pushed->ranges()[0]->blob()));
+        formats::ParseShardIndex(formats::BlobInput(builder.source, pushed->ranges()[0]->blob()));
     // A push does not check an index that loaders pass over.
     if (absl::IsInvalidArgument(shards.status())) continue;
     TK_RETURN_IF_ERROR(shards.status());
@@ -71,17 +71,17 @@ StatusOr<const v1::File*> FindIndexOf(const Planning& planning, Files files) {
 }
 
 // Returns a file that is not a part of the same model as the first, or null.
-StatusOr<const v1::File*> FindOtherModel(const Planning& planning, Files files) {
+StatusOr<const v1::File*> FindOtherModel(const RecipeBuilder& builder, Files files) {
   if (files.size() < 2) return nullptr;
-  TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(planning, files));
+  TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(builder, files));
   const v1::File& first = *files[0];
-  if (SharesNames(planning.manifest, first)) return files[1];
+  if (SharesNames(builder.manifest, first)) return files[1];
   for (const v1::File* file : files.subspan(1)) {
     const bool names_agree =
         index != nullptr || !(IsNamedAsModel(first) || IsNamedAsModel(*file)) ||
         ModelFileName::Of(first.path()).stem == ModelFileName::Of(file->path()).stem;
     if (!names_agree || file->format() != first.format() || FolderOf(*file) != FolderOf(first) ||
-        SharesNames(planning.manifest, *file)) {
+        SharesNames(builder.manifest, *file)) {
       return file;
     }
   }
@@ -90,14 +90,14 @@ StatusOr<const v1::File*> FindOtherModel(const Planning& planning, Files files) 
 
 // Among files that are not one model, returns those that a loader would take for the model. The
 // result is empty if they are not one model either.
-StatusOr<std::vector<const v1::File*>> FindMainModel(const Planning& planning, Files files) {
+StatusOr<std::vector<const v1::File*>> FindMainModel(const RecipeBuilder& builder, Files files) {
   std::vector<const v1::File*> model;
   std::ranges::copy_if(files, std::back_inserter(model), [](const v1::File* file) {
     return IsNamedAsModel(*file) &&
            (IsTorchSave(*file) || file->format() == formats::safetensors::kFormat.name);
   });
-  TK_ASSIGN_OR_RETURN(const v1::File* other, FindOtherModel(planning, model));
-  if (other != nullptr || (!model.empty() && SharesNames(planning.manifest, *model[0]))) model = {};
+  TK_ASSIGN_OR_RETURN(const v1::File* other, FindOtherModel(builder, model));
+  if (other != nullptr || (!model.empty() && SharesNames(builder.manifest, *model[0]))) model = {};
   return model;
 }
 
@@ -110,31 +110,31 @@ bool StandsApart(const v1::File& file) {
           file.format() == formats::numpy::kNpz.name);
 }
 
-StatusOr<std::vector<PushedFilePtr>> FindFilesBesideModel(const Planning& planning) {
+StatusOr<std::vector<PushedFilePtr>> FindFilesBesideModel(const RecipeBuilder& builder) {
   std::vector<const v1::File*> with_tensors;
-  for (const v1::File& file : planning.manifest.files()) {
-    if (file.blob_count() > 0 && planning.options.only.empty()) with_tensors.push_back(&file);
+  for (const v1::File& file : builder.manifest.files()) {
+    if (file.blob_count() > 0 && builder.options.only.empty()) with_tensors.push_back(&file);
   }
-  TK_ASSIGN_OR_RETURN(const v1::File* other, FindOtherModel(planning, with_tensors));
-  std::vector<PushedFilePtr> beside = planning.pushed_files;
+  TK_ASSIGN_OR_RETURN(const v1::File* other, FindOtherModel(builder, with_tensors));
+  std::vector<PushedFilePtr> beside = builder.pushed_files;
   if (other == nullptr) {
     std::erase_if(beside, [](const PushedFilePtr& pushed) { return !StandsApart(pushed->file()); });
     return beside;
   }
 
   TK_ASSIGN_OR_RETURN(const std::vector<const v1::File*> model,
-                      FindMainModel(planning, with_tensors));
+                      FindMainModel(builder, with_tensors));
   if (model.empty()) {
     return Suggest(
         Remedy::kChooseTensors,
         Invalid("{} and {} are not parts of one model; a file's path would merge them all",
                 Quoted(with_tensors[0]->path()), Quoted(other->path())));
   }
-  TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(planning, model));
+  TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(builder, model));
   std::set<const v1::File*> replaced(model.begin(), model.end());
   // A leftover index of the model would lead loaders past the new file.
   const ModelFileName name = ModelFileName::Of((index != nullptr ? index : model[0])->path());
-  for (const v1::File& file : planning.manifest.files()) {
+  for (const v1::File& file : builder.manifest.files()) {
     if (formats::IsShardIndexName(file.path()) && FolderOf(file) == FolderOf(*model[0]) &&
         ModelFileName::Of(file.path()).AsSafetensors() == name.AsSafetensors()) {
       replaced.insert(&file);
@@ -166,22 +166,25 @@ std::optional<State> StateOfFiles(const State& by_path, std::span<const PushedFi
 
 }  // namespace
 
-StatusOr<std::vector<PushedFilePtr>> TakeFilesBesideModel(const Planning& planning, Stock& stock) {
-  TK_ASSIGN_OR_RETURN(std::vector<PushedFilePtr> beside, FindFilesBesideModel(planning));
+StatusOr<std::vector<PushedFilePtr>> TakeFilesBesideModel(const RecipeBuilder& builder,
+                                                          Candidates& candidates) {
+  TK_ASSIGN_OR_RETURN(std::vector<PushedFilePtr> beside, FindFilesBesideModel(builder));
   const std::set<PushedFilePtr> is_beside(beside.begin(), beside.end());
-  std::erase_if(stock.files, [&](const PushedFilePtr& file) { return is_beside.contains(file); });
-  std::vector<bool> is_of_model(BlobCount(planning.manifest));
-  for (const PushedFilePtr& pushed : stock.files) {
+  std::erase_if(candidates.files,
+                [&](const PushedFilePtr& file) { return is_beside.contains(file); });
+  std::vector<bool> is_of_model(BlobCount(builder.manifest));
+  for (const PushedFilePtr& pushed : candidates.files) {
     const v1::File& file = pushed->file();
     std::fill_n(is_of_model.begin() + file.first_blob(), file.blob_count(), true);
   }
-  std::erase_if(stock.entries, [&](const Entry& entry) { return !is_of_model[entry.blob]; });
-  if (stock.state && CountReadFiles(beside) > 0)
-    stock.state = StateOfFiles(*stock.state, stock.files);
+  std::erase_if(candidates.entries, [&](const Entry& entry) { return !is_of_model[entry.blob]; });
+  if (candidates.state && CountReadFiles(beside) > 0)
+    candidates.state = StateOfFiles(*candidates.state, candidates.files);
   return beside;
 }
 
-StatusOr<ModelFileName> NameInFolder(const Planning& planning, Files files, const Format& format) {
+StatusOr<ModelFileName> NameInFolder(const RecipeBuilder& builder, Files files,
+                                     const Format& format) {
   ModelFileName name = {"model", "", std::string(format.extensions[0])};
   const bool is_torch = &format == &formats::torch::kZip;
   if (!is_torch && &format != &formats::safetensors::kFormat) return name;
@@ -190,7 +193,7 @@ StatusOr<ModelFileName> NameInFolder(const Planning& planning, Files files, cons
            ModelFileName::Of(file->path()) == ModelFileName::Of(files[0]->path());
   };
   // Loaders find shards through their index, so the shards themselves may have any names.
-  TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(planning, files));
+  TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(builder, files));
   if (index != nullptr) {
     name = ModelFileName::Of(index->path());
   } else if (!files.empty() && std::ranges::all_of(files, has_first_name)) {

@@ -9,15 +9,15 @@
 
 namespace tensorkeep {
 
-// Removes from `stock`, which has all of the folder, the files that go beside the new model, and
-// returns those. They are the files without tensors, and those whose tensors are not the model's,
-// such as an optimizer's. Refuses a folder in which no one model stands out, unless `only` chooses
-// the tensors.
-StatusOr<std::vector<formats::PushedFilePtr>> TakeFilesBesideModel(const Planning& planning,
-                                                                   Stock& stock);
+// Removes from `candidates`, which has all of the folder, the files that go beside the new model,
+// and returns those. They are the files without tensors, and those whose tensors are not the
+// model's, such as an optimizer's. Refuses a folder in which no one model stands out, unless `only`
+// chooses the tensors.
+StatusOr<std::vector<formats::PushedFilePtr>> TakeFilesBesideModel(const RecipeBuilder& builder,
+                                                                   Candidates& candidates);
 
 // Returns the name under which the library that loaded `files` looks for them in `format`.
-StatusOr<formats::ModelFileName> NameInFolder(const Planning& planning,
+StatusOr<formats::ModelFileName> NameInFolder(const RecipeBuilder& builder,
                                               std::span<const v1::File* const> files,
                                               const formats::Format& format);
 

@@ -36,15 +36,15 @@ Path CommonFolderOf(std::span<const v1::File* const> files) {
   return agree && !files.empty() ? folder_of(files[0]) : Path();
 }
 
-Status AddShards(Planning& planning, const Format& format, const Composition& whole,
+Status AddShards(RecipeBuilder& builder, const Format& format, const Composition& whole,
                  const Path& folder, const ModelFileName& name) {
   std::vector<Composition> shards = {whole};
   shards[0].tensors.clear();
   uint64_t total_bytes = 0;
   for (uint64_t filled = 0; const formats::WantedTensor& tensor : whole.tensors) {
     const uint64_t size = tensor.Whole(whole.order).size;
-    if (planning.options.max_shard_bytes != 0 && filled > 0 &&
-        filled + size > planning.options.max_shard_bytes) {
+    if (builder.options.max_shard_bytes != 0 && filled > 0 &&
+        filled + size > builder.options.max_shard_bytes) {
       shards.push_back({whole.source, {}, std::nullopt, whole.original, whole.order});
       filled = 0;
     }
@@ -54,8 +54,8 @@ Status AddShards(Planning& planning, const Format& format, const Composition& wh
   }
 
   const auto add = [&](const std::string& path, Output output) {
-    planning.plan.files.push_back({.output = std::move(output)});
-    planning.plan.files.back().file.set_path(folder / path);
+    builder.recipe.files.push_back({.output = std::move(output)});
+    builder.recipe.files.back().file.set_path(folder / path);
   };
   formats::ShardIndex index;
   for (const Composition& shard : shards) {
@@ -68,18 +68,18 @@ Status AddShards(Planning& planning, const Format& format, const Composition& wh
     add(path, std::move(output));
   }
   if (shards.size() == 1) return OkStatus();
-  planning.plan.suffix = ".index.json";
+  builder.recipe.suffix = ".index.json";
   Output text;
   text.Add(formats::SerializeShardIndex(index, total_bytes));
   add(name.Index(), std::move(text));
-  std::swap(planning.plan.files.front(), planning.plan.files.back());
+  std::swap(builder.recipe.files.front(), builder.recipe.files.back());
   return OkStatus();
 }
 
-Status CheckPathsAreFree(const OutputPlan& plan, std::span<const PushedFilePtr> kept) {
+Status CheckPathsAreFree(const Recipe& recipe, std::span<const PushedFilePtr> kept) {
   for (const PushedFilePtr& pushed : kept) {
     const std::string& path = pushed->file().path();
-    if (std::ranges::any_of(plan.files,
+    if (std::ranges::any_of(recipe.files,
                             [&](const OutputFile& made) { return made.file.path() == path; }))
       return Invalid("the folder already has a {}; give a file's path", Quoted(path));
   }
@@ -88,37 +88,37 @@ Status CheckPathsAreFree(const OutputPlan& plan, std::span<const PushedFilePtr> 
 
 }  // namespace
 
-Status PlanNewFiles(Planning& planning, const Format& format) {
-  const bool may_be_folder = planning.MayBeFolder();
-  const bool keeps_other_files = may_be_folder && planning.manifest.folder();
-  Stock stock = planning.WholeStock();
+Status AddNewFiles(RecipeBuilder& builder, const Format& format) {
+  const bool may_be_folder = builder.MayBeFolder();
+  const bool keeps_other_files = may_be_folder && builder.manifest.folder();
+  Candidates candidates = builder.AllCandidates();
   std::vector<PushedFilePtr> kept;
   if (keeps_other_files) {
-    TK_ASSIGN_OR_RETURN(kept, TakeFilesBesideModel(planning, stock));
+    TK_ASSIGN_OR_RETURN(kept, TakeFilesBesideModel(builder, candidates));
   }
-  for (std::string& note : MakePlain(planning.manifest, planning.options.only, stock))
-    planning.Note(std::move(note));
-  std::erase_if(stock.entries, [&](const Entry& entry) {
+  for (std::string& note : MakePlain(builder.manifest, builder.options.only, candidates))
+    builder.Note(std::move(note));
+  std::erase_if(candidates.entries, [&](const Entry& entry) {
     // The new file has no use for the index of the shards that it replaces.
-    return BlobAt(planning.manifest, entry.blob).type_name() == formats::kPlainFile &&
-           planning.options.only.empty() && formats::IsShardIndexName(entry.name);
+    return BlobAt(builder.manifest, entry.blob).type_name() == formats::kPlainFile &&
+           builder.options.only.empty() && formats::IsShardIndexName(entry.name);
   });
-  TK_ASSIGN_OR_RETURN(Composition composition, Choose(planning.source, std::move(stock), format,
-                                                      planning.options, planning.plan.left_out));
-  composition.order = planning.OrderFor(planning.pushed_files);
-  planning.NoteIfAlwaysLittle(format, v1::BYTE_ORDER_UNSPECIFIED);
+  TK_ASSIGN_OR_RETURN(Composition composition, Choose(builder.source, std::move(candidates), format,
+                                                      builder.options, builder.recipe.left_out));
+  composition.order = builder.OrderFor(builder.pushed_files);
+  builder.NoteIfAlwaysLittle(format, v1::BYTE_ORDER_UNSPECIFIED);
 
-  planning.plan.folder = may_be_folder && (!kept.empty() || planning.options.max_shard_bytes != 0);
-  const std::vector<const v1::File*> origins = FilesOf(planning.manifest, composition);
-  ModelFileName name = {may_be_folder || planning.path.empty() ? "model" : planning.path.stem(), "",
+  builder.recipe.folder = may_be_folder && (!kept.empty() || builder.options.max_shard_bytes != 0);
+  const std::vector<const v1::File*> origins = FilesOf(builder.manifest, composition);
+  ModelFileName name = {may_be_folder || builder.path.empty() ? "model" : builder.path.stem(), "",
                         std::string(format.extensions[0])};
   if (keeps_other_files) {
-    TK_ASSIGN_OR_RETURN(name, NameInFolder(planning, origins, format));
+    TK_ASSIGN_OR_RETURN(name, NameInFolder(builder, origins, format));
   }
-  const Path folder = planning.plan.folder && !kept.empty() ? CommonFolderOf(origins) : Path();
-  TK_RETURN_IF_ERROR(AddShards(planning, format, composition, folder, name));
-  TK_RETURN_IF_ERROR(CheckPathsAreFree(planning.plan, kept));
-  return AddRebuiltFiles(planning, kept, &format);
+  const Path folder = builder.recipe.folder && !kept.empty() ? CommonFolderOf(origins) : Path();
+  TK_RETURN_IF_ERROR(AddShards(builder, format, composition, folder, name));
+  TK_RETURN_IF_ERROR(CheckPathsAreFree(builder.recipe, kept));
+  return AddReassembled(builder, kept, &format);
 }
 
 }  // namespace tensorkeep

@@ -78,15 +78,15 @@ class Simplifier {
 }  // namespace
 
 std::vector<std::string> MakePlain(const v1::Manifest& manifest,
-                                   const std::vector<std::string>& only, Stock& stock) {
+                                   const std::vector<std::string>& only, Candidates& candidates) {
   const auto names_a_rank = [](const std::string& glob) {
     return glob.find(':') != std::string::npos;
   };
-  if (!stock.state || std::ranges::any_of(only, names_a_rank)) return {};
+  if (!candidates.state || std::ranges::any_of(only, names_a_rank)) return {};
   Simplifier simplifier(manifest);
-  stock.state = simplifier.Simplify(*stock.state);
+  candidates.state = simplifier.Simplify(*candidates.state);
   const auto& of_other_ranks = simplifier.of_other_ranks();
-  std::erase_if(stock.entries,
+  std::erase_if(candidates.entries,
                 [&](const Entry& entry) { return of_other_ranks.contains(entry.name); });
 
   const auto is_asked_for = [&](std::string_view other) {

@@ -13,6 +13,6 @@ namespace tensorkeep {
 // the built-in container or the tensor that it is, a dataclass a dict, and an enum's member its
 // value. Returns what the user should be told of that.
 std::vector<std::string> MakePlain(const v1::Manifest& manifest,
-                                   const std::vector<std::string>& only, Stock& stock);
+                                   const std::vector<std::string>& only, Candidates& candidates);
 
 }  // namespace tensorkeep

@@ -17,7 +17,7 @@ struct OutputFile {
 };
 
 // Points into the source's manifest.
-struct OutputPlan {
+struct Recipe {
   // Otherwise the first file goes to the path, and any others beside it, under their own names.
   bool folder = false;
   // For a main file and others: the path names a folder for them, which may hold more.
@@ -32,7 +32,6 @@ struct OutputPlan {
 };
 
 // An empty path stands for a stream.
-StatusOr<OutputPlan> PlanOutput(const Source& source, const Path& path,
-                                const OutputOptions& options);
+StatusOr<Recipe> MakeRecipe(const Source& source, const Path& path, const OutputOptions& options);
 
 }  // namespace tensorkeep

@@ -1,4 +1,4 @@
-// The two ways to plan a pull, and what they share. PlanOutput chooses between them.
+// The two ways to recipe a pull, and what they share. MakeRecipe chooses between them.
 #pragma once
 
 #include <map>
@@ -12,8 +12,8 @@
 
 namespace tensorkeep {
 
-struct Planning {
-  Planning(const Source& from, const Path& to, const OutputOptions& given);
+struct RecipeBuilder {
+  RecipeBuilder(const Source& from, const Path& to, const OutputOptions& given);
 
   bool Casts() const { return options.cast != v1::DTYPE_UNSPECIFIED; }
   bool WantsSourceOrder() const { return options.order == v1::BYTE_ORDER_UNSPECIFIED; }
@@ -25,7 +25,7 @@ struct Planning {
 
   // The order to write in, for what came from these files.
   v1::ByteOrder OrderFor(std::span<const formats::PushedFilePtr> files) const;
-  Stock WholeStock() const;
+  Candidates AllCandidates() const;
 
   // Each note is given once.
   void Note(std::string note);
@@ -44,7 +44,7 @@ struct Planning {
   const Path& path;
   const OutputOptions& options;
   const std::vector<formats::PushedFilePtr> pushed_files;
-  OutputPlan plan;
+  Recipe recipe;
   // The descriptions of weights, by the goal of the conversion that was asked for.
   std::map<std::string, std::vector<std::string>> unconverted;
 };
@@ -54,14 +54,14 @@ const formats::Format* ComposableFormOf(const formats::Format* format);
 
 // The files as they were pushed, but for their byte order and any cast. `asked` is null, or the
 // format that the weights are to have.
-Status PlanRebuild(Planning& planning, const formats::Format* asked);
+Status AddAllReassembled(RecipeBuilder& builder, const formats::Format* asked);
 
-// Adds some of the pushed files to the plan, as PlanRebuild does with all.
-Status AddRebuiltFiles(Planning& planning, std::span<const formats::PushedFilePtr> files,
-                       const formats::Format* asked);
+// Adds some of the pushed files to the recipe, as AddAllReassembled does with all.
+Status AddReassembled(RecipeBuilder& builder, std::span<const formats::PushedFilePtr> files,
+                      const formats::Format* asked);
 
 // All tensors go into one new file, or its shards. A folder's other files go beside it, unless the
 // path names that one file.
-Status PlanNewFiles(Planning& planning, const formats::Format& format);
+Status AddNewFiles(RecipeBuilder& builder, const formats::Format& format);
 
 }  // namespace tensorkeep

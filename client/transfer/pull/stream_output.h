@@ -1,4 +1,4 @@
-// Turning a file's plan into a stream of bytes, in bounded memory.
+// Turning a file's recipe into a stream of bytes, in bounded memory.
 #pragma once
 
 #include <absl/functional/function_ref.h>

@@ -64,7 +64,7 @@ struct VfsFile : sqlite3_file {
     if (const int code = Size(size); code != SQLITE_OK) return code;
     std::ranges::fill(into, std::byte{0});
     const Status start =
-        file->ReadAt(offset, into.first(std::min(into.size(), Excess(size, offset))));
+        file->ReadAt(offset, into.first(std::min(into.size(), SaturatingSub(size, offset))));
     return start.ok() ? SQLITE_IOERR_SHORT_READ : CodeOf(start, SQLITE_IOERR_READ);
   }
 

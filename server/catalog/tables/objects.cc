@@ -70,14 +70,14 @@ void MarkDead(Transaction& tx, const Hash& id) {
   tx.Run("UPDATE objects SET state = $2 WHERE id = $1", id, ObjectState::kDead);
 }
 
-void Bury(Transaction& tx, const Hash& id) {
+void Tombstone(Transaction& tx, const Hash& id) {
   tx.Run("UPDATE objects SET state = $2, buried_ms = $3 WHERE id = $1 AND buried_ms = 0", id,
-         ObjectState::kBuried, tx.now_ms());
+         ObjectState::kTombstoned, tx.now_ms());
 }
 
-void UnburyOlderThan(Transaction& tx, int64_t buried_ms) {
+void ExpireTombstonesBefore(Transaction& tx, int64_t tombstoned_ms) {
   tx.Run("UPDATE objects SET state = $1 WHERE state = $2 AND buried_ms < $3", ObjectState::kDead,
-         ObjectState::kBuried, buried_ms);
+         ObjectState::kTombstoned, tombstoned_ms);
 }
 
 void AbandonAttempt(Transaction& tx, const Hash& id) { KillAttempts(tx, "AND id = $3", id); }

@@ -20,7 +20,7 @@ enum class ObjectState : uint8_t {
   // Nothing can refer to it again. Only these are ever deleted.
   kDead = 3,
   // Deleted, but its writer may have been late. After a while it is dead once more.
-  kBuried = 4,
+  kTombstoned = 4,
 };
 
 struct ObjectRow {
@@ -34,13 +34,13 @@ struct ObjectRow {
   ObjectState state = ObjectState::kWriting;
   // What it adds to its project's stored bytes: nothing until it is live.
   uint64_t bytes = 0;
-  int64_t buried_ms = 0;  // 0 if it never was.
+  int64_t tombstoned_ms = 0;  // 0 if it never was.
 
   static auto Columns() {
     using Row = ObjectRow;
     return std::tuple(TK_COLUMN(id), TK_COLUMN(kind), TK_COLUMN(project), TK_COLUMN(run),
                       TK_COLUMN(checkpoint), TK_COLUMN(number), TK_COLUMN(state), TK_COLUMN(bytes),
-                      TK_COLUMN(buried_ms));
+                      Column("buried_ms", &Row::tombstoned_ms));
   }
 };
 
@@ -83,8 +83,8 @@ bool RemoveObject(Transaction& tx, const Hash& id);
 // Makes the object live, and kills any other attempt at the same one.
 void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes);
 void MarkDead(Transaction& tx, const Hash& id);
-void Bury(Transaction& tx, const Hash& id);
-void UnburyOlderThan(Transaction& tx, int64_t buried_ms);
+void Tombstone(Transaction& tx, const Hash& id);
+void ExpireTombstonesBefore(Transaction& tx, int64_t tombstoned_ms);
 // Kills the attempts that are under way, or were cut off: one object's, one upload's, or all that
 // are not of the spared kind.
 void AbandonAttempt(Transaction& tx, const Hash& id);

@@ -30,7 +30,7 @@ Status Scrubber::Run() const {
     const StatusOr<CheckpointRow> row =
         CheckAndRecord(store, id, [&](const v1::VerifyResponse& part) -> Status {
           TK_RETURN_IF_ERROR(lease->Keep());
-          const uint64_t bytes = Excess(part.checked_bytes(), paid_for);
+          const uint64_t bytes = SaturatingSub(part.checked_bytes(), paid_for);
           paid_for += bytes;
           return pause(std::chrono::duration<double>(std::max(bytes, kLeastBytes)) /
                        settings.scrub_bytes_per_second);

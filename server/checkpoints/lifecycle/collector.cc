@@ -13,8 +13,8 @@
 // taken twice, so servers need not wait for each other.
 //
 // An object that was given up while it was being written may land after step 2: another server was
-// writing it, or a remote store was slow. So its row is buried, and a day later it is deleted
-// again.
+// writing it, or a remote store was slow. So its row stays as a tombstone, and a day later it is
+// deleted again.
 #include "server/checkpoints/lifecycle/collector.h"
 
 #include <set>
@@ -33,8 +33,8 @@ void ForgetDeleted(const Store& store, Transaction& tx, std::span<const ObjectRo
   const bool writes_can_be_late = store.settings().shared || store.objects().is_remote();
   std::set<std::string> projects;
   for (const ObjectRow& object : deleted) {
-    if (writes_can_be_late && object.bytes == 0 && object.buried_ms == 0) {
-      Bury(tx, object.id);
+    if (writes_can_be_late && object.bytes == 0 && object.tombstoned_ms == 0) {
+      Tombstone(tx, object.id);
       continue;
     }
     if (!RemoveObject(tx, object.id) || object.bytes == 0) continue;

@@ -28,7 +28,7 @@ class Reasons {
       if (place < policy.last) Keep(i, fmt::format("among the last {}", policy.last));
       if (policy.every > 0 && row.step % policy.every == 0)
         Keep(i, fmt::format("a multiple of {}", policy.every));
-      if (Excess(run_.now_ms, row.committed_ms.value_or(0)) / 1000 < policy.max_age_seconds)
+      if (SaturatingSub(run_.now_ms, row.committed_ms.value_or(0)) / 1000 < policy.max_age_seconds)
         Keep(i, "younger than " + FormatDuration(static_cast<double>(policy.max_age_seconds)));
     }
     if (policy.best > 0) KeepBest(policy);

@@ -14,10 +14,10 @@ namespace {
 StatusOr<uint64_t> ExcessOnDisk(Store& store, Transaction& tx) {
   if (!HasMovedAfter(tx, -1)) return 0;
   TK_ASSIGN_OR_RETURN(const std::optional<DiskSpace> disk, store.objects().Disk());
-  const uint64_t excess = disk ? Excess(disk->total_bytes / 10, disk->free_bytes) : 0;
+  const uint64_t excess = disk ? SaturatingSub(disk->total_bytes / 10, disk->free_bytes) : 0;
   if (excess == 0 || TrashCount(tx) == 0) return 0;
   TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx, Reclaiming::kGarbage));
-  return Excess(excess, space.ReclaimedBytes());
+  return SaturatingSub(excess, space.ReclaimedBytes());
 }
 
 }  // namespace
@@ -32,8 +32,8 @@ Shortfall GiveWay(Store& store, Transaction& tx, const std::string& project, Sho
       if ((for_quota && row.project != project) || IsBeingRead(tx, row.id)) continue;
       Purge(store, tx, row, v1::Removal::FATE_NO_ROOM);
       const uint64_t freed = BytesLeftBehindBy(tx, {&row.id, 1}, /*trash_holds=*/true);
-      if (for_quota) shortfall.quota_bytes = Excess(shortfall.quota_bytes, freed);
-      shortfall.shared_bytes = Excess(shortfall.shared_bytes, freed);
+      if (for_quota) shortfall.quota_bytes = SaturatingSub(shortfall.quota_bytes, freed);
+      shortfall.shared_bytes = SaturatingSub(shortfall.shared_bytes, freed);
     }
   }
   return shortfall;

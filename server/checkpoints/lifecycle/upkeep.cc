@@ -73,7 +73,7 @@ Status ApplyAllPolicies(Store& store) {
     ForgetReleasedBefore(tx, tx.now_ms() - kRememberEnded.count());
     ForgetRollbacksBefore(tx, tx.now_ms() - kRememberEnded.count());
     ForgetEmptyRuns(tx);
-    UnburyOlderThan(tx, tx.now_ms() - kRememberEnded.count());
+    ExpireTombstonesBefore(tx, tx.now_ms() - kRememberEnded.count());
   }));
   TK_ASSIGN_OR_RETURN(const std::vector<Name> runs, store.catalog().Read([](Transaction& tx) {
     return HasAnyPolicy(tx) ? ListRuns(tx, CheckpointState::kCommitted) : std::vector<Name>();

@@ -17,7 +17,7 @@ Attempt::~Attempt() {
     AbandonAttempt(tx, id());
     const std::optional<ObjectRow> row = FindObject(tx, id());
     // Another server has given it up, and may have deleted it before it was there.
-    if (row && row->state == ObjectState::kBuried) MarkDead(tx, id());
+    if (row && row->state == ObjectState::kTombstoned) MarkDead(tx, id());
     return row && row->bytes > 0;
   });
   // A remote store may be why it failed, and the client should not wait for that twice.

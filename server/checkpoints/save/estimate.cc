@@ -129,7 +129,7 @@ uint64_t Estimator::AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const 
     for (const Plan::Piece& piece : plan.PiecesOf(segment)) {
       const auto borrowed = borrowed_.find({segment, piece.shard});
       const uint64_t written =
-          Excess(piece.bytes, borrowed == borrowed_.end() ? 0 : borrowed->second);
+          SaturatingSub(piece.bytes, borrowed == borrowed_.end() ? 0 : borrowed->second);
       const uint64_t entries = piece.chunk_count * SegmentIndex::kEntryBytes;
       const uint64_t expected =
           entries + std::llround(static_cast<double>(written) * ratios[piece.shard->blob]);

@@ -81,7 +81,7 @@ Status ListUploads(Store& store, const v1::ListUploadsRequest& request,
     response.set_upload_id(upload.id);
     response.set_name(upload.name());
     response.set_began_unix_ms(upload.began_ms);
-    response.set_lease_seconds_left(Excess(upload.lease_until_ms, now_ms) / 1000);
+    response.set_lease_seconds_left(SaturatingSub(upload.lease_until_ms, now_ms) / 1000);
     response.set_reserved_bytes(upload.reserved_bytes);
     // An upload whose manifest cannot be read is still one that an operator needs to see.
     if (const auto layout = store.layouts().Get(store.objects(), upload); layout.ok()) {

@@ -44,7 +44,7 @@ Room Space::RoomFor(const ProjectRow& project) const {
   Room room{std::numeric_limits<int64_t>::max(), "no limit", true};
   for (const auto& [bound, shared] : {std::pair(SharedBound(), true), {QuotaOf(project), false}}) {
     if (!bound) continue;
-    const uint64_t available = Excess(bound->limit_bytes, bound->used_bytes);
+    const uint64_t available = SaturatingSub(bound->limit_bytes, bound->used_bytes);
     if (available <= room.available_bytes) room = {available, bound->name, shared};
   }
   return room;
@@ -52,7 +52,7 @@ Room Space::RoomFor(const ProjectRow& project) const {
 
 Shortfall Space::ShortfallOf(const ProjectRow& project, uint64_t bytes) const {
   const auto past = [&](const std::optional<Bound>& bound) {
-    return bound ? Excess(bound->used_bytes + bytes, bound->limit_bytes) : 0;
+    return bound ? SaturatingSub(bound->used_bytes + bytes, bound->limit_bytes) : 0;
   };
   return {past(QuotaOf(project)), past(SharedBound())};
 }
@@ -62,7 +62,7 @@ uint64_t Space::ReclaimedBytes(const std::string& project) const {
 }
 
 uint64_t Space::TrashBytes(const std::string& project) const {
-  return Excess(BytesOf(reclaimed_, project), BytesOf(garbage_, project));
+  return SaturatingSub(BytesOf(reclaimed_, project), BytesOf(garbage_, project));
 }
 
 void Space::LeaveOut(const CheckpointRow& upload) {

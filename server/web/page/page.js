@@ -168,18 +168,18 @@ function showCheckpoint(checkpoint, { checkpoints, more }) {
 async function showPlan() {
   const query = () => String(new URLSearchParams(new FormData(byId("planner"))));
   const asked = query();
-  const plan = await ask("plan", asked).catch((error) => error);
+  const forecast = await ask("forecast", asked).catch((error) => error);
   if (asked !== query()) return;
-  if (plan instanceof Error) return byId("plan").replaceChildren(element("p", { class: "bad" }, plan.message));
+  if (forecast instanceof Error) return byId("forecast").replaceChildren(element("p", { class: "bad" }, forecast.message));
   const rows = [
-    ...plan.terms.map((term) => [`${term.name} (${term.dtype})`, size(term.bytes)]),
-    ["Each checkpoint", size(plan.checkpoint_bytes)],
-    ["Kept", size(plan.kept_bytes)],
-    ["Peak, with a save in flight", size(plan.peak_bytes)],
-    ...(plan.bytes_per_second ? [["Bandwidth, at least", `${size(plan.bytes_per_second)}/s`]] : []),
+    ...forecast.terms.map((term) => [`${term.name} (${term.dtype})`, size(term.bytes)]),
+    ["Each checkpoint", size(forecast.checkpoint_bytes)],
+    ["Kept", size(forecast.kept_bytes)],
+    ["Peak, with a save in flight", size(forecast.peak_bytes)],
+    ...(forecast.bytes_per_second ? [["Bandwidth, at least", `${size(forecast.bytes_per_second)}/s`]] : []),
   ];
-  const missing = plan.peak_bytes - available;
-  byId("plan").replaceChildren(
+  const missing = forecast.peak_bytes - available;
+  byId("forecast").replaceChildren(
     element("p", { class: missing > 0 ? "bad" : "good" }, missing > 0 ? `It does not fit, by ${size(missing)}.` : "It fits."),
     table([["Part", (row) => row[0]], ["Size", (row) => row[1], "number"]], rows, (row) => row[0].startsWith("Peak")),
   );

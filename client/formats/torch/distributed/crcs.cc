@@ -26,7 +26,7 @@ Status ListItems(const PushedFilePtr& metadata, std::map<std::string, ItemSizes>
   return OkStatus();
 }
 
-StatusOr<Output> RebuildDataFile(const PushedFilePtr& pushed, const ItemSizes& items) {
+StatusOr<Output> ReassembleDataFile(const PushedFilePtr& pushed, const ItemSizes& items) {
   Output output;
   for (const auto& [offset, size] : items) {
     if (offset < output.size() || !FitsWithin(offset, size, pushed->size()) ||
@@ -44,7 +44,7 @@ StatusOr<Output> RebuildDataFile(const PushedFilePtr& pushed, const ItemSizes& i
 
 }  // namespace
 
-StatusOr<std::map<const PushedFile*, Output>> RebuildNarrowedDataFiles(
+StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     std::span<const PushedFilePtr> files) {
   std::map<const PushedFile*, Output> rebuilt;
   if (std::ranges::none_of(files, &PushedFile::IsNarrowed)) return rebuilt;
@@ -56,7 +56,7 @@ StatusOr<std::map<const PushedFile*, Output>> RebuildNarrowedDataFiles(
   for (const PushedFilePtr& pushed : files) {
     const auto found = items.find(pushed->file().path());
     if (found == items.end() || !pushed->IsNarrowed()) continue;
-    StatusOr<Output> output = RebuildDataFile(pushed, found->second);
+    StatusOr<Output> output = ReassembleDataFile(pushed, found->second);
     if (!output.ok()) return Annotate(output.status(), pushed->file().path());
     rebuilt[pushed.get()] = *std::move(output);
   }

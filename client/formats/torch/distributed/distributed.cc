@@ -88,8 +88,8 @@ class NestedState {
 
 class DistributedReader {
  public:
-  DistributedReader(const Candidate& candidate, Contents& contents, uint64_t most_chunks)
-      : candidate_(candidate), contents_(contents), chunks_left_(most_chunks) {}
+  DistributedReader(const ParseContext& context, Contents& contents, uint64_t most_chunks)
+      : context_(context), contents_(contents), chunks_left_(most_chunks) {}
 
   Status Read(const Value& metadata) {
     if (!metadata.callee().ends_with(".Metadata"))
@@ -116,7 +116,7 @@ class DistributedReader {
     }
     state.Build().StoreIn(contents_.manifest);
     TK_RETURN_IF_ERROR(table_.Finish(contents_));
-    return CheckDefaultOrder(candidate_, contents_);
+    return CheckDefaultOrder(context_, contents_);
   }
 
  private:
@@ -139,7 +139,7 @@ class DistributedReader {
     const std::string& path = place.Attribute("relative_path").text;
     const uint64_t start = place.Attribute("offset").AsCount().value_or(0);
     const uint64_t size = place.Attribute("length").AsCount().value_or(0);
-    TK_ASSIGN_OR_RETURN(const InputPtr file, candidate_.open_data(path));
+    TK_ASSIGN_OR_RETURN(const InputPtr file, context_.open_data(path));
     TK_RETURN_IF_ERROR(Annotate(CheckRoom(*file, start, size, "an item"), Quoted(path)));
     // Items do not overlap, so this bounds the work that a short metadata file can ask for.
     claimed_[file.get()] += size;
@@ -154,7 +154,7 @@ class DistributedReader {
     const StatusOr<Records> records = Records::Read(PartOf(file, start, size));
     if (!records.ok())
       return Annotate(records.status(), fmt::format("{}, from byte {}", Quoted(path), start));
-    const v1::ByteOrder order = ChooseOrder(records->order(), candidate_, contents_.file);
+    const v1::ByteOrder order = ChooseOrder(records->order(), context_, contents_.file);
     const std::string prefix = fmt::format("{}/", items_read_++);
     const size_t first_storage = table.storages().size();
     TK_ASSIGN_OR_RETURN(const auto pickle, records->Unpickle("data.pkl"));
@@ -212,7 +212,7 @@ class DistributedReader {
     if (is_new) {
       start = item.start;
       Contents checked = {.input = PartOf(item.file, start, item.file->size() - start)};
-      TK_RETURN_IF_ERROR(safetensors::kFormat.parse(candidate_, checked));
+      TK_RETURN_IF_ERROR(safetensors::kFormat.parse(context_, checked));
       TK_ASSIGN_OR_RETURN(chunks, safetensors::ReadChunks(*checked.input));
     }
     const auto found = chunks.find(name);
@@ -263,7 +263,7 @@ class DistributedReader {
     return OkStatus();
   }
 
-  const Candidate& candidate_;
+  const ParseContext& context_;
   Contents& contents_;
   // An empty chunk lies in no file, so `claimed_` does not bound those.
   uint64_t chunks_left_;
@@ -277,9 +277,9 @@ class DistributedReader {
   TensorTable table_;
 };
 
-Status ParseDistributed(const Candidate& candidate, Contents& contents) {
+Status ParseDistributed(const ParseContext& context, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const auto metadata, ReadDistributedMetadata(contents.input));
-  return DistributedReader(candidate, contents, 16 * metadata->values.size()).Read(*metadata->root);
+  return DistributedReader(context, contents, 16 * metadata->values.size()).Read(*metadata->root);
 }
 
 // Each save gives the metadata a new id. Values that are not interpreted lie in the data files.

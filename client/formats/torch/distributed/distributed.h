@@ -15,7 +15,7 @@ StatusOr<std::unique_ptr<const pickle::Pickle>> ReadDistributedMetadata(const In
 
 // Rebuilds those of a folder's files that are data files of distributed checkpoints and whose
 // values were stored narrowed. The zip archives in them get fresh CRCs, and no byte moves.
-StatusOr<std::map<const PushedFile*, Output>> RebuildNarrowedDataFiles(
+StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     std::span<const PushedFilePtr> files);
 
 }  // namespace tensorkeep::formats::torch

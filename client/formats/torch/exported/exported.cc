@@ -47,11 +47,11 @@ std::optional<std::string_view> ProgramOf(std::string_view record) {
 
 class ExportedReader {
  public:
-  ExportedReader(const zip::Archive& given, const Candidate& candidate, Contents& contents)
+  ExportedReader(const zip::Archive& given, const ParseContext& context, Contents& contents)
       : folder_(TopFolderOf(given)),
         archive_(given.Unpack(
             [&](const zip::Member& member) { return IsAmongTensors(RecordOf(member, folder_)); })),
-        candidate_(candidate),
+        context_(context),
         contents_(contents) {}
 
   Status Read() {
@@ -59,7 +59,7 @@ class ExportedReader {
     contents_.file.set_format(std::string(kExported.name));
     contents_.LeaveUninterpreted("", "the exported program");
     TK_ASSIGN_OR_RETURN(mark_, ReadOrderMark(archive_));
-    ChooseOrder(mark_, candidate_, contents_.file);
+    ChooseOrder(mark_, context_, contents_.file);
 
     std::set<std::string_view> programs;
     for (const zip::Member& member : archive_.members()) {
@@ -76,7 +76,7 @@ class ExportedReader {
     }
     ListUnreadRecords();
     TK_RETURN_IF_ERROR(table_.Finish(contents_));
-    return CheckDefaultOrder(candidate_, contents_);
+    return CheckDefaultOrder(context_, contents_);
   }
 
  private:
@@ -137,7 +137,7 @@ class ExportedReader {
     // The oldest form has marks only in these files.
     if (!mark_ && records.order()) {
       mark_ = records.order();
-      ChooseOrder(mark_, candidate_, contents_.file);
+      ChooseOrder(mark_, context_, contents_.file);
     }
     const v1::ByteOrder order = records.order().value_or(contents_.file.byte_order());
     const std::string prefix = fmt::format("{}/", &member - archive_.members().data());
@@ -168,7 +168,7 @@ class ExportedReader {
 
   const std::string folder_;
   const zip::Archive archive_;
-  const Candidate& candidate_;
+  const ParseContext& context_;
   Contents& contents_;
   std::optional<v1::ByteOrder> mark_;
   TensorTable table_;
@@ -181,9 +181,9 @@ bool RecognizeOldExported(std::string_view head) {
   return zip::FirstName(head).starts_with("serialized_");
 }
 
-Status ParseExported(const Candidate& candidate, Contents& contents) {
+Status ParseExported(const ParseContext& context, Contents& contents) {
   TK_ASSIGN_OR_RETURN(const zip::Archive archive, zip::Archive::Read(contents.input));
-  if (IsExported(archive)) return ReadExported(archive, candidate, contents);
+  if (IsExported(archive)) return ReadExported(archive, context, contents);
   return Suggest(Remedy::kStoreOpaque,
                  Error(StatusCode::kUnimplemented,
                        "it is a zip archive that torch.export.save did not write"));
@@ -261,8 +261,8 @@ bool IsExported(const zip::Archive& archive) {
          archive.Find(kOldProgram) != nullptr;
 }
 
-Status ReadExported(const zip::Archive& archive, const Candidate& candidate, Contents& contents) {
-  return ExportedReader(archive, candidate, contents).Read();
+Status ReadExported(const zip::Archive& archive, const ParseContext& context, Contents& contents) {
+  return ExportedReader(archive, context, contents).Read();
 }
 
 const Format kExported = {.name = "pt2",

@@ -15,6 +15,6 @@ bool IsExported(const zip::Archive& archive);
 
 // Names the tensors as the program's state_dict and constants do. Where the archive has several
 // programs, each name begins with that of its program.
-Status ReadExported(const zip::Archive& archive, const Candidate& candidate, Contents& contents);
+Status ReadExported(const zip::Archive& archive, const ParseContext& context, Contents& contents);
 
 }  // namespace tensorkeep::formats::torch
