@@ -35,7 +35,7 @@ add_subdirectory(fuzz)
 
 if(NOT TENSORKEEP_FEWER_TESTS)
   tk_program(tensorkeep-bench
-    SOURCES bench/discarding_store.cc bench/main.cc bench/wire.cc
+    SOURCES bench/programs/discarding_store.cc bench/programs/main.cc bench/programs/wire.cc
     LINK tk_app tk_client nlohmann_json::nlohmann_json)
-  tk_program(tensorkeep-growth SOURCES bench/growth_main.cc LINK tk_client tk_testing)
+  tk_program(tensorkeep-growth SOURCES bench/programs/growth_main.cc LINK tk_client tk_testing)
 endif()

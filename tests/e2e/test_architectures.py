@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from tests.e2e.formats.test_torch_files import unmarked_file
 from tests.e2e.tensors import bytes_of, every_dtype, random_bits
-from tests.e2e.test_torch_files import unmarked_file
 from tests.support.programs import Cli, Server
 
 NATIVE = {"x86": "little", "s390x": "big"}

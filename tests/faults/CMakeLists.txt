@@ -1,5 +1,7 @@
 tk_library(tk_fault_testing
-  SOURCES node.cc rig.cc sample.cc sampling.cc scenarios.cc simulated_disk.cc
+  SOURCES
+    harness/node.cc harness/rig.cc harness/sample.cc harness/sampling.cc harness/scenarios.cc
+    harness/simulated_disk.cc
   PUBLIC tk_app tk_transfer tk_testing
   PRIVATE spdlog::spdlog)
 
@@ -12,6 +14,6 @@ else()
 endif()
 
 tk_test(faults LINK tk_fault_testing ENVIRONMENT TENSORKEEP_STRIDE=${stride} SOURCES
-  io_error_test.cc journal_test.cc lost_catalog_test.cc power_loss_test.cc promises.cc race_test.cc rot_test.cc
-  run_driver.cc upgrade_test.cc)
+  harness/promises.cc harness/run_driver.cc io_error_test.cc journal_test.cc lost_catalog_test.cc
+  power_loss_test.cc race_test.cc rot_test.cc upgrade_test.cc)
 target_compile_definitions(faults-tests PRIVATE TENSORKEEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

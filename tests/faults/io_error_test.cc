@@ -1,6 +1,6 @@
 #include "server/checkpoints/lifecycle/upkeep.h"
-#include "tests/faults/sampling.h"
-#include "tests/faults/scenarios.h"
+#include "tests/faults/harness/sampling.h"
+#include "tests/faults/harness/scenarios.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

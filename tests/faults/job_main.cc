@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "core/base/quantity.h"
-#include "tests/faults/sample.h"
+#include "tests/faults/harness/sample.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -6,8 +6,8 @@
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/checkpoints/save/settle.h"
 #include "server/journal/ownership.h"
-#include "tests/faults/rig.h"
-#include "tests/faults/sampling.h"
+#include "tests/faults/harness/rig.h"
+#include "tests/faults/harness/sampling.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -1,8 +1,8 @@
 #include "client/transfer/backup/backup.h"
 #include "server/app/rebuild.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
-#include "tests/faults/rig.h"
-#include "tests/faults/sampling.h"
+#include "tests/faults/harness/rig.h"
+#include "tests/faults/harness/sampling.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "tests/faults/sampling.h"
-#include "tests/faults/scenarios.h"
+#include "tests/faults/harness/sampling.h"
+#include "tests/faults/harness/scenarios.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

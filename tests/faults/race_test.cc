@@ -8,9 +8,9 @@
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/rpc/slots.h"
-#include "tests/faults/run_driver.h"
-#include "tests/faults/sampling.h"
-#include "tests/faults/simulated_disk.h"
+#include "tests/faults/harness/run_driver.h"
+#include "tests/faults/harness/sampling.h"
+#include "tests/faults/harness/simulated_disk.h"
 #include "tests/support/test_os.h"
 #include "tests/support/testing.h"
 

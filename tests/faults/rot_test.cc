@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "server/checkpoints/integrity/scrub.h"
-#include "tests/faults/rig.h"
-#include "tests/faults/sampling.h"
+#include "tests/faults/harness/rig.h"
+#include "tests/faults/harness/sampling.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

@@ -1,7 +1,7 @@
 // Opening the checked-in store of format 1, which tests/stored/contents.py describes.
 #include "server/app/rebuild.h"
-#include "tests/faults/rig.h"
-#include "tests/faults/sampling.h"
+#include "tests/faults/harness/rig.h"
+#include "tests/faults/harness/sampling.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep {

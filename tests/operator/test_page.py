@@ -116,12 +116,12 @@ def test_its_links_and_the_planner_work(browser, store):
     browser.find_element("link text", "vision/resnet").click()
     wait_until(lambda: "1, best" in browser.text("#checkpoints"), "the run")
 
-    assert "5.88 TB" in browser.text("#plan")
+    assert "5.88 TB" in browser.text("#forecast")
     (parameters,) = browser.all("[name=params]")
     for typed, expected in [("100k", "It fits."), ("many", '"many"')]:
         parameters.clear()
         parameters.send_keys(typed)
-        wait_until(lambda expected=expected: expected in browser.text("#plan"), expected)
+        wait_until(lambda expected=expected: expected in browser.text("#forecast"), expected)
 
 
 def test_it_tells_namesakes_apart_and_shows_origins_and_the_trash(browser, tmp_path, write):

@@ -165,8 +165,8 @@ function showCheckpoint(checkpoint, { checkpoints, more }) {
   );
 }
 
-async function showPlan() {
-  const query = () => String(new URLSearchParams(new FormData(byId("planner"))));
+async function showForecast() {
+  const query = () => String(new URLSearchParams(new FormData(byId("forecast-form"))));
   const asked = query();
   const forecast = await ask("forecast", asked).catch((error) => error);
   if (asked !== query()) return;
@@ -199,7 +199,7 @@ async function load(turn) {
   showUploads(uploads);
   showTrash(trash);
   byId("checkpoint").hidden = !name;
-  const parts = await Promise.all([showPlan(), name && ask("checkpoint", { name }), name && ask("checkpoints", { name })]);
+  const parts = await Promise.all([showForecast(), name && ask("checkpoint", { name }), name && ask("checkpoints", { name })]);
   if (name && turn === latestRefresh) showCheckpoint(parts[1], parts[2]);
 }
 
@@ -223,8 +223,8 @@ byId("sign-in").addEventListener("submit", (event) => {
   refresh();
 });
 byId("scope").addEventListener("change", (event) => (location.hash = address({ project: event.target.value })));
-byId("planner").addEventListener("input", showPlan);
-byId("planner").addEventListener("submit", (event) => event.preventDefault());
+byId("forecast-form").addEventListener("input", showForecast);
+byId("forecast-form").addEventListener("submit", (event) => event.preventDefault());
 addEventListener("hashchange", async () => {
   await refresh();
   if (chosen("name")) byId("checkpoint").scrollIntoView({ block: "nearest" });

@@ -17,7 +17,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
-from tests.python.trainer_ranks import barrier, on_first_rank, rank, world_size
+from tests.python.trainers.trainer_ranks import barrier, on_first_rank, rank, world_size
 
 # The score at each step at which the Trainer evaluates.
 SCORES = {2: 5.0, 3: 4.0, 4: 1.0, 6: 3.0, 8: 9.0, 10: 2.0, 12: 7.0}

@@ -22,7 +22,7 @@ from torch.distributed.fsdp import fully_shard
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
-from tests.python.trainer_ranks import barrier, on_first_rank, world_size
+from tests.python.trainers.trainer_ranks import barrier, on_first_rank, world_size
 
 # The score of each epoch. The lowest is the best.
 SCORES = [5.0, 1.0, 3.0, 6.0, 2.0, 7.0]

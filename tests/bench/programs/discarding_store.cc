@@ -1,4 +1,4 @@
-#include "tests/bench/discarding_store.h"
+#include "tests/bench/programs/discarding_store.h"
 
 #include "core/base/buffer_pool.h"
 #include "core/format/objects.h"

@@ -1,4 +1,4 @@
-#include "tests/bench/wire.h"
+#include "tests/bench/programs/wire.h"
 
 #include <algorithm>
 

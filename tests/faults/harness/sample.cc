@@ -1,4 +1,4 @@
-#include "tests/faults/sample.h"
+#include "tests/faults/harness/sample.h"
 
 #include <bit>
 #include <cmath>

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/faults/rig.h"
+#include "tests/faults/harness/rig.h"
 
 namespace tensorkeep {
 

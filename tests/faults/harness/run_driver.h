@@ -8,8 +8,8 @@
 #include <mutex>
 #include <random>
 
-#include "tests/faults/node.h"
-#include "tests/faults/promises.h"
+#include "tests/faults/harness/node.h"
+#include "tests/faults/harness/promises.h"
 
 namespace tensorkeep {
 

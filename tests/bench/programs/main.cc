@@ -19,8 +19,8 @@
 #include "client/lib/client.h"
 #include "core/wire/tuning.h"
 #include "server/app/server.h"
-#include "tests/bench/discarding_store.h"
-#include "tests/bench/wire.h"
+#include "tests/bench/programs/discarding_store.h"
+#include "tests/bench/programs/wire.h"
 
 namespace tensorkeep::bench {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/faults/sampling.h"
+#include "tests/faults/harness/sampling.h"
 
 #include <cstdlib>
 

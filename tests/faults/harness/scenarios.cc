@@ -1,4 +1,4 @@
-#include "tests/faults/scenarios.h"
+#include "tests/faults/harness/scenarios.h"
 
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/trash.h"

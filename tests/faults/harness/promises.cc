@@ -1,4 +1,4 @@
-#include "tests/faults/promises.h"
+#include "tests/faults/harness/promises.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tests/faults/rig.h"
+#include "tests/faults/harness/rig.h"
 
 #include "server/app/rebuild.h"
 #include "server/checkpoints/lifecycle/upkeep.h"

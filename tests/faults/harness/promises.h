@@ -10,7 +10,7 @@
 #include <set>
 #include <string>
 
-#include "tests/faults/sample.h"
+#include "tests/faults/harness/sample.h"
 
 namespace tensorkeep {
 

@@ -1,4 +1,4 @@
-#include "tests/faults/run_driver.h"
+#include "tests/faults/harness/run_driver.h"
 
 #include <algorithm>
 

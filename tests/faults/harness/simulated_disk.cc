@@ -1,4 +1,4 @@
-#include "tests/faults/simulated_disk.h"
+#include "tests/faults/harness/simulated_disk.h"
 
 #include <algorithm>
 

@@ -23,8 +23,8 @@ from tensorkeep._lightning import devices
 from tensorkeep._lightning.refusals import check_strategy
 from tests.e2e.tensors import assert_same_values
 from tests.python import scripts
-from tests.python.lightning_cases import BEST, CASES, Model, Way, compare, weights_of
-from tests.python.trainer_ranks import marked_slow, run_on_two_ranks
+from tests.python.trainers.lightning_cases import BEST, CASES, Model, Way, compare, weights_of
+from tests.python.trainers.trainer_ranks import marked_slow, run_on_two_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -88,8 +88,8 @@ def test_ddp_spawn_behaves_as_with_files(tmp_path):
 
 FORKING = """
 import sys, pathlib, pytest, torch
-from tests.python.lightning_cases import Way
-from tests.python.test_lightning import MeetingThroughAFile
+from tests.python.trainers.lightning_cases import Way
+from tests.python.trainers.test_lightning import MeetingThroughAFile
 
 way = Way(pathlib.Path(sys.argv[1]), "r")
 

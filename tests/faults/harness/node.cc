@@ -1,4 +1,4 @@
-#include "tests/faults/node.h"
+#include "tests/faults/harness/node.h"
 
 #include <algorithm>
 #include <deque>

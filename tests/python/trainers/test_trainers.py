@@ -10,7 +10,7 @@ import pytest
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
 from tests.python import scripts
-from tests.python.trainer_ranks import run_on_two_ranks
+from tests.python.trainers.trainer_ranks import run_on_two_ranks
 
 HUGGING_FACE = """
 import os, signal, sys, torch, transformers, tensorkeep as tk

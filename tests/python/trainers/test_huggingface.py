@@ -14,9 +14,9 @@ from transformers.trainer_utils import HPSearchBackend
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_tree, assert_same_values
-from tests.python import huggingface_cases
-from tests.python.huggingface_cases import BEST, CASES, Way, compare
-from tests.python.trainer_ranks import marked_slow, run_on_two_ranks
+from tests.python.trainers import huggingface_cases
+from tests.python.trainers.huggingface_cases import BEST, CASES, Way, compare
+from tests.python.trainers.trainer_ranks import marked_slow, run_on_two_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -7,9 +7,9 @@
 #include <set>
 #include <string>
 
-#include "tests/faults/node.h"
-#include "tests/faults/sample.h"
-#include "tests/faults/simulated_disk.h"
+#include "tests/faults/harness/node.h"
+#include "tests/faults/harness/sample.h"
+#include "tests/faults/harness/simulated_disk.h"
 #include "tests/support/test_os.h"
 
 namespace tensorkeep {
