@@ -107,7 +107,7 @@ def test_it_shows_the_store_at_laptop_and_phone_widths(browser, store, width):
     assert areas["optim.embed"] / areas["model.layers.0"] == pytest.approx(5, rel=0.1)
 
 
-def test_its_links_and_the_planner_work(browser, store):
+def test_its_links_and_the_forecast_work(browser, store):
     browser.set_width(1280)
     browser.show(store.url)
     browser.find_element("link text", "vision").click()

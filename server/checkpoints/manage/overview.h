@@ -12,7 +12,7 @@
 #include "server/catalog/tables/usage.h"
 #include "server/checkpoints/state/space.h"
 #include "server/checkpoints/state/store.h"
-#include "tensorkeep/v1/checkpoint.pb.h"
+#include "tensorkeep/v1/read.pb.h"
 
 namespace tensorkeep::server {
 

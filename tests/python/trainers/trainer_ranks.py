@@ -68,7 +68,7 @@ def run_on_two_ranks(folder, **cases):
 
 if __name__ == "__main__":
     folder, cases = Path(sys.argv[1]), json.loads(sys.argv[2])
-    modules = {name: importlib.import_module(f"tests.python.{name}") for name in cases}
+    modules = {name: importlib.import_module(f"tests.python.trainers.{name}") for name in cases}
     # The Trainer collects garbage whenever it starts, which would walk all that is imported.
     gc.freeze()
     dist.init_process_group(
