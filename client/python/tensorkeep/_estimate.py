@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorkeep._state.live.optimizers import Member, innermost
 from tensorkeep._state.nodes import Blob
-from tensorkeep._state.optimizers import Member, innermost
-from tensorkeep._state.pieces import Expected
-from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.save.encoder import Encoder
+from tensorkeep._state.save.snapshot import Expected
 from tensorkeep._state.tensors import dtype_name, imported_torch, is_plain, is_tensor
 from tensorkeep.errors import NoSpaceError
 

@@ -10,11 +10,11 @@ from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state.nodes import Node, elements_of, items_of, map_of, tensor_names
-from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.restore.loader import Framework, Loader
+from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.tensors import dtype_name
-from tensorkeep._transfer.loading import Framework, Loader
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
 from tensorkeep._unread import check_nothing_is_omitted

@@ -14,10 +14,10 @@ from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Offer, offer_of
 from tensorkeep._ranks.restore import restore
-from tensorkeep._state.snapshot import Encoder
-from tensorkeep._state.walking import can_change_in_place
+from tensorkeep._state.live.walking import can_change_in_place
+from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._transfer import background
-from tensorkeep._transfer.loading import Loader
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import InputError, UsageError

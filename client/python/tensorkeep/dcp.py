@@ -31,15 +31,15 @@ from tensorkeep._history import History, run_of
 from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import offer_of, pieces_to_write
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state import nodes
-from tensorkeep._state.binding import Binder
 from tensorkeep._state.nodes import Node, items_of, join, kind_of, map_of, tensor_name
-from tensorkeep._state.pieces import Snapshot
+from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.restore.binding import Binder
+from tensorkeep._state.restore.loader import FLOAT4_PAIRS, Loader
+from tensorkeep._state.save.encoder import Encoder
+from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._state.sharding import Box, Shard, Sharded, is_dtensor, sharding_of
-from tensorkeep._state.snapshot import Encoder
 from tensorkeep._state.tensors import dtype_name
-from tensorkeep._transfer.loading import FLOAT4_PAIRS, Loader
 from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import (
     InputError,

@@ -16,8 +16,8 @@ from tensorkeep._history import History, ResumePoint, run_of
 from tensorkeep._lightning import contents, devices, tags
 from tensorkeep._lightning.tags import AnyPath
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._state.pieces import Snapshot
-from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.save.encoder import Encoder
+from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import NotFoundError

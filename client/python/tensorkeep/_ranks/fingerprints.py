@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._state.pieces import Piece
+from tensorkeep._state.save.snapshot import Piece
 from tensorkeep._state.tensors import (
     Tensor,
     address_of,

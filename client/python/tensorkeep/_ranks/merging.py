@@ -12,10 +12,10 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorkeep import _native
-from tensorkeep._ranks.alternatives import Alternatives, mask_of, unheld
 from tensorkeep._ranks.offers import Offer, Offered, Task
 from tensorkeep._ranks.ordering import ABSENT, numbered_alike, union_of
 from tensorkeep._state import nodes
+from tensorkeep._state.alternatives import Alternatives, mask_of, unheld
 from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, spelled
 from tensorkeep.errors import UnsupportedError
 

@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tensorkeep._state.nodes import Blob, Node, Shape
-from tensorkeep._state.pieces import Piece, Snapshot
+from tensorkeep._state.save.snapshot import Piece, Snapshot
 
 # Each rank keeps a copy of a smaller piece, since counts and losses often differ between ranks.
 _LEAST_DEALT_BYTES = 2**16

@@ -5,10 +5,10 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state.nodes import quoted
-from tensorkeep._state.restoring import Report, Restorer
-from tensorkeep._transfer.loading import Loader
+from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.restorer import Report, Restorer
 from tensorkeep.errors import MismatchError
 
 

@@ -7,9 +7,9 @@ from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Fingerprints, Hand, Offer, Task, offer_of
-from tensorkeep._state.garbage import collector_paused
+from tensorkeep._state.live.gc_pause import collector_paused
 from tensorkeep._state.nodes import Blob, Span
-from tensorkeep._state.pieces import Snapshot
+from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.staging import Staging
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._state.nodes import Span
-from tensorkeep._state.pieces import Piece
+from tensorkeep._state.save.snapshot import Piece
 from tensorkeep._state.tensors import Tensor, address_of, imported_torch, resolved
 from tensorkeep._transfer.pinned import pinned_bytes
 

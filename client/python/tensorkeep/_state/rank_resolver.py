@@ -9,8 +9,8 @@ import math
 import warnings
 from collections.abc import Container, Mapping
 
-from tensorkeep._ranks.alternatives import Alternatives, is_partial
 from tensorkeep._state import nodes
+from tensorkeep._state.alternatives import Alternatives, is_partial
 from tensorkeep._state.nodes import Entry, Node, join, kind_of, quoted
 
 _MOST_NAMED = 3

@@ -4,12 +4,12 @@ import collections
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tensorkeep._ranks.alternatives import is_partial
 from tensorkeep._state import nodes
-from tensorkeep._state.loading_code import LoadingCode
-from tensorkeep._state.matching import Matching
+from tensorkeep._state.alternatives import is_partial
+from tensorkeep._state.live.optimizers import BETWEEN_NAMES, UNNAMED, Member
 from tensorkeep._state.nodes import Node, given, join
-from tensorkeep._state.optimizers import BETWEEN_NAMES, UNNAMED, Member
+from tensorkeep._state.restore.load_hooks import LoadingCode
+from tensorkeep._state.restore.matching import Matching
 
 
 class Paired(NamedTuple):

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorkeep._ranks.alternatives import is_partial
 from tensorkeep._state import nodes
-from tensorkeep._state.binding import Binder, outline_of
-from tensorkeep._state.loading_code import LoadingCode
-from tensorkeep._state.matching import Matching
+from tensorkeep._state.alternatives import is_partial
+from tensorkeep._state.live.optimizers import Member, innermost, undo_casts
 from tensorkeep._state.nodes import Node, computed, given, join, kind_of, map_of, quoted
-from tensorkeep._state.optimizer_pairing import Pairing
-from tensorkeep._state.optimizers import Member, innermost, undo_casts
+from tensorkeep._state.restore.binding import Binder, outline_of
+from tensorkeep._state.restore.load_hooks import LoadingCode
+from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.restore.optimizer_pairing import Pairing
 from tensorkeep._state.sharding import empty_dtensor, is_dtensor
 from tensorkeep._state.stateful import is_zero_redundancy
 from tensorkeep._state.tensors import is_instance, is_plain

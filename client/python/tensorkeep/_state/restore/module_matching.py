@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorkeep._state import nodes
-from tensorkeep._state.binding import Binder, outline_of
-from tensorkeep._state.loading_code import LoadingCode
-from tensorkeep._state.matching import Matching
+from tensorkeep._state.live.walking import is_tensor_or_shard
 from tensorkeep._state.nodes import Node, computed, join, kind_of
-from tensorkeep._state.object_matching import ObjectMatcher
+from tensorkeep._state.restore.binding import Binder, outline_of
+from tensorkeep._state.restore.load_hooks import LoadingCode
+from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.restore.object_matching import ObjectMatcher
+from tensorkeep._state.restore.trials import Doubts
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import plain_name
 from tensorkeep._state.tensors import is_lazy
-from tensorkeep._state.trials import Doubts
-from tensorkeep._state.walking import is_tensor_or_shard
 
 
 @contextlib.contextmanager

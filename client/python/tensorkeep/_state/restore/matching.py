@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state import nodes
-from tensorkeep._state.binding import Binder, outline_of
+from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.nodes import Node, given, join, kind_of, quoted
+from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.restore.binding import Binder, outline_of
+from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.sharding import empty_dtensor
-from tensorkeep._state.survey import Survey
-from tensorkeep._transfer.loading import Loader
 
 
 class Matching:

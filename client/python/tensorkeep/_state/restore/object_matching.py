@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorkeep._state import nodes
-from tensorkeep._state.binding import Binder, outline_of
-from tensorkeep._state.matching import Matching
+from tensorkeep._state.live.optimizers import could_be_state_of, members_of, optimizers_within
+from tensorkeep._state.live.walking import children_of, is_live, is_tensor_or_shard
 from tensorkeep._state.nodes import Node, computed, given, join, kind_of, quoted
-from tensorkeep._state.optimizer_matching import OptimizerMatcher
-from tensorkeep._state.optimizers import could_be_state_of, members_of, optimizers_within
+from tensorkeep._state.restore.binding import Binder, outline_of
+from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher
+from tensorkeep._state.restore.trials import Doubts
 from tensorkeep._state.stateful import PerRank, accessors_of
-from tensorkeep._state.trials import Doubts
-from tensorkeep._state.walking import children_of, is_live, is_tensor_or_shard
 
 
 class ObjectMatcher:

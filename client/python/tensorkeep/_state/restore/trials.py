@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorkeep._state.live.walking import children_of
 from tensorkeep._state.nodes import Node, join, quoted
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import Accessors, is_module
 from tensorkeep._state.tensors import dtype_name, is_lazy, is_tensor
-from tensorkeep._state.walking import children_of
 
 
 @dataclasses.dataclass

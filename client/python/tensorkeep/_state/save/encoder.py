@@ -15,9 +15,8 @@ from tensorkeep._native import DTYPES
 from tensorkeep._state import classes, nodes
 from tensorkeep._state.codecs import codec_for
 from tensorkeep._state.composites import Composite, take_apart
-from tensorkeep._state.garbage import collector_paused
-from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
-from tensorkeep._state.optimizers import (
+from tensorkeep._state.live.gc_pause import collector_paused
+from tensorkeep._state.live.optimizers import (
     BETWEEN_NAMES,
     Member,
     could_be_state_of,
@@ -25,7 +24,10 @@ from tensorkeep._state.optimizers import (
     optimizers_within,
     owner_of,
 )
-from tensorkeep._state.pieces import Collector, Expected, Snapshot
+from tensorkeep._state.live.survey import Survey
+from tensorkeep._state.live.walking import MAX_DEPTH
+from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
+from tensorkeep._state.save.snapshot import Collector, Expected, Snapshot
 from tensorkeep._state.sharding import (
     Box,
     Shard,
@@ -45,7 +47,6 @@ from tensorkeep._state.stateful import (
     plain_name,
     unwrap,
 )
-from tensorkeep._state.survey import Survey
 from tensorkeep._state.tensors import (
     Tensor,
     dtype_name,
@@ -56,7 +57,6 @@ from tensorkeep._state.tensors import (
     is_tensor,
     memory_order,
 )
-from tensorkeep._state.walking import MAX_DEPTH
 from tensorkeep.errors import UnsupportedError
 
 # The most that a node of a state tree holds.

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tensorkeep._state.live.survey import Appearances, Survey
 from tensorkeep._state.nodes import Outline
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import is_optimizer
-from tensorkeep._state.survey import Appearances, Survey
 from tensorkeep._state.tensors import (
     Tensor,
     dtype_name,

@@ -5,16 +5,21 @@ import functools
 from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorkeep._ranks.alternatives import is_unheld
-from tensorkeep._ranks.view import RankView
-from tensorkeep._state import classes, nodes, replacing
-from tensorkeep._state.garbage import collector_paused
-from tensorkeep._state.matching import Matching
-from tensorkeep._state.module_matching import match_module, whole_on_every_rank
+from tensorkeep._state import classes, nodes
+from tensorkeep._state.alternatives import is_unheld
+from tensorkeep._state.live.gc_pause import collector_paused
+from tensorkeep._state.live.optimizers import could_be_state_of, members_of, optimizers_within
+from tensorkeep._state.live.survey import Survey
+from tensorkeep._state.live.walking import children_of, is_live, is_tensor_or_shard
 from tensorkeep._state.nodes import Node, join, kind_of, quoted
-from tensorkeep._state.object_matching import ObjectMatcher
-from tensorkeep._state.optimizer_matching import OptimizerMatcher, check_kind
-from tensorkeep._state.optimizers import could_be_state_of, members_of, optimizers_within
+from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.restore import replacing
+from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.restore.module_matching import match_module, whole_on_every_rank
+from tensorkeep._state.restore.object_matching import ObjectMatcher
+from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher, check_kind
+from tensorkeep._state.restore.trials import Trial
 from tensorkeep._state.stateful import (
     RNG,
     Accessors,
@@ -26,11 +31,7 @@ from tensorkeep._state.stateful import (
     is_scheduler,
     unwrap,
 )
-from tensorkeep._state.survey import Survey
 from tensorkeep._state.tensors import assign, is_tensor
-from tensorkeep._state.trials import Trial
-from tensorkeep._state.walking import children_of, is_live, is_tensor_or_shard
-from tensorkeep._transfer.loading import Loader
 
 # Run once the tensors are filled. Returns what is then to stand in the target's place.
 _Finish: TypeAlias = Callable[[], Any]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from tensorkeep._state import classes
-from tensorkeep._state.walking import children_of
+from tensorkeep._state.live.walking import children_of
 
 
 def replace(target: Any, value: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from tensorkeep._state import classes, composites, nodes
 from tensorkeep._state.composites import take_apart
 from tensorkeep._state.nodes import CompositeNode, Node, Outline, PartNode, Shape, computed, kind_of
+from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.sharding import (
     Shard,
     UnknownLayoutError,
@@ -31,7 +32,6 @@ from tensorkeep._state.tensors import (
     new_like,
     repeats_memory,
 )
-from tensorkeep._transfer.loading import Loader
 
 
 class _Filling(NamedTuple):

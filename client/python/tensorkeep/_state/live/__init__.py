@@ -1,0 +1,1 @@
+"""Inspects a job's live state: its containers, its parameters and its optimizers."""

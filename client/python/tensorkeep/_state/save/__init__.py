@@ -1,0 +1,1 @@
+"""Encodes a live state as a snapshot: a tree of plain values, and a list of tensors."""
