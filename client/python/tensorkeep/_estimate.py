@@ -64,13 +64,13 @@ def _slots_to_come(optimizer: Any, group: dict[str, Any], member: Member) -> dic
     twin.state = collections.defaultdict(dict)
     twin.param_groups = [{**group, "params": [stand_in]}]
     twin.step()
-    extents = dict(zip(stand_in_shape, (member.shard or parameter).shape, strict=True))
+    lengths = dict(zip(stand_in_shape, (member.shard or parameter).shape, strict=True))
     return {
         key: Expected(
             Blob(
                 "",
                 dtype_name(slot.dtype),
-                tuple(extents.get(n, n) for n in slot.shape),
+                tuple(lengths.get(n, n) for n in slot.shape),
                 slot.device.type,
             ),
             like=parameter if slot.ndim and is_plain(parameter) and not member.shard else _ALIKE,

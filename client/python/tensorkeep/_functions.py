@@ -11,7 +11,7 @@ from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._state.nodes import Node, elements_of, items_of, map_of, tensor_names
-from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.loader import Framework, Loader
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.tensors import dtype_name
@@ -49,9 +49,9 @@ def save(
     )
 
 
-def _descend(view: RankView, node: Node, path: str) -> list[Node]:
+def _descend(resolver: RankResolver, node: Node, path: str) -> list[Node]:
     """The node at a dotted path, if there is one. Keys may have dots in them."""
-    node = view.contents(node, path)
+    node = resolver.contents(node, path)
     items = items_of(node)
     if items is None:
         items = list(enumerate(elements_of(node) or ()))
@@ -59,7 +59,7 @@ def _descend(view: RankView, node: Node, path: str) -> list[Node]:
         if str(key) == path:
             return [value]
         rest = path.removeprefix(f"{key}.")
-        if rest != path and (found := _descend(view, value, rest)):
+        if rest != path and (found := _descend(resolver, value, rest)):
             return found
     below = [
         (key.removeprefix(f"{path}."), value)
@@ -69,19 +69,19 @@ def _descend(view: RankView, node: Node, path: str) -> list[Node]:
     return [map_of(below)] if below else []
 
 
-def _select(loader: Loader, view: RankView, select: str) -> Node:
-    if found := _descend(view, loader.tree(), select):
+def _select(loader: Loader, resolver: RankResolver, select: str) -> Node:
+    if found := _descend(resolver, loader.tree(), select):
         return found[0]
     names = [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]
     if select in loader.entries:
         names = [select]
     # The other ranks' values, named rankN:NAME, are given only to those who ask for such a name.
     if ":" not in select:
-        plain = set(tensor_names(RankView(loader.entries).resolve(loader.tree(), "")))
+        plain = set(tensor_names(RankResolver(loader.entries).resolve(loader.tree(), "")))
         others = set(tensor_names(loader.tree())) - plain
         differing = {name.partition(":")[2] for name in others}
         names = [name for name in names if name not in others]
-        view.fallbacks += (name for name in names if name in differing)
+        resolver.fallbacks += (name for name in names if name in differing)
     if not names:
         raise NotFoundError(f"{loader.checkpoint.name} has nothing at {select!r}")
     if select in loader.entries:
@@ -118,10 +118,10 @@ def load(
         connect(server), name, allow_pickle, framework, dtype, "cpu" if device is None else device
     ) as loader:
         check_nothing_is_omitted(loader.stored, select)
-        view = RankView(loader.entries)
-        node = loader.tree() if select is None else _select(loader, view, select)
-        node = view.resolve(node, select or "")
-        view.warn(loader.checkpoint.name, [*view.refusals, *view.fallbacks])
+        resolver = RankResolver(loader.entries)
+        node = loader.tree() if select is None else _select(loader, resolver, select)
+        node = resolver.resolve(node, select or "")
+        resolver.warn(loader.checkpoint.name, [*resolver.refusals, *resolver.fallbacks])
         loader.prepare(node, select or "")
         loader.fill()
         return loader.build(node)

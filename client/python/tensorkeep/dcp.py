@@ -33,7 +33,7 @@ from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import offer_of, pieces_to_write
 from tensorkeep._state import nodes
 from tensorkeep._state.nodes import Node, items_of, join, kind_of, map_of, tensor_name
-from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.binding import Binder
 from tensorkeep._state.restore.loader import FLOAT4_PAIRS, Loader
 from tensorkeep._state.save.encoder import Encoder
@@ -108,28 +108,29 @@ def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
     return leaves[0][1]
 
 
-def _is_flattened(view: RankView, node: Node, path: str) -> bool:
+def _is_flattened(resolver: RankResolver, node: Node, path: str) -> bool:
     """A dataclass is one value to the planner, although its node is a map."""
-    contents = view.contents(node, path)
+    contents = resolver.contents(node, path)
     if kind_of(contents) == "list":
         return any(
-            kind_of(view.contents(child, join(path, i))) in ("tensor", nodes.COMPOSITE, nodes.PART)
-            or _is_flattened(view, child, join(path, i))
+            kind_of(resolver.contents(child, join(path, i)))
+            in ("tensor", nodes.COMPOSITE, nodes.PART)
+            or _is_flattened(resolver, child, join(path, i))
             for i, child in enumerate(contents[1])
         )
-    return kind_of(contents) == "map" and kind_of(view.pick(node, path)) != nodes.RECORD
+    return kind_of(contents) == "map" and kind_of(resolver.pick(node, path)) != nodes.RECORD
 
 
-def _flatten(view: RankView, node: Node, steps: _Path = ()) -> Iterator[tuple[_Path, Node]]:
+def _flatten(resolver: RankResolver, node: Node, steps: _Path = ()) -> Iterator[tuple[_Path, Node]]:
     """As the planner flattens a state. It has all ranks' keys, and this rank's values."""
     path = ".".join(map(str, steps))
-    if not _is_flattened(view, node, path):
-        yield steps, view.resolve(node, path)
+    if not _is_flattened(resolver, node, path):
+        yield steps, resolver.resolve(node, path)
         return
-    contents = view.contents(node, path)
+    contents = resolver.contents(node, path)
     items = items_of(contents)
     for key, value in enumerate(contents[1]) if items is None else ((str(k), v) for k, v in items):
-        yield from _flatten(view, value, (*steps, key))
+        yield from _flatten(resolver, value, (*steps, key))
 
 
 class _Named:
@@ -280,10 +281,12 @@ class Reader(_Named, StorageReader):
         self._loader = loader
         self.checkpoint = self._loader.checkpoint
         self._binder = Binder(loader)
-        self._view = RankView(loader.entries, *_rank_and_size(), self.checkpoint.world_size or 1)
+        self._resolver = RankResolver(
+            loader.entries, *_rank_and_size(), self.checkpoint.world_size or 1
+        )
         leaves = {
             ".".join(map(str, path)): (path, node)
-            for path, node in _flatten(self._view, loader.tree())
+            for path, node in _flatten(self._resolver, loader.tree())
         }
         self._nodes = {key: node for key, (_, node) in leaves.items()}
         return meta.Metadata(
@@ -307,16 +310,16 @@ class Reader(_Named, StorageReader):
         pass
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        names, view = {item.storage_index.fqn for item in plan.items}, self._view
+        names, resolver = {item.storage_index.fqn for item in plan.items}, self._resolver
         # A key may lie within a value that differs, or hold one.
         asked = names | {name[:i] for name in names for i, c in enumerate(name) if c == "."} | {""}
 
         def is_read(path: str) -> bool:
             return path in asked or any(path[:i] in names for i, c in enumerate(path) if c == ".")
 
-        if refusals := [line for path, line in view.refusals.items() if is_read(path)]:
+        if refusals := [line for path, line in resolver.refusals.items() if is_read(path)]:
             raise MismatchError(self._loader.checkpoint.name, refusals)
-        view.warn(self._loader.checkpoint.name, list(filter(is_read, view.fallbacks)))
+        resolver.warn(self._loader.checkpoint.name, list(filter(is_read, resolver.fallbacks)))
         return dataclasses.replace(plan, storage_data=self._loader.checkpoint.id)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
@@ -340,7 +343,7 @@ class Reader(_Named, StorageReader):
         if (stored := tensor_name(node)) is not None:
             self._loader.want(stored, box.offset, tensor)
             return None
-        node = binder.renew(box, node)
+        node = binder.bind_new(box, node)
         self._loader.prepare(node, name)
         return node
 

@@ -39,7 +39,7 @@ class Options:
             is_sharded=any(map(is_on, ("fsdp", "deepspeed", "parallelism_config")))
             or any(name in backend for name in ("FSDP", "DEEPSPEED", "MEGATRON")),
             is_trial=getattr(state, "is_hyper_param_search", False),
-            first_save=0 if is_on("enable_jit_checkpoint") else _first_planned_save(args, state),
+            first_save=0 if is_on("enable_jit_checkpoint") else _first_scheduled_save(args, state),
         )
 
     @property
@@ -55,7 +55,7 @@ class Options:
             )
 
 
-def _first_planned_save(args: Any, state: Any) -> int | None:
+def _first_scheduled_save(args: Any, state: Any) -> int | None:
     strategy = getattr(args, "save_strategy", "no")
     if strategy == "no":
         return None

@@ -19,7 +19,7 @@ _SECRET = re.compile(
     re.IGNORECASE,
 )
 # Subclasses of the arguments also have fields for a tokenizer's special tokens.
-_TOKENIZERS = re.compile(r"(bos|eos|pad|unk|sep|cls|mask|stop)_token")
+_TOKENIZER_FIELD = re.compile(r"(bos|eos|pad|unk|sep|cls|mask|stop)_token")
 
 
 @contextlib.contextmanager
@@ -34,17 +34,17 @@ def without_secrets(folder: Path, args: Any, from_earlier_job: bool) -> Iterator
         return
     with tempfile.TemporaryDirectory() as temporary:
         # A push follows links, so no weights are copied.
-        view = Path(temporary, folder.name)
-        shutil.copytree(folder.absolute(), view, copy_function=os.symlink)
-        (view / _ARGUMENTS_FILE).unlink()
-        torch.save(cleaned, view / _ARGUMENTS_FILE)
-        yield view
+        mirror = Path(temporary, folder.name)
+        shutil.copytree(folder.absolute(), mirror, copy_function=os.symlink)
+        (mirror / _ARGUMENTS_FILE).unlink()
+        torch.save(cleaned, mirror / _ARGUMENTS_FILE)
+        yield mirror
 
 
 def _is_secret(name: object, value: object) -> bool:
     if not isinstance(name, str) or value is None or isinstance(value, int | float):
         return False
-    return _SECRET.fullmatch(name) is not None and _TOKENIZERS.fullmatch(name) is None
+    return _SECRET.fullmatch(name) is not None and _TOKENIZER_FIELD.fullmatch(name) is None
 
 
 def _cleaned(value: Any, seen: dict[int, Any]) -> Any:

@@ -68,7 +68,7 @@ def merge(offers: list[Offer]) -> Merged:
         tasks[writer].append(Task(box.holders[writer], box.blob, box.offset))
         shards.append((merger.blobs[box.blob].name, box.offset, box.shape, writer))
     return Merged(
-        _native.Contents(merger.blobs, merger.aliases, shards, [], tree), merger.blobs, tasks
+        _native.Contents(merger.blobs, merger.views, shards, [], tree), merger.blobs, tasks
     )
 
 
@@ -95,7 +95,7 @@ class _Merger:
     def __init__(self, offers: list[Offer]) -> None:
         self._offers = offers
         self.blobs: list[Blob] = []
-        self.aliases: list[tuple[str, str]] = []
+        self.views: list[tuple[str, str]] = []
         self.boxes: list[_Box] = []
         self._names: set[str] = set()
         # For the pieces that a blob is made of, its name.
@@ -130,7 +130,7 @@ class _Merger:
 
     def _tensor(self, rank: int, leaf: Node) -> tuple[Blob, list[Offered]]:
         offer = self._offers[rank]
-        name = offer.aliases.get(leaf[1], leaf[1])
+        name = offer.views.get(leaf[1], leaf[1])
         return offer.blobs[name], offer.pieces[name]
 
     def _variants(self, held: _Held, may_have_gaps: bool) -> list[_Variant]:
@@ -228,7 +228,7 @@ class _Merger:
         pieces = tuple((min(holders), holders[min(holders)].piece) for holders in boxes.values())
         first_name = self._stored.setdefault(pieces, blob.name) if pieces else blob.name
         if first_name != blob.name:
-            self.aliases.append((blob.name, first_name))
+            self.views.append((blob.name, first_name))
         else:
             self._add(blob, boxes)
         return ("tensor", blob.name)

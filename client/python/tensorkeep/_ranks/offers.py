@@ -34,7 +34,7 @@ class Offer(NamedTuple):
     # Both by name.
     blobs: dict[str, Blob]
     pieces: dict[str, list[Offered]]
-    aliases: dict[str, str]
+    views: dict[str, str]
     sharded: set[str]
 
 
@@ -83,7 +83,7 @@ def offer_of(
         start, can_write = offset or (0,) * len(shape), at_hand is None or index in at_hand
         pieces[blob.name].append(Offered(index, start, shape, fingerprints[index], can_write))
     blobs = {blob.name: blob for blob in snapshot.blobs}
-    return Offer(snapshot.tree, blobs, pieces, dict(snapshot.aliases), snapshot.sharded)
+    return Offer(snapshot.tree, blobs, pieces, dict(snapshot.views), snapshot.sharded)
 
 
 def pieces_to_write(snapshot: Snapshot, blobs: list[Blob], tasks: list[Task]) -> list[Piece]:

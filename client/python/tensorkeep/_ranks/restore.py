@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._state.nodes import quoted
-from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.restore.restorer import Report, Restorer
 from tensorkeep.errors import MismatchError
@@ -33,13 +33,13 @@ def restore(
     """
     restorer = Restorer(state)
     elsewhere = _paths_elsewhere(restorer, ranks) if ranks.size > 1 else None
-    views: list[RankView] = []
+    resolvers: list[RankResolver] = []
 
-    def plan(doubted: Container[str] = ()) -> Report:
+    def match(doubted: Container[str] = ()) -> Report:
         loader = opened()
         saved_by = loader.checkpoint.world_size or 1
-        views.append(RankView(loader.entries, ranks.rank, ranks.size, saved_by, elsewhere))
-        return restorer.plan(loader, views[-1], doubted)
+        resolvers.append(RankResolver(loader.entries, ranks.rank, ranks.size, saved_by, elsewhere))
+        return restorer.match(loader, resolvers[-1], doubted)
 
     def judge(reports: list[Report]) -> _Verdict:
         taken = set[str]().union(*(report.taken for report in reports))
@@ -56,9 +56,9 @@ def restore(
         if lines := list(dict.fromkeys(line for each in mismatches for line in each)):
             raise MismatchError(name, lines)
 
-    verdict = ranks.agree(plan, judge)
+    verdict = ranks.agree(match, judge)
     if not verdict.is_unanimous:
-        ranks.agree(lambda: plan(verdict.doubted), judge)
+        ranks.agree(lambda: match(verdict.doubted), judge)
     if verdict.doubted:
         will_load = False
         try:
@@ -67,7 +67,7 @@ def restore(
         finally:
             restorer.undo_trials(will_load)
     ranks.agree(restorer.finish, len)
-    views[-1].warn(name)
+    resolvers[-1].warn(name)
     return verdict.is_whole
 
 

@@ -7,8 +7,8 @@ from tensorkeep._state.tensors import Tensor, dtype_name, imported_torch
 
 # The forms of a subclass: it lists its inner tensors for torch.compile; it only holds them as
 # attributes; or it has memory of its own.
-FLATTENED, WRAPPER, VIEW = "flattened", "wrapper", "view"
-SUBCLASS_FORMS = FLATTENED, WRAPPER, VIEW
+FLATTENED, WRAPPER, OWN_STORAGE = "flattened", "wrapper", "view"
+SUBCLASS_FORMS = FLATTENED, WRAPPER, OWN_STORAGE
 _QUANTIZED = "quantized"
 # For each sparse layout, the methods that give its indices and its values.
 _SPARSE = {
@@ -56,7 +56,7 @@ def take_apart(tensor: Tensor) -> Composite | None:
     if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
         with torch._C.DisableTorchFunctionSubclass():
             data = tensor.detach().as_subclass(torch.Tensor)
-        return Composite(VIEW, {"data": data}, attributes, tensor)
+        return Composite(OWN_STORAGE, {"data": data}, attributes, tensor)
     inner = {name: each for name, each in attributes.items() if isinstance(each, torch.Tensor)}
     context = {name: each for name, each in attributes.items() if name not in inner}
     return Composite(WRAPPER, inner, context, tensor) if inner else None
@@ -115,7 +115,7 @@ def put_together(
     if form == FLATTENED:
         strides = torch.empty(shape, device="meta").stride()
         tensor = kind.__tensor_unflatten__(inner, context, torch.Size(shape), strides)
-    elif form == VIEW:
+    elif form == OWN_STORAGE:
         tensor = torch.Tensor._make_subclass(kind, first)
         set_attributes(tensor, context)
     elif form == WRAPPER:

@@ -18,7 +18,7 @@ _MOST_NAMED = 3
 _LONGEST_STATISTIC = 1024
 
 
-class RankView:
+class RankResolver:
     """Where this rank has no value of its own and the ranks' differ, it gets the lowest rank's.
     The path then joins `fallbacks` or, if the value is essential, `refusals`.
 

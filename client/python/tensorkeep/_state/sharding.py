@@ -35,8 +35,8 @@ class Shard:
                 "a Shard's offset and shape each have one integer for every dimension"
             ) from None
         if not len(self.offset) == len(self.shape) == tensor.ndim or any(
-            start < 0 or start + extent > end
-            for start, extent, end in zip(self.offset, tensor.shape, self.shape, strict=True)
+            start < 0 or start + length > end
+            for start, length, end in zip(self.offset, tensor.shape, self.shape, strict=True)
         ):
             raise UsageError(
                 f"a tensor of {list(tensor.shape)} at {list(self.offset)} is no box of one of "
@@ -137,7 +137,7 @@ def _boxes_of_dtensor(tensor: Tensor) -> list[Box]:
         pairs = zip(local.local_offsets(), local.local_shards(), strict=True)
         return [Box(tuple(offset), values) for offset, values in pairs]
 
-    indices: list[Sequence[int]] = [range(extent) for extent in tensor.shape]
+    indices: list[Sequence[int]] = [range(length) for length in tensor.shape]
     for axis, placement in enumerate(tensor.placements):
         if placement.is_replicate():
             continue
@@ -160,7 +160,7 @@ def _boxes_of_dtensor(tensor: Tensor) -> list[Box]:
     ]
 
 
-def _chunk(indices: Sequence[int], count: int, number: int) -> Sequence[int]:
+def _torch_chunk(indices: Sequence[int], count: int, number: int) -> Sequence[int]:
     """As torch.chunk cuts."""
     step = -(-len(indices) // count)
     return indices[number * step : (number + 1) * step]
@@ -170,8 +170,12 @@ def _cut(indices: Sequence[int], placement: Any, count: int, number: int) -> Seq
     """A strided placement takes its chunk of each of several parts."""
     parts = getattr(placement, "split_factor", 1)
     if parts == 1:
-        return _chunk(indices, count, number)
-    return [i for part in range(parts) for i in _chunk(_chunk(indices, parts, part), count, number)]
+        return _torch_chunk(indices, count, number)
+    return [
+        i
+        for part in range(parts)
+        for i in _torch_chunk(_torch_chunk(indices, parts, part), count, number)
+    ]
 
 
 def _runs(indices: Sequence[int]) -> list[tuple[int, slice]]:

@@ -43,12 +43,12 @@ def has_memory(tensor: Tensor) -> bool:
         return True
     if tensor.is_meta:
         return False
-    extent = tensor.numel()
-    if extent == 0:
+    length = tensor.numel()
+    if length == 0:
         return True
     if not tensor.is_contiguous():
-        extent = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
-    needed = (tensor.storage_offset() + extent) * tensor.element_size()
+        length = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
+    needed = (tensor.storage_offset() + length) * tensor.element_size()
     return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
 
 

@@ -7,7 +7,7 @@ from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Fingerprints, Hand, Offer, Task, offer_of
-from tensorkeep._state.live.gc_pause import collector_paused
+from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.nodes import Blob, Span
 from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.staging import Staging
@@ -58,7 +58,7 @@ class Save:
         seat, seats = digests[:rank].count(hand.digest), digests.count(hand.digest)
         return fingerprints, sorted(hand.kept_by(seat, seats))
 
-    @collector_paused()
+    @gc_paused()
     def _stage(self, fingerprints: Fingerprints, at_hand: list[int], copy: bool) -> None:
         snapshot = self._snapshot
         if self._ranks.size > 1 or snapshot.sharded:
@@ -78,7 +78,7 @@ class Save:
         snapshot, ranks = self._snapshot, self._ranks
         if self._offer is None and self._failure is None:
             spans = list(self._spans.values())
-            contents = _native.Contents(snapshot.blobs, snapshot.aliases, [], spans, snapshot.tree)
+            contents = _native.Contents(snapshot.blobs, snapshot.views, [], spans, snapshot.tree)
             options = history.prepare(client, name, options, replace)
             return history.committed(client, client.save(name, contents, options))
 

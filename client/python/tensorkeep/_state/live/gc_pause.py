@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Describing a tensor makes a dozen objects, none of them garbage. For 100,000 tensors, the
     full collections that those set off would take as long as the work."""
     was_enabled = gc.isenabled()

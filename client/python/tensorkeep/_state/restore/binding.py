@@ -145,26 +145,28 @@ class Binder:
         node = nodes.unwrapped(node)
         filling = self._filling(target, node)
         if filling is None:
-            return computed(lambda built: _copy_or_replace(target, built), self.renew(target, node))
+            return computed(
+                lambda built: _copy_or_replace(target, built), self.bind_new(target, node)
+            )
         if not self._claim(filling):
-            return self.renew(target, node)
+            return self.bind_new(target, node)
         for leaf in filling.leaves:
             self.loader.want(*leaf)
         if kind_of(node) == "tensor" and not isinstance(target, Shard):
             self.loader.note_target(node[1], target)
         return computed(lambda *_: target, *filling.updates) if filling.updates else target
 
-    def renew(self, model: Any, node: Node) -> Node:
+    def bind_new(self, model: Any, node: Node) -> Node:
         """A new tensor takes the values, on the model's device and cut as the model is. Its dtype
         and class are the saved ones."""
         node = nodes.unwrapped(node)
         if isinstance(model, Shard):
-            local = self._renew_box(*_boxes_of(model)[0], node)
+            local = self._bind_new_box(*_boxes_of(model)[0], node)
             return computed(lambda values: Shard(values, model.offset, model.shape), local)
         if is_dtensor(model):
             boxes = _boxes_of(model)
             if len(boxes) == 1:
-                local = self._renew_box(*boxes[0], node)
+                local = self._bind_new_box(*boxes[0], node)
             else:
                 # Its local tensor is several boxes, or none.
                 local = new_like(model._local_tensor, self._dtype(node, model))
@@ -174,7 +176,7 @@ class Binder:
             return self._want_all(model.clone(), node)
         if kind_of(node) != "tensor":
             return node
-        return self._renew_box(None, model, node)
+        return self._bind_new_box(None, model, node)
 
     def _dtype(self, node: Node, model: Tensor) -> str:
         outline = self.outline(node, dtype_name(model.dtype))
@@ -189,11 +191,11 @@ class Binder:
             self.loader.want(*leaf)
         return target
 
-    def _renew_box(self, offset: Shape | None, local: Tensor, node: Node) -> Node:
+    def _bind_new_box(self, offset: Shape | None, local: Tensor, node: Node) -> Node:
         if kind_of(node) == nodes.PART:
             part = PartNode(*node[1])
             boxes = part.values[1]
-            return self.renew(local, boxes[0]) if boxes else new_like(local, part.dtype)
+            return self.bind_new(local, boxes[0]) if boxes else new_like(local, part.dtype)
         if kind_of(node) == "tensor":
             values = new_like(local, self._dtype(node, local))
             self.loader.want(node[1], offset, values)
@@ -202,7 +204,7 @@ class Binder:
             return node
         whole = CompositeNode(*node[1])
         inner = {
-            name: self._renew_box(offset, local, nodes.unwrapped(each))
+            name: self._bind_new_box(offset, local, nodes.unwrapped(each))
             if self._shape(each)
             else each
             for name, each in whole.inner.items()

@@ -6,7 +6,7 @@ from typing import Any
 from tensorkeep._state import nodes
 from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.nodes import Node, given, join, kind_of, quoted
-from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.binding import Binder, outline_of
 from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.sharding import empty_dtensor
@@ -16,12 +16,12 @@ class Matching:
     def __init__(
         self,
         loader: Loader,
-        view: RankView,
+        resolver: RankResolver,
         survey: Survey,
-        plan_within: Callable[[Any, Node, str], None],
+        match_nested: Callable[[Any, Node, str], None],
     ) -> None:
         """`plan_within` plans the restore of an object that lies within another's state."""
-        self.view, self.survey, self.plan_within = view, survey, plan_within
+        self.resolver, self.survey, self.match_nested = resolver, survey, match_nested
         # It fills live tensors, so its loader runs only once all ranks know that all will go well.
         self.in_place = Binder(loader.fork())
         # It fills only new tensors, so its loader may run before a trial.
@@ -50,28 +50,28 @@ class Matching:
 
     def leave(self, node: Node, path: str) -> None:
         """Notes that this rank's state has no place for a key."""
-        if path not in self.view.elsewhere or self.view.has_own_weights(node):
+        if path not in self.resolver.elsewhere or self.resolver.has_own_weights(node):
             self.unplaced.append(path)
 
     def plain(self, node: Node, path: str) -> Any:
         """Builds it now. Any tensors in it get their values only later."""
         if type(node) is not tuple:
             return node
-        node = self.view.resolve(node, path)
+        node = self.resolver.resolve(node, path)
         self.into_new.loader.prepare(node, path)
         return self.into_new.loader.build(node)
 
     def entries(self, node: Node, path: str, essential: bool = False) -> dict[Any, Node] | None:
         """The keys of a map, with their nodes: all of them, whichever ranks saved them."""
-        items = nodes.items_of(self.view.contents(node, path, essential))
+        items = nodes.items_of(self.resolver.contents(node, path, essential))
         return None if items is None else {self.plain(key, path): value for key, value in items}
 
     def elements(self, node: Node, path: str, essential: bool = False) -> list[Node] | None:
-        return nodes.elements_of(self.view.contents(node, path, essential))
+        return nodes.elements_of(self.resolver.contents(node, path, essential))
 
     def with_entries(self, node: Node, path: str, entries: Mapping[Any, Node]) -> Node:
         contents = nodes.map_of((given(key), value) for key, value in entries.items())
-        return self.view.with_contents(node, path, contents)
+        return self.resolver.with_contents(node, path, contents)
 
     def difference(self, target: Any, node: Node, path: str) -> str | None:
         """Why a live tensor cannot take a resolved node's values, if it cannot."""
@@ -83,7 +83,7 @@ class Matching:
 
     def anew(self, node: Node, path: str, binder: Binder, essential: bool = False) -> Node:
         """This rank's value, where the state has nothing to say what it should be like."""
-        return self._cut_again(self.view.resolve(node, path, essential), path, binder)
+        return self._cut_again(self.resolver.resolve(node, path, essential), path, binder)
 
     def _cut_again(self, node: Node, path: str, binder: Binder) -> Node:
         kind = kind_of(node)
@@ -103,16 +103,16 @@ class Matching:
         """A DTensor goes onto the state's only suitable mesh. Failing that, a tensor comes whole,
         unless that would look like a rank's own values."""
         values, cuts, is_declared = node[1][0], nodes.elements_of(node[1][1]), node[1][2]
-        outline, is_alone = binder.outline(node), self.view.world_size == 1
+        outline, is_alone = binder.outline(node), self.resolver.world_size == 1
         meshes = [mesh for mesh in self.survey.meshes() if cuts and mesh.ndim == len(cuts)]
         obstacle: str | None = "it was sharded, and the state has no such tensor to say how"
         if outline and cuts and len(meshes) == 1:
             model = empty_dtensor(meshes[0], outline.shape, cuts)
             if not (obstacle := binder.obstacle(model, node)):
-                return binder.renew(model, node)
+                return binder.bind_new(model, node)
         elif kind_of(values) != nodes.PART and (is_alone or not is_declared):
             if not is_alone:
-                self.view.notices.append(
+                self.resolver.notices.append(
                     "sharded tensors for which the state has no place are restored whole"
                 )
             return node

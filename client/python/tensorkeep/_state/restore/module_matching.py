@@ -44,7 +44,7 @@ def match_module(
 ) -> tuple[Binder, Node, Doubts]:
     """Returns the binder that has the tensors, the value for its `load_state_dict`, and the
     differences that only its own code can judge. For a trial, all tensors are new."""
-    view, code, doubts = matching.view, LoadingCode(module), Doubts()
+    resolver, code, doubts = matching.resolver, LoadingCode(module), Doubts()
     saved = matching.entries(node, path)
     if saved is None:
         matching.mismatches.append(matching.differs(path, matching.describe(node), "a module"))
@@ -61,15 +61,19 @@ def match_module(
     for key, inner in saved.items():
         place, target = join(path, key), template.get(key)
         if key not in template:
-            if place in view.elsewhere or view.is_foreign(inner) or not code.may_rename(key):
+            if (
+                place in resolver.elsewhere
+                or resolver.is_foreign(inner)
+                or not code.may_rename(key)
+            ):
                 matching.leave(inner, place)
                 continue
-            view.note_taken(inner, place)
+            resolver.note_taken(inner, place)
             doubts.lines.append(f"{nodes.quoted(place)}: not in the state")
         if not is_tensor_or_shard(target) or str(key).endswith("_extra_state"):
             values[key] = inner
             continue
-        values[key] = inner = view.resolve(inner, place, essential=key in parameters)
+        values[key] = inner = resolver.resolve(inner, place, essential=key in parameters)
         if is_lazy(target) or kind_of(inner) == nodes.PICKLED:
             continue
         was, live = matching.in_place.outline(inner), outline_of(target)
@@ -94,7 +98,7 @@ def match_module(
         is_unknown = code.is_unknown(key)
         if needs_trial or is_unknown:
             matching.in_place.reserve(target, inner)
-            values[key] = binder.renew(target, inner)
+            values[key] = binder.bind_new(target, inner)
         else:
             values[key] = binder.bind(target, inner)
         if isinstance(target, Shard) and not is_unknown:

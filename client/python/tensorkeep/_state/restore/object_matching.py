@@ -23,23 +23,23 @@ class ObjectMatcher:
     """
 
     def __init__(self, matching: Matching, binder: Binder, holder: Any) -> None:
-        self._matching, self._view, self._binder = matching, matching.view, binder
+        self._matching, self._resolver, self._binder = matching, matching.resolver, binder
         self._optimizers = optimizers_within(holder)
         self.doubts = Doubts()
 
     def match(self, template: Any, node: Node, path: str) -> Node:
-        matching, view = self._matching, self._view
+        matching, resolver = self._matching, self._resolver
         if is_tensor_or_shard(template):
-            return self._tensor(template, view.resolve(node, path), path)
+            return self._tensor(template, resolver.resolve(node, path), path)
         if isinstance(template, PerRank) or accessors_of(template):
             # `torch.save` would have pickled it, so its owner expects the object.
-            matching.plan_within(template, node, path)
+            matching.match_nested(template, node, path)
             return given(template)
         if self._optimizers and (matcher := self._optimizer_of(template, node, path)):
             return matcher.match(node, template)
-        contents = view.contents(node, path)
+        contents = resolver.contents(node, path)
         if kind_of(contents) == nodes.PICKLED:
-            return view.resolve(node, path)
+            return resolver.resolve(node, path)
         if not (is_live(template) or self._may_hold_an_optimizer(template)):
             return matching.anew(node, path, self._binder)
 
@@ -53,7 +53,7 @@ class ObjectMatcher:
         values = self._children(template, children, saved, path)
         if elements is None:
             return matching.with_entries(node, path, values)
-        return view.with_contents(node, path, (contents[0], list(values.values())))
+        return resolver.with_contents(node, path, (contents[0], list(values.values())))
 
     def _may_hold_an_optimizer(self, template: Any) -> bool:
         """A new optimizer's `state_dict` has no tensors."""
@@ -62,7 +62,7 @@ class ObjectMatcher:
     def _children(
         self, template: Any, children: Mapping[Any, Any], saved: dict[Any, Node], path: str
     ) -> dict[Any, Node]:
-        matching, view = self._matching, self._view
+        matching, resolver = self._matching, self._resolver
         if is_live(template):
             self.doubts.lines += (
                 matching.missing(join(path, k)) for k in children if k not in saved
@@ -71,11 +71,11 @@ class ObjectMatcher:
         values = {}
         for key, inner in saved.items():
             place = join(path, key)
-            if key not in children and view.belongs_elsewhere(inner, place):
+            if key not in children and resolver.belongs_elsewhere(inner, place):
                 continue
             if key not in children and is_a_modules:
                 self.doubts.lines.append(f"{quoted(place)}: not in the state")
-            view.note_taken(inner, place)
+            resolver.note_taken(inner, place)
             values[key] = self.match(children.get(key), inner, place)
         if "param_groups" in children and "param_groups" in saved:
             self._check_named_groups(children["param_groups"], saved["param_groups"], path)
@@ -108,14 +108,14 @@ class ObjectMatcher:
                 self.doubts.dtypes[path] = saved.dtype
             return matching.anew(node, path, binder)
         matching.in_place.reserve(template, node)
-        tensor, name = binder.renew(template, node), nodes.tensor_name(node)
+        tensor, name = binder.bind_new(template, node), nodes.tensor_name(node)
         if (
             name
             and binder.loader.entries[name].requires_grad
             and hasattr(template, "requires_grad_")
         ):
             tensor = computed(lambda values: values.requires_grad_(), tensor)
-        return self._view.with_contents(node, path, tensor)
+        return self._resolver.with_contents(node, path, tensor)
 
     def _optimizer_of(self, template: Any, node: Node, path: str) -> OptimizerMatcher | None:
         """If the template is the `state_dict` of an optimizer that the object wraps."""

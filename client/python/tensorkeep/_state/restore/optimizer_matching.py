@@ -47,7 +47,7 @@ class OptimizerMatcher:
     def __init__(
         self, matching: Matching, binder: Binder, optimizer: Any, members: list[Member], path: str
     ) -> None:
-        self._matching, self._view, self._binder = matching, matching.view, binder
+        self._matching, self._resolver, self._binder = matching, matching.resolver, binder
         self._optimizer, self._members, self._path = optimizer, members, path
         self._holder = innermost(optimizer)
         self._slots_path = join(path, "state")
@@ -58,12 +58,12 @@ class OptimizerMatcher:
         self._was_partitioned = False
 
     def _read_notes(self, node: Node) -> Node:
-        node = self._view.pick(node, self._path, essential=True)
+        node = self._resolver.pick(node, self._path, essential=True)
         if kind_of(node) == nodes.OPTIMIZER:
             _, names, outlines, was_partitioned = node[1]
             self._names = self._matching.entries(names, self._path) or {}
             self._outlines = self._matching.entries(outlines, self._path) or {}
-            self._was_partitioned = self._view.pick(was_partitioned, self._path)
+            self._was_partitioned = self._resolver.pick(was_partitioned, self._path)
         return node
 
     def has_parameters_of(self, node: Node) -> bool:
@@ -98,7 +98,7 @@ class OptimizerMatcher:
             ),
         }
         for key, value in others.items():
-            if not self._view.is_foreign(value):
+            if not self._resolver.is_foreign(value):
                 values[key] = matching.anew(value, join(path, key), self._binder)
         loaded = map_of((given(key), values[key]) for key in saved if key in values)
         return computed(self._guard_dtypes, loaded)
@@ -118,7 +118,9 @@ class OptimizerMatcher:
         is_positional = any(map(nodes.has_tensors, others.values())) or is_instance(
             self._holder, "torch.optim", "LBFGS"
         )
-        own = [number for number, name in self._names.items() if not self._view.is_foreign(name)]
+        own = [
+            number for number, name in self._names.items() if not self._resolver.is_foreign(name)
+        ]
         if is_positional and self._names and list(numbers.values()) != own:
             self._matching.mismatches.append(
                 f"{quoted(self._path)}: its parameters were in another order, on which a "
@@ -133,15 +135,15 @@ class OptimizerMatcher:
         for member in self._members:
             number = paired[member.number]
             path = join(self._slots_path, member.name if member.in_state else member.number)
-            was = self._view.pick(self._outlines.get(number), path, essential=True)
+            was = self._resolver.pick(self._outlines.get(number), path, essential=True)
             if was is not None and member.outline and was != str(member.outline):
                 resized.append((member, was, path))
             if number in saved and self._is_for_this_rank(member, saved[number], number):
-                slots = self._view.resolve(saved[number], path, essential=True)
+                slots = self._resolver.resolve(saved[number], path, essential=True)
                 state[member.number] = self._slots(member, slots, path)
         self._check_resized(resized)
         for key in saved.keys() - numbers:
-            if not self._view.is_foreign(saved[key]):
+            if not self._resolver.is_foreign(saved[key]):
                 place = join(self._slots_path, key)
                 state[key] = self._matching.anew(saved[key], place, self._binder, essential=True)
         return map_of((given(key), value) for key, value in state.items())
@@ -162,7 +164,9 @@ class OptimizerMatcher:
         if self._was_partitioned or not is_partial(slots):
             return True
         # A parameter that this rank had without any state stays so. One that is new to it does not.
-        return not self._view.is_foreign(slots) or self._view.is_foreign(self._names.get(number))
+        return not self._resolver.is_foreign(slots) or self._resolver.is_foreign(
+            self._names.get(number)
+        )
 
     def _slots(self, member: Member, node: Node, path: str) -> Node:
         live = self._holder.state.get(member.tensor)
@@ -210,7 +214,7 @@ class OptimizerMatcher:
             self._matching.mismatches.append(f"{quoted(path)}: {obstacle}")
             return node
         if member.shard:
-            return computed(lambda shard: shard.tensor, binder.renew(model, node))
+            return computed(lambda shard: shard.tensor, binder.bind_new(model, node))
         can_fill = (
             binder is self._matching.in_place
             and nodes.tensor_name(node)
@@ -220,4 +224,4 @@ class OptimizerMatcher:
         )
         if can_fill:
             return binder.bind(slot, node)
-        return binder.renew(model, node)
+        return binder.bind_new(model, node)

@@ -40,14 +40,14 @@ class Pairing:
         self, matching: Matching, members: list[Member], names: dict[Any, Node], path: str
     ) -> None:
         """`names` has the saved ones, by their numbers."""
-        self._matching, self._view = matching, matching.view
+        self._matching, self._resolver = matching, matching.resolver
         self._members, self._names, self._path = members, names, path
         self._saved_names: dict[Any, list[str]] = {
-            number: self._view.pick(text, path).split(BETWEEN_NAMES)
+            number: self._resolver.pick(text, path).split(BETWEEN_NAMES)
             for number, text in names.items()
         }
         # Where several ranks had a parameter under different numbers, this rank's comes last.
-        in_order = sorted(names, key=lambda number: self._view.is_held(names[number]))
+        in_order = sorted(names, key=lambda number: self._resolver.is_held(names[number]))
         self._by_name = {name: n for n in in_order for name in self._saved_names[n]}
 
     def is_by_name(self) -> bool:
@@ -69,9 +69,9 @@ class Pairing:
     def _read_group(self, node: Node, index: int) -> _SavedGroup:
         path = join(join(self._path, "param_groups"), index)
         fields = {
-            key: self._view.resolve(value, join(path, key))
+            key: self._resolver.resolve(value, join(path, key))
             for key, value in (self._matching.entries(node, path) or {}).items()
-            if not self._view.is_foreign(value)
+            if not self._resolver.is_foreign(value)
         }
         return _SavedGroup(node, self._matching.plain(fields.get("params"), path) or [], fields)
 
@@ -101,7 +101,9 @@ class Pairing:
         unplaced = [
             number
             for number, names in self._saved_names.items()
-            if not any(name in live or self._place(name) in self._view.elsewhere for name in names)
+            if not any(
+                name in live or self._place(name) in self._resolver.elsewhere for name in names
+            )
         ]
         if lacking and len(lacking) == len(unplaced) and self._may_be_renamed(lacking):
             numbers |= zip((member.number for member in lacking), unplaced, strict=True)
@@ -120,9 +122,9 @@ class Pairing:
         self, groups: list[_SavedGroup], live_groups: list[dict[str, Any]]
     ) -> dict[int, Any] | None:
         own = [
-            [n for n in group.numbers if not self._view.is_foreign(self._names.get(n))]
+            [n for n in group.numbers if not self._resolver.is_foreign(self._names.get(n))]
             for group in groups
-            if not self._view.is_foreign(group.node)
+            if not self._resolver.is_foreign(group.node)
         ]
         sizes = [len(group) for group in own], [len(group["params"]) for group in live_groups]
         if sizes[0] != sizes[1]:
@@ -136,9 +138,9 @@ class Pairing:
     ) -> list[dict[Any, Node]] | None:
         """Each live group takes the settings that its parameters had."""
         # A scheduler keeps values of its own for these groups, by their positions.
-        held = [group for group in groups if self._view.is_held(group.node)]
+        held = [group for group in groups if self._resolver.is_held(group.node)]
         is_scheduled = any("initial_lr" in group.fields for group in groups)
-        is_in_stages = self._view.keys_differ or any(map(is_partial, self._names.values()))
+        is_in_stages = self._resolver.keys_differ or any(map(is_partial, self._names.values()))
         if len(held) != len(live_groups) and (is_scheduled or not is_in_stages):
             self._differ(f"{len(held)} groups of parameters", len(live_groups))
             return None

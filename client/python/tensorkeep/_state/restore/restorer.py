@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tensorkeep._state import classes, nodes
 from tensorkeep._state.alternatives import is_unheld
-from tensorkeep._state.live.gc_pause import collector_paused
+from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.live.optimizers import could_be_state_of, members_of, optimizers_within
 from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.live.walking import children_of, is_live, is_tensor_or_shard
 from tensorkeep._state.nodes import Node, join, kind_of, quoted
-from tensorkeep._state.rank_resolver import RankView
+from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore import replacing
 from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.restore.matching import Matching
@@ -60,7 +60,7 @@ class Restorer:
         self._templates: dict[int, tuple[Any, Any]] = {}
         self._survey = Survey(state, self._template)
 
-    @collector_paused()
+    @gc_paused()
     def paths(self) -> set[str]:
         """The keys that this rank's state has a place for."""
         paths: set[str] = set()
@@ -82,12 +82,12 @@ class Restorer:
         walk(self._state, "", [])
         return paths
 
-    @collector_paused()
-    def plan(self, loader: Loader, view: RankView, doubted: Container[str] = ()) -> Report:
+    @gc_paused()
+    def match(self, loader: Loader, resolver: RankResolver, doubted: Container[str] = ()) -> Report:
         """Changes nothing, and may be called again. The objects at the `doubted` paths get a trial
         even if they match."""
-        self._matching = matching = Matching(loader, view, self._survey, self._plan_within)
-        self._view, self._doubted = view, doubted
+        self._matching = matching = Matching(loader, resolver, self._survey, self._match_nested)
+        self._resolver, self._doubted = resolver, doubted
         self._trials: list[Trial] = []
         self._within: list[_Finish] = []
         self._generators: list[_Finish] = []
@@ -97,15 +97,15 @@ class Restorer:
         # Objects come first to any memory that they share with bare tensors, and those to ties.
         self._bare_tensors: list[Callable[[], None]] = []
         self._replacements: list[Callable[[], None]] = []
-        self._finish = self._plan(self._state, loader.tree(), "")
+        self._finish = self._match(self._state, loader.tree(), "")
         for step in (*self._bare_tensors, *self._replacements):
             step()
         return Report(
-            [*view.refusals.values(), *matching.mismatches],
+            [*resolver.refusals.values(), *matching.mismatches],
             {trial.path: trial.doubts.lines for trial in self._trials},
             [path for path in matching.unplaced if path not in self._top_keys],
             [path for path in matching.unplaced if path in self._top_keys],
-            view.taken,
+            resolver.taken,
         )
 
     def run_trials(self) -> list[str]:
@@ -149,32 +149,32 @@ class Restorer:
             self._templates[id(value)] = value, state
         return self._templates[id(value)][1]
 
-    def _plan_within(self, target: Any, node: Node, path: str) -> None:
-        self._within.append(self._plan(target, node, path))
+    def _match_nested(self, target: Any, node: Node, path: str) -> None:
+        self._within.append(self._match(target, node, path))
 
-    def _plan(self, target: Any, node: Node, path: str) -> _Finish:
+    def _match(self, target: Any, node: Node, path: str) -> _Finish:
         if is_tensor_or_shard(target) and is_live(target):
-            return _later(self._bare_tensors, lambda: self._plan_tensor(target, node, path))
+            return _later(self._bare_tensors, lambda: self._match_tensor(target, node, path))
         if isinstance(target, PerRank):
-            return self._plan_per_rank(target, node, path)
+            return self._match_per_rank(target, node, path)
         is_top = not path and ((type(target) is dict and bool(target)) or classes.is_record(target))
         if not (is_top or is_live(target)):
-            return _later(self._replacements, lambda: self._plan_replacement(target, node, path))
+            return _later(self._replacements, lambda: self._match_replacement(target, node, path))
         if accessors := accessors_of(unwrap(target)):
-            load = self._plan_stateful(unwrap(target), accessors, node, path)
+            load = self._match_stateful(unwrap(target), accessors, node, path)
 
             def finish() -> Any:
                 load()
                 return target
 
             return finish
-        if kind_of(self._view.contents(node, path)) == nodes.PICKLED:
-            return _later(self._replacements, lambda: self._plan_replacement(target, node, path))
-        return self._plan_container(target, self._view.pick(node, path), path)
+        if kind_of(self._resolver.contents(node, path)) == nodes.PICKLED:
+            return _later(self._replacements, lambda: self._match_replacement(target, node, path))
+        return self._match_container(target, self._resolver.pick(node, path), path)
 
-    def _plan_container(self, target: Any, node: Node, path: str) -> _Finish:
+    def _match_container(self, target: Any, node: Node, path: str) -> _Finish:
         matching, children = self._matching, children_of(target) or {}
-        saved = self._saved_children(target, self._view.contents(node, path), path)
+        saved = self._saved_children(target, self._resolver.contents(node, path), path)
         if saved is None:
             return lambda: target
         matching.mismatches += (matching.missing(join(path, k)) for k in children if k not in saved)
@@ -185,19 +185,19 @@ class Restorer:
         steps = {}
         for key, value in children.items():
             if key in saved:
-                steps[key] = self._plan(value, saved[key], join(path, key))
+                steps[key] = self._match(value, saved[key], join(path, key))
         for key, inner in saved.items():
             place = join(path, key)
             if key in children:
                 continue
-            if is_same_record and not self._view.belongs_elsewhere(inner, place):
-                self._view.note_taken(inner, place)
-                steps[key] = self._plan(None, inner, place)
+            if is_same_record and not self._resolver.belongs_elsewhere(inner, place):
+                self._resolver.note_taken(inner, place)
+                steps[key] = self._match(None, inner, place)
             else:
                 matching.leave(inner, place)
                 if not path:
                     self._top_keys.add(place)
-        attributes = self._plan_attributes(target, node, path)
+        attributes = self._match_attributes(target, node, path)
         is_repeated = id(target) in self._seen
         self._seen[id(target)] = node
 
@@ -212,15 +212,15 @@ class Restorer:
 
         return finish
 
-    def _plan_attributes(self, target: Any, node: Node, path: str) -> dict[str, _Finish]:
+    def _match_attributes(self, target: Any, node: Node, path: str) -> dict[str, _Finish]:
         """Those that a subclass of a container has beside its contents."""
         if kind_of(node) != nodes.SUBTYPE or node[1][1] != classes.name_of(type(target)):
             return {}
         live = classes.attributes_of(target)
         return {
-            name: self._plan(live.get(name), inner, join(path, name))
+            name: self._match(live.get(name), inner, join(path, name))
             for name, inner in (self._matching.entries(node[1][2], path) or {}).items()
-            if name not in classes.STAND_IN_ATTRIBUTES and not self._view.is_foreign(inner)
+            if name not in classes.STAND_IN_ATTRIBUTES and not self._resolver.is_foreign(inner)
         }
 
     def _saved_children(self, target: Any, node: Node, path: str) -> dict[Any, Node] | None:
@@ -237,7 +237,7 @@ class Restorer:
         matching.mismatches.append(matching.differs(path, matching.describe(node), wanted))
         return None
 
-    def _plan_replacement(self, target: Any, node: Node, path: str) -> _Finish:
+    def _match_replacement(self, target: Any, node: Node, path: str) -> _Finish:
         matching = self._matching
         node = matching.anew(node, path, matching.in_place)
         build = _builder(matching.in_place.loader, node, path)
@@ -255,9 +255,9 @@ class Restorer:
             return build
         return lambda: replacing.replace(target, build())
 
-    def _plan_tensor(self, target: Any, node: Node, path: str) -> _Finish:
+    def _match_tensor(self, target: Any, node: Node, path: str) -> _Finish:
         matching = self._matching
-        node = self._view.resolve(node, path, getattr(target, "requires_grad", False))
+        node = self._resolver.resolve(node, path, getattr(target, "requires_grad", False))
         if kind_of(node) == nodes.PICKLED:
             return _builder(matching.in_place.loader, node, path)
         if difference := matching.difference(target, node, path):
@@ -265,11 +265,11 @@ class Restorer:
             return lambda: target
         return _builder(matching.in_place.loader, matching.in_place.bind(target, node), path)
 
-    def _plan_stateful(
+    def _match_stateful(
         self, target: Any, accessors: Accessors, node: Node, path: str
     ) -> Callable[[], object]:
         matching, is_doubted = self._matching, path in self._doubted
-        node = self._view.pick(node, path, essential=is_optimizer(target))
+        node = self._resolver.pick(node, path, essential=is_optimizer(target))
         if kind_of(node) == nodes.STATE_OF:
             node = node[1][0]
         template: Any = self._template(target) if self._needs_template(target, node) else None
@@ -281,7 +281,7 @@ class Restorer:
             binder, node, doubts = match_module(matching, target, template, node, path, is_doubted)
         elif is_scheduler(target):
             check_kind(matching, target, template or {}, matching.entries(node, path) or {}, path)
-            node = self._view.resolve(node, path)
+            node = self._resolver.resolve(node, path)
         else:
             matcher = ObjectMatcher(matching, binder, target)
             node, doubts = matcher.match(template, node, path), matcher.doubts
@@ -301,29 +301,29 @@ class Restorer:
             or nodes.contains(node, {nodes.STATE_OF, nodes.PLACED})
         )
 
-    def _plan_per_rank(self, target: PerRank, node: Node, path: str) -> _Finish:
-        view, node = self._view, self._view.pick(node, path)
+    def _match_per_rank(self, target: PerRank, node: Node, path: str) -> _Finish:
+        resolver, node = self._resolver, self._resolver.pick(node, path)
         if kind_of(node) != nodes.PER_RANK:
             saved = self._matching.describe(node)
             self._matching.mismatches.append(self._matching.differs(path, saved, "a PerRank"))
             return lambda: target
-        values, rank = node[1][0][1], view.rank or 0
+        values, rank = node[1][0][1], resolver.rank or 0
         has_own = rank < len(values) and not is_unheld(values[rank])
-        if len(values) != view.world_size or not has_own:
+        if len(values) != resolver.world_size or not has_own:
             has_parameters = is_module(target.value) and any(
                 True for _ in target.value.parameters()
             )
-            if has_parameters or view.holds_weights(node):
-                view.refuse(path, f"it holds weights from each of {len(values)} ranks")
+            if has_parameters or resolver.holds_weights(node):
+                resolver.refuse(path, f"it holds weights from each of {len(values)} ranks")
             else:
-                view.notices.append(
+                resolver.notices.append(
                     f"{quoted(path)} was saved by {len(values)} ranks, and is restored on "
-                    f"{view.world_size}: each gets that of its number, or else keeps its own"
+                    f"{resolver.world_size}: each gets that of its number, or else keeps its own"
                 )
         if not has_own:
             return lambda: target
         before, self._is_within_per_rank = self._is_within_per_rank, True
-        step = self._plan(target.value, values[rank], join(path, rank))
+        step = self._match(target.value, values[rank], join(path, rank))
         self._is_within_per_rank = before
 
         def finish() -> PerRank:
@@ -343,8 +343,8 @@ def _builder(loader: Loader, node: Node, path: str) -> _Finish:
     return functools.partial(loader.build, node)
 
 
-def _later(queue: list[Callable[[], None]], plan: Callable[[], _Finish]) -> _Finish:
+def _later(queue: list[Callable[[], None]], match: Callable[[], _Finish]) -> _Finish:
     """Plans when the queue is run."""
-    planned: list[_Finish] = []
-    queue.append(lambda: planned.append(plan()))
-    return lambda: planned[0]()
+    matched: list[_Finish] = []
+    queue.append(lambda: matched.append(match()))
+    return lambda: matched[0]()

@@ -15,7 +15,7 @@ from tensorkeep._native import DTYPES
 from tensorkeep._state import classes, nodes
 from tensorkeep._state.codecs import codec_for
 from tensorkeep._state.composites import Composite, take_apart
-from tensorkeep._state.live.gc_pause import collector_paused
+from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.live.optimizers import (
     BETWEEN_NAMES,
     Member,
@@ -27,7 +27,7 @@ from tensorkeep._state.live.optimizers import (
 from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.live.walking import MAX_DEPTH
 from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
-from tensorkeep._state.save.snapshot import Collector, Expected, Snapshot
+from tensorkeep._state.save.snapshot import Expected, Snapshot, SnapshotBuilder
 from tensorkeep._state.sharding import (
     Box,
     Shard,
@@ -83,7 +83,7 @@ class Encoder:
     def __init__(self, rank: int = 0, allow_pickle: bool = False) -> None:
         self._rank, self._allow_pickle = rank, allow_pickle
         self._torch = imported_torch()
-        self._tensors = Collector()
+        self._tensors = SnapshotBuilder()
         self._survey = Survey(None, self._state_of)
         # Objects and their states, by their ids.
         self._states: dict[int, tuple[Any, Any]] = {}
@@ -93,7 +93,7 @@ class Encoder:
         self._is_rehearsal = False
         self._at_end: list[Callable[[], None]] = []
 
-    @collector_paused()
+    @gc_paused()
     def take(self, state: Any) -> Snapshot:
         self._survey = Survey(state, self._state_of)
         return self.finish(self.encode(state, ""))

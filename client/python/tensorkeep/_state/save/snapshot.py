@@ -37,13 +37,13 @@ class Snapshot:
 
     tree: Node = None
     blobs: list[Blob] = dataclasses.field(default_factory=list)
-    aliases: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    views: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     pieces: list[Piece] = dataclasses.field(default_factory=list)
     # The blobs of which this rank holds only boxes, or nothing.
     sharded: set[str] = dataclasses.field(default_factory=set)
 
 
-class Collector:
+class SnapshotBuilder:
     """Adds tensors to a snapshot. Each `add` method takes a path, and returns the tensor's node."""
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ class Collector:
         if first_name == blob.name:
             self.snapshot.blobs.append(blob)
         else:
-            self.snapshot.aliases.append((blob.name, first_name))
+            self.snapshot.views.append((blob.name, first_name))
         return first_name == blob.name
 
     def _claim(self, path: str) -> str:
