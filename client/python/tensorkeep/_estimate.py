@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorkeep._state.live.optimizers import Member, innermost
+from tensorkeep._state.live.optimizers import Param, innermost
 from tensorkeep._state.nodes import Blob
 from tensorkeep._state.save.encoder import Encoder
-from tensorkeep._state.save.snapshot import Expected
+from tensorkeep._state.save.snapshot import FutureTensor
 from tensorkeep._state.tensors import dtype_name, imported_torch, is_plain, is_tensor
 from tensorkeep.errors import NoSpaceError
 
 # Values that are the same on every rank.
-_ALIKE = np.zeros(1)
+_SAME_ON_ALL_RANKS = np.zeros(1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Estimate:
         return self
 
 
-def _slots_to_come(optimizer: Any, group: dict[str, Any], member: Member) -> dict[str, Any]:
+def _future_slots(optimizer: Any, group: dict[str, Any], param: Param) -> dict[str, Any]:
     """What one step makes of a small stand-in for the parameter, scaled up to its shape."""
-    torch, parameter = imported_torch(), member.tensor
+    torch, parameter = imported_torch(), param.tensor
     stand_in_shape = range(2, 2 + parameter.ndim)
     stand_in = torch.ones(
         tuple(stand_in_shape), dtype=parameter.dtype, device=parameter.device, requires_grad=True
@@ -57,43 +57,47 @@ def _slots_to_come(optimizer: Any, group: dict[str, Any], member: Member) -> dic
     stand_in.grad = torch.ones_like(stand_in)
     if isinstance(optimizer, torch.optim.SparseAdam):
         stand_in.grad = stand_in.grad.to_sparse()
-    twin: Any = object.__new__(type(optimizer))
+    scratch: Any = object.__new__(type(optimizer))
     # Without the hooks, and without the `step` that a scheduler binds to the real optimizer.
     own = {key: value for key, value in vars(optimizer).items() if key != "step"}
-    vars(twin).update({key: {} if key.endswith("_hooks") else value for key, value in own.items()})
-    twin.state = collections.defaultdict(dict)
-    twin.param_groups = [{**group, "params": [stand_in]}]
-    twin.step()
-    lengths = dict(zip(stand_in_shape, (member.shard or parameter).shape, strict=True))
+    vars(scratch).update(
+        {key: {} if key.endswith("_hooks") else value for key, value in own.items()}
+    )
+    scratch.state = collections.defaultdict(dict)
+    scratch.param_groups = [{**group, "params": [stand_in]}]
+    scratch.step()
+    lengths = dict(zip(stand_in_shape, (param.shard or parameter).shape, strict=True))
     return {
-        key: Expected(
+        key: FutureTensor(
             Blob(
                 "",
                 dtype_name(slot.dtype),
                 tuple(lengths.get(n, n) for n in slot.shape),
                 slot.device.type,
             ),
-            like=parameter if slot.ndim and is_plain(parameter) and not member.shard else _ALIKE,
+            like=parameter
+            if slot.ndim and is_plain(parameter) and not param.shard
+            else _SAME_ON_ALL_RANKS,
         )
         if is_tensor(slot)
         else slot
-        for key, slot in twin.state[stand_in].items()
+        for key, slot in scratch.state[stand_in].items()
     }
 
 
 class LookaheadEncoder(Encoder):
     """Describes each optimizer as it will be after its first step."""
 
-    def slots_of(self, optimizer: Any, members: list[Member], slots: Mapping[Any, Any]) -> Any:
+    def slots_of(self, optimizer: Any, params: list[Param], slots: Mapping[Any, Any]) -> Any:
         # A wrapper's step would move the real parameters.
         holder, slots = innermost(optimizer), dict(slots)
         held = {id(parameter) for group in holder.param_groups for parameter in group["params"]}
         try:
-            for member in members:
-                is_trained = member.tensor.requires_grad and id(member.tensor) in held
-                if is_trained and not slots.get(member.number):
-                    group = optimizer.param_groups[member.group]
-                    slots[member.number] = _slots_to_come(holder, group, member)
+            for param in params:
+                is_trained = param.tensor.requires_grad and id(param.tensor) in held
+                if is_trained and not slots.get(param.number):
+                    group = optimizer.param_groups[param.group]
+                    slots[param.number] = _future_slots(holder, group, param)
         except Exception as error:
             # LBFGS, for one, needs a closure.
             warnings.warn(

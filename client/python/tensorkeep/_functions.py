@@ -43,7 +43,7 @@ def save(
         metrics=metrics,
         notes=notes,
     )
-    snapshot = Encoder(allow_pickle=allow_pickle).take(state)
+    snapshot = Encoder(allow_pickle=allow_pickle).take_snapshot(state)
     return Save(snapshot, Ranks(distributed=False), Staging(), copy=False).send(
         connect(server), name, options, History.unconditional(name)
     )
@@ -151,11 +151,11 @@ def push(
     rules = [f"{glob}={dtype_name(dtype)}" for glob, dtype in source_dtype.items()]
     options = save_options(overwrite=overwrite, compress=compress, metrics=metrics, notes=notes)
     client, history = connect(server), History.unconditional(name)
-    options = history.prepare(client, name, options)
+    options = history.options_for_save(client, name, options)
     pushed = client.push(
         os.fsencode(path), name, options, source_order=source_order or "", source_dtypes=rules
     )
-    return history.committed(client, pushed)
+    return history.record_commit(client, pushed)
 
 
 def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:

@@ -84,7 +84,7 @@ class History:
         self._terms, self._policy = terms, terms.policy
         self._restored_part = False
         self._server_is_old: bool | None = None
-        self._told_overruled = False
+        self._warned_overruled = False
         self._own_ids: set[str] = set()
         self._own_names: set[str] = set()
 
@@ -127,7 +127,7 @@ class History:
     def find(self, client: _native.Client, version: int | str | None = None) -> ResumePoint:
         """By default the latest that is neither marked bad nor damaged. Warns of what it passes
         over, and of values that are not finite."""
-        if self._is_old(client):
+        if self._is_old_server(client):
             return self._find_on_old_server(client, version)
         info, head, passed_over = client.resume_point(self.name_of(version))
         if info is None:
@@ -149,7 +149,7 @@ class History:
                 return point, fetch(point) if point.checkpoint else None
         return point, fetch(point)
 
-    def restored(self, point: ResumePoint, whole: bool = True) -> None:
+    def record_restore(self, point: ResumePoint, whole: bool = True) -> None:
         """A job that has the whole of a checkpoint goes on from there. Any other may only add
         steps above the run's highest."""
         # Another job may have set its own policy meanwhile.
@@ -169,7 +169,7 @@ class History:
     def branch_after(self, client: _native.Client, base: Checkpoint) -> None:
         """The job has restored a state of this run that the server does not have. Its first commit
         supersedes the checkpoints that follow `base`."""
-        head = None if self._is_old(client) else client.resume_point(base.name_by_id)[1]
+        head = None if self._is_old_server(client) else client.resume_point(base.name_by_id)[1]
         self._restored_part = False
         self._change(
             head=head,
@@ -185,9 +185,9 @@ class History:
     def roll_back(self, client: _native.Client, version: int | str) -> None:
         head, removed = client.rollback(self.name_of(version), self._job_id())
         self._change(head=head, branch_from="", policy=self._policy)
-        _notices.tell_removed(removed, self._own_ids)
+        _notices.log_removed(removed, self._own_ids)
 
-    def prepare(
+    def options_for_save(
         self, client: _native.Client, name: str, options: _native.SaveOptions, replace: bool = True
     ) -> _native.SaveOptions:
         """The options with this job's terms. Without `replace`, only `overwrite` takes a step that
@@ -196,15 +196,15 @@ class History:
         if not replace:
             terms = dataclasses.replace(terms, replace_own=False, replace_any=False)
         options = options.with_terms(terms)
-        if terms.abort_dead and self._is_old(client):
+        if terms.abort_dead and self._is_old_server(client):
             options.overwrite |= terms.replace_own and name in self._own_names
             options.abort_older = not self._own_ids
         return options
 
-    def estimating(self, options: _native.SaveOptions) -> _native.SaveOptions:
+    def options_for_estimate(self, options: _native.SaveOptions) -> _native.SaveOptions:
         return options.with_terms(self._terms)
 
-    def committed(self, client: _native.Client, result: dict[str, Any]) -> Checkpoint:
+    def record_commit(self, client: _native.Client, result: dict[str, Any]) -> Checkpoint:
         checkpoint, policy = Checkpoint(**result["checkpoint"]), self._terms.policy
         self._own_ids.add(checkpoint.id)
         self._change(
@@ -216,12 +216,12 @@ class History:
             self._tidy_on_old_server(client, policy)
 
         if result["superseded_count"]:
-            _notices.tell_branched(
+            _notices.log_branched(
                 checkpoint, result["superseded_count"], result["former_latest_id"]
             )
-        _notices.tell_removed(result["removed"], self._own_ids)
-        if result["overruling_policy"] and self._terms.conditional and not self._told_overruled:
-            self._told_overruled = True
+        _notices.log_removed(result["removed"], self._own_ids)
+        if result["overruling_policy"] and self._terms.conditional and not self._warned_overruled:
+            self._warned_overruled = True
             _notices.warn_overruled(self.run, result["overruling_policy"])
         return checkpoint
 
@@ -234,23 +234,23 @@ class History:
     ) -> None:
         """Changes a checkpoint's tags. A tag that is added leaves the checkpoint that had it."""
         removed = client.retag(self.exact_name(client, checkpoint), add=add, remove=remove)
-        _notices.tell_removed(removed, self._own_ids)
+        _notices.log_removed(removed, self._own_ids)
 
     def discard(self, client: _native.Client, checkpoint: Checkpoint) -> None:
         """Moves a checkpoint to the trash, unless it is gone already."""
         with contextlib.suppress(NotFoundError):
             removed = client.delete(self.exact_name(client, checkpoint), rotation=False)
-            _notices.tell_removed(removed, self._own_ids)
+            _notices.log_removed(removed, self._own_ids)
 
     def exact_name(self, client: _native.Client, checkpoint: Checkpoint) -> str:
         """Names a checkpoint by its id, if the server knows ids."""
-        return checkpoint.name if self._is_old(client) else checkpoint.name_by_id
+        return checkpoint.name if self._is_old_server(client) else checkpoint.name_by_id
 
     def rotate_out(self, client: _native.Client, tag: str) -> None:
         """A trainer no longer wants the checkpoint with this tag, if there is one."""
         with contextlib.suppress(NotFoundError):
             removed = client.delete(self.name_of(tag), rotation=True)
-            _notices.tell_removed(removed, self._own_ids, by_request=True)
+            _notices.log_removed(removed, self._own_ids, by_request=True)
 
     def _job_id(self) -> str:
         """A copy, or a fork, is another job. But Lightning hands its plug-in to the processes that
@@ -262,7 +262,7 @@ class History:
     def _change(self, **changes: Any) -> None:
         self._terms = dataclasses.replace(self._terms, **changes)
 
-    def _is_old(self, client: _native.Client) -> bool:
+    def _is_old_server(self, client: _native.Client) -> bool:
         if self._server_is_old is None:
             self._server_is_old = not client.keeps_history()
             if self._server_is_old and self._terms.conditional:

@@ -15,12 +15,12 @@ from tensorkeep._client import Checkpoint
 from tensorkeep.errors import DamagedError, NotFoundError
 
 _log = logging.getLogger("tensorkeep")
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 def listed(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(names) - _MAX_LISTED
+    return ", ".join(names[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def warn(message: str) -> None:
@@ -50,7 +50,7 @@ class _Removal:
         return f"{self.name}{tags} was {self.reason}; {outcome.get(self.fate, 'there is no trash')}"
 
 
-def tell_removed(
+def log_removed(
     removed: list[dict[str, Any]], own_ids: Container[str], by_request: bool = False
 ) -> None:
     """Routine turnover, and a job's replacing or dropping of its own checkpoints, are INFO."""
@@ -60,7 +60,7 @@ def tell_removed(
         _log.log(logging.INFO if routine else logging.WARNING, "%s", removal)
 
 
-def tell_branched(checkpoint: Checkpoint, superseded_count: int, former_latest_id: str) -> None:
+def log_branched(checkpoint: Checkpoint, superseded_count: int, former_latest_id: str) -> None:
     _log.warning(
         "%s goes on from %s, and supersedes the %d after that; to undo, once any of them that went "
         "to the trash are undeleted: tensorkeep rollback %s@id:%s",
@@ -92,12 +92,12 @@ def warn_passed_over(chosen: Checkpoint, passed_over: list[Checkpoint]) -> None:
 
 
 def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
-    way_back = 'restore(state, "healthy") goes back to the last checkpoint without'
+    advice = 'restore(state, "healthy") goes back to the last checkpoint without'
     if chosen.nan_count:
         names = ["some tensors"]
         # The restore itself reports these.
         with contextlib.suppress(DamagedError, NotFoundError):
             names = [repr(name) for name in client.tensors_with_nan(chosen.id)]
-        warn(f"{chosen.name} has NaN in {listed(names)}; {way_back}")
+        warn(f"{chosen.name} has NaN in {listed(names)}; {advice}")
     elif chosen.new_inf_in:
-        warn(f"{chosen.name} has gained Inf in {chosen.new_inf_in!r}; {way_back}")
+        warn(f"{chosen.name} has gained Inf in {chosen.new_inf_in!r}; {advice}")

@@ -49,12 +49,12 @@ class Server:
             )
             while True:
                 has_ended = self._process.poll() is not None
-                said = os.pread(log.fileno(), 2**16, 0).decode(errors="replace")
-                if listening := re.search(r"listening on (\S+)\n", said):
+                output = os.pread(log.fileno(), 2**16, 0).decode(errors="replace")
+                if listening := re.search(r"listening on (\S+)\n", output):
                     break
                 if has_ended:
                     self._process.communicate()
-                    raise InputError(said.strip() or "the server did not start")
+                    raise InputError(output.strip() or "the server did not start")
                 time.sleep(0.01)
         self.address: str = listening[1]
         os.environ["TENSORKEEP_SERVER"] = self.address

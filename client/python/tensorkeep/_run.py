@@ -100,7 +100,7 @@ class Run:
             options = self._options(
                 overwrite=bool(overwrite), metrics=metrics, notes=notes, world_size=ranks.size
             )
-            snapshot = Encoder(ranks.rank, self._allow_pickle).take(state)
+            snapshot = Encoder(ranks.rank, self._allow_pickle).take_snapshot(state)
         except Exception as error:
             # The other ranks expect this one's snapshot.
             ranks.agree(functools.partial(_raise, error), list)
@@ -158,14 +158,14 @@ class Run:
         try:
             point = ranks.agree(ask, resolve)
             if point.checkpoint is None:
-                self._history.restored(point)
+                self._history.record_restore(point)
                 return 0
             loader = functools.partial(loader_of, point, point.checkpoint)
             whole = restore(state, point.checkpoint.name, loader, ranks, strict)
         finally:
             for each in opened:
                 each.close()
-        self._history.restored(point, whole)
+        self._history.record_restore(point, whole)
         return point.checkpoint.step
 
     def estimate(self, state: Any) -> Estimate:
@@ -174,11 +174,11 @@ class Run:
         ranks = self._ranks
 
         def describe() -> Offer:
-            snapshot = LookaheadEncoder(ranks.rank, self._allow_pickle).take(state)
+            snapshot = LookaheadEncoder(ranks.rank, self._allow_pickle).take_snapshot(state)
             return offer_of(snapshot, fingerprints_of(snapshot.pieces, ranks.size))
 
         def ask(offers: list[Offer]) -> Estimate:
-            options = self._history.estimating(self._options())
+            options = self._history.options_for_estimate(self._options())
             answer = self._client.estimate(self.name, merge(offers).contents, options)
             count = max(1, self._kept_count + 1 - len(self.checkpoints()))
             return Estimate(self.name, checkpoint_count=count, **answer)

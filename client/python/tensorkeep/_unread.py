@@ -7,7 +7,7 @@ from tensorkeep import _native
 from tensorkeep._notices import listed
 from tensorkeep.errors import UnsupportedError
 
-_WAY_OUT = (
+_ADVICE = (
     "pass `select` to load the other tensors, or `pull` the file; an array that NumPy does not "
     "know, such as bfloat16, is read if `push` is given `source_dtype`"
 )
@@ -32,7 +32,7 @@ def check_nothing_is_omitted(stored: _native.Checkpoint, select: str | None) -> 
         if _is_omitted(name, has_placeholder, select)
     ]
     if omitted:
-        raise UnsupportedError(f"cannot load {listed(omitted)}; {_WAY_OUT}")
+        raise UnsupportedError(f"cannot load {listed(omitted)}; {_ADVICE}")
     if select is None and (files := stored.unread_files()):
         if all(type_name == "file" for *_, type_name, _ in stored.entries()):
             raise UnsupportedError(f"cannot load {listed(files)}; `pull` gives back such files")

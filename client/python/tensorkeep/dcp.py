@@ -133,7 +133,7 @@ def _flatten(resolver: RankResolver, node: Node, steps: _Path = ()) -> Iterator[
         yield from _flatten(resolver, value, (*steps, key))
 
 
-class _Named:
+class _StorageBase:
     def __init__(self, name: str | None, server: str | None, allow_pickle: bool) -> None:
         self.checkpoint_id, self._allow_pickle = name, allow_pickle
         self._server = server or os.environ.get("TENSORKEEP_SERVER")
@@ -154,7 +154,7 @@ class _Named:
         return _history(self._server, run_of(self._name()))
 
 
-class Writer(_Named, StorageWriter):
+class Writer(_StorageBase, StorageWriter):
     """Each rank streams its own shards. On the coordinator, `checkpoint` is then the result.
 
     A save frees the uploads that a killed job has left in its run.
@@ -229,7 +229,7 @@ class Writer(_Named, StorageWriter):
             connect(self._server),
             save_options(world_size=len(plans), **self._options),
         )
-        options = self._history().prepare(client, self._name(), options)
+        options = self._history().options_for_save(client, self._name(), options)
         self._upload = client.begin(self._name(), contents, options)
         return [
             dataclasses.replace(plan, storage_data=(self._upload.id, rank, blobs, tasks[rank]))
@@ -256,10 +256,10 @@ class Writer(_Named, StorageWriter):
     def finish(self, metadata: meta.Metadata, results: list[list[WriteResult]]) -> None:
         upload, self._upload = self._upload, None
         assert upload is not None
-        self.checkpoint = self._history().committed(connect(self._server), upload.commit())
+        self.checkpoint = self._history().record_commit(connect(self._server), upload.commit())
 
 
-class Reader(_Named, StorageReader):
+class Reader(_StorageBase, StorageReader):
     """Each rank receives only its own boxes, whatever the shards were. Afterwards, `checkpoint` is
     the one that was read. It also reads what a Run saved, and pushed files."""
 
@@ -295,12 +295,12 @@ class Reader(_Named, StorageReader):
         )
 
     def _describe(self, node: Node) -> meta.STORAGE_TYPES:
-        outline = self._binder.outline(node, FLOAT4_PAIRS)
-        dtype = outline and getattr(torch, outline.dtype, None)
-        if outline is None or dtype is None:
+        spec = self._binder.spec(node, FLOAT4_PAIRS)
+        dtype = spec and getattr(torch, spec.dtype, None)
+        if spec is None or dtype is None:
             return meta.BytesStorageMetadata()
         # One box for the whole tensor leaves the slicing to the server.
-        size = torch.Size(outline.shape)
+        size = torch.Size(spec.shape)
         whole = meta.ChunkStorageMetadata(torch.Size([0] * len(size)), size)
         return meta.TensorStorageMetadata(meta.TensorProperties(dtype), size, [whole])
 
@@ -331,7 +331,7 @@ class Reader(_Named, StorageReader):
         """Returns None if the loader fills the tensor, or else a Shard to be copied into it."""
         node, binder = self._nodes[name], self._binder
         wanted = dtype_name(tensor.dtype)
-        saved = binder.outline(node, wanted)
+        saved = binder.spec(node, wanted)
         assert saved is not None
         box = Shard(tensor, offset, saved.shape)
         if saved.dtype != wanted and not ("float" in saved.dtype and "float" in wanted):
@@ -341,7 +341,7 @@ class Reader(_Named, StorageReader):
         if obstacle:
             raise MismatchError(self._loader.checkpoint.name, [f"{name!r}: {obstacle}"])
         if (stored := tensor_name(node)) is not None:
-            self._loader.want(stored, box.offset, tensor)
+            self._loader.request(stored, box.offset, tensor)
             return None
         node = binder.bind_new(box, node)
         self._loader.prepare(node, name)

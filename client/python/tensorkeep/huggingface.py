@@ -14,11 +14,11 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from tensorkeep import _notices
 from tensorkeep._functions import pull
 from tensorkeep._huggingface import folders, ranks
-from tensorkeep._huggingface.best_folder import bring_back
+from tensorkeep._huggingface.best_folder import restore_best_folder
 from tensorkeep._huggingface.jit import JitWatch
 from tensorkeep._huggingface.job import Job
 from tensorkeep._huggingface.options import Options
-from tensorkeep._huggingface.pulls import Pulls
+from tensorkeep._huggingface.pulls import Puller
 from tensorkeep.errors import InputError
 
 
@@ -50,7 +50,7 @@ class Callback(TrainerCallback):
         By default that is the latest that is neither marked bad nor damaged. `version` names a
         step, a tag or "healthy" instead, and the next save then supersedes the later checkpoints.
         """
-        folder = self._job.resume(version, self._pulls(Path(output_dir)))
+        folder = self._job.resume(version, self._puller(Path(output_dir)))
         self._resumed_state = folders.saved_state(folder) if folder else {}
         return str(folder) if folder else None
 
@@ -59,21 +59,21 @@ class Callback(TrainerCallback):
     ) -> None:
         options, step = Options.of(args, state), state.global_step
         options.check_is_one_run()
-        is_first = state.is_world_process_zero
-        self._jit = JitWatch(options) if options.saves_on_sigterm and is_first else None
+        is_rank_zero = state.is_world_process_zero
+        self._jit = JitWatch(options) if options.saves_on_sigterm and is_rank_zero else None
         self._ranks_share_folder = ranks.share_a_folder(options)
         steps = sorted(set(ranks.on_each(options, lambda: step)))
         if len(steps) > 1:
             raise InputError(f"the ranks resume from different steps, {steps}; start the job again")
 
         def begin() -> None:
-            if is_first:
-                pulls = self._pulls(options.output_dir)
-                self._job.begin(options, step, state.log_history, pulls)
+            if is_rank_zero:
+                puller = self._puller(options.output_dir)
+                self._job.begin(options, step, state.log_history, puller)
 
         ranks.on_each(options, begin)
         if step > 0:
-            self._bring_back_best(args, state, options)
+            self._restore_best(args, state, options)
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -89,8 +89,8 @@ class Callback(TrainerCallback):
         def store() -> None:
             if state.is_world_process_zero:
                 self._job.store(args, state, options)
-            if not options.may_start_over:
-                self._pulls(options.output_dir).clear()
+            if not options.may_reload:
+                self._puller(options.output_dir).clear()
 
         ranks.on_each(options, store)
 
@@ -98,7 +98,7 @@ class Callback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         # After SIGTERM, the other ranks may not come here, and no longer read what was pulled.
-        self._pulls(Options.of(args, state).output_dir).clear()
+        self._puller(Options.of(args, state).output_dir).clear()
 
     def _store_jit_checkpoint(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -114,8 +114,8 @@ class Callback(TrainerCallback):
 
     on_step_begin = on_pre_optimizer_step = on_step_end = on_epoch_end = _store_jit_checkpoint
 
-    def _pulls(self, output_dir: Path) -> Pulls:
-        return Pulls(output_dir, lambda name, path: pull(name, path, server=self._server))
+    def _puller(self, output_dir: Path) -> Puller:
+        return Puller(output_dir, lambda name, path: pull(name, path, server=self._server))
 
     def _best_step(self, state: Any) -> int | None:
         # The Trainer has already forgotten the best folder if that is not on this disk.
@@ -124,18 +124,18 @@ class Callback(TrainerCallback):
             folder = self._resumed_state.get("best_model_checkpoint")
         return folders.step_of(folder) or getattr(state, "best_global_step", None)
 
-    def _bring_back_best(self, args: Any, state: Any, options: Options) -> None:
+    def _restore_best(self, args: Any, state: Any, options: Options) -> None:
         """Makes the resumed state's best checkpoint be on every rank's disk, and protects it."""
-        is_first = state.is_world_process_zero
+        is_rank_zero = state.is_world_process_zero
 
         def look_up() -> tuple[int | None, list[str]]:
-            step = self._best_step(state) if is_first else None
+            step = self._best_step(state) if is_rank_zero else None
             return step, [] if step is None else self._job.candidates_for_best(step)
 
         step, names = ranks.on_each(options, look_up)[0]
         if step is None:
             return
-        found = bring_back(step, names, state, options, self._pulls(options.output_dir))
+        found = restore_best_folder(step, names, state, options, self._puller(options.output_dir))
         state.best_model_checkpoint = str(found.folder) if found else None
         if found is None and options.loads_best:
             _notices.warn(
@@ -144,7 +144,7 @@ class Callback(TrainerCallback):
             )
 
         def protect() -> None:
-            if found and is_first:
+            if found and is_rank_zero:
                 self._job.adopt_best(found.name, found.folder, args, options)
 
         ranks.on_each(options, protect)

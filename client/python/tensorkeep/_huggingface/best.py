@@ -13,7 +13,7 @@ def _tag_for(checkpoint: Checkpoint) -> str:
     return f"best-step-{checkpoint.step}"
 
 
-class Best:
+class BestKeeper:
     """Only rank 0 uses one."""
 
     def __init__(self, keep_last: int | None) -> None:
@@ -38,8 +38,8 @@ class Best:
         if self._current is None or self._others_are_released:
             return
         checkpoints = history.checkpoints(client)
-        line = [each.id for each in checkpoints if not each.superseded]
-        pushed_out = set(line[: -self._keep_last] if self._keep_last else ())
+        unsuperseded = [each.id for each in checkpoints if not each.superseded]
+        pushed_out = set(unsuperseded[: -self._keep_last] if self._keep_last else ())
         for each in checkpoints:
             tag = _tag_for(each)
             if each.id == self._current.id or tag not in each.tags:

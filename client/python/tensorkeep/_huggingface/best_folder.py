@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 from tensorkeep._huggingface import folders, ranks
 from tensorkeep._huggingface.options import Options
-from tensorkeep._huggingface.pulls import Pulls, led_to
+from tensorkeep._huggingface.pulls import Puller, led_to
 from tensorkeep.errors import DamagedError, NotFoundError
 
 
-class Found(NamedTuple):
+class BestFolder(NamedTuple):
     folder: Path
     # The stored checkpoint, or None if only the disk has it.
     name: str | None
 
 
-def bring_back(
-    step: int, names: list[str], state: Any, options: Options, pulls: Pulls
-) -> Found | None:
+def restore_best_folder(
+    step: int, names: list[str], state: Any, options: Options, puller: Puller
+) -> BestFolder | None:
     """All ranks call this together. `names` are the run's checkpoints at the best step.
 
     A folder that is on the disk already is kept only if its log shows that it led to this state.
@@ -28,23 +28,23 @@ def bring_back(
     if recorded and led_to(Path(recorded), state.log_history):
         folder = Path(recorded)
 
-    def put_back(log: list[Any]) -> Found | None:
+    def ensure_folder(log: list[Any]) -> BestFolder | None:
         for name in names:
             with contextlib.suppress(NotFoundError, DamagedError):
-                if pulls.put_back(name, folder, log):
-                    return Found(folder, name)
-        return Found(folder, None) if led_to(folder, log) else None
+                if puller.ensure_folder(name, folder, log):
+                    return BestFolder(folder, name)
+        return BestFolder(folder, None) if led_to(folder, log) else None
 
     def log_by_score() -> list[Any] | None:
         """A callback may have edited the log since. The best score then identifies the best."""
         for name in names if state.is_world_process_zero else []:
             with contextlib.suppress(NotFoundError, DamagedError):
-                stored = pulls.state_of(name)
+                stored = puller.state_of(name)
                 if stored and stored.get("best_metric") == state.best_metric:
                     return list(stored["log_history"])
         return None
 
-    found = ranks.on_each(options, lambda: put_back(state.log_history))
+    found = ranks.on_each(options, lambda: ensure_folder(state.log_history))
     if not any(found) and (log := ranks.on_each(options, log_by_score)[0]) is not None:
-        found = ranks.on_each(options, lambda: put_back(log))
+        found = ranks.on_each(options, lambda: ensure_folder(log))
     return found[ranks.own_rank(options)]

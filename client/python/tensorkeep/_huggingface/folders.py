@@ -9,8 +9,8 @@ from typing import Any
 STATE_FILE = "trainer_state.json"
 
 # The limits of a checkpoint's metrics.
-_MOST_METRICS = 256
-_MOST_NAME_BYTES = 128
+_MAX_METRICS = 256
+_MAX_NAME_BYTES = 128
 
 
 def folder_at(output_dir: Path, step: int) -> Path:
@@ -56,7 +56,7 @@ def metrics_at(step: int, log: list[dict[str, Any]]) -> dict[str, float]:
         for name, value in entry.items()
         if isinstance(value, int | float) and name != "step" and _can_name_a_metric(name)
     }
-    return dict(list(metrics.items())[:_MOST_METRICS])
+    return dict(list(metrics.items())[:_MAX_METRICS])
 
 
 def contradicts(log: list[dict[str, Any]], step: int, metrics: Mapping[str, float]) -> bool:
@@ -70,5 +70,5 @@ def contradicts(log: list[dict[str, Any]], step: int, metrics: Mapping[str, floa
 
 def _can_name_a_metric(name: object) -> bool:
     return (
-        isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= _MOST_NAME_BYTES
+        isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= _MAX_NAME_BYTES
     )

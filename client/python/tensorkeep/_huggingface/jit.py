@@ -21,7 +21,7 @@ class JitWatch:
 
     def __init__(self, options: Options) -> None:
         self._ranks = range(options.world_size) if options.world_size > 1 else range(0)
-        self._old = {path: _stamp(path) for path in options.output_dir.glob("checkpoint-*/*")}
+        self._old = {path: _mtime_ns(path) for path in options.output_dir.glob("checkpoint-*/*")}
 
     def has_written(self, folder: Path) -> bool:
         return self._is_new(folder / STATE_FILE)
@@ -47,10 +47,10 @@ class JitWatch:
             )
 
     def _is_new(self, path: Path) -> bool:
-        return _stamp(path) not in (None, self._old.get(path))
+        return _mtime_ns(path) not in (None, self._old.get(path))
 
 
-def _stamp(path: Path) -> int | None:
+def _mtime_ns(path: Path) -> int | None:
     try:
         return path.stat().st_mtime_ns
     except FileNotFoundError:

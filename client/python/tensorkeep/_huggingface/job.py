@@ -8,9 +8,9 @@ from tensorkeep import _native, _notices
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History, ResumePoint, policy_of
 from tensorkeep._huggingface import folders
-from tensorkeep._huggingface.best import Best
+from tensorkeep._huggingface.best import BestKeeper
 from tensorkeep._huggingface.options import Options
-from tensorkeep._huggingface.pulls import Pulls
+from tensorkeep._huggingface.pulls import Puller
 from tensorkeep._huggingface.secrets import without_secrets
 from tensorkeep.errors import InputError
 
@@ -20,7 +20,7 @@ class Job:
         self, name: str, server: str | None, keep_last: int | None, compress: bool | None
     ) -> None:
         self._server, self._compress, self._policy = server, compress, policy_of(keep_last)
-        self._history, self._best = History.of_job(name, self._policy), Best(keep_last)
+        self._history, self._best = History.of_job(name, self._policy), BestKeeper(keep_last)
         # The step of the checkpoint that the job last resumed from or stored.
         self.stored_step: int | None = None
         self._has_committed = False
@@ -31,17 +31,17 @@ class Job:
     def _client(self) -> _native.Client:
         return connect(self._server)
 
-    def resume(self, version: int | str | None, pulls: Pulls) -> Path | None:
+    def resume(self, version: int | str | None, puller: Puller) -> Path | None:
         def pull(point: ResumePoint) -> Path:
             assert point.checkpoint is not None
-            return pulls.to_resume(point.name, point.checkpoint.id)
+            return puller.pull_for_resume(point.name, point.checkpoint.id)
 
         point, folder = self._history.fetch(self._client, version, pull)
-        self._history.restored(point)
+        self._history.record_restore(point)
         self.stored_step = point.checkpoint.step if point.checkpoint else None
         return folder
 
-    def begin(self, options: Options, step: int, log: list[Any], pulls: Pulls) -> None:
+    def begin(self, options: Options, step: int, log: list[Any], puller: Puller) -> None:
         """Finds the place in the run of a Trainer that starts at this step, or refuses it."""
         if step == self.stored_step:
             return
@@ -53,10 +53,10 @@ class Job:
         if step == 0:
             self._begin_anew(options)
         elif stored and not folders.contradicts(log, step, stored.metrics):
-            self._history.restored(self._history.find(self._client, step))
+            self._history.record_restore(self._history.find(self._client, step))
             self.stored_step = step
         else:
-            self._begin_from_unstored(step, log, pulls)
+            self._begin_from_unstored(step, log, puller)
 
     def candidates_for_best(self, step: int) -> list[str]:
         """Names the checkpoints at this step, of which all but the first are superseded."""
@@ -72,7 +72,7 @@ class Job:
         else:
             state = folders.saved_state(folder)
             # Among later steps it would pass for the run's latest.
-            if any(each.step >= state["global_step"] for each in self._line()):
+            if any(each.step >= state["global_step"] for each in self._unsuperseded()):
                 _notices.warn(f"the best checkpoint is only in {folder}, and not on the server")
                 return
             checkpoint = self._push(
@@ -124,38 +124,38 @@ class Job:
             metrics=folders.metrics_at(step, log),
             world_size=options.world_size,
         )
-        saving = self._history.prepare(client, name, saving)
+        saving = self._history.options_for_save(client, name, saving)
         with without_secrets(folder, args, from_earlier_job) as cleaned:
             result = client.push(os.fsencode(cleaned), name, saving)
         self.stored_step, self._has_committed = step, True
-        return self._history.committed(client, result)
+        return self._history.record_commit(client, result)
 
-    def _line(self) -> list[Checkpoint]:
+    def _unsuperseded(self) -> list[Checkpoint]:
         return [each for each in self._history.checkpoints(self._client) if not each.superseded]
 
     def _begin_anew(self, options: Options) -> None:
         if self._has_committed or options.first_save is None:
             return
-        highest = max((each.step for each in self._line()), default=-1)
+        highest = max((each.step for each in self._unsuperseded()), default=-1)
         if options.first_save <= highest:
             raise InputError(
                 f"{self._history.run} has reached step {highest}, and this Trainer starts from 0; "
                 "pass it the folder that resume() returns, or give a new run a new name"
             )
 
-    def _begin_from_unstored(self, step: int, log: list[Any], pulls: Pulls) -> None:
+    def _begin_from_unstored(self, step: int, log: list[Any], puller: Puller) -> None:
         """The Trainer resumes from a folder that the run never had, or no longer has."""
-        line = self._line()
-        earlier = [each for each in line if each.step < step]
-        later = [each for each in line if each.step > step]
+        unsuperseded = self._unsuperseded()
+        earlier = [each for each in unsuperseded if each.step < step]
+        later = [each for each in unsuperseded if each.step > step]
         if not later:
             return
-        witness = next((each for each in later if not each.damaged), later[0])
-        witness_name = self._history.exact_name(self._client, witness)
-        if not folders.leads_to(log, pulls.state_of(witness_name).get("log_history")):
+        successor = next((each for each in later if not each.damaged), later[0])
+        successor_name = self._history.exact_name(self._client, successor)
+        if not folders.leads_to(log, puller.state_of(successor_name).get("log_history")):
             raise InputError(
                 f"this Trainer resumes from step {step} of other training than led to "
-                f"{witness.name}; pass it the folder that resume() returns, or give a new run a "
+                f"{successor.name}; pass it the folder that resume() returns, or give a new run a "
                 "new name"
             )
         # A branch supersedes what follows its base, so with no earlier base one checkpoint remains.
@@ -164,5 +164,7 @@ class Job:
 
     def _discard_left_behind(self) -> None:
         left, self._left_behind = self._left_behind, None
-        if left is not None and any(each.id == left.id and not each.tags for each in self._line()):
+        if left is not None and any(
+            each.id == left.id and not each.tags for each in self._unsuperseded()
+        ):
             self._history.discard(self._client, left)

@@ -15,7 +15,7 @@ class Options:
     saves_on_sigterm: bool
     loads_best: bool
     # Whether the Trainer may read the folder that it resumed from again, after a save.
-    may_start_over: bool
+    may_reload: bool
     # Whether ranks other than the first write parts of the model or of the optimizer.
     is_sharded: bool
     is_trial: bool
@@ -35,7 +35,7 @@ class Options:
             world_size=args.world_size,
             saves_on_sigterm=is_on("enable_jit_checkpoint"),
             loads_best=is_on("load_best_model_at_end"),
-            may_start_over=is_on("auto_find_batch_size"),
+            may_reload=is_on("auto_find_batch_size"),
             is_sharded=any(map(is_on, ("fsdp", "deepspeed", "parallelism_config")))
             or any(name in backend for name in ("FSDP", "DEEPSPEED", "MEGATRON")),
             is_trial=getattr(state, "is_hyper_param_search", False),

@@ -16,14 +16,14 @@ from tensorkeep.errors import InputError
 _FOLDER = "_tensorkeep-resume"
 
 
-class Pulls:
+class Puller:
     def __init__(self, output_dir: Path, pull: Callable[[str, str], object]) -> None:
         self._root, self._pull = output_dir / _FOLDER, pull
 
-    def to_resume(self, name: str, checkpoint_id: str) -> Path:
+    def pull_for_resume(self, name: str, checkpoint_id: str) -> Path:
         """Returns a folder with this checkpoint. It appears only when whole."""
         folder = self._root / checkpoint_id
-        with self._in_turn():
+        with self._locked():
             try:
                 if not folder.exists():
                     self._pull(name, f"{folder}/")
@@ -32,10 +32,10 @@ class Pulls:
                     raise
         return folder
 
-    def put_back(self, name: str, folder: Path, log: list[Any]) -> bool:
+    def ensure_folder(self, name: str, folder: Path, log: list[Any]) -> bool:
         """Makes `folder` hold a checkpoint from which training led to the state with this log, and
         returns whether it does. The stored checkpoint is pulled only if the folder is not one."""
-        with self._in_turn():
+        with self._locked():
             if not led_to(folder, log):
                 with self._pulled(name) as pulled:
                     if led_to(pulled, log) and not led_to(folder, log):
@@ -64,7 +64,7 @@ class Pulls:
             shutil.rmtree(folder, ignore_errors=True)
 
     @contextlib.contextmanager
-    def _in_turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """Of the ranks that share the folder, the first pulls and the others find it done."""
         self._root.mkdir(parents=True, exist_ok=True)
         with (self._root / "lock").open("w") as lock:

@@ -19,17 +19,17 @@ T = TypeVar("T")
 _VISIBLE_WITHIN_SECONDS = 5.0
 
 
-def _are_several(options: Options) -> bool:
+def _is_distributed(options: Options) -> bool:
     return options.world_size > 1 and dist.is_available() and dist.is_initialized()
 
 
 def own_rank(options: Options) -> int:
-    return dist.get_rank() if _are_several(options) else 0
+    return dist.get_rank() if _is_distributed(options) else 0
 
 
 def on_each(options: Options, action: Callable[[], T]) -> list[T]:
     """Returns every rank's result. If the action raises on any rank, this raises on all."""
-    if not _are_several(options):
+    if not _is_distributed(options):
         return [action()]
     outcomes: list[Any] = [None] * dist.get_world_size()
     try:
@@ -47,16 +47,16 @@ def on_each(options: Options, action: Callable[[], T]) -> list[T]:
 
 def share_a_folder(options: Options) -> bool:
     """Whether all ranks see rank 0's `output_dir`. Raises if they do not, and have to."""
-    if not _are_several(options):
+    if not _is_distributed(options):
         return True
-    is_first = dist.get_rank() == 0
+    is_rank_zero = dist.get_rank() == 0
     probe = options.output_dir / on_each(options, lambda: f"_tensorkeep-{uuid.uuid4().hex}")[0]
-    patience = _VISIBLE_WITHIN_SECONDS if options.needs_shared_folder else 0
+    timeout_seconds = _VISIBLE_WITHIN_SECONDS if options.needs_shared_folder else 0
     try:
-        on_each(options, lambda: probe.mkdir(parents=True) if is_first else None)
-        sees_it = on_each(options, lambda: wait_until(probe.exists, patience))
+        on_each(options, lambda: probe.mkdir(parents=True) if is_rank_zero else None)
+        sees_it = on_each(options, lambda: wait_until(probe.exists, timeout_seconds))
     finally:
-        if is_first:
+        if is_rank_zero:
             with contextlib.suppress(OSError):
                 probe.rmdir()
     if options.needs_shared_folder and not all(sees_it):

@@ -18,7 +18,7 @@ _CLASS_KEYS = {
 }
 
 
-class _Whole:
+class _ForcePickle:
     """Makes the encoder pickle an object of which it would otherwise save only the state."""
 
     def __init__(self, value: object) -> None:
@@ -47,7 +47,7 @@ def _with_whole_modules(values: dict[str, Any], allow_pickle: bool) -> dict[str,
             f"the hyper-parameters {names} hold modules, which only pickle can bring back; call "
             f"save_hyperparameters(ignore={names}), or pass allow_pickle=True"
         )
-    return values | {name: _Whole(values[name]) for name in names}
+    return values | {name: _ForcePickle(values[name]) for name in names}
 
 
 def _holds_a_module(value: object) -> bool:

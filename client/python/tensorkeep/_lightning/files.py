@@ -49,7 +49,7 @@ class Files:
         self._history, self.server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle
         # Whether the job goes on from what it loads. A Trainer also loads in order to evaluate.
-        self.loads_resume = True
+        self.resumes_on_load = True
         # The tags of links whose targets were removed, each with the id of that checkpoint. They
         # keep it until the next link is made, so that a job always has a "last" to resume from.
         self._dangling: dict[str, str] = {}
@@ -76,7 +76,7 @@ class Files:
         """Names the latest checkpoint from which training can go on."""
         point = self._history.find(self._client)
         if point.checkpoint is None:
-            self._history.restored(point)
+            self._history.record_restore(point)
             return None
         if contents.has_only_weights(point.checkpoint):
             for each in reversed(self.checkpoints()):
@@ -111,7 +111,7 @@ class Files:
     def encode(self, checkpoint: dict[str, Any]) -> Snapshot:
         """Raises UnsupportedError, which names the value, if something cannot be saved."""
         stored = contents.to_store(checkpoint, self._allow_pickle)
-        return Encoder(allow_pickle=self._allow_pickle).take(stored)
+        return Encoder(allow_pickle=self._allow_pickle).take_snapshot(stored)
 
     def save(self, checkpoint: dict[str, Any], path: AnyPath) -> None:
         full = tags.full_path(path)
@@ -187,9 +187,9 @@ class Files:
         if point.checkpoint is None or loaded is None:
             raise MissingFileError(f"{source.run} has no checkpoint")
         devices.move_weights(loaded, point.checkpoint, map_location)
-        if self.loads_resume and is_own_run:
-            self._history.restored(point)
-        elif self.loads_resume:
+        if self.resumes_on_load and is_own_run:
+            self._history.record_restore(point)
+        elif self.resumes_on_load:
             self._history.descend_from(point.checkpoint)
         return loaded
 
@@ -216,7 +216,7 @@ class Files:
         if _SCRATCH_FILE.fullmatch(path.name):
             return None
         holder = self._holder(tags.plain_tag(path))
-        if holder is not None and tags.path_behind(holder, path) == path:
+        if holder is not None and tags.path_of_plain_tag(holder, path) == path:
             return tags.plain_tag(path)
         return tags.unique_tag(path) if self._holder(tags.unique_tag(path)) else None
 
@@ -225,10 +225,12 @@ class Files:
         that tag to its checkpoint, so that a save replaces it, and returns that checkpoint."""
         plain, unique = tags.plain_tag(path), tags.unique_tag(path)
         if holder := self._holder(plain):
-            behind = tags.path_behind(holder, path)
-            if behind == path:
+            holder_path = tags.path_of_plain_tag(holder, path)
+            if holder_path == path:
                 return holder
-            self._history.retag(self._client, holder, add=[tags.unique_tag(behind)], remove=[plain])
+            self._history.retag(
+                self._client, holder, add=[tags.unique_tag(holder_path)], remove=[plain]
+            )
         if own := self._holder(unique):
             self._history.retag(self._client, own, add=[plain], remove=[unique])
         return own

@@ -98,7 +98,7 @@ def _parse_ckpt_path(
         elif ckpt_path is None and _resumes_after_exception(connector, state_fn):
             chosen = resuming.last(files, trainer, in_any_folder=False)
         elif ckpt_path:
-            ckpt_path = resuming.after_moving(files, trainer, ckpt_path)
+            ckpt_path = resuming.path_after_move(files, trainer, ckpt_path)
     return chosen or original(connector, state_fn, ckpt_path, *args, **kwargs)
 
 
@@ -127,11 +127,11 @@ def _resume_start(original: _Original, connector: Any, *args: Any, **kwargs: Any
     if (files := files_of(connector.trainer.strategy)) is None:
         original(connector, *args, **kwargs)
         return
-    files.loads_resume = connector.trainer.state.fn == TrainerFn.FITTING
+    files.resumes_on_load = connector.trainer.state.fn == TrainerFn.FITTING
     try:
         original(connector, *args, **kwargs)
     finally:
-        files.loads_resume = False
+        files.resumes_on_load = False
 
 
 def _load_through_a_file(
@@ -167,11 +167,11 @@ def _load_for_module(
     is_stored = isinstance(path, str | os.PathLike) and not on_disk(path).exists()
     if not is_stored or (files := _files_with(path)) is None:
         return original(path, map_location=map_location, weights_only=weights_only)
-    resumes, files.loads_resume = files.loads_resume, False
+    resumes, files.resumes_on_load = files.resumes_on_load, False
     try:
         return files.load(path, map_location, weights_only)
     finally:
-        files.loads_resume = resumes
+        files.resumes_on_load = resumes
 
 
 def _files_with(path: AnyPath) -> Files | None:

@@ -10,16 +10,16 @@ def check_strategy(strategy: Any) -> None:
     """Refuses a strategy that writes its checkpoints itself, so that none would be stored."""
     classes = {kind.__name__ for kind in type(strategy).__mro__}
     if "DeepSpeedStrategy" in classes:
-        way_out = "leave the plug-in out, and store its folders with tk.push"
+        advice = "leave the plug-in out, and store its folders with tk.push"
     elif "FSDPStrategy" in classes and strategy._state_dict_type != "full":
-        way_out = 'pass state_dict_type="full", or save the shards with tk.Run'
+        advice = 'pass state_dict_type="full", or save the shards with tk.Run'
     elif "ModelParallelStrategy" in classes and strategy._save_distributed_checkpoint:
-        way_out = "pass save_distributed_checkpoint=False, or save the shards with tk.Run"
+        advice = "pass save_distributed_checkpoint=False, or save the shards with tk.Run"
     else:
         return
     raise UsageError(
         f"{type(strategy).__name__} writes sharded checkpoints straight to the disk, past any "
-        f"CheckpointIO, so nothing would reach Tensorkeep; {way_out}"
+        f"CheckpointIO, so nothing would reach Tensorkeep; {advice}"
     )
 
 

@@ -35,7 +35,7 @@ def last(files: Files, trainer: Any, in_any_folder: bool) -> str | None:
     return files.latest()
 
 
-def after_moving(files: Files, trainer: Any, path: AnyPath) -> AnyPath:
+def path_after_move(files: Files, trainer: Any, path: AnyPath) -> AnyPath:
     """A job that restarts with a new `dirpath` finds the run's files there under their names."""
     if tags.full_path(path).parent not in _folders(trainer) or files.exists(path):
         return path

@@ -84,7 +84,7 @@ def link_tags(checkpoint: Checkpoint) -> list[str]:
     return [tag for tag in checkpoint.tags if tag.endswith(".ckpt") and tag not in own]
 
 
-def path_behind(holder: Checkpoint, wanted: PurePath) -> PurePath:
+def path_of_plain_tag(holder: Checkpoint, wanted: PurePath) -> PurePath:
     """Returns the path for which `holder` has the plain tag of `wanted`."""
     saved = saved_path(holder)
     # Without a note only the file's name is known, so it stands for that name in any folder.

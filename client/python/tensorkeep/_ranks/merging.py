@@ -12,26 +12,26 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorkeep import _native
-from tensorkeep._ranks.offers import Offer, Offered, Task
-from tensorkeep._ranks.ordering import ABSENT, numbered_alike, union_of
+from tensorkeep._ranks.offers import Offer, OfferedPiece, WriteTask
+from tensorkeep._ranks.ordering import ABSENT, renumber_across_ranks, union_of
 from tensorkeep._state import nodes
-from tensorkeep._state.alternatives import Alternatives, mask_of, unheld
-from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, spelled
+from tensorkeep._state.alternatives import Alternatives, absent_rank_node, mask_of
+from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, to_bytes
 from tensorkeep.errors import UnsupportedError
 
 # What some ranks have at one place of their states, by rank, in ascending order.
-_Held = dict[int, Node]
+_NodesByRank = dict[int, Node]
 
 
 class Merged(NamedTuple):
     contents: _native.Contents
     blobs: list[Blob]
     # By rank.
-    tasks: list[list[Task]]
+    tasks: list[list[WriteTask]]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Place:
+class _Flags:
     """What holds for all tensors below a node."""
 
     # They belong to an alternative other than the first.
@@ -41,7 +41,7 @@ class _Place:
 
 
 # Ranks that can share one node, and the function that makes it.
-_Variant = tuple[_Held, Callable[[_Place], Node]]
+_Variant = tuple[_NodesByRank, Callable[[_Flags], Node]]
 
 
 class _Box(NamedTuple):
@@ -56,24 +56,24 @@ class _Box(NamedTuple):
 def merge(offers: list[Offer]) -> Merged:
     merger = _Merger(offers)
     trees = {rank: offer.tree for rank, offer in enumerate(offers)}
-    tree = merger.merge(trees, mask_of(trees), _Place())
+    tree = merger.merge(trees, mask_of(trees), _Flags())
 
     # The largest first, each to the one of its holders that has least to do.
     loads = [0] * len(offers)
-    tasks: list[list[Task]] = [[] for _ in offers]
+    tasks: list[list[WriteTask]] = [[] for _ in offers]
     shards: list[WrittenBox] = []
     for box in sorted(merger.boxes, key=lambda box: (len(box.holders), -math.prod(box.shape))):
         writer = min(box.holders, key=loads.__getitem__)
         loads[writer] += math.prod(box.shape)
-        tasks[writer].append(Task(box.holders[writer], box.blob, box.offset))
+        tasks[writer].append(WriteTask(box.holders[writer], box.blob, box.offset))
         shards.append((merger.blobs[box.blob].name, box.offset, box.shape, writer))
     return Merged(
         _native.Contents(merger.blobs, merger.views, shards, [], tree), merger.blobs, tasks
     )
 
 
-def _grouped(held: _Held, key: Callable[[int], Hashable]) -> list[_Held]:
-    groups: dict[Hashable, _Held] = collections.defaultdict(dict)
+def _grouped(held: _NodesByRank, key: Callable[[int], Hashable]) -> list[_NodesByRank]:
+    groups: dict[Hashable, _NodesByRank] = collections.defaultdict(dict)
     for rank, node in held.items():
         groups[key(rank)][rank] = node
     return list(groups.values())
@@ -88,7 +88,7 @@ def _structure(node: Node) -> Hashable:
         return kind
     if kind in ("list", "tuple") and any(type(child) is tuple for child in node[1]):
         return kind, len(node[1])
-    return spelled(node)
+    return to_bytes(node)
 
 
 class _Merger:
@@ -108,19 +108,19 @@ class _Merger:
                     if piece.fingerprint and piece.can_write:
                         self._writers[piece.shape, piece.fingerprint][rank] = piece.piece
 
-    def merge(self, held: _Held, scope: int, place: _Place) -> Node:
+    def merge(self, held: _NodesByRank, scope: int, flags: _Flags) -> Node:
         """`scope` has the ranks that have the container of these nodes."""
-        groups = _grouped(held, lambda rank: self._likeness(rank, held[rank]))
-        may_have_gaps = place.may_have_gaps or len(groups) > 1
+        groups = _grouped(held, lambda rank: self._grouping_key(rank, held[rank]))
+        may_have_gaps = flags.may_have_gaps or len(groups) > 1
         values: list[Node] = []
         holders = []
         for group in groups:
             for ranks, make in self._variants(group, may_have_gaps):
-                values.append(make(_Place(place.is_secondary or bool(values), may_have_gaps)))
+                values.append(make(_Flags(flags.is_secondary or bool(values), may_have_gaps)))
                 holders.append(mask_of(ranks))
         return Alternatives(values, holders, scope, len(self._offers)).node()
 
-    def _likeness(self, rank: int, node: Node) -> Hashable:
+    def _grouping_key(self, rank: int, node: Node) -> Hashable:
         if kind_of(node) != "tensor":
             return _structure(node)
         blob, pieces = self._tensor(rank, node)
@@ -128,38 +128,38 @@ class _Merger:
             return blob.dtype, blob.shape, "sharded"
         return blob.dtype, blob.shape, 0 in blob.shape or pieces[0].fingerprint or (rank,)
 
-    def _tensor(self, rank: int, leaf: Node) -> tuple[Blob, list[Offered]]:
+    def _tensor(self, rank: int, leaf: Node) -> tuple[Blob, list[OfferedPiece]]:
         offer = self._offers[rank]
         name = offer.views.get(leaf[1], leaf[1])
         return offer.blobs[name], offer.pieces[name]
 
-    def _variants(self, held: _Held, may_have_gaps: bool) -> list[_Variant]:
+    def _variants(self, held: _NodesByRank, may_have_gaps: bool) -> list[_Variant]:
         kind = kind_of(next(iter(held.values())))
         if kind == "tensor":
             return self._tensor_variants(held, may_have_gaps)
         return [(held, partial(self._map if kind == "map" else self._branch, held))]
 
-    def _branch(self, held: _Held, place: _Place) -> Node:
+    def _branch(self, held: _NodesByRank, flags: _Flags) -> Node:
         first, scope = next(iter(held.values())), mask_of(held)
         kind = kind_of(first)
         if kind == nodes.PER_RANK:
-            return self._per_rank(held, place)
+            return self._per_rank(held, flags)
         if type(_structure(first)) is bytes and not nodes.has_tensors(first):
             return first
         if kind == nodes.OPTIMIZER:
-            held = dict(zip(held, numbered_alike(list(held.values())), strict=True))
+            held = dict(zip(held, renumber_across_ranks(list(held.values())), strict=True))
         children = []
         for index in range(len(first[1])):
             column = {r: node[1][index] for r, node in held.items() if node[1][index] is not ABSENT}
-            children.append(self.merge(column, scope, place))
+            children.append(self.merge(column, scope, flags))
         return (kind, children)
 
-    def _map(self, held: _Held, place: _Place) -> Node:
-        keys: dict[bytes, _Held] = collections.defaultdict(dict)
-        values: dict[bytes, _Held] = collections.defaultdict(dict)
+    def _map(self, held: _NodesByRank, flags: _Flags) -> Node:
+        keys: dict[bytes, _NodesByRank] = collections.defaultdict(dict)
+        values: dict[bytes, _NodesByRank] = collections.defaultdict(dict)
         orders = []
         for rank, node in held.items():
-            orders.append([spelled(key) for key in node[1][::2]])
+            orders.append([to_bytes(key) for key in node[1][::2]])
             for text, key, value in zip(orders[-1], node[1][::2], node[1][1::2], strict=True):
                 keys[text][rank], values[text][rank] = key, value
         scope = mask_of(held)
@@ -168,30 +168,30 @@ class _Merger:
         for text in position:
             key = next(iter(keys[text].values()))
             if type(key) is tuple:
-                key = self.merge(keys[text], mask_of(keys[text]), place)
-            children += key, self.merge(values[text], scope, place)
+                key = self.merge(keys[text], mask_of(keys[text]), flags)
+            children += key, self.merge(values[text], scope, flags)
         is_in_order = all(order == sorted(order, key=position.__getitem__) for order in orders)
         if is_in_order or any(map(nodes.has_tensors, children[::2])):
             return ("map", children)
         # The order may matter, as that of a cache does.
         own_orders = {rank: ("list", node[1][::2]) for rank, node in held.items()}
-        return (nodes.KEY_ORDER, [("map", children), self.merge(own_orders, scope, place)])
+        return (nodes.KEY_ORDER, [("map", children), self.merge(own_orders, scope, flags)])
 
-    def _per_rank(self, held: _Held, place: _Place) -> Node:
-        size, alone = len(self._offers), dataclasses.replace(place, may_have_gaps=True)
+    def _per_rank(self, held: _NodesByRank, flags: _Flags) -> Node:
+        size, alone = len(self._offers), dataclasses.replace(flags, may_have_gaps=True)
         values = [
             self.merge({rank: held[rank][1][0][1][0]}, 1 << rank, alone)
             if rank in held
-            else unheld(rank, size)
+            else absent_rank_node(rank, size)
             for rank in range(size)
         ]
         return (nodes.PER_RANK, [("list", values)])
 
-    def _tensor_variants(self, held: _Held, may_have_gaps: bool) -> list[_Variant]:
+    def _tensor_variants(self, held: _NodesByRank, may_have_gaps: bool) -> list[_Variant]:
         """The first holder of each box supplies it. A rank that has other values for one of those
         boxes keeps its own."""
         blob, _ = self._tensor(*next(iter(held.items())))
-        boxes: dict[tuple[Shape, Shape], dict[int, Offered]] = {}
+        boxes: dict[tuple[Shape, Shape], dict[int, OfferedPiece]] = {}
         agreeing, differing = dict(held), {}
         for rank, leaf in held.items():
             for piece in self._tensor(rank, leaf)[1]:
@@ -211,19 +211,22 @@ class _Merger:
         variants: list[_Variant] = []
         if agreeing:
             variants.append((agreeing, partial(self._whole, held, boxes)))
-        for group in _grouped(differing, lambda rank: self._boxes_likeness(rank, held[rank])):
+        for group in _grouped(differing, lambda rank: self._boxes_key(rank, held[rank])):
             variants.append((group, partial(self._part, group)))
         return variants
 
-    def _boxes_likeness(self, rank: int, leaf: Node) -> Hashable:
+    def _boxes_key(self, rank: int, leaf: Node) -> Hashable:
         pieces = self._tensor(rank, leaf)[1]
         return tuple((p.offset, p.shape, p.fingerprint or rank) for p in pieces)
 
     def _whole(
-        self, held: _Held, boxes: dict[tuple[Shape, Shape], dict[int, Offered]], place: _Place
+        self,
+        held: _NodesByRank,
+        boxes: dict[tuple[Shape, Shape], dict[int, OfferedPiece]],
+        flags: _Flags,
     ) -> Node:
         rank, leaf = next(iter(held.items()))
-        blob = self._tensor(rank, leaf)[0]._replace(name=self._name(rank, leaf[1], place))
+        blob = self._tensor(rank, leaf)[0]._replace(name=self._name(rank, leaf[1], flags))
         # Tied tensors have the same pieces.
         pieces = tuple((min(holders), holders[min(holders)].piece) for holders in boxes.values())
         first_name = self._stored.setdefault(pieces, blob.name) if pieces else blob.name
@@ -233,21 +236,21 @@ class _Merger:
             self._add(blob, boxes)
         return ("tensor", blob.name)
 
-    def _part(self, held: _Held, place: _Place) -> Node:
+    def _part(self, held: _NodesByRank, flags: _Flags) -> Node:
         rank, leaf = next(iter(held.items()))
         blob, pieces = self._tensor(rank, leaf)
         leaves = []
         for index, piece in enumerate(pieces):
-            own = blob._replace(name=self._name(rank, leaf[1], place), shape=piece.shape)
+            own = blob._replace(name=self._name(rank, leaf[1], flags), shape=piece.shape)
             holders = {each: self._tensor(each, node)[1][index] for each, node in held.items()}
             self._add(own, {((0,) * len(piece.shape), piece.shape): holders})
             leaves.append(("tensor", own.name))
         return nodes.part_of(leaves, blob.dtype, blob.shape, [piece.offset for piece in pieces])
 
-    def _name(self, rank: int, name: str, place: _Place) -> str:
-        return nodes.claim_name(f"rank{rank}:{name}" if place.is_secondary else name, self._names)
+    def _name(self, rank: int, name: str, flags: _Flags) -> str:
+        return nodes.claim_name(f"rank{rank}:{name}" if flags.is_secondary else name, self._names)
 
-    def _add(self, blob: Blob, boxes: dict[tuple[Shape, Shape], dict[int, Offered]]) -> None:
+    def _add(self, blob: Blob, boxes: dict[tuple[Shape, Shape], dict[int, OfferedPiece]]) -> None:
         for (offset, shape), holders in boxes.items():
             if 0 not in shape:
                 pieces = {rank: piece.piece for rank, piece in holders.items() if piece.can_write}

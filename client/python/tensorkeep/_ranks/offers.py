@@ -9,12 +9,12 @@ from tensorkeep._state.nodes import Blob, Node, Shape
 from tensorkeep._state.save.snapshot import Piece, Snapshot
 
 # Each rank keeps a copy of a smaller piece, since counts and losses often differ between ranks.
-_LEAST_DEALT_BYTES = 2**16
+_MIN_DIVIDED_BYTES = 2**16
 
 Fingerprints = list[bytes | None]
 
 
-class Offered(NamedTuple):
+class OfferedPiece(NamedTuple):
     """A piece without its values."""
 
     # Its index among the snapshot's pieces.
@@ -33,12 +33,12 @@ class Offer(NamedTuple):
     tree: Node
     # Both by name.
     blobs: dict[str, Blob]
-    pieces: dict[str, list[Offered]]
+    pieces: dict[str, list[OfferedPiece]]
     views: dict[str, str]
     sharded: set[str]
 
 
-class Task(NamedTuple):
+class WriteTask(NamedTuple):
     """A rank is to write one of its pieces as a box of one of the checkpoint's blobs."""
 
     piece: int
@@ -46,47 +46,49 @@ class Task(NamedTuple):
     offset: Shape
 
 
-class Hand:
+class ReplicatedPieces:
     """The large pieces of a rank that others may have too. Ranks with equal hands, such as all
     under DDP, deal them out, so that a save in the background copies each only once."""
 
     def __init__(self, pieces: list[Piece], fingerprints: Fingerprints) -> None:
         self._count = len(pieces)
-        self._cards = sorted(
+        self._entries = sorted(
             (-data.nbytes, blob.name, offset or (), tuple(data.shape), fingerprint, index)
             for index, (blob, offset, data, _) in enumerate(pieces)
             if (fingerprint := fingerprints[index])
-            and data.nbytes >= _LEAST_DEALT_BYTES
+            and data.nbytes >= _MIN_DIVIDED_BYTES
             and not blob.is_buffer
         )
-        self.digest = hashlib.sha256(repr([card[:-1] for card in self._cards]).encode()).digest()
+        self.digest = hashlib.sha256(
+            repr([entry[:-1] for entry in self._entries]).encode()
+        ).digest()
 
-    def kept_by(self, seat: int, seats: int) -> set[int]:
+    def staged_by(self, position: int, replica_count: int) -> set[int]:
         """The indices of the pieces that one of so many ranks with this hand keeps at hand."""
         kept = set(range(self._count))
-        loads = [(0, each) for each in range(seats)]
-        for card in self._cards:
-            load, taker = loads[0]
-            heapq.heapreplace(loads, (load - card[0], taker))
-            if taker != seat:
-                kept.remove(card[-1])
+        loads = [(0, each) for each in range(replica_count)]
+        for entry in self._entries:
+            load, assignee = loads[0]
+            heapq.heapreplace(loads, (load - entry[0], assignee))
+            if assignee != position:
+                kept.remove(entry[-1])
         return kept
 
 
 def offer_of(
-    snapshot: Snapshot, fingerprints: Fingerprints, at_hand: Container[int] | None = None
+    snapshot: Snapshot, fingerprints: Fingerprints, staged: Container[int] | None = None
 ) -> Offer:
     """By default, all pieces are at hand."""
-    pieces: dict[str, list[Offered]] = {blob.name: [] for blob in snapshot.blobs}
+    pieces: dict[str, list[OfferedPiece]] = {blob.name: [] for blob in snapshot.blobs}
     for index, (blob, offset, data, _) in enumerate(snapshot.pieces):
         shape = blob.shape if offset is None else tuple(data.shape)
-        start, can_write = offset or (0,) * len(shape), at_hand is None or index in at_hand
-        pieces[blob.name].append(Offered(index, start, shape, fingerprints[index], can_write))
+        start, can_write = offset or (0,) * len(shape), staged is None or index in staged
+        pieces[blob.name].append(OfferedPiece(index, start, shape, fingerprints[index], can_write))
     blobs = {blob.name: blob for blob in snapshot.blobs}
     return Offer(snapshot.tree, blobs, pieces, dict(snapshot.views), snapshot.sharded)
 
 
-def pieces_to_write(snapshot: Snapshot, blobs: list[Blob], tasks: list[Task]) -> list[Piece]:
+def pieces_to_write(snapshot: Snapshot, blobs: list[Blob], tasks: list[WriteTask]) -> list[Piece]:
     return [
         Piece(blobs[task.blob], task.offset, snapshot.pieces[task.piece].data) for task in tasks
     ]

@@ -43,7 +43,7 @@ def _with_fields(node: Node, fields: dict[str, Node]) -> Node:
 
 def settings_of(group: Node) -> bytes:
     """Equal for groups of parameters that are trained alike."""
-    return nodes.spelled(_with_fields(group, {"params": None, "param_names": None}))
+    return nodes.to_bytes(_with_fields(group, {"params": None, "param_names": None}))
 
 
 class _Group(NamedTuple):
@@ -61,7 +61,7 @@ def _groups_of(optimizer: Node) -> dict[Hashable, _Group]:
     }
 
 
-def numbered_alike(optimizers: list[Node]) -> list[Node]:
+def renumber_across_ranks(optimizers: list[Node]) -> list[Node]:
     """Pipeline stages each number their parameters from 0. This gives every rank's Optimizer node
     the numbers and groups of one optimizer over all their parameters."""
     by_rank = [_groups_of(each) for each in optimizers]
@@ -110,10 +110,10 @@ def _renumbered(
         lists = {"params": ("list", new), "param_names": ("list", [labels[n] for n in new])}
         return _with_fields(groups[key].node, lists)
 
-    state, names, outlines, is_partitioned = optimizer[1]
+    state, names, specs, is_partitioned = optimizer[1]
     fields = {
         "state": moved(_fields(state)["state"]),
         "param_groups": ("list", [united(key) for key in numbers]),
     }
-    children = [_with_fields(state, fields), moved(names), moved(outlines), is_partitioned]
+    children = [_with_fields(state, fields), moved(names), moved(specs), is_partitioned]
     return (nodes.OPTIMIZER, children)

@@ -49,10 +49,10 @@ def is_partial(node: Node) -> bool:
     return sum(each.holders) != each.scope
 
 
-def unheld(rank: int, world_size: int) -> Node:
+def absent_rank_node(rank: int, world_size: int) -> Node:
     """Stands in a PerRank's list for a rank that does not have that PerRank."""
     return Alternatives([None], [0], 1 << rank, world_size).node()
 
 
-def is_unheld(node: Node) -> bool:
+def is_absent_rank(node: Node) -> bool:
     return nodes.kind_of(node) == nodes.BY_RANK and not any(Alternatives.of(node).holders)

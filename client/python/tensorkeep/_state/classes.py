@@ -38,7 +38,7 @@ _HARMLESS = {
     *("__getnewargs__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
 }
 # What `split_subtype` lists among the attributes, and `make_subtype` takes out again.
-STAND_IN_ATTRIBUTES = "default_factory", "__dict__"
+PSEUDO_ATTRIBUTES = "default_factory", "__dict__"
 
 
 def name_of(kind: type) -> str:
@@ -83,12 +83,12 @@ def _is_safe_to_forge(kind: type) -> bool:
     return not any(
         name.startswith("__") and name not in harmless and isinstance(member, types.FunctionType)
         for base in kind.__mro__
-        if base not in collections.UserDict.__mro__ and _is_a_librarys(base)
+        if base not in collections.UserDict.__mro__ and _is_library_class(base)
         for name, member in vars(base).items()
     )
 
 
-def _is_a_librarys(kind: type) -> bool:
+def _is_library_class(kind: type) -> bool:
     """The job's own classes are not known to whoever might forge a checkpoint for many jobs."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     is_installed = "site-packages" in file or "dist-packages" in file
@@ -207,7 +207,7 @@ def split_subtype(value: Any, base: Any) -> tuple[Any, dict[str, Any], bool]:
     return str.__str__(value) if base is str else base(value), attributes, True
 
 
-def can_make_again(value: Any, contents: Any) -> bool:
+def can_reconstruct(value: Any, contents: Any) -> bool:
     """A tuple that is written in C may have hidden fields, or no constructor."""
     if not (isinstance(value, tuple) and hasattr(value, "n_fields")):
         return True

@@ -124,7 +124,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.COMPUTED: lambda function, *arguments: function(*arguments),
 }
 # The second child of each of these names a class, and its decoder takes that class, or None.
-NAMING_A_CLASS = frozenset({nodes.SUBTYPE, nodes.RECORD, nodes.ENUM, nodes.COMPOSITE})
+TAGS_WITH_CLASS = frozenset({nodes.SUBTYPE, nodes.RECORD, nodes.ENUM, nodes.COMPOSITE})
 _BUILT_IN_TAGS = {*DECODERS, "tensor", nodes.PICKLED, nodes.BY_RANK}
 
 

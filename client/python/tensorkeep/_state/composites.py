@@ -36,8 +36,8 @@ class Composite(NamedTuple):
     @property
     def is_transparent(self) -> bool:
         """Whether it has one inner tensor, of its own dtype and shape."""
-        outlines = [(each.dtype, each.shape) for each in self.inner.values()]
-        return self.form in SUBCLASS_FORMS and outlines == [(self.outer.dtype, self.outer.shape)]
+        specs = [(each.dtype, each.shape) for each in self.inner.values()]
+        return self.form in SUBCLASS_FORMS and specs == [(self.outer.dtype, self.outer.shape)]
 
 
 def take_apart(tensor: Tensor) -> Composite | None:

@@ -80,7 +80,7 @@ class Entry(NamedTuple):
     first_name: str
 
 
-class Outline(NamedTuple):
+class TensorSpec(NamedTuple):
     """What must agree between a saved tensor and a live one."""
 
     dtype: str
@@ -166,12 +166,12 @@ def computed(function: Callable[..., Any], *children: Node) -> Node:
     return (COMPUTED, [function, *children])
 
 
-def given(value: Any) -> Node:
+def constant(value: Any) -> Node:
     """A node that is built into this very object."""
     return computed(lambda: value) if type(value) is tuple else value
 
 
-def spelled(node: Node) -> bytes:
+def to_bytes(node: Node) -> bytes:
     """Equal only for the same nodes. Unlike `==`, it tells 1 from 1.0, and finds NaN itself."""
     return marshal.dumps(node, 2)
 

@@ -13,7 +13,7 @@ from tensorkeep._state import nodes
 from tensorkeep._state.alternatives import Alternatives, is_partial
 from tensorkeep._state.nodes import Entry, Node, join, kind_of, quoted
 
-_MOST_NAMED = 3
+_MAX_LISTED = 3
 # In a PerRank, a vector up to this long is taken for statistics, and not for weights.
 _LONGEST_STATISTIC = 1024
 
@@ -62,7 +62,7 @@ class RankResolver:
         is_in_scope = each.world_size == self.world_size and each.scope >> self.rank & 1
         return bool(is_in_scope) and not self._own(each)
 
-    def is_held(self, node: Node) -> bool:
+    def is_saved_by_this_rank(self, node: Node) -> bool:
         """Whether it was saved by this rank or, at another world size, by rank 0."""
         if kind_of(node) != nodes.BY_RANK:
             return True
@@ -107,7 +107,10 @@ class RankResolver:
         node = self.pick(node, path)
         if kind_of(node) not in nodes.WRAPPERS or not node[1]:
             return contents
-        return (node[0], [self.with_contents(node[1][0], path, contents), *self._notes(node, path)])
+        return (
+            node[0],
+            [self.with_contents(node[1][0], path, contents), *self._metadata_of(node, path)],
+        )
 
     def resolve(self, node: Node, path: str, essential: bool = False, union: bool = False) -> Node:
         """Chooses at every depth. A map keeps only this rank's keys, unless `union`."""
@@ -119,7 +122,7 @@ class RankResolver:
             return self._resolve_map(node, path, essential, union)
         if kind in nodes.WRAPPERS and node[1]:
             inner = self.resolve(node[1][0], path, essential, union)
-            return (kind, [inner, *self._notes(node, path)])
+            return (kind, [inner, *self._metadata_of(node, path)])
         children = list(node[1])
         for index, child in enumerate(children):
             if type(child) is tuple:
@@ -140,10 +143,10 @@ class RankResolver:
                 children += self.resolve(key, path), self.resolve(value, inner, essential, union)
         return ("map", children)
 
-    def _notes(self, wrapper: Node, path: str) -> list[Node]:
-        kind, (_, *notes) = wrapper
+    def _metadata_of(self, wrapper: Node, path: str) -> list[Node]:
+        kind, (_, *metadata) = wrapper
         if kind == nodes.OPTIMIZER:
-            if any(is_partial(name) for _, name in nodes.items_of(notes[0]) or ()):
+            if any(is_partial(name) for _, name in nodes.items_of(metadata[0]) or ()):
                 self.notices.append(
                     f"{quoted(path)} was saved in stages, and its parameters are numbered stage by "
                     "stage; if your model declares them in another order, restore it with a Run"
@@ -151,10 +154,10 @@ class RankResolver:
             return []
         fallbacks = len(self.fallbacks)
         # A state_dict's attributes tell of all its modules, whichever rank now has them.
-        notes = [self.resolve(each, path, union=kind == nodes.ORDERED_DICT) for each in notes]
+        metadata = [self.resolve(each, path, union=kind == nodes.ORDERED_DICT) for each in metadata]
         if kind == nodes.KEY_ORDER:
             del self.fallbacks[fallbacks:]
-        return notes
+        return metadata
 
     def _is_essential(self, node: Node, essential: bool = False) -> bool:
         entries = [self._entries[name] for name in nodes.tensor_names(node)]
@@ -179,10 +182,10 @@ class RankResolver:
         for notice in dict.fromkeys(self.notices):
             warnings.warn(notice, stacklevel=1)
         if names := list(dict.fromkeys(map(quoted, self.fallbacks if paths is None else paths))):
-            rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            rest = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
             warnings.warn(
                 f"the ranks that saved {checkpoint} had different values for "
-                f"{', '.join(names[:_MOST_NAMED])}{rest}; these are rank 0's, or those of the "
+                f"{', '.join(names[:_MAX_LISTED])}{rest}; these are rank 0's, or those of the "
                 "lowest rank that had one",
                 stacklevel=1,
             )

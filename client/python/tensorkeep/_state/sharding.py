@@ -99,14 +99,14 @@ def sharding_of(value: Any) -> Sharded:
     return Sharded(tuple(value.shape), value.dtype, boxes, value.requires_grad, is_exclusive)
 
 
-def dtensor_like(model: Tensor, local: Tensor) -> Tensor:
-    return type(model).from_local(
+def dtensor_like(like: Tensor, local: Tensor) -> Tensor:
+    return type(like).from_local(
         local,
-        model.device_mesh,
-        model.placements,
+        like.device_mesh,
+        like.placements,
         run_check=False,
-        shape=model.shape,
-        stride=model.stride(),
+        shape=like.shape,
+        stride=like.stride(),
     )
 
 

@@ -52,7 +52,7 @@ def has_memory(tensor: Tensor) -> bool:
     return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
 
 
-def repeats_memory(tensor: Tensor) -> bool:
+def is_broadcast(tensor: Tensor) -> bool:
     """Whether it was expanded or broadcast, so that it cannot hold any values."""
     strides = tensor.strides if isinstance(tensor, np.ndarray) else tensor.stride()
     return 0 in strides and any(

@@ -6,7 +6,7 @@ from tensorkeep._history import History
 from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
-from tensorkeep._ranks.offers import Fingerprints, Hand, Offer, Task, offer_of
+from tensorkeep._ranks.offers import Fingerprints, Offer, ReplicatedPieces, WriteTask, offer_of
 from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.nodes import Blob, Span
 from tensorkeep._state.save.snapshot import Snapshot
@@ -31,40 +31,43 @@ class Save:
         if ranks.size == 1:
             self._stage([None] * len(snapshot.pieces), list(range(len(snapshot.pieces))), copy)
         else:
-            fingerprints, at_hand = self._deal(name)
+            fingerprints, staged = self._divide_replicated(name)
             try:
-                self._stage(fingerprints, at_hand, copy)
+                self._stage(fingerprints, staged, copy)
             except Exception as error:
                 # The other ranks hear of it when they next meet.
                 self._failure = error
         if copy:
             snapshot.pieces = []
 
-    def _deal(self, name: str) -> tuple[Fingerprints, list[int]]:
+    def _divide_replicated(self, name: str) -> tuple[Fingerprints, list[int]]:
         pieces, rank = self._snapshot.pieces, self._ranks.rank
-        own: list[tuple[Fingerprints, Hand]] = []
+        own: list[tuple[Fingerprints, ReplicatedPieces]] = []
 
-        def show() -> tuple[str, bytes]:
+        def describe() -> tuple[str, bytes]:
             fingerprints = fingerprints_of(pieces, self._ranks.size)
-            own.append((fingerprints, Hand(pieces, fingerprints)))
+            own.append((fingerprints, ReplicatedPieces(pieces, fingerprints)))
             return name, own[0][1].digest
 
-        def compare(shown: list[tuple[str, bytes]]) -> list[bytes]:
-            require_same([name for name, _ in shown], "saves", "step")
-            return [digest for _, digest in shown]
+        def compare(described: list[tuple[str, bytes]]) -> list[bytes]:
+            require_same([name for name, _ in described], "saves", "step")
+            return [digest for _, digest in described]
 
-        digests = self._ranks.agree(show, compare)
-        [(fingerprints, hand)] = own
-        seat, seats = digests[:rank].count(hand.digest), digests.count(hand.digest)
-        return fingerprints, sorted(hand.kept_by(seat, seats))
+        digests = self._ranks.agree(describe, compare)
+        [(fingerprints, replicated)] = own
+        position, replica_count = (
+            digests[:rank].count(replicated.digest),
+            digests.count(replicated.digest),
+        )
+        return fingerprints, sorted(replicated.staged_by(position, replica_count))
 
     @gc_paused()
-    def _stage(self, fingerprints: Fingerprints, at_hand: list[int], copy: bool) -> None:
+    def _stage(self, fingerprints: Fingerprints, staged: list[int], copy: bool) -> None:
         snapshot = self._snapshot
         if self._ranks.size > 1 or snapshot.sharded:
-            self._offer = offer_of(snapshot, fingerprints, set(at_hand))
-        spans = self._staging.spans([snapshot.pieces[i] for i in at_hand], copy_all=copy)
-        self._spans = dict(zip(at_hand, spans, strict=True))
+            self._offer = offer_of(snapshot, fingerprints, set(staged))
+        spans = self._staging.spans([snapshot.pieces[i] for i in staged], copy_all=copy)
+        self._spans = dict(zip(staged, spans, strict=True))
 
     def send(
         self,
@@ -79,11 +82,11 @@ class Save:
         if self._offer is None and self._failure is None:
             spans = list(self._spans.values())
             contents = _native.Contents(snapshot.blobs, snapshot.views, [], spans, snapshot.tree)
-            options = history.prepare(client, name, options, replace)
-            return history.committed(client, client.save(name, contents, options))
+            options = history.options_for_save(client, name, options, replace)
+            return history.record_commit(client, client.save(name, contents, options))
 
         begun: list[_native.Upload] = []
-        tasks_by_rank: list[list[Task]] = []
+        tasks_by_rank: list[list[WriteTask]] = []
 
         def offer() -> Offer:
             if self._failure is not None:
@@ -94,11 +97,11 @@ class Save:
         def begin(offers: list[Offer]) -> tuple[str, list[Blob]]:
             merged = merge(offers)
             tasks_by_rank.extend(merged.tasks)
-            terms = history.prepare(client, name, options, replace)
+            terms = history.options_for_save(client, name, options, replace)
             begun.append(client.begin(name, merged.contents, terms))
             return begun[0].id, merged.blobs
 
-        def write(upload_id: str, blobs: list[Blob], tasks: list[Task]) -> None:
+        def write(upload_id: str, blobs: list[Blob], tasks: list[WriteTask]) -> None:
             spans: list[Span] = [
                 (blobs[t.blob].name, t.offset, *self._spans[t.piece][2:]) for t in tasks
             ]
@@ -110,7 +113,7 @@ class Save:
             tasks = ranks.scatter(tasks_by_rank)
             return ranks.agree(
                 lambda: write(upload_id, blobs, tasks),
-                lambda _: history.committed(client, begun[0].commit()),
+                lambda _: history.record_commit(client, begun[0].commit()),
             )
         finally:
             for upload in begun:

@@ -27,14 +27,14 @@ class Staging:
     def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
         """They are valid until the next call and, unless `copy_all`, as long as the pieces live."""
         addresses = [address_of(piece.data) for piece in pieces]
-        places, end = {}, 0
+        offsets, end = {}, 0
         for index, address in enumerate(addresses):
             if copy_all or address is None:
-                places[index] = end
+                offsets[index] = end
                 end += -(-pieces[index].data.nbytes // _ALIGNMENT) * _ALIGNMENT
         gpus = {
             pieces[i].data.device
-            for i in places
+            for i in offsets
             if addresses[i] is None and _is_on_gpu(pieces[i].data)
         }
         start = self._reserve(end, pinned=bool(gpus))
@@ -44,13 +44,13 @@ class Staging:
         for index, ((blob, offset, data, _), address) in enumerate(
             zip(pieces, addresses, strict=True)
         ):
-            size, place = data.nbytes, places.get(index)
-            if place is not None:
+            size, buffer_offset = data.nbytes, offsets.get(index)
+            if buffer_offset is not None:
                 if address is not None:
-                    copies.append((address, start + place, size))
+                    copies.append((address, start + buffer_offset, size))
                 elif size > 0:
-                    self._convert(data, self._buffer[place : place + size])
-                address = start + place
+                    self._convert(data, self._buffer[buffer_offset : buffer_offset + size])
+                address = start + buffer_offset
             spans.append((blob.name, offset, data.shape, address or 0, size))
         _native.copy_memory(copies)
         for gpu in gpus:
@@ -66,10 +66,10 @@ class Staging:
         return int(self._buffer.ctypes.data)
 
     @staticmethod
-    def _convert(data: Tensor, room: Any) -> None:
+    def _convert(data: Tensor, destination: Any) -> None:
         if isinstance(data, np.ndarray):
-            room.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
+            destination.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
         else:
-            target = imported_torch().from_numpy(room).view(data.dtype).view(data.shape)
+            target = imported_torch().from_numpy(destination).view(data.dtype).view(data.shape)
             # A copy that does not block would conjugate on the host, before the values arrive.
             target.copy_(resolved(data), non_blocking=data.is_cuda)

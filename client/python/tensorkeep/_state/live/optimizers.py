@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tensorkeep._state.live.survey import Appearances, Survey
-from tensorkeep._state.nodes import Outline
+from tensorkeep._state.nodes import TensorSpec
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import is_optimizer
 from tensorkeep._state.tensors import (
@@ -17,14 +17,14 @@ from tensorkeep._state.tensors import (
 )
 
 # Begins the name of a parameter that the state does not hold, which is named by its position.
-UNNAMED = "#"
+UNNAMED_PREFIX = "#"
 # A tied parameter has several names. They are stored as one text, with this between them.
-BETWEEN_NAMES = "\n"
+NAME_SEPARATOR = "\n"
 # A longer list holds data, not optimizers.
-_MOST_LOOKED_AT = 1024
+_MAX_ITEMS_SEARCHED = 1024
 
 
-class Member(NamedTuple):
+class Param(NamedTuple):
     """One of an optimizer's parameters."""
 
     # Its key in the `state_dict`.
@@ -44,11 +44,11 @@ class Member(NamedTuple):
         return self.in_state.shard if self.in_state else None
 
     @property
-    def outline(self) -> Outline | None:
+    def spec(self) -> TensorSpec | None:
         """Of the whole parameter. None while it is lazy."""
         if is_lazy(self.tensor):
             return None
-        return Outline(dtype_name(self.tensor.dtype), tuple((self.shard or self.tensor).shape))
+        return TensorSpec(dtype_name(self.tensor.dtype), tuple((self.shard or self.tensor).shape))
 
 
 def optimizers_within(holder: Any) -> list[Any]:
@@ -58,7 +58,7 @@ def optimizers_within(holder: Any) -> list[Any]:
         if type(attribute) is dict:
             attribute = list(attribute.values())
         for each in (
-            attribute[:_MOST_LOOKED_AT] if type(attribute) in (list, tuple) else [attribute]
+            attribute[:_MAX_ITEMS_SEARCHED] if type(attribute) in (list, tuple) else [attribute]
         ):
             if is_optimizer(each) and each is not holder:
                 found[id(each)] = each
@@ -99,9 +99,9 @@ def owner_of(state: Any, optimizers: Iterable[Any]) -> Any:
     return owners[0] if len(owners) == 1 else None
 
 
-def members_of(optimizer: Any, state: Any, survey: Survey) -> list[Member]:
+def params_of(optimizer: Any, state: Any, survey: Survey) -> list[Param]:
     """`state` is its `state_dict`, for which `could_be_state_of` holds."""
-    members, taken = [], set()
+    params, taken = [], set()
     for group, live in enumerate(optimizer.param_groups):
         unnamed = 0
         numbers = state["param_groups"][group]["params"]
@@ -109,20 +109,20 @@ def members_of(optimizer: Any, state: Any, survey: Survey) -> list[Member]:
             in_state = survey.find(tensor)
             names = in_state.names if in_state else []
             if not names or names[0] in taken:
-                names, unnamed = [f"{UNNAMED}{group}.{unnamed}"], unnamed + 1
+                names, unnamed = [f"{UNNAMED_PREFIX}{group}.{unnamed}"], unnamed + 1
             taken.add(names[0])
-            members.append(Member(number, group, names, tensor, in_state))
-    return members
+            params.append(Param(number, group, names, tensor, in_state))
+    return params
 
 
-def undo_casts(optimizer: Any, members: list[Member], loaded: Mapping[int, Any]) -> None:
+def undo_casts(optimizer: Any, params: list[Param], loaded: Mapping[int, Any]) -> None:
     """PyTorch's `load_state_dict` casts all state to its parameter's dtype. That would round the
     float32 moments of bfloat16 weights, turn integers into floats, and garble text."""
     if type(optimizer).state_dict is not imported_torch().optim.Optimizer.state_dict:
         # It may convert on purpose, to undo what its `state_dict` did.
         return
-    for member in members:
-        saved, live = loaded.get(member.number), optimizer.state.get(member.tensor)
+    for param in params:
+        saved, live = loaded.get(param.number), optimizer.state.get(param.tensor)
         if type(saved) is type(live) is dict:
             live.update({k: _as_saved(v, saved.get(k)) for k, v in live.items() if k != "step"})
 

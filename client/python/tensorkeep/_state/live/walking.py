@@ -31,13 +31,13 @@ def children_of(value: Any) -> Mapping[Any, Any] | None:
     return classes.attributes_of(value) if classes.is_record(value) else None
 
 
-def is_live(value: Any) -> bool:
+def restores_in_place(value: Any) -> bool:
     """Whether it is, or holds, something that is restored in place."""
     if type(value) in SCALARS or codec_for(value):
         return False
     if is_tensor_or_shard(value) or isinstance(value, PerRank) or accessors_of(value):
         return True
-    return any(map(is_live, (children_of(value) or {}).values()))
+    return any(map(restores_in_place, (children_of(value) or {}).values()))
 
 
 def can_change_in_place(state: Any) -> bool:

@@ -10,7 +10,15 @@ import numpy as np
 
 from tensorkeep._state import classes, composites, nodes
 from tensorkeep._state.composites import take_apart
-from tensorkeep._state.nodes import CompositeNode, Node, Outline, PartNode, Shape, computed, kind_of
+from tensorkeep._state.nodes import (
+    CompositeNode,
+    Node,
+    PartNode,
+    Shape,
+    TensorSpec,
+    computed,
+    kind_of,
+)
 from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.sharding import (
     Shard,
@@ -27,14 +35,14 @@ from tensorkeep._state.tensors import (
     has_memory,
     identity_of,
     imported_torch,
+    is_broadcast,
     is_instance,
     is_plain,
     new_like,
-    repeats_memory,
 )
 
 
-class _Filling(NamedTuple):
+class _InPlaceFill(NamedTuple):
     """How a live tensor takes a saved one's values."""
 
     # For each plain tensor within it: a stored name, the offset of a box, and that tensor.
@@ -43,9 +51,9 @@ class _Filling(NamedTuple):
     updates: list[Node]
 
 
-def outline_of(target: Any) -> Outline:
+def spec_of(target: Any) -> TensorSpec:
     tensor = target.tensor if isinstance(target, Shard) else target
-    return Outline(dtype_name(tensor.dtype), tuple(target.shape))
+    return TensorSpec(dtype_name(tensor.dtype), tuple(target.shape))
 
 
 def _boxes_of(target: Any) -> list[tuple[Shape | None, Tensor]]:
@@ -55,7 +63,7 @@ def _boxes_of(target: Any) -> list[tuple[Shape | None, Tensor]]:
     return [(None if v.shape == sharded.shape else at, v) for at, v in sharded.boxes]
 
 
-def _is_unfit(tensor: Tensor) -> bool:
+def _is_unwritable(tensor: Tensor) -> bool:
     return not tensor.flags.writeable if isinstance(tensor, np.ndarray) else not has_memory(tensor)
 
 
@@ -92,15 +100,15 @@ class Binder:
         # For the memory of each live tensor that is bound, the stored tensor that it stands for.
         self._bound: dict[object, str] = {}
 
-    def outline(self, node: Node, dtype: str = "") -> Outline | None:
+    def spec(self, node: Node, dtype: str = "") -> TensorSpec | None:
         """None if the node is no tensor. `dtype` is that of the tensor that it is to go into."""
         node = nodes.unwrapped(node)
         if kind_of(node) == "tensor":
-            return self.loader.outline(node[1], dtype)
+            return self.loader.spec(node[1], dtype)
         if kind_of(node) not in (nodes.COMPOSITE, nodes.PART):
             return None
         whole = (CompositeNode if node[0] == nodes.COMPOSITE else PartNode)(*node[1])
-        return Outline(whole.dtype, tuple(whole.shape[1]))
+        return TensorSpec(whole.dtype, tuple(whole.shape[1]))
 
     def obstacle(self, target: Any, node: Node) -> str | None:
         """Why the target cannot take a saved tensor of its own dtype and shape, if it cannot."""
@@ -108,10 +116,10 @@ class Binder:
             boxes = _boxes_of(target)
         except UnknownLayoutError as error:
             return str(error)
-        if any(is_plain(values) and _is_unfit(values) for _, values in boxes):
+        if any(is_plain(values) and _is_unwritable(values) for _, values in boxes):
             return "it is read-only, freed, or on the meta device"
         node = nodes.unwrapped(node)
-        if kind_of(node) == nodes.PART and not self._is_cut_alike(target, node):
+        if kind_of(node) == nodes.PART and not self._has_same_boxes(target, node):
             return "each rank saved its part of it as it was, and this rank now has another part"
         if kind_of(node) != nodes.COMPOSITE:
             return None
@@ -125,15 +133,15 @@ class Binder:
 
     def reserve(self, target: Any, node: Node) -> None:
         """Notes that an object will load the saved tensor into the target's memory by itself."""
-        if filling := self._filling(target, nodes.unwrapped(node)):
-            self._claim(filling)
+        if fill := self._in_place_fill(target, nodes.unwrapped(node)):
+            self._claim(fill)
 
-    def _claim(self, filling: _Filling) -> bool:
+    def _claim(self, fill: _InPlaceFill) -> bool:
         """False if some of its memory cannot hold values, or is to hold another tensor's."""
-        for name, _, values in filling.leaves:
+        for name, _, values in fill.leaves:
             stored = self.loader.entries[name].first_name
             if 0 not in values.shape and (
-                repeats_memory(values)
+                is_broadcast(values)
                 or self._bound.setdefault(identity_of(values), stored) != stored
             ):
                 return False
@@ -143,52 +151,52 @@ class Binder:
         """The target takes the values in place. If it already stands for a tensor that the
         checkpoint does not tie to this one, a new tensor takes them. Requires no obstacle."""
         node = nodes.unwrapped(node)
-        filling = self._filling(target, node)
-        if filling is None:
+        fill = self._in_place_fill(target, node)
+        if fill is None:
             return computed(
                 lambda built: _copy_or_replace(target, built), self.bind_new(target, node)
             )
-        if not self._claim(filling):
+        if not self._claim(fill):
             return self.bind_new(target, node)
-        for leaf in filling.leaves:
-            self.loader.want(*leaf)
+        for leaf in fill.leaves:
+            self.loader.request(*leaf)
         if kind_of(node) == "tensor" and not isinstance(target, Shard):
-            self.loader.note_target(node[1], target)
-        return computed(lambda *_: target, *filling.updates) if filling.updates else target
+            self.loader.share_with_tied(node[1], target)
+        return computed(lambda *_: target, *fill.updates) if fill.updates else target
 
-    def bind_new(self, model: Any, node: Node) -> Node:
+    def bind_new(self, like: Any, node: Node) -> Node:
         """A new tensor takes the values, on the model's device and cut as the model is. Its dtype
         and class are the saved ones."""
         node = nodes.unwrapped(node)
-        if isinstance(model, Shard):
-            local = self._bind_new_box(*_boxes_of(model)[0], node)
-            return computed(lambda values: Shard(values, model.offset, model.shape), local)
-        if is_dtensor(model):
-            boxes = _boxes_of(model)
+        if isinstance(like, Shard):
+            local = self._bind_new_box(*_boxes_of(like)[0], node)
+            return computed(lambda values: Shard(values, like.offset, like.shape), local)
+        if is_dtensor(like):
+            boxes = _boxes_of(like)
             if len(boxes) == 1:
                 local = self._bind_new_box(*boxes[0], node)
             else:
                 # Its local tensor is several boxes, or none.
-                local = new_like(model._local_tensor, self._dtype(node, model))
-                self._want_all(dtensor_like(model, local), node)
-            return computed(lambda values: dtensor_like(model, values), local)
-        if is_sharded(model):
-            return self._want_all(model.clone(), node)
+                local = new_like(like._local_tensor, self._dtype(node, like))
+                self._request_all(dtensor_like(like, local), node)
+            return computed(lambda values: dtensor_like(like, values), local)
+        if is_sharded(like):
+            return self._request_all(like.clone(), node)
         if kind_of(node) != "tensor":
             return node
-        return self._bind_new_box(None, model, node)
+        return self._bind_new_box(None, like, node)
 
-    def _dtype(self, node: Node, model: Tensor) -> str:
-        outline = self.outline(node, dtype_name(model.dtype))
-        assert outline is not None
-        return outline.dtype
+    def _dtype(self, node: Node, like: Tensor) -> str:
+        spec = self.spec(node, dtype_name(like.dtype))
+        assert spec is not None
+        return spec.dtype
 
-    def _want_all(self, target: Any, node: Node) -> Any:
+    def _request_all(self, target: Any, node: Node) -> Any:
         """The target is new, plain, and cut as the node requires."""
-        filling = self._filling(target, node)
-        assert filling is not None
-        for leaf in filling.leaves:
-            self.loader.want(*leaf)
+        fill = self._in_place_fill(target, node)
+        assert fill is not None
+        for leaf in fill.leaves:
+            self.loader.request(*leaf)
         return target
 
     def _bind_new_box(self, offset: Shape | None, local: Tensor, node: Node) -> Node:
@@ -198,7 +206,7 @@ class Binder:
             return self.bind_new(local, boxes[0]) if boxes else new_like(local, part.dtype)
         if kind_of(node) == "tensor":
             values = new_like(local, self._dtype(node, local))
-            self.loader.want(node[1], offset, values)
+            self.loader.request(node[1], offset, values)
             return values
         if offset is None:
             return node
@@ -215,15 +223,15 @@ class Binder:
         return whole._replace(values=values, shape=nodes.tuple_of(local.shape)).node()
 
     def _shape(self, node: Node) -> Shape | None:
-        outline = self.outline(node)
-        return outline and outline.shape
+        spec = self.spec(node)
+        return spec and spec.shape
 
     def _is_elementwise(self, node: Node) -> bool:
         composite = CompositeNode(*node[1])
         shapes = set(map(self._shape, composite.inner.values()))
         return composite.form in composites.SUBCLASS_FORMS and shapes - {()} == {self._shape(node)}
 
-    def _is_cut_alike(self, target: Any, node: Node) -> bool:
+    def _has_same_boxes(self, target: Any, node: Node) -> bool:
         if not is_sharded(target):
             return False
         part = PartNode(*node[1])
@@ -233,34 +241,32 @@ class Binder:
         ]
         return saved == [(at, v.shape) for at, v in sharding_of(target).boxes if 0 not in v.shape]
 
-    def _filling(self, target: Any, node: Node) -> _Filling | None:
+    def _in_place_fill(self, target: Any, node: Node) -> _InPlaceFill | None:
         """None if the target is not made as the saved tensor was."""
-        filling, boxes = _Filling([], []), _boxes_of(target)
+        fill, boxes = _InPlaceFill([], []), _boxes_of(target)
         if kind_of(node) != nodes.PART:
-            fits = all(self._fill_box(*box, node, filling) for box in boxes)
+            fits = all(self._add_box(*box, node, fill) for box in boxes)
         else:
             held = [values for _, values in boxes if 0 not in values.shape]
-            fits = self._is_cut_alike(target, node) and all(
-                self._fill_whole(values, part, filling)
+            fits = self._has_same_boxes(target, node) and all(
+                self._add_whole(values, part, fill)
                 for values, part in zip(held, PartNode(*node[1]).values[1], strict=True)
             )
-        return filling if fits else None
+        return fill if fits else None
 
-    def _fill_whole(self, tensor: Tensor, node: Node, filling: _Filling) -> bool:
-        return self._shape(node) == tuple(tensor.shape) and self._fill_box(
-            None, tensor, node, filling
-        )
+    def _add_whole(self, tensor: Tensor, node: Node, fill: _InPlaceFill) -> bool:
+        return self._shape(node) == tuple(tensor.shape) and self._add_box(None, tensor, node, fill)
 
-    def _fill_box(
-        self, offset: Shape | None, tensor: Tensor, node: Node, filling: _Filling
+    def _add_box(
+        self, offset: Shape | None, tensor: Tensor, node: Node, fill: _InPlaceFill
     ) -> bool:
         node, dtype = nodes.unwrapped(node), dtype_name(tensor.dtype)
-        outline = self.outline(node, dtype)
-        if outline is None or outline.dtype != dtype or kind_of(node) == nodes.PART:
+        spec = self.spec(node, dtype)
+        if spec is None or spec.dtype != dtype or kind_of(node) == nodes.PART:
             return False
         if is_plain(tensor):
-            filling.leaves.append((node[1], offset, tensor))
-            return kind_of(node) == "tensor" and not _is_unfit(tensor)
+            fill.leaves.append((node[1], offset, tensor))
+            return kind_of(node) == "tensor" and not _is_unwritable(tensor)
         live = None if is_sharded(tensor) else take_apart(tensor)
         if live is None or live.form not in composites.SUBCLASS_FORMS or kind_of(node) == "tensor":
             return False
@@ -273,12 +279,12 @@ class Binder:
             return False
         for name, values in live.inner.items():
             is_cut = offset is not None and values.shape == tensor.shape
-            if is_cut and self._shape(saved[name]) != outline.shape:
+            if is_cut and self._shape(saved[name]) != spec.shape:
                 return False
             if not (
-                self._fill_box(offset, values, saved[name], filling)
+                self._add_box(offset, values, saved[name], fill)
                 if is_cut
-                else self._fill_whole(values, saved[name], filling)
+                else self._add_whole(values, saved[name], fill)
             ):
                 return False
         names, shape = tuple(live.inner), tuple(tensor.shape)
@@ -289,5 +295,5 @@ class Binder:
             )
             _adopt(tensor, saved)
 
-        filling.updates.append(computed(update, composite.context))
+        fill.updates.append(computed(update, composite.context))
         return True

@@ -7,13 +7,13 @@ from tensorkeep._state.stateful import plain_name
 from tensorkeep._state.tensors import imported_torch
 
 
-class LoadingCode:
+class LoadHooks:
     """Which of a module's keys pass through more than PyTorch's usual copying."""
 
     def __init__(self, module: Any) -> None:
         base = imported_torch().nn.Module
         # For each submodule that has such code, by name, the Python modules that define it.
-        self._homes: dict[str, list[str]] = collections.defaultdict(list)
+        self._defining_modules: dict[str, list[str]] = collections.defaultdict(list)
         for name, inner in module.named_modules(remove_duplicate=False):
             functions = [
                 *inner._load_state_dict_pre_hooks.values(),
@@ -24,13 +24,15 @@ class LoadingCode:
                 if getattr(function, "__func__", None) is not getattr(base, method):
                     functions.append(function)
             if functions:
-                self._homes[plain_name(name)] += map(_home_of, functions)
+                self._defining_modules[plain_name(name)] += map(_defining_module, functions)
 
     def _has_code_outside(self, key: object, packages: tuple[str, ...]) -> bool:
-        steps = str(key).split(".") if self._homes else []
+        steps = str(key).split(".") if self._defining_modules else []
         prefixes = (".".join(steps[:count]) for count in range(len(steps)))
         return any(
-            not home.startswith(packages) for p in prefixes for home in self._homes.get(p, ())
+            not defined_in.startswith(packages)
+            for p in prefixes
+            for defined_in in self._defining_modules.get(p, ())
         )
 
     def may_rename(self, key: object) -> bool:
@@ -39,15 +41,19 @@ class LoadingCode:
     def may_resize(self, key: object) -> bool:
         return self._has_code_outside(key, ("torch.distributed.", "torch.nn."))
 
-    def is_unknown(self, key: object) -> bool:
+    def is_third_party(self, key: object) -> bool:
         """Such code may change its tensors before it reads the new ones."""
         return self._has_code_outside(key, ("torch.",))
 
     @property
-    def has_unknown(self) -> bool:
-        return any(not home.startswith("torch.") for each in self._homes.values() for home in each)
+    def has_third_party(self) -> bool:
+        return any(
+            not defined_in.startswith("torch.")
+            for each in self._defining_modules.values()
+            for defined_in in each
+        )
 
 
-def _home_of(function: Any) -> str:
+def _defining_module(function: Any) -> str:
     function = getattr(function, "hook", function)
     return getattr(getattr(function, "func", function), "__module__", None) or ""

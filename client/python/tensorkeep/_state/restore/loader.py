@@ -14,13 +14,13 @@ import numpy as np
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
 from tensorkeep._state import classes, nodes
-from tensorkeep._state.codecs import DECODERS, NAMING_A_CLASS
+from tensorkeep._state.codecs import DECODERS, TAGS_WITH_CLASS
 from tensorkeep._state.nodes import (
     Entry,
     Node,
-    Outline,
     Shape,
     Span,
+    TensorSpec,
     items_of,
     join,
     kind_of,
@@ -41,13 +41,13 @@ from tensorkeep.errors import UnsupportedError
 Framework: TypeAlias = Literal["torch", "numpy"]
 
 # Tensors that cannot be filled in place, such as a GPU's, pass through this much memory at a time.
-_DETOUR_BYTES = 2**30
+_BOUNCE_BYTES = 2**30
 _NOT_CAST = ("float4", "float8_e8m0")
 _FLOAT4, FLOAT4_PAIRS = "float4_e2m1fn", "float4_e2m1fn_x2"
 _READ_AS_BYTES = {"opaque", "string", *_native.PACKED_DTYPES}
 
 
-def _has_exact_parts(composite: nodes.CompositeNode) -> bool:
+def _must_not_cast(composite: nodes.CompositeNode) -> bool:
     """Casting a quantized tensor's scales would not cast the tensor, but change it."""
     return kind_of(composite.values) == "map" and not composite.form.startswith("sparse")
 
@@ -85,8 +85,8 @@ class Loader:
         self._allow_pickle, self._framework, self._device = allow_pickle, framework, device
         self._cast = None if dtype is None else dtype_name(dtype)
         self._tensors: dict[str, Tensor] = {}
-        self._wanted: list[tuple[str, Shape | None, Tensor]] = []
-        self._places: set[object] = set()
+        self._requests: list[tuple[str, Shape | None, Tensor]] = []
+        self._requested_memory: set[object] = set()
         self._uncast: set[str] = set()
         self._find_class = functools.cache(lambda name: classes.find_class(name, allow_pickle))
 
@@ -117,33 +117,33 @@ class Loader:
 
     def fork(self) -> "Loader":
         """Reads the same checkpoint, and fills only what it is itself asked for."""
-        twin = copy.copy(self)
-        twin._tensors, twin._wanted, twin._places = {}, [], set()
-        return twin
+        forked = copy.copy(self)
+        forked._tensors, forked._requests, forked._requested_memory = {}, [], set()
+        return forked
 
-    def outline(self, name: str, dtype: str = "") -> Outline:
+    def spec(self, name: str, dtype: str = "") -> TensorSpec:
         """Of a stored tensor, as a target of that dtype would hold it. Packed values go into
         bytes, or into PyTorch's pairs of float4."""
         entry = self.entries[name]
         if entry.dtype not in _native.PACKED_DTYPES:
-            return Outline(entry.dtype, entry.shape)
+            return TensorSpec(entry.dtype, entry.shape)
         rows = math.prod(entry.shape[:-1])
         has_rows = bool(entry.shape) and rows > 0 and entry.size % rows == 0
         shape = (*entry.shape[:-1], entry.size // rows) if has_rows else (entry.size,)
         is_pairs = dtype == FLOAT4_PAIRS and entry.dtype == _FLOAT4 and has_rows
         if dtype == "uint8" or (is_pairs and entry.shape[-1] % 2 == 0):
-            return Outline(dtype, shape)
-        return Outline(entry.dtype, entry.shape)
+            return TensorSpec(dtype, shape)
+        return TensorSpec(entry.dtype, entry.shape)
 
-    def want(self, name: str, offset: Shape | None, target: Tensor) -> None:
+    def request(self, name: str, offset: Shape | None, target: Tensor) -> None:
         """`fill` will put into the target the box of its shape at `offset`, cast to its dtype."""
         identity = identity_of(target) if is_plain(target) else id(target)
         # Tied targets are filled once.
-        if 0 not in target.shape and identity not in self._places:
-            self._places.add(identity)
-            self._wanted.append((name, offset, target))
+        if 0 not in target.shape and identity not in self._requested_memory:
+            self._requested_memory.add(identity)
+            self._requests.append((name, offset, target))
 
-    def note_target(self, name: str, target: Tensor) -> None:
+    def share_with_tied(self, name: str, target: Tensor) -> None:
         """Tensors that the checkpoint ties to this one, and that have no target, become it."""
         self._tensors[name] = target
 
@@ -170,7 +170,7 @@ class Loader:
                 )
             if kind == nodes.COMPOSITE or str(kind).startswith(("torch.", "tensorkeep.torch.")):
                 self._default_framework()
-            if kind == nodes.COMPOSITE and _has_exact_parts(nodes.CompositeNode(*node[1])):
+            if kind == nodes.COMPOSITE and _must_not_cast(nodes.CompositeNode(*node[1])):
                 self._uncast.update(nodes.tensor_names(node))
             for index, child in enumerate(node[1]):
                 if type(child) is tuple:
@@ -180,14 +180,14 @@ class Loader:
     def fill(self) -> None:
         spans: list[Span] = []
         dtypes: list[str] = []
-        detours: list[tuple[Tensor, Tensor]] = []
-        detour_bytes = 0
-        for number, (name, offset, target) in enumerate(self._wanted, 1):
+        bounces: list[tuple[Tensor, Tensor]] = []
+        bounce_bytes = 0
+        for number, (name, offset, target) in enumerate(self._requests, 1):
             address = address_of(target)
             if address is None:
-                detours.append((target, plain_like(target)))
-                address, size = address_of(detours[-1][1]), detours[-1][1].nbytes
-                detour_bytes += size
+                bounces.append((target, plain_like(target)))
+                address, size = address_of(bounces[-1][1]), bounces[-1][1].nbytes
+                bounce_bytes += size
             else:
                 size = target.nbytes
             entry, shape, dtype = self.entries[name], target.shape, dtype_name(target.dtype)
@@ -197,12 +197,12 @@ class Loader:
                 dtype = entry.dtype
             spans.append((name, offset, shape, address or 0, size))
             dtypes.append(dtype)
-            if detour_bytes >= _DETOUR_BYTES or number == len(self._wanted):
+            if bounce_bytes >= _BOUNCE_BYTES or number == len(self._requests):
                 self.stored.load(spans, dtypes)
-                for detour in detours:
-                    assign(*detour)
-                spans, dtypes, detours, detour_bytes = [], [], [], 0
-        self._wanted = []
+                for bounce in bounces:
+                    assign(*bounce)
+                spans, dtypes, bounces, bounce_bytes = [], [], [], 0
+        self._requests = []
 
     def build(self, node: Node) -> Any:
         """The object that a prepared node stands for. Its tensors have values once filled."""
@@ -215,7 +215,7 @@ class Loader:
                 return _split_strings(tensor.tobytes(), entry.shape)
             return tensor.tobytes() if entry.dtype == "opaque" else tensor
         children = [self.build(child) for child in node[1]]
-        if kind in NAMING_A_CLASS:
+        if kind in TAGS_WITH_CLASS:
             children[1] = self._find_class(children[1])
         return pickle.loads(*children) if kind == nodes.PICKLED else DECODERS[kind](*children)
 
@@ -230,7 +230,7 @@ class Loader:
         first = self._tensors.get(entry.first_name)
         if first is None:
             first = self._tensors[entry.first_name] = self._new_tensor(entry, as_array)
-            self.want(entry.name, None, first)
+            self.request(entry.name, None, first)
         self._tensors[entry.name] = first
 
     def _new_tensor(self, entry: Entry, as_array: bool) -> Tensor:
@@ -240,7 +240,7 @@ class Loader:
         name = (self._cast if is_cast and entry.name not in self._uncast else None) or entry.dtype
         shape = entry.shape
         if entry.dtype in _native.PACKED_DTYPES:
-            name, shape = self.outline(entry.name, "uint8")
+            name, shape = self.spec(entry.name, "uint8")
         if (as_array and self._framework != "torch") or self._default_framework() == "numpy":
             try:
                 return np.empty(shape, name)

@@ -5,14 +5,14 @@ from typing import Any
 
 from tensorkeep._state import nodes
 from tensorkeep._state.live.survey import Survey
-from tensorkeep._state.nodes import Node, given, join, kind_of, quoted
+from tensorkeep._state.nodes import Node, constant, join, kind_of, quoted
 from tensorkeep._state.rank_resolver import RankResolver
-from tensorkeep._state.restore.binding import Binder, outline_of
+from tensorkeep._state.restore.binding import Binder, spec_of
 from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.sharding import empty_dtensor
 
 
-class Matching:
+class MatchContext:
     def __init__(
         self,
         loader: Loader,
@@ -33,27 +33,27 @@ class Matching:
         self.at_end: list[Callable[[], object]] = []
 
     def describe(self, node: Node) -> str:
-        if outline := self.in_place.outline(node):
-            return str(outline)
+        if spec := self.in_place.spec(node):
+            return str(spec)
         node = nodes.unwrapped(node)
         if kind_of(node) in ("list", "tuple"):
             return f"a {node[0]} of {len(node[1])}"
         return f"a {kind_of(node) or type(node).__name__}"
 
     @staticmethod
-    def differs(path: str, saved: object, live: object) -> str:
+    def describe_difference(path: str, saved: object, live: object) -> str:
         return f"{quoted(path)}: the checkpoint has {saved}, the state {live}"
 
     @staticmethod
-    def missing(path: str) -> str:
+    def describe_missing(path: str) -> str:
         return f"{quoted(path)}: not in the checkpoint"
 
-    def leave(self, node: Node, path: str) -> None:
+    def note_unplaced(self, node: Node, path: str) -> None:
         """Notes that this rank's state has no place for a key."""
         if path not in self.resolver.elsewhere or self.resolver.has_own_weights(node):
             self.unplaced.append(path)
 
-    def plain(self, node: Node, path: str) -> Any:
+    def build_now(self, node: Node, path: str) -> Any:
         """Builds it now. Any tensors in it get their values only later."""
         if type(node) is not tuple:
             return node
@@ -64,52 +64,56 @@ class Matching:
     def entries(self, node: Node, path: str, essential: bool = False) -> dict[Any, Node] | None:
         """The keys of a map, with their nodes: all of them, whichever ranks saved them."""
         items = nodes.items_of(self.resolver.contents(node, path, essential))
-        return None if items is None else {self.plain(key, path): value for key, value in items}
+        return None if items is None else {self.build_now(key, path): value for key, value in items}
 
     def elements(self, node: Node, path: str, essential: bool = False) -> list[Node] | None:
         return nodes.elements_of(self.resolver.contents(node, path, essential))
 
     def with_entries(self, node: Node, path: str, entries: Mapping[Any, Node]) -> Node:
-        contents = nodes.map_of((given(key), value) for key, value in entries.items())
+        contents = nodes.map_of((constant(key), value) for key, value in entries.items())
         return self.resolver.with_contents(node, path, contents)
 
-    def difference(self, target: Any, node: Node, path: str) -> str | None:
+    def find_difference(self, target: Any, node: Node, path: str) -> str | None:
         """Why a live tensor cannot take a resolved node's values, if it cannot."""
-        live = outline_of(target)
-        if self.in_place.outline(node, live.dtype) != live:
-            return self.differs(path, self.describe(node), live)
+        live = spec_of(target)
+        if self.in_place.spec(node, live.dtype) != live:
+            return self.describe_difference(path, self.describe(node), live)
         obstacle = self.in_place.obstacle(target, node)
         return obstacle and f"{quoted(path)}: {obstacle}"
 
-    def anew(self, node: Node, path: str, binder: Binder, essential: bool = False) -> Node:
+    def without_template(
+        self, node: Node, path: str, binder: Binder, essential: bool = False
+    ) -> Node:
         """This rank's value, where the state has nothing to say what it should be like."""
-        return self._cut_again(self.resolver.resolve(node, path, essential), path, binder)
+        return self._reshard(self.resolver.resolve(node, path, essential), path, binder)
 
-    def _cut_again(self, node: Node, path: str, binder: Binder) -> Node:
+    def _reshard(self, node: Node, path: str, binder: Binder) -> Node:
         kind = kind_of(node)
         if kind in (None, "tensor", nodes.ARRAY, nodes.COMPOSITE):
             return node
         if kind == nodes.STATE_OF:
             what = f"a {node[1][1].replace(':', '.')}"
-            self.mismatches.append(self.differs(path, what, "no such object to load it into"))
+            self.mismatches.append(
+                self.describe_difference(path, what, "no such object to load it into")
+            )
         elif kind == nodes.PLACED:
             return self._new_shard(node, path, binder)
         elif kind == "map":
             items = nodes.items_of(node) or ()
-            return nodes.map_of((k, self._cut_again(v, join(path, k), binder)) for k, v in items)
-        return (kind, [self._cut_again(child, path, binder) for child in node[1]])
+            return nodes.map_of((k, self._reshard(v, join(path, k), binder)) for k, v in items)
+        return (kind, [self._reshard(child, path, binder) for child in node[1]])
 
     def _new_shard(self, node: Node, path: str, binder: Binder) -> Node:
         """A DTensor goes onto the state's only suitable mesh. Failing that, a tensor comes whole,
         unless that would look like a rank's own values."""
         values, cuts, is_declared = node[1][0], nodes.elements_of(node[1][1]), node[1][2]
-        outline, is_alone = binder.outline(node), self.resolver.world_size == 1
+        spec, is_alone = binder.spec(node), self.resolver.world_size == 1
         meshes = [mesh for mesh in self.survey.meshes() if cuts and mesh.ndim == len(cuts)]
         obstacle: str | None = "it was sharded, and the state has no such tensor to say how"
-        if outline and cuts and len(meshes) == 1:
-            model = empty_dtensor(meshes[0], outline.shape, cuts)
-            if not (obstacle := binder.obstacle(model, node)):
-                return binder.bind_new(model, node)
+        if spec and cuts and len(meshes) == 1:
+            like = empty_dtensor(meshes[0], spec.shape, cuts)
+            if not (obstacle := binder.obstacle(like, node)):
+                return binder.bind_new(like, node)
         elif kind_of(values) != nodes.PART and (is_alone or not is_declared):
             if not is_alone:
                 self.resolver.notices.append(

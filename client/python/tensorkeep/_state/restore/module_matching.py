@@ -8,9 +8,9 @@ from typing import Any
 from tensorkeep._state import nodes
 from tensorkeep._state.live.walking import is_tensor_or_shard
 from tensorkeep._state.nodes import Node, computed, join, kind_of
-from tensorkeep._state.restore.binding import Binder, outline_of
-from tensorkeep._state.restore.load_hooks import LoadingCode
-from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.restore.binding import Binder, spec_of
+from tensorkeep._state.restore.load_hooks import LoadHooks
+from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.object_matching import ObjectMatcher
 from tensorkeep._state.restore.trials import Doubts
 from tensorkeep._state.sharding import Shard
@@ -35,7 +35,7 @@ def whole_on_every_rank(module: Any) -> Iterator[None]:
 
 
 def match_module(
-    matching: Matching,
+    context: MatchContext,
     module: Any,
     template: Mapping[str, Any],
     node: Node,
@@ -44,18 +44,20 @@ def match_module(
 ) -> tuple[Binder, Node, Doubts]:
     """Returns the binder that has the tensors, the value for its `load_state_dict`, and the
     differences that only its own code can judge. For a trial, all tensors are new."""
-    resolver, code, doubts = matching.resolver, LoadingCode(module), Doubts()
-    saved = matching.entries(node, path)
+    resolver, hooks, doubts = context.resolver, LoadHooks(module), Doubts()
+    saved = context.entries(node, path)
     if saved is None:
-        matching.mismatches.append(matching.differs(path, matching.describe(node), "a module"))
-        return matching.into_new, None, doubts
+        context.mismatches.append(
+            context.describe_difference(path, context.describe(node), "a module")
+        )
+        return context.into_new, None, doubts
 
-    def differ(line: str, may_be_accepted: bool) -> None:
-        (doubts.lines if may_be_accepted else matching.mismatches).append(line)
+    def add_difference(line: str, may_be_accepted: bool) -> None:
+        (doubts.lines if may_be_accepted else context.mismatches).append(line)
 
     for key in template:
         if key not in saved:
-            differ(matching.missing(join(path, key)), code.may_rename(key))
+            add_difference(context.describe_missing(join(path, key)), hooks.may_rename(key))
     parameters = {plain_name(name) for name, _ in module.named_parameters(remove_duplicate=False)}
     values, matched = {}, set()
     for key, inner in saved.items():
@@ -64,9 +66,9 @@ def match_module(
             if (
                 place in resolver.elsewhere
                 or resolver.is_foreign(inner)
-                or not code.may_rename(key)
+                or not hooks.may_rename(key)
             ):
-                matching.leave(inner, place)
+                context.note_unplaced(inner, place)
                 continue
             resolver.note_taken(inner, place)
             doubts.lines.append(f"{nodes.quoted(place)}: not in the state")
@@ -76,31 +78,31 @@ def match_module(
         values[key] = inner = resolver.resolve(inner, place, essential=key in parameters)
         if is_lazy(target) or kind_of(inner) == nodes.PICKLED:
             continue
-        was, live = matching.in_place.outline(inner), outline_of(target)
-        if (difference := matching.difference(target, inner, place)) is None:
+        was, live = context.in_place.spec(inner), spec_of(target)
+        if (difference := context.find_difference(target, inner, place)) is None:
             matched.add(key)
         elif was and was.shape == live.shape and 0 not in live.shape:
             # `load_state_dict` would cast it in silence.
-            matching.mismatches.append(difference)
+            context.mismatches.append(difference)
         elif (was, live.shape) != ((live.dtype, (1,)), ()):
             # PyTorch takes a vector of one element for a scalar.
-            differ(difference, code.may_resize(key))
+            add_difference(difference, hooks.may_resize(key))
 
     needs_trial = is_doubted or bool(doubts.lines)
-    binder = matching.into_new if needs_trial else matching.in_place
-    others = ObjectMatcher(matching, binder, None)
+    binder = context.into_new if needs_trial else context.in_place
+    others = ObjectMatcher(context, binder, None)
     for key, inner in values.items():
         target = template.get(key)
         if key not in matched:
             kept = None if is_tensor_or_shard(target) else target
             values[key] = others.match(kept, inner, join(path, key))
             continue
-        is_unknown = code.is_unknown(key)
-        if needs_trial or is_unknown:
-            matching.in_place.reserve(target, inner)
+        is_third_party = hooks.is_third_party(key)
+        if needs_trial or is_third_party:
+            context.in_place.reserve(target, inner)
             values[key] = binder.bind_new(target, inner)
         else:
             values[key] = binder.bind(target, inner)
-        if isinstance(target, Shard) and not is_unknown:
+        if isinstance(target, Shard) and not is_third_party:
             values[key] = computed(lambda shard: shard.tensor, values[key])
-    return binder, matching.with_entries(node, path, values), doubts
+    return binder, context.with_entries(node, path, values), doubts

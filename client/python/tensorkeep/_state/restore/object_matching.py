@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorkeep._state import nodes
-from tensorkeep._state.live.optimizers import could_be_state_of, members_of, optimizers_within
-from tensorkeep._state.live.walking import children_of, is_live, is_tensor_or_shard
-from tensorkeep._state.nodes import Node, computed, given, join, kind_of, quoted
-from tensorkeep._state.restore.binding import Binder, outline_of
-from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.live.optimizers import could_be_state_of, optimizers_within, params_of
+from tensorkeep._state.live.walking import children_of, is_tensor_or_shard, restores_in_place
+from tensorkeep._state.nodes import Node, computed, constant, join, kind_of, quoted
+from tensorkeep._state.restore.binding import Binder, spec_of
+from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher
 from tensorkeep._state.restore.trials import Doubts
 from tensorkeep._state.stateful import PerRank, accessors_of
@@ -22,37 +22,39 @@ class ObjectMatcher:
     that it has. Its state may grow or shrink, so where the two differ, that is only a doubt.
     """
 
-    def __init__(self, matching: Matching, binder: Binder, holder: Any) -> None:
-        self._matching, self._resolver, self._binder = matching, matching.resolver, binder
+    def __init__(self, context: MatchContext, binder: Binder, holder: Any) -> None:
+        self._context, self._resolver, self._binder = context, context.resolver, binder
         self._optimizers = optimizers_within(holder)
         self.doubts = Doubts()
 
     def match(self, template: Any, node: Node, path: str) -> Node:
-        matching, resolver = self._matching, self._resolver
+        context, resolver = self._context, self._resolver
         if is_tensor_or_shard(template):
             return self._tensor(template, resolver.resolve(node, path), path)
         if isinstance(template, PerRank) or accessors_of(template):
             # `torch.save` would have pickled it, so its owner expects the object.
-            matching.match_nested(template, node, path)
-            return given(template)
+            context.match_nested(template, node, path)
+            return constant(template)
         if self._optimizers and (matcher := self._optimizer_of(template, node, path)):
             return matcher.match(node, template)
         contents = resolver.contents(node, path)
         if kind_of(contents) == nodes.PICKLED:
             return resolver.resolve(node, path)
-        if not (is_live(template) or self._may_hold_an_optimizer(template)):
-            return matching.anew(node, path, self._binder)
+        if not (restores_in_place(template) or self._may_hold_an_optimizer(template)):
+            return context.without_template(node, path, self._binder)
 
         children, elements = children_of(template) or {}, nodes.elements_of(contents)
-        saved = matching.entries(contents, path) if elements is None else dict(enumerate(elements))
+        saved = context.entries(contents, path) if elements is None else dict(enumerate(elements))
         if saved is None or (elements is None) == isinstance(template, list | tuple):
-            if is_live(template):
+            if restores_in_place(template):
                 what = f"a {type(template).__name__}"
-                self.doubts.lines.append(matching.differs(path, matching.describe(contents), what))
-            return matching.anew(node, path, self._binder)
+                self.doubts.lines.append(
+                    context.describe_difference(path, context.describe(contents), what)
+                )
+            return context.without_template(node, path, self._binder)
         values = self._children(template, children, saved, path)
         if elements is None:
-            return matching.with_entries(node, path, values)
+            return context.with_entries(node, path, values)
         return resolver.with_contents(node, path, (contents[0], list(values.values())))
 
     def _may_hold_an_optimizer(self, template: Any) -> bool:
@@ -62,18 +64,20 @@ class ObjectMatcher:
     def _children(
         self, template: Any, children: Mapping[Any, Any], saved: dict[Any, Node], path: str
     ) -> dict[Any, Node]:
-        matching, resolver = self._matching, self._resolver
-        if is_live(template):
+        context, resolver = self._context, self._resolver
+        if restores_in_place(template):
             self.doubts.lines += (
-                matching.missing(join(path, k)) for k in children if k not in saved
+                context.describe_missing(join(path, k)) for k in children if k not in saved
             )
-        is_a_modules = type(template) is collections.OrderedDict and hasattr(template, "_metadata")
+        is_module_state = type(template) is collections.OrderedDict and hasattr(
+            template, "_metadata"
+        )
         values = {}
         for key, inner in saved.items():
             place = join(path, key)
             if key not in children and resolver.belongs_elsewhere(inner, place):
                 continue
-            if key not in children and is_a_modules:
+            if key not in children and is_module_state:
                 self.doubts.lines.append(f"{quoted(place)}: not in the state")
             resolver.note_taken(inner, place)
             values[key] = self.match(children.get(key), inner, place)
@@ -84,30 +88,30 @@ class ObjectMatcher:
     def _check_named_groups(self, groups: Any, node: Node, path: str) -> None:
         """torch.distributed.checkpoint's `get_state_dict` lists each group's parameters by name,
         and its `set_state_dict` leaves a parameter that the list lacks without any settings."""
-        matching, path = self._matching, join(path, "param_groups")
+        context, path = self._context, join(path, "param_groups")
         if type(groups) is not list or not all(type(group) is dict for group in groups):
             return
         names = {name for group in groups for name in group.get("params", ()) if type(name) is str}
-        for group in matching.elements(node, path) or () if names else ():
-            listed = (matching.entries(group, path) or {}).get("params")
-            names.difference_update(matching.plain(listed, path) or ())
+        for group in context.elements(node, path) or () if names else ():
+            listed = (context.entries(group, path) or {}).get("params")
+            names.difference_update(context.build_now(listed, path) or ())
         if names:
-            matching.mismatches.append(
+            context.mismatches.append(
                 f"{quoted(path)}: this rank's saved groups lack {min(names)!r}; to change the "
                 "split into stages, save the optimizer itself, or pass flatten_optimizer_state_dict"
             )
 
     def _tensor(self, template: Any, node: Node, path: str) -> Node:
-        matching, binder = self._matching, self._binder
+        context, binder = self._context, self._binder
         if kind_of(node) == nodes.PICKLED:
             return node
-        if difference := matching.difference(template, node, path):
+        if difference := context.find_difference(template, node, path):
             self.doubts.lines.append(difference)
-            saved = binder.outline(node)
-            if saved and saved.dtype != outline_of(template).dtype:
+            saved = binder.spec(node)
+            if saved and saved.dtype != spec_of(template).dtype:
                 self.doubts.dtypes[path] = saved.dtype
-            return matching.anew(node, path, binder)
-        matching.in_place.reserve(template, node)
+            return context.without_template(node, path, binder)
+        context.in_place.reserve(template, node)
         tensor, name = binder.bind_new(template, node), nodes.tensor_name(node)
         if (
             name
@@ -119,10 +123,10 @@ class ObjectMatcher:
 
     def _optimizer_of(self, template: Any, node: Node, path: str) -> OptimizerMatcher | None:
         """If the template is the `state_dict` of an optimizer that the object wraps."""
-        matching = self._matching
+        context = self._context
         candidates = [
             OptimizerMatcher(
-                matching, self._binder, each, members_of(each, template, matching.survey), path
+                context, self._binder, each, params_of(each, template, context.survey), path
             )
             for each in self._optimizers
             if could_be_state_of(each, template)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from tensorkeep._state import nodes
 from tensorkeep._state.alternatives import is_partial
-from tensorkeep._state.live.optimizers import BETWEEN_NAMES, UNNAMED, Member
-from tensorkeep._state.nodes import Node, given, join
-from tensorkeep._state.restore.load_hooks import LoadingCode
-from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.live.optimizers import NAME_SEPARATOR, UNNAMED_PREFIX, Param
+from tensorkeep._state.nodes import Node, constant, join
+from tensorkeep._state.restore.load_hooks import LoadHooks
+from tensorkeep._state.restore.matching import MatchContext
 
 
 class Paired(NamedTuple):
@@ -30,30 +30,32 @@ class _SavedGroup(NamedTuple):
     def settings(self) -> bytes:
         """Equal for groups that are trained alike."""
         fields = self.fields.items()
-        return nodes.spelled([(k, v) for k, v in fields if k not in ("params", "param_names")])
+        return nodes.to_bytes([(k, v) for k, v in fields if k not in ("params", "param_names")])
 
 
 class Pairing:
     """By name where both the checkpoint and the state name the parameters, and else by position."""
 
     def __init__(
-        self, matching: Matching, members: list[Member], names: dict[Any, Node], path: str
+        self, context: MatchContext, params: list[Param], names: dict[Any, Node], path: str
     ) -> None:
         """`names` has the saved ones, by their numbers."""
-        self._matching, self._resolver = matching, matching.resolver
-        self._members, self._names, self._path = members, names, path
+        self._context, self._resolver = context, context.resolver
+        self._params, self._names, self._path = params, names, path
         self._saved_names: dict[Any, list[str]] = {
-            number: self._resolver.pick(text, path).split(BETWEEN_NAMES)
+            number: self._resolver.pick(text, path).split(NAME_SEPARATOR)
             for number, text in names.items()
         }
         # Where several ranks had a parameter under different numbers, this rank's comes last.
-        in_order = sorted(names, key=lambda number: self._resolver.is_held(names[number]))
+        in_order = sorted(
+            names, key=lambda number: self._resolver.is_saved_by_this_rank(names[number])
+        )
         self._by_name = {name: n for n in in_order for name in self._saved_names[n]}
 
     def is_by_name(self) -> bool:
         """Whether the checkpoint has any of these parameters' names."""
         return any(
-            m.in_state and not self._by_name.keys().isdisjoint(m.names) for m in self._members
+            m.in_state and not self._by_name.keys().isdisjoint(m.names) for m in self._params
         )
 
     def pair(self, listed: list[Node], live_groups: list[dict[str, Any]]) -> Paired | None:
@@ -70,34 +72,34 @@ class Pairing:
         path = join(join(self._path, "param_groups"), index)
         fields = {
             key: self._resolver.resolve(value, join(path, key))
-            for key, value in (self._matching.entries(node, path) or {}).items()
+            for key, value in (self._context.entries(node, path) or {}).items()
             if not self._resolver.is_foreign(value)
         }
-        return _SavedGroup(node, self._matching.plain(fields.get("params"), path) or [], fields)
+        return _SavedGroup(node, self._context.build_now(fields.get("params"), path) or [], fields)
 
-    def _differ(self, saved: object, live: object, member: Member | None = None) -> None:
-        path = self._path if member is None else self._place(member.name)
-        self._matching.mismatches.append(self._matching.differs(path, saved, live))
+    def _add_mismatch(self, saved: object, live: object, param: Param | None = None) -> None:
+        path = self._path if param is None else self._place(param.name)
+        self._context.mismatches.append(self._context.describe_difference(path, saved, live))
 
     def _place(self, name: str) -> str:
         return join(join(self._path, "state"), name)
 
     def _can_go_by_name(self) -> bool:
-        members = self._members
+        params = self._params
         return (
-            any(not name.startswith(UNNAMED) for name in self._by_name)
-            and (any(member.in_state for member in members) or not members)
-            and all(m.name in self._by_name for m in members if m.name.startswith(UNNAMED))
+            any(not name.startswith(UNNAMED_PREFIX) for name in self._by_name)
+            and (any(param.in_state for param in params) or not params)
+            and all(m.name in self._by_name for m in params if m.name.startswith(UNNAMED_PREFIX))
         )
 
     def _pair_by_name(self) -> dict[int, Any] | None:
         numbers, lacking = {}, []
-        for member in self._members:
-            if found := [self._by_name[name] for name in member.names if name in self._by_name]:
-                numbers[member.number] = found[0]
+        for param in self._params:
+            if found := [self._by_name[name] for name in param.names if name in self._by_name]:
+                numbers[param.number] = found[0]
             else:
-                lacking.append(member)
-        live = {name for member in self._members for name in member.names}
+                lacking.append(param)
+        live = {name for param in self._params for name in param.names}
         unplaced = [
             number
             for number, names in self._saved_names.items()
@@ -106,17 +108,19 @@ class Pairing:
             )
         ]
         if lacking and len(lacking) == len(unplaced) and self._may_be_renamed(lacking):
-            numbers |= zip((member.number for member in lacking), unplaced, strict=True)
-            return {member.number: numbers[member.number] for member in self._members}
-        self._matching.unplaced += (self._place(self._saved_names[n][0]) for n in unplaced)
-        self._matching.mismatches += (self._matching.missing(self._place(m.name)) for m in lacking)
+            numbers |= zip((param.number for param in lacking), unplaced, strict=True)
+            return {param.number: numbers[param.number] for param in self._params}
+        self._context.unplaced += (self._place(self._saved_names[n][0]) for n in unplaced)
+        self._context.mismatches += (
+            self._context.describe_missing(self._place(m.name)) for m in lacking
+        )
         return None if lacking else numbers
 
     @staticmethod
-    def _may_be_renamed(members: list[Member]) -> bool:
+    def _may_be_renamed(params: list[Param]) -> bool:
         """Whether their modules have code that could rename keys as it loads them."""
-        modules = {id(m): m for each in members for m in [each.in_state and each.in_state.module]}
-        return all(m is not None and LoadingCode(m).has_unknown for m in modules.values())
+        modules = {id(m): m for each in params for m in [each.in_state and each.in_state.module]}
+        return all(m is not None and LoadHooks(m).has_third_party for m in modules.values())
 
     def _pair_by_position(
         self, groups: list[_SavedGroup], live_groups: list[dict[str, Any]]
@@ -128,9 +132,9 @@ class Pairing:
         ]
         sizes = [len(group) for group in own], [len(group["params"]) for group in live_groups]
         if sizes[0] != sizes[1]:
-            self._differ(f"groups of {sizes[0]} parameters", f"groups of {sizes[1]}")
+            self._add_mismatch(f"groups of {sizes[0]} parameters", f"groups of {sizes[1]}")
             return None
-        live = (member.number for member in self._members)
+        live = (param.number for param in self._params)
         return dict(zip(live, (number for group in own for number in group), strict=True))
 
     def _pair_groups(
@@ -138,11 +142,11 @@ class Pairing:
     ) -> list[dict[Any, Node]] | None:
         """Each live group takes the settings that its parameters had."""
         # A scheduler keeps values of its own for these groups, by their positions.
-        held = [group for group in groups if self._resolver.is_held(group.node)]
+        held = [group for group in groups if self._resolver.is_saved_by_this_rank(group.node)]
         is_scheduled = any("initial_lr" in group.fields for group in groups)
         is_in_stages = self._resolver.keys_differ or any(map(is_partial, self._names.values()))
         if len(held) != len(live_groups) and (is_scheduled or not is_in_stages):
-            self._differ(f"{len(held)} groups of parameters", len(live_groups))
+            self._add_mismatch(f"{len(held)} groups of parameters", len(live_groups))
             return None
 
         group_of = {number: group for group in groups for number in group.numbers}
@@ -158,18 +162,21 @@ class Pairing:
         }
         sources: dict[int, _SavedGroup] = {}
         own = collections.defaultdict(list)
-        for member in self._members:
-            was = group_of[numbers[member.number]]
-            own[member.group].append(member.number)
+        for param in self._params:
+            was = group_of[numbers[param.number]]
+            own[param.group].append(param.number)
             rates = (
-                (g.fields.get("initial_lr") for g in (was, held[member.group]))
+                (g.fields.get("initial_lr") for g in (was, held[param.group]))
                 if is_scheduled
                 else ()
             )
-            source = sources.setdefault(member.group, was)
-            if settings[id(source)] != settings[id(was)] or len(set(map(nodes.spelled, rates))) > 1:
-                live = f"in group {member.group}"
-                self._differ("it in a group with other settings", live, member)
+            source = sources.setdefault(param.group, was)
+            if (
+                settings[id(source)] != settings[id(was)]
+                or len(set(map(nodes.to_bytes, rates))) > 1
+            ):
+                live = f"in group {param.group}"
+                self._add_mismatch("it in a group with other settings", live, param)
                 return None
 
         paired = []
@@ -185,4 +192,4 @@ class Pairing:
 
 
 def _as_nodes(fields: Mapping[Any, Any]) -> dict[Any, Node]:
-    return {key: given(value) for key, value in fields.items()}
+    return {key: constant(value) for key, value in fields.items()}

@@ -6,19 +6,19 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorkeep._state import classes, nodes
-from tensorkeep._state.alternatives import is_unheld
+from tensorkeep._state.alternatives import is_absent_rank
 from tensorkeep._state.live.gc_pause import gc_paused
-from tensorkeep._state.live.optimizers import could_be_state_of, members_of, optimizers_within
+from tensorkeep._state.live.optimizers import could_be_state_of, optimizers_within, params_of
 from tensorkeep._state.live.survey import Survey
-from tensorkeep._state.live.walking import children_of, is_live, is_tensor_or_shard
+from tensorkeep._state.live.walking import children_of, is_tensor_or_shard, restores_in_place
 from tensorkeep._state.nodes import Node, join, kind_of, quoted
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore import replacing
 from tensorkeep._state.restore.loader import Loader
-from tensorkeep._state.restore.matching import Matching
+from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.module_matching import match_module, whole_on_every_rank
 from tensorkeep._state.restore.object_matching import ObjectMatcher
-from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher, check_kind
+from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher, check_same_class
 from tensorkeep._state.restore.trials import Trial
 from tensorkeep._state.stateful import (
     RNG,
@@ -72,9 +72,11 @@ class Restorer:
                 value = self._template(value)
             if owners := [each for each in optimizers if could_be_state_of(each, value)]:
                 for owner in owners:
-                    for member in members_of(owner, value, self._survey):
-                        paths.update(join(join(path, "state"), name) for name in member.names)
-            elif not path or is_live(value) or (optimizers and type(value) in (dict, list)):
+                    for param in params_of(owner, value, self._survey):
+                        paths.update(join(join(path, "state"), name) for name in param.names)
+            elif (
+                not path or restores_in_place(value) or (optimizers and type(value) in (dict, list))
+            ):
                 for key, inner in (children_of(value) or {}).items():
                     paths.add(join(path, key))
                     walk(inner, join(path, key), optimizers)
@@ -86,10 +88,10 @@ class Restorer:
     def match(self, loader: Loader, resolver: RankResolver, doubted: Container[str] = ()) -> Report:
         """Changes nothing, and may be called again. The objects at the `doubted` paths get a trial
         even if they match."""
-        self._matching = matching = Matching(loader, resolver, self._survey, self._match_nested)
+        self._context = context = MatchContext(loader, resolver, self._survey, self._match_nested)
         self._resolver, self._doubted = resolver, doubted
         self._trials: list[Trial] = []
-        self._within: list[_Finish] = []
+        self._nested_steps: list[_Finish] = []
         self._generators: list[_Finish] = []
         self._top_keys: set[str] = set()
         self._seen: dict[int, Node] = {}
@@ -101,17 +103,17 @@ class Restorer:
         for step in (*self._bare_tensors, *self._replacements):
             step()
         return Report(
-            [*resolver.refusals.values(), *matching.mismatches],
+            [*resolver.refusals.values(), *context.mismatches],
             {trial.path: trial.doubts.lines for trial in self._trials},
-            [path for path in matching.unplaced if path not in self._top_keys],
-            [path for path in matching.unplaced if path in self._top_keys],
+            [path for path in context.unplaced if path not in self._top_keys],
+            [path for path in context.unplaced if path in self._top_keys],
             resolver.taken,
         )
 
     def run_trials(self) -> list[str]:
         """Returns the mismatches, if an object refuses its state. All are tried even then, since
         other ranks may expect this one within their `load_state_dict`."""
-        loader = self._matching.into_new.loader
+        loader = self._context.into_new.loader
         loader.fill()
         return [line for trial in self._trials for line in trial.run(loader.build(trial.node))]
 
@@ -120,15 +122,15 @@ class Restorer:
             self._trials.pop().undo(will_load)
 
     def finish(self) -> None:
-        self._matching.into_new.loader.fill()
-        self._matching.in_place.loader.fill()
-        for step in self._within:
+        self._context.into_new.loader.fill()
+        self._context.in_place.loader.fill()
+        for step in self._nested_steps:
             step()
         result = self._finish()
         if result is not self._state and is_tensor(self._state):
             assign(self._state, result.to_dense() if hasattr(result, "to_dense") else result)
         # Loading another object may draw random numbers, so the generators come last.
-        for last in (*self._matching.at_end, *self._generators):
+        for last in (*self._context.at_end, *self._generators):
             last()
 
     def _template(self, value: Any) -> Any:
@@ -150,16 +152,16 @@ class Restorer:
         return self._templates[id(value)][1]
 
     def _match_nested(self, target: Any, node: Node, path: str) -> None:
-        self._within.append(self._match(target, node, path))
+        self._nested_steps.append(self._match(target, node, path))
 
     def _match(self, target: Any, node: Node, path: str) -> _Finish:
-        if is_tensor_or_shard(target) and is_live(target):
-            return _later(self._bare_tensors, lambda: self._match_tensor(target, node, path))
+        if is_tensor_or_shard(target) and restores_in_place(target):
+            return _defer(self._bare_tensors, lambda: self._match_tensor(target, node, path))
         if isinstance(target, PerRank):
             return self._match_per_rank(target, node, path)
         is_top = not path and ((type(target) is dict and bool(target)) or classes.is_record(target))
-        if not (is_top or is_live(target)):
-            return _later(self._replacements, lambda: self._match_replacement(target, node, path))
+        if not (is_top or restores_in_place(target)):
+            return _defer(self._replacements, lambda: self._match_replacement(target, node, path))
         if accessors := accessors_of(unwrap(target)):
             load = self._match_stateful(unwrap(target), accessors, node, path)
 
@@ -169,15 +171,17 @@ class Restorer:
 
             return finish
         if kind_of(self._resolver.contents(node, path)) == nodes.PICKLED:
-            return _later(self._replacements, lambda: self._match_replacement(target, node, path))
+            return _defer(self._replacements, lambda: self._match_replacement(target, node, path))
         return self._match_container(target, self._resolver.pick(node, path), path)
 
     def _match_container(self, target: Any, node: Node, path: str) -> _Finish:
-        matching, children = self._matching, children_of(target) or {}
+        context, children = self._context, children_of(target) or {}
         saved = self._saved_children(target, self._resolver.contents(node, path), path)
         if saved is None:
             return lambda: target
-        matching.mismatches += (matching.missing(join(path, k)) for k in children if k not in saved)
+        context.mismatches += (
+            context.describe_missing(join(path, k)) for k in children if k not in saved
+        )
         # A job may set further attributes on a dataclass as it runs.
         is_same_record = kind_of(node) == nodes.RECORD and node[1][1] == classes.name_of(
             type(target)
@@ -194,7 +198,7 @@ class Restorer:
                 self._resolver.note_taken(inner, place)
                 steps[key] = self._match(None, inner, place)
             else:
-                matching.leave(inner, place)
+                context.note_unplaced(inner, place)
                 if not path:
                     self._top_keys.add(place)
         attributes = self._match_attributes(target, node, path)
@@ -219,34 +223,36 @@ class Restorer:
         live = classes.attributes_of(target)
         return {
             name: self._match(live.get(name), inner, join(path, name))
-            for name, inner in (self._matching.entries(node[1][2], path) or {}).items()
-            if name not in classes.STAND_IN_ATTRIBUTES and not self._resolver.is_foreign(inner)
+            for name, inner in (self._context.entries(node[1][2], path) or {}).items()
+            if name not in classes.PSEUDO_ATTRIBUTES and not self._resolver.is_foreign(inner)
         }
 
     def _saved_children(self, target: Any, node: Node, path: str) -> dict[Any, Node] | None:
-        matching = self._matching
+        context = self._context
         if isinstance(target, list | tuple):
             elements = nodes.elements_of(node)
             if elements is not None and len(elements) == len(target):
                 return dict(enumerate(elements))
             wanted = f"a {type(target).__name__} of {len(target)}"
-        elif (entries := matching.entries(node, path)) is not None:
+        elif (entries := context.entries(node, path)) is not None:
             return entries
         else:
             wanted = f"a {type(target).__name__}"
-        matching.mismatches.append(matching.differs(path, matching.describe(node), wanted))
+        context.mismatches.append(context.describe_difference(path, context.describe(node), wanted))
         return None
 
     def _match_replacement(self, target: Any, node: Node, path: str) -> _Finish:
-        matching = self._matching
-        node = matching.anew(node, path, matching.in_place)
-        build = _builder(matching.in_place.loader, node, path)
+        context = self._context
+        node = context.without_template(node, path, context.in_place)
+        build = _builder(context.in_place.loader, node, path)
         if not path:
             # Nothing holds the state, so nothing can take its place.
             kind = kind_of(nodes.unwrapped(node))
             if not isinstance(target, {"list": list, "map": dict}.get(kind or "", ())):
                 what = f"a {type(target).__name__}"
-                matching.mismatches.append(matching.differs(path, matching.describe(node), what))
+                context.mismatches.append(
+                    context.describe_difference(path, context.describe(node), what)
+                )
             return lambda: replacing.fill(target, build())
         if not isinstance(target, dict | list) and not classes.is_record(target):
             return build
@@ -256,34 +262,36 @@ class Restorer:
         return lambda: replacing.replace(target, build())
 
     def _match_tensor(self, target: Any, node: Node, path: str) -> _Finish:
-        matching = self._matching
+        context = self._context
         node = self._resolver.resolve(node, path, getattr(target, "requires_grad", False))
         if kind_of(node) == nodes.PICKLED:
-            return _builder(matching.in_place.loader, node, path)
-        if difference := matching.difference(target, node, path):
-            matching.mismatches.append(difference)
+            return _builder(context.in_place.loader, node, path)
+        if difference := context.find_difference(target, node, path):
+            context.mismatches.append(difference)
             return lambda: target
-        return _builder(matching.in_place.loader, matching.in_place.bind(target, node), path)
+        return _builder(context.in_place.loader, context.in_place.bind(target, node), path)
 
     def _match_stateful(
         self, target: Any, accessors: Accessors, node: Node, path: str
     ) -> Callable[[], object]:
-        matching, is_doubted = self._matching, path in self._doubted
+        context, is_doubted = self._context, path in self._doubted
         node = self._resolver.pick(node, path, essential=is_optimizer(target))
         if kind_of(node) == nodes.STATE_OF:
             node = node[1][0]
         template: Any = self._template(target) if self._needs_template(target, node) else None
-        binder, doubts = matching.into_new, None
+        binder, doubts = context.into_new, None
         if is_optimizer(target) and could_be_state_of(target, template):
-            binder, members = matching.in_place, members_of(target, template, self._survey)
-            node = OptimizerMatcher(matching, binder, target, members, path).match(node, template)
+            binder, params = context.in_place, params_of(target, template, self._survey)
+            node = OptimizerMatcher(context, binder, target, params, path).match(node, template)
         elif is_module(target) and isinstance(template, Mapping):
-            binder, node, doubts = match_module(matching, target, template, node, path, is_doubted)
+            binder, node, doubts = match_module(context, target, template, node, path, is_doubted)
         elif is_scheduler(target):
-            check_kind(matching, target, template or {}, matching.entries(node, path) or {}, path)
+            check_same_class(
+                context, target, template or {}, context.entries(node, path) or {}, path
+            )
             node = self._resolver.resolve(node, path)
         else:
-            matcher = ObjectMatcher(matching, binder, target)
+            matcher = ObjectMatcher(context, binder, target)
             node, doubts = matcher.match(template, node, path), matcher.doubts
         if doubts and (doubts.lines or is_doubted):
             self._trials.append(Trial(path, target, accessors, template, node, doubts))
@@ -304,11 +312,13 @@ class Restorer:
     def _match_per_rank(self, target: PerRank, node: Node, path: str) -> _Finish:
         resolver, node = self._resolver, self._resolver.pick(node, path)
         if kind_of(node) != nodes.PER_RANK:
-            saved = self._matching.describe(node)
-            self._matching.mismatches.append(self._matching.differs(path, saved, "a PerRank"))
+            saved = self._context.describe(node)
+            self._context.mismatches.append(
+                self._context.describe_difference(path, saved, "a PerRank")
+            )
             return lambda: target
         values, rank = node[1][0][1], resolver.rank or 0
-        has_own = rank < len(values) and not is_unheld(values[rank])
+        has_own = rank < len(values) and not is_absent_rank(values[rank])
         if len(values) != resolver.world_size or not has_own:
             has_parameters = is_module(target.value) and any(
                 True for _ in target.value.parameters()
@@ -343,7 +353,7 @@ def _builder(loader: Loader, node: Node, path: str) -> _Finish:
     return functools.partial(loader.build, node)
 
 
-def _later(queue: list[Callable[[], None]], match: Callable[[], _Finish]) -> _Finish:
+def _defer(queue: list[Callable[[], None]], match: Callable[[], _Finish]) -> _Finish:
     """Plans when the queue is run."""
     matched: list[_Finish] = []
     queue.append(lambda: matched.append(match()))

@@ -61,8 +61,8 @@ class Trial:
             self.accessors.set(self._backup)
         except Exception as error:
             if not will_load:
-                told = f"{quoted(self.path)} did not take back its own state: {error!r}"
-                warnings.warn(told, stacklevel=1)
+                message = f"{quoted(self.path)} did not take back its own state: {error!r}"
+                warnings.warn(message, stacklevel=1)
         self._put_attributes_back()
 
     def _put_attributes_back(self) -> None:
@@ -87,9 +87,9 @@ def _cloned(value: Any) -> Any:
         return type(value)(map(_cloned, value))
     if not isinstance(value, dict):
         return value
-    twin = copy.copy(value)
-    twin.update({key: _cloned(inner) for key, inner in value.items()})
-    return twin
+    clone = copy.copy(value)
+    clone.update({key: _cloned(inner) for key, inner in value.items()})
+    return clone
 
 
 def _dtypes_in(value: Any, path: str) -> Iterator[tuple[str, str]]:

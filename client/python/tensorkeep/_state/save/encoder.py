@@ -17,17 +17,17 @@ from tensorkeep._state.codecs import codec_for
 from tensorkeep._state.composites import Composite, take_apart
 from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.live.optimizers import (
-    BETWEEN_NAMES,
-    Member,
+    NAME_SEPARATOR,
+    Param,
     could_be_state_of,
-    members_of,
     optimizers_within,
     owner_of,
+    params_of,
 )
 from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.live.walking import MAX_DEPTH
 from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
-from tensorkeep._state.save.snapshot import Expected, Snapshot, SnapshotBuilder
+from tensorkeep._state.save.snapshot import FutureTensor, Snapshot, SnapshotBuilder
 from tensorkeep._state.sharding import (
     Box,
     Shard,
@@ -64,7 +64,7 @@ _MAX_VALUE_BYTES = 2 * 2**20
 
 
 @dataclasses.dataclass(frozen=True)
-class _Place:
+class _Scope:
     """What holds for the values that are being encoded."""
 
     # They are within an object's state, and these are the optimizers that the object wraps.
@@ -87,14 +87,14 @@ class Encoder:
         self._survey = Survey(None, self._state_of)
         # Objects and their states, by their ids.
         self._states: dict[int, tuple[Any, Any]] = {}
-        self._place = _Place()
+        self._scope = _Scope()
         # The ids of the subclasses of containers that are being encoded.
-        self._open: set[int] = set()
-        self._is_rehearsal = False
+        self._in_progress: set[int] = set()
+        self._is_dry_run = False
         self._at_end: list[Callable[[], None]] = []
 
     @gc_paused()
-    def take(self, state: Any) -> Snapshot:
+    def take_snapshot(self, state: Any) -> Snapshot:
         self._survey = Survey(state, self._state_of)
         return self.finish(self.encode(state, ""))
 
@@ -123,14 +123,14 @@ class Encoder:
         if kind in (list, tuple, set):
             items = [self.encode(v, join(path, i), depth + 1) for i, v in enumerate(value)]
             # The order of a set differs from one process to the next.
-            return (kind.__name__, sorted(items, key=nodes.spelled) if kind is set else items)
+            return (kind.__name__, sorted(items, key=nodes.to_bytes) if kind is set else items)
         if kind is dict:
-            if self._place.optimizers and (owner := owner_of(value, self._place.optimizers)):
+            if self._scope.optimizers and (owner := owner_of(value, self._scope.optimizers)):
                 return self._optimizer(owner, value, path, depth)
             return self._map(value, path, depth)
         return self._object(value, path, depth)
 
-    def slots_of(self, optimizer: Any, members: list[Member], slots: Mapping[Any, Any]) -> Any:
+    def slots_of(self, optimizer: Any, params: list[Param], slots: Mapping[Any, Any]) -> Any:
         """What is saved of an optimizer's state for its parameters."""
         return slots
 
@@ -144,20 +144,20 @@ class Encoder:
             return self._per_rank(value, path, depth)
         if isinstance(value, Shard | Sharded):
             return self._placed(value, path, depth)
-        if isinstance(value, Expected):
-            return self._tensors.add_expected(path, value)
+        if isinstance(value, FutureTensor):
+            return self._tensors.add_future(path, value)
         value = unwrap(value)
         if accessors_of(value):
             return self._stateful(value, path, depth)
         return self._instance(value, path, depth)
 
     @contextlib.contextmanager
-    def _where(self, **changes: Any) -> Iterator[None]:
-        before, self._place = self._place, dataclasses.replace(self._place, **changes)
+    def _scoped(self, **changes: Any) -> Iterator[None]:
+        before, self._scope = self._scope, dataclasses.replace(self._scope, **changes)
         try:
             yield
         finally:
-            self._place = before
+            self._scope = before
 
     def _instance(self, value: Any, path: str, depth: int) -> Node:
         kind = type(value)
@@ -167,7 +167,7 @@ class Encoder:
         if base := classes.base_of(kind):
             return self._subtype(value, base, path, depth)
         if classes.is_record(value) or (
-            self._place.is_in_library and classes.is_only_attributes(kind)
+            self._scope.is_in_library and classes.is_only_attributes(kind)
         ):
             return (nodes.RECORD, [self._map(classes.attributes_of(value), path, depth + 1), name])
         if isinstance(value, Mapping):
@@ -179,16 +179,16 @@ class Encoder:
         return self._pickled(value, path, what)
 
     def _subtype(self, value: Any, base: type, path: str, depth: int) -> Node:
-        if id(value) in self._open:
+        if id(value) in self._in_progress:
             self._refuse(path, "it holds itself")
         contents, attributes, is_complete = classes.split_subtype(value, base)
         if not is_complete:
             self._warn(path, "the function that makes its missing values is not saved")
-        self._open.add(id(value))
+        self._in_progress.add(id(value))
         try:
             plain = self.encode(contents, path, depth + 1)
-            obstacle = self._obstacle(attributes, path, depth)
-            if not classes.can_make_again(value, contents):
+            obstacle = self._why_unsavable(attributes, path, depth)
+            if not classes.can_reconstruct(value, contents):
                 obstacle = "its class cannot make it again"
             if obstacle:
                 self._warn(path, f"it is saved as a plain {type(contents).__name__} ({obstacle})")
@@ -196,14 +196,18 @@ class Encoder:
             name = classes.name_of(type(value))
             return (nodes.SUBTYPE, [plain, name, self._map(attributes, path, depth + 1)])
         finally:
-            self._open.remove(id(value))
+            self._in_progress.remove(id(value))
 
-    def _obstacle(self, attributes: dict[str, Any], path: str, depth: int) -> str | None:
+    def _why_unsavable(self, attributes: dict[str, Any], path: str, depth: int) -> str | None:
         """Why they cannot be saved, if they cannot. Finds that out with another encoder."""
-        if self._is_rehearsal or not attributes:
+        if self._is_dry_run or not attributes:
             return None
         other = Encoder(self._rank, self._allow_pickle)
-        other._is_rehearsal, other._open, other._place = True, set(self._open), self._place
+        other._is_dry_run, other._in_progress, other._scope = (
+            True,
+            set(self._in_progress),
+            self._scope,
+        )
         try:
             other.encode(attributes, path, depth + 1)
         except UnsupportedError as error:
@@ -216,15 +220,15 @@ class Encoder:
         return self._states[id(value)][1]
 
     def _stateful(self, value: Any, path: str, depth: int) -> Node:
-        state, is_within_another = self._state_of(value), self._place.is_in_object
+        state, is_within_another = self._state_of(value), self._scope.is_in_object
         depth += is_within_another
         if is_module(value):
             buffers = value.named_buffers(remove_duplicate=False)
             self._tensors.buffer_paths.update(join(path, plain_name(name)) for name, _ in buffers)
-        with self._where(
+        with self._scoped(
             is_in_object=True,
             optimizers=() if is_optimizer(value) else tuple(optimizers_within(value)),
-            is_in_library=self._place.is_in_library or is_optimizer(value),
+            is_in_library=self._scope.is_in_library or is_optimizer(value),
             has_live_shards=is_module(value),
         ):
             if is_optimizer(value) and could_be_state_of(value, state):
@@ -235,30 +239,30 @@ class Encoder:
 
     def _optimizer(self, optimizer: Any, state: dict[str, Any], path: str, depth: int) -> Node:
         """Its tree is that of its `state_dict`, but its tensors are named for their parameters."""
-        members = {member.number: member for member in members_of(optimizer, state, self._survey)}
+        params = {param.number: param for param in params_of(optimizer, state, self._survey)}
         items = []
-        with self._where(optimizers=(), is_in_library=True):
+        with self._scoped(optimizers=(), is_in_library=True):
             for key, value in state.items():
                 if key == "state":
-                    slots = self.slots_of(optimizer, list(members.values()), value)
-                    node = self._slots(members, slots, join(path, key), depth + 2)
+                    slots = self.slots_of(optimizer, list(params.values()), value)
+                    node = self._slots(params, slots, join(path, key), depth + 2)
                 else:
                     node = self.encode(value, join(path, key), depth + 2)
                 items.append((self.encode(key, path), node))
-        names = map_of((n, BETWEEN_NAMES.join(member.names)) for n, member in members.items())
-        outlines = map_of((n, m.outline and str(m.outline)) for n, m in members.items())
-        return (nodes.OPTIMIZER, [map_of(items), names, outlines, is_zero_redundancy(optimizer)])
+        names = map_of((n, NAME_SEPARATOR.join(param.names)) for n, param in params.items())
+        specs = map_of((n, m.spec and str(m.spec)) for n, m in params.items())
+        return (nodes.OPTIMIZER, [map_of(items), names, specs, is_zero_redundancy(optimizer)])
 
     def _slots(
-        self, members: dict[int, Member], slots: Mapping[Any, Any], path: str, depth: int
+        self, params: dict[int, Param], slots: Mapping[Any, Any], path: str, depth: int
     ) -> Node:
         items = []
         for key, value in slots.items():
-            member = members.get(key)
-            inner = join(path, member.name if member and member.in_state else key)
-            if member and type(value) is dict:
+            param = params.get(key)
+            inner = join(path, param.name if param and param.in_state else key)
+            if param and type(value) is dict:
                 node = map_of(
-                    (self.encode(k, inner), self._slot(member, v, join(inner, k), depth + 2))
+                    (self.encode(k, inner), self._slot(param, v, join(inner, k), depth + 2))
                     for k, v in value.items()
                 )
             else:
@@ -266,11 +270,11 @@ class Encoder:
             items.append((self.encode(key, inner, depth + 1), node))
         return map_of(items)
 
-    def _slot(self, member: Member, slot: Any, path: str, depth: int) -> Node:
+    def _slot(self, param: Param, slot: Any, path: str, depth: int) -> Node:
         """One of its parameter's shape is cut as that is."""
-        if not is_tensor(slot) or member.outline is None or slot.shape != member.tensor.shape:
+        if not is_tensor(slot) or param.spec is None or slot.shape != param.tensor.shape:
             return self.encode(slot, path, depth)
-        if shard := member.shard:
+        if shard := param.shard:
             slot = Shard(slot, shard.offset, shard.shape)
         return (
             self._sharded(slot, path, depth) if is_sharded(slot) else self.encode(slot, path, depth)
@@ -306,7 +310,7 @@ class Encoder:
 
         def add_value() -> None:
             before, self._tensors.is_within_per_rank = self._tensors.is_within_per_rank, True
-            with self._where(is_in_object=False):
+            with self._scoped(is_in_object=False):
                 values.append(self.encode(wrapper.value, join(path, self._rank), depth + 2))
             self._tensors.is_within_per_rank = before
 
@@ -320,7 +324,7 @@ class Encoder:
     def _torch_tensor(self, tensor: Tensor, path: str, depth: int) -> Node:
         if is_plain(tensor) and dtype_name(tensor.dtype) in DTYPES:
             node = self._tensors.add_tensor(path, tensor)
-            if self._place.is_in_library and not tensor.is_contiguous():
+            if self._scope.is_in_library and not tensor.is_contiguous():
                 # Kernels round otherwise on another layout, or refuse it.
                 node = (nodes.STRIDED, [node, tuple_of(memory_order(tensor))])
         elif is_sharded(tensor):
@@ -340,9 +344,9 @@ class Encoder:
     ) -> Node:
         outer, buffers = composite.outer, self._tensors.buffer_paths
         if composite.is_transparent:
-            with self._where(has_live_shards=True):
+            with self._scoped(has_live_shards=True):
                 values = self.encode(next(iter(inner.values())), path, depth + 1)
-        with self._where(is_in_library=True, has_live_shards=True):
+        with self._scoped(is_in_library=True, has_live_shards=True):
             if not composite.is_transparent:
                 buffers.update([join(path, name) for name in inner if path in buffers])
                 values = self._map(inner, path, depth + 1)
@@ -360,7 +364,7 @@ class Encoder:
 
     def _placed(self, value: Any, path: str, depth: int) -> Node:
         """A shard, with what a restore needs if it finds no live one in its place."""
-        if self._place.has_live_shards or isinstance(value, Sharded):
+        if self._scope.has_live_shards or isinstance(value, Sharded):
             return self._sharded(value, path, depth)
         node, cuts = self._sharded(value, path, depth + 1), cuts_of(value)
         is_declared = isinstance(value, Shard)
@@ -392,7 +396,7 @@ class Encoder:
         return nodes.part_of(values, dtype, sharded.shape, [box.offset for box in boxes])
 
     def _warn(self, path: str, what: str) -> None:
-        if not self._is_rehearsal:
+        if not self._is_dry_run:
             warnings.warn(f"{quoted(path)} will not come back as it is: {what}", stacklevel=1)
 
     def _refuse(self, path: str, reason: str) -> NoReturn:

@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Expected:
+class FutureTensor:
     """Stands for a tensor that does not exist yet. It will differ between ranks if `like` does."""
 
     blob: Blob
@@ -63,9 +63,9 @@ class SnapshotBuilder:
         blob = Blob(self._claim(path), "opaque", (len(raw),))
         return self._add_whole(blob, np.frombuffer(raw, np.uint8), blob.name)
 
-    def add_expected(self, path: str, expected: Expected) -> Node:
-        blob = expected.blob._replace(name=self._claim(path))
-        return self._add_whole(blob, expected.like, blob.name)
+    def add_future(self, path: str, future: FutureTensor) -> Node:
+        blob = future.blob._replace(name=self._claim(path))
+        return self._add_whole(blob, future.like, blob.name)
 
     def add_boxes(self, path: str, sharded: Sharded) -> Node:
         """Their values must be plain."""
@@ -75,7 +75,7 @@ class SnapshotBuilder:
         first = boxes[0].values if boxes else None
         blob = self._blob(path, sharded, first)
         identity = (sharded.shape, *((b.offset, identity_of(b.values)) for b in boxes))
-        if self._is_new(blob, identity if boxes else blob.name):
+        if self._add_blob_or_view(blob, identity if boxes else blob.name):
             self.snapshot.sharded.add(blob.name)
             is_exclusive = sharded.is_exclusive or self.is_within_per_rank
             self.snapshot.pieces += (
@@ -100,11 +100,11 @@ class SnapshotBuilder:
         )
 
     def _add_whole(self, blob: Blob, data: Tensor, identity: object) -> Node:
-        if self._is_new(blob, identity):
+        if self._add_blob_or_view(blob, identity):
             self.snapshot.pieces.append(Piece(blob, None, data, self.is_within_per_rank))
         return ("tensor", blob.name)
 
-    def _is_new(self, blob: Blob, identity: object) -> bool:
+    def _add_blob_or_view(self, blob: Blob, identity: object) -> bool:
         """Adds it as a blob or, if its memory has been met before, as an alias."""
         if self.is_within_per_rank:
             identity = "per rank", identity
