@@ -54,7 +54,8 @@ _Path = tuple[str | int, ...]
 
 @functools.cache
 def _history(server: str | None, run: str) -> History:
-    """Writers and readers are made anew for each checkpoint, so the process remembers."""
+    """Returns the process's history of a run. It is cached because each checkpoint gets a new
+    Writer or Reader."""
     return History.unconditional(run, abort_dead=True)
 
 
@@ -65,8 +66,20 @@ def _finished(result: Any) -> Future[Any]:
 
 
 def _calling_planner() -> Any:
-    """A save begins with all its plain values, but PyTorch shows a writer the planner, which has
-    them, only later. The function that calls the writer has it at hand."""
+    """Returns the planner of the save in progress, from the stack frame of PyTorch's save function.
+
+    PyTorch (as of 2.13) has no other way to reach it in time. The server admits an upload with its
+    whole manifest, which has the plain values, and depends on which ranks' tensors are equal. So
+    `prepare_local_plan` must read the values, for `prepare_global_plan` to begin the upload. But:
+
+    1. A SavePlan has only names, shapes and dtypes. The planner, which has the values, is passed
+       only to `write_data`, and `storage_meta` passes data only from the writer to the planner.
+    2. After `write_data` starts, PyTorch's only collective step is the one that calls `finish`,
+       when all data must have been sent. A writer cannot add a step of its own, since it is not
+       told the save's process group, and `async_save` runs it beside the job's own collectives.
+    3. `AsyncStager.stage` receives the state, but `dcp.save` never calls it.
+    4. A planner of ours would work, but every caller would have to pass it, in place of their own.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(planner := frame.f_locals.get("planner"), SavePlanner):
@@ -82,7 +95,10 @@ def _rank_and_size() -> tuple[int, int]:
 
 
 def _sharding_in(planner: Any, name: str) -> Sharded | None:
-    """Refuses a DTensor of which this rank has several boxes, since a planner takes it for one."""
+    """Returns this rank's boxes of a DTensor in the planner's state, or None for any other value.
+
+    Refuses a DTensor of which this rank has several boxes, since the planner treats them as one.
+    """
     tensor: Any = getattr(planner, "state_dict", {}).get(name)
     if not is_dtensor(tensor):
         return None
@@ -96,7 +112,7 @@ def _sharding_in(planner: Any, name: str) -> Sharded | None:
 
 
 def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
-    """The state that the planner flattened. In its paths, numbers index lists."""
+    """Rebuilds the nested state that the planner flattened. An integer in a path indexes a list."""
     if not leaves or leaves[0][0]:
         groups: dict[str | int, list[tuple[_Path, Node]]] = {}
         for path, leaf in leaves:
@@ -109,7 +125,8 @@ def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
 
 
 def _is_flattened(resolver: RankResolver, node: Node, path: str) -> bool:
-    """A dataclass is one value to the planner, although its node is a map."""
+    """Whether the planner would flatten this value. It keeps a dataclass whole, although a
+    dataclass's node is a map."""
     contents = resolver.contents(node, path)
     if kind_of(contents) == "list":
         return any(
@@ -122,7 +139,8 @@ def _is_flattened(resolver: RankResolver, node: Node, path: str) -> bool:
 
 
 def _flatten(resolver: RankResolver, node: Node, steps: _Path = ()) -> Iterator[tuple[_Path, Node]]:
-    """As the planner flattens a state. It has all ranks' keys, and this rank's values."""
+    """Flattens a tree as the planner flattens a state. Yields all ranks' keys, and this rank's
+    value for each."""
     path = ".".join(map(str, steps))
     if not _is_flattened(resolver, node, path):
         yield steps, resolver.resolve(node, path)
@@ -134,6 +152,8 @@ def _flatten(resolver: RankResolver, node: Node, steps: _Path = ()) -> Iterator[
 
 
 class _StorageBase:
+    """The checkpoint's name and the server, as the Writer and the Reader both need them."""
+
     def __init__(self, name: str | None, server: str | None, allow_pickle: bool) -> None:
         self.checkpoint_id, self._allow_pickle = name, allow_pickle
         self._server = server or os.environ.get("TENSORKEEP_SERVER")
@@ -155,9 +175,10 @@ class _StorageBase:
 
 
 class Writer(_StorageBase, StorageWriter):
-    """Each rank streams its own shards. On the coordinator, `checkpoint` is then the result.
+    """Saves a checkpoint, with each rank streaming its own shards to the server.
 
-    A save frees the uploads that a killed job has left in its run.
+    Afterwards, `checkpoint` on the coordinator describes the result. A save frees the uploads that
+    a killed job has left in its run.
     """
 
     def __init__(
@@ -196,8 +217,11 @@ class Writer(_StorageBase, StorageWriter):
         _calling_planner()._enable_plan_caching = False
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
-        """The plan still has all that this rank holds. The planner will drop what it takes for
-        other ranks' copies, without comparing them, so from here on we do without its items."""
+        """Takes this rank's snapshot while the plan still lists everything that the rank holds.
+
+        The planner will next drop the items that it assumes to be copies of other ranks', without
+        comparing their values. So the later steps write from the snapshot, and not from the plan.
+        """
         planner = _calling_planner()
         values: dict[str, Any] = {}
         for item in plan.items:
@@ -260,8 +284,11 @@ class Writer(_StorageBase, StorageWriter):
 
 
 class Reader(_StorageBase, StorageReader):
-    """Each rank receives only its own boxes, whatever the shards were. Afterwards, `checkpoint` is
-    the one that was read. It also reads what a Run saved, and pushed files."""
+    """Loads a checkpoint, with each rank receiving only its own slices, however it was sharded.
+
+    Afterwards, `checkpoint` describes what was read. It also reads what a Run saved, and pushed
+    files.
+    """
 
     def __init__(
         self, name: str | None = None, *, server: str | None = None, allow_pickle: bool = False
@@ -311,7 +338,7 @@ class Reader(_StorageBase, StorageReader):
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         names, resolver = {item.storage_index.fqn for item in plan.items}, self._resolver
-        # A key may lie within a value that differs, or hold one.
+        # A requested key may lie inside a value that differs between ranks, or may contain one.
         asked = names | {name[:i] for name in names for i, c in enumerate(name) if c == "."} | {""}
 
         def is_read(path: str) -> bool:
@@ -328,7 +355,8 @@ class Reader(_StorageBase, StorageReader):
         return plans
 
     def _bind(self, name: str, tensor: torch.Tensor, offset: Sequence[int]) -> Node:
-        """Returns None if the loader fills the tensor, or else a Shard to be copied into it."""
+        """Requests one slice. Returns None if the loader fills `tensor` directly, or else the node
+        of a Shard whose values must be copied into it."""
         node, binder = self._nodes[name], self._binder
         wanted = dtype_name(tensor.dtype)
         saved = binder.spec(node, wanted)
