@@ -1,1 +1,1 @@
-"""States: taking one apart into a tree and tensors, and putting a checkpoint back into one."""
+"""The state tree and the kinds of value in it; `live`, `save` and `restore` build on these."""

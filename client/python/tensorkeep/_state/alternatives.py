@@ -1,4 +1,4 @@
-"""The node that stands where ranks' states differ, or where only some of them have a value."""
+"""The ByRank node, which stands where ranks saved different values, or only some saved one."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,13 +12,13 @@ def mask_of(ranks: Iterable[int]) -> int:
 
 
 class Alternatives(NamedTuple):
-    """Sets of ranks are masks, in which bit N stands for rank N."""
+    """The children of a ByRank node. A set of ranks is a mask, in which bit N stands for rank N."""
 
-    # The lowest rank's comes first.
+    # The distinct values, starting with that of the lowest rank.
     values: list[Node]
     # For each value, the ranks that saved it.
     holders: list[int]
-    # The ranks that have the container in which this stands.
+    # The ranks that saved the container that holds this node.
     scope: int
     world_size: int
 
@@ -28,6 +28,7 @@ class Alternatives(NamedTuple):
         return cls([first, *others], holders, scope, world_size)
 
     def node(self) -> Node:
+        """Returns a ByRank node, or just the value if all ranks in scope saved the same one."""
         if self.holders == [self.scope]:
             return self.values[0]
         first, *others = self.values
@@ -37,7 +38,7 @@ class Alternatives(NamedTuple):
         )
 
     def of_rank(self, rank: int) -> list[Node]:
-        """Its value, if it saved one."""
+        """Returns a list of the one value that the rank saved, or an empty list."""
         return [v for v, mask in zip(self.values, self.holders, strict=True) if mask >> rank & 1]
 
 
@@ -50,7 +51,7 @@ def is_partial(node: Node) -> bool:
 
 
 def absent_rank_node(rank: int, world_size: int) -> Node:
-    """Stands in a PerRank's list for a rank that does not have that PerRank."""
+    """Returns the placeholder, in a PerRank's list, for a rank that did not save that PerRank."""
     return Alternatives([None], [0], 1 << rank, world_size).node()
 
 

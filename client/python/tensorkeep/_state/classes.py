@@ -22,7 +22,7 @@ _BASES = (
     collections.UserDict,
     *(dict, list, tuple, set, frozenset, str, bytes, int, float),
 )
-# What a defaultdict may call.
+# The only factories that a loaded defaultdict may have.
 _FACTORIES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (bool, int, float, str, list, tuple, set, dict, collections.Counter)
@@ -30,32 +30,36 @@ _FACTORIES: dict[str, Any] = {
 _FACTORIES |= {"deque": collections.deque, "OrderedDict": collections.OrderedDict}
 
 
-# Special methods that nothing calls on a loaded value, or that only compare or print it.
+# Special methods that a forged checkpoint cannot misuse: nothing calls them on a loaded value, or
+# they only compare or print it.
 _HARMLESS = {
     *("__init__", "__new__", "__post_init__", "__init_subclass__", "__class_getitem__"),
     *("__repr__", "__str__", "__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"),
     *("__setattr__", "__delattr__", "__replace__", "__annotate_func__"),
     *("__getnewargs__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
 }
-# What `split_subtype` lists among the attributes, and `make_subtype` takes out again.
+# Entries that `split_subtype` adds to an object's attributes, and `make_subtype` removes again.
 PSEUDO_ATTRIBUTES = "default_factory", "__dict__"
 
 
 def name_of(kind: type) -> str:
-    """A named tuple's includes its fields, since its values are saved by position."""
+    """Returns MODULE:QUALNAME. A named tuple, being saved by position, also lists its fields."""
     fields = getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
     return f"{kind.__module__}:{kind.__qualname__}" + (f"({','.join(fields)})" if fields else "")
 
 
 def find_class(name: str, is_trusted: bool) -> type | None:
-    """Among those that the program has defined. Warns if there is none that is safe to use, which
-    for a trusted checkpoint is any."""
+    """Returns the class with this `name_of` among those already defined, and imports nothing.
+
+    Warns and returns None if there is none, or if the checkpoint is not trusted and could misuse
+    the class's methods.
+    """
     module, _, path = name.partition("(")[0].partition(":")
     found: Any = sys.modules.get(module)
     for step in path.split("."):
         found = getattr(found, "__dict__", {}).get(step)
     if not (isinstance(found, type) and name_of(found) == name):
-        # A class that a function defines has no path to it. The newest is taken.
+        # A class defined inside a function cannot be reached from its module. Take the newest.
         alike = [k for k in _all_classes() if k.__qualname__ == path and name_of(k) == name]
         found = alike[-1] if alike else None
     if found is None:
@@ -74,7 +78,7 @@ def find_class(name: str, is_trusted: bool) -> type | None:
 
 
 def _is_safe_to_forge(kind: type) -> bool:
-    # These are looked up, or made as their class provides.
+    # An enum's members are only looked up, and a tensor subclass is made by PyTorch's protocols.
     if issubclass(kind, enum.Enum) or issubclass(
         kind, getattr(sys.modules.get("torch"), "Tensor", ())
     ):
@@ -89,14 +93,17 @@ def _is_safe_to_forge(kind: type) -> bool:
 
 
 def _is_library_class(kind: type) -> bool:
-    """The job's own classes are not known to whoever might forge a checkpoint for many jobs."""
+    """Whether the class comes from an installed package or the standard library.
+
+    Only such classes are known to someone who forges a checkpoint to attack many jobs.
+    """
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     is_installed = "site-packages" in file or "dist-packages" in file
     return is_installed or kind.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
 def _all_classes() -> list[type]:
-    """The subclasses of each come in the order in which they were defined."""
+    """Returns every class in the process. Sibling classes come in the order of their definition."""
     found: list[type] = [object]
     seen: set[int] = set()
     for base in found:
@@ -114,13 +121,13 @@ def _slots_of(kind: type) -> list[str]:
 def attributes_of(value: object) -> dict[str, Any]:
     slots = {name: getattr(value, name) for name in _slots_of(type(value)) if hasattr(value, name)}
     attributes = {**(vars(value) if type(value).__dictoffset__ else {}), **slots}
-    # A generic class notes its type arguments there.
+    # An instance of a generic class keeps its type arguments in this attribute.
     attributes.pop("__orig_class__", None)
     return attributes
 
 
 def set_attributes(value: object, attributes: dict[str, Any]) -> None:
-    """Past any properties, and also if it is frozen."""
+    """Sets the attributes directly, bypassing properties and a frozen dataclass's checks."""
     slots = _slots_of(type(value))
     for name, attribute in attributes.items():
         if name in slots:
@@ -130,7 +137,7 @@ def set_attributes(value: object, attributes: dict[str, Any]) -> None:
 
 
 def is_record(value: object) -> bool:
-    """Whether it is a dataclass or a SimpleNamespace, which exist to hold their attributes."""
+    """Whether the value is a dataclass or a SimpleNamespace, and so is saved as its attributes."""
     return _is_record_class(type(value))
 
 
@@ -141,13 +148,13 @@ def _is_record_class(kind: type) -> bool:
 
 
 def _is_written_in_python(kind: type) -> bool:
-    """So all that an instance holds is in its attributes. Nor does dropping one run any code."""
+    """Whether an instance keeps all its state in attributes, and runs no code when deleted."""
     first_new = next(vars(base)["__new__"] for base in kind.__mro__ if "__new__" in vars(base))
     return first_new is vars(object)["__new__"] and not hasattr(kind, "__del__")
 
 
 def is_only_attributes(kind: type) -> bool:
-    """Whether pickle, too, would do no more than to copy an instance's attributes."""
+    """Whether pickle would also save an instance by just copying its attributes."""
     hooks = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
     return (
         kind is not object
@@ -171,7 +178,7 @@ def make_record(attributes: dict[str, Any], kind: type | None) -> Any:
 
 
 def describe_member(member: enum.Enum) -> Any:
-    """What stands for it where its class is missing."""
+    """Returns the plain value that is loaded in place of an enum member if its class is missing."""
     return member.value if type(member.value) in (int, float, str, bytes) else member.name
 
 
@@ -180,19 +187,21 @@ def make_member(plain: Any, kind: type | None, name: str | None) -> Any:
         return plain
     if not issubclass(kind, enum.Enum):
         raise TypeError(f"{kind.__qualname__} is not an enum")
-    # A combination of flags is no member.
+    # A combination of flags is not among the members, so it is made from its value.
     return kind[name] if name and name in kind.__members__ else kind(plain)
 
 
 def base_of(kind: type) -> type | None:
-    """The built-in container or value that it is a subclass of."""
+    """Returns the type in `_BASES` that the class derives from. Returns None if there is none, or
+    if the class has a finalizer."""
     if hasattr(kind, "__del__"):
         return None
     return next((base for base in _BASES if issubclass(kind, base)), None)
 
 
 def split_subtype(value: Any, base: Any) -> tuple[Any, dict[str, Any], bool]:
-    """Its contents as a built-in type, its attributes, and whether those are all that it holds."""
+    """Returns the value's contents as a built-in type, its attributes, and whether those two
+    capture all of it. They do not if it is a defaultdict with an unknown factory."""
     attributes, is_complete = attributes_of(value), True
     if base is collections.UserDict:
         return dict(attributes.pop("data")), attributes, True
@@ -200,7 +209,7 @@ def split_subtype(value: Any, base: Any) -> tuple[Any, dict[str, Any], bool]:
         is_complete = factory in _FACTORIES.values()
         attributes["default_factory"] = factory.__name__ if is_complete else None
     if issubclass(base, dict):
-        # Some keep their items as their attributes too.
+        # Some dict subclasses are their own `__dict__`, so that items can be read as attributes.
         if type(value).__dictoffset__ and vars(value) is value:
             attributes = {"__dict__": None}
         return dict(base.items(value)), attributes, is_complete
@@ -208,7 +217,8 @@ def split_subtype(value: Any, base: Any) -> tuple[Any, dict[str, Any], bool]:
 
 
 def can_reconstruct(value: Any, contents: Any) -> bool:
-    """A tuple that is written in C may have hidden fields, or no constructor."""
+    """Whether the value's class can recreate it from `contents`. A named tuple that is written in C
+    may have hidden fields, or no constructor."""
     if not (isinstance(value, tuple) and hasattr(value, "n_fields")):
         return True
     try:
@@ -240,7 +250,7 @@ def make_subtype(contents: Any, kind: Any, attributes: dict[str, Any]) -> Any:
         value = base.__new__(kind)
         base.__init__(value, contents)
     elif isinstance(kind.__new__, types.BuiltinFunctionType):
-        # It may be written in C, as PyTorch's named tuples are.
+        # The class may be written in C, as PyTorch's named tuples are.
         value = kind.__new__(kind, contents)
     else:
         value = base.__new__(kind, contents)

@@ -1,4 +1,4 @@
-"""Types that are saved as a tag and plain values: some of Python's and PyTorch's, and users'."""
+"""Codecs, which save a value as a tag and plain values: for built-in types, and for users' own."""
 
 import argparse
 import collections
@@ -32,7 +32,7 @@ class Uninterpreted:
 
 class Codec(NamedTuple):
     tag: str
-    # Between an object and its node's children.
+    # `encode` turns an object into its node's children, and `decode` takes those as its arguments.
     encode: Callable[[Any], Sequence[Any]]
     decode: Callable[..., Any]
 
@@ -44,12 +44,13 @@ def _ordered_dict(items: dict[Any, Any], attributes: dict[str, Any]) -> Any:
 
 
 def _in_torch(make: Callable[..., Any]) -> Callable[..., Any]:
-    """Without PyTorch, its values stay the plain ones that they are made of."""
+    """Returns a decoder that calls `make(torch, *children)`. Without PyTorch, the decoder returns
+    the first child as it is."""
     return lambda *parts: make(torch, *parts) if (torch := imported_torch()) else parts[0]
 
 
 def _torch_constant(kind: str, tag: str) -> Codec:
-    """For a type such as torch.dtype, whose few instances are attributes of torch."""
+    """Returns the codec for a type such as torch.dtype, whose instances are attributes of torch."""
 
     def find(torch: Any, name: str) -> Any:
         constant = vars(torch).get(name)
@@ -83,7 +84,7 @@ _BY_CLASS: dict[type, Codec] = {
     Uninterpreted: Codec("uninterpreted", lambda v: [v.class_name, v.tensors], Uninterpreted),
 }
 _CONFIG = Codec("omegaconf.Container", configs.split_config, configs.make_config)
-# By their classes' names, since these libraries may not be imported.
+# These codecs are keyed by class name, since their libraries may not be imported.
 _BY_NAME = {
     "omegaconf.dictconfig.DictConfig": _CONFIG,
     "omegaconf.listconfig.ListConfig": _CONFIG,
@@ -123,7 +124,8 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.COMPOSITE: composites.put_together,
     nodes.COMPUTED: lambda function, *arguments: function(*arguments),
 }
-# The second child of each of these names a class, and its decoder takes that class, or None.
+# The second child of these nodes is a class's name. Their decoders receive the class itself, or
+# None if it is not found.
 TAGS_WITH_CLASS = frozenset({nodes.SUBTYPE, nodes.RECORD, nodes.ENUM, nodes.COMPOSITE})
 _BUILT_IN_TAGS = {*DECODERS, "tensor", nodes.PICKLED, nodes.BY_RANK}
 

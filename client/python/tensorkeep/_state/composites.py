@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from tensorkeep._state.classes import attributes_of, set_attributes
 from tensorkeep._state.tensors import Tensor, dtype_name, imported_torch
 
-# The forms of a subclass: it lists its inner tensors for torch.compile; it only holds them as
-# attributes; or it has memory of its own.
+# The forms of a tensor subclass. A FLATTENED one lists its inner tensors in `__tensor_flatten__`, a
+# WRAPPER only holds them as attributes, and one with OWN_STORAGE has memory of its own. These
+# strings are stored in checkpoints.
 FLATTENED, WRAPPER, OWN_STORAGE = "flattened", "wrapper", "view"
 SUBCLASS_FORMS = FLATTENED, WRAPPER, OWN_STORAGE
 _QUANTIZED = "quantized"
@@ -21,27 +22,29 @@ _SPARSE = {
 
 
 class Composite(NamedTuple):
+    """A live tensor, `outer`, taken apart into the tensors that hold its values."""
+
     form: str
     inner: dict[str, Tensor]
-    # Whatever else it takes to make the tensor again.
+    # The other values that `put_together` needs to recreate the tensor.
     context: Any
     outer: Tensor
 
     @property
     def is_elementwise(self) -> bool:
-        """Whether a box of it is that box of each inner tensor, scalars aside."""
+        """Whether a box of the outer tensor is the same box of each non-scalar inner one."""
         shapes = {tuple(each.shape) for each in self.inner.values()}
         return self.form in SUBCLASS_FORMS and shapes - {()} == {tuple(self.outer.shape)}
 
     @property
     def is_transparent(self) -> bool:
-        """Whether it has one inner tensor, of its own dtype and shape."""
+        """Whether there is just one inner tensor, with the outer tensor's dtype and shape."""
         specs = [(each.dtype, each.shape) for each in self.inner.values()]
         return self.form in SUBCLASS_FORMS and specs == [(self.outer.dtype, self.outer.shape)]
 
 
 def take_apart(tensor: Tensor) -> Composite | None:
-    """None for a plain tensor, and for one that cannot be taken apart."""
+    """Returns None for a plain tensor, and for one that cannot be taken apart."""
     torch, kind = imported_torch(), type(tensor)
     if tensor.is_nested:
         return None
@@ -63,7 +66,8 @@ def take_apart(tensor: Tensor) -> Composite | None:
 
 
 def _canonical(sparse: Tensor) -> Tensor:
-    """A product of compressed tensors may have unsorted indices, which a load would refuse."""
+    """Sorts a compressed sparse tensor's indices. A product of such tensors may have unsorted ones,
+    which a load would refuse."""
     if sparse.is_sparse:
         return sparse
     torch, layout = imported_torch(), sparse.layout
@@ -104,7 +108,11 @@ def put_together(
     requires_grad: bool,
     context: Any,
 ) -> Any:
-    """From the children of a Composite node. Without the class or PyTorch, gives the values."""
+    """Builds a tensor from the children of a Composite node.
+
+    Returns `values` as they are if the class is missing, or they were not loaded as PyTorch
+    tensors.
+    """
     torch = imported_torch()
     inner = values if isinstance(values, dict) else {names[0]: values}
     if kind is None or not all(isinstance(each, torch.Tensor) for each in inner.values()):

@@ -1,4 +1,4 @@
-"""OmegaConf's containers, with their interpolations and missing values left as they are."""
+"""Saves and loads OmegaConf's containers, without resolving interpolations or missing values."""
 
 import importlib
 import importlib.util
@@ -9,7 +9,8 @@ _FLAGS = "struct", "readonly", "allow_objects"
 
 
 def split_config(config: Any) -> list[Any]:
-    """Its plain values, its flags and, if it may refer to them, its root's values and its path."""
+    """Returns the arguments for `make_config`: the config's plain values, its flags and, if it has
+    interpolations that may refer to its root, the root's values and its own path from there."""
     library = importlib.import_module("omegaconf").OmegaConf
     to_plain = library.to_container
     if (schema := library.get_type(config)) not in (dict, list, None):

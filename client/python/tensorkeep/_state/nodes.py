@@ -1,4 +1,7 @@
-"""A checkpoint's description, in the plain tuples that cross into C++ and between ranks."""
+"""The state tree, which describes a checkpoint's structure and refers to its tensors by name.
+
+Nodes are plain tuples, so that they can be passed to C++ and sent between ranks.
+"""
 
 import marshal
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -11,16 +14,17 @@ Shape: TypeAlias = tuple[int, ...]
 # value, or a tag. docs/stored-format.md lists the tags, with the children of each.
 Node: TypeAlias = Any
 
-# A name, the offset and shape of a box (None for the whole), an address and a size.
+# Memory for the C++ client to read or fill: a blob's name, the offset of a box (None for the whole
+# blob), the box's shape, an address, and a size in bytes.
 Span: TypeAlias = tuple[str, Shape | None, Shape, int, int]
-# A name, the offset and shape of a box, and its writer.
+# A shard: a blob's name, the offset and shape of a box, and the rank that writes it.
 WrittenBox: TypeAlias = tuple[str, Shape, Shape, int]
 
 ORDERED_DICT = "collections.OrderedDict"
 PARAMETER = "torch.nn.Parameter"
 ARRAY = "numpy.ndarray"
 PICKLED = "pickle"
-# A str of more than a node may hold: its UTF-8, as an opaque blob.
+# A str that is too long for a node. Its UTF-8 is stored as an opaque blob.
 LONG_TEXT = "builtins.str"
 PER_RANK = "tensorkeep.PerRank"
 BY_RANK = "tensorkeep.ByRank"
@@ -35,7 +39,8 @@ STRIDED = "tensorkeep.Strided"
 KEY_ORDER = "tensorkeep.KeyOrder"
 STATE_OF = "tensorkeep.StateOf"
 
-# The first child of each of these is the tensor or container itself, and the others describe it.
+# The tags of wrappers. A wrapper's first child is a tensor or a container, and its other children
+# are metadata about that child.
 WRAPPERS = frozenset(
     {
         ORDERED_DICT,
@@ -51,14 +56,16 @@ WRAPPERS = frozenset(
     }
 )
 
-# The kind of the nodes that `computed` makes. It is no str, so no stored tree can have one.
+# The kind of the nodes that `computed` makes. It is not a str, so a stored tree cannot forge one.
 COMPUTED: Any = object()
 
 
 class Blob(NamedTuple):
+    """Describes a blob that is about to be saved."""
+
     name: str
     dtype: str
-    # For "opaque", its size.
+    # The shape of an "opaque" blob is its size in bytes.
     shape: Shape
     device: str = ""
     requires_grad: bool = False
@@ -76,12 +83,12 @@ class Entry(NamedTuple):
     is_buffer: bool
     device: str
     type_name: str
-    # That of the blob, if this is only a second name for it; otherwise its own.
+    # For a view of a whole blob, such as a tied weight, the blob's name. Otherwise `name`.
     first_name: str
 
 
 class TensorSpec(NamedTuple):
-    """What must agree between a saved tensor and a live one."""
+    """A dtype and a shape, which must agree between a saved tensor and a live one."""
 
     dtype: str
     shape: Shape
@@ -91,7 +98,7 @@ class TensorSpec(NamedTuple):
 
 
 class CompositeNode(NamedTuple):
-    """The children of a Composite."""
+    """The children of a Composite node, which stands for a tensor made of other tensors."""
 
     # A map of its inner tensors, or the only one.
     values: Node
@@ -112,7 +119,7 @@ class CompositeNode(NamedTuple):
 
 
 class PartNode(NamedTuple):
-    """The children of a Part: one rank's boxes of a tensor that is not stored as a whole."""
+    """The children of a Part node: one rank's boxes of a tensor that is not stored as a whole."""
 
     values: Node
     dtype: str
@@ -121,6 +128,7 @@ class PartNode(NamedTuple):
 
 
 def kind_of(node: Node) -> str | None:
+    """Returns the node's kind or tag, or None for a plain value."""
     return node[0] if type(node) is tuple else None
 
 
@@ -131,19 +139,19 @@ def unwrapped(node: Node) -> Node:
 
 
 def tensor_name(node: Node) -> str | None:
-    """The name of the plain tensor that the node is, as a parameter or an array too."""
+    """Returns the name of the plain tensor inside any wrappers, or None for any other node."""
     node = unwrapped(node)
     return node[1] if kind_of(node) == "tensor" else None
 
 
 def items_of(node: Node) -> list[tuple[Node, Node]] | None:
-    """The keys and values of a map of any class."""
+    """Returns the keys and values of a map inside any wrappers, or None for any other node."""
     node = unwrapped(node)
     return list(zip(node[1][::2], node[1][1::2], strict=True)) if kind_of(node) == "map" else None
 
 
 def elements_of(node: Node) -> list[Node] | None:
-    """Those of a list or a tuple of any class."""
+    """Returns the elements of a list or a tuple inside any wrappers, or None for any other node."""
     node = unwrapped(node)
     return node[1] if kind_of(node) in ("list", "tuple") else None
 
@@ -162,17 +170,17 @@ def part_of(values: list[Node], dtype: str, shape: Shape, offsets: Iterable[Shap
 
 
 def computed(function: Callable[..., Any], *children: Node) -> Node:
-    """A node that is built by calling the function with what its children are built into."""
+    """Returns a node that `Loader.build` evaluates by calling `function` on the built children."""
     return (COMPUTED, [function, *children])
 
 
 def constant(value: Any) -> Node:
-    """A node that is built into this very object."""
+    """Returns a node that `Loader.build` evaluates to `value` itself, even if that is a tuple."""
     return computed(lambda: value) if type(value) is tuple else value
 
 
 def to_bytes(node: Node) -> bytes:
-    """Equal only for the same nodes. Unlike `==`, it tells 1 from 1.0, and finds NaN itself."""
+    """Serializes a node for comparison. Unlike `==`, this tells 1 from 1.0, and NaN equals NaN."""
     return marshal.dumps(node, 2)
 
 
@@ -196,7 +204,7 @@ def has_tensors(node: Node) -> bool:
 
 
 def claim_name(wanted: str, taken: set[str]) -> str:
-    """Adds it to `taken`, with a number if it is there already."""
+    """Returns `wanted`, with a suffix such as ~2 if it is taken, and adds the result to `taken`."""
     name, number = wanted, 1
     while name in taken:
         number += 1

@@ -1,8 +1,8 @@
-"""A checkpoint's tree as one rank sees it: of the values that ranks saved, its own.
+"""Chooses, among the values that different ranks saved, those that one rank should restore.
 
 A key is *foreign* to a rank that saved its container without it. A path is *elsewhere* if only
-other ranks' states now have a place for it. A value is *essential* if another rank's cannot stand
-in for it, as holds for parameters and optimizers' state.
+other ranks' live states have it. A value is *essential* if another rank's value cannot replace it,
+as is true of parameters and of optimizers' state.
 """
 
 import math
@@ -14,15 +14,18 @@ from tensorkeep._state.alternatives import Alternatives, is_partial
 from tensorkeep._state.nodes import Entry, Node, join, kind_of, quoted
 
 _MAX_LISTED = 3
-# In a PerRank, a vector up to this long is taken for statistics, and not for weights.
+# In a PerRank, a vector of up to this many elements counts as statistics, not as weights.
 _LONGEST_STATISTIC = 1024
 
 
 class RankResolver:
-    """Where this rank has no value of its own and the ranks' differ, it gets the lowest rank's.
-    The path then joins `fallbacks` or, if the value is essential, `refusals`.
+    """Resolves the ByRank nodes of a checkpoint's tree for one rank.
 
-    A caller that knows passes `essential`. Any other tensor is essential if it could be a weight.
+    If the ranks saved different values and this rank saved none, it gets the lowest rank's. The
+    path is then added to `fallbacks` or, if the value is essential, to `refusals`.
+
+    A caller that knows a value to be essential passes `essential=True`. Otherwise a tensor counts
+    as essential if it looks like a weight.
     """
 
     def __init__(
@@ -33,18 +36,18 @@ class RankResolver:
         saved_by: int = 1,
         elsewhere: Container[str] | None = None,
     ) -> None:
-        """Without a rank, it is the view of a reader that was no part of the job. `elsewhere` is
-        None if all ranks' states have the same keys."""
+        """`rank` is None for a reader outside the job, such as `tk.load`. `saved_by` is the world
+        size of the save. `elsewhere` is None if all ranks' live states have the same keys."""
         self._entries, self.rank, self.world_size = entries, rank, world_size
         self._is_resized = saved_by != world_size
         self.keys_differ = elsewhere is not None
         self.elsewhere: Container[str] = elsewhere or ()
         self.fallbacks: list[str] = []
-        # By path.
+        # For each path that cannot be restored, the error message.
         self.refusals: dict[str, str] = {}
-        # Further warnings.
+        # Warnings other than those about `fallbacks`.
         self.notices: list[str] = []
-        # The keys that this rank takes, and that another rank may report as having no place.
+        # The paths that this rank restores. Another rank may lack them without causing a mismatch.
         self.taken: set[str] = set()
 
     def note_taken(self, node: Node, path: str) -> None:
@@ -63,27 +66,27 @@ class RankResolver:
         return bool(is_in_scope) and not self._own(each)
 
     def is_saved_by_this_rank(self, node: Node) -> bool:
-        """Whether it was saved by this rank or, at another world size, by rank 0."""
+        """Whether this rank saved the node. If the world size has changed, rank 0 counts."""
         if kind_of(node) != nodes.BY_RANK:
             return True
         each = Alternatives.of(node)
         return bool(self._own(each) if each.world_size == self.world_size else each.of_rank(0))
 
     def has_own_weights(self, node: Node) -> bool:
-        """Whether this rank saved something essential there, and others something else."""
+        """Whether this rank saved an essential value that differs from another rank's."""
         if kind_of(node) != nodes.BY_RANK:
             return False
         each = Alternatives.of(node)
         return len(each.values) > 1 and any(map(self._is_essential, self._own(each)))
 
     def belongs_elsewhere(self, node: Node, path: str) -> bool:
-        """For a key that this rank's state lacks: whether it is not meant to gain it."""
+        """Whether a saved key that this rank's state lacks belongs to another rank."""
         if self.is_foreign(node):
             return True
         return path in self.elsewhere and (self._is_resized or is_partial(node))
 
     def pick(self, node: Node, path: str, essential: bool = False) -> Node:
-        """Chooses among the alternatives, if the node itself has any."""
+        """Returns this rank's value of a ByRank node, or any other node as is. Does not descend."""
         while kind_of(node) == nodes.BY_RANK:
             each = Alternatives.of(node)
             own = self._own(each)
@@ -96,14 +99,14 @@ class RankResolver:
         return node
 
     def contents(self, node: Node, path: str, essential: bool = False) -> Node:
-        """This rank's tensor or container, without what describes it."""
+        """Returns this rank's tensor or container, without its wrappers."""
         node = self.pick(node, path, essential)
         if kind_of(node) in nodes.WRAPPERS and node[1]:
             return self.contents(node[1][0], path, essential)
         return node
 
     def with_contents(self, node: Node, path: str, contents: Node) -> Node:
-        """Puts back what `contents` took off."""
+        """Returns `contents` inside the wrappers that the method `contents` removes from `node`."""
         node = self.pick(node, path)
         if kind_of(node) not in nodes.WRAPPERS or not node[1]:
             return contents
@@ -113,7 +116,7 @@ class RankResolver:
         )
 
     def resolve(self, node: Node, path: str, essential: bool = False, union: bool = False) -> Node:
-        """Chooses at every depth. A map keeps only this rank's keys, unless `union`."""
+        """Applies `pick` at every depth. A map keeps only this rank's keys, unless `union`."""
         node = self.pick(node, path, essential)
         kind = kind_of(node)
         if kind in (None, "tensor"):
@@ -144,6 +147,7 @@ class RankResolver:
         return ("map", children)
 
     def _metadata_of(self, wrapper: Node, path: str) -> list[Node]:
+        """Resolves a wrapper's children after the first."""
         kind, (_, *metadata) = wrapper
         if kind == nodes.OPTIMIZER:
             if any(is_partial(name) for _, name in nodes.items_of(metadata[0]) or ()):
@@ -153,7 +157,7 @@ class RankResolver:
                 )
             return []
         fallbacks = len(self.fallbacks)
-        # A state_dict's attributes tell of all its modules, whichever rank now has them.
+        # A state_dict's `_metadata` covers all its modules, whichever rank now has them.
         metadata = [self.resolve(each, path, union=kind == nodes.ORDERED_DICT) for each in metadata]
         if kind == nodes.KEY_ORDER:
             del self.fallbacks[fallbacks:]
@@ -178,7 +182,8 @@ class RankResolver:
         )
 
     def warn(self, checkpoint: str, paths: list[str] | None = None) -> None:
-        """Of the notices, and of those paths, which by default are the fallbacks."""
+        """Emits `notices`, and warns that `paths` were restored with another rank's values. By
+        default, `paths` are the `fallbacks`."""
         for notice in dict.fromkeys(self.notices):
             warnings.warn(notice, stacklevel=1)
         if names := list(dict.fromkeys(map(quoted, self.fallbacks if paths is None else paths))):
@@ -192,12 +197,12 @@ class RankResolver:
 
 
 def _is_buffer(entry: Entry) -> bool:
-    """A `state_dict` that was saved in place of its module does not say which are buffers."""
+    """Also goes by the name, because a `state_dict` saved without its module marks no buffers."""
     return entry.is_buffer or entry.name.endswith(("running_mean", "running_var"))
 
 
 def _is_like_weights(entry: Entry, longest_statistic: int) -> bool:
-    """Counters, losses, indices and generators' states are not."""
+    """Guesses whether a tensor holds weights, and not counters, losses, indices or RNG state."""
     if entry.requires_grad or (len(entry.shape) > 1 and math.prod(entry.shape) > 1):
         return True
     is_real = "float" in entry.dtype or "complex" in entry.dtype

@@ -1,4 +1,4 @@
-"""Tensors of which a rank holds only boxes: DTensors, ShardedTensors, and declared Shards."""
+"""Tensors of which a rank holds only some boxes: DTensor, ShardedTensor and tk.Shard."""
 
 import dataclasses
 import importlib
@@ -54,7 +54,7 @@ class Box(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Sharded:
-    """What this rank holds of a tensor. It may be nothing."""
+    """The boxes that this rank holds of a tensor, however it is sharded. There may be none."""
 
     shape: Shape
     dtype: Any
@@ -81,7 +81,10 @@ def is_sharded(value: object) -> bool:
 
 
 def sharding_of(value: Any) -> Sharded:
-    """Requires `is_sharded`."""
+    """Returns this rank's boxes of a value for which `is_sharded` is true.
+
+    Raises UnknownLayoutError for a DTensor whose local values are not boxes of the whole.
+    """
     if isinstance(value, Sharded):
         return value
     if isinstance(value, Shard):
@@ -111,8 +114,11 @@ def dtensor_like(like: Tensor, local: Tensor) -> Tensor:
 
 
 def cuts_of(value: Any) -> list[int | None] | None:
-    """For each axis of a DTensor's mesh, the dimension that it cuts, if any. None for any other
-    shard, and for a DTensor that these do not describe."""
+    """Returns, for each axis of a DTensor's mesh, the dimension that it shards, or None if it
+    replicates.
+
+    The result is None for any other value, and for a DTensor with a strided placement.
+    """
     if not is_dtensor(value) or any(getattr(p, "split_factor", 1) != 1 for p in value.placements):
         return None
     return [getattr(placement, "dim", None) for placement in value.placements]
@@ -161,13 +167,16 @@ def _boxes_of_dtensor(tensor: Tensor) -> list[Box]:
 
 
 def _torch_chunk(indices: Sequence[int], count: int, number: int) -> Sequence[int]:
-    """As torch.chunk cuts."""
+    """Returns the indices that torch.chunk would put in part `number` of `count`."""
     step = -(-len(indices) // count)
     return indices[number * step : (number + 1) * step]
 
 
 def _cut(indices: Sequence[int], placement: Any, count: int, number: int) -> Sequence[int]:
-    """A strided placement takes its chunk of each of several parts."""
+    """Returns the indices that a placement gives to position `number` of `count` on a mesh axis.
+
+    A strided placement first splits them into `split_factor` parts, and then shards each part.
+    """
     parts = getattr(placement, "split_factor", 1)
     if parts == 1:
         return _torch_chunk(indices, count, number)
@@ -179,7 +188,8 @@ def _cut(indices: Sequence[int], placement: Any, count: int, number: int) -> Seq
 
 
 def _runs(indices: Sequence[int]) -> list[tuple[int, slice]]:
-    """Where each run of consecutive indices begins in the whole tensor, and where it lies here."""
+    """Returns, for each run of consecutive indices, its start in the whole tensor and its place in
+    the local one."""
     if isinstance(indices, range) or not indices:
         return [(indices[0] if indices else 0, slice(None))]
     starts = [i for i, index in enumerate(indices) if i == 0 or index != indices[i - 1] + 1]

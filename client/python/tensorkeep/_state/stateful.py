@@ -1,4 +1,4 @@
-"""Objects that are saved as their state, and restored in place."""
+"""Stateful objects, such as modules, optimizers and generators, which are restored in place."""
 
 import random
 import sys
@@ -41,7 +41,7 @@ class _GlobalGenerators:
         if torch is None or "torch" not in state:
             return
         if state["byte_order"] != sys.byteorder:
-            # Its bytes are a C struct.
+            # The generator's state is the raw bytes of a C struct.
             warnings.warn(
                 "PyTorch's generator was saved in another byte order, and is not restored",
                 stacklevel=1,
@@ -60,12 +60,14 @@ class RNG(PerRank):
 
 
 class Accessors(NamedTuple):
+    """An object's `state_dict` and `load_state_dict`, or their equivalents."""
+
     get: Callable[[], Any]
     set: Callable[[Any], object]
 
 
 def unwrap(value: Any) -> Any:
-    """The module within DDP and torch.compile, whose names do not depend on how it is run."""
+    """Strips DDP's and torch.compile's wrappers, so that names do not depend on them."""
     if is_instance(value, "torch.nn.parallel", "DistributedDataParallel"):
         return unwrap(value.module)
     if is_instance(value, "torch._dynamo.eval_frame", "OptimizedModule"):
@@ -74,7 +76,7 @@ def unwrap(value: Any) -> Any:
 
 
 def plain_name(name: str) -> str:
-    """A parameter's or a submodule's name without the wrappers that a state_dict leaves out."""
+    """Returns a parameter's or a submodule's name without the wrappers that a state_dict omits."""
     return ".".join(step for step in name.split(".") if step not in _WRAPPED_NAMES)
 
 
@@ -99,8 +101,10 @@ def is_data_loader(value: object) -> bool:
 
 
 def _zero_redundancy_accessors(zero: Any) -> Accessors:
-    """Its own `state_dict` needs every rank's state gathered. This has the same form, and only
-    this rank's state."""
+    """Returns accessors for only this rank's share of a ZeroRedundancyOptimizer's state.
+
+    The optimizer's own `state_dict` has the same form, but needs every rank's state gathered first.
+    """
 
     def get() -> dict[str, Any]:
         state: dict[str, Any] = imported_torch().optim.Optimizer.state_dict(zero)
@@ -117,8 +121,11 @@ def _zero_redundancy_accessors(zero: Any) -> Accessors:
 
 
 def _data_loader_accessors(loader: Any) -> Accessors:
-    """A restored loader starts an iterator when it is next used, and draws a seed for that from
-    the global generator. The run that was saved had its iterator already, and drew nothing."""
+    """Returns accessors for a StatefulDataLoader that leave the global generators unchanged.
+
+    A restored loader starts an iterator when it is next used, and draws a seed for it from the
+    global generator. The job that saved had its iterator already, and drew nothing at that point.
+    """
 
     def start_without_drawing() -> Any:
         del loader._get_iterator
@@ -130,7 +137,8 @@ def _data_loader_accessors(loader: Any) -> Accessors:
             generators.load_state_dict(before)
 
     def get() -> Any:
-        # Its `state_dict` would start the iterator, before the job has set the sampler's epoch.
+        # After a restore, `state_dict` would start the iterator before the job sets the sampler's
+        # epoch.
         return loader.next_iter_state or loader.state_dict()
 
     def set_(state: Any) -> None:
@@ -142,6 +150,7 @@ def _data_loader_accessors(loader: Any) -> Accessors:
 
 
 def accessors_of(value: Any) -> Accessors | None:
+    """Returns None if the value is not a stateful object."""
     if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
         if is_zero_redundancy(value):
             return _zero_redundancy_accessors(value)

@@ -1,4 +1,4 @@
-"""PyTorch's tensors and NumPy's arrays, behind the few things that are asked of both."""
+"""Helpers that treat PyTorch's tensors and NumPy's arrays alike, without importing PyTorch."""
 
 import functools
 import sys
@@ -10,7 +10,7 @@ Tensor: TypeAlias = Any
 
 
 def imported_torch() -> Any:
-    """None unless the program uses it: then no object can be one of its own."""
+    """Returns the torch module, or None if the program has not imported it."""
     return sys.modules.get("torch")
 
 
@@ -25,8 +25,10 @@ def is_tensor(value: object) -> bool:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its values are simply elements in its own memory: it is an array, or a dense tensor
-    of no subclass."""
+    """Whether the tensor is a NumPy array, or a dense, unquantized torch.Tensor or Parameter.
+
+    The values of a plain tensor are simply the elements in its own memory.
+    """
     if isinstance(tensor, np.ndarray):
         return True
     torch = imported_torch()
@@ -53,7 +55,7 @@ def has_memory(tensor: Tensor) -> bool:
 
 
 def is_broadcast(tensor: Tensor) -> bool:
-    """Whether it was expanded or broadcast, so that it cannot hold any values."""
+    """Whether several elements share an address, so that the tensor cannot be filled."""
     strides = tensor.strides if isinstance(tensor, np.ndarray) else tensor.stride()
     return 0 in strides and any(
         n > 1 and stride == 0 for n, stride in zip(tensor.shape, strides, strict=True)
@@ -68,7 +70,8 @@ def dtype_name(dtype: Any) -> str:
 
 
 def address_of(tensor: Tensor) -> int | None:
-    """None unless the values lie in the host's memory as they are: row-major, in native order."""
+    """Returns the address of the values, or None unless they lie in host memory, in row-major order
+    and native byte order."""
     if isinstance(tensor, np.ndarray):
         is_as_stored = tensor.flags.c_contiguous and tensor.dtype.isnative
         return tensor.__array_interface__["data"][0] if is_as_stored else None
@@ -82,12 +85,13 @@ def address_of(tensor: Tensor) -> int | None:
 
 
 def resolved(tensor: Tensor) -> Tensor:
-    """The same values, with any pending conjugation or negation carried out on their device."""
+    """Returns the tensor with any lazy conjugation or negation applied, on its own device."""
     return tensor.detach().resolve_conj().resolve_neg()
 
 
 def identity_of(tensor: Tensor) -> tuple[object, ...]:
-    """Equal for plain tensors that are the same values in the same memory."""
+    """Returns a key that plain tensors share only if they are the same values in the same
+    memory."""
     if isinstance(tensor, np.ndarray):
         return tensor.__array_interface__["data"][0], tensor.dtype, tensor.shape, tensor.strides
     # An empty shard has no address, but ranks should agree on what is tied.
@@ -97,7 +101,7 @@ def identity_of(tensor: Tensor) -> tuple[object, ...]:
 
 
 def new_like(tensor: Tensor, dtype: str) -> Tensor:
-    """A plain tensor of that shape, on the same device."""
+    """Returns a new plain tensor of the same shape and device. An array keeps its dtype."""
     if isinstance(tensor, np.ndarray):
         return np.empty_like(tensor)
     torch = imported_torch()
@@ -107,7 +111,7 @@ def new_like(tensor: Tensor, dtype: str) -> Tensor:
 
 
 def memory_order(tensor: Tensor) -> tuple[int, ...]:
-    """A PyTorch tensor's dimensions, from the longest stride to the shortest."""
+    """Returns a PyTorch tensor's dimensions, from the longest stride to the shortest."""
     return tuple(sorted(range(tensor.ndim), key=lambda dimension: -tensor.stride(dimension)))
 
 
@@ -120,12 +124,12 @@ def in_memory_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
 
 
 def is_lazy(value: object) -> bool:
-    """Whether it is a tensor of a lazy module that has not yet run, and so has no shape."""
+    """Whether the value is a tensor of a lazy module that has not yet run, and so has no shape."""
     return is_instance(value, "torch.nn.parameter", "UninitializedTensorMixin")
 
 
 def plain_like(tensor: Tensor) -> Tensor:
-    """A new tensor of that shape and dtype, which has an address."""
+    """Returns an uninitialized tensor of the same shape and dtype, for which `address_of` works."""
     if isinstance(tensor, np.ndarray):
         return np.empty(tensor.shape, tensor.dtype.newbyteorder("="))
     return imported_torch().empty(tensor.shape, dtype=tensor.dtype, device="cpu")

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of the walk over a state."""
+"""Pauses Python's cyclic garbage collector during a walk over a state."""
 
 import contextlib
 import gc
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """Describing a tensor makes a dozen objects, none of them garbage. For 100,000 tensors, the
-    full collections that those set off would take as long as the work."""
+    """Describing a tensor allocates a dozen objects, none of them garbage. For 100,000 tensors, the
+    full collections that they trigger would take as long as the work itself."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""An optimizer's state, which PyTorch keys by its parameters' positions, and we by their names."""
+"""Names an optimizer's parameters. PyTorch keys their state by position, and we key it by name."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -16,23 +16,23 @@ from tensorkeep._state.tensors import (
     is_tensor,
 )
 
-# Begins the name of a parameter that the state does not hold, which is named by its position.
+# A parameter that is not in the saved state is named by this prefix and its position.
 UNNAMED_PREFIX = "#"
-# A tied parameter has several names. They are stored as one text, with this between them.
+# A tied parameter has several names, which are stored as one string with this separator.
 NAME_SEPARATOR = "\n"
-# A longer list holds data, not optimizers.
+# Only this many items of a list are searched for optimizers. A longer list holds data.
 _MAX_ITEMS_SEARCHED = 1024
 
 
 class Param(NamedTuple):
     """One of an optimizer's parameters."""
 
-    # Its key in the `state_dict`.
+    # The parameter's key in the optimizer's `state_dict`.
     number: int
     group: int
     names: list[str]
     tensor: Tensor
-    # None if the state does not hold it.
+    # Where the parameter appears in the state being saved or restored, or None if it does not.
     in_state: Appearances | None
 
     @property
@@ -45,14 +45,14 @@ class Param(NamedTuple):
 
     @property
     def spec(self) -> TensorSpec | None:
-        """Of the whole parameter. None while it is lazy."""
+        """The dtype and shape of the whole parameter, not of its shard. None while it is lazy."""
         if is_lazy(self.tensor):
             return None
         return TensorSpec(dtype_name(self.tensor.dtype), tuple((self.shard or self.tensor).shape))
 
 
 def optimizers_within(holder: Any) -> list[Any]:
-    """Those among an object's attributes, or in lists and dicts there."""
+    """Returns the optimizers among an object's attributes, or directly in its lists and dicts."""
     found = {}
     for attribute in getattr(holder, "__dict__", {}).values():
         if type(attribute) is dict:
@@ -66,7 +66,7 @@ def optimizers_within(holder: Any) -> list[Any]:
 
 
 def innermost(optimizer: Any) -> Any:
-    """The optimizer that a wrapper, such as Accelerate's, leaves the work and the state to."""
+    """Returns the optimizer that holds the state, inside any wrappers such as Accelerate's."""
     seen = {id(optimizer)}
     while inner := [e for e in vars(optimizer).values() if is_optimizer(e) and id(e) not in seen]:
         optimizer = inner[0]
@@ -75,8 +75,8 @@ def innermost(optimizer: Any) -> Any:
 
 
 def could_be_state_of(optimizer: Any, state: Any) -> bool:
-    """Whether it has the form that PyTorch's optimizers give their `state_dict`, and that
-    optimizer's numbers of parameters."""
+    """Whether `state` has the form of a PyTorch optimizer's `state_dict`, with as many parameters
+    in each group as this optimizer has."""
     if type(state) is not dict or not isinstance(state.get("state"), Mapping):
         return False
     groups = state.get("param_groups")
@@ -90,17 +90,18 @@ def could_be_state_of(optimizer: Any, state: Any) -> bool:
 
 
 def owner_of(state: Any, optimizers: Iterable[Any]) -> Any:
-    """The one of them whose `state_dict` this is, if that can be told."""
+    """Returns the optimizer whose `state_dict` this is, or None unless exactly one fits."""
     owners = [each for each in optimizers if could_be_state_of(each, state)]
     if len(owners) > 1:
-        # A `state_dict` has the very dicts that its optimizer keeps for its parameters.
+        # A `state_dict` shares its per-parameter dicts with its optimizer, so compare their ids.
         slots = set(map(id, state["state"].values()))
         owners = [each for each in owners if not slots.isdisjoint(map(id, each.state.values()))]
     return owners[0] if len(owners) == 1 else None
 
 
 def params_of(optimizer: Any, state: Any, survey: Survey) -> list[Param]:
-    """`state` is its `state_dict`, for which `could_be_state_of` holds."""
+    """Lists the optimizer's parameters. `state` is its `state_dict`, and must pass
+    `could_be_state_of`."""
     params, taken = [], set()
     for group, live in enumerate(optimizer.param_groups):
         unnamed = 0
@@ -116,10 +117,13 @@ def params_of(optimizer: Any, state: Any, survey: Survey) -> list[Param]:
 
 
 def undo_casts(optimizer: Any, params: list[Param], loaded: Mapping[int, Any]) -> None:
-    """PyTorch's `load_state_dict` casts all state to its parameter's dtype. That would round the
-    float32 moments of bfloat16 weights, turn integers into floats, and garble text."""
+    """Gives a loaded optimizer's state its saved dtypes back.
+
+    PyTorch's `load_state_dict` casts all state to its parameter's dtype. That would round the
+    float32 moments of bfloat16 weights, turn integers into floats, and garble text.
+    """
     if type(optimizer).state_dict is not imported_torch().optim.Optimizer.state_dict:
-        # It may convert on purpose, to undo what its `state_dict` did.
+        # An optimizer with its own `state_dict` may cast on purpose, to reverse that method.
         return
     for param in params:
         saved, live = loaded.get(param.number), optimizer.state.get(param.tensor)

@@ -1,4 +1,4 @@
-"""What a live state says about its parameters: their names, their declared boxes, their meshes."""
+"""Finds the names, the tk.Shard declarations and the device meshes of a live state's tensors."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +22,7 @@ from tensorkeep._state.tensors import Tensor, identity_of, is_instance, is_plain
 class Appearances:
     """Where one tensor appears in a state."""
 
-    # Its paths: those within modules, and any others.
+    # The tensor's paths as a parameter of a module, and its other paths.
     in_modules: list[str] = dataclasses.field(default_factory=list)
     elsewhere: list[str] = dataclasses.field(default_factory=list)
     shard: Shard | None = None
@@ -31,12 +31,15 @@ class Appearances:
 
     @property
     def names(self) -> list[str]:
-        """The first is the same however the state is ordered."""
+        """The tensor's paths, sorted so that the first does not depend on the state's order."""
         return list(dict.fromkeys(sorted(self.in_modules) + sorted(self.elsewhere)))
 
 
 class Survey:
-    """Walks the state when it is first asked. `state_of` gives an object's `state_dict`."""
+    """Looks tensors up in a state, which it walks on first use.
+
+    `state_of` returns a stateful object's `state_dict`.
+    """
 
     def __init__(self, state: Any, state_of: Callable[[Any], Any]) -> None:
         self._pending: list[Any] = [state]
@@ -49,7 +52,7 @@ class Survey:
         return self._found.get(_key_of(parameter))
 
     def meshes(self) -> list[Any]:
-        """Those of its DTensors, each once."""
+        """Returns the distinct device meshes of the state's DTensors."""
         self._walk_once()
         return self._meshes
 
@@ -105,6 +108,7 @@ def parameters_of(optimizer: Any) -> Iterator[Tensor]:
 
 
 def _key_of(tensor: Tensor) -> object:
-    """A `state_dict` has other objects than the parameters, on the same memory."""
+    """Identifies a tensor by its memory, which a parameter shares with its copy in a
+    `state_dict`."""
     local = tensor._local_tensor if is_dtensor(tensor) else tensor
     return identity_of(local) if is_plain(local) and 0 not in local.shape else id(tensor)

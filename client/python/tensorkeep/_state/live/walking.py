@@ -1,4 +1,4 @@
-"""Looking through a live state, for what is restored in place."""
+"""Walks a live state's containers, to find the values that are restored in place."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ def is_tensor_or_shard(value: object) -> bool:
 
 
 def children_of(value: Any) -> Mapping[Any, Any] | None:
-    """What a container holds, by key, index or attribute. None for anything else."""
+    """Returns a container's children by key, index or attribute, or None for any other value."""
     if type(value) is dict:
         return value
     if type(value) in SCALARS or codec_for(value) or accessors_of(value):
@@ -32,7 +32,7 @@ def children_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def restores_in_place(value: Any) -> bool:
-    """Whether it is, or holds, something that is restored in place."""
+    """Whether the value is, or contains, a tensor, a PerRank or a stateful object."""
     if type(value) in SCALARS or codec_for(value):
         return False
     if is_tensor_or_shard(value) or isinstance(value, PerRank) or accessors_of(value):
@@ -41,6 +41,7 @@ def restores_in_place(value: Any) -> bool:
 
 
 def can_change_in_place(state: Any) -> bool:
+    """Whether `Run.restore` can take this as the whole state, which it has no way to replace."""
     return (
         isinstance(state, dict | list | PerRank)
         or is_tensor_or_shard(state)

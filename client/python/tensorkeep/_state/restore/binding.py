@@ -1,7 +1,7 @@
-"""Finding the memory that a saved tensor goes into: a live tensor's, or new memory like it.
+"""Binds each saved tensor to the memory that receives it: a live tensor's, or new memory like it.
 
-The nodes that are given here have no alternatives left in them. Those that are returned are for
-`Loader.prepare` and `Loader.build`.
+The nodes passed in must be resolved for this rank, and so contain no ByRank node. The nodes
+returned are for `Loader.prepare` and `Loader.build`.
 """
 
 from typing import Any, NamedTuple
@@ -43,11 +43,11 @@ from tensorkeep._state.tensors import (
 
 
 class _InPlaceFill(NamedTuple):
-    """How a live tensor takes a saved one's values."""
+    """The reads and updates that put a saved tensor's values into a live tensor."""
 
-    # For each plain tensor within it: a stored name, the offset of a box, and that tensor.
+    # The arguments of `Loader.request`, for each plain tensor inside the live one.
     leaves: list[tuple[str, Shape | None, Tensor]]
-    # Each gives a subclass within it the attributes that it was saved with.
+    # Nodes that, when built, give each tensor subclass inside it its saved attributes.
     updates: list[Node]
 
 
@@ -68,14 +68,17 @@ def _is_unwritable(tensor: Tensor) -> bool:
 
 
 def _adopt(target: Tensor, source: Tensor) -> Tensor:
-    """Gives a subclass another's inner tensors and attributes."""
+    """Gives the tensor subclass `target` the inner tensors and the attributes of `source`."""
     classes.set_attributes(target, classes.attributes_of(source))
     return target
 
 
 def _copy_or_replace(target: Any, built: Any) -> Any:
-    """For a target that is not made as the saved tensor was. One that others surely refer to, such
-    as a parameter, stays the object that it is, and converts the values as its class sees fit."""
+    """Returns what takes the place of a target whose structure differs from the loaded tensor's.
+
+    A target that other objects surely refer to, such as a parameter, is kept, and its class
+    converts the values as it copies them.
+    """
     if isinstance(target, Shard):
         assign(target.tensor, built.tensor)
         return target
@@ -97,11 +100,12 @@ def _copy_or_replace(target: Any, built: Any) -> Any:
 class Binder:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
-        # For the memory of each live tensor that is bound, the stored tensor that it stands for.
+        # The stored tensor that each live tensor is bound to, by the live tensor's `identity_of`.
         self._bound: dict[object, str] = {}
 
     def spec(self, node: Node, dtype: str = "") -> TensorSpec | None:
-        """None if the node is no tensor. `dtype` is that of the tensor that it is to go into."""
+        """Returns the saved dtype and shape as a target of `dtype` would hold them, or None if the
+        node is not a tensor."""
         node = nodes.unwrapped(node)
         if kind_of(node) == "tensor":
             return self.loader.spec(node[1], dtype)
@@ -111,7 +115,7 @@ class Binder:
         return TensorSpec(whole.dtype, tuple(whole.shape[1]))
 
     def obstacle(self, target: Any, node: Node) -> str | None:
-        """Why the target cannot take a saved tensor of its own dtype and shape, if it cannot."""
+        """Returns why the target cannot take a saved tensor of its dtype and shape, or None."""
         try:
             boxes = _boxes_of(target)
         except UnknownLayoutError as error:
@@ -132,12 +136,12 @@ class Binder:
         return f"it was saved whole, as a {kind} that cannot be cut"
 
     def reserve(self, target: Any, node: Node) -> None:
-        """Notes that an object will load the saved tensor into the target's memory by itself."""
+        """Claims the target's memory for a tensor that the target's owner will copy in."""
         if fill := self._in_place_fill(target, nodes.unwrapped(node)):
             self._claim(fill)
 
     def _claim(self, fill: _InPlaceFill) -> bool:
-        """False if some of its memory cannot hold values, or is to hold another tensor's."""
+        """Claims the live memory. Returns False if any is broadcast or bound to another tensor."""
         for name, _, values in fill.leaves:
             stored = self.loader.entries[name].first_name
             if 0 not in values.shape and (
@@ -148,8 +152,11 @@ class Binder:
         return True
 
     def bind(self, target: Any, node: Node) -> Node:
-        """The target takes the values in place. If it already stands for a tensor that the
-        checkpoint does not tie to this one, a new tensor takes them. Requires no obstacle."""
+        """Arranges for the target to be filled in place. `obstacle` must have returned None.
+
+        If the target is already bound to a tensor that the checkpoint does not tie to this one, a
+        new tensor receives the values.
+        """
         node = nodes.unwrapped(node)
         fill = self._in_place_fill(target, node)
         if fill is None:
@@ -165,8 +172,8 @@ class Binder:
         return computed(lambda *_: target, *fill.updates) if fill.updates else target
 
     def bind_new(self, like: Any, node: Node) -> Node:
-        """A new tensor takes the values, on the model's device and cut as the model is. Its dtype
-        and class are the saved ones."""
+        """Arranges for a new tensor to be filled, with the device and the sharding of `like`, and
+        the saved dtype and class."""
         node = nodes.unwrapped(node)
         if isinstance(like, Shard):
             local = self._bind_new_box(*_boxes_of(like)[0], node)
@@ -176,7 +183,7 @@ class Binder:
             if len(boxes) == 1:
                 local = self._bind_new_box(*boxes[0], node)
             else:
-                # Its local tensor is several boxes, or none.
+                # The DTensor's local tensor consists of several boxes, or of none.
                 local = new_like(like._local_tensor, self._dtype(node, like))
                 self._request_all(dtensor_like(like, local), node)
             return computed(lambda values: dtensor_like(like, values), local)
@@ -192,7 +199,7 @@ class Binder:
         return spec.dtype
 
     def _request_all(self, target: Any, node: Node) -> Any:
-        """The target is new, plain, and cut as the node requires."""
+        """Requests every box of a target that is new, plain, and sharded as the node requires."""
         fill = self._in_place_fill(target, node)
         assert fill is not None
         for leaf in fill.leaves:
@@ -242,7 +249,7 @@ class Binder:
         return saved == [(at, v.shape) for at, v in sharding_of(target).boxes if 0 not in v.shape]
 
     def _in_place_fill(self, target: Any, node: Node) -> _InPlaceFill | None:
-        """None if the target is not made as the saved tensor was."""
+        """Returns None if the target's dtype, class or inner tensors differ from those saved."""
         fill, boxes = _InPlaceFill([], []), _boxes_of(target)
         if kind_of(node) != nodes.PART:
             fits = all(self._add_box(*box, node, fill) for box in boxes)

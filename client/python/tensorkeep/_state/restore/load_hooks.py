@@ -1,4 +1,4 @@
-"""What a module does to a `state_dict` as it loads it, as far as that can be told beforehand."""
+"""Predicts what a module's `load_state_dict` may do to each key, from its hooks and overrides."""
 
 import collections
 from typing import Any
@@ -8,11 +8,12 @@ from tensorkeep._state.tensors import imported_torch
 
 
 class LoadHooks:
-    """Which of a module's keys pass through more than PyTorch's usual copying."""
+    """Knows which of a module's keys pass through custom code, and which package defines it."""
 
     def __init__(self, module: Any) -> None:
         base = imported_torch().nn.Module
-        # For each submodule that has such code, by name, the Python modules that define it.
+        # For each submodule that has hooks or overrides, by name, the Python modules that define
+        # them.
         self._defining_modules: dict[str, list[str]] = collections.defaultdict(list)
         for name, inner in module.named_modules(remove_duplicate=False):
             functions = [
@@ -42,7 +43,8 @@ class LoadHooks:
         return self._has_code_outside(key, ("torch.distributed.", "torch.nn."))
 
     def is_third_party(self, key: object) -> bool:
-        """Such code may change its tensors before it reads the new ones."""
+        """Whether code from outside PyTorch loads the key. Such code may change the module's
+        tensors before it reads the new ones."""
         return self._has_code_outside(key, ("torch.",))
 
     @property

@@ -1,4 +1,4 @@
-"""Reading a checkpoint: first a place is found for each tensor, then all are filled at once."""
+"""Reads a checkpoint: first chooses the memory for each tensor, and then fills them all at once."""
 
 import copy
 import functools
@@ -40,7 +40,8 @@ from tensorkeep.errors import UnsupportedError
 
 Framework: TypeAlias = Literal["torch", "numpy"]
 
-# Tensors that cannot be filled in place, such as a GPU's, pass through this much memory at a time.
+# Tensors that the C++ client cannot fill directly, such as a GPU's, pass through bounce buffers in
+# host memory. A batch of reads ends when its buffers reach this size.
 _BOUNCE_BYTES = 2**30
 _NOT_CAST = ("float4", "float8_e8m0")
 _FLOAT4, FLOAT4_PAIRS = "float4_e2m1fn", "float4_e2m1fn_x2"
@@ -48,12 +49,13 @@ _READ_AS_BYTES = {"opaque", "string", *_native.PACKED_DTYPES}
 
 
 def _must_not_cast(composite: nodes.CompositeNode) -> bool:
-    """Casting a quantized tensor's scales would not cast the tensor, but change it."""
+    """Whether the inner tensors must keep their dtypes. Casting a quantized tensor's scales, for
+    example, would change its values and not its type."""
     return kind_of(composite.values) == "map" and not composite.form.startswith("sparse")
 
 
 def _in_elements(entry: Entry, dimensions: Shape) -> Shape:
-    """For a packed tensor, whose target counts bytes along its last dimension."""
+    """Converts a packed tensor's offset or shape from bytes to elements, in the last dimension."""
     return (*dimensions[:-1], dimensions[-1] * math.prod(entry.shape) // entry.size)
 
 
@@ -67,7 +69,7 @@ def _split_strings(raw: bytes, shape: Shape) -> Any:
 
 
 class Loader:
-    """An open checkpoint."""
+    """An open checkpoint. Call `prepare` on a node, then `fill`, and then `build` on that node."""
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ class Loader:
         dtype: Any = None,
         device: Any = None,
     ) -> None:
-        """Without a `device`, a tensor that was on a GPU goes onto the current one, if any."""
+        """If `device` is None, a tensor saved from a GPU goes onto the current GPU, if any."""
         self.stored = client.open(name)
         self.checkpoint = Checkpoint(**self.stored.info())
         self.entries = {fields[0]: Entry(*fields) for fields in self.stored.entries()}
@@ -100,7 +102,7 @@ class Loader:
         self.stored.close()
 
     def tree(self) -> Node:
-        """The state. Tensors that it does not lead to join it at the top, under their names."""
+        """Returns the state tree. Tensors that it omits are added at the top, by name."""
         tree: Node = self.stored.tree() if self.stored.has_tree() else ("map", [])
         reached = set(nodes.tensor_names(tree))
         others = [
@@ -116,14 +118,16 @@ class Loader:
         )
 
     def fork(self) -> "Loader":
-        """Reads the same checkpoint, and fills only what it is itself asked for."""
+        """Returns a loader of the same open checkpoint, which fills only its own requests."""
         forked = copy.copy(self)
         forked._tensors, forked._requests, forked._requested_memory = {}, [], set()
         return forked
 
     def spec(self, name: str, dtype: str = "") -> TensorSpec:
-        """Of a stored tensor, as a target of that dtype would hold it. Packed values go into
-        bytes, or into PyTorch's pairs of float4."""
+        """Returns a stored tensor's dtype and shape, as a target of `dtype` would hold it.
+
+        Packed values can be read as bytes, or as PyTorch's pairs of float4.
+        """
         entry = self.entries[name]
         if entry.dtype not in _native.PACKED_DTYPES:
             return TensorSpec(entry.dtype, entry.shape)
@@ -136,7 +140,10 @@ class Loader:
         return TensorSpec(entry.dtype, entry.shape)
 
     def request(self, name: str, offset: Shape | None, target: Tensor) -> None:
-        """`fill` will put into the target the box of its shape at `offset`, cast to its dtype."""
+        """Has the next `fill` read the slice at `offset`, of the target's shape, into the target.
+
+        The values are cast to the target's dtype. An offset of None means the whole tensor.
+        """
         identity = identity_of(target) if is_plain(target) else id(target)
         # Tied targets are filled once.
         if 0 not in target.shape and identity not in self._requested_memory:
@@ -144,11 +151,14 @@ class Loader:
             self._requests.append((name, offset, target))
 
     def share_with_tied(self, name: str, target: Tensor) -> None:
-        """Tensors that the checkpoint ties to this one, and that have no target, become it."""
+        """Makes `target` the result for this tensor, and for tied ones that have no target."""
         self._tensors[name] = target
 
     def prepare(self, node: Node, path: str = "", as_array: bool = False) -> None:
-        """Makes new tensors for those that are not bound, and refuses what cannot be built."""
+        """Allocates and requests the node's tensors that have no target yet.
+
+        Raises UnsupportedError if `build` could not build the node.
+        """
         kind = kind_of(node)
         if kind == "tensor":
             if node[1] not in self._tensors:
@@ -205,7 +215,7 @@ class Loader:
         self._requests = []
 
     def build(self, node: Node) -> Any:
-        """The object that a prepared node stands for. Its tensors have values once filled."""
+        """Returns the object for a prepared node. Its tensors have values only after `fill`."""
         kind = kind_of(node)
         if kind is None:
             return node

@@ -1,4 +1,8 @@
-"""What the parts of one rank's restore share while they match a checkpoint with a live state."""
+"""The state and the helpers that one rank's matchers share.
+
+To *match* is to compare a saved node with a live value, and to return the node that will be built
+for that value. Matching changes nothing in the live state.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,16 +24,16 @@ class MatchContext:
         survey: Survey,
         match_nested: Callable[[Any, Node, str], None],
     ) -> None:
-        """`plan_within` plans the restore of an object that lies within another's state."""
+        """`match_nested` matches a stateful object that is part of another object's state."""
         self.resolver, self.survey, self.match_nested = resolver, survey, match_nested
-        # It fills live tensors, so its loader runs only once all ranks know that all will go well.
+        # This binder fills live tensors, so its loader runs only once every rank has matched.
         self.in_place = Binder(loader.fork())
-        # It fills only new tensors, so its loader may run before a trial.
+        # This binder fills only new tensors, so its loader may run before a trial.
         self.into_new = Binder(loader.fork())
         self.mismatches: list[str] = []
-        # The keys of the checkpoint for which no rank's state has a place.
+        # The saved paths that no rank's state has.
         self.unplaced: list[str] = []
-        # To be run once every object has loaded its state.
+        # Callbacks to run once every object has loaded its state.
         self.at_end: list[Callable[[], object]] = []
 
     def describe(self, node: Node) -> str:
@@ -49,12 +53,12 @@ class MatchContext:
         return f"{quoted(path)}: not in the checkpoint"
 
     def note_unplaced(self, node: Node, path: str) -> None:
-        """Notes that this rank's state has no place for a key."""
+        """Records a saved key that this rank's state lacks, unless another rank will restore it."""
         if path not in self.resolver.elsewhere or self.resolver.has_own_weights(node):
             self.unplaced.append(path)
 
     def build_now(self, node: Node, path: str) -> Any:
-        """Builds it now. Any tensors in it get their values only later."""
+        """Builds the node's value at once. Any tensors in it are filled only later."""
         if type(node) is not tuple:
             return node
         node = self.resolver.resolve(node, path)
@@ -62,7 +66,7 @@ class MatchContext:
         return self.into_new.loader.build(node)
 
     def entries(self, node: Node, path: str, essential: bool = False) -> dict[Any, Node] | None:
-        """The keys of a map, with their nodes: all of them, whichever ranks saved them."""
+        """Returns a map's keys and nodes, whichever ranks saved them, or None for other nodes."""
         items = nodes.items_of(self.resolver.contents(node, path, essential))
         return None if items is None else {self.build_now(key, path): value for key, value in items}
 
@@ -74,7 +78,7 @@ class MatchContext:
         return self.resolver.with_contents(node, path, contents)
 
     def find_difference(self, target: Any, node: Node, path: str) -> str | None:
-        """Why a live tensor cannot take a resolved node's values, if it cannot."""
+        """Returns why a live tensor cannot take a resolved node's values, or None if it can."""
         live = spec_of(target)
         if self.in_place.spec(node, live.dtype) != live:
             return self.describe_difference(path, self.describe(node), live)
@@ -84,7 +88,7 @@ class MatchContext:
     def without_template(
         self, node: Node, path: str, binder: Binder, essential: bool = False
     ) -> Node:
-        """This rank's value, where the state has nothing to say what it should be like."""
+        """Matches a saved value that has no live counterpart to take a layout from."""
         return self._reshard(self.resolver.resolve(node, path, essential), path, binder)
 
     def _reshard(self, node: Node, path: str, binder: Binder) -> Node:
@@ -104,8 +108,12 @@ class MatchContext:
         return (kind, [self._reshard(child, path, binder) for child in node[1]])
 
     def _new_shard(self, node: Node, path: str, binder: Binder) -> Node:
-        """A DTensor goes onto the state's only suitable mesh. Failing that, a tensor comes whole,
-        unless that would look like a rank's own values."""
+        """Chooses the sharding of a tensor that has no live counterpart.
+
+        A DTensor goes onto the state's mesh, if exactly one is suitable. Otherwise the tensor is
+        restored whole, unless the job would mistake that for this rank's own part, which is a
+        mismatch.
+        """
         values, cuts, is_declared = node[1][0], nodes.elements_of(node[1][1]), node[1][2]
         spec, is_alone = binder.spec(node), self.resolver.world_size == 1
         meshes = [mesh for mesh in self.survey.meshes() if cuts and mesh.ndim == len(cuts)]

@@ -1,4 +1,4 @@
-"""Matching a saved `state_dict` with a module, whose own code may resize or rename as it loads."""
+"""Matches a saved `state_dict` with a module, whose hooks may resize or rename as it loads."""
 
 import contextlib
 import sys
@@ -20,7 +20,7 @@ from tensorkeep._state.tensors import is_lazy
 
 @contextlib.contextmanager
 def whole_on_every_rank(module: Any) -> Iterator[None]:
-    """FSDP1 may be set to give its `state_dict` to rank 0 alone, but loads on every rank."""
+    """Turns off FSDP1's `rank0_only` meanwhile, since every rank needs the `state_dict` to load."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
     wrapped = fsdp.FullyShardedDataParallel.fsdp_modules(module) if fsdp else []
     configs = [each._state_dict_config for each in wrapped]
@@ -42,8 +42,12 @@ def match_module(
     path: str,
     is_doubted: bool,
 ) -> tuple[Binder, Node, Doubts]:
-    """Returns the binder that has the tensors, the value for its `load_state_dict`, and the
-    differences that only its own code can judge. For a trial, all tensors are new."""
+    """Returns the binder of the module's tensors, the node to pass to its `load_state_dict`, and
+    the differences that only its own code can judge.
+
+    `template` is the module's current `state_dict`. If the module needs a trial, all tensors are
+    new.
+    """
     resolver, hooks, doubts = context.resolver, LoadHooks(module), Doubts()
     saved = context.entries(node, path)
     if saved is None:
@@ -82,10 +86,11 @@ def match_module(
         if (difference := context.find_difference(target, inner, place)) is None:
             matched.add(key)
         elif was and was.shape == live.shape and 0 not in live.shape:
-            # `load_state_dict` would cast it in silence.
+            # `load_state_dict` would silently cast the tensor.
             context.mismatches.append(difference)
         elif (was, live.shape) != ((live.dtype, (1,)), ()):
-            # PyTorch takes a vector of one element for a scalar.
+            # The one difference let through is a vector of one element, which PyTorch loads into a
+            # scalar.
             add_difference(difference, hooks.may_resize(key))
 
     needs_trial = is_doubted or bool(doubts.lines)

@@ -1,4 +1,4 @@
-"""Matching a saved state with an object about whose `load_state_dict` we know nothing."""
+"""Matches a saved state with an arbitrary object, whose `load_state_dict` may do anything."""
 
 import collections
 from collections.abc import Mapping
@@ -16,10 +16,10 @@ from tensorkeep._state.stateful import PerRank, accessors_of
 
 
 class ObjectMatcher:
-    """Makes the value for an object's `load_state_dict`, guided by its state now.
+    """Makes the node for an object's `load_state_dict`, with its current state as the template.
 
-    The tensors are new, since it may clear its own before it reads them, and are laid out as those
-    that it has. Its state may grow or shrink, so where the two differ, that is only a doubt.
+    The tensors are new, because the object may clear its own before it reads them, and are laid out
+    like the template's. A state may grow or shrink, so a difference is a doubt, and not a mismatch.
     """
 
     def __init__(self, context: MatchContext, binder: Binder, holder: Any) -> None:
@@ -32,7 +32,8 @@ class ObjectMatcher:
         if is_tensor_or_shard(template):
             return self._tensor(template, resolver.resolve(node, path), path)
         if isinstance(template, PerRank) or accessors_of(template):
-            # `torch.save` would have pickled it, so its owner expects the object.
+            # `torch.save` would have pickled this nested object, so its owner expects the object,
+            # and not its state.
             context.match_nested(template, node, path)
             return constant(template)
         if self._optimizers and (matcher := self._optimizer_of(template, node, path)):
@@ -58,7 +59,7 @@ class ObjectMatcher:
         return resolver.with_contents(node, path, (contents[0], list(values.values())))
 
     def _may_hold_an_optimizer(self, template: Any) -> bool:
-        """A new optimizer's `state_dict` has no tensors."""
+        """`restores_in_place` misses a new optimizer's `state_dict`, which has no tensors yet."""
         return bool(self._optimizers) and type(template) in (dict, list, tuple) and bool(template)
 
     def _children(
@@ -86,8 +87,11 @@ class ObjectMatcher:
         return values
 
     def _check_named_groups(self, groups: Any, node: Node, path: str) -> None:
-        """torch.distributed.checkpoint's `get_state_dict` lists each group's parameters by name,
-        and its `set_state_dict` leaves a parameter that the list lacks without any settings."""
+        """Adds a mismatch if the saved groups lack a parameter that the live groups name.
+
+        torch.distributed.checkpoint's `get_state_dict` lists each group's parameters by name, and
+        its `set_state_dict` leaves a parameter that the list lacks without any settings.
+        """
         context, path = self._context, join(path, "param_groups")
         if type(groups) is not list or not all(type(group) is dict for group in groups):
             return
@@ -122,7 +126,7 @@ class ObjectMatcher:
         return self._resolver.with_contents(node, path, tensor)
 
     def _optimizer_of(self, template: Any, node: Node, path: str) -> OptimizerMatcher | None:
-        """If the template is the `state_dict` of an optimizer that the object wraps."""
+        """Returns a matcher if the template is the `state_dict` of a wrapped optimizer."""
         context = self._context
         candidates = [
             OptimizerMatcher(

@@ -1,4 +1,7 @@
-"""Matching a saved optimizer with a live one, which before its first step has no state at all."""
+"""Matches a saved optimizer with a live one, which has no state before its first step.
+
+A *slot* is one value of a parameter's state, such as Adam's `exp_avg`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +18,7 @@ from tensorkeep._state.sharding import empty_dtensor, is_dtensor
 from tensorkeep._state.stateful import is_zero_redundancy
 from tensorkeep._state.tensors import is_instance, is_plain
 
-# What schedulers and wrappers add to any optimizer's groups.
+# Settings that schedulers and wrappers add to the groups of any optimizer.
 _ADDED_SETTINGS = {
     "initial_lr",
     "max_lr",
@@ -25,7 +28,7 @@ _ADDED_SETTINGS = {
     "swa_lr",
     "param_names",
 }
-# In PyTorch's own optimizers, these have their parameter's shape.
+# In PyTorch's own optimizers, these slots have their parameter's shape.
 _ELEMENTWISE_SLOTS = "exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum"
 
 
@@ -36,8 +39,11 @@ def check_same_class(
     saved: Mapping[Any, Any],
     path: str,
 ) -> None:
-    """Of an optimizer's group, or a scheduler. Versions add settings, so the checkpoint's is of
-    another class only if each side lacks some."""
+    """Adds a mismatch if an optimizer group's or a scheduler's saved settings are another class's.
+
+    New versions of a class add settings, so the classes count as different only if each side has
+    settings that the other lacks.
+    """
     ours, theirs = (
         {key for key in each if isinstance(key, str) and not key.startswith("_")} - _ADDED_SETTINGS
         for each in (live, saved)
@@ -57,10 +63,11 @@ class OptimizerMatcher:
         self._optimizer, self._params, self._path = optimizer, params, path
         self._holder = innermost(optimizer)
         self._slots_path = join(path, "state")
-        # By the numbers in the checkpoint. Both are empty if it has only the `state_dict`.
+        # The saved parameters' names and specs, by their saved numbers. Both are empty if the
+        # checkpoint has only the optimizer's `state_dict`.
         self._names: dict[Any, Node] = {}
         self._specs: dict[Any, Node] = {}
-        # Each rank saved the state of only some of its parameters, as ZeRO's do.
+        # Whether each rank saved the state of only some of its parameters, as under ZeRO.
         self._was_partitioned = False
 
     def _read_metadata(self, node: Node) -> Node:
@@ -77,7 +84,7 @@ class OptimizerMatcher:
         return Pairing(self._context, self._params, self._names, self._path).is_by_name()
 
     def match(self, node: Node, template: Mapping[str, Any]) -> Node:
-        """The value for its `load_state_dict`, numbered as the live optimizer is."""
+        """Returns the node for `load_state_dict`, with the live optimizer's parameter numbers."""
         context, path, node = self._context, self._path, self._read_metadata(node)
         saved = context.entries(node, path) or {}
         state = context.entries(saved.get("state"), self._slots_path, essential=True)
@@ -110,7 +117,8 @@ class OptimizerMatcher:
         return computed(self._guard_dtypes, loaded)
 
     def _guard_dtypes(self, loaded: dict[str, Any]) -> dict[str, Any]:
-        # Otherwise the parameter itself may have had the other dtype.
+        # Leave out a parameter whose saved dtype is unknown. Its dtype may have changed since, and
+        # then PyTorch's cast is right.
         params = [param for param in self._params if self._specs or param.in_state]
         slots = dict(loaded["state"])
         self._context.at_end.append(lambda: undo_casts(self._holder, params, slots))
@@ -122,7 +130,10 @@ class OptimizerMatcher:
         )
 
     def _check_order(self, numbers: dict[int, Any], others: Mapping[Any, Node]) -> None:
-        """State that is not kept under one parameter cannot follow the parameters' names."""
+        """Adds a mismatch if the parameters were reordered and some state depends on their order.
+
+        State that is not kept under one parameter, such as LBFGS's, cannot be moved by name.
+        """
         is_positional = any(map(nodes.has_tensors, others.values())) or is_instance(
             self._holder, "torch.optim", "LBFGS"
         )
@@ -159,7 +170,8 @@ class OptimizerMatcher:
         return map_of((constant(key), value) for key, value in state.items())
 
     def _check_resized_params(self, resized: list[tuple[Param, str, str]]) -> None:
-        """Only a module's own loading code can give a parameter another shape."""
+        """Adds a mismatch for each parameter whose spec has changed, unless its module has
+        third-party load hooks, which may resize it."""
         may_resize: dict[int, bool] = {id(None): False}
         for param, was, path in resized:
             module = param.in_state.module if param.in_state else None
@@ -175,7 +187,8 @@ class OptimizerMatcher:
             return bool(self._optimizer._param_to_rank[param.tensor] == self._optimizer.rank)
         if self._was_partitioned or not is_partial(slots):
             return True
-        # A parameter that this rank had without any state stays so. One that is new to it does not.
+        # If this rank saved the parameter without state, it gets none. If the parameter is new to
+        # this rank, it gets the state that another rank saved.
         return not self._resolver.is_foreign(slots) or self._resolver.is_foreign(
             self._names.get(number)
         )
@@ -195,7 +208,7 @@ class OptimizerMatcher:
         return map_of(values)
 
     def _check_slot(self, param: Param, key: Node, node: Node, path: str) -> None:
-        """For a checkpoint that does not say what the parameters were."""
+        """Checks a slot's shape against its parameter's, if the checkpoint has no specs."""
         saved, live = self._binder.spec(node), param.spec
         if self._specs or saved is None or live is None or key not in _ELEMENTWISE_SLOTS:
             return
@@ -203,8 +216,10 @@ class OptimizerMatcher:
             self._add_mismatch(list(saved.shape), f"a parameter of {list(live.shape)}", path)
 
     def _bind_slot(self, param: Param, node: Node, slot: Any, path: str) -> Node:
-        """A tensor of the parameter's shape goes on its device, and is cut as it is. `slot` is
-        what the optimizer has there now, and is filled if it suits."""
+        """Binds a saved slot. A tensor of the parameter's shape gets its device and its sharding.
+
+        `slot` is the optimizer's current value, which is filled in place if it is suitable.
+        """
         binder, parameter, live = self._binder, param.tensor, param.spec
         saved = binder.spec(node)
         if saved is None:

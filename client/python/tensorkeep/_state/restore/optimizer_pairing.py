@@ -1,4 +1,4 @@
-"""Finding, for each parameter and group of a live optimizer, the one that was saved."""
+"""Pairs each parameter and each group of a live optimizer with the saved one."""
 
 import collections
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from tensorkeep._state.restore.matching import MatchContext
 class Paired(NamedTuple):
     # For each live parameter's number, its number in the checkpoint.
     numbers: dict[int, Any]
-    # All that the checkpoint has.
+    # The numbers of all saved parameters, paired or not.
     saved_numbers: set[Any]
     # The fields of each live group.
     groups: list[dict[Any, Node]]
@@ -24,29 +24,29 @@ class Paired(NamedTuple):
 class _SavedGroup(NamedTuple):
     node: Node
     numbers: list[Any]
-    # Those that this rank is to get.
+    # The group's fields, resolved for this rank.
     fields: dict[Any, Node]
 
     def settings(self) -> bytes:
-        """Equal for groups that are trained alike."""
+        """Returns a key that groups share if they have the same hyperparameters."""
         fields = self.fields.items()
         return nodes.to_bytes([(k, v) for k, v in fields if k not in ("params", "param_names")])
 
 
 class Pairing:
-    """By name where both the checkpoint and the state name the parameters, and else by position."""
+    """Pairs by name if both the checkpoint and the state name the parameters, else by position."""
 
     def __init__(
         self, context: MatchContext, params: list[Param], names: dict[Any, Node], path: str
     ) -> None:
-        """`names` has the saved ones, by their numbers."""
+        """`names` has the saved parameters' names, by their saved numbers."""
         self._context, self._resolver = context, context.resolver
         self._params, self._names, self._path = params, names, path
         self._saved_names: dict[Any, list[str]] = {
             number: self._resolver.pick(text, path).split(NAME_SEPARATOR)
             for number, text in names.items()
         }
-        # Where several ranks had a parameter under different numbers, this rank's comes last.
+        # If ranks saved a parameter under different numbers, this rank's sorts last, and so wins.
         in_order = sorted(
             names, key=lambda number: self._resolver.is_saved_by_this_rank(names[number])
         )
@@ -118,7 +118,7 @@ class Pairing:
 
     @staticmethod
     def _may_be_renamed(params: list[Param]) -> bool:
-        """Whether their modules have code that could rename keys as it loads them."""
+        """Whether all of the parameters' modules have load hooks that could rename their keys."""
         modules = {id(m): m for each in params for m in [each.in_state and each.in_state.module]}
         return all(m is not None and LoadHooks(m).has_third_party for m in modules.values())
 
@@ -140,8 +140,10 @@ class Pairing:
     def _pair_groups(
         self, numbers: dict[int, Any], groups: list[_SavedGroup], live_groups: list[dict[str, Any]]
     ) -> list[dict[Any, Node]] | None:
-        """Each live group takes the settings that its parameters had."""
-        # A scheduler keeps values of its own for these groups, by their positions.
+        """Gives each live group the settings that its parameters were saved with, or returns None
+        after adding a mismatch."""
+        # A scheduler keeps its own values for each group by position, so the groups of a scheduled
+        # optimizer must keep their count and their initial rates.
         held = [group for group in groups if self._resolver.is_saved_by_this_rank(group.node)]
         is_scheduled = any("initial_lr" in group.fields for group in groups)
         is_in_stages = self._resolver.keys_differ or any(map(is_partial, self._names.values()))
@@ -181,7 +183,7 @@ class Pairing:
 
         paired = []
         for index, live_group in enumerate(live_groups):
-            # An empty group has no parameter to go by.
+            # An empty group has no parameter to pair by, so it is paired by position.
             saved = sources.get(index) or (held[index] if len(held) == len(live_groups) else None)
             fields = dict(saved.fields) if saved else _as_nodes(live_group)
             fields["params"] = ("list", own[index])

@@ -1,4 +1,4 @@
-"""Putting loaded values into a state's containers, which others may refer to and so are kept."""
+"""Puts loaded values into a state's existing containers, since the job may refer to them."""
 
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -8,8 +8,11 @@ from tensorkeep._state.live.walking import children_of
 
 
 def replace(target: Any, value: Any) -> Any:
-    """Returns what is to stand in the target's place: itself with the value's contents, if it is a
-    container of the value's class that can change. A plain dict goes into one of any class."""
+    """Returns the object that takes the target's place in the state.
+
+    If the target is a mutable container of the value's class, that is the target, refilled with the
+    value's contents. A plain dict also refills a dict of any class. Otherwise it is the value.
+    """
     kinds = type(target), type(value)
     if kinds == (list, list):
         target[:] = value
@@ -23,11 +26,11 @@ def replace(target: Any, value: Any) -> Any:
 
 
 def fill(target: Any, value: Any) -> Any:
-    """Gives a dict or a list the contents of a container of any class."""
+    """Replaces the contents of a dict or a list with those of a container of any class."""
     if isinstance(target, list):
         target[:] = value
     else:
-        # A dict that stands in two places can keep only one of them.
+        # A nested dict that appears under two keys is refilled only for the first.
         items, reused = {}, set()
         for key, inner in (children_of(value) or value).items():
             before = target.get(key)
@@ -51,7 +54,7 @@ def changed_values(target: Any, values: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def with_values(target: Any, changed: dict[Any, Any]) -> Any:
-    """The container with those values or, if it cannot change, another of its class."""
+    """Sets the changed values and returns the container, or a copy if it is immutable."""
     if isinstance(target, list | MutableMapping):
         for key, value in changed.items():
             target[key] = value

@@ -1,4 +1,4 @@
-"""One rank's part of a restore. Nothing changes until the whole checkpoint is known to suit."""
+"""One rank's part of a restore. The state changes only once the whole checkpoint has matched."""
 
 import copy
 import functools
@@ -33,36 +33,38 @@ from tensorkeep._state.stateful import (
 )
 from tensorkeep._state.tensors import assign, is_tensor
 
-# Run once the tensors are filled. Returns what is then to stand in the target's place.
+# A step to run once the tensors are filled. It returns the object that takes its target's place.
 _Finish: TypeAlias = Callable[[], Any]
 
 
 class Report(NamedTuple):
-    """What a rank has found, before it changes anything."""
+    """What one rank found when it matched its state with the checkpoint."""
 
     mismatches: list[str]
     # For each object that needs a trial, by its path, the differences that call for one.
     doubts: dict[str, list[str]]
-    # The keys of the checkpoint for which no rank's state has a place; apart, those at the top.
+    # The saved paths that no rank's state has. Those at the top level are listed separately,
+    # because `strict=False` allows them.
     unplaced: list[str]
     unplaced_at_top: list[str]
-    # The keys that this rank takes without having a place for them.
+    # The paths that this rank restores, although another rank may report them as unplaced.
     taken: set[str]
 
 
 class Restorer:
-    """Restores one rank's state: call `plan`, then any `run_trials` and `undo_trials`, and then
-    `finish`. Only the last changes the state for good."""
+    """Restores one rank's state. Call `match`, then `run_trials` and `undo_trials` if there are
+    doubts, and then `finish`. Only `finish` changes the state permanently."""
 
     def __init__(self, state: Any) -> None:
         self._state = state
-        # Objects and their states, by their ids. Asking twice may be slow, as it is under FSDP1.
+        # Each stateful object and its current state, by the object's id. A second call of
+        # `state_dict` may be slow, as it is under FSDP1.
         self._templates: dict[int, tuple[Any, Any]] = {}
         self._survey = Survey(state, self._template)
 
     @gc_paused()
     def paths(self) -> set[str]:
-        """The keys that this rank's state has a place for."""
+        """Returns the paths that this rank's state has."""
         paths: set[str] = set()
 
         def walk(value: Any, path: str, optimizers: list[Any]) -> None:
@@ -86,8 +88,10 @@ class Restorer:
 
     @gc_paused()
     def match(self, loader: Loader, resolver: RankResolver, doubted: Container[str] = ()) -> Report:
-        """Changes nothing, and may be called again. The objects at the `doubted` paths get a trial
-        even if they match."""
+        """Matches the state with the checkpoint. Changes nothing, and may be called again.
+
+        The objects at the `doubted` paths get a trial even if they match.
+        """
         self._context = context = MatchContext(loader, resolver, self._survey, self._match_nested)
         self._resolver, self._doubted = resolver, doubted
         self._trials: list[Trial] = []
@@ -96,7 +100,8 @@ class Restorer:
         self._top_keys: set[str] = set()
         self._seen: dict[int, Node] = {}
         self._is_within_per_rank = False
-        # Objects come first to any memory that they share with bare tensors, and those to ties.
+        # Stateful objects are matched first, then bare tensors, then replaced values. So shared
+        # memory is bound for its object, and a replaced value can be tied to a live tensor.
         self._bare_tensors: list[Callable[[], None]] = []
         self._replacements: list[Callable[[], None]] = []
         self._finish = self._match(self._state, loader.tree(), "")
@@ -111,8 +116,11 @@ class Restorer:
         )
 
     def run_trials(self) -> list[str]:
-        """Returns the mismatches, if an object refuses its state. All are tried even then, since
-        other ranks may expect this one within their `load_state_dict`."""
+        """Runs every trial, and returns the mismatches of the objects that refuse their states.
+
+        It goes on after a refusal, since other ranks may wait for this one inside
+        `load_state_dict`.
+        """
         loader = self._context.into_new.loader
         loader.fill()
         return [line for trial in self._trials for line in trial.run(loader.build(trial.node))]
@@ -134,7 +142,10 @@ class Restorer:
             last()
 
     def _template(self, value: Any) -> Any:
-        """An object's state now, or None. Asking a data loader for that would start it."""
+        """Returns a stateful object's current state, or None if it is not available.
+
+        A data loader is not asked, since that would start its iterator.
+        """
         if id(value) not in self._templates:
             accessors, state = accessors_of(value), None
             assert accessors is not None
@@ -145,7 +156,7 @@ class Restorer:
                 try:
                     state = accessors.get()
                 except Exception:
-                    # It may have no state before it has started, or has loaded one.
+                    # An object may have no state until it has started, or has loaded one.
                     if is_optimizer(value):
                         raise
             self._templates[id(value)] = value, state
@@ -207,7 +218,7 @@ class Restorer:
 
         def finish() -> Any:
             changed = replacing.changed_values(target, {key: step() for key, step in steps.items()})
-            # One container cannot hold what was saved at two places.
+            # A container that appears at two paths cannot hold both saved values.
             result = replacing.with_values(
                 copy.copy(target) if is_repeated and changed else target, changed
             )
@@ -217,7 +228,7 @@ class Restorer:
         return finish
 
     def _match_attributes(self, target: Any, node: Node, path: str) -> dict[str, _Finish]:
-        """Those that a subclass of a container has beside its contents."""
+        """Matches the attributes that a container subclass has beside its contents."""
         if kind_of(node) != nodes.SUBTYPE or node[1][1] != classes.name_of(type(target)):
             return {}
         live = classes.attributes_of(target)
@@ -246,7 +257,7 @@ class Restorer:
         node = context.without_template(node, path, context.in_place)
         build = _builder(context.in_place.loader, node, path)
         if not path:
-            # Nothing holds the state, so nothing can take its place.
+            # The top-level container cannot be replaced, only refilled.
             kind = kind_of(nodes.unwrapped(node))
             if not isinstance(target, {"list": list, "map": dict}.get(kind or "", ())):
                 what = f"a {type(target).__name__}"
@@ -256,7 +267,7 @@ class Restorer:
             return lambda: replacing.fill(target, build())
         if not isinstance(target, dict | list) and not classes.is_record(target):
             return build
-        # One container cannot hold what was saved at two places.
+        # A container that appears at two paths cannot hold both saved values.
         if (first := self._seen.setdefault(id(target), node)) is not node and first != node:
             return build
         return lambda: replacing.replace(target, build())
@@ -299,7 +310,8 @@ class Restorer:
         return lambda: accessors.set(build())
 
     def _needs_template(self, target: Any, node: Node) -> bool:
-        """What a PerRank holds is often an iterator, which a call of `state_dict` may start."""
+        """Whether to ask the object for its current state. Inside a PerRank that is avoided if
+        possible, since the object is often an iterator, which `state_dict` may start."""
         return (
             not self._is_within_per_rank
             or is_module(target)
@@ -354,7 +366,7 @@ def _builder(loader: Loader, node: Node, path: str) -> _Finish:
 
 
 def _defer(queue: list[Callable[[], None]], match: Callable[[], _Finish]) -> _Finish:
-    """Plans when the queue is run."""
+    """Queues a call of `match`, and returns a step that runs the step that the call will return."""
     matched: list[_Finish] = []
     queue.append(lambda: matched.append(match()))
     return lambda: matched[0]()

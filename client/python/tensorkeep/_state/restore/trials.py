@@ -1,4 +1,7 @@
-"""Asking an object to load a state that does not match its own, and then taking that back."""
+"""Trial loads: an object is given a state that differs from its own, to see whether it accepts it.
+
+Afterwards the object gets its former state back.
+"""
 
 import copy
 import dataclasses
@@ -17,10 +20,10 @@ from tensorkeep._state.tensors import dtype_name, is_lazy, is_tensor
 
 @dataclasses.dataclass
 class Doubts:
-    """The differences that an object's own `load_state_dict` may accept."""
+    """Differences between a saved state and an object's, which its `load_state_dict` may accept."""
 
     lines: list[str] = dataclasses.field(default_factory=list)
-    # The saved dtypes that it does not have now, by path. It must take them, and not cast.
+    # The saved dtypes that differ from the object's, by path. It must adopt them, and not cast.
     dtypes: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
@@ -29,13 +32,13 @@ class Trial:
     path: str
     target: Any
     accessors: Accessors
-    # Its state before the restore.
+    # The object's state before the restore.
     template: Any
     node: Node
     doubts: Doubts
 
     def run(self, state: Any) -> list[str]:
-        """Returns the mismatches, if it refuses the state. Call `undo` afterwards."""
+        """Loads the state into the object, and returns any mismatches. Call `undo` afterwards."""
         self._backup = _cloned(self.template)
         self._attributes = dict(getattr(self.target, "__dict__", {}))
         try:
@@ -52,7 +55,7 @@ class Trial:
         ]
 
     def undo(self, will_load: bool) -> None:
-        """A module that is about to load the state for good need not go back first."""
+        """Gives the object its former state back, unless it is a module about to load anyway."""
         if "_backup" not in vars(self) or (will_load and is_module(self.target)):
             return
         # An object may have replaced its attributes, or changed their contents.
@@ -72,7 +75,7 @@ class Trial:
 
 
 def _cloned(value: Any) -> Any:
-    """New containers and tensors, around the same other objects."""
+    """Copies the containers and the tensors in a value. All other objects are shared."""
     if isinstance(value, np.ndarray):
         return value.copy()
     if is_tensor(value) and not is_lazy(value):

@@ -1,4 +1,4 @@
-"""Taking a state apart into a tree of plain values, and tensors."""
+"""Encodes a state as a tree of plain values and a list of tensors."""
 
 import collections
 import contextlib
@@ -59,36 +59,37 @@ from tensorkeep._state.tensors import (
 )
 from tensorkeep.errors import UnsupportedError
 
-# The most that a node of a state tree holds.
+# A longer str or bytes is stored as a blob, and not in the tree.
 _MAX_VALUE_BYTES = 2 * 2**20
 
 
 @dataclasses.dataclass(frozen=True)
 class _Scope:
-    """What holds for the values that are being encoded."""
+    """What the encoder knows about the surroundings of the value that it is encoding."""
 
-    # They are within an object's state, and these are the optimizers that the object wraps.
+    # Whether the value is inside a stateful object's state, and the optimizers that the object
+    # wraps.
     is_in_object: bool = False
     optimizers: tuple[Any, ...] = ()
-    # They are within an optimizer's state or a tensor subclass. Libraries keep small objects of
-    # their own there, and a restore makes the tensors anew.
+    # Whether the value is inside an optimizer's state or a tensor subclass. Libraries keep small
+    # objects of their own there, and a restore allocates new tensors for it.
     is_in_library: bool = False
-    # A restore is sure to find a live shard for each of theirs, to say how it is to be cut.
+    # Whether a restore is sure to find a live sharded tensor here, so that no placement is saved.
     has_live_shards: bool = False
 
 
 class Encoder:
-    """Adds to one snapshot. A tensor's name is its path, joined with dots."""
+    """Builds one snapshot. A tensor's name is its path in the state, joined with dots."""
 
     def __init__(self, rank: int = 0, allow_pickle: bool = False) -> None:
         self._rank, self._allow_pickle = rank, allow_pickle
         self._torch = imported_torch()
         self._tensors = SnapshotBuilder()
         self._survey = Survey(None, self._state_of)
-        # Objects and their states, by their ids.
+        # Each stateful object and its state, by the object's id.
         self._states: dict[int, tuple[Any, Any]] = {}
         self._scope = _Scope()
-        # The ids of the subclasses of containers that are being encoded.
+        # The ids of the container subclass instances that are being encoded, to detect cycles.
         self._in_progress: set[int] = set()
         self._is_dry_run = False
         self._at_end: list[Callable[[], None]] = []
@@ -99,7 +100,7 @@ class Encoder:
         return self.finish(self.encode(state, ""))
 
     def finish(self, tree: Node) -> Snapshot:
-        """`tree` is made of what `encode` returned."""
+        """Returns the snapshot with this tree, which is made of nodes that `encode` returned."""
         for step in self._at_end:
             step()
         self._at_end.clear()
@@ -131,7 +132,7 @@ class Encoder:
         return self._object(value, path, depth)
 
     def slots_of(self, optimizer: Any, params: list[Param], slots: Mapping[Any, Any]) -> Any:
-        """What is saved of an optimizer's state for its parameters."""
+        """Returns the per-parameter state to save for an optimizer. An estimate overrides this."""
         return slots
 
     def _object(self, value: Any, path: str, depth: int) -> Node:
@@ -199,7 +200,7 @@ class Encoder:
             self._in_progress.remove(id(value))
 
     def _why_unsavable(self, attributes: dict[str, Any], path: str, depth: int) -> str | None:
-        """Why they cannot be saved, if they cannot. Finds that out with another encoder."""
+        """Returns why the attributes cannot be saved, or None. A dry run finds that out."""
         if self._is_dry_run or not attributes:
             return None
         other = Encoder(self._rank, self._allow_pickle)
@@ -238,7 +239,7 @@ class Encoder:
         return (nodes.STATE_OF, [node, classes.name_of(type(value))]) if is_within_another else node
 
     def _optimizer(self, optimizer: Any, state: dict[str, Any], path: str, depth: int) -> Node:
-        """Its tree is that of its `state_dict`, but its tensors are named for their parameters."""
+        """Encodes an optimizer's `state_dict`, and names its tensors after their parameters."""
         params = {param.number: param for param in params_of(optimizer, state, self._survey)}
         items = []
         with self._scoped(optimizers=(), is_in_library=True):
@@ -271,7 +272,7 @@ class Encoder:
         return map_of(items)
 
     def _slot(self, param: Param, slot: Any, path: str, depth: int) -> Node:
-        """One of its parameter's shape is cut as that is."""
+        """Encodes one optimizer value. A tensor of the parameter's shape is sharded like it."""
         if not is_tensor(slot) or param.spec is None or slot.shape != param.tensor.shape:
             return self.encode(slot, path, depth)
         if shard := param.shard:
@@ -314,7 +315,7 @@ class Encoder:
                 values.append(self.encode(wrapper.value, join(path, self._rank), depth + 2))
             self._tensors.is_within_per_rank = before
 
-        # Taking another object's state may draw random numbers.
+        # Another object's `state_dict` may draw random numbers, so the generators are read last.
         if isinstance(wrapper, RNG):
             self._at_end.append(add_value)
         else:
@@ -325,7 +326,8 @@ class Encoder:
         if is_plain(tensor) and dtype_name(tensor.dtype) in DTYPES:
             node = self._tensors.add_tensor(path, tensor)
             if self._scope.is_in_library and not tensor.is_contiguous():
-                # Kernels round otherwise on another layout, or refuse it.
+                # Record the memory order: with another one, kernels round differently or refuse to
+                # run.
                 node = (nodes.STRIDED, [node, tuple_of(memory_order(tensor))])
         elif is_sharded(tensor):
             return self._placed(tensor, path, depth)
@@ -363,7 +365,8 @@ class Encoder:
         ).node()
 
     def _placed(self, value: Any, path: str, depth: int) -> Node:
-        """A shard, with what a restore needs if it finds no live one in its place."""
+        """Encodes a sharded tensor, and its placement unless a restore is sure to find a live
+        sharded tensor in its place."""
         if self._scope.has_live_shards or isinstance(value, Sharded):
             return self._sharded(value, path, depth)
         node, cuts = self._sharded(value, path, depth + 1), cuts_of(value)
@@ -389,7 +392,8 @@ class Encoder:
                 for name, t in composite.inner.items()
             }
             return self._composite(composite, inner, sharded.shape, path, depth)
-        # Boxes of its inner tensors mean nothing, so each rank's are kept as they are.
+        # The inner tensors cannot be cut along the outer tensor's boxes, so each rank's boxes are
+        # saved as they are.
         boxes = [box for box in boxes if 0 not in box.values.shape]
         paths = [path] if len(boxes) == 1 else [join(path, i) for i in range(len(boxes))]
         values = [self.encode(b.values, p, depth + 2) for b, p in zip(boxes, paths, strict=True)]

@@ -1,4 +1,4 @@
-"""The tensors of one rank's snapshot: each with its own name, and listed once if it is tied."""
+"""One rank's snapshot of a state, in which each tensor has a unique name and ties become views."""
 
 import dataclasses
 from typing import NamedTuple
@@ -13,19 +13,22 @@ from tensorkeep.errors import UnsupportedError
 
 
 class Piece(NamedTuple):
-    """Values that this rank holds."""
+    """The data that this rank holds of a blob: all of it, or one box."""
 
     blob: Blob
-    # Of a shard. None for the whole blob.
+    # The offset of the box, or None for the whole blob.
     offset: Shape | None
     data: Tensor
-    # No other rank can hold them.
+    # No other rank can hold the same piece, so it needs no fingerprint.
     is_exclusive: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class FutureTensor:
-    """Stands for a tensor that does not exist yet. It will differ between ranks if `like` does."""
+    """A placeholder, for an estimate, for a tensor that does not exist yet.
+
+    It is assumed to differ between ranks if `like` does.
+    """
 
     blob: Blob
     like: Tensor
@@ -33,10 +36,11 @@ class FutureTensor:
 
 @dataclasses.dataclass
 class Snapshot:
-    """One rank's view of a state. Its tensors are not copied."""
+    """One rank's state, encoded for a save. It refers to the live tensors without copying them."""
 
     tree: Node = None
     blobs: list[Blob] = dataclasses.field(default_factory=list)
+    # For each tied tensor after the first, its name and the name of its blob.
     views: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     pieces: list[Piece] = dataclasses.field(default_factory=list)
     # The blobs of which this rank holds only boxes, or nothing.
@@ -44,18 +48,19 @@ class Snapshot:
 
 
 class SnapshotBuilder:
-    """Adds tensors to a snapshot. Each `add` method takes a path, and returns the tensor's node."""
+    """Adds tensors to a snapshot. Each `add_` method takes a path and returns the tensor's node."""
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.buffer_paths: set[str] = set()
-        # Ranks may tie different things within a PerRank, so no tie crosses into one.
+        # Ranks may tie different tensors within a PerRank, so those are never tied to any outside
+        # it.
         self.is_within_per_rank = False
         self._names: set[str] = set()
         self._tied: dict[object, str] = {}
 
     def add_tensor(self, path: str, tensor: Tensor) -> Node:
-        """It must be plain."""
+        """The tensor must be plain."""
         _require_values(tensor, path)
         return self._add_whole(self._blob(path, tensor, tensor), tensor, identity_of(tensor))
 
@@ -68,7 +73,7 @@ class SnapshotBuilder:
         return self._add_whole(blob, future.like, blob.name)
 
     def add_boxes(self, path: str, sharded: Sharded) -> Node:
-        """Their values must be plain."""
+        """The boxes' tensors must be plain."""
         boxes = sharded.boxes
         for box in boxes:
             _require_values(box.values, path)
@@ -105,7 +110,7 @@ class SnapshotBuilder:
         return ("tensor", blob.name)
 
     def _add_blob_or_view(self, blob: Blob, identity: object) -> bool:
-        """Adds it as a blob or, if its memory has been met before, as an alias."""
+        """Adds a blob and returns True, or adds a view if the same memory was added before."""
         if self.is_within_per_rank:
             identity = "per rank", identity
         first_name = blob.name if 0 in blob.shape else self._tied.setdefault(identity, blob.name)
