@@ -30,7 +30,7 @@ from tensorkeep.errors import (
     UsageError,
 )
 
-# Stubs that users generate from the contract are named tensorkeep.v1, and lie elsewhere.
+# Users' generated gRPC stubs are named tensorkeep.v1, and live in another folder on the path.
 __path__ = pkgutil.extend_path(__path__, __name__)
 __version__ = VERSION
 __all__ = [

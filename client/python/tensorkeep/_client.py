@@ -1,4 +1,4 @@
-"""Connections, and what their calls take and return."""
+"""Connections to the server, the options of a save, and the description of a checkpoint."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ class Checkpoint:
     id: str
     digest: str
     logical_bytes: int
-    # What its save added to the store.
+    # The bytes that the checkpoint's save added to the object store.
     stored_bytes: int
     nan_count: int
     healthy: bool
@@ -30,9 +30,9 @@ class Checkpoint:
     metrics: dict[str, float]
     marked_bad: bool
     damaged: bool
-    # A tensor that has gained Inf since the run's last healthy checkpoint.
+    # The name of a tensor that has gained Inf since the run's last healthy checkpoint.
     new_inf_in: str | None
-    # Where it came from. The parent is the checkpoint that its job last restored or saved.
+    # The checkpoint's origin. Its parent is the checkpoint that its job last restored or saved.
     host: str | None
     user: str | None
     world_size: int | None
@@ -56,8 +56,8 @@ def _client(server: str, retry_seconds: float, _environment: frozenset[str]) -> 
 
 
 def connect(server: str | None, retry_seconds: float = RETRY_SECONDS) -> _native.Client:
-    """Shared within the process. The first call that needs the server makes the connection."""
-    # The native client reads these, so another value needs another client.
+    """Returns the process's shared client. It connects on its first call to the server."""
+    # The C++ client reads its settings from these variables, so they are part of the cache's key.
     variables = (f"{k}={v}" for k, v in os.environ.items() if k.startswith("TENSORKEEP_"))
     return _client(server or "", retry_seconds, frozenset(variables))
 

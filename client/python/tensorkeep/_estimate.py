@@ -1,4 +1,4 @@
-"""What a run will need, before its first step."""
+"""Estimates the space that a run's checkpoints will need, before its first training step."""
 
 import collections
 import dataclasses
@@ -15,17 +15,20 @@ from tensorkeep._state.save.snapshot import FutureTensor
 from tensorkeep._state.tensors import dtype_name, imported_torch, is_plain, is_tensor
 from tensorkeep.errors import NoSpaceError
 
-# Values that are the same on every rank.
+# The `like` of a FutureTensor that will be the same on every rank.
 _SAME_ON_ALL_RANKS = np.zeros(1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
+    """The space that a run's checkpoints need, and the space that is available to them."""
+
     name: str
-    # Of one checkpoint: its values, and the most that storing it can take.
+    # The size of one checkpoint's values, and the most space that storing it can take.
     logical_bytes: int
     max_stored_bytes: int
-    # How many more must fit: those that the run keeps, and one in flight, less those that it has.
+    # How many more checkpoints must fit: those that the run keeps, plus one upload, minus those
+    # that it already has.
     checkpoint_count: int
     available_bytes: int
     limited_by: str
@@ -39,6 +42,7 @@ class Estimate:
         return self.needed_bytes <= self.available_bytes
 
     def require_fit(self) -> "Estimate":
+        """Raises NoSpaceError unless the checkpoints fit. Returns this estimate."""
         if not self.fits:
             raise NoSpaceError(
                 f"{self.name} needs room for {self.checkpoint_count} x {self.max_stored_bytes:,} "
@@ -48,7 +52,8 @@ class Estimate:
 
 
 def _future_slots(optimizer: Any, group: dict[str, Any], param: Param) -> dict[str, Any]:
-    """What one step makes of a small stand-in for the parameter, scaled up to its shape."""
+    """Predicts a parameter's optimizer state: runs one step of a copy of the optimizer on a small
+    stand-in for the parameter, and scales the resulting tensors' shapes up."""
     torch, parameter = imported_torch(), param.tensor
     stand_in_shape = range(2, 2 + parameter.ndim)
     stand_in = torch.ones(
@@ -58,7 +63,7 @@ def _future_slots(optimizer: Any, group: dict[str, Any], param: Param) -> dict[s
     if isinstance(optimizer, torch.optim.SparseAdam):
         stand_in.grad = stand_in.grad.to_sparse()
     scratch: Any = object.__new__(type(optimizer))
-    # Without the hooks, and without the `step` that a scheduler binds to the real optimizer.
+    # The copy omits the hooks, and the `step` that a scheduler binds to the real optimizer.
     own = {key: value for key, value in vars(optimizer).items() if key != "step"}
     vars(scratch).update(
         {key: {} if key.endswith("_hooks") else value for key, value in own.items()}

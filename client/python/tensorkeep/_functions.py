@@ -1,4 +1,4 @@
-"""Saving and loading in one call, by one process."""
+"""The functions that save, load, push or pull a checkpoint in one call, from one process."""
 
 import fnmatch
 import os
@@ -50,7 +50,7 @@ def save(
 
 
 def _descend(resolver: RankResolver, node: Node, path: str) -> list[Node]:
-    """The node at a dotted path, if there is one. Keys may have dots in them."""
+    """Returns a list of the one node at a dotted path, or an empty list. Keys may contain dots."""
     node = resolver.contents(node, path)
     items = items_of(node)
     if items is None:
@@ -75,7 +75,7 @@ def _select(loader: Loader, resolver: RankResolver, select: str) -> Node:
     names = [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]
     if select in loader.entries:
         names = [select]
-    # The other ranks' values, named rankN:NAME, are given only to those who ask for such a name.
+    # Other ranks' tensors, named rankN:NAME, match only a selection that contains a colon.
     if ":" not in select:
         plain = set(tensor_names(RankResolver(loader.entries).resolve(loader.tree(), "")))
         others = set(tensor_names(loader.tree())) - plain
@@ -159,5 +159,8 @@ def push(
 
 
 def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:
-    """Writes a checkpoint out, as `tensorkeep pull` does, and returns where. Notes are warnings."""
+    """Writes a checkpoint to `path`, as `tensorkeep pull` does, and returns the path written.
+
+    What the command would print as notes becomes warnings.
+    """
     return Path(connect(server).pull(name, os.fsencode(path)))

@@ -1,4 +1,4 @@
-"""The one save policy: what a job knows of its run, and so on what terms it may add to it.
+"""Tracks what a job knows about its run, and derives the terms on which the job may commit.
 
 Run, the Trainer's callback, Lightning's plug-in and `dcp` all save through a History. The server
 enforces the terms; save.proto describes them under `Job`.
@@ -23,6 +23,8 @@ _PROCESS_TOKEN = secrets.token_hex(16)
 
 
 class Policy(NamedTuple):
+    """A retention policy. A count of 0 turns its rule off."""
+
     last: int
     every: int
     best: int
@@ -45,13 +47,15 @@ def policy_of(
 
 
 def run_of(name: str) -> str:
-    """PROJECT/RUN."""
+    """Returns the PROJECT/RUN of a checkpoint's or a run's name."""
     run = name.partition("@")[0]
     return run if "/" in run else f"default/{run}"
 
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
+    """The conditions of a save. The C++ client copies these fields, by name, into the request."""
+
     job_id: str
     conditional: bool = False
     head: str | None = None
@@ -68,16 +72,17 @@ class Terms:
 
 @dataclasses.dataclass(frozen=True)
 class ResumePoint:
-    """A checkpoint to restore, or None for a new run, and the run's head when it was chosen."""
+    """The checkpoint to restore, or None for a new run, and the run's head when it was chosen."""
 
     checkpoint: Checkpoint | None
     head: str | None
-    # By id, if the server knows ids.
+    # The name by which to open the checkpoint. It has the id, unless the server is too old for
+    # that.
     name: str = ""
 
 
 class History:
-    """One job's place in a run. Of several ranks, only the leader's is consulted."""
+    """One job's position in a run's history. With several ranks, only the leader's is consulted."""
 
     def __init__(self, run: str, terms: Terms) -> None:
         self.run = run_of(run)
@@ -90,8 +95,11 @@ class History:
 
     @classmethod
     def of_job(cls, run: str, policy: Policy | None = None, *, as_files: bool = False) -> "History":
-        """It commits only while nobody else changes the run. With `as_files`, each tag stands for a
-        file, and a save to a tag replaces the checkpoint that has it."""
+        """Returns a history that commits only while nobody else changes the run.
+
+        With `as_files`, each tag stands for a file, and a save to a tag replaces the checkpoint
+        that has it.
+        """
         if "@" in run:
             raise UsageError(f"{run!r} names a checkpoint; a run's name has no @")
         terms = Terms(
@@ -113,7 +121,7 @@ class History:
         return self.run if version is None else f"{self.run}@{str(version).removeprefix('@')}"
 
     def checkpoints(self, client: _native.Client) -> list[Checkpoint]:
-        """Lists the run, the oldest first and with the superseded ones."""
+        """Lists the run's checkpoints, the oldest first, including the superseded ones."""
         return [Checkpoint(**info) for info in client.checkpoints(f"{self.run}@")]
 
     def look_up(self, client: _native.Client, version: int | str) -> Checkpoint | None:
@@ -125,8 +133,8 @@ class History:
         return Checkpoint(**info)
 
     def find(self, client: _native.Client, version: int | str | None = None) -> ResumePoint:
-        """By default the latest that is neither marked bad nor damaged. Warns of what it passes
-        over, and of values that are not finite."""
+        """Chooses the checkpoint to restore: by default, the latest that is neither marked bad nor
+        damaged. Warns of any that it skips, and of NaN or new Inf in the chosen one."""
         if self._is_old_server(client):
             return self._find_on_old_server(client, version)
         info, head, passed_over = client.resume_point(self.name_of(version))
@@ -142,7 +150,7 @@ class History:
         self, client: _native.Client, version: int | str | None, fetch: Callable[[ResumePoint], T]
     ) -> tuple[ResumePoint, T | None]:
         """Finds a checkpoint and, if there is one, calls `fetch`, which opens it."""
-        # Until it is open, a running job's next commit can push it out.
+        # Until the checkpoint is open, retention can remove it at a running job's next commit.
         for _ in range(3):
             point = self.find(client, version)
             with contextlib.suppress(NotFoundError):
@@ -150,8 +158,8 @@ class History:
         return point, fetch(point)
 
     def record_restore(self, point: ResumePoint, whole: bool = True) -> None:
-        """A job that has the whole of a checkpoint goes on from there. Any other may only add
-        steps above the run's highest."""
+        """Updates the terms after a restore. A job that restored the whole checkpoint continues
+        from it. A job that restored a part may only add steps above the run's highest."""
         # Another job may have set its own policy meanwhile.
         self._change(head=point.head, policy=self._policy)
         if point.checkpoint is None:
@@ -167,8 +175,8 @@ class History:
             self._own_names.add(point.checkpoint.name)
 
     def branch_after(self, client: _native.Client, base: Checkpoint) -> None:
-        """The job has restored a state of this run that the server does not have. Its first commit
-        supersedes the checkpoints that follow `base`."""
+        """Makes the job's first commit supersede the checkpoints after `base`. This is for a job
+        that has restored a state of this run that the server does not have."""
         head = None if self._is_old_server(client) else client.resume_point(base.name_by_id)[1]
         self._restored_part = False
         self._change(
@@ -190,8 +198,8 @@ class History:
     def options_for_save(
         self, client: _native.Client, name: str, options: _native.SaveOptions, replace: bool = True
     ) -> _native.SaveOptions:
-        """The options with this job's terms. Without `replace`, only `overwrite` takes a step that
-        exists."""
+        """Returns the options with this job's terms added. If `replace` is false, an existing step
+        is replaced only if the options say `overwrite`."""
         terms = dataclasses.replace(self._terms, job_id=self._job_id())
         if not replace:
             terms = dataclasses.replace(terms, replace_own=False, replace_any=False)
@@ -205,6 +213,7 @@ class History:
         return options.with_terms(self._terms)
 
     def record_commit(self, client: _native.Client, result: dict[str, Any]) -> Checkpoint:
+        """Updates the terms after a commit, logs what it removed, and returns the checkpoint."""
         checkpoint, policy = Checkpoint(**result["checkpoint"]), self._terms.policy
         self._own_ids.add(checkpoint.id)
         self._change(
@@ -247,14 +256,18 @@ class History:
         return checkpoint.name if self._is_old_server(client) else checkpoint.name_by_id
 
     def rotate_out(self, client: _native.Client, tag: str) -> None:
-        """A trainer no longer wants the checkpoint with this tag, if there is one."""
+        """Removes the checkpoint with this tag, if any, as part of a trainer's own rotation."""
         with contextlib.suppress(NotFoundError):
             removed = client.delete(self.name_of(tag), rotation=True)
             _notices.log_removed(removed, self._own_ids, by_request=True)
 
     def _job_id(self) -> str:
-        """A copy, or a fork, is another job. But Lightning hands its plug-in to the processes that
-        it starts, and goes on with it afterwards."""
+        """Returns the id by which the server tells this job from others.
+
+        A copy or a fork of a History counts as another job. Lightning's is the exception, because
+        Lightning hands its plug-in to the processes that it starts, and goes on using it
+        afterwards.
+        """
         if self._terms.replace_tag_holder:
             return self._terms.job_id
         return f"{self._terms.job_id}-{os.getpid()}-{id(self) if self._terms.conditional else 0}"
@@ -279,7 +292,7 @@ class History:
         return ResumePoint(Checkpoint(**info), None, info["name"])
 
     def _tidy_on_old_server(self, client: _native.Client, policy: Policy | None) -> None:
-        """Does what such a server ignored in the terms."""
+        """Applies the policy and deletes replaced files, which an old server does not do."""
         if policy:
             client.retain(self.run, policy)
         if self._terms.replace_tag_holder:

@@ -1,6 +1,7 @@
-"""What a job is told about its run's history.
+"""Warnings and log messages about a run's history.
 
-What it should act on is a warning. What its calls removed goes to the logger "tensorkeep".
+Anything that the job should act on is a warning. The checkpoints that its calls removed are
+reported to the logger "tensorkeep".
 """
 
 import contextlib
@@ -29,7 +30,7 @@ def warn(message: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class _Removal:
-    """As the protocol's Removal."""
+    """The fields of the protocol's Removal message."""
 
     name: str
     id: str
@@ -53,7 +54,8 @@ class _Removal:
 def log_removed(
     removed: list[dict[str, Any]], own_ids: Container[str], by_request: bool = False
 ) -> None:
-    """Routine turnover, and a job's replacing or dropping of its own checkpoints, are INFO."""
+    """Logs each removal as a WARNING, or as INFO if it is routine turnover, or the job replaced or
+    deleted a checkpoint of its own."""
     for removal in (_Removal(**fields) for fields in removed):
         expected = (removal.name_taken or by_request) and removal.id in own_ids
         routine = expected or removal.fate == "FATE_TURNOVER"
@@ -95,7 +97,7 @@ def warn_if_not_finite(client: _native.Client, chosen: Checkpoint) -> None:
     advice = 'restore(state, "healthy") goes back to the last checkpoint without'
     if chosen.nan_count:
         names = ["some tensors"]
-        # The restore itself reports these.
+        # The restore that follows raises these errors itself.
         with contextlib.suppress(DamagedError, NotFoundError):
             names = [repr(name) for name in client.tensors_with_nan(chosen.id)]
         warn(f"{chosen.name} has NaN in {listed(names)}; {advice}")

@@ -1,4 +1,4 @@
-"""The two programs that come with the package."""
+"""Starts the command line and the server, which are installed with the package."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from typing import NoReturn
 from tensorkeep.errors import InputError
 
 _FOLDER = Path(__file__).with_name("bin")
-# A server stops when its pipe closes, so these must not be collected.
+# A server stops when its stdin closes, so this set keeps the objects from being garbage-collected.
 _running: set["Server"] = set()
 
 
@@ -35,10 +35,10 @@ class Server:
         self._outer_address = os.environ.get("TENSORKEEP_SERVER")
         flags = ["--listen=127.0.0.1:0", "--until-eof", f"--data={Path(folder).expanduser()}"]
         flags += [] if capacity is None else [f"--capacity={capacity}"]
-        # Settings that the environment has for some other server do not apply.
+        # The environment's settings are meant for some other server, so they are left out.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TENSORKEEP_")}
         with tempfile.TemporaryFile() as log:
-            # In a session of its own, so that it outlives a Ctrl-C and can take the last save.
+            # A session of its own lets the server outlive a Ctrl-C, and accept the job's last save.
             self._process = subprocess.Popen(
                 [_FOLDER / "tensorkeep-server", *flags],
                 stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""The checkpoints of one training job."""
+"""The Run class, through which a training job saves and restores its checkpoints."""
 
 import functools
 import operator
@@ -102,7 +102,7 @@ class Run:
             )
             snapshot = Encoder(ranks.rank, self._allow_pickle).take_snapshot(state)
         except Exception as error:
-            # The other ranks expect this one's snapshot.
+            # The other ranks are waiting for this one's snapshot, so send them the error.
             ranks.agree(functools.partial(_raise, error), list)
             raise
         name = self._history.name_of(number)
@@ -169,7 +169,7 @@ class Run:
         return point.checkpoint.step
 
     def estimate(self, state: Any) -> Estimate:
-        """What the run's checkpoints will take, with the state that optimizers have yet to make."""
+        """Estimates the space that the run needs, including optimizer state not yet allocated."""
         self.wait()
         ranks = self._ranks
 
@@ -186,7 +186,7 @@ class Run:
         return ranks.agree(describe, ask)
 
     def checkpoints(self) -> list[Checkpoint]:
-        """In the order in which their saves began. One rank may call this alone."""
+        """Lists the checkpoints in the order their saves began. One rank may call this alone."""
         return [Checkpoint(**info) for info in self._client.checkpoints(f"{self.name}@")]
 
     def rollback(self, version: int | str) -> None:

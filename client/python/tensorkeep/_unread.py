@@ -1,4 +1,4 @@
-"""Keeping `load` from omitting, in silence, what a push could not read in a file."""
+"""Keeps `load` from silently omitting arrays and files that `push` could not interpret."""
 
 import fnmatch
 import warnings
@@ -16,7 +16,7 @@ _ADVICE = (
 def _is_omitted(name: str, has_placeholder: bool, select: str | None) -> bool:
     if select is None or select == name or name.startswith(f"{select}."):
         return not has_placeholder
-    # A glob chooses among tensors, and so passes by placeholders too.
+    # A glob selects only tensors, so it omits an unread array even if that has a placeholder.
     return fnmatch.fnmatchcase(name, select)
 
 

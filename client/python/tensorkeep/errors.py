@@ -1,4 +1,4 @@
-"""One class for each exit code of the command line."""
+"""The package's exceptions. Each exit code of the command line has a class of its own."""
 
 from typing import ClassVar
 
@@ -14,7 +14,7 @@ class InputError(Error):
 
 
 class UsageError(Error, ValueError):
-    """Arguments that make no sense."""
+    """The arguments are invalid."""
 
     exit_code = 2
 
@@ -26,7 +26,7 @@ class NotFoundError(Error):
 
 
 class NoSpaceError(Error):
-    """It does not fit the quota or the disk."""
+    """The checkpoint does not fit the quota or the disk."""
 
     exit_code = 4
 
@@ -44,7 +44,7 @@ class DamagedError(Error):
 
 
 class DeniedError(Error):
-    """The server does not allow this."""
+    """The server denied permission for the call."""
 
     exit_code = 7
 
@@ -58,7 +58,7 @@ class ConflictError(InputError):
 
 
 class MismatchError(InputError):
-    """The checkpoint does not suit the state, which is unchanged."""
+    """The checkpoint does not match the state. The state is unchanged."""
 
     def __init__(self, checkpoint: str, mismatches: list[str]) -> None:
         super().__init__(checkpoint, mismatches)

@@ -97,13 +97,15 @@ class Callback(TrainerCallback):
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        # After SIGTERM, the other ranks may not come here, and no longer read what was pulled.
+        # Do not wait for the other ranks. After SIGTERM they may never get here, and they no longer
+        # read the pulled folders.
         self._puller(Options.of(args, state).output_dir).clear()
 
     def _store_jit_checkpoint(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        """The Trainer's own callback, which has had this event before us, may have saved."""
+        """Stores the folder, if the Trainer's own SIGTERM callback has just saved one. That
+        callback receives each of these events before this one does."""
         if not (self._jit and control.should_training_stop):
             return
         options = Options.of(args, state)
@@ -125,7 +127,7 @@ class Callback(TrainerCallback):
         return folders.step_of(folder) or getattr(state, "best_global_step", None)
 
     def _restore_best(self, args: Any, state: Any, options: Options) -> None:
-        """Makes the resumed state's best checkpoint be on every rank's disk, and protects it."""
+        """Puts the resumed state's best checkpoint on every rank's disk, and protects it."""
         is_rank_zero = state.is_world_process_zero
 
         def look_up() -> tuple[int | None, list[str]]:

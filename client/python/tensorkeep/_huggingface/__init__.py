@@ -1,1 +1,1 @@
-"""The parts of the Trainer's callback, whose public face is tensorkeep.huggingface."""
+"""The implementation of tensorkeep.huggingface, the callback for the Hugging Face Trainer."""

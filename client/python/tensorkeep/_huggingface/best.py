@@ -14,12 +14,13 @@ def _tag_for(checkpoint: Checkpoint) -> str:
 
 
 class BestKeeper:
-    """Only rank 0 uses one."""
+    """Moves the protecting tag as the Trainer's best checkpoint changes. Only rank 0 uses it."""
 
     def __init__(self, keep_last: int | None) -> None:
         self._keep_last = keep_last
         self._current: Checkpoint | None = None
-        # Those that were this job's best. Any other is another job's, and goes only to the trash.
+        # The checkpoints that have been this job's best. Any other belongs to another job, and is
+        # never removed as routine turnover.
         self._own_ids: set[str] = set()
         self._others_are_released = True
 

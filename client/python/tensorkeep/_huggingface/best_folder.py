@@ -12,16 +12,17 @@ from tensorkeep.errors import DamagedError, NotFoundError
 
 class BestFolder(NamedTuple):
     folder: Path
-    # The stored checkpoint, or None if only the disk has it.
+    # The stored checkpoint's name, or None if only the disk has it.
     name: str | None
 
 
 def restore_best_folder(
     step: int, names: list[str], state: Any, options: Options, puller: Puller
 ) -> BestFolder | None:
-    """All ranks call this together. `names` are the run's checkpoints at the best step.
+    """Puts the best checkpoint's folder on this rank's disk, or returns None if it cannot be found.
 
-    A folder that is on the disk already is kept only if its log shows that it led to this state.
+    All ranks call this together. `names` are the run's checkpoints at the best step. A folder that
+    is on the disk already is kept only if its log shows that it led to this state.
     """
     folder = folders.folder_at(options.output_dir, step)
     recorded = state.best_model_checkpoint
@@ -36,7 +37,8 @@ def restore_best_folder(
         return BestFolder(folder, None) if led_to(folder, log) else None
 
     def log_by_score() -> list[Any] | None:
-        """A callback may have edited the log since. The best score then identifies the best."""
+        """Returns the log of the stored checkpoint that has the state's best score. This identifies
+        the best checkpoint if a callback has edited the state's log since."""
         for name in names if state.is_world_process_zero else []:
             with contextlib.suppress(NotFoundError, DamagedError):
                 stored = puller.state_of(name)

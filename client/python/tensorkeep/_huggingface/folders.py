@@ -1,4 +1,4 @@
-"""The Trainer's checkpoint folders, and what their saved states say."""
+"""Reads the Trainer's checkpoint folders, and compares the training logs in them."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 STATE_FILE = "trainer_state.json"
 
-# The limits of a checkpoint's metrics.
+# The server's limits on a checkpoint's metrics.
 _MAX_METRICS = 256
 _MAX_NAME_BYTES = 128
 
@@ -28,7 +28,8 @@ def step_of(folder: str | None) -> int | None:
 
 
 def saved_state(folder: Path) -> dict[str, Any]:
-    """Returns an empty dict if the folder is missing or unfinished. The state is written last."""
+    """Returns the folder's trainer_state.json, or an empty dict if the folder is missing or
+    unfinished. The Trainer writes that file last."""
     try:
         state: dict[str, Any] = json.loads((folder / STATE_FILE).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -1,6 +1,7 @@
-"""Notices the folder that `enable_jit_checkpoint` writes on SIGTERM, of which no callback is told.
+"""Detects the folder that `enable_jit_checkpoint` writes on SIGTERM without telling any callback.
 
-Each rank saves when its own timer ends, so the ranks cannot meet. Rank 0 watches their files.
+Each rank saves when its own timer ends, so the ranks cannot synchronize. Instead, rank 0 watches
+for their files.
 """
 
 import zipfile
@@ -17,7 +18,7 @@ _WAIT_FOR_RANKS_SECONDS = 5.0
 
 
 class JitWatch:
-    """Tells this job's files from those that were there when training began."""
+    """Distinguishes this job's files from those that were there when training began."""
 
     def __init__(self, options: Options) -> None:
         self._ranks = range(options.world_size) if options.world_size > 1 else range(0)

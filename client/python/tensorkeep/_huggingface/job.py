@@ -1,4 +1,4 @@
-"""One Trainer's place in its run: where it goes on from, and what it has stored. Rank 0's work."""
+"""Tracks which checkpoint a Trainer resumed from, and stores its folders. Only rank 0 stores."""
 
 import os
 from pathlib import Path
@@ -24,7 +24,7 @@ class Job:
         # The step of the checkpoint that the job last resumed from or stored.
         self.stored_step: int | None = None
         self._has_committed = False
-        # A later checkpoint that the first commit leaves behind, and cannot supersede.
+        # A later checkpoint that the first commit cannot supersede, and that is discarded after it.
         self._left_behind: Checkpoint | None = None
 
     @property
@@ -42,7 +42,8 @@ class Job:
         return folder
 
     def begin(self, options: Options, step: int, log: list[Any], puller: Puller) -> None:
-        """Finds the place in the run of a Trainer that starts at this step, or refuses it."""
+        """Sets the terms for a Trainer that starts at this step. Raises InputError if its training
+        does not continue the run's."""
         if step == self.stored_step:
             return
         if self.stored_step is not None and not self._has_committed:
@@ -71,7 +72,7 @@ class Job:
             checkpoint = self._history.look_up(self._client, name.partition("@")[2])
         else:
             state = folders.saved_state(folder)
-            # Among later steps it would pass for the run's latest.
+            # Pushed after later steps, the folder would become the run's latest checkpoint.
             if any(each.step >= state["global_step"] for each in self._unsuperseded()):
                 _notices.warn(f"the best checkpoint is only in {folder}, and not on the server")
                 return
@@ -97,8 +98,8 @@ class Job:
             )
             return
         best_step = folders.step_of(folders.saved_state(folder).get("best_model_checkpoint"))
-        # A step that is evaluated after its save is named as the best only by the next save,
-        # whose commit could push it out.
+        # A step that is evaluated after its save is named as the best only by the next save.
+        # Protect it first, since retention could remove it at that save's commit.
         if best_step not in (None, step, self._best.step) and (
             earlier := self._history.look_up(client, str(best_step))
         ):
@@ -144,7 +145,7 @@ class Job:
             )
 
     def _begin_from_unstored(self, step: int, log: list[Any], puller: Puller) -> None:
-        """The Trainer resumes from a folder that the run never had, or no longer has."""
+        """Sets the terms for a Trainer that resumes from a folder that the run does not have."""
         unsuperseded = self._unsuperseded()
         earlier = [each for each in unsuperseded if each.step < step]
         later = [each for each in unsuperseded if each.step > step]

@@ -1,4 +1,4 @@
-"""The Trainer's options that bear on checkpoints, and which of them are refused."""
+"""The Trainer's options that affect checkpoints, and the check that refuses unsupported ones."""
 
 import dataclasses
 import math
@@ -24,7 +24,7 @@ class Options:
 
     @classmethod
     def of(cls, args: Any, state: Any) -> "Options":
-        """Transformers adds and drops options between versions, so a missing one counts as off."""
+        """A missing option counts as off, since Transformers' versions add and drop options."""
 
         def is_on(name: str) -> bool:
             return bool(getattr(args, name, False))
@@ -44,7 +44,8 @@ class Options:
 
     @property
     def needs_shared_folder(self) -> bool:
-        """Whether ranks write more than their generators' states, or write at no agreed time."""
+        """Whether all ranks must share `output_dir`: they write more than their generators' states,
+        or write without synchronizing."""
         return self.saves_on_sigterm or (self.is_sharded and self.first_save is not None)
 
     def check_is_one_run(self) -> None:

@@ -1,4 +1,4 @@
-"""Brings stored checkpoints back into `output_dir`, which several ranks may share."""
+"""Pulls stored checkpoints into `output_dir`, which several ranks may share."""
 
 import contextlib
 import fcntl
@@ -21,7 +21,7 @@ class Puller:
         self._root, self._pull = output_dir / _FOLDER, pull
 
     def pull_for_resume(self, name: str, checkpoint_id: str) -> Path:
-        """Returns a folder with this checkpoint. It appears only when whole."""
+        """Returns a folder with this checkpoint. The folder appears only once it is complete."""
         folder = self._root / checkpoint_id
         with self._locked():
             try:
@@ -40,7 +40,7 @@ class Puller:
                 with self._pulled(name) as pulled:
                     if led_to(pulled, log) and not led_to(folder, log):
                         _move_aside(folder)
-                        # Without locks another rank can be first, which the result allows for.
+                        # Without locks, another rank may rename first. The check below covers that.
                         with contextlib.suppress(OSError):
                             pulled.rename(folder)
             return led_to(folder, log)
@@ -65,7 +65,7 @@ class Puller:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """Of the ranks that share the folder, the first pulls and the others find it done."""
+        """Locks the folder, so that the first rank pulls and the others find the work done."""
         self._root.mkdir(parents=True, exist_ok=True)
         with (self._root / "lock").open("w") as lock:
             # Some network mounts have no locks. There each rank pulls, and the first wins.

@@ -1,4 +1,4 @@
-"""Steps that all of a Trainer's ranks take together, over its own process group."""
+"""Collective steps of a Trainer's ranks, over the Trainer's own process group."""
 
 import contextlib
 import time
@@ -46,7 +46,7 @@ def on_each(options: Options, action: Callable[[], T]) -> list[T]:
 
 
 def share_a_folder(options: Options) -> bool:
-    """Whether all ranks see rank 0's `output_dir`. Raises if they do not, and have to."""
+    """Whether all ranks see rank 0's `output_dir`. Raises if they must, but do not."""
     if not _is_distributed(options):
         return True
     is_rank_zero = dist.get_rank() == 0
@@ -69,7 +69,7 @@ def share_a_folder(options: Options) -> bool:
 
 
 def gather_generators(options: Options, folder: Path) -> None:
-    """Copies each rank's random generators into rank 0's folder, where they are not shared."""
+    """Copies each rank's RNG state file into rank 0's folder, when the ranks share no folder."""
     rank = dist.get_rank()
 
     def own_files() -> tuple[list[Path], bytes | None]:

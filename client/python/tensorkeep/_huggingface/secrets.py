@@ -24,7 +24,7 @@ _TOKENIZER_FIELD = re.compile(r"(bos|eos|pad|unk|sep|cls|mask|stop)_token")
 
 @contextlib.contextmanager
 def without_secrets(folder: Path, args: Any, from_earlier_job: bool) -> Iterator[Path]:
-    """Yields a folder to push in place of this one, which stays as the Trainer wrote it.
+    """Yields a folder to push in place of `folder`, which stays as the Trainer wrote it.
 
     An earlier job's arguments could be searched only by unpickling them, so `args` replace them.
     """

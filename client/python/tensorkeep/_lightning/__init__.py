@@ -1,1 +1,1 @@
-"""The parts of the Lightning plug-in, whose public face is tensorkeep.lightning."""
+"""The implementation of tensorkeep.lightning, the CheckpointIO plug-in for PyTorch Lightning."""

@@ -1,4 +1,4 @@
-"""What the plug-in knows about the dict that Lightning calls a checkpoint."""
+"""Inspects and adapts the dict that Lightning calls a checkpoint."""
 
 import operator
 from pathlib import PurePath
@@ -40,7 +40,8 @@ def to_store(checkpoint: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:
 
 
 def _with_whole_modules(values: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:
-    """`load_from_checkpoint` passes these to a constructor, which needs more than their states."""
+    """Has the modules among the hyper-parameters pickled. `load_from_checkpoint` passes them to a
+    constructor, which needs the objects and not just their states."""
     names = [name for name, value in values.items() if _holds_a_module(value)]
     if not allow_pickle:
         raise UnsupportedError(
@@ -92,7 +93,7 @@ def has_only_weights(checkpoint: Checkpoint) -> bool:
 
 
 def _is_from_trainer(checkpoint: object) -> bool:
-    """Fabric's checkpoints, and those of other programs, hold whatever their users chose."""
+    """Whether a Trainer made the dict. Fabric's, and other programs', may hold anything."""
     return isinstance(checkpoint, dict) and "pytorch-lightning_version" in checkpoint
 
 

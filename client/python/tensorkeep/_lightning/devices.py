@@ -11,13 +11,13 @@ _DEVICE_NOTE = "lightning.device"
 
 
 def notes_for(checkpoint: dict[str, Any]) -> dict[str, str]:
-    """Notes the first weight's device, to which `load_from_checkpoint` moves the whole module."""
+    """Notes the first weight's device, to which `load_from_checkpoint` moves the module."""
     first = next(iter(_weights_in(checkpoint).values()), None)
     return {} if first is None or first.is_cpu else {_DEVICE_NOTE: str(first.device)}
 
 
 def mapped(saved_on: str, map_location: Any) -> torch.device:
-    """Returns the device onto which a tensor that was saved on this one is loaded."""
+    """Returns the device onto which `map_location` sends a tensor that was saved on `saved_on`."""
     if callable(map_location):
         moved = map_location(torch.empty(0).untyped_storage(), saved_on)
         return torch.device(saved_on if moved is None else moved.device)

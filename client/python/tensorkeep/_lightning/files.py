@@ -1,4 +1,4 @@
-"""A run, seen as the checkpoint files that Lightning would have written."""
+"""Presents a run as the checkpoint files that Lightning would have written."""
 
 import contextlib
 import os
@@ -48,10 +48,11 @@ class Files:
     ) -> None:
         self._history, self.server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle
-        # Whether the job goes on from what it loads. A Trainer also loads in order to evaluate.
+        # Whether a load counts as resuming the run. A Trainer also loads just to evaluate.
         self.resumes_on_load = True
-        # The tags of links whose targets were removed, each with the id of that checkpoint. They
-        # keep it until the next link is made, so that a job always has a "last" to resume from.
+        # The tags of links whose targets were removed, each with the id of that checkpoint. The tag
+        # keeps the checkpoint until the next link is made, so that a job always has a "last" to
+        # resume from.
         self._dangling: dict[str, str] = {}
 
     @property
@@ -99,7 +100,7 @@ class Files:
         return self._holder(tags.plain_tag(PurePath(path)))
 
     def exists(self, path: AnyPath) -> bool:
-        """As on a disk, a link whose target was removed does not count."""
+        """Whether the path is on the disk or in the run. A dangling link does not count."""
         if tags.on_disk(path).exists():
             return True
         holder = self.find(path)
@@ -221,8 +222,12 @@ class Files:
         return tags.unique_tag(path) if self._holder(tags.unique_tag(path)) else None
 
     def _claim_plain_tag(self, path: PurePath) -> Checkpoint | None:
-        """Takes the path's plain tag from any file of another folder. If the path is in use, gives
-        that tag to its checkpoint, so that a save replaces it, and returns that checkpoint."""
+        """Prepares the path's plain tag for a save or a link, and returns the checkpoint now at the
+        path.
+
+        A file of another folder that has the tag gets its unique tag instead. If the path has a
+        checkpoint, that gets the plain tag, so that a save replaces it.
+        """
         plain, unique = tags.plain_tag(path), tags.unique_tag(path)
         if holder := self._holder(plain):
             holder_path = tags.path_of_plain_tag(holder, path)
@@ -240,7 +245,7 @@ class Files:
         if former is None:
             self._history.retag(self._client, target, add=[tag])
         elif former.id != target.id:
-            # A rotation names its checkpoint by a tag, so the former one needs another meanwhile.
+            # `rotate_out` names its checkpoint by a tag, so `former` needs a temporary one.
             self._history.retag(self._client, former, add=[_UNLINKED_TAG])
             self._history.retag(self._client, target, add=[tag])
             self._history.rotate_out(self._client, _UNLINKED_TAG)
@@ -251,7 +256,7 @@ def is_fit_to_resume(checkpoint: Checkpoint) -> bool:
 
 
 def _remove_from_disk(path: AnyPath) -> None:
-    """Removes a real file that Lightning has replaced or dropped, or it would be loaded again."""
+    """Removes a real file that Lightning has replaced or dropped, so that it never loads again."""
     file = tags.on_disk(path)
     if file.is_file() or file.is_symlink():
         file.unlink(missing_ok=True)

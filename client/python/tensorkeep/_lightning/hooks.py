@@ -39,14 +39,14 @@ _runs: dict[tuple[str | None, str], Files] = {}
 
 
 def _attach_model_callbacks(original: _Original, connector: Any) -> None:
-    """This is the first point of a job at which all its callbacks are known."""
+    """Checks the Trainer's setup, at the first point at which all its callbacks are known."""
     original(connector)
     trainer = connector.trainer
     if (files := files_of(trainer.strategy)) is None:
         return
     if trainer.state.fn == TrainerFn.FITTING:
         refusals.check_fit(files, trainer)
-    # The original is a static method, so a wrapper on the class could not tell whose it is.
+    # `hpc_save_path` is a static method, so a wrapper on the class could not find the Trainer.
     trainer._checkpoint_connector.hpc_save_path = functools.partial(_hpc_save_path, files)
 
 
@@ -69,8 +69,9 @@ def _is_taken(files: Files, callback: Any, path: str) -> bool:
     # The callback's own file system also sees real files in a remote folder, such as a bucket.
     if callback._fs.exists(path):
         return True
-    # Earlier releases noted no paths, so their last.ckpt seems to be in every folder. It is
-    # overwritten, as they did. Otherwise RUN@last.ckpt would stay at the time of the upgrade.
+    # Earlier releases of the plug-in noted no paths, so their last.ckpt seems to be in every
+    # folder. Overwrite it, as they did. Otherwise RUN@last.ckpt would never advance after the
+    # upgrade.
     if Path(path).name == callback.CHECKPOINT_NAME_LAST + callback.FILE_EXTENSION:
         holder = files.find(path)
         if holder is not None and saved_path(holder) is None:
@@ -123,7 +124,7 @@ def _hpc_save_path(files: Files, folder: str) -> str | None:
 
 
 def _resume_start(original: _Original, connector: Any, *args: Any, **kwargs: Any) -> None:
-    """Only a fit goes on from what it loads. A test of the best checkpoint changes no history."""
+    """Counts a load as resuming only in a fit, so that testing a checkpoint changes no history."""
     if (files := files_of(connector.trainer.strategy)) is None:
         original(connector, *args, **kwargs)
         return

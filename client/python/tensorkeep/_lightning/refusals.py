@@ -1,4 +1,4 @@
-"""What the plug-in refuses before training starts, since it could not behave as with files."""
+"""Refuses, before training starts, the setups in which the plug-in could not behave as files do."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def check_strategy(strategy: Any) -> None:
 
 
 def check_fit(files: Files, trainer: Any) -> None:
-    """Raises now what would otherwise go wrong at the first checkpoint."""
+    """Raises now the errors that would otherwise occur at the first checkpoint."""
     check_strategy(trainer.strategy)
     if not trainer.checkpoint_callbacks:
         return

@@ -36,7 +36,8 @@ def last(files: Files, trainer: Any, in_any_folder: bool) -> str | None:
 
 
 def path_after_move(files: Files, trainer: Any, path: AnyPath) -> AnyPath:
-    """A job that restarts with a new `dirpath` finds the run's files there under their names."""
+    """Returns the checkpoint with the path's file name if the job has restarted with a new
+    `dirpath`, and otherwise the path itself."""
     if tags.full_path(path).parent not in _folders(trainer) or files.exists(path):
         return path
     namesake = files.find_in_any_folder(path)

@@ -26,7 +26,8 @@ def on_disk(path: AnyPath) -> Path:
 
 
 def full_path(path: AnyPath) -> PurePath:
-    """Spells a path in one way. Links among its folders are resolved, as ModelCheckpoint does."""
+    """Returns the canonical path. Resolves symbolic links among its folders, as ModelCheckpoint
+    does."""
     if "://" in str(path):
         return PurePath(path)
     folder, name = os.path.split(on_disk(path))
@@ -34,12 +35,13 @@ def full_path(path: AnyPath) -> PurePath:
 
 
 def folder_path(folder: AnyPath) -> PurePath:
-    """Spells a folder as `full_path` spells it in the paths of its files."""
+    """Returns a folder's canonical path, as it appears in the `full_path` of its files."""
     return full_path(f"{folder}/file").parent
 
 
 def notes_for(path: PurePath, dirpaths: list[PurePath]) -> dict[str, str]:
-    """`dirpaths` are those of all the Trainer's ModelCheckpoints, as far as they are known."""
+    """Returns the notes that record a file's path. `dirpaths` are the known folders of all the
+    Trainer's ModelCheckpoints."""
     paths = {_PATH_NOTE: path}
     if folder := next((parent for parent in path.parents if parent in dirpaths), None):
         paths[_FOLDER_NOTE] = folder
@@ -48,7 +50,7 @@ def notes_for(path: PurePath, dirpaths: list[PurePath]) -> dict[str, str]:
 
 
 def saved_path(checkpoint: Checkpoint) -> PurePath | None:
-    """Returns None if the checkpoint has no such note."""
+    """Returns the path to which the checkpoint was saved, or None if it has no such note."""
     return _noted_path(checkpoint, _PATH_NOTE)
 
 
@@ -58,7 +60,8 @@ def _noted_path(checkpoint: Checkpoint, key: str) -> PurePath | None:
 
 
 def plain_tag(path: PurePath) -> str:
-    """Returns the file's name as far as a tag can spell it, such as epoch-3-step-400.ckpt."""
+    """Returns the file's name in the characters that a tag allows, such as
+    epoch-3-step-400.ckpt."""
     spelled = path.name.replace("=", "-")
     if re.fullmatch(r"\w[\w.-]{0,100}\.ckpt", spelled, re.ASCII):
         return spelled
@@ -85,7 +88,7 @@ def link_tags(checkpoint: Checkpoint) -> list[str]:
 
 
 def path_of_plain_tag(holder: Checkpoint, wanted: PurePath) -> PurePath:
-    """Returns the path for which `holder` has the plain tag of `wanted`."""
+    """Returns the path that `holder` stands for, given that it has `wanted`'s plain tag."""
     saved = saved_path(holder)
     # Without a note only the file's name is known, so it stands for that name in any folder.
     if saved is None:

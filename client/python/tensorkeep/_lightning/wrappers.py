@@ -1,4 +1,4 @@
-"""Finds the plug-in behind Lightning's wrappers, and keeps in step with AsyncCheckpointIO."""
+"""Finds the plug-in inside Lightning's wrappers, and waits for AsyncCheckpointIO's saves."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,1 +1,1 @@
-"""What the ranks of a job settle among themselves."""
+"""Coordinates a job's ranks: merges their snapshots, and restores on all of them or on none."""

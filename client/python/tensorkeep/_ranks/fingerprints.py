@@ -1,4 +1,4 @@
-"""Short values that are equal on two ranks only if their tensors are, bit for bit."""
+"""Short hashes by which ranks find out whether their tensors are bit for bit equal."""
 
 import functools
 import hashlib
@@ -17,13 +17,16 @@ from tensorkeep._state.tensors import (
     resolved,
 )
 
-# A device's tensors are summed this many 32-bit words at a time.
+# A tensor on an accelerator is summed in blocks of this many 32-bit words.
 _BLOCK_WORDS = 2**21
 _SUMS_PER_BLOCK = 2
 
 
 def fingerprints_of(pieces: list[Piece], world_size: int) -> list[bytes | None]:
-    """None for each piece that no other rank can hold. A device's values stay on the device."""
+    """Returns each piece's fingerprint, or None for a piece that no other rank can hold.
+
+    A tensor on an accelerator is hashed there, and is not copied to the host.
+    """
     result: list[bytes | None] = [None] * len(pieces)
     in_place: dict[int, tuple[int, int]] = {}
     on_device: dict[int, Any] = {}
@@ -53,7 +56,7 @@ def _of_copy(data: Tensor) -> bytes:
 
 @functools.cache
 def _keys() -> Any:
-    """Odd, and the same on every rank."""
+    """Returns the multipliers for `weighted_sums`. They are odd, and the same on every rank."""
     words = np.random.PCG64(0).random_raw(_SUMS_PER_BLOCK * _BLOCK_WORDS)
     return (words | np.uint64(1)).view(np.int64).reshape(_SUMS_PER_BLOCK, _BLOCK_WORDS)
 

@@ -1,4 +1,4 @@
-"""Agreement between the ranks of a job."""
+"""Collective steps in which all ranks of a job get the same result, or the same error."""
 
 import pickle
 import sys
@@ -25,7 +25,7 @@ def _first_failure(outcomes: list[Any]) -> _Failure | None:
 
 
 def require_same(names: list[str], verb: str, argument: str) -> None:
-    """`names` has, for each rank, the checkpoint that its call means."""
+    """Raises UsageError unless all ranks passed the same checkpoint name. `names` is by rank."""
     for rank, name in enumerate(names):
         if name != names[0]:
             raise UsageError(
@@ -35,10 +35,10 @@ def require_same(names: list[str], verb: str, argument: str) -> None:
 
 
 class Ranks:
-    """All ranks of torch.distributed or, without it, this process alone. Rank 0 leads.
+    """All ranks of torch.distributed or, without it, this process alone. Rank 0 is the *leader*.
 
-    They talk over a gloo group of their own. So a background save can do so while the job uses its
-    other groups, and after the job has destroyed those.
+    The ranks communicate over a gloo group of their own. So a background save can use it while the
+    job uses its other groups, and after the job has destroyed those.
     """
 
     def __init__(self, distributed: bool = True) -> None:
@@ -50,7 +50,8 @@ class Ranks:
             self._group = dist.new_group(backend="gloo") if self.size > 1 else None
 
     def agree(self, each: Callable[[], T], leader: Callable[[list[T]], U]) -> U:
-        """Every rank runs `each`, and then gets what `leader` makes of all their results.
+        """Runs `each` on every rank and `leader` on all their results, and returns its result to
+        all.
 
         If either raises on any rank, this raises the lowest such rank's error on all.
         """
@@ -71,7 +72,8 @@ class Ranks:
             self.rank == 0 and (_first_failure(outcomes) or attempt(leader, outcomes))
         )
         if isinstance(answer, _Failure):
-            # What the job's own code raised stays as it is, on the rank where it did.
+            # An exception from the job's own code is raised unchanged on the rank where it
+            # occurred.
             if own_error is not None and (
                 answer.rank == self.rank or not isinstance(own_error, Error)
             ):
@@ -94,7 +96,7 @@ class Ranks:
         return own
 
     def _gather(self, value: Any) -> list[Any]:
-        """Empty, except on the leader."""
+        """Returns all ranks' values on the leader, and an empty list on the other ranks."""
         torch, group = imported_torch(), self._group
         message = pickle.dumps(value)
         sizes = [self._number(0) for _ in range(self.size)]

@@ -1,7 +1,8 @@
-"""The one checkpoint that all ranks' states make, and which rank writes what.
+"""Merges all ranks' snapshots into one checkpoint, and decides which rank writes each shard.
 
-What agrees between ranks is stored once. Where they differ, the tree has each value with the ranks
-that hold it. The lowest rank's tensors keep their plain names; the others' are named rankN:NAME.
+A value that is equal on all ranks is stored once. Where ranks differ, the tree has each value with
+the ranks that hold it. The lowest rank's tensors keep their plain names; the others' are named
+rankN:NAME.
 """
 
 import collections
@@ -19,22 +20,22 @@ from tensorkeep._state.alternatives import Alternatives, absent_rank_node, mask_
 from tensorkeep._state.nodes import Blob, Node, Shape, WrittenBox, kind_of, to_bytes
 from tensorkeep.errors import UnsupportedError
 
-# What some ranks have at one place of their states, by rank, in ascending order.
+# The nodes that ranks have at one path of their states, in ascending order of rank.
 _NodesByRank = dict[int, Node]
 
 
 class Merged(NamedTuple):
     contents: _native.Contents
     blobs: list[Blob]
-    # By rank.
+    # The shards that each rank is to write, by rank.
     tasks: list[list[WriteTask]]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Flags:
-    """What holds for all tensors below a node."""
+    """Facts that apply to all tensors below a node."""
 
-    # They belong to an alternative other than the first.
+    # The tensors belong to an alternative other than the first, and so are named rankN:NAME.
     is_secondary: bool = False
     # Other ranks have something else here, so the boxes of a tensor need not cover it.
     may_have_gaps: bool = False
@@ -45,7 +46,7 @@ _Variant = tuple[_NodesByRank, Callable[[_Flags], Node]]
 
 
 class _Box(NamedTuple):
-    """A box of a blob, and the ranks that could write it, with their pieces."""
+    """A box of a blob. `holders` maps each rank that could write it to the index of its piece."""
 
     blob: int
     offset: Shape
@@ -58,7 +59,8 @@ def merge(offers: list[Offer]) -> Merged:
     trees = {rank: offer.tree for rank, offer in enumerate(offers)}
     tree = merger.merge(trees, mask_of(trees), _Flags())
 
-    # The largest first, each to the one of its holders that has least to do.
+    # Balance the load: each box goes to its least loaded holder. Boxes with the fewest holders are
+    # assigned first, and among those the largest.
     loads = [0] * len(offers)
     tasks: list[list[WriteTask]] = [[] for _ in offers]
     shards: list[WrittenBox] = []
@@ -80,7 +82,8 @@ def _grouped(held: _NodesByRank, key: Callable[[int], Hashable]) -> list[_NodesB
 
 
 def _structure(node: Node) -> Hashable:
-    """Equal for nodes that can be merged child by child. Any other value is kept whole."""
+    """Returns a key that nodes share if they can be merged child by child. For a node that cannot
+    be merged so, the key is its whole value."""
     kind = kind_of(node)
     if kind in (nodes.SUBTYPE, nodes.RECORD, nodes.STATE_OF):
         return kind, node[1][1]
@@ -98,9 +101,9 @@ class _Merger:
         self.views: list[tuple[str, str]] = []
         self.boxes: list[_Box] = []
         self._names: set[str] = set()
-        # For the pieces that a blob is made of, its name.
+        # The name of each blob so far, by the pieces that it is made of.
         self._stored: dict[Hashable, str] = {}
-        # For values that have a fingerprint, the ranks that have them at hand, with their pieces.
+        # By shape and fingerprint, the ranks that have staged such a piece, and its index on each.
         self._writers: dict[Hashable, dict[int, int]] = collections.defaultdict(dict)
         for rank, offer in enumerate(offers):
             for pieces in offer.pieces.values():
@@ -109,7 +112,7 @@ class _Merger:
                         self._writers[piece.shape, piece.fingerprint][rank] = piece.piece
 
     def merge(self, held: _NodesByRank, scope: int, flags: _Flags) -> Node:
-        """`scope` has the ranks that have the container of these nodes."""
+        """Merges the ranks' nodes at one path. `scope` masks the ranks with its container."""
         groups = _grouped(held, lambda rank: self._grouping_key(rank, held[rank]))
         may_have_gaps = flags.may_have_gaps or len(groups) > 1
         values: list[Node] = []
@@ -173,7 +176,7 @@ class _Merger:
         is_in_order = all(order == sorted(order, key=position.__getitem__) for order in orders)
         if is_in_order or any(map(nodes.has_tensors, children[::2])):
             return ("map", children)
-        # The order may matter, as that of a cache does.
+        # Record each rank's order of keys, which may matter, as it does in an LRU cache.
         own_orders = {rank: ("list", node[1][::2]) for rank, node in held.items()}
         return (nodes.KEY_ORDER, [("map", children), self.merge(own_orders, scope, flags)])
 
@@ -188,8 +191,11 @@ class _Merger:
         return (nodes.PER_RANK, [("list", values)])
 
     def _tensor_variants(self, held: _NodesByRank, may_have_gaps: bool) -> list[_Variant]:
-        """The first holder of each box supplies it. A rank that has other values for one of those
-        boxes keeps its own."""
+        """Groups the ranks by the values that they hold of one tensor.
+
+        The first holder of each box defines its values. A rank that has other values for one of
+        those boxes saves its own boxes as a Part.
+        """
         blob, _ = self._tensor(*next(iter(held.items())))
         boxes: dict[tuple[Shape, Shape], dict[int, OfferedPiece]] = {}
         agreeing, differing = dict(held), {}

@@ -1,4 +1,4 @@
-"""What each rank tells the leader about its state, and what it is told to write."""
+"""Offers, in which each rank describes its snapshot to the leader, and the resulting tasks."""
 
 import hashlib
 import heapq
@@ -8,30 +8,30 @@ from typing import NamedTuple
 from tensorkeep._state.nodes import Blob, Node, Shape
 from tensorkeep._state.save.snapshot import Piece, Snapshot
 
-# Each rank keeps a copy of a smaller piece, since counts and losses often differ between ranks.
+# Every rank stages the pieces below this size, since counts and losses often differ between ranks.
 _MIN_DIVIDED_BYTES = 2**16
 
 Fingerprints = list[bytes | None]
 
 
 class OfferedPiece(NamedTuple):
-    """A piece without its values."""
+    """Describes a piece, without its data."""
 
-    # Its index among the snapshot's pieces.
+    # The piece's index in `Snapshot.pieces`.
     piece: int
     offset: Shape
     shape: Shape
-    # None if it is not worth comparing. It then counts as unlike any other.
+    # None if no other rank can hold the piece. It then counts as different from every other.
     fingerprint: bytes | None
-    # Whether this rank will have its values at hand. If not, a rank with the same ones will.
+    # Whether this rank has staged the piece. If not, a rank with the same values has.
     can_write: bool
 
 
 class Offer(NamedTuple):
-    """A snapshot without its values."""
+    """Describes a snapshot, without its tensors' data."""
 
     tree: Node
-    # Both by name.
+    # `blobs` and `pieces` are keyed by the blob's name.
     blobs: dict[str, Blob]
     pieces: dict[str, list[OfferedPiece]]
     views: dict[str, str]
@@ -39,7 +39,7 @@ class Offer(NamedTuple):
 
 
 class WriteTask(NamedTuple):
-    """A rank is to write one of its pieces as a box of one of the checkpoint's blobs."""
+    """Tells a rank to write one of its pieces as a shard. `piece` and `blob` are indices."""
 
     piece: int
     blob: int
@@ -47,8 +47,11 @@ class WriteTask(NamedTuple):
 
 
 class ReplicatedPieces:
-    """The large pieces of a rank that others may have too. Ranks with equal hands, such as all
-    under DDP, deal them out, so that a save in the background copies each only once."""
+    """The large pieces of one rank that other ranks may hold too.
+
+    Ranks with the same `digest`, such as all ranks under DDP, divide these pieces among themselves,
+    so that a background save copies each only once.
+    """
 
     def __init__(self, pieces: list[Piece], fingerprints: Fingerprints) -> None:
         self._count = len(pieces)
@@ -64,7 +67,9 @@ class ReplicatedPieces:
         ).digest()
 
     def staged_by(self, position: int, replica_count: int) -> set[int]:
-        """The indices of the pieces that one of so many ranks with this hand keeps at hand."""
+        """Returns the indices of the pieces that a rank stages: its share of the replicated ones,
+        and all others. The rank is at `position` among the `replica_count` ranks with this
+        digest."""
         kept = set(range(self._count))
         loads = [(0, each) for each in range(replica_count)]
         for entry in self._entries:
@@ -78,7 +83,7 @@ class ReplicatedPieces:
 def offer_of(
     snapshot: Snapshot, fingerprints: Fingerprints, staged: Container[int] | None = None
 ) -> Offer:
-    """By default, all pieces are at hand."""
+    """`staged` has the indices of the pieces that this rank can write. None means all of them."""
     pieces: dict[str, list[OfferedPiece]] = {blob.name: [] for blob in snapshot.blobs}
     for index, (blob, offset, data, _) in enumerate(snapshot.pieces):
         shape = blob.shape if offset is None else tuple(data.shape)

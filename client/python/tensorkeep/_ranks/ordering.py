@@ -1,4 +1,4 @@
-"""One order for the keys, and for optimizers' parameters, that several ranks hold."""
+"""Finds one order for the keys, and one numbering of optimizers' parameters, across all ranks."""
 
 import collections
 from collections.abc import Hashable, Iterable
@@ -9,13 +9,16 @@ from tensorkeep._state.nodes import Node, items_of, map_of
 
 K = TypeVar("K", bound=Hashable)
 
-# Stands in a rank's list for an element that only other ranks have.
+# A placeholder, in one rank's list, for an element that only other ranks have.
 ABSENT: Node = ("absent", [])
 
 
 def union_of(orders: Iterable[list[K]]) -> list[K]:
-    """Each key once. A new key goes before the next that is known, so that the result agrees with
-    every order unless two of them contradict each other."""
+    """Merges several orders of keys into one that has each key once.
+
+    A new key goes before the next known one, so that the result agrees with every order unless two
+    of them contradict each other.
+    """
     union: list[K] = []
     for order in orders:
         if order == union:
@@ -42,18 +45,18 @@ def _with_fields(node: Node, fields: dict[str, Node]) -> Node:
 
 
 def settings_of(group: Node) -> bytes:
-    """Equal for groups of parameters that are trained alike."""
+    """Returns a key that parameter groups share if they have the same hyperparameters."""
     return nodes.to_bytes(_with_fields(group, {"params": None, "param_names": None}))
 
 
 class _Group(NamedTuple):
     node: Node
-    # Its parameters' names, by their numbers.
+    # The names of the group's parameters, by their numbers.
     names: dict[int, str]
 
 
 def _groups_of(optimizer: Node) -> dict[Hashable, _Group]:
-    """By what two ranks' groups must share to become one: their position and their settings."""
+    """Returns the groups by position and settings, which groups must share to be merged."""
     names = _fields(optimizer[1][1])
     return {
         (index, settings_of(node)): _Group(node, {n: names[n] for n in _fields(node)["params"][1]})
@@ -62,8 +65,8 @@ def _groups_of(optimizer: Node) -> dict[Hashable, _Group]:
 
 
 def renumber_across_ranks(optimizers: list[Node]) -> list[Node]:
-    """Pipeline stages each number their parameters from 0. This gives every rank's Optimizer node
-    the numbers and groups of one optimizer over all their parameters."""
+    """Gives every rank's Optimizer node the numbers and groups of one optimizer over all ranks'
+    parameters. This is needed because each pipeline stage numbers its parameters from 0."""
     by_rank = [_groups_of(each) for each in optimizers]
     names = [[group.names for group in groups.values()] for groups in by_rank]
     if all(each == names[0] for each in names):

@@ -1,4 +1,4 @@
-"""A restore by all ranks, which either all succeed or all refuse with nothing changed."""
+"""Restores on all ranks. Either all succeed, or all refuse with their states unchanged."""
 
 import hashlib
 from collections.abc import Callable, Container
@@ -13,9 +13,9 @@ from tensorkeep.errors import MismatchError
 
 
 class _Verdict(NamedTuple):
-    # The ranks, between them, take the whole checkpoint.
+    # Whether the ranks together restore the whole checkpoint.
     is_whole: bool
-    # The paths of the objects that any rank has doubts about, and whether all have the same.
+    # The paths of the objects that need a trial on any rank, and whether all ranks listed the same.
     doubted: set[str]
     is_unanimous: bool
 
@@ -23,13 +23,13 @@ class _Verdict(NamedTuple):
 def restore(
     state: Any, name: str, opened: Callable[[], Loader], ranks: Ranks, strict: bool
 ) -> bool:
-    """Returns whether the ranks, between them, took the whole checkpoint.
+    """Restores the state, and returns whether the ranks together restored the whole checkpoint.
 
-    1. If their states have different keys, as pipeline stages do, each learns the others'.
-    2. Each matches its state with the checkpoint, and the leader judges what they found.
+    1. If the ranks' states have different keys, as pipeline stages do, each learns the others'.
+    2. Each rank matches its state with the checkpoint, and the leader checks all their reports.
     3. An object whose state does not match may still accept it. So every rank that has the object
-       tries that, and then gives the object its former state back.
-    4. Each fills its tensors, and hands its objects their states.
+       runs a trial load, and then gives the object its former state back.
+    4. Each rank fills its tensors, and passes its objects their states.
     """
     restorer = Restorer(state)
     elsewhere = _paths_elsewhere(restorer, ranks) if ranks.size > 1 else None
@@ -72,7 +72,7 @@ def restore(
 
 
 def _paths_elsewhere(restorer: Restorer, ranks: Ranks) -> set[str] | None:
-    """Those that only other ranks' states have. None if all have the same."""
+    """Returns the paths that only other ranks' states have, or None if all have the same paths."""
     own: set[str] = set()
 
     def digest() -> bytes:

@@ -1,1 +1,1 @@
-"""Moving values between a state's tensors and the C++ client."""
+"""Sends a snapshot to the server through the C++ client, at once or in the background."""

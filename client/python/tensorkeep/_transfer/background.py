@@ -1,4 +1,4 @@
-"""Work that goes on after its call has returned, and whose failure is never lost."""
+"""Runs a save in a background thread. A failure that nobody collects fails the process at exit."""
 
 import contextlib
 import functools
@@ -47,7 +47,8 @@ os.register_at_fork(after_in_child=_unclaimed.clear)
 
 
 def is_ours(work: Background[T]) -> bool:
-    """False in a forked child, which does not have the thread."""
+    """Whether the result is still to be collected. False in a forked child, which lacks the
+    thread."""
     return work in _unclaimed
 
 

@@ -1,4 +1,4 @@
-"""One save, by any number of ranks."""
+"""Saves one checkpoint, from one rank or from many."""
 
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
@@ -14,8 +14,9 @@ from tensorkeep._transfer.staging import Staging
 
 
 class Save:
-    """Making one borrows this rank's values, or copies them. `send` may then run on any thread.
+    """One save. The constructor stages this rank's tensors, and `send` may then run on any thread.
 
+    With `copy`, staging copies the tensors; otherwise they must not change until `send` returns.
     Several ranks first exchange one short message each, to find which of them have the same large
     tensors. They must agree on `name`, if it is given. The full comparison is left to `send`.
     """
@@ -26,7 +27,7 @@ class Save:
         self._snapshot, self._ranks, self._staging = snapshot, ranks, staging
         self._failure: Exception | None = None
         self._offer: Offer | None = None
-        # By the pieces' indices.
+        # The staged memory of each piece, by the piece's index.
         self._spans: dict[int, Span] = {}
         if ranks.size == 1:
             self._stage([None] * len(snapshot.pieces), list(range(len(snapshot.pieces))), copy)
@@ -35,12 +36,13 @@ class Save:
             try:
                 self._stage(fingerprints, staged, copy)
             except Exception as error:
-                # The other ranks hear of it when they next meet.
+                # `send` raises this on all ranks, in its first collective step.
                 self._failure = error
         if copy:
             snapshot.pieces = []
 
     def _divide_replicated(self, name: str) -> tuple[Fingerprints, list[int]]:
+        """Returns all pieces' fingerprints, and the indices of those that this rank stages."""
         pieces, rank = self._snapshot.pieces, self._ranks.rank
         own: list[tuple[Fingerprints, ReplicatedPieces]] = []
 
@@ -77,7 +79,10 @@ class Save:
         history: History,
         replace: bool = True,
     ) -> Checkpoint:
-        """Saves on the terms of the leader's history. `replace` is as for History.prepare."""
+        """Writes and commits the checkpoint, on the terms of the leader's `history`.
+
+        `replace` is passed to `History.options_for_save`.
+        """
         snapshot, ranks = self._snapshot, self._ranks
         if self._offer is None and self._failure is None:
             spans = list(self._spans.values())

@@ -1,4 +1,4 @@
-"""Giving the C++ client the addresses of values, and copying those that it cannot read in place."""
+"""Gives the C++ client the addresses of tensors, and copies those that it cannot read in place."""
 
 from typing import Any
 
@@ -18,14 +18,15 @@ def _is_on_gpu(tensor: Tensor) -> bool:
 
 
 class Staging:
-    """One buffer, used again by each save: touching fresh memory is slower than the disk."""
+    """A buffer that successive saves reuse, since touching fresh memory is slower than the disk."""
 
     def __init__(self) -> None:
         self._buffer: Any = np.empty(0, np.uint8)
         self._pinned = False
 
     def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
-        """They are valid until the next call and, unless `copy_all`, as long as the pieces live."""
+        """Returns the memory of each piece. It is valid until the next call and, unless `copy_all`
+        is true, only as long as the pieces are alive."""
         addresses = [address_of(piece.data) for piece in pieces]
         offsets, end = {}, 0
         for index, address in enumerate(addresses):
@@ -59,7 +60,7 @@ class Staging:
 
     def _reserve(self, size: int, pinned: bool) -> int:
         if size > self._buffer.size or pinned > self._pinned:
-            # Let go first, so that there never are two.
+            # Free the old buffer first, so that the two never take up memory together.
             self._buffer, self._pinned = np.empty(0, np.uint8), False
             self._buffer = pinned_bytes(size) if pinned else np.empty(size, np.uint8)
             self._pinned = pinned
@@ -71,5 +72,6 @@ class Staging:
             destination.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
         else:
             target = imported_torch().from_numpy(destination).view(data.dtype).view(data.shape)
-            # A copy that does not block would conjugate on the host, before the values arrive.
+            # Resolve first: a non-blocking copy would conjugate on the host before the values
+            # arrive.
             target.copy_(resolved(data), non_blocking=data.is_cuda)
