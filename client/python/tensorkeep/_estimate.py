@@ -1,4 +1,4 @@
-"""What a run will need, before its first step."""
+"""Estimates the space that a run's checkpoints will need, before its first training step."""
 
 import collections
 import dataclasses
@@ -8,24 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from tensorkeep._state.live.optimizers import Param, innermost
 from tensorkeep._state.nodes import Blob
-from tensorkeep._state.optimizers import Member, innermost
-from tensorkeep._state.pieces import Expected
-from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.save.encoder import Encoder
+from tensorkeep._state.save.snapshot import FutureTensor
 from tensorkeep._state.tensors import dtype_name, imported_torch, is_plain, is_tensor
 from tensorkeep.errors import NoSpaceError
 
-# Values that are the same on every rank.
-_ALIKE = np.zeros(1)
+# The `like` of a FutureTensor that will be the same on every rank.
+_SAME_ON_ALL_RANKS = np.zeros(1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
+    """The space that a run's checkpoints need, and the space that is available to them."""
+
     name: str
-    # Of one checkpoint: its values, and the most that storing it can take.
+    # The size of one checkpoint's values, and the most space that storing it can take.
     logical_bytes: int
     max_stored_bytes: int
-    # How many more must fit: those that the run keeps, and one in flight, less those that it has.
+    # How many more checkpoints must fit: those that the run keeps, plus one upload, minus those
+    # that it already has.
     checkpoint_count: int
     available_bytes: int
     limited_by: str
@@ -39,6 +42,7 @@ class Estimate:
         return self.needed_bytes <= self.available_bytes
 
     def require_fit(self) -> "Estimate":
+        """Raises NoSpaceError unless the checkpoints fit. Returns this estimate."""
         if not self.fits:
             raise NoSpaceError(
                 f"{self.name} needs room for {self.checkpoint_count} x {self.max_stored_bytes:,} "
@@ -47,9 +51,10 @@ class Estimate:
         return self
 
 
-def _slots_to_come(optimizer: Any, group: dict[str, Any], member: Member) -> dict[str, Any]:
-    """What one step makes of a small stand-in for the parameter, scaled up to its shape."""
-    torch, parameter = imported_torch(), member.tensor
+def _future_slots(optimizer: Any, group: dict[str, Any], param: Param) -> dict[str, Any]:
+    """Predicts a parameter's optimizer state: runs one step of a copy of the optimizer on a small
+    stand-in for the parameter, and scales the resulting tensors' shapes up."""
+    torch, parameter = imported_torch(), param.tensor
     stand_in_shape = range(2, 2 + parameter.ndim)
     stand_in = torch.ones(
         tuple(stand_in_shape), dtype=parameter.dtype, device=parameter.device, requires_grad=True
@@ -57,43 +62,47 @@ def _slots_to_come(optimizer: Any, group: dict[str, Any], member: Member) -> dic
     stand_in.grad = torch.ones_like(stand_in)
     if isinstance(optimizer, torch.optim.SparseAdam):
         stand_in.grad = stand_in.grad.to_sparse()
-    twin: Any = object.__new__(type(optimizer))
-    # Without the hooks, and without the `step` that a scheduler binds to the real optimizer.
+    scratch: Any = object.__new__(type(optimizer))
+    # The copy omits the hooks, and the `step` that a scheduler binds to the real optimizer.
     own = {key: value for key, value in vars(optimizer).items() if key != "step"}
-    vars(twin).update({key: {} if key.endswith("_hooks") else value for key, value in own.items()})
-    twin.state = collections.defaultdict(dict)
-    twin.param_groups = [{**group, "params": [stand_in]}]
-    twin.step()
-    extents = dict(zip(stand_in_shape, (member.shard or parameter).shape, strict=True))
+    vars(scratch).update(
+        {key: {} if key.endswith("_hooks") else value for key, value in own.items()}
+    )
+    scratch.state = collections.defaultdict(dict)
+    scratch.param_groups = [{**group, "params": [stand_in]}]
+    scratch.step()
+    lengths = dict(zip(stand_in_shape, (param.shard or parameter).shape, strict=True))
     return {
-        key: Expected(
+        key: FutureTensor(
             Blob(
                 "",
                 dtype_name(slot.dtype),
-                tuple(extents.get(n, n) for n in slot.shape),
+                tuple(lengths.get(n, n) for n in slot.shape),
                 slot.device.type,
             ),
-            like=parameter if slot.ndim and is_plain(parameter) and not member.shard else _ALIKE,
+            like=parameter
+            if slot.ndim and is_plain(parameter) and not param.shard
+            else _SAME_ON_ALL_RANKS,
         )
         if is_tensor(slot)
         else slot
-        for key, slot in twin.state[stand_in].items()
+        for key, slot in scratch.state[stand_in].items()
     }
 
 
 class LookaheadEncoder(Encoder):
     """Describes each optimizer as it will be after its first step."""
 
-    def slots_of(self, optimizer: Any, members: list[Member], slots: Mapping[Any, Any]) -> Any:
+    def slots_of(self, optimizer: Any, params: list[Param], slots: Mapping[Any, Any]) -> Any:
         # A wrapper's step would move the real parameters.
         holder, slots = innermost(optimizer), dict(slots)
         held = {id(parameter) for group in holder.param_groups for parameter in group["params"]}
         try:
-            for member in members:
-                is_trained = member.tensor.requires_grad and id(member.tensor) in held
-                if is_trained and not slots.get(member.number):
-                    group = optimizer.param_groups[member.group]
-                    slots[member.number] = _slots_to_come(holder, group, member)
+            for param in params:
+                is_trained = param.tensor.requires_grad and id(param.tensor) in held
+                if is_trained and not slots.get(param.number):
+                    group = optimizer.param_groups[param.group]
+                    slots[param.number] = _future_slots(holder, group, param)
         except Exception as error:
             # LBFGS, for one, needs a closure.
             warnings.warn(

@@ -1,4 +1,4 @@
-"""Saving and loading in one call, by one process."""
+"""The functions that save, load, push or pull a checkpoint in one call, from one process."""
 
 import fnmatch
 import os
@@ -10,11 +10,11 @@ from tensorkeep import _native
 from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state.nodes import Node, elements_of, items_of, map_of, tensor_names
-from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.rank_resolver import RankResolver
+from tensorkeep._state.restore.loader import Framework, Loader
+from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.tensors import dtype_name
-from tensorkeep._transfer.loading import Framework, Loader
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
 from tensorkeep._unread import check_nothing_is_omitted
@@ -43,15 +43,15 @@ def save(
         metrics=metrics,
         notes=notes,
     )
-    snapshot = Encoder(allow_pickle=allow_pickle).take(state)
+    snapshot = Encoder(allow_pickle=allow_pickle).take_snapshot(state)
     return Save(snapshot, Ranks(distributed=False), Staging(), copy=False).send(
         connect(server), name, options, History.unconditional(name)
     )
 
 
-def _descend(view: RankView, node: Node, path: str) -> list[Node]:
-    """The node at a dotted path, if there is one. Keys may have dots in them."""
-    node = view.contents(node, path)
+def _descend(resolver: RankResolver, node: Node, path: str) -> list[Node]:
+    """Returns a list of the one node at a dotted path, or an empty list. Keys may contain dots."""
+    node = resolver.contents(node, path)
     items = items_of(node)
     if items is None:
         items = list(enumerate(elements_of(node) or ()))
@@ -59,7 +59,7 @@ def _descend(view: RankView, node: Node, path: str) -> list[Node]:
         if str(key) == path:
             return [value]
         rest = path.removeprefix(f"{key}.")
-        if rest != path and (found := _descend(view, value, rest)):
+        if rest != path and (found := _descend(resolver, value, rest)):
             return found
     below = [
         (key.removeprefix(f"{path}."), value)
@@ -69,19 +69,19 @@ def _descend(view: RankView, node: Node, path: str) -> list[Node]:
     return [map_of(below)] if below else []
 
 
-def _select(loader: Loader, view: RankView, select: str) -> Node:
-    if found := _descend(view, loader.tree(), select):
+def _select(loader: Loader, resolver: RankResolver, select: str) -> Node:
+    if found := _descend(resolver, loader.tree(), select):
         return found[0]
     names = [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]
     if select in loader.entries:
         names = [select]
-    # The other ranks' values, named rankN:NAME, are given only to those who ask for such a name.
+    # Other ranks' tensors, named rankN:NAME, match only a selection that contains a colon.
     if ":" not in select:
-        plain = set(tensor_names(RankView(loader.entries).resolve(loader.tree(), "")))
+        plain = set(tensor_names(RankResolver(loader.entries).resolve(loader.tree(), "")))
         others = set(tensor_names(loader.tree())) - plain
         differing = {name.partition(":")[2] for name in others}
         names = [name for name in names if name not in others]
-        view.fallbacks += (name for name in names if name in differing)
+        resolver.fallbacks += (name for name in names if name in differing)
     if not names:
         raise NotFoundError(f"{loader.checkpoint.name} has nothing at {select!r}")
     if select in loader.entries:
@@ -118,10 +118,10 @@ def load(
         connect(server), name, allow_pickle, framework, dtype, "cpu" if device is None else device
     ) as loader:
         check_nothing_is_omitted(loader.stored, select)
-        view = RankView(loader.entries)
-        node = loader.tree() if select is None else _select(loader, view, select)
-        node = view.resolve(node, select or "")
-        view.warn(loader.checkpoint.name, [*view.refusals, *view.fallbacks])
+        resolver = RankResolver(loader.entries)
+        node = loader.tree() if select is None else _select(loader, resolver, select)
+        node = resolver.resolve(node, select or "")
+        resolver.warn(loader.checkpoint.name, [*resolver.refusals, *resolver.fallbacks])
         loader.prepare(node, select or "")
         loader.fill()
         return loader.build(node)
@@ -151,13 +151,16 @@ def push(
     rules = [f"{glob}={dtype_name(dtype)}" for glob, dtype in source_dtype.items()]
     options = save_options(overwrite=overwrite, compress=compress, metrics=metrics, notes=notes)
     client, history = connect(server), History.unconditional(name)
-    options = history.prepare(client, name, options)
+    options = history.options_for_save(client, name, options)
     pushed = client.push(
         os.fsencode(path), name, options, source_order=source_order or "", source_dtypes=rules
     )
-    return history.committed(client, pushed)
+    return history.record_commit(client, pushed)
 
 
 def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:
-    """Writes a checkpoint out, as `tensorkeep pull` does, and returns where. Notes are warnings."""
+    """Writes a checkpoint to `path`, as `tensorkeep pull` does, and returns the path written.
+
+    What the command would print as notes becomes warnings.
+    """
     return Path(connect(server).pull(name, os.fsencode(path)))

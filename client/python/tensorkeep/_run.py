@@ -1,4 +1,4 @@
-"""The checkpoints of one training job."""
+"""The Run class, through which a training job saves and restores its checkpoints."""
 
 import functools
 import operator
@@ -14,10 +14,10 @@ from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Offer, offer_of
 from tensorkeep._ranks.restore import restore
-from tensorkeep._state.snapshot import Encoder
-from tensorkeep._state.walking import can_change_in_place
+from tensorkeep._state.live.walking import can_change_in_place
+from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._transfer import background
-from tensorkeep._transfer.loading import Loader
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import InputError, UsageError
@@ -100,9 +100,9 @@ class Run:
             options = self._options(
                 overwrite=bool(overwrite), metrics=metrics, notes=notes, world_size=ranks.size
             )
-            snapshot = Encoder(ranks.rank, self._allow_pickle).take(state)
+            snapshot = Encoder(ranks.rank, self._allow_pickle).take_snapshot(state)
         except Exception as error:
-            # The other ranks expect this one's snapshot.
+            # The other ranks are waiting for this one's snapshot, so send them the error.
             ranks.agree(functools.partial(_raise, error), list)
             raise
         name = self._history.name_of(number)
@@ -158,27 +158,27 @@ class Run:
         try:
             point = ranks.agree(ask, resolve)
             if point.checkpoint is None:
-                self._history.restored(point)
+                self._history.record_restore(point)
                 return 0
             loader = functools.partial(loader_of, point, point.checkpoint)
             whole = restore(state, point.checkpoint.name, loader, ranks, strict)
         finally:
             for each in opened:
                 each.close()
-        self._history.restored(point, whole)
+        self._history.record_restore(point, whole)
         return point.checkpoint.step
 
     def estimate(self, state: Any) -> Estimate:
-        """What the run's checkpoints will take, with the state that optimizers have yet to make."""
+        """Estimates the space that the run needs, including optimizer state not yet allocated."""
         self.wait()
         ranks = self._ranks
 
         def describe() -> Offer:
-            snapshot = LookaheadEncoder(ranks.rank, self._allow_pickle).take(state)
+            snapshot = LookaheadEncoder(ranks.rank, self._allow_pickle).take_snapshot(state)
             return offer_of(snapshot, fingerprints_of(snapshot.pieces, ranks.size))
 
         def ask(offers: list[Offer]) -> Estimate:
-            options = self._history.estimating(self._options())
+            options = self._history.options_for_estimate(self._options())
             answer = self._client.estimate(self.name, merge(offers).contents, options)
             count = max(1, self._kept_count + 1 - len(self.checkpoints()))
             return Estimate(self.name, checkpoint_count=count, **answer)
@@ -186,7 +186,7 @@ class Run:
         return ranks.agree(describe, ask)
 
     def checkpoints(self) -> list[Checkpoint]:
-        """In the order in which their saves began. One rank may call this alone."""
+        """Lists the checkpoints in the order their saves began. One rank may call this alone."""
         return [Checkpoint(**info) for info in self._client.checkpoints(f"{self.name}@")]
 
     def rollback(self, version: int | str) -> None:

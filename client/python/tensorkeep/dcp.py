@@ -31,15 +31,15 @@ from tensorkeep._history import History, run_of
 from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import offer_of, pieces_to_write
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state import nodes
-from tensorkeep._state.binding import Binder
 from tensorkeep._state.nodes import Node, items_of, join, kind_of, map_of, tensor_name
-from tensorkeep._state.pieces import Snapshot
+from tensorkeep._state.rank_resolver import RankResolver
+from tensorkeep._state.restore.binding import Binder
+from tensorkeep._state.restore.loader import FLOAT4_PAIRS, Loader
+from tensorkeep._state.save.encoder import Encoder
+from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._state.sharding import Box, Shard, Sharded, is_dtensor, sharding_of
-from tensorkeep._state.snapshot import Encoder
 from tensorkeep._state.tensors import dtype_name
-from tensorkeep._transfer.loading import FLOAT4_PAIRS, Loader
 from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import (
     InputError,
@@ -54,7 +54,8 @@ _Path = tuple[str | int, ...]
 
 @functools.cache
 def _history(server: str | None, run: str) -> History:
-    """Writers and readers are made anew for each checkpoint, so the process remembers."""
+    """Returns the process's history of a run. It is cached because each checkpoint gets a new
+    Writer or Reader."""
     return History.unconditional(run, abort_dead=True)
 
 
@@ -65,8 +66,20 @@ def _finished(result: Any) -> Future[Any]:
 
 
 def _calling_planner() -> Any:
-    """A save begins with all its plain values, but PyTorch shows a writer the planner, which has
-    them, only later. The function that calls the writer has it at hand."""
+    """Returns the planner of the save in progress, from the stack frame of PyTorch's save function.
+
+    PyTorch (as of 2.13) has no other way to reach it in time. The server admits an upload with its
+    whole manifest, which has the plain values, and depends on which ranks' tensors are equal. So
+    `prepare_local_plan` must read the values, for `prepare_global_plan` to begin the upload. But:
+
+    1. A SavePlan has only names, shapes and dtypes. The planner, which has the values, is passed
+       only to `write_data`, and `storage_meta` passes data only from the writer to the planner.
+    2. After `write_data` starts, PyTorch's only collective step is the one that calls `finish`,
+       when all data must have been sent. A writer cannot add a step of its own, since it is not
+       told the save's process group, and `async_save` runs it beside the job's own collectives.
+    3. `AsyncStager.stage` receives the state, but `dcp.save` never calls it.
+    4. A planner of ours would work, but every caller would have to pass it, in place of their own.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(planner := frame.f_locals.get("planner"), SavePlanner):
@@ -82,7 +95,10 @@ def _rank_and_size() -> tuple[int, int]:
 
 
 def _sharding_in(planner: Any, name: str) -> Sharded | None:
-    """Refuses a DTensor of which this rank has several boxes, since a planner takes it for one."""
+    """Returns this rank's boxes of a DTensor in the planner's state, or None for any other value.
+
+    Refuses a DTensor of which this rank has several boxes, since the planner treats them as one.
+    """
     tensor: Any = getattr(planner, "state_dict", {}).get(name)
     if not is_dtensor(tensor):
         return None
@@ -96,7 +112,7 @@ def _sharding_in(planner: Any, name: str) -> Sharded | None:
 
 
 def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
-    """The state that the planner flattened. In its paths, numbers index lists."""
+    """Rebuilds the nested state that the planner flattened. An integer in a path indexes a list."""
     if not leaves or leaves[0][0]:
         groups: dict[str | int, list[tuple[_Path, Node]]] = {}
         for path, leaf in leaves:
@@ -108,31 +124,36 @@ def _nest(leaves: list[tuple[_Path, Node]]) -> Node:
     return leaves[0][1]
 
 
-def _is_flattened(view: RankView, node: Node, path: str) -> bool:
-    """A dataclass is one value to the planner, although its node is a map."""
-    contents = view.contents(node, path)
+def _is_flattened(resolver: RankResolver, node: Node, path: str) -> bool:
+    """Whether the planner would flatten this value. It keeps a dataclass whole, although a
+    dataclass's node is a map."""
+    contents = resolver.contents(node, path)
     if kind_of(contents) == "list":
         return any(
-            kind_of(view.contents(child, join(path, i))) in ("tensor", nodes.COMPOSITE, nodes.PART)
-            or _is_flattened(view, child, join(path, i))
+            kind_of(resolver.contents(child, join(path, i)))
+            in ("tensor", nodes.COMPOSITE, nodes.PART)
+            or _is_flattened(resolver, child, join(path, i))
             for i, child in enumerate(contents[1])
         )
-    return kind_of(contents) == "map" and kind_of(view.pick(node, path)) != nodes.RECORD
+    return kind_of(contents) == "map" and kind_of(resolver.pick(node, path)) != nodes.RECORD
 
 
-def _flatten(view: RankView, node: Node, steps: _Path = ()) -> Iterator[tuple[_Path, Node]]:
-    """As the planner flattens a state. It has all ranks' keys, and this rank's values."""
+def _flatten(resolver: RankResolver, node: Node, steps: _Path = ()) -> Iterator[tuple[_Path, Node]]:
+    """Flattens a tree as the planner flattens a state. Yields all ranks' keys, and this rank's
+    value for each."""
     path = ".".join(map(str, steps))
-    if not _is_flattened(view, node, path):
-        yield steps, view.resolve(node, path)
+    if not _is_flattened(resolver, node, path):
+        yield steps, resolver.resolve(node, path)
         return
-    contents = view.contents(node, path)
+    contents = resolver.contents(node, path)
     items = items_of(contents)
     for key, value in enumerate(contents[1]) if items is None else ((str(k), v) for k, v in items):
-        yield from _flatten(view, value, (*steps, key))
+        yield from _flatten(resolver, value, (*steps, key))
 
 
-class _Named:
+class _StorageBase:
+    """The checkpoint's name and the server, as the Writer and the Reader both need them."""
+
     def __init__(self, name: str | None, server: str | None, allow_pickle: bool) -> None:
         self.checkpoint_id, self._allow_pickle = name, allow_pickle
         self._server = server or os.environ.get("TENSORKEEP_SERVER")
@@ -153,10 +174,11 @@ class _Named:
         return _history(self._server, run_of(self._name()))
 
 
-class Writer(_Named, StorageWriter):
-    """Each rank streams its own shards. On the coordinator, `checkpoint` is then the result.
+class Writer(_StorageBase, StorageWriter):
+    """Saves a checkpoint, with each rank streaming its own shards to the server.
 
-    A save frees the uploads that a killed job has left in its run.
+    Afterwards, `checkpoint` on the coordinator describes the result. A save frees the uploads that
+    a killed job has left in its run.
     """
 
     def __init__(
@@ -195,8 +217,11 @@ class Writer(_Named, StorageWriter):
         _calling_planner()._enable_plan_caching = False
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
-        """The plan still has all that this rank holds. The planner will drop what it takes for
-        other ranks' copies, without comparing them, so from here on we do without its items."""
+        """Takes this rank's snapshot while the plan still lists everything that the rank holds.
+
+        The planner will next drop the items that it assumes to be copies of other ranks', without
+        comparing their values. So the later steps write from the snapshot, and not from the plan.
+        """
         planner = _calling_planner()
         values: dict[str, Any] = {}
         for item in plan.items:
@@ -228,7 +253,7 @@ class Writer(_Named, StorageWriter):
             connect(self._server),
             save_options(world_size=len(plans), **self._options),
         )
-        options = self._history().prepare(client, self._name(), options)
+        options = self._history().options_for_save(client, self._name(), options)
         self._upload = client.begin(self._name(), contents, options)
         return [
             dataclasses.replace(plan, storage_data=(self._upload.id, rank, blobs, tasks[rank]))
@@ -255,12 +280,15 @@ class Writer(_Named, StorageWriter):
     def finish(self, metadata: meta.Metadata, results: list[list[WriteResult]]) -> None:
         upload, self._upload = self._upload, None
         assert upload is not None
-        self.checkpoint = self._history().committed(connect(self._server), upload.commit())
+        self.checkpoint = self._history().record_commit(connect(self._server), upload.commit())
 
 
-class Reader(_Named, StorageReader):
-    """Each rank receives only its own boxes, whatever the shards were. Afterwards, `checkpoint` is
-    the one that was read. It also reads what a Run saved, and pushed files."""
+class Reader(_StorageBase, StorageReader):
+    """Loads a checkpoint, with each rank receiving only its own slices, however it was sharded.
+
+    Afterwards, `checkpoint` describes what was read. It also reads what a Run saved, and pushed
+    files.
+    """
 
     def __init__(
         self, name: str | None = None, *, server: str | None = None, allow_pickle: bool = False
@@ -280,10 +308,12 @@ class Reader(_Named, StorageReader):
         self._loader = loader
         self.checkpoint = self._loader.checkpoint
         self._binder = Binder(loader)
-        self._view = RankView(loader.entries, *_rank_and_size(), self.checkpoint.world_size or 1)
+        self._resolver = RankResolver(
+            loader.entries, *_rank_and_size(), self.checkpoint.world_size or 1
+        )
         leaves = {
             ".".join(map(str, path)): (path, node)
-            for path, node in _flatten(self._view, loader.tree())
+            for path, node in _flatten(self._resolver, loader.tree())
         }
         self._nodes = {key: node for key, (_, node) in leaves.items()}
         return meta.Metadata(
@@ -292,12 +322,12 @@ class Reader(_Named, StorageReader):
         )
 
     def _describe(self, node: Node) -> meta.STORAGE_TYPES:
-        outline = self._binder.outline(node, FLOAT4_PAIRS)
-        dtype = outline and getattr(torch, outline.dtype, None)
-        if outline is None or dtype is None:
+        spec = self._binder.spec(node, FLOAT4_PAIRS)
+        dtype = spec and getattr(torch, spec.dtype, None)
+        if spec is None or dtype is None:
             return meta.BytesStorageMetadata()
         # One box for the whole tensor leaves the slicing to the server.
-        size = torch.Size(outline.shape)
+        size = torch.Size(spec.shape)
         whole = meta.ChunkStorageMetadata(torch.Size([0] * len(size)), size)
         return meta.TensorStorageMetadata(meta.TensorProperties(dtype), size, [whole])
 
@@ -307,16 +337,16 @@ class Reader(_Named, StorageReader):
         pass
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        names, view = {item.storage_index.fqn for item in plan.items}, self._view
-        # A key may lie within a value that differs, or hold one.
+        names, resolver = {item.storage_index.fqn for item in plan.items}, self._resolver
+        # A requested key may lie inside a value that differs between ranks, or may contain one.
         asked = names | {name[:i] for name in names for i, c in enumerate(name) if c == "."} | {""}
 
         def is_read(path: str) -> bool:
             return path in asked or any(path[:i] in names for i, c in enumerate(path) if c == ".")
 
-        if refusals := [line for path, line in view.refusals.items() if is_read(path)]:
+        if refusals := [line for path, line in resolver.refusals.items() if is_read(path)]:
             raise MismatchError(self._loader.checkpoint.name, refusals)
-        view.warn(self._loader.checkpoint.name, list(filter(is_read, view.fallbacks)))
+        resolver.warn(self._loader.checkpoint.name, list(filter(is_read, resolver.fallbacks)))
         return dataclasses.replace(plan, storage_data=self._loader.checkpoint.id)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
@@ -325,10 +355,11 @@ class Reader(_Named, StorageReader):
         return plans
 
     def _bind(self, name: str, tensor: torch.Tensor, offset: Sequence[int]) -> Node:
-        """Returns None if the loader fills the tensor, or else a Shard to be copied into it."""
+        """Requests one slice. Returns None if the loader fills `tensor` directly, or else the node
+        of a Shard whose values must be copied into it."""
         node, binder = self._nodes[name], self._binder
         wanted = dtype_name(tensor.dtype)
-        saved = binder.outline(node, wanted)
+        saved = binder.spec(node, wanted)
         assert saved is not None
         box = Shard(tensor, offset, saved.shape)
         if saved.dtype != wanted and not ("float" in saved.dtype and "float" in wanted):
@@ -338,9 +369,9 @@ class Reader(_Named, StorageReader):
         if obstacle:
             raise MismatchError(self._loader.checkpoint.name, [f"{name!r}: {obstacle}"])
         if (stored := tensor_name(node)) is not None:
-            self._loader.want(stored, box.offset, tensor)
+            self._loader.request(stored, box.offset, tensor)
             return None
-        node = binder.renew(box, node)
+        node = binder.bind_new(box, node)
         self._loader.prepare(node, name)
         return node
 

@@ -13,13 +13,14 @@ def _tag_for(checkpoint: Checkpoint) -> str:
     return f"best-step-{checkpoint.step}"
 
 
-class Best:
-    """Only rank 0 uses one."""
+class BestKeeper:
+    """Moves the protecting tag as the Trainer's best checkpoint changes. Only rank 0 uses it."""
 
     def __init__(self, keep_last: int | None) -> None:
         self._keep_last = keep_last
         self._current: Checkpoint | None = None
-        # Those that were this job's best. Any other is another job's, and goes only to the trash.
+        # The checkpoints that have been this job's best. Any other belongs to another job, and is
+        # never removed as routine turnover.
         self._own_ids: set[str] = set()
         self._others_are_released = True
 
@@ -38,8 +39,8 @@ class Best:
         if self._current is None or self._others_are_released:
             return
         checkpoints = history.checkpoints(client)
-        line = [each.id for each in checkpoints if not each.superseded]
-        pushed_out = set(line[: -self._keep_last] if self._keep_last else ())
+        unsuperseded = [each.id for each in checkpoints if not each.superseded]
+        pushed_out = set(unsuperseded[: -self._keep_last] if self._keep_last else ())
         for each in checkpoints:
             tag = _tag_for(each)
             if each.id == self._current.id or tag not in each.tags:

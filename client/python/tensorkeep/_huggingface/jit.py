@@ -1,6 +1,7 @@
-"""Notices the folder that `enable_jit_checkpoint` writes on SIGTERM, of which no callback is told.
+"""Detects the folder that `enable_jit_checkpoint` writes on SIGTERM without telling any callback.
 
-Each rank saves when its own timer ends, so the ranks cannot meet. Rank 0 watches their files.
+Each rank saves when its own timer ends, so the ranks cannot synchronize. Instead, rank 0 watches
+for their files.
 """
 
 import zipfile
@@ -17,11 +18,11 @@ _WAIT_FOR_RANKS_SECONDS = 5.0
 
 
 class JitWatch:
-    """Tells this job's files from those that were there when training began."""
+    """Distinguishes this job's files from those that were there when training began."""
 
     def __init__(self, options: Options) -> None:
         self._ranks = range(options.world_size) if options.world_size > 1 else range(0)
-        self._old = {path: _stamp(path) for path in options.output_dir.glob("checkpoint-*/*")}
+        self._old = {path: _mtime_ns(path) for path in options.output_dir.glob("checkpoint-*/*")}
 
     def has_written(self, folder: Path) -> bool:
         return self._is_new(folder / STATE_FILE)
@@ -47,10 +48,10 @@ class JitWatch:
             )
 
     def _is_new(self, path: Path) -> bool:
-        return _stamp(path) not in (None, self._old.get(path))
+        return _mtime_ns(path) not in (None, self._old.get(path))
 
 
-def _stamp(path: Path) -> int | None:
+def _mtime_ns(path: Path) -> int | None:
     try:
         return path.stat().st_mtime_ns
     except FileNotFoundError:

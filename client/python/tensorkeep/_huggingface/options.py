@@ -1,4 +1,4 @@
-"""The Trainer's options that bear on checkpoints, and which of them are refused."""
+"""The Trainer's options that affect checkpoints, and the check that refuses unsupported ones."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ class Options:
     saves_on_sigterm: bool
     loads_best: bool
     # Whether the Trainer may read the folder that it resumed from again, after a save.
-    may_start_over: bool
+    may_reload: bool
     # Whether ranks other than the first write parts of the model or of the optimizer.
     is_sharded: bool
     is_trial: bool
@@ -24,7 +24,7 @@ class Options:
 
     @classmethod
     def of(cls, args: Any, state: Any) -> "Options":
-        """Transformers adds and drops options between versions, so a missing one counts as off."""
+        """A missing option counts as off, since Transformers' versions add and drop options."""
 
         def is_on(name: str) -> bool:
             return bool(getattr(args, name, False))
@@ -35,16 +35,17 @@ class Options:
             world_size=args.world_size,
             saves_on_sigterm=is_on("enable_jit_checkpoint"),
             loads_best=is_on("load_best_model_at_end"),
-            may_start_over=is_on("auto_find_batch_size"),
+            may_reload=is_on("auto_find_batch_size"),
             is_sharded=any(map(is_on, ("fsdp", "deepspeed", "parallelism_config")))
             or any(name in backend for name in ("FSDP", "DEEPSPEED", "MEGATRON")),
             is_trial=getattr(state, "is_hyper_param_search", False),
-            first_save=0 if is_on("enable_jit_checkpoint") else _first_planned_save(args, state),
+            first_save=0 if is_on("enable_jit_checkpoint") else _first_scheduled_save(args, state),
         )
 
     @property
     def needs_shared_folder(self) -> bool:
-        """Whether ranks write more than their generators' states, or write at no agreed time."""
+        """Whether all ranks must share `output_dir`: they write more than their generators' states,
+        or write without synchronizing."""
         return self.saves_on_sigterm or (self.is_sharded and self.first_save is not None)
 
     def check_is_one_run(self) -> None:
@@ -55,7 +56,7 @@ class Options:
             )
 
 
-def _first_planned_save(args: Any, state: Any) -> int | None:
+def _first_scheduled_save(args: Any, state: Any) -> int | None:
     strategy = getattr(args, "save_strategy", "no")
     if strategy == "no":
         return None

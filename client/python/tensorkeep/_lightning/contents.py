@@ -1,4 +1,4 @@
-"""What the plug-in knows about the dict that Lightning calls a checkpoint."""
+"""Inspects and adapts the dict that Lightning calls a checkpoint."""
 
 import operator
 from pathlib import PurePath
@@ -18,7 +18,7 @@ _CLASS_KEYS = {
 }
 
 
-class _Whole:
+class _ForcePickle:
     """Makes the encoder pickle an object of which it would otherwise save only the state."""
 
     def __init__(self, value: object) -> None:
@@ -40,14 +40,15 @@ def to_store(checkpoint: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:
 
 
 def _with_whole_modules(values: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:
-    """`load_from_checkpoint` passes these to a constructor, which needs more than their states."""
+    """Has the modules among the hyper-parameters pickled. `load_from_checkpoint` passes them to a
+    constructor, which needs the objects and not just their states."""
     names = [name for name, value in values.items() if _holds_a_module(value)]
     if not allow_pickle:
         raise UnsupportedError(
             f"the hyper-parameters {names} hold modules, which only pickle can bring back; call "
             f"save_hyperparameters(ignore={names}), or pass allow_pickle=True"
         )
-    return values | {name: _Whole(values[name]) for name in names}
+    return values | {name: _ForcePickle(values[name]) for name in names}
 
 
 def _holds_a_module(value: object) -> bool:
@@ -92,7 +93,7 @@ def has_only_weights(checkpoint: Checkpoint) -> bool:
 
 
 def _is_from_trainer(checkpoint: object) -> bool:
-    """Fabric's checkpoints, and those of other programs, hold whatever their users chose."""
+    """Whether a Trainer made the dict. Fabric's, and other programs', may hold anything."""
     return isinstance(checkpoint, dict) and "pytorch-lightning_version" in checkpoint
 
 

@@ -1,4 +1,4 @@
-"""A run, seen as the checkpoint files that Lightning would have written."""
+"""Presents a run as the checkpoint files that Lightning would have written."""
 
 import contextlib
 import os
@@ -16,8 +16,8 @@ from tensorkeep._history import History, ResumePoint, run_of
 from tensorkeep._lightning import contents, devices, tags
 from tensorkeep._lightning.tags import AnyPath
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._state.pieces import Snapshot
-from tensorkeep._state.snapshot import Encoder
+from tensorkeep._state.save.encoder import Encoder
+from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging
 from tensorkeep.errors import NotFoundError
@@ -48,10 +48,11 @@ class Files:
     ) -> None:
         self._history, self.server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle
-        # Whether the job goes on from what it loads. A Trainer also loads in order to evaluate.
-        self.loads_resume = True
-        # The tags of links whose targets were removed, each with the id of that checkpoint. They
-        # keep it until the next link is made, so that a job always has a "last" to resume from.
+        # Whether a load counts as resuming the run. A Trainer also loads just to evaluate.
+        self.resumes_on_load = True
+        # The tags of links whose targets were removed, each with the id of that checkpoint. The tag
+        # keeps the checkpoint until the next link is made, so that a job always has a "last" to
+        # resume from.
         self._dangling: dict[str, str] = {}
 
     @property
@@ -76,7 +77,7 @@ class Files:
         """Names the latest checkpoint from which training can go on."""
         point = self._history.find(self._client)
         if point.checkpoint is None:
-            self._history.restored(point)
+            self._history.record_restore(point)
             return None
         if contents.has_only_weights(point.checkpoint):
             for each in reversed(self.checkpoints()):
@@ -99,7 +100,7 @@ class Files:
         return self._holder(tags.plain_tag(PurePath(path)))
 
     def exists(self, path: AnyPath) -> bool:
-        """As on a disk, a link whose target was removed does not count."""
+        """Whether the path is on the disk or in the run. A dangling link does not count."""
         if tags.on_disk(path).exists():
             return True
         holder = self.find(path)
@@ -111,7 +112,7 @@ class Files:
     def encode(self, checkpoint: dict[str, Any]) -> Snapshot:
         """Raises UnsupportedError, which names the value, if something cannot be saved."""
         stored = contents.to_store(checkpoint, self._allow_pickle)
-        return Encoder(allow_pickle=self._allow_pickle).take(stored)
+        return Encoder(allow_pickle=self._allow_pickle).take_snapshot(stored)
 
     def save(self, checkpoint: dict[str, Any], path: AnyPath) -> None:
         full = tags.full_path(path)
@@ -187,9 +188,9 @@ class Files:
         if point.checkpoint is None or loaded is None:
             raise MissingFileError(f"{source.run} has no checkpoint")
         devices.move_weights(loaded, point.checkpoint, map_location)
-        if self.loads_resume and is_own_run:
-            self._history.restored(point)
-        elif self.loads_resume:
+        if self.resumes_on_load and is_own_run:
+            self._history.record_restore(point)
+        elif self.resumes_on_load:
             self._history.descend_from(point.checkpoint)
         return loaded
 
@@ -216,19 +217,25 @@ class Files:
         if _SCRATCH_FILE.fullmatch(path.name):
             return None
         holder = self._holder(tags.plain_tag(path))
-        if holder is not None and tags.path_behind(holder, path) == path:
+        if holder is not None and tags.path_of_plain_tag(holder, path) == path:
             return tags.plain_tag(path)
         return tags.unique_tag(path) if self._holder(tags.unique_tag(path)) else None
 
     def _claim_plain_tag(self, path: PurePath) -> Checkpoint | None:
-        """Takes the path's plain tag from any file of another folder. If the path is in use, gives
-        that tag to its checkpoint, so that a save replaces it, and returns that checkpoint."""
+        """Prepares the path's plain tag for a save or a link, and returns the checkpoint now at the
+        path.
+
+        A file of another folder that has the tag gets its unique tag instead. If the path has a
+        checkpoint, that gets the plain tag, so that a save replaces it.
+        """
         plain, unique = tags.plain_tag(path), tags.unique_tag(path)
         if holder := self._holder(plain):
-            behind = tags.path_behind(holder, path)
-            if behind == path:
+            holder_path = tags.path_of_plain_tag(holder, path)
+            if holder_path == path:
                 return holder
-            self._history.retag(self._client, holder, add=[tags.unique_tag(behind)], remove=[plain])
+            self._history.retag(
+                self._client, holder, add=[tags.unique_tag(holder_path)], remove=[plain]
+            )
         if own := self._holder(unique):
             self._history.retag(self._client, own, add=[plain], remove=[unique])
         return own
@@ -238,7 +245,7 @@ class Files:
         if former is None:
             self._history.retag(self._client, target, add=[tag])
         elif former.id != target.id:
-            # A rotation names its checkpoint by a tag, so the former one needs another meanwhile.
+            # `rotate_out` names its checkpoint by a tag, so `former` needs a temporary one.
             self._history.retag(self._client, former, add=[_UNLINKED_TAG])
             self._history.retag(self._client, target, add=[tag])
             self._history.rotate_out(self._client, _UNLINKED_TAG)
@@ -249,7 +256,7 @@ def is_fit_to_resume(checkpoint: Checkpoint) -> bool:
 
 
 def _remove_from_disk(path: AnyPath) -> None:
-    """Removes a real file that Lightning has replaced or dropped, or it would be loaded again."""
+    """Removes a real file that Lightning has replaced or dropped, so that it never loads again."""
     file = tags.on_disk(path)
     if file.is_file() or file.is_symlink():
         file.unlink(missing_ok=True)

@@ -39,14 +39,14 @@ _runs: dict[tuple[str | None, str], Files] = {}
 
 
 def _attach_model_callbacks(original: _Original, connector: Any) -> None:
-    """This is the first point of a job at which all its callbacks are known."""
+    """Checks the Trainer's setup, at the first point at which all its callbacks are known."""
     original(connector)
     trainer = connector.trainer
     if (files := files_of(trainer.strategy)) is None:
         return
     if trainer.state.fn == TrainerFn.FITTING:
         refusals.check_fit(files, trainer)
-    # The original is a static method, so a wrapper on the class could not tell whose it is.
+    # `hpc_save_path` is a static method, so a wrapper on the class could not find the Trainer.
     trainer._checkpoint_connector.hpc_save_path = functools.partial(_hpc_save_path, files)
 
 
@@ -69,8 +69,9 @@ def _is_taken(files: Files, callback: Any, path: str) -> bool:
     # The callback's own file system also sees real files in a remote folder, such as a bucket.
     if callback._fs.exists(path):
         return True
-    # Earlier releases noted no paths, so their last.ckpt seems to be in every folder. It is
-    # overwritten, as they did. Otherwise RUN@last.ckpt would stay at the time of the upgrade.
+    # Earlier releases of the plug-in noted no paths, so their last.ckpt seems to be in every
+    # folder. Overwrite it, as they did. Otherwise RUN@last.ckpt would never advance after the
+    # upgrade.
     if Path(path).name == callback.CHECKPOINT_NAME_LAST + callback.FILE_EXTENSION:
         holder = files.find(path)
         if holder is not None and saved_path(holder) is None:
@@ -98,7 +99,7 @@ def _parse_ckpt_path(
         elif ckpt_path is None and _resumes_after_exception(connector, state_fn):
             chosen = resuming.last(files, trainer, in_any_folder=False)
         elif ckpt_path:
-            ckpt_path = resuming.after_moving(files, trainer, ckpt_path)
+            ckpt_path = resuming.path_after_move(files, trainer, ckpt_path)
     return chosen or original(connector, state_fn, ckpt_path, *args, **kwargs)
 
 
@@ -123,15 +124,15 @@ def _hpc_save_path(files: Files, folder: str) -> str | None:
 
 
 def _resume_start(original: _Original, connector: Any, *args: Any, **kwargs: Any) -> None:
-    """Only a fit goes on from what it loads. A test of the best checkpoint changes no history."""
+    """Counts a load as resuming only in a fit, so that testing a checkpoint changes no history."""
     if (files := files_of(connector.trainer.strategy)) is None:
         original(connector, *args, **kwargs)
         return
-    files.loads_resume = connector.trainer.state.fn == TrainerFn.FITTING
+    files.resumes_on_load = connector.trainer.state.fn == TrainerFn.FITTING
     try:
         original(connector, *args, **kwargs)
     finally:
-        files.loads_resume = False
+        files.resumes_on_load = False
 
 
 def _load_through_a_file(
@@ -167,11 +168,11 @@ def _load_for_module(
     is_stored = isinstance(path, str | os.PathLike) and not on_disk(path).exists()
     if not is_stored or (files := _files_with(path)) is None:
         return original(path, map_location=map_location, weights_only=weights_only)
-    resumes, files.loads_resume = files.loads_resume, False
+    resumes, files.resumes_on_load = files.resumes_on_load, False
     try:
         return files.load(path, map_location, weights_only)
     finally:
-        files.loads_resume = resumes
+        files.resumes_on_load = resumes
 
 
 def _files_with(path: AnyPath) -> Files | None:

@@ -1,4 +1,4 @@
-"""What the plug-in refuses before training starts, since it could not behave as with files."""
+"""Refuses, before training starts, the setups in which the plug-in could not behave as files do."""
 
 from typing import Any
 
@@ -10,21 +10,21 @@ def check_strategy(strategy: Any) -> None:
     """Refuses a strategy that writes its checkpoints itself, so that none would be stored."""
     classes = {kind.__name__ for kind in type(strategy).__mro__}
     if "DeepSpeedStrategy" in classes:
-        way_out = "leave the plug-in out, and store its folders with tk.push"
+        advice = "leave the plug-in out, and store its folders with tk.push"
     elif "FSDPStrategy" in classes and strategy._state_dict_type != "full":
-        way_out = 'pass state_dict_type="full", or save the shards with tk.Run'
+        advice = 'pass state_dict_type="full", or save the shards with tk.Run'
     elif "ModelParallelStrategy" in classes and strategy._save_distributed_checkpoint:
-        way_out = "pass save_distributed_checkpoint=False, or save the shards with tk.Run"
+        advice = "pass save_distributed_checkpoint=False, or save the shards with tk.Run"
     else:
         return
     raise UsageError(
         f"{type(strategy).__name__} writes sharded checkpoints straight to the disk, past any "
-        f"CheckpointIO, so nothing would reach Tensorkeep; {way_out}"
+        f"CheckpointIO, so nothing would reach Tensorkeep; {advice}"
     )
 
 
 def check_fit(files: Files, trainer: Any) -> None:
-    """Raises now what would otherwise go wrong at the first checkpoint."""
+    """Raises now the errors that would otherwise occur at the first checkpoint."""
     check_strategy(trainer.strategy)
     if not trainer.checkpoint_callbacks:
         return

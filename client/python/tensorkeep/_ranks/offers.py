@@ -1,4 +1,4 @@
-"""What each rank tells the leader about its state, and what it is told to write."""
+"""Offers, in which each rank describes its snapshot to the leader, and the resulting tasks."""
 
 import hashlib
 import heapq
@@ -6,87 +6,94 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tensorkeep._state.nodes import Blob, Node, Shape
-from tensorkeep._state.pieces import Piece, Snapshot
+from tensorkeep._state.save.snapshot import Piece, Snapshot
 
-# Each rank keeps a copy of a smaller piece, since counts and losses often differ between ranks.
-_LEAST_DEALT_BYTES = 2**16
+# Every rank stages the pieces below this size, since counts and losses often differ between ranks.
+_MIN_DIVIDED_BYTES = 2**16
 
 Fingerprints = list[bytes | None]
 
 
-class Offered(NamedTuple):
-    """A piece without its values."""
+class OfferedPiece(NamedTuple):
+    """Describes a piece, without its data."""
 
-    # Its index among the snapshot's pieces.
+    # The piece's index in `Snapshot.pieces`.
     piece: int
     offset: Shape
     shape: Shape
-    # None if it is not worth comparing. It then counts as unlike any other.
+    # None if no other rank can hold the piece. It then counts as different from every other.
     fingerprint: bytes | None
-    # Whether this rank will have its values at hand. If not, a rank with the same ones will.
+    # Whether this rank has staged the piece. If not, a rank with the same values has.
     can_write: bool
 
 
 class Offer(NamedTuple):
-    """A snapshot without its values."""
+    """Describes a snapshot, without its tensors' data."""
 
     tree: Node
-    # Both by name.
+    # `blobs` and `pieces` are keyed by the blob's name.
     blobs: dict[str, Blob]
-    pieces: dict[str, list[Offered]]
-    aliases: dict[str, str]
+    pieces: dict[str, list[OfferedPiece]]
+    views: dict[str, str]
     sharded: set[str]
 
 
-class Task(NamedTuple):
-    """A rank is to write one of its pieces as a box of one of the checkpoint's blobs."""
+class WriteTask(NamedTuple):
+    """Tells a rank to write one of its pieces as a shard. `piece` and `blob` are indices."""
 
     piece: int
     blob: int
     offset: Shape
 
 
-class Hand:
-    """The large pieces of a rank that others may have too. Ranks with equal hands, such as all
-    under DDP, deal them out, so that a save in the background copies each only once."""
+class ReplicatedPieces:
+    """The large pieces of one rank that other ranks may hold too.
+
+    Ranks with the same `digest`, such as all ranks under DDP, divide these pieces among themselves,
+    so that a background save copies each only once.
+    """
 
     def __init__(self, pieces: list[Piece], fingerprints: Fingerprints) -> None:
         self._count = len(pieces)
-        self._cards = sorted(
+        self._entries = sorted(
             (-data.nbytes, blob.name, offset or (), tuple(data.shape), fingerprint, index)
             for index, (blob, offset, data, _) in enumerate(pieces)
             if (fingerprint := fingerprints[index])
-            and data.nbytes >= _LEAST_DEALT_BYTES
+            and data.nbytes >= _MIN_DIVIDED_BYTES
             and not blob.is_buffer
         )
-        self.digest = hashlib.sha256(repr([card[:-1] for card in self._cards]).encode()).digest()
+        self.digest = hashlib.sha256(
+            repr([entry[:-1] for entry in self._entries]).encode()
+        ).digest()
 
-    def kept_by(self, seat: int, seats: int) -> set[int]:
-        """The indices of the pieces that one of so many ranks with this hand keeps at hand."""
+    def staged_by(self, position: int, replica_count: int) -> set[int]:
+        """Returns the indices of the pieces that a rank stages: its share of the replicated ones,
+        and all others. The rank is at `position` among the `replica_count` ranks with this
+        digest."""
         kept = set(range(self._count))
-        loads = [(0, each) for each in range(seats)]
-        for card in self._cards:
-            load, taker = loads[0]
-            heapq.heapreplace(loads, (load - card[0], taker))
-            if taker != seat:
-                kept.remove(card[-1])
+        loads = [(0, each) for each in range(replica_count)]
+        for entry in self._entries:
+            load, assignee = loads[0]
+            heapq.heapreplace(loads, (load - entry[0], assignee))
+            if assignee != position:
+                kept.remove(entry[-1])
         return kept
 
 
 def offer_of(
-    snapshot: Snapshot, fingerprints: Fingerprints, at_hand: Container[int] | None = None
+    snapshot: Snapshot, fingerprints: Fingerprints, staged: Container[int] | None = None
 ) -> Offer:
-    """By default, all pieces are at hand."""
-    pieces: dict[str, list[Offered]] = {blob.name: [] for blob in snapshot.blobs}
+    """`staged` has the indices of the pieces that this rank can write. None means all of them."""
+    pieces: dict[str, list[OfferedPiece]] = {blob.name: [] for blob in snapshot.blobs}
     for index, (blob, offset, data, _) in enumerate(snapshot.pieces):
         shape = blob.shape if offset is None else tuple(data.shape)
-        start, can_write = offset or (0,) * len(shape), at_hand is None or index in at_hand
-        pieces[blob.name].append(Offered(index, start, shape, fingerprints[index], can_write))
+        start, can_write = offset or (0,) * len(shape), staged is None or index in staged
+        pieces[blob.name].append(OfferedPiece(index, start, shape, fingerprints[index], can_write))
     blobs = {blob.name: blob for blob in snapshot.blobs}
-    return Offer(snapshot.tree, blobs, pieces, dict(snapshot.aliases), snapshot.sharded)
+    return Offer(snapshot.tree, blobs, pieces, dict(snapshot.views), snapshot.sharded)
 
 
-def pieces_to_write(snapshot: Snapshot, blobs: list[Blob], tasks: list[Task]) -> list[Piece]:
+def pieces_to_write(snapshot: Snapshot, blobs: list[Blob], tasks: list[WriteTask]) -> list[Piece]:
     return [
         Piece(blobs[task.blob], task.offset, snapshot.pieces[task.piece].data) for task in tasks
     ]

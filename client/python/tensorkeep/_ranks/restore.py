@@ -1,21 +1,21 @@
-"""A restore by all ranks, which either all succeed or all refuse with nothing changed."""
+"""Restores on all ranks. Either all succeed, or all refuse with their states unchanged."""
 
 import hashlib
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from tensorkeep._ranks.group import Ranks
-from tensorkeep._ranks.view import RankView
 from tensorkeep._state.nodes import quoted
-from tensorkeep._state.restoring import Report, Restorer
-from tensorkeep._transfer.loading import Loader
+from tensorkeep._state.rank_resolver import RankResolver
+from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.restorer import Report, Restorer
 from tensorkeep.errors import MismatchError
 
 
 class _Verdict(NamedTuple):
-    # The ranks, between them, take the whole checkpoint.
+    # Whether the ranks together restore the whole checkpoint.
     is_whole: bool
-    # The paths of the objects that any rank has doubts about, and whether all have the same.
+    # The paths of the objects that need a trial on any rank, and whether all ranks listed the same.
     doubted: set[str]
     is_unanimous: bool
 
@@ -23,23 +23,23 @@ class _Verdict(NamedTuple):
 def restore(
     state: Any, name: str, opened: Callable[[], Loader], ranks: Ranks, strict: bool
 ) -> bool:
-    """Returns whether the ranks, between them, took the whole checkpoint.
+    """Restores the state, and returns whether the ranks together restored the whole checkpoint.
 
-    1. If their states have different keys, as pipeline stages do, each learns the others'.
-    2. Each matches its state with the checkpoint, and the leader judges what they found.
+    1. If the ranks' states have different keys, as pipeline stages do, each learns the others'.
+    2. Each rank matches its state with the checkpoint, and the leader checks all their reports.
     3. An object whose state does not match may still accept it. So every rank that has the object
-       tries that, and then gives the object its former state back.
-    4. Each fills its tensors, and hands its objects their states.
+       runs a trial load, and then gives the object its former state back.
+    4. Each rank fills its tensors, and passes its objects their states.
     """
     restorer = Restorer(state)
     elsewhere = _paths_elsewhere(restorer, ranks) if ranks.size > 1 else None
-    views: list[RankView] = []
+    resolvers: list[RankResolver] = []
 
-    def plan(doubted: Container[str] = ()) -> Report:
+    def match(doubted: Container[str] = ()) -> Report:
         loader = opened()
         saved_by = loader.checkpoint.world_size or 1
-        views.append(RankView(loader.entries, ranks.rank, ranks.size, saved_by, elsewhere))
-        return restorer.plan(loader, views[-1], doubted)
+        resolvers.append(RankResolver(loader.entries, ranks.rank, ranks.size, saved_by, elsewhere))
+        return restorer.match(loader, resolvers[-1], doubted)
 
     def judge(reports: list[Report]) -> _Verdict:
         taken = set[str]().union(*(report.taken for report in reports))
@@ -56,9 +56,9 @@ def restore(
         if lines := list(dict.fromkeys(line for each in mismatches for line in each)):
             raise MismatchError(name, lines)
 
-    verdict = ranks.agree(plan, judge)
+    verdict = ranks.agree(match, judge)
     if not verdict.is_unanimous:
-        ranks.agree(lambda: plan(verdict.doubted), judge)
+        ranks.agree(lambda: match(verdict.doubted), judge)
     if verdict.doubted:
         will_load = False
         try:
@@ -67,12 +67,12 @@ def restore(
         finally:
             restorer.undo_trials(will_load)
     ranks.agree(restorer.finish, len)
-    views[-1].warn(name)
+    resolvers[-1].warn(name)
     return verdict.is_whole
 
 
 def _paths_elsewhere(restorer: Restorer, ranks: Ranks) -> set[str] | None:
-    """Those that only other ranks' states have. None if all have the same."""
+    """Returns the paths that only other ranks' states have, or None if all have the same paths."""
     own: set[str] = set()
 
     def digest() -> bytes:

@@ -1,4 +1,4 @@
-"""Tensors of which a rank holds only boxes: DTensors, ShardedTensors, and declared Shards."""
+"""Tensors of which a rank holds only some boxes: DTensor, ShardedTensor and tk.Shard."""
 
 import dataclasses
 import importlib
@@ -35,8 +35,8 @@ class Shard:
                 "a Shard's offset and shape each have one integer for every dimension"
             ) from None
         if not len(self.offset) == len(self.shape) == tensor.ndim or any(
-            start < 0 or start + extent > end
-            for start, extent, end in zip(self.offset, tensor.shape, self.shape, strict=True)
+            start < 0 or start + length > end
+            for start, length, end in zip(self.offset, tensor.shape, self.shape, strict=True)
         ):
             raise UsageError(
                 f"a tensor of {list(tensor.shape)} at {list(self.offset)} is no box of one of "
@@ -54,7 +54,7 @@ class Box(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Sharded:
-    """What this rank holds of a tensor. It may be nothing."""
+    """The boxes that this rank holds of a tensor, however it is sharded. There may be none."""
 
     shape: Shape
     dtype: Any
@@ -81,7 +81,10 @@ def is_sharded(value: object) -> bool:
 
 
 def sharding_of(value: Any) -> Sharded:
-    """Requires `is_sharded`."""
+    """Returns this rank's boxes of a value for which `is_sharded` is true.
+
+    Raises UnknownLayoutError for a DTensor whose local values are not boxes of the whole.
+    """
     if isinstance(value, Sharded):
         return value
     if isinstance(value, Shard):
@@ -99,20 +102,23 @@ def sharding_of(value: Any) -> Sharded:
     return Sharded(tuple(value.shape), value.dtype, boxes, value.requires_grad, is_exclusive)
 
 
-def dtensor_like(model: Tensor, local: Tensor) -> Tensor:
-    return type(model).from_local(
+def dtensor_like(like: Tensor, local: Tensor) -> Tensor:
+    return type(like).from_local(
         local,
-        model.device_mesh,
-        model.placements,
+        like.device_mesh,
+        like.placements,
         run_check=False,
-        shape=model.shape,
-        stride=model.stride(),
+        shape=like.shape,
+        stride=like.stride(),
     )
 
 
 def cuts_of(value: Any) -> list[int | None] | None:
-    """For each axis of a DTensor's mesh, the dimension that it cuts, if any. None for any other
-    shard, and for a DTensor that these do not describe."""
+    """Returns, for each axis of a DTensor's mesh, the dimension that it shards, or None if it
+    replicates.
+
+    The result is None for any other value, and for a DTensor with a strided placement.
+    """
     if not is_dtensor(value) or any(getattr(p, "split_factor", 1) != 1 for p in value.placements):
         return None
     return [getattr(placement, "dim", None) for placement in value.placements]
@@ -137,7 +143,7 @@ def _boxes_of_dtensor(tensor: Tensor) -> list[Box]:
         pairs = zip(local.local_offsets(), local.local_shards(), strict=True)
         return [Box(tuple(offset), values) for offset, values in pairs]
 
-    indices: list[Sequence[int]] = [range(extent) for extent in tensor.shape]
+    indices: list[Sequence[int]] = [range(length) for length in tensor.shape]
     for axis, placement in enumerate(tensor.placements):
         if placement.is_replicate():
             continue
@@ -160,22 +166,30 @@ def _boxes_of_dtensor(tensor: Tensor) -> list[Box]:
     ]
 
 
-def _chunk(indices: Sequence[int], count: int, number: int) -> Sequence[int]:
-    """As torch.chunk cuts."""
+def _torch_chunk(indices: Sequence[int], count: int, number: int) -> Sequence[int]:
+    """Returns the indices that torch.chunk would put in part `number` of `count`."""
     step = -(-len(indices) // count)
     return indices[number * step : (number + 1) * step]
 
 
 def _cut(indices: Sequence[int], placement: Any, count: int, number: int) -> Sequence[int]:
-    """A strided placement takes its chunk of each of several parts."""
+    """Returns the indices that a placement gives to position `number` of `count` on a mesh axis.
+
+    A strided placement first splits them into `split_factor` parts, and then shards each part.
+    """
     parts = getattr(placement, "split_factor", 1)
     if parts == 1:
-        return _chunk(indices, count, number)
-    return [i for part in range(parts) for i in _chunk(_chunk(indices, parts, part), count, number)]
+        return _torch_chunk(indices, count, number)
+    return [
+        i
+        for part in range(parts)
+        for i in _torch_chunk(_torch_chunk(indices, parts, part), count, number)
+    ]
 
 
 def _runs(indices: Sequence[int]) -> list[tuple[int, slice]]:
-    """Where each run of consecutive indices begins in the whole tensor, and where it lies here."""
+    """Returns, for each run of consecutive indices, its start in the whole tensor and its place in
+    the local one."""
     if isinstance(indices, range) or not indices:
         return [(indices[0] if indices else 0, slice(None))]
     starts = [i for i, index in enumerate(indices) if i == 0 or index != indices[i - 1] + 1]

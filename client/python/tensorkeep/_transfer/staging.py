@@ -1,4 +1,4 @@
-"""Giving the C++ client the addresses of values, and copying those that it cannot read in place."""
+"""Gives the C++ client the addresses of tensors, and copies those that it cannot read in place."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._state.nodes import Span
-from tensorkeep._state.pieces import Piece
+from tensorkeep._state.save.snapshot import Piece
 from tensorkeep._state.tensors import Tensor, address_of, imported_torch, resolved
 from tensorkeep._transfer.pinned import pinned_bytes
 
@@ -18,23 +18,24 @@ def _is_on_gpu(tensor: Tensor) -> bool:
 
 
 class Staging:
-    """One buffer, used again by each save: touching fresh memory is slower than the disk."""
+    """A buffer that successive saves reuse, since touching fresh memory is slower than the disk."""
 
     def __init__(self) -> None:
         self._buffer: Any = np.empty(0, np.uint8)
         self._pinned = False
 
     def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
-        """They are valid until the next call and, unless `copy_all`, as long as the pieces live."""
+        """Returns the memory of each piece. It is valid until the next call and, unless `copy_all`
+        is true, only as long as the pieces are alive."""
         addresses = [address_of(piece.data) for piece in pieces]
-        places, end = {}, 0
+        offsets, end = {}, 0
         for index, address in enumerate(addresses):
             if copy_all or address is None:
-                places[index] = end
+                offsets[index] = end
                 end += -(-pieces[index].data.nbytes // _ALIGNMENT) * _ALIGNMENT
         gpus = {
             pieces[i].data.device
-            for i in places
+            for i in offsets
             if addresses[i] is None and _is_on_gpu(pieces[i].data)
         }
         start = self._reserve(end, pinned=bool(gpus))
@@ -44,13 +45,13 @@ class Staging:
         for index, ((blob, offset, data, _), address) in enumerate(
             zip(pieces, addresses, strict=True)
         ):
-            size, place = data.nbytes, places.get(index)
-            if place is not None:
+            size, buffer_offset = data.nbytes, offsets.get(index)
+            if buffer_offset is not None:
                 if address is not None:
-                    copies.append((address, start + place, size))
+                    copies.append((address, start + buffer_offset, size))
                 elif size > 0:
-                    self._convert(data, self._buffer[place : place + size])
-                address = start + place
+                    self._convert(data, self._buffer[buffer_offset : buffer_offset + size])
+                address = start + buffer_offset
             spans.append((blob.name, offset, data.shape, address or 0, size))
         _native.copy_memory(copies)
         for gpu in gpus:
@@ -59,17 +60,18 @@ class Staging:
 
     def _reserve(self, size: int, pinned: bool) -> int:
         if size > self._buffer.size or pinned > self._pinned:
-            # Let go first, so that there never are two.
+            # Free the old buffer first, so that the two never take up memory together.
             self._buffer, self._pinned = np.empty(0, np.uint8), False
             self._buffer = pinned_bytes(size) if pinned else np.empty(size, np.uint8)
             self._pinned = pinned
         return int(self._buffer.ctypes.data)
 
     @staticmethod
-    def _convert(data: Tensor, room: Any) -> None:
+    def _convert(data: Tensor, destination: Any) -> None:
         if isinstance(data, np.ndarray):
-            room.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
+            destination.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
         else:
-            target = imported_torch().from_numpy(room).view(data.dtype).view(data.shape)
-            # A copy that does not block would conjugate on the host, before the values arrive.
+            target = imported_torch().from_numpy(destination).view(data.dtype).view(data.shape)
+            # Resolve first: a non-blocking copy would conjugate on the host before the values
+            # arrive.
             target.copy_(resolved(data), non_blocking=data.is_cuda)

@@ -1,4 +1,4 @@
-"""The tensors of one rank's snapshot: each with its own name, and listed once if it is tied."""
+"""One rank's snapshot of a state, in which each tensor has a unique name and ties become views."""
 
 import dataclasses
 from typing import NamedTuple
@@ -13,19 +13,22 @@ from tensorkeep.errors import UnsupportedError
 
 
 class Piece(NamedTuple):
-    """Values that this rank holds."""
+    """The data that this rank holds of a blob: all of it, or one box."""
 
     blob: Blob
-    # Of a shard. None for the whole blob.
+    # The offset of the box, or None for the whole blob.
     offset: Shape | None
     data: Tensor
-    # No other rank can hold them.
+    # No other rank can hold the same piece, so it needs no fingerprint.
     is_exclusive: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
-class Expected:
-    """Stands for a tensor that does not exist yet. It will differ between ranks if `like` does."""
+class FutureTensor:
+    """A placeholder, for an estimate, for a tensor that does not exist yet.
+
+    It is assumed to differ between ranks if `like` does.
+    """
 
     blob: Blob
     like: Tensor
@@ -33,29 +36,31 @@ class Expected:
 
 @dataclasses.dataclass
 class Snapshot:
-    """One rank's view of a state. Its tensors are not copied."""
+    """One rank's state, encoded for a save. It refers to the live tensors without copying them."""
 
     tree: Node = None
     blobs: list[Blob] = dataclasses.field(default_factory=list)
-    aliases: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    # For each tied tensor after the first, its name and the name of its blob.
+    views: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     pieces: list[Piece] = dataclasses.field(default_factory=list)
     # The blobs of which this rank holds only boxes, or nothing.
     sharded: set[str] = dataclasses.field(default_factory=set)
 
 
-class Collector:
-    """Adds tensors to a snapshot. Each `add` method takes a path, and returns the tensor's node."""
+class SnapshotBuilder:
+    """Adds tensors to a snapshot. Each `add_` method takes a path and returns the tensor's node."""
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.buffer_paths: set[str] = set()
-        # Ranks may tie different things within a PerRank, so no tie crosses into one.
+        # Ranks may tie different tensors within a PerRank, so those are never tied to any outside
+        # it.
         self.is_within_per_rank = False
         self._names: set[str] = set()
         self._tied: dict[object, str] = {}
 
     def add_tensor(self, path: str, tensor: Tensor) -> Node:
-        """It must be plain."""
+        """The tensor must be plain."""
         _require_values(tensor, path)
         return self._add_whole(self._blob(path, tensor, tensor), tensor, identity_of(tensor))
 
@@ -63,19 +68,19 @@ class Collector:
         blob = Blob(self._claim(path), "opaque", (len(raw),))
         return self._add_whole(blob, np.frombuffer(raw, np.uint8), blob.name)
 
-    def add_expected(self, path: str, expected: Expected) -> Node:
-        blob = expected.blob._replace(name=self._claim(path))
-        return self._add_whole(blob, expected.like, blob.name)
+    def add_future(self, path: str, future: FutureTensor) -> Node:
+        blob = future.blob._replace(name=self._claim(path))
+        return self._add_whole(blob, future.like, blob.name)
 
     def add_boxes(self, path: str, sharded: Sharded) -> Node:
-        """Their values must be plain."""
+        """The boxes' tensors must be plain."""
         boxes = sharded.boxes
         for box in boxes:
             _require_values(box.values, path)
         first = boxes[0].values if boxes else None
         blob = self._blob(path, sharded, first)
         identity = (sharded.shape, *((b.offset, identity_of(b.values)) for b in boxes))
-        if self._is_new(blob, identity if boxes else blob.name):
+        if self._add_blob_or_view(blob, identity if boxes else blob.name):
             self.snapshot.sharded.add(blob.name)
             is_exclusive = sharded.is_exclusive or self.is_within_per_rank
             self.snapshot.pieces += (
@@ -100,19 +105,19 @@ class Collector:
         )
 
     def _add_whole(self, blob: Blob, data: Tensor, identity: object) -> Node:
-        if self._is_new(blob, identity):
+        if self._add_blob_or_view(blob, identity):
             self.snapshot.pieces.append(Piece(blob, None, data, self.is_within_per_rank))
         return ("tensor", blob.name)
 
-    def _is_new(self, blob: Blob, identity: object) -> bool:
-        """Adds it as a blob or, if its memory has been met before, as an alias."""
+    def _add_blob_or_view(self, blob: Blob, identity: object) -> bool:
+        """Adds a blob and returns True, or adds a view if the same memory was added before."""
         if self.is_within_per_rank:
             identity = "per rank", identity
         first_name = blob.name if 0 in blob.shape else self._tied.setdefault(identity, blob.name)
         if first_name == blob.name:
             self.snapshot.blobs.append(blob)
         else:
-            self.snapshot.aliases.append((blob.name, first_name))
+            self.snapshot.views.append((blob.name, first_name))
         return first_name == blob.name
 
     def _claim(self, path: str) -> str:

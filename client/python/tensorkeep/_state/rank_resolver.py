@@ -1,28 +1,31 @@
-"""A checkpoint's tree as one rank sees it: of the values that ranks saved, its own.
+"""Chooses, among the values that different ranks saved, those that one rank should restore.
 
 A key is *foreign* to a rank that saved its container without it. A path is *elsewhere* if only
-other ranks' states now have a place for it. A value is *essential* if another rank's cannot stand
-in for it, as holds for parameters and optimizers' state.
+other ranks' live states have it. A value is *essential* if another rank's value cannot replace it,
+as is true of parameters and of optimizers' state.
 """
 
 import math
 import warnings
 from collections.abc import Container, Mapping
 
-from tensorkeep._ranks.alternatives import Alternatives, is_partial
 from tensorkeep._state import nodes
+from tensorkeep._state.alternatives import Alternatives, is_partial
 from tensorkeep._state.nodes import Entry, Node, join, kind_of, quoted
 
-_MOST_NAMED = 3
-# In a PerRank, a vector up to this long is taken for statistics, and not for weights.
+_MAX_LISTED = 3
+# In a PerRank, a vector of up to this many elements counts as statistics, not as weights.
 _LONGEST_STATISTIC = 1024
 
 
-class RankView:
-    """Where this rank has no value of its own and the ranks' differ, it gets the lowest rank's.
-    The path then joins `fallbacks` or, if the value is essential, `refusals`.
+class RankResolver:
+    """Resolves the ByRank nodes of a checkpoint's tree for one rank.
 
-    A caller that knows passes `essential`. Any other tensor is essential if it could be a weight.
+    If the ranks saved different values and this rank saved none, it gets the lowest rank's. The
+    path is then added to `fallbacks` or, if the value is essential, to `refusals`.
+
+    A caller that knows a value to be essential passes `essential=True`. Otherwise a tensor counts
+    as essential if it looks like a weight.
     """
 
     def __init__(
@@ -33,18 +36,18 @@ class RankView:
         saved_by: int = 1,
         elsewhere: Container[str] | None = None,
     ) -> None:
-        """Without a rank, it is the view of a reader that was no part of the job. `elsewhere` is
-        None if all ranks' states have the same keys."""
+        """`rank` is None for a reader outside the job, such as `tk.load`. `saved_by` is the world
+        size of the save. `elsewhere` is None if all ranks' live states have the same keys."""
         self._entries, self.rank, self.world_size = entries, rank, world_size
         self._is_resized = saved_by != world_size
         self.keys_differ = elsewhere is not None
         self.elsewhere: Container[str] = elsewhere or ()
         self.fallbacks: list[str] = []
-        # By path.
+        # For each path that cannot be restored, the error message.
         self.refusals: dict[str, str] = {}
-        # Further warnings.
+        # Warnings other than those about `fallbacks`.
         self.notices: list[str] = []
-        # The keys that this rank takes, and that another rank may report as having no place.
+        # The paths that this rank restores. Another rank may lack them without causing a mismatch.
         self.taken: set[str] = set()
 
     def note_taken(self, node: Node, path: str) -> None:
@@ -62,28 +65,28 @@ class RankView:
         is_in_scope = each.world_size == self.world_size and each.scope >> self.rank & 1
         return bool(is_in_scope) and not self._own(each)
 
-    def is_held(self, node: Node) -> bool:
-        """Whether it was saved by this rank or, at another world size, by rank 0."""
+    def is_saved_by_this_rank(self, node: Node) -> bool:
+        """Whether this rank saved the node. If the world size has changed, rank 0 counts."""
         if kind_of(node) != nodes.BY_RANK:
             return True
         each = Alternatives.of(node)
         return bool(self._own(each) if each.world_size == self.world_size else each.of_rank(0))
 
     def has_own_weights(self, node: Node) -> bool:
-        """Whether this rank saved something essential there, and others something else."""
+        """Whether this rank saved an essential value that differs from another rank's."""
         if kind_of(node) != nodes.BY_RANK:
             return False
         each = Alternatives.of(node)
         return len(each.values) > 1 and any(map(self._is_essential, self._own(each)))
 
     def belongs_elsewhere(self, node: Node, path: str) -> bool:
-        """For a key that this rank's state lacks: whether it is not meant to gain it."""
+        """Whether a saved key that this rank's state lacks belongs to another rank."""
         if self.is_foreign(node):
             return True
         return path in self.elsewhere and (self._is_resized or is_partial(node))
 
     def pick(self, node: Node, path: str, essential: bool = False) -> Node:
-        """Chooses among the alternatives, if the node itself has any."""
+        """Returns this rank's value of a ByRank node, or any other node as is. Does not descend."""
         while kind_of(node) == nodes.BY_RANK:
             each = Alternatives.of(node)
             own = self._own(each)
@@ -96,21 +99,24 @@ class RankView:
         return node
 
     def contents(self, node: Node, path: str, essential: bool = False) -> Node:
-        """This rank's tensor or container, without what describes it."""
+        """Returns this rank's tensor or container, without its wrappers."""
         node = self.pick(node, path, essential)
         if kind_of(node) in nodes.WRAPPERS and node[1]:
             return self.contents(node[1][0], path, essential)
         return node
 
     def with_contents(self, node: Node, path: str, contents: Node) -> Node:
-        """Puts back what `contents` took off."""
+        """Returns `contents` inside the wrappers that the method `contents` removes from `node`."""
         node = self.pick(node, path)
         if kind_of(node) not in nodes.WRAPPERS or not node[1]:
             return contents
-        return (node[0], [self.with_contents(node[1][0], path, contents), *self._notes(node, path)])
+        return (
+            node[0],
+            [self.with_contents(node[1][0], path, contents), *self._metadata_of(node, path)],
+        )
 
     def resolve(self, node: Node, path: str, essential: bool = False, union: bool = False) -> Node:
-        """Chooses at every depth. A map keeps only this rank's keys, unless `union`."""
+        """Applies `pick` at every depth. A map keeps only this rank's keys, unless `union`."""
         node = self.pick(node, path, essential)
         kind = kind_of(node)
         if kind in (None, "tensor"):
@@ -119,7 +125,7 @@ class RankView:
             return self._resolve_map(node, path, essential, union)
         if kind in nodes.WRAPPERS and node[1]:
             inner = self.resolve(node[1][0], path, essential, union)
-            return (kind, [inner, *self._notes(node, path)])
+            return (kind, [inner, *self._metadata_of(node, path)])
         children = list(node[1])
         for index, child in enumerate(children):
             if type(child) is tuple:
@@ -140,21 +146,22 @@ class RankView:
                 children += self.resolve(key, path), self.resolve(value, inner, essential, union)
         return ("map", children)
 
-    def _notes(self, wrapper: Node, path: str) -> list[Node]:
-        kind, (_, *notes) = wrapper
+    def _metadata_of(self, wrapper: Node, path: str) -> list[Node]:
+        """Resolves a wrapper's children after the first."""
+        kind, (_, *metadata) = wrapper
         if kind == nodes.OPTIMIZER:
-            if any(is_partial(name) for _, name in nodes.items_of(notes[0]) or ()):
+            if any(is_partial(name) for _, name in nodes.items_of(metadata[0]) or ()):
                 self.notices.append(
                     f"{quoted(path)} was saved in stages, and its parameters are numbered stage by "
                     "stage; if your model declares them in another order, restore it with a Run"
                 )
             return []
         fallbacks = len(self.fallbacks)
-        # A state_dict's attributes tell of all its modules, whichever rank now has them.
-        notes = [self.resolve(each, path, union=kind == nodes.ORDERED_DICT) for each in notes]
+        # A state_dict's `_metadata` covers all its modules, whichever rank now has them.
+        metadata = [self.resolve(each, path, union=kind == nodes.ORDERED_DICT) for each in metadata]
         if kind == nodes.KEY_ORDER:
             del self.fallbacks[fallbacks:]
-        return notes
+        return metadata
 
     def _is_essential(self, node: Node, essential: bool = False) -> bool:
         entries = [self._entries[name] for name in nodes.tensor_names(node)]
@@ -175,26 +182,27 @@ class RankView:
         )
 
     def warn(self, checkpoint: str, paths: list[str] | None = None) -> None:
-        """Of the notices, and of those paths, which by default are the fallbacks."""
+        """Emits `notices`, and warns that `paths` were restored with another rank's values. By
+        default, `paths` are the `fallbacks`."""
         for notice in dict.fromkeys(self.notices):
             warnings.warn(notice, stacklevel=1)
         if names := list(dict.fromkeys(map(quoted, self.fallbacks if paths is None else paths))):
-            rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            rest = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
             warnings.warn(
                 f"the ranks that saved {checkpoint} had different values for "
-                f"{', '.join(names[:_MOST_NAMED])}{rest}; these are rank 0's, or those of the "
+                f"{', '.join(names[:_MAX_LISTED])}{rest}; these are rank 0's, or those of the "
                 "lowest rank that had one",
                 stacklevel=1,
             )
 
 
 def _is_buffer(entry: Entry) -> bool:
-    """A `state_dict` that was saved in place of its module does not say which are buffers."""
+    """Also goes by the name, because a `state_dict` saved without its module marks no buffers."""
     return entry.is_buffer or entry.name.endswith(("running_mean", "running_var"))
 
 
 def _is_like_weights(entry: Entry, longest_statistic: int) -> bool:
-    """Counters, losses, indices and generators' states are not."""
+    """Guesses whether a tensor holds weights, and not counters, losses, indices or RNG state."""
     if entry.requires_grad or (len(entry.shape) > 1 and math.prod(entry.shape) > 1):
         return True
     is_real = "float" in entry.dtype or "complex" in entry.dtype
