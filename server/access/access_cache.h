@@ -1,4 +1,4 @@
-// The catalog's answers that the rules of access need for every call.
+// Caches the catalog lookups that access checks need on every call.
 #pragma once
 
 #include <chrono>
@@ -13,9 +13,9 @@ namespace tensorkeep::server {
 // Safe to use from several threads.
 struct AccessCache {
   PendingRevocations revocations;
-  // By the hash of a secret, its token.
+  // Maps the hash of a secret to its token.
   TtlCache<v1::TokenInfo> tokens{std::chrono::seconds(1)};
-  // By the id of an upload or a checkpoint, its project.
+  // Maps the id of an upload or a checkpoint to its project.
   TtlCache<std::string> projects{std::chrono::hours(1)};
 };
 

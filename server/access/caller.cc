@@ -40,10 +40,11 @@ StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view
   if (!absl::StartsWithIgnoreCase(std::string(authorization), kScheme))
     return Error(StatusCode::kUnauthenticated, "the server needs a token; set TENSORKEEP_TOKEN");
 
-  // The time that a comparison of hashes takes tells nothing of a secret.
+  // Only hashes are compared, so the comparison's timing reveals nothing about a secret.
   const std::string hash = HashOfSecret(authorization.substr(sizeof(kScheme) - 1));
   if (hash == admin_token_sha256) return Caller::Administrator("the administrator");
-  // A catalog that has gone back in time has revoked tokens, and lacks new ones.
+  // Use only a current catalog. One that has gone back in time still has revoked tokens, and lacks
+  // new ones.
   const auto look_up = [&]() -> StatusOr<std::optional<v1::TokenInfo>> {
     std::optional<v1::TokenInfo> found;
     TK_RETURN_IF_ERROR(store.journal().ReadIfCurrent(

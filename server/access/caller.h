@@ -13,7 +13,7 @@ namespace tensorkeep::server {
 inline constexpr std::string_view kEveryProject = "*";
 
 struct Caller {
-  // With every right.
+  // Returns a caller that has every right in every project.
   static Caller Administrator(std::string name);
 
   bool May(v1::Right right, std::string_view project) const;
@@ -21,17 +21,17 @@ struct Caller {
   bool MayRead(std::string_view scope) const {
     return May(v1::RIGHT_READ, scope.substr(0, scope.find('/')));
   }
-  // PERMISSION_DENIED, which says what is needed.
+  // Returns PERMISSION_DENIED, naming the missing right, unless the caller has it.
   Status Require(v1::Right right, std::string_view project) const;
 
-  // For the log.
+  // Identifies the caller in logs and errors.
   std::string name;
   google::protobuf::RepeatedPtrField<v1::Grant> grants;
 };
 
-// `authorization` is the header's value. Without an administrator's token, the server asks for
-// none, and whoever it admits is its administrator. No error repeats any of the header. A token
-// that another server has revoked is taken for up to a second more.
+// `authorization` is the header's value. If `admin_token_sha256` is empty, no token is needed and
+// every admitted caller is an administrator. Errors never contain any part of the header. A token
+// that another server has revoked is accepted for up to a second more.
 StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view admin_token_sha256,
                               std::string_view authorization);
 

@@ -20,7 +20,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// As IPv6, in network order; an IPv4 address is mapped.
+// An IPv6 address in network order, or an IPv4 address mapped into one.
 using IpAddress = std::array<uint32_t, 4>;
 
 struct Socket {
@@ -40,7 +40,8 @@ bool IsIpv4(const IpAddress& address) {
   return address[0] == 0 && address[1] == 0 && address[2] == htonl(0xffff);
 }
 
-// One lookup, however many connections there are. An error if the kernel offers none.
+// Finds the client's socket with one sock_diag lookup, however many connections there are. Returns
+// an error if the kernel gives no answer.
 StatusOr<std::optional<Socket>> AskKernel(const TcpEnd& client, const TcpEnd& server) {
   const int netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
   if (netlink < 0) return Error(StatusCode::kUnimplemented, "no sock_diag");
@@ -80,8 +81,8 @@ StatusOr<std::optional<Socket>> AskKernel(const TcpEnd& client, const TcpEnd& se
   return Socket{answer.body.idiag_uid, answer.body.idiag_inode};
 }
 
-// The ways in which /proc/net may write an end: as IPv4 or IPv6, in words of the kernel's byte
-// order, which under an emulator is not this program's.
+// Whether `text` is how /proc/net writes this end. It may be IPv4 or IPv6, in words of the kernel's
+// byte order, which under an emulator differs from this program's.
 bool IsWrittenAs(const TcpEnd& end, const std::string& text) {
   const IpAddress address = ParseIp(end.address);
   for (const bool swapped : {false, true}) {
@@ -94,7 +95,7 @@ bool IsWrittenAs(const TcpEnd& end, const std::string& text) {
   return false;
 }
 
-// Reads the whole table, for the kernels, sandboxes and emulators that have nothing better.
+// Scans all of /proc/net/tcp and tcp6, for kernels, sandboxes and emulators without sock_diag.
 std::optional<Socket> SearchProc(const TcpEnd& client, const TcpEnd& server) {
   for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
     std::ifstream table(path);
@@ -117,7 +118,7 @@ std::optional<Socket> SearchProc(const TcpEnd& client, const TcpEnd& server) {
 Status CheckIsOwnUser(const TcpEnd& client, const TcpEnd& server) {
   StatusOr<std::optional<Socket>> asked = AskKernel(client, server);
   std::optional<Socket> found = asked.value_or(std::nullopt);
-  // The table can skip a line while other connections come and go.
+  // Retry, since a read of the table can skip a line while other connections come and go.
   for (int tries = 0; !asked.ok() && !found && tries < 2; ++tries)
     found = SearchProc(client, server);
   const bool is_own = found && found->inode != 0 && (found->uid == 0 || found->uid == geteuid());

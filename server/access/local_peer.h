@@ -18,7 +18,7 @@ struct TcpEnd {
 // process's user or to root.
 Status CheckIsOwnUser(const TcpEnd& client, const TcpEnd& server);
 
-// What that says of any other user.
+// Returns the error that CheckIsOwnUser gives for any other user.
 Status NotOwnUser();
 
 }  // namespace tensorkeep::server

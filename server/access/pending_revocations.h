@@ -1,5 +1,5 @@
-// Tokens that this server has revoked, and of which the store has not learned yet. If the catalog
-// goes back in time meanwhile, only this remembers them.
+// The tokens that this server has revoked, but whose revocation has not reached the journal. If the
+// catalog goes back in time meanwhile, only this set remembers them.
 #pragma once
 
 #include <mutex>
@@ -8,7 +8,7 @@
 
 namespace tensorkeep::server {
 
-// By the tokens' ids. Safe to use from several threads.
+// Holds the tokens' ids. Safe to use from several threads.
 class PendingRevocations {
  public:
   void Add(const std::string& id) {

@@ -12,7 +12,7 @@
 namespace tensorkeep::server {
 
 // The checks return PERMISSION_DENIED, which names the missing right. But an id from a project that
-// the caller may not read gets the answer of an id that never existed.
+// the caller may not read gets the same error as an id that never existed.
 class Rights {
  public:
   // The arguments must outlive this object.
@@ -31,7 +31,8 @@ class Rights {
 
   Status ToEstimate(const v1::EstimateRequest& request) const;
   Status ToRenew(const v1::RenewRequest& request) const;
-  // Closing an unknown lease is no error, so this clears the id of one that the caller may not see.
+  // Closing an unknown lease is not an error, so this clears the id of a lease that the caller may
+  // not see.
   Status ToClose(v1::CloseRequest& request) const;
   Status ToList(const v1::ListRequest& request) const;
   Status ToRetain(const v1::RetainRequest& request) const;

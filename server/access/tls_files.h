@@ -1,4 +1,4 @@
-// The server's certificate, and those that it asks of clients.
+// The files for TLS: the server's certificate and key, and the certificate authorities for clients.
 #pragma once
 
 #include <string>
@@ -11,12 +11,14 @@ namespace tensorkeep::server {
 struct TlsFiles {
   bool in_use() const { return !certificate.empty(); }
 
-  // The libraries would start with files that they cannot use, and fail every handshake in silence.
+  // Checks that the files are usable. gRPC and httplib would start with unusable files, and then
+  // fail every handshake silently.
   Status Check() const;
 
   std::string certificate;
   std::string key;
-  // With this, each client needs a certificate that one of its authorities signed.
+  // If set, each client needs a certificate signed by one of the certificate authorities in this
+  // file.
   std::string client_authorities;
 };
 

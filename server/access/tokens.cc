@@ -76,14 +76,14 @@ StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, AccessCache& cache,
   const StatusOr<Revision> revoked =
       store.catalog().Write([&](Transaction& tx) -> StatusOr<Revision> {
         const std::optional<v1::TokenInfo> token = FindToken(tx, request.id());
-        // Not quoted, since people give the secret in place of the id.
+        // The error omits the id, since people give the secret in its place by mistake.
         if (!token || !Manages(caller, *token))
           return NotFound("you manage no token with that id; `tensorkeep tokens` lists them");
         RemoveToken(tx, token->id());
         *response.mutable_token() = *token;
         return Journal::RevisionOf(tx);
       });
-  // Also after an error, since the change may have been made all the same.
+  // Clear the cache even after an error, since the transaction may still have committed.
   cache.tokens.ForgetAll();
   TK_RETURN_IF_ERROR(revoked.status());
 
@@ -93,7 +93,8 @@ StatusOr<v1::RevokeTokenResponse> RevokeToken(Store& store, AccessCache& cache,
     cache.revocations.Remove(request.id());
     return response;
   }
-  // After UNAVAILABLE a client would repeat the call, and be told that there is no such token.
+  // The error must not be UNAVAILABLE: a client would retry, and be told that there is no such
+  // token.
   return Error(
       StatusCode::kDeadlineExceeded,
       "the token is revoked here, but the store has not recorded that yet ({}); this server "

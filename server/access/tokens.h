@@ -1,5 +1,5 @@
-// Making, listing and revoking tokens. A caller can manage those whose every project it
-// administers, so none can hand out more than it has.
+// Creating, listing and revoking tokens. A caller can manage a token only if it administers all of
+// the token's projects, so it cannot grant more than it has.
 #pragma once
 
 #include "server/access/access_cache.h"

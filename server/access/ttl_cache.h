@@ -1,4 +1,4 @@
-// Answers of the catalog that stay good for a while, so that not every call asks again.
+// Caches catalog lookups for a limited time, so that not every call needs a query.
 #pragma once
 
 #include <chrono>
@@ -37,7 +37,7 @@ class TtlCache {
     return value;
   }
 
-  // Also the answers that are on their way.
+  // Clears the cache. The results of lookups that are in flight are not cached either.
   void ForgetAll() {
     const std::scoped_lock lock(mutex_);
     entries_.clear();

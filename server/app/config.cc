@@ -30,7 +30,7 @@ StatusOr<uint64_t> ParseSegmentSize(std::string_view text) {
   return size;
 }
 
-// Not quoted in the error, since it may be the token itself.
+// The error omits the text, since it may be the token itself.
 StatusOr<std::string> ParseTokenHash(std::string_view text) {
   std::string hash = absl::AsciiStrToLower(std::string(text));
   if (!IsHashOfSecret(hash))

@@ -13,12 +13,12 @@
 namespace tensorkeep::server {
 
 struct Config {
-  // Each overrides those before it: the file, the environment, and the flags, which are by their
-  // settings' names. `file` may be empty.
+  // Applies the file, then the environment, then the flags; each overrides those before it. `flags`
+  // is keyed by the settings' names. `file` may be empty.
   static StatusOr<Config> Load(const std::string& file,
                                const std::map<std::string, std::string>& flags);
 
-  // They point into this.
+  // Returns all settings. They point into this object, which must outlive them.
   std::vector<Setting> Describe();
 
   // Refuses to serve beyond loopback without TLS and tokens, unless `insecure` is set.
@@ -29,9 +29,9 @@ struct Config {
   Places places;
   Settings store;
   RpcOptions rpc;
-  // Where to serve the page and the metrics. Empty for nowhere.
+  // The address at which to serve the page and the metrics. Empty turns them off.
   std::string http;
-  // With this, every call needs a token.
+  // If set, every call needs a token.
   std::string admin_token_sha256;
   bool insecure = false;
   std::string log_level = "info";

@@ -20,7 +20,8 @@ Status CheckIsOursOrEmpty(Os& os, const Path& path) {
                path.string(), Quoted(names[0]));
 }
 
-// Whoever made them, be it a start that failed, may not have. Some may be closed to this user.
+// Syncs the folder's ancestors, since whoever created them, such as a failed start, may not have.
+// Errors are ignored, since some may be inaccessible to this user.
 void SyncFoldersAbove(Os& os, const Path& path) {
   for (Path folder = std::filesystem::absolute(path); folder.has_relative_path();) {
     folder = folder.parent_path();
@@ -34,11 +35,11 @@ Status CheckOrWriteFormat(Os& os, File& file, const Path& path) {
   std::string found(std::min(info.size, kLongest), '\0');
   TK_RETURN_IF_ERROR(file.ReadAt(0, AsMutableBytes(found)));
   if (found == FormatFileText()) return OkStatus();
-  // A loss of power during the first start can leave it with its size and without its bytes.
+  // A power loss during the first start can leave the file at its full size, but filled with zeros.
   const bool is_new = found.find_first_not_of('\0') == std::string::npos;
   if (is_new) SyncFoldersAbove(os, path);
-  // From version 1, this changes one byte, so a loss of power leaves either text. The catalog
-  // migrates afterwards, in one transaction, by a version of its own.
+  // Upgrading from version 1 changes one byte, so a power loss leaves either the old text or the
+  // new. The catalog has its own schema version, and migrates afterwards in one transaction.
   if (is_new || found == FormatFileText(1)) {
     TK_RETURN_IF_ERROR(file.WriteAt(0, AsBytes(FormatFileText())));
     return file.Sync();
@@ -72,7 +73,7 @@ Status CloseToOthers(Os& os, const Path& path) {
     TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(each));
     return (info.mode & 077) == 0 ? OkStatus() : os.SetMode(each, info.mode & 0700);
   };
-  // A mounted volume often belongs to root, and then only what is in it can be closed.
+  // A mounted volume often belongs to root, and then only its entries' permissions can be changed.
   const bool is_closed = close(path).ok();
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os.List(path));
   Status within;
@@ -83,7 +84,8 @@ Status CloseToOthers(Os& os, const Path& path) {
 }
 
 Status PrepareSpool(Os& os, const Path& path) {
-  // Jobs would be told that their runs are new.
+  // Refuse a folder that holds a store. If it were ignored, jobs would be told that their runs are
+  // new.
   if (os.Stat(path / kFormatFile).ok()) {
     return Error(StatusCode::kFailedPrecondition,
                  "{} holds a store that these settings would hide; give --data another folder, and "
@@ -91,14 +93,15 @@ Status PrepareSpool(Os& os, const Path& path) {
                  path.string());
   }
   TK_RETURN_IF_ERROR(MakeDirectories(os, path));
-  // Its files have no names, so it may be a folder like /tmp, which others need.
+  // Spool files have no names, so the spool may be a shared folder like /tmp. Restrict only a
+  // folder that is empty and not world-writable.
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os.List(path));
   TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(path));
   if (names.empty() && (info.mode & 002) == 0) CloseToOthers(os, path).IgnoreError();
   return os.Open(path, OpenMode::kTemporary).status();
 }
 
-// The witness goes last, so that a server refuses whatever a crash leaves of the old catalog.
+// The witness moves last, so that a server refuses whatever a crash leaves of the old catalog.
 Status MoveCatalog(Os& os, const Path& from, const Path& to) {
   const std::string database(kCatalogFile);
   for (const std::string& name :

@@ -10,15 +10,15 @@ namespace tensorkeep::server {
 // Makes the folder if it is missing. Refuses one that holds something else.
 Status PrepareDataFolder(Os& os, const Path& path);
 
-// Refuses one that is in a newer format, or in use, and marks an older one with the current format.
-// The lock lasts while the file is open.
+// Locks the folder for as long as the returned file is open. Refuses a folder that is in use or in
+// a newer format, and marks an older one with the current format.
 StatusOr<std::unique_ptr<File>> LockDataFolder(Os& os, const Path& path);
 
-// For a server that keeps nothing in its folder but files without names.
+// Prepares the folder of a server that keeps only unnamed temporary files there.
 Status PrepareSpool(Os& os, const Path& path);
 
-// Takes all rights to the folder, and to what lies directly in it, from other users. An error names
-// what they can still reach.
+// Removes the group's and others' permissions from the folder and its direct entries. An error
+// names what other users can still reach.
 Status CloseToOthers(Os& os, const Path& path);
 
 // Moves the embedded catalog's files, durably.

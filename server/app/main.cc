@@ -98,7 +98,7 @@ void WarnOfOldGrpc(const Config& config) {
 }
 
 Status ServeUntilSignalled(const Config& config, bool until_eof) {
-  // Blocked before any thread starts, so that only sigwait sees them.
+  // Block the signals before any thread starts, so that only sigwait sees them.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -161,7 +161,8 @@ int Main(int argc, char** argv) {
   if (!usable.ok()) return Fail(usable, kExitUsage);
   std::signal(SIGPIPE, SIG_IGN);
   umask(077);
-  // For a URL without a host. Debian's libpq looks there by itself, but conda-forge's in /tmp.
+  // Set the socket folder for a URL without a host. Debian's libpq defaults to this one, but
+  // conda-forge's to /tmp.
   setenv("PGHOST", "/var/run/postgresql", /*replace=*/0);
   Status status;
   if (serves) status = ServeUntilSignalled(*config, arguments.until_eof);

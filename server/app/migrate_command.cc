@@ -11,8 +11,8 @@ namespace tensorkeep::server {
 
 namespace {
 
-// Opening a store upgrades it. This is a stand-in for the old folder, with a copy of its catalog
-// and a link to its objects, so that the old release can still serve that.
+// Makes a stand-in for the old folder, with a copy of its catalog and a link to its objects.
+// Opening a store upgrades it, and the old release must still be able to serve the original.
 Status MakeStandIn(const Path& from, const Path& stand_in) {
   std::error_code error;
   std::filesystem::create_directory_symlink(std::filesystem::absolute(from / kObjectsFolder),

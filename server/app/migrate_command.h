@@ -5,7 +5,8 @@
 
 namespace tensorkeep::server {
 
-// Tells of each checkpoint on standard output. DATA_LOSS if all was copied, and some is damaged.
+// Reports each checkpoint on standard output. Returns DATA_LOSS if everything was copied, but some
+// checkpoint is damaged.
 Status RunMigrate(const Path& from, const Places& to);
 
 }  // namespace tensorkeep::server

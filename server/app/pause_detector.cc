@@ -19,7 +19,7 @@ std::chrono::milliseconds PauseDetector::RunningFor() const {
 }
 
 bool PauseDetector::HasPaused() const {
-  // A clock that was set is no pause, but it upsets the leases just as much.
+  // A jump of the clock counts as a pause, since it upsets the leases just as much.
   return std::chrono::abs(Clock::now() - last_tick_.load()) > shortest_;
 }
 

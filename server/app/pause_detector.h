@@ -1,4 +1,4 @@
-// Noticing that this process has stood still, as under SIGSTOP or while its machine was suspended.
+// Detecting that this process was paused, as under SIGSTOP or while its machine was suspended.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,7 @@ namespace tensorkeep::server {
 // Safe to use from several threads.
 class PauseDetector {
  public:
-  // Shorter pauses do not count.
+  // Pauses shorter than `shortest` are ignored.
   explicit PauseDetector(std::chrono::milliseconds shortest);
 
   // The time since the last pause. Very long if there has been none.
@@ -20,7 +20,8 @@ class PauseDetector {
   void NotePause() { resumed_ = Clock::now(); }
 
  private:
-  // The steady clock stops while the machine sleeps, and leases do not.
+  // This uses the system clock, because the steady clock stops while the machine sleeps and leases
+  // do not.
   using Clock = std::chrono::system_clock;
 
   bool HasPaused() const;

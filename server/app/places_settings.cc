@@ -12,13 +12,13 @@
 namespace tensorkeep::server {
 namespace {
 
-// Not quoted in the error, since it may hold a password.
+// The error omits the URL, since it may hold a password.
 StatusOr<std::string> ParseCatalog(std::string_view url) {
   if (url.starts_with("postgresql://") || url.starts_with("postgres://")) return std::string(url);
   return Invalid("it must be a URL such as postgresql://USER@HOST/DATABASE");
 }
 
-// Of ASCII letters and digits, and `others`.
+// Whether `text` is not empty, and has only ASCII letters, digits and characters of `others`.
 bool IsPlain(std::string_view text, std::string_view others) {
   return !text.empty() && std::ranges::all_of(text, [&](char c) {
     return absl::ascii_isalnum(c) || others.find(c) != std::string_view::npos;

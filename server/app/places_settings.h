@@ -8,10 +8,11 @@
 
 namespace tensorkeep::server {
 
-// They point into `places`.
+// The results point into `places`, which must outlive them.
 std::vector<Setting> SettingsOf(Places& places);
 
-// The region, the endpoint and the authorities that Amazon's tools would take.
+// Reads the region, the endpoint and the certificate authorities from the environment variables of
+// Amazon's tools.
 Status ApplyAwsVariables(Places& places);
 
 }  // namespace tensorkeep::server

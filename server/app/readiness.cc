@@ -51,7 +51,7 @@ Status Readiness::Probe() {
   TK_RETURN_IF_ERROR(store_.objects().CheckRoomToWrite());
   if (store_.objects().is_remote()) {
     Status asked = SizeOfObject(store_.objects(), std::string(kProbe)).status();
-    // That it is missing is an answer too.
+    // A missing object still shows that the store answers.
     if (!absl::IsDataLoss(asked)) TK_RETURN_IF_ERROR(asked);
   }
   if (!suspect_.exchange(false)) return OkStatus();

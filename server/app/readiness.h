@@ -1,4 +1,4 @@
-// Whether the catalog and the store work.
+// Tracking whether the catalog and the object store work.
 #pragma once
 
 #include <atomic>
@@ -9,20 +9,21 @@
 
 namespace tensorkeep::server {
 
-// A full store is ready: it can be read and emptied.
+// A full store counts as ready, since it can still be read and deleted from.
 class Readiness {
  public:
   explicit Readiness(Store& store) : store_(store) {}
 
-  // From any thread.
+  // Records a call's result, so that Probe tests writing after a server-side failure. Safe to call
+  // from any thread.
   void NoteOutcome(const Status& status);
 
-  // For one thread. It only reads, until some call fails for a reason of the server's own; from
-  // then on it writes too, until that works.
+  // Tests the catalog and the store. It only reads until some call fails on the server's side; from
+  // then on it also writes, until a write succeeds. Only one thread may call it.
   Status Probe();
 
-  // From any thread. The verdict is the last one given, or an error once that is some seconds old,
-  // since a probe may hang.
+  // Verdict returns the last verdict that was set, or an error once that is some seconds old, since
+  // a probe may hang. Both are safe to call from any thread.
   void Judge(const Status& verdict);
   Status Verdict() const;
 

@@ -11,7 +11,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// DATA_LOSS, and the catalog closed, if it is an embedded one that is of no use.
+// Opens the catalog. If it is an embedded one that is unusable, leaves it closed and returns
+// DATA_LOSS.
 Status OpenIfSound(Os& os, const Places& places, Storage& storage) {
   TK_RETURN_IF_ERROR(storage.OpenCatalog(os, places));
   if (storage.shared) return OkStatus();
@@ -23,7 +24,8 @@ Status OpenIfSound(Os& os, const Places& places, Storage& storage) {
   return sound;
 }
 
-// Whether the catalog, which may be closed, falls short in any way. Refuses another's store.
+// Whether the catalog is closed, out of date or unpaired. Returns an error if the store belongs to
+// another catalog.
 StatusOr<bool> IsRebuildNeeded(Os& os, const Places& places, const Storage& storage) {
   TK_ASSIGN_OR_RETURN(const bool is_anothers, storage.BelongsToAnother(os, places));
   if (is_anothers) return StoreBelongsToAnother();

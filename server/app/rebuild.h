@@ -1,4 +1,4 @@
-// Giving a store a catalog that has all that the store knows.
+// Rebuilding a store's catalog from its objects and its journal.
 #pragma once
 
 #include <optional>
@@ -22,18 +22,19 @@ enum class RebuildMode : uint8_t {
 
 struct Rebuilt {
   Reconciled reconciled;
-  // All that the catalog now has, committed or in the trash.
+  // All checkpoints that the catalog now has, committed or in the trash.
   std::vector<CheckpointRow> checkpoints;
-  // What no checkpoint accounts for, such as the objects of saves that were in flight.
+  // The objects that no checkpoint accounts for, such as those of saves that were in flight.
   uint64_t leftover_count = 0;
   uint64_t leftover_bytes = 0;
-  // Holds `leftovers.txt`, if there are any, and the files of a replaced embedded catalog.
+  // The folder that holds `leftovers.txt`, if there are leftovers, and the files of a replaced
+  // embedded catalog.
   Path kept_in;
   bool replaced_catalog = false;
 };
 
-// Deletes no checkpoint's objects. Returns nothing if nothing was needed. If it is cut off, run it
-// again.
+// Deletes no checkpoint's objects. Returns nothing if no rebuild was needed. If it is interrupted,
+// run it again.
 StatusOr<std::optional<Rebuilt>> RebuildCatalog(Os& os, const Places& places, RebuildMode mode);
 
 }  // namespace tensorkeep::server

@@ -5,8 +5,8 @@
 
 namespace tensorkeep::server {
 
-// Tells on standard output what was recovered, and what was not. DATA_LOSS if the catalog was
-// rebuilt and some checkpoint or label is damaged or lost.
+// Reports on standard output what was recovered, and what was not. Returns DATA_LOSS if the catalog
+// was rebuilt and some checkpoint or label is damaged or lost.
 Status RunRebuild(const Places& places, RebuildMode mode);
 
 }  // namespace tensorkeep::server

@@ -28,7 +28,7 @@ std::jthread Every(std::chrono::seconds period, const char* what, Job job) {
     Status last;
     while (SleepFor(period, stop).ok()) {
       const Status status = job(stop);
-      // A lasting fault is logged once.
+      // An error that persists is logged only once.
       if (!status.ok() && status != last) spdlog::error("{}: {}", what, MessageOf(status));
       last = status;
     }
@@ -49,10 +49,10 @@ void LogCatchingUp(const Reconciled& reconciled) {
 Server::Server(Storage storage, const Settings& settings)
     : storage_(std::move(storage)),
       store_(*storage_.catalog, *storage_.objects, *storage_.journal, settings, LogAudit),
-      // Clients renew five times in a lease, so they outlast a shorter pause by themselves.
+      // Clients renew five times per lease, so their leases survive a pause shorter than this.
       pauses_(std::max<std::chrono::milliseconds>(std::chrono::milliseconds(settings.lease) / 4,
                                                   std::chrono::milliseconds(500))) {
-  // The leases of a shared catalog do not start anew with a server.
+  // A restart does not extend the leases in a shared catalog, so treat it as a pause.
   if (settings.shared) pauses_.NotePause();
 }
 
@@ -84,7 +84,7 @@ Status Server::Listen(const Config& config) {
     if (call.method == "Renew" && absl::IsUnavailable(call.status)) pauses_.NotePause();
     metrics_.CountCall(call.method, call.status, call.seconds, call.received_bytes,
                        call.sent_bytes);
-    // A call's thread does nothing else.
+    // Each call has its thread to itself, so the thread's cost is the call's.
     metrics_.CountCatalogCost(call.method, Catalog::TakeCostOfThread());
   };
   RpcOptions rpc_options = config.rpc;
@@ -105,7 +105,7 @@ Status Server::Listen(const Config& config) {
 
 void Server::StartJobs() {
   using std::chrono_literals::operator""s;
-  // A catalog that is out of date, or not the owner, decides nothing.
+  // Background jobs are skipped while the catalog is out of date or does not own the store.
   const auto if_current = [this](Job job) -> Job {
     return [this, job = std::move(job)](const std::stop_token& stop) {
       Status status = store_.journal().CheckLastStanding().ok() ? job(stop) : OkStatus();
@@ -148,7 +148,7 @@ void Server::StartJobs() {
     return OkStatus();
   });
   start(1s, "readiness", [this](const auto&) {
-    // The probe may hang.
+    // Announce from a separate thread too, since the probe may hang.
     AnnounceReadiness();
     return OkStatus();
   });
@@ -156,7 +156,7 @@ void Server::StartJobs() {
 
 Status Server::Probe() {
   const StatusOr<std::optional<Reconciled>> caught_up = KeepCurrent(store_);
-  // Clients could not renew their leases meanwhile.
+  // Clients cannot renew their leases while the catalog is not current, so count that as a pause.
   if (!store_.journal().CheckLastStanding().ok()) pauses_.NotePause();
   TK_RETURN_IF_ERROR(caught_up.status());
   LogCatchingUp(caught_up->value_or(Reconciled()));
@@ -178,8 +178,8 @@ void Server::AnnounceReadiness() {
   rpc_->SetReady(verdict.ok());
 }
 
-// Nobody can renew a lease while the catalog is away or the server stands still. So it ends none
-// until it has been in touch for the length of one.
+// Nobody can renew a lease while the catalog is unreachable or the server is paused. So no lease is
+// expired until the server has run without either for a whole lease.
 Status Server::Expire() {
   if (pauses_.RunningFor() < store_.settings().lease) return CollectUnderLease(store_);
   Status status = SettleCommits(store_, Settling::kExpired);
@@ -188,7 +188,7 @@ Status Server::Expire() {
 }
 
 Status Server::ScrubJournal() {
-  // That also renews this server's claim.
+  // RefreshStanding also writes this server's claim, if that is missing.
   TK_RETURN_IF_ERROR(store_.journal().Examine().status());
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> problems, store_.journal().Scrub());
   for (const std::string& problem : problems)

@@ -21,7 +21,7 @@ class Server {
  public:
   static StatusOr<std::unique_ptr<Server>> Start(Storage storage, const Config& config);
 
-  // Says that it is not ready, and then drains.
+  // Reports that the server is not ready, and then drains its calls.
   ~Server();
 
   const std::string& address() const { return rpc_->address(); }
@@ -38,7 +38,7 @@ class Server {
   Status ScrubJournal();
   Status Scrub(const std::stop_token& stop);
 
-  // Each is used by those below it.
+  // The order matters: members may use those declared before them.
   const Storage storage_;
   Store store_;
   AccessCache access_cache_;

@@ -21,7 +21,8 @@ bool UsesFolder(const Places& places) {
   return places.has_local_catalog() || places.has_local_objects();
 }
 
-// Of the folder, so that it outlasts a rebuild of the catalog. It is made on first use.
+// Returns the folder's random id, creating it on first use. It is kept outside the catalog, so that
+// it survives a rebuild.
 StatusOr<std::string> IdentityOf(Os& os, const Path& folder) {
   TK_ASSIGN_OR_RETURN(const auto file, os.Open(folder / "IDENTITY", OpenMode::kOpenOrCreate));
   std::string id = RandomHash().Hex();
@@ -60,7 +61,8 @@ StatusOr<Journal::Locator> LocatorOf(Os& os, const Places& places) {
   };
 }
 
-// `rebuild` refuses a store that is another's, so this is safe to follow.
+// Adds the advice to rebuild to a DATA_LOSS error. The advice is safe to follow, since `rebuild`
+// refuses a store that belongs to another catalog.
 Status AdviseRebuild(const Status& status, const Places& places) {
   if (!absl::IsDataLoss(status)) return status;
   std::string flags = "--data " + places.data.string();
@@ -75,7 +77,7 @@ Status AdviseRebuild(const Status& status, const Places& places) {
 Status CheckPair(Os& os, const Places& places, const Storage& storage, bool must_be_current) {
   TK_ASSIGN_OR_RETURN(const Pairing pairing, FindOutPairing(*storage.catalog, *storage.objects));
   TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(*storage.journal_folder));
-  // A store of version 1 has no claims, and then the marker alone tells.
+  // A store of version 1 has no claims, so there the marker alone decides.
   if (!listing.claims.empty() || pairing == Pairing::kStoreIsTaken) {
     TK_ASSIGN_OR_RETURN(const bool is_anothers, storage.BelongsToAnother(os, places));
     if (is_anothers) return StoreBelongsToAnother();

@@ -14,33 +14,33 @@
 namespace tensorkeep::server {
 
 struct Places {
-  // Holds whichever of the two is not elsewhere.
+  // The data folder, which holds the catalog and the objects unless they are configured elsewhere.
   Path data;
   // Empty for the embedded catalog.
   std::string postgres_url;
-  // Counts if it names a bucket.
+  // Used only if it names a bucket.
   S3Options s3;
-  // Of local objects.
+  // Whether reads of local objects bypass the page cache.
   bool direct_reads = false;
 
   bool has_local_catalog() const { return postgres_url.empty(); }
   bool has_local_objects() const { return s3.bucket.empty(); }
   bool are_apart() const { return !has_local_catalog() || !has_local_objects(); }
-  // For messages. Without the catalog's URL, which may hold a password.
+  // Describes the places for messages. Omits the catalog's URL, which may hold a password.
   std::string Describe() const;
 };
 
-// `os` must outlive it.
+// An open catalog, object store and journal. `os` must outlive them.
 struct Storage {
-  // Makes a new store where there is none. Refuses a catalog and objects that do not belong
-  // together: with DATA_LOSS if the catalog does not own them, or is out of date and is not one
-  // that StartUp brings up to date.
+  // Opens the store, creating it if there is none. Refuses a catalog and objects that do not belong
+  // together. The error is DATA_LOSS if the catalog does not own them, or is out of date in a way
+  // that StartUp cannot repair.
   static StatusOr<Storage> Open(Os& os, const Places& places);
 
-  // The same, but the objects may have checkpoints that the catalog still lacks.
+  // Like Open, but the objects may have checkpoints that the catalog still lacks.
   static StatusOr<Storage> OpenToFill(Os& os, const Places& places);
 
-  // The steps of those, for rebuilding. The first leaves the catalog and the journal null.
+  // The separate steps of Open, for a rebuild. OpenObjects leaves the catalog and the journal null.
   static StatusOr<Storage> OpenObjects(Os& os, const Places& places);
   Status OpenCatalog(Os& os, const Places& places);
   void CloseCatalog();
@@ -59,7 +59,7 @@ struct Storage {
   bool shared = false;
 };
 
-// What tells the store from a copy of it.
+// Returns a description of the object store's location, which tells it from a copy.
 StatusOr<std::string> PlaceOfObjects(Os& os, const Places& places);
 
 // The error for a catalog that does not own its store.

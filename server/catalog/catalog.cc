@@ -26,7 +26,7 @@ StatusOr<Callbacks> RunOn(SqlConnection& connection, Access access,
   Transaction tx(connection, now_ms);
   const Status result = body(tx);
   if (result.ok() && !tx.discarded()) SealChanges(tx);
-  // After a failed statement the body saw no rows, so its own verdict means nothing.
+  // After a failed statement the body saw no rows, so the statement's error takes precedence.
   TK_RETURN_IF_ERROR(tx.status());
   TK_RETURN_IF_ERROR(result);
   if (tx.discarded()) {

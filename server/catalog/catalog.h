@@ -17,7 +17,7 @@ namespace tensorkeep::server {
 
 struct CatalogCost {
   uint64_t transactions = 0;
-  // For which no other writer, on any server, could begin.
+  // The time spent in write transactions, during which no other writer on any server could begin.
   double writing_seconds = 0;
 };
 
@@ -27,7 +27,7 @@ class Catalog {
   // Creates the tables, or brings them up to date.
   static StatusOr<std::unique_ptr<Catalog>> Open(const SqlConnector& connect);
 
-  // Of the calling thread's transactions, since it last asked.
+  // Returns the cost of the calling thread's transactions since it last called this.
   static CatalogCost TakeCostOfThread();
 
   // Runs `body` in a transaction, which commits unless it returns an error. The body returns a
@@ -45,7 +45,7 @@ class Catalog {
   class Pool {
    public:
     void Add(std::unique_ptr<SqlConnection> connection);
-    // Waits a while for one to be idle. Null if none is.
+    // Returns an idle connection, or null if none becomes idle before a timeout.
     std::unique_ptr<SqlConnection> Take();
 
    private:
@@ -78,7 +78,7 @@ class Catalog {
 
   Status Run(Access access, absl::FunctionRef<Status(Transaction&)> body);
 
-  // In this order, so that the writer closes last and folds the log into the database.
+  // The writer is declared first, so that it closes last and checkpoints the write-ahead log.
   Pool writer_;
   Pool readers_;
 };

@@ -7,11 +7,11 @@
 
 namespace tensorkeep::server {
 
-// Into an empty catalog of the same version. What ties a catalog to its store or to running servers
-// stays behind.
+// Copies the content tables into `to`, which must be empty and have the same schema version. The
+// tables that tie a catalog to its store or to running servers are not copied.
 void CopyCatalog(Transaction& from, Transaction& to);
 
-// The same, as the bytes of a SQLite file.
+// Copies the catalog as CopyCatalog does, and returns the copy as the bytes of a SQLite file.
 StatusOr<std::string> CopyCatalogToFile(Transaction& from);
 
 }  // namespace tensorkeep::server

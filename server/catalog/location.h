@@ -1,4 +1,4 @@
-// What tells a catalog from a copy of it, which nothing in its tables can.
+// The identity of a catalog's database. It tells a catalog from a copy, which has the same rows.
 #pragma once
 
 #include <string>
@@ -8,14 +8,14 @@
 namespace tensorkeep::server {
 
 struct CatalogLocation {
-  // The same in a database and its standbys, and different in one that was filled from a dump.
+  // Equal for a database and its standbys, but different for one that was restored from a dump.
   std::string lineage;
-  // The running database server, which changes with a restart or a failover. For an embedded
-  // catalog, the machine's boot and the disk.
+  // Identifies the running database server, and changes with a restart or a failover. For an
+  // embedded catalog, it identifies the machine's boot and the disk.
   std::string instance;
-  // Where this server looks for it. Empty for an embedded catalog.
+  // The address at which this server reaches the database. Empty for an embedded catalog.
   std::string address;
-  // False while a dump is being restored into it.
+  // False while a dump is being restored into the database.
   bool is_whole = true;
 
   static auto Columns() {

@@ -7,8 +7,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// Migration N leads to schema version N + 1; a released one never changes. The row structs beside
-// this file say what the columns mean.
+// Migration N leads to schema version N + 1. A released migration must never change. The row
+// structs in tables/ say what the columns mean.
 constexpr const char* kMigrations[] = {
     R"sql(
 CREATE TABLE projects (

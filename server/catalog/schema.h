@@ -7,21 +7,22 @@
 
 namespace tensorkeep::server {
 
-// What a copy of the catalog must have. The other tables tie it to its store or to running servers.
+// The tables that a copy of the catalog must have. The others tie it to its store or to running
+// servers.
 inline constexpr std::string_view kContentTables[] = {
     "projects",  "usage_history", "policies",  "job_policies", "tokens",
     "grants",    "checkpoints",   "job_terms", "heads",        "branches",
     "rollbacks", "trash_clock",   "tags",      "former_tags",  "metrics",
     "notes",     "leases",        "objects",   "refs",         "segments"};
 
-// Applies the migrations that the catalog lacks. Refuses one that a newer server has written. Like
-// any writing transaction, it has the catalog to itself, so servers may start together.
+// Applies the migrations that the catalog lacks, and refuses a catalog that a newer server has
+// written. Write transactions are serialized, so several servers may start at once.
 Status MigrateSchema(Transaction& tx);
 
-// For an operator who says that no restore is under way; see CatalogLocation::is_whole.
+// Sets CatalogLocation::is_whole, on an operator's word that no dump is being restored.
 void MarkAsWhole(Transaction& tx);
 
-// For what would fill a catalog.
+// Returns FAILED_PRECONDITION if any content table has a row. Call it before filling a catalog.
 Status CheckIsEmpty(Transaction& tx);
 
 }  // namespace tensorkeep::server

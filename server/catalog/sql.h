@@ -25,21 +25,22 @@ struct SqlResult {
 
 enum class Access : uint8_t { kRead, kWrite };
 
-// For one thread at a time. A reading transaction sees one snapshot; writing ones are serializable.
+// Only one thread may use a connection at a time. A read transaction sees one snapshot, and write
+// transactions are serializable.
 class SqlConnection {
  public:
   virtual ~SqlConnection() = default;
 
-  // Returns the time by the database's clock, in Unix milliseconds.
+  // Starts a transaction, and returns the database's time in Unix milliseconds.
   virtual StatusOr<int64_t> Begin(Access access) = 0;
 
-  // One statement, in which $1, $2 ... stand for the parameters.
+  // Runs one statement, in which $1, $2 ... stand for the parameters.
   virtual StatusOr<SqlResult> Run(const std::string& sql, std::span<const SqlValue> parameters) = 0;
 
   // OK means durable. After an error, the transaction may have committed all the same.
   virtual Status Commit() = 0;
 
-  // Harmless where there is no transaction.
+  // Does nothing if no transaction is open.
   virtual void Rollback() = 0;
 };
 

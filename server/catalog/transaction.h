@@ -15,19 +15,20 @@
 
 namespace tensorkeep::server {
 
-// "INSERT INTO table (a, b) VALUES ($1, $2)".
+// Returns a statement of the form "INSERT INTO table (a, b) VALUES ($1, $2)".
 std::string InsertInto(std::string_view table, std::span<const std::string> columns);
 
-// The first statement that fails dooms the transaction: later ones do nothing and return no rows,
-// and that error is its result. So code within a transaction checks nothing but its own rules.
+// The first statement that fails aborts the transaction: later ones do nothing and return no rows,
+// and that error is the transaction's result. So callers need not check each statement.
 //
-// A result that does not fit its struct, as rows.h defines that, dooms the transaction too.
+// A result that does not fit its struct, as rows.h defines that, aborts the transaction too.
 class Transaction {
  public:
   Transaction(SqlConnection& connection, int64_t now_ms)
       : connection_(connection), now_ms_(now_ms) {}
 
-  // By the catalog's clock, which alone decides about leases and ages.
+  // The transaction's start time by the catalog's clock, which is the only clock used for leases
+  // and ages.
   int64_t now_ms() const { return now_ms_; }
   const Status& status() const { return status_; }
 
@@ -35,7 +36,7 @@ class Transaction {
   void DiscardChanges() { discarded_ = true; }
   bool discarded() const { return discarded_; }
 
-  // Returns what `body` returns, and takes back all that it changed.
+  // Runs `body`, rolls back all that it changed, and returns its result.
   template <typename Body>
   auto Rehearse(Body body) {
     const size_t callbacks = after_commit_.size();
@@ -53,7 +54,7 @@ class Transaction {
   void AfterCommit(std::function<void()> callback) { after_commit_.push_back(std::move(callback)); }
   std::vector<std::function<void()>> TakeCallbacks() { return std::move(after_commit_); }
 
-  // The store's journal must learn the new state of `subject`; see revision_tables.h.
+  // Queues the new state of `subject` for the store's journal; see tables/revisions.h.
   void NoteChange(std::string subject) { changed_.insert(std::move(subject)); }
   std::set<std::string> TakeChanges() { return std::exchange(changed_, {}); }
 
@@ -76,7 +77,7 @@ class Transaction {
     return rows.empty() ? std::nullopt : std::optional<Row>(std::move(rows[0]));
   }
 
-  // For a count or a sum. No row, and NULL, are 0.
+  // Runs a query for one number, such as a count or a sum. Returns 0 for NULL or for no row.
   template <typename... Parameters>
   uint64_t Number(const std::string& sql, const Parameters&... parameters) {
     const auto rows = All<std::optional<uint64_t>>(sql, parameters...);
@@ -103,7 +104,7 @@ class Transaction {
         row.*changed...);
   }
 
-  // For rows of any shape.
+  // Runs a statement and returns its rows untyped.
   SqlResult Execute(const std::string& sql, std::span<const SqlValue> parameters);
 
  private:

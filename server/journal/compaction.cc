@@ -37,7 +37,7 @@ StatusOr<History> ReadHistory(ObjectStore& folder) {
                                            unread, std::exchange(cause, "")));
   };
   for (const Span& span : listing.records) {
-    // A catalog that went back in time just then may have left a second record of that number.
+    // A catalog that went back in time may have left a second record with the newest number.
     const bool is_rival = span.last.number == history.newest.number && span.last != history.newest;
     if (span.since >= unread && !is_rival) continue;
     StatusOr<v1::JournalRecord> record = ReadRecord(folder, span);

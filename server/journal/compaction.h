@@ -1,4 +1,4 @@
-// Reading the journal's records as one, and merging them so that they stay few. Neither needs the
+// Reading the journal's records together, and merging them so that they stay few. Neither needs the
 // catalog.
 #pragma once
 
@@ -10,20 +10,20 @@
 
 namespace tensorkeep::server {
 
-// All that the journal tells.
+// The combined contents of the journal's records.
 struct History {
   // Whether there is a journal, and none of it is lost.
   bool is_whole() const { return newest.number > 0 && problems.empty(); }
 
   Revision newest;
-  // The newest of each subject. If part of the journal is lost, it may have held a revocation or a
-  // tag; so the tokens from before that part are left out, and so are all policies.
+  // The newest entry of each subject. A lost part of the journal may have held a revocation or a
+  // tag, so after a loss the tokens from before that part are left out, and so are all policies.
   std::map<std::string, v1::JournalEntry> entries;
-  // What is lost.
+  // Describes each part of the journal that is lost.
   std::vector<std::string> problems;
 };
 
-// UNAVAILABLE if another server merges the records meanwhile.
+// Reads the whole journal. Returns UNAVAILABLE if another server merges the records meanwhile.
 StatusOr<History> ReadHistory(ObjectStore& folder);
 
 // Past this many records, a merge is due.
@@ -34,7 +34,7 @@ inline constexpr size_t kRecordsBeforeMerge = 32;
 // the store. Any number of servers may do this at once. The listing must have no gap.
 Status MergeRecords(ObjectStore& folder, const JournalListing& listing);
 
-// Deletes the listed records that this one, which is durable, makes needless.
+// Deletes the listed records that `kept` contains. `kept` must be durable.
 Status DeleteContained(ObjectStore& folder, const JournalListing& listing, const Span& kept);
 
 }  // namespace tensorkeep::server

@@ -164,7 +164,7 @@ void RestoreScopeOrToken(Transaction& tx, const v1::JournalEntry& entry) {
     return RestoreScope(tx, ScopeOf(entry.subject()), entry.scope());
   RemoveToken(tx, KeyOf(entry.subject()));
   if (!entry.has_token()) return;
-  // A client that repeated its call may have made a second token of the same secret.
+  // A client that retried its call may have created a second token with the same secret.
   if (const auto twin = FindTokenBySecret(tx, entry.token().secret_sha256()))
     RemoveToken(tx, twin->id());
   InsertToken(tx, entry.token().token(), entry.token().secret_sha256());

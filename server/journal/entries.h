@@ -1,4 +1,4 @@
-// A subject's rows in the catalog as an entry of the journal, and back.
+// Converts between a subject's rows in the catalog and its journal entry.
 #pragma once
 
 #include <string>
@@ -9,13 +9,14 @@
 
 namespace tensorkeep::server {
 
-// It has no state if the catalog has nothing of the subject, or only an upload or an ended row.
+// Returns the subject's entry. The entry has no state if the catalog has no rows for the subject,
+// or only an upload or an ended row.
 v1::JournalEntry EntryOf(Transaction& tx, const std::string& subject);
 
-// Makes the rows of a run, a project or a token what the entry says.
+// Sets the rows of a run, a project or a token to match the entry.
 void RestoreScopeOrToken(Transaction& tx, const v1::JournalEntry& entry);
 
-// Writes `row`, with all that the entry says of it, and its labels. No other row of its run may
+// Writes `row`, updated from the entry, along with the entry's labels. No other row of its run may
 // have the entry's sequence.
 void RestoreCheckpoint(Transaction& tx, CheckpointRow row, const v1::CheckpointEntry& entry);
 

@@ -19,7 +19,8 @@ struct Draft {
   v1::JournalRecord record;
 };
 
-// Of what has changed after the revision `reach`, or of everything if that is no longer known.
+// Drafts a record of the changes after the revision `reach`, or a snapshot if the catalog has
+// forgotten that revision.
 Draft DraftRecord(Transaction& tx, uint64_t reach) {
   Draft draft = {{reach >= OldestRevisionNumber(tx) ? reach : 0, LatestRevision(tx)}};
   for (const std::string& subject :
@@ -122,13 +123,13 @@ Status Journal::MakeDurable(const Revision& revision) {
   if (!draft) return OkStatus();
   TK_RETURN_IF_ERROR(Annotate(WriteRecord(folder_, draft->span, draft->record), "the journal"));
   if (locate_) TK_RETURN_IF_ERROR(Confirm(draft->span.last));
-  // What this leaves undone, the next record's writer or the scrub does.
+  // If compaction fails, the writer of the next record or the scrub will redo it.
   Tidy(std::move(listing), draft->span).IgnoreError();
   return OkStatus();
 }
 
 Status Journal::Tidy(JournalListing listing, const Span& written) {
-  // No transaction waits this long to make its revision durable.
+  // Revisions are kept for longer than any transaction waits to make its own durable.
   constexpr std::chrono::milliseconds kKeepRevisions = std::chrono::minutes(10);
   if (written.is_snapshot()) return DeleteContained(folder_, listing, written);
   if (listing.records.size() < kRecordsBeforeMerge) return OkStatus();
@@ -146,7 +147,7 @@ Status Journal::Tidy(JournalListing listing, const Span& written) {
 Status Journal::Flush() {
   TK_ASSIGN_OR_RETURN(Revision latest, catalog_.Read(LatestRevision));
   if (latest.number == 0) {
-    // A catalog without revisions that is not current must stay without.
+    // Only a current catalog may get its first revision, so check before writing one.
     TK_RETURN_IF_ERROR(Confirm({}));
     TK_ASSIGN_OR_RETURN(latest, catalog_.Write([](Transaction& tx) {
       if (LatestRevision(tx).number == 0) RestartRevisions(tx, 1);
@@ -202,7 +203,8 @@ StatusOr<bool> Journal::IsOwnerGone(const Claim& owner, const CatalogLocation& l
   std::unique_lock lock(mutex_);
   const std::string served = instance_;
   lock.unlock();
-  // This server has seen its own database change, or has seen the store taken from that.
+  // No challenge is needed if this server used to serve the owner's instance, which its database
+  // has replaced, or if it served this instance and another has since taken the store.
   if (Claim::For({.instance = served}).instance == owner.instance) return true;
   if (served == location.instance) return false;
   TK_ASSIGN_OR_RETURN(const bool is_alive, IsOwnerAlive(folder_));
@@ -220,7 +222,8 @@ Status Journal::TakeOwnership(bool by_force) {
   };
   if (!by_force && is_successor() && !listing.claims.empty()) {
     TK_ASSIGN_OR_RETURN(const bool is_free, IsOwnerGone(listing.claims.back(), location));
-    // Another server of this catalog may have claimed the store meanwhile, and answered.
+    // Another server of this catalog may have claimed the store meanwhile, and answered the
+    // challenge.
     TK_ASSIGN_OR_RETURN(listing, JournalListing::Of(folder_));
     if (!is_free && is_successor()) return Damaged("{}", MessageOf(Explain(Standing::kStranger)));
   }

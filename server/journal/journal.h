@@ -1,5 +1,5 @@
-// The store's own record of all that its other objects do not tell: labels, history, the trash,
-// settings and tokens. With it, the catalog is only an index.
+// The journal records in the object store all that the other objects do not: labels, history, the
+// trash, settings and tokens. With it, the catalog is only an index.
 //
 // A change is acknowledged, and an object is deleted, only after these steps:
 //
@@ -9,9 +9,9 @@
 //   4. If others can reach the store, step 2 is repeated. A new owner writes its claim and then
 //      lists the records, so either it sees this record or this server sees its claim.
 //
-// A catalog that has gone back in time, and a copy, fail step 2. So what they decide is never
-// acknowledged or acted on, and never reaches the store. Servers need not wait for each other:
-// records may overlap, and two of the same name have the same content.
+// A catalog that has gone back in time fails step 2, and so does a copy. Their decisions are
+// therefore never acknowledged or acted on, and never reach the store. Servers need not wait for
+// each other: records may overlap, and two of the same name have the same content.
 #pragma once
 
 #include <atomic>
@@ -24,23 +24,24 @@
 
 namespace tensorkeep::server {
 
-// How a catalog stands to a store.
+// Whether a catalog owns its store and is up to date with it.
 enum class Standing : uint8_t {
   kCurrent,
-  // It owns the store, which has history that it lacks.
+  // The catalog owns the store, but the journal has changes that it lacks.
   kBehind,
-  // It may own the store once it has claimed it; see Ownership::kSuccessor.
+  // The catalog may own the store once it has claimed it; see Ownership::kSuccessor.
   kMoved,
   kStranger,
-  // Some of its tables may be empty, or not yet filled.
+  // A dump is being restored into the catalog, so some tables may be empty or incomplete.
   kBeingRestored,
 };
 
 // Safe to use from several threads, outside any transaction. The catalog and the folder must
-// outlive it.
+// outlive the journal.
 class Journal {
  public:
-  // Null for a catalog that lies in its store's folder, and so always owns it.
+  // Returns the catalog's location. Null for a catalog that lies in its store's folder, and so
+  // always owns it.
   using Locator = std::function<CatalogLocation(Transaction&)>;
 
   Journal(Catalog& catalog, ObjectStore& folder, Locator locate = nullptr)
@@ -48,8 +49,8 @@ class Journal {
 
   ObjectStore& folder() const { return folder_; }
 
-  // As Catalog::Write, but OK also means that the store has all that the transaction did and saw.
-  // After UNAVAILABLE the change may be in force all the same, and reach the store later.
+  // Like Catalog::Write, but OK also means that the journal has all that the transaction changed or
+  // read. After UNAVAILABLE the change may still be in force, and reach the journal later.
   template <typename Body>
   auto Write(Body body) {
     Revision seen;
@@ -63,33 +64,36 @@ class Journal {
     return result;
   }
 
-  // The two halves of that, for a caller that runs the transaction itself. RevisionOf comes last in
-  // it.
+  // The two halves of Write, for a caller that runs the transaction itself. Call RevisionOf last in
+  // the transaction, and Acknowledge after it has committed.
   static Revision RevisionOf(Transaction& tx);
   Status Acknowledge(const Revision& revision);
 
   // Takes steps 2 to 4 for a revision that some transaction has made or seen. RESOURCE_EXHAUSTED
   // means that step 2 has passed, and that there is no room for the record.
   Status MakeDurable(const Revision& revision);
-  // The same for the latest. A catalog that has none, being new or of version 1, gets its first.
+  // Calls MakeDurable for the latest revision. A catalog that has no revision, because it is new or
+  // of version 1, gets its first.
   Status Flush();
 
-  // Asks the store. A server that is the owner at a new address leaves its claim.
+  // Compares the catalog with a fresh listing of the journal. If the catalog is the owner at a new
+  // address, also writes a claim for that address.
   StatusOr<Standing> Examine();
 
-  // UNAVAILABLE, with the cause, if the catalog's answers may be stale or not the owner's. It asks
-  // the store only if there is a sign of that, and so is cheap enough for every call.
+  // Returns UNAVAILABLE, with the cause, if the catalog may be stale or may not own the store. It
+  // lists the journal only if the catalog shows a sign of that, so it is cheap enough for every
+  // call.
   Status CheckCurrent();
-  // The same, and runs `body` in the very transaction that was found current.
+  // Like CheckCurrent, and runs `body` in the same transaction that was found to be current.
   Status ReadIfCurrent(absl::FunctionRef<void(Transaction&)> body);
-  // The same by what this server has already found out. It asks nobody.
+  // Like CheckCurrent, but returns the result of the last comparison, and does no I/O.
   Status CheckLastStanding() const;
 
-  // Begins an epoch for a catalog that has moved, or gives DATA_LOSS if the owner turns out to be
-  // alive. With `by_force` any catalog becomes the owner.
+  // Begins a new epoch for a catalog that has moved, or returns DATA_LOSS if the owner is still
+  // alive. With `by_force`, any catalog becomes the owner.
   Status TakeOwnership(bool by_force);
 
-  // From then until the catalog has been reconciled with the store.
+  // True from the time that TakeOwnership begins an epoch until NoteReconciled is called.
   bool is_new_owner() const { return is_new_owner_; }
   void NoteReconciled() { is_new_owner_ = false; }
 
@@ -97,11 +101,12 @@ class Journal {
   // Returns what was wrong.
   StatusOr<std::vector<std::string>> Scrub();
 
-  // Whether the catalog has been through that revision.
+  // Whether the catalog includes the changes of that revision.
   static bool Knows(Transaction& tx, const Revision& revision);
 
-  // For a catalog that has just been given all that the store knew at `newest`. Its next record
-  // is a snapshot that overrides all before it, even those that a former owner has yet to write.
+  // Restarts the revisions of a catalog that has just caught up with the journal at `newest`. Its
+  // next record is a snapshot that overrides all earlier ones, even those that a former owner has
+  // yet to write.
   static void StartOver(Transaction& tx, const Revision& newest);
 
  private:
@@ -118,13 +123,15 @@ class Journal {
   std::atomic<bool> is_new_owner_ = false;
   std::mutex merging_;
 
-  // As of the last time that the catalog was found to be current.
+  // Guards the members below, which date from the last time that the catalog was found to be
+  // current.
   std::mutex mutex_;
   Revision newest_in_store_;
   std::string instance_;
 };
 
-// Says why a catalog of this standing is not served. OK for kCurrent.
+// Returns OK for kCurrent, and otherwise UNAVAILABLE with the reason that the catalog is not
+// served.
 Status Explain(Standing standing);
 
 }  // namespace tensorkeep::server

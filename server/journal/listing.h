@@ -1,4 +1,4 @@
-// What the names of the journal's objects tell, without reading any of them.
+// The state of the journal, as far as the names of its objects tell it.
 #pragma once
 
 #include <cstdint>
@@ -10,22 +10,23 @@
 namespace tensorkeep::server {
 
 struct JournalListing {
-  // Passes over names that are not the journal's.
+  // Lists the folder, ignoring names that are not the journal's.
   static StatusOr<JournalListing> Of(ObjectStore& folder);
 
-  // The highest revision up to which the records tell everything: from a snapshot on, with no gap.
-  // Zero if two records have different revisions of one number, since one of them is then wrong.
+  // Returns the highest revision up to which the records are complete: they start with a snapshot
+  // and have no gap. Returns 0 if two records end in different revisions of the same number, since
+  // one of them is then wrong.
   uint64_t Reach() const;
 
   // The last revision of the newest record. Its number is 0 if there is none.
   Revision Newest() const { return records.empty() ? Revision() : records.front().last; }
 
-  // The records that no other contains, in the same order.
+  // Returns the records that no other record contains, the newest first.
   std::vector<Span> Needed() const;
 
-  // The newest first and, of those that end together, the longest.
+  // Sorted newest first. Among records that end at the same revision, the longest comes first.
   std::vector<Span> records;
-  // Sorted.
+  // Sorted in ascending order, so the last claim has the highest epoch.
   std::vector<Claim> claims;
   std::vector<std::string> challenges;
 };

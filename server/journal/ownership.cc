@@ -34,7 +34,7 @@ std::string Claim::ObjectName() const {
 
 Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location) {
   if (claims.empty()) return Ownership::kSuccessor;
-  // If two catalogs have claimed one epoch at once, all servers agree on this one.
+  // If two catalogs have claimed one epoch at once, all servers pick the claim that sorts last.
   const Claim& owner = claims.back();
   const Claim ours = Claim::For(location, owner.epoch);
   if (ours.lineage != owner.lineage) return Ownership::kStranger;
@@ -42,8 +42,9 @@ Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& l
     return std::ranges::binary_search(claims, ours) ? Ownership::kOwner
                                                     : Ownership::kOwnerAtNewAddress;
   }
-  // A disk can come back under its old number, but a database server never starts twice at one
-  // time.
+  // An instance with an earlier claim is a former owner, since a database server's start time never
+  // recurs. That does not hold for an embedded catalog, whose disk can return under its old device
+  // number.
   const bool was_replaced =
       !location.address.empty() && std::ranges::count(claims, ours.instance, &Claim::instance) > 0;
   const bool is_where_owner_was = std::ranges::count(claims, ours.address, &Claim::address) > 0;

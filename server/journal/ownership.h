@@ -1,4 +1,4 @@
-// Which catalog owns a store, where the two lie apart.
+// Deciding which catalog owns a store, when the two are kept in different places.
 //
 // A copy of a catalog has all of its rows, so the store records where its owner lives. Each server
 // leaves an empty object, a claim, whose name has its catalog's location. The claims of the highest
@@ -16,10 +16,10 @@
 namespace tensorkeep::server {
 
 struct Claim {
-  // The location's parts are kept as short hashes.
+  // Returns the claim for a location, whose parts it holds as short hashes.
   static Claim For(const CatalogLocation& location, uint64_t epoch = 0);
 
-  // Empty unless `name` is that of a claim.
+  // Parses an object's name. Returns nothing if it is not a claim's.
   static std::optional<Claim> OfObject(std::string_view name);
   std::string ObjectName() const;
 
@@ -42,13 +42,13 @@ enum class Ownership : uint8_t {
   kStranger,
 };
 
-// `claims` are sorted.
+// `claims` must be sorted.
 Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location);
 
 inline constexpr std::string_view kChallengeEnding = ".challenge";
 
-// Leaves an empty object, a challenge, which any server of the owner deletes within a second or
-// two. Takes five seconds if none does.
+// Writes an empty object, a challenge, which any live server of the owner deletes within a second
+// or two. Returns false if none has done so after five seconds.
 StatusOr<bool> IsOwnerAlive(ObjectStore& folder);
 
 }  // namespace tensorkeep::server

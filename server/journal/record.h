@@ -1,4 +1,5 @@
-// One of the journal's objects: the state of all subjects that changed in a span of revisions.
+// A record is one of the journal's objects. It holds the state of all subjects that changed in a
+// span of revisions.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +12,9 @@
 
 namespace tensorkeep::server {
 
-// The revisions after `since`, up to and including `last`. It is a record's name.
+// The revisions after `since`, up to and including `last`. A record is named after its span.
 struct Span {
-  // Empty unless `name` is that of a record.
+  // Parses an object's name. Returns nothing if it is not a record's.
   static std::optional<Span> OfObject(std::string_view name);
   std::string ObjectName() const;
 
@@ -28,10 +29,10 @@ struct Span {
   Revision last;
 };
 
-// Durably, and all at once.
+// Writes the record durably and atomically.
 Status WriteRecord(ObjectStore& folder, const Span& span, const v1::JournalRecord& record);
 
-// DATA_LOSS if it is missing, or is not what was written under that name.
+// Returns DATA_LOSS if the record is missing, is corrupt, or was written under another name.
 StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const Span& span);
 
 }  // namespace tensorkeep::server

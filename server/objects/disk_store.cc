@@ -76,7 +76,7 @@ class DiskStore final : public ObjectStore {
     if (!options.ballast.empty()) ballast_.emplace(os, options.ballast);
   }
 
-  // The last process may have been killed in the middle of a Replace.
+  // Cleans up after a process that was killed in the middle of a Replace.
   Status Recover() {
     if (ballast_) ballast_->Refill(0);
     TK_RETURN_IF_ERROR(os_.Remove(folder_ / kPartial));
@@ -124,7 +124,7 @@ class DiskStore final : public ObjectStore {
     return os_.SyncDirectory(folder_);
   }
 
-  // What Replace wrote is listed only once it is durable.
+  // An object that Replace wrote is listed only once its name is durable.
   StatusOr<std::vector<std::string>> List() override {
     const std::scoped_lock lock(replacing_);
     if (!names_are_synced_) TK_RETURN_IF_ERROR(os_.SyncDirectory(folder_));
@@ -136,7 +136,7 @@ class DiskStore final : public ObjectStore {
 
   StatusOr<std::optional<uint64_t>> FreeBytes() override {
     TK_ASSIGN_OR_RETURN(const DiskSpace space, os_.Space(folder_));
-    // Left for what no save reserves: the catalog, the file system's own records, and the second
+    // Leave headroom for what no save reserves: the catalog, file system metadata, and the second
     // copy of a segment that is sent twice at once.
     const uint64_t headroom = std::clamp(space.total_bytes / 32, 4 * kMiB, 256 * kMiB);
     return SaturatingSub(space.free_bytes, headroom);
@@ -161,7 +161,7 @@ class DiskStore final : public ObjectStore {
   const Path folder_;
   const bool direct_reads_;
 
-  std::mutex replacing_;  // For the partial file, and those below.
+  std::mutex replacing_;  // Guards the partial file and the members below.
   std::optional<Ballast> ballast_;
   bool names_are_synced_ = true;
 };

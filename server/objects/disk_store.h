@@ -1,4 +1,4 @@
-// Objects as the files of one folder.
+// An ObjectStore that keeps each object as a file in one folder.
 #pragma once
 
 #include <memory>
@@ -9,9 +9,9 @@
 namespace tensorkeep::server {
 
 struct DiskOptions {
-  // Large reads go past the page cache, as the writes of Create do.
+  // If set, large reads bypass the page cache, as the writes of Create do.
   bool direct_reads = false;
-  // A file that Replace may shrink when the disk is full. Empty for none.
+  // A file of reserved space that Replace may shrink when the disk is full. Empty for none.
   Path ballast;
 };
 

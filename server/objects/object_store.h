@@ -1,4 +1,4 @@
-// Immutable bytes under unique names.
+// The interface to an object store, which holds immutable bytes under unique names.
 #pragma once
 
 #include <cstdint>
@@ -14,12 +14,14 @@
 
 namespace tensorkeep::server {
 
-// For one thread. Until Finish succeeds, the object may exist in part; its creator must delete it.
+// Writes one new object. Until Finish succeeds, the object may exist in part, and its creator must
+// delete it. Not thread-safe.
 class ObjectWriter {
  public:
   virtual ~ObjectWriter() = default;
 
-  // Memory, up to 2 MiB, in which to build the next bytes. They count once Advance is called.
+  // Returns a buffer, of up to 2 MiB, in which to build the next bytes. Advance then appends them
+  // to the object.
   virtual StatusOr<MutableBytes> Reserve(uint64_t size) = 0;
   virtual void Advance(uint64_t size) = 0;
 
@@ -29,7 +31,7 @@ class ObjectWriter {
   virtual Status Finish() = 0;
 };
 
-// For one thread.
+// Reads ranges of one object. Not thread-safe.
 class ObjectReader {
  public:
   virtual ~ObjectReader() = default;
@@ -44,46 +46,48 @@ class ObjectStore {
  public:
   virtual ~ObjectStore() = default;
 
-  // The name must be new, and at most `max_size` bytes may follow.
+  // Starts a new object of at most `max_size` bytes. The name must not be in use.
   virtual StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                          uint64_t max_size) = 0;
 
-  // Writes a whole object, durably, in place of any that has the name. Readers, and a crash, see
-  // the old one or the new. This default suits a store whose objects appear all at once.
+  // Writes a whole object durably, replacing any that has the name. The change is atomic, for
+  // readers and across a crash. The default suits a store whose writes are already atomic.
   virtual Status Replace(const std::string& name, Bytes bytes) {
     TK_ASSIGN_OR_RETURN(const std::unique_ptr<ObjectWriter> object, Create(name, bytes.size()));
     TK_RETURN_IF_ERROR(object->Append(bytes));
     return object->Finish();
   }
 
-  // NOT_FOUND if there is no such object: from this call, or else from the reader's.
+  // A missing object gives NOT_FOUND, either from this call or from the reader's methods.
   virtual StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) = 0;
 
-  // Forgets any copy of the object in memory, so that the next read tests the medium. Only a hint.
+  // Drops any cached copy of the object, so that the next read comes from the medium. This is only
+  // a hint.
   virtual void Evict(const std::string& name) = 0;
 
-  // Durably. A name that does not exist is no error.
+  // Deletes the objects durably. A name that does not exist is not an error.
   virtual Status Delete(std::span<const std::string> names) = 0;
 
-  // Sorted.
+  // Returns the names of all objects, sorted.
   virtual StatusOr<std::vector<std::string>> List() = 0;
 
-  // How much more may be promised to saves. Empty if the store has no end that it knows of.
+  // Returns the free space that saves may reserve, or nothing if the store knows of no limit.
   virtual StatusOr<std::optional<uint64_t>> FreeBytes() = 0;
 
-  // The disk that it lies on, if that is one of this machine's.
+  // Returns the size and free space of the disk that holds the store, if that disk is local.
   virtual StatusOr<std::optional<DiskSpace>> Disk() { return std::nullopt; }
 
-  // Whether it is across a network. Then each read waits for a round trip, any call may be
-  // UNAVAILABLE, and a write that failed may still land later.
+  // Whether the store is across a network. If so, each read waits for a round trip, any call may
+  // return UNAVAILABLE, and a write that failed may still take effect later.
   virtual bool is_remote() const { return false; }
 
-  // A sentence for operators if the store keeps the bytes of deleted objects, as a versioned bucket
-  // does. Empty if deletion frees them. The first call may ask the store; later ones are cheap.
+  // Returns a warning for operators if the store keeps the bytes of deleted objects, as a versioned
+  // bucket does, and "" if deletion frees them. The first call may send a request; later calls are
+  // cheap.
   virtual std::string KeepsDeletedBytes() { return ""; }
 
-  // UNAVAILABLE from the time that a write fails for lack of room on this server alone, as in a
-  // spool, until there is room for such an object again. Cheap enough to call every second.
+  // After a write has failed for lack of space on this server alone, as in its spool, returns
+  // UNAVAILABLE until such an object fits again. Cheap enough to call every second.
   virtual Status CheckRoomToWrite() { return OkStatus(); }
 };
 

@@ -38,7 +38,7 @@ StatusOr<bool> ReadAhead::Take(const std::string& name, uint64_t offset, Mutable
   for (size_t i = 0; i < std::min(kExtentsInFlight, extents_.size()); ++i) Fetch(extents_[i]);
 
   const Extent& extent = extents_.front();
-  // An object that is cut short may still have this part.
+  // A truncated object may still have this part, so let the caller read it directly.
   if (absl::IsOutOfRange(extent.fetched.get())) return false;
   TK_RETURN_IF_ERROR(extent.fetched.get());
   CopyBytes(extent.buffer.bytes().subspan(offset - extent.offset, into.size()), into);

@@ -1,4 +1,4 @@
-// Many small reads from a remote store, as a few large ones that are under way before they are due.
+// Coalesces many small reads from a remote store into a few large ones, and prefetches those.
 #pragma once
 
 #include <cstdint>
@@ -11,21 +11,21 @@
 
 namespace tensorkeep::server {
 
-// For one thread.
+// Not thread-safe.
 class ReadAhead {
  public:
   static constexpr uint64_t kExtentBytes = 8 * kMiB;
   static constexpr size_t kExtentsInFlight = 3;
-  // Announce reads at least this long before they are due.
+  // Callers should announce reads at least this many bytes ahead.
   static constexpr uint64_t kLeadBytes = (kExtentsInFlight + 1) * kExtentBytes;
 
   explicit ReadAhead(ObjectStore& objects) : objects_(objects) {}
 
-  // Announces a read, after those announced before. A local store ignores it.
+  // Announces a read that will follow those already announced. Does nothing for a local store.
   void Expect(const std::string& name, uint64_t offset, uint64_t size);
 
-  // Fills `into` if that was announced, and gives up what was announced before it. After false, the
-  // caller reads for itself.
+  // If this read was announced, fills `into` and drops the reads announced before it. If the result
+  // is false, the caller must read the bytes itself.
   StatusOr<bool> Take(const std::string& name, uint64_t offset, MutableBytes into);
 
  private:
@@ -38,7 +38,8 @@ class ReadAhead {
     uint64_t offset;
     uint64_t size;
     PooledBuffer buffer;
-    // Last, so that its destructor waits before the rest goes.
+    // Declared last, so that its destructor waits for the fetch before the other members are
+    // destroyed.
     std::shared_future<Status> fetched;
   };
 

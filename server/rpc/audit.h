@@ -1,5 +1,6 @@
 // What the audit log says of a request, such as `delete "team/llama@7"`. A request is logged
-// whether it succeeds or not. A function returns nothing for one that changes nothing worth a line.
+// whether it succeeds or not. These functions return nothing for a request that is not audited,
+// such as a dry run.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The server's end of one call, whatever carries it.
+// The server's end of one call, independent of the transport.
 #pragma once
 
 #include <chrono>
@@ -12,7 +12,7 @@ namespace tensorkeep::server {
 
 using SteadyClock = std::chrono::steady_clock;
 
-// For one thread, except where noted.
+// Not thread-safe, except where noted.
 class Call : public wire::Stream {
  public:
   // The value of the "authorization" header, or "".
@@ -24,7 +24,7 @@ class Call : public wire::Stream {
 
   // Gives the client the id under which the server logs this call.
   virtual void SetRequestId(const std::string& id) = 0;
-  // Releases a client that holds its data back until the call has a slot.
+  // Tells a client that is waiting for the call to get a slot that it may send its data.
   virtual void TellClientToSend() = 0;
   // Cancels the call if it has been waiting for its client since before `time`. Safe to call from
   // any thread.

@@ -94,7 +94,7 @@ Status Dispatcher::Serve(const Method& method, Call& call) {
 Status Dispatcher::RunInSlot(const Method& method, Call& call, wire::Stream& stream,
                              const Caller& caller) {
   LaneState& lane = lanes_.at(method.lane);
-  // Long enough for a stalled call to lose its slot.
+  // Wait long enough for a stalled call to be cancelled and release its slot.
   if (!lane.slots.Take(2 * options_.crowded_stall_limit)) {
     return wire::Busy(
         fmt::format("all {} slots for data are in use; try again", options_.data_slots));
@@ -110,7 +110,8 @@ Status Dispatcher::RunInSlot(const Method& method, Call& call, wire::Stream& str
   try {
     return method.run(stream, caller);
   } catch (const std::exception& error) {
-    // Out of memory or of threads. The other calls may well go on.
+    // The process is out of memory or threads. Fail only this call, since the others may still
+    // succeed.
     return Error(StatusCode::kInternal, "the server failed: {}", error.what());
   }
 }

@@ -31,11 +31,11 @@ class Dispatcher {
     LaneState(size_t count, size_t queue_length) : slots(count, queue_length) {}
 
     Slots slots;
-    std::list<Call*> calls;  // Under `mutex_`.
+    std::list<Call*> calls;  // Guarded by `mutex_`.
   };
 
   Status Serve(const Method& method, Call& call);
-  // `stream` passes the messages of `call`.
+  // `stream` wraps `call`, and is what the method reads and writes.
   Status RunInSlot(const Method& method, Call& call, wire::Stream& stream, const Caller& caller);
 
   const RpcOptions options_;

@@ -15,7 +15,8 @@ struct AccessRules {
   const google::protobuf::Descriptor* request;
   const google::protobuf::Descriptor* response;
   std::function<Status(const Rights&, google::protobuf::Message&)> check;
-  // As in server/access/filters.h. Null if `check` covers all that an answer can hold.
+  // Filters a response, as described in server/access/filters.h. Null if `check` covers all that a
+  // response can hold.
   std::function<bool(const Caller&, google::protobuf::Message&)> filter;
 };
 

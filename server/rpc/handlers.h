@@ -39,7 +39,7 @@ inline auto ReplyOn(wire::Stream& stream) {
   return [&stream](const google::protobuf::Message& response) { return stream.Send(response); };
 }
 
-// For a function with one answer.
+// Adapts a function that returns one response.
 template <typename Request, typename Response>
 Handler<Request, Response> Handle(StatusOr<Response> (*answer)(Store&, const Request&)) {
   return {[answer](const CallContext& call) -> Status {
@@ -49,7 +49,7 @@ Handler<Request, Response> Handle(StatusOr<Response> (*answer)(Store&, const Req
   }};
 }
 
-// For a function with a stream of answers.
+// Adapts a function that streams responses.
 template <typename Request, typename Response>
 Handler<Request, Response> Handle(Status (*answer)(Store&, const Request&, Reply<Response>)) {
   return {[answer](const CallContext& call) -> Status {

@@ -8,17 +8,17 @@
 
 namespace tensorkeep::server {
 
-// "debug", "info", "warn" or "error"; and "text" or "json".
+// A level is "debug", "info", "warn" or "error". A format is "text" or "json".
 StatusOr<std::string> ParseLogLevel(std::string_view text);
 StatusOr<std::string> ParseLogFormat(std::string_view text);
 
-// Before any thread starts. Control characters are escaped in either format.
+// Must be called before any thread starts. Control characters are escaped in either format.
 void StartLogging(const std::string& level, std::string_view format);
 
-// Written whatever the level.
+// Writes an audit line, whatever the log level.
 void LogAudit(std::string_view line);
 
-// While it lives, this thread's lines carry its id.
+// While a RequestScope exists, the lines that its thread logs carry its id.
 class RequestScope {
  public:
   RequestScope();

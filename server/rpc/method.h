@@ -14,7 +14,8 @@ namespace tensorkeep::server {
 struct Caller;
 
 // A call that moves chunks, or a whole manifest or index, needs a slot in the memory budget. Each
-// lane has its own slots, since a copy reads while its writes hold theirs. Light calls need none.
+// lane has its own slots, since a client that copies a checkpoint must be able to read while its
+// writes hold slots. Light calls need none.
 enum class Lane : uint8_t { kLight, kDataIn, kDataOut, kMetadata };
 
 struct Method {

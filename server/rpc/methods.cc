@@ -55,9 +55,9 @@ constexpr auto kNoAudit = [](const auto&) { return AuditLine(); };
 
 // How a call makes sure that the catalog has not gone back in time.
 enum class CatalogCheck : uint8_t {
-  // It compares the catalog with the journal before it runs.
+  // The call checks that the catalog is current before it runs.
   kFresh,
-  // It trusts the last comparison, and makes a new one only if an id is not found. This is for the
+  // The call trusts the last check, and makes a new one only if an id is not found. This is for the
   // frequent calls of a save or a load, which resolve no name.
   kCached,
 };

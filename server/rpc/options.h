@@ -18,7 +18,7 @@ struct RpcOptions {
   TlsFiles tls;
   // Refuse the calls of all Unix users but this process's own and root.
   bool own_user_only = false;
-  // Clients connect anew this often, and look up the server's name again. That is how running jobs
+  // Clients reconnect this often, and resolve the server's name again. That is how running jobs
   // find added servers.
   std::chrono::milliseconds connection_age = std::chrono::minutes(1);
   // How long running calls may go on once the server is stopping.
@@ -27,8 +27,8 @@ struct RpcOptions {
   // past the queue they are told "busy".
   size_t data_slots = 20;
   size_t queue_length = 128;
-  // How long a call may wait for its client to send or take one message: at all, and while others
-  // wait for its slot.
+  // How long a call may wait for its client to send or receive one message. The crowded limit
+  // applies while other calls are queued for a slot.
   std::chrono::milliseconds stall_limit = std::chrono::minutes(2);
   std::chrono::milliseconds crowded_stall_limit = std::chrono::seconds(5);
 };
@@ -41,9 +41,10 @@ struct FinishedCall {
   uint64_t sent_bytes;
 };
 
-// Called from the calls' threads.
+// The hooks are called on the calls' threads.
 struct RpcHooks {
-  // From the value of the "authorization" header. A call that is refused takes no slot.
+  // Identifies the caller from the value of the "authorization" header. A refused call takes no
+  // slot.
   std::function<StatusOr<Caller>(std::string_view)> authenticate = [](std::string_view) {
     return Caller::Administrator("anyone");
   };

@@ -1,4 +1,4 @@
-// A fixed number of places for calls that hold much memory, with a short queue before them.
+// A counting semaphore with a bounded queue, which limits the calls that hold much memory.
 #pragma once
 
 #include <chrono>
@@ -14,7 +14,7 @@ class Slots {
  public:
   Slots(size_t count, size_t most_waiting) : free_(count), most_waiting_(most_waiting) {}
 
-  // In the order of asking. False if the queue is full, or the time runs out.
+  // Waits for a slot, first come first served. Returns false if the queue is full, or on timeout.
   bool Take(std::chrono::milliseconds patience);
   void Return();
 

@@ -1,4 +1,4 @@
-// The one way by which stored chunks are read, so that none is served unchecked.
+// All reads of stored chunks go through ChunkReader, so that no chunk is served unchecked.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@
 
 namespace tensorkeep::server {
 
-// For one thread. Keeps a few objects open.
+// Keeps a few objects open between reads. Not thread-safe.
 class ChunkReader {
  public:
   explicit ChunkReader(ObjectStore& objects) : objects_(objects), ahead_(objects) {}
@@ -20,8 +20,8 @@ class ChunkReader {
   // Announces a Read; see ReadAhead.
   void Expect(const ChunkEntry& chunk);
 
-  // Gives the chunk's canonical bytes; `into` has their size. DATA_LOSS unless they match the
-  // entry's checksum.
+  // Fills `into`, which must have the chunk's size, with its canonical bytes. Returns DATA_LOSS
+  // unless they match the entry's checksum.
   Status Read(const ChunkEntry& chunk, MutableBytes into);
 
  private:
@@ -30,7 +30,7 @@ class ChunkReader {
   ObjectStore& objects_;
   ReadAhead ahead_;
   std::map<Hash, std::unique_ptr<ObjectReader>> open_;
-  // Made for the first compressed chunk.
+  // Created when the first compressed chunk is read.
   std::optional<PlaneDecoder> decoder_;
   PooledBuffer encoded_;
 };

@@ -45,12 +45,12 @@ StatusOr<SegmentIndex> ReadIndex(ObjectStore& objects, const SegmentLocation& lo
 
 StatusOr<CommitRecord> ReadCommitRecord(ObjectStore& objects, const std::string& name) {
   TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(objects, name));
-  // The header first, so that a large file under this name is not read whole.
+  // Read the header first, so that a large file under this name is not read whole.
   TK_ASSIGN_OR_RETURN(const std::string head,
                       ReadObject(objects, name, 0, kSignatureBytes + sizeof(uint32_t)));
   ByteReader reader(AsBytes(head));
   reader.Take(kSignatureBytes);
-  // That leaves room for what a newer version may add, which Decode then reports as newer.
+  // The limit leaves room for what a newer version may add, which Decode then reports as newer.
   if (size > 2 * CommitRecord::EncodedSize(reader.TakeLittle<uint32_t>()) + kMiB)
     return Damaged("the size of {} does not match its header", name);
   TK_ASSIGN_OR_RETURN(const std::string encoded, ReadObject(objects, name, 0, size));

@@ -54,7 +54,7 @@ Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum
 void SegmentWriter::AddCopy(const ChunkEntry& older) { Store(older.checksum); }
 
 void SegmentWriter::AddBorrowed(ChunkEntry older) {
-  // The same bytes may have been of another dtype before.
+  // Count again, since the older checkpoint may have held these bytes as another dtype.
   older.non_finite = CountNonFinite(StoredDtype(NextBlob()), buffer_);
   Record(older);
 }

@@ -21,7 +21,7 @@ struct WrittenSegment {
 };
 
 // For each chunk in turn, the caller fills NextBuffer() and calls one of the three Add methods.
-// Each does all its work while the chunk is in cache. For one thread.
+// Each does all its work while the chunk is in the CPU cache. Not thread-safe.
 class SegmentWriter {
  public:
   // `layout` must outlive the writer.
@@ -32,18 +32,18 @@ class SegmentWriter {
   uint32_t position() const { return index_.chunks.size(); }
   uint32_t chunk_count() const { return planned_.size(); }
 
-  // Has the size of the next chunk. Requires that there is one.
+  // Returns a buffer of the next chunk's size. Requires position() < chunk_count().
   StatusOr<MutableBytes> NextBuffer();
 
-  // The buffer holds what a client sent. DATA_LOSS unless that matches the checksum.
+  // Adds a chunk that a client sent. Returns DATA_LOSS unless the buffer matches the checksum.
   Status AddReceived(v1::ByteOrder order, const Hash& wire_checksum);
 
-  // The buffer holds an older chunk's canonical bytes, already checked. The first stores them
-  // again; the second only points to them.
+  // For these, the buffer holds an older chunk's canonical bytes, already checked. AddCopy stores
+  // the bytes again; AddBorrowed only records a reference to the older chunk.
   void AddCopy(const ChunkEntry& older);
   void AddBorrowed(ChunkEntry older);
 
-  // Requires every chunk. OK means durable.
+  // Appends the index. Every chunk must have been added. OK means that the segment is durable.
   StatusOr<WrittenSegment> Finish();
 
  private:

@@ -14,7 +14,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// More would not be read, and would slow the page. The CLI lists them all.
+// Longer lists would slow the page, and nobody would read them. The CLI lists everything.
 constexpr size_t kMostRows = 200;
 constexpr size_t kMostLayers = 400;
 

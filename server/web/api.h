@@ -1,4 +1,4 @@
-// The JSON that the page asks for. It changes nothing, and has only what its caller may read.
+// The JSON API behind the web page. It changes nothing, and returns only what its caller may read.
 #pragma once
 
 #include <functional>
@@ -13,13 +13,13 @@ namespace tensorkeep::server {
 struct ApiRequest {
   Store& store;
   const Caller& caller;
-  // A parameter of the query. Empty if it is absent.
+  // Returns a query parameter, or "" if it is absent.
   std::function<std::string(const char*)> parameter;
 };
 
 using ApiRoute = StatusOr<std::string> (*)(const ApiRequest&);
 
-// By path.
+// Returns the handler for each URL path.
 std::map<std::string, ApiRoute> ApiRoutes();
 
 }  // namespace tensorkeep::server

@@ -15,7 +15,7 @@ namespace {
 constexpr int kMostConnections = 64;
 
 bool IsConnectionAt(int descriptor, int port) {
-  // The port lies in the same place for IPv4.
+  // The port is at the same offset in sockaddr_in, so this works for IPv4 too.
   sockaddr_in6 address{};
   socklen_t size = sizeof(address);
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
@@ -37,7 +37,8 @@ void ConnectionThreads::Run(std::function<void()> serve) {
     serve();
     std::unique_lock ending(mutex_);
     --running_;
-    // Only then is OpenSSL done with the thread, and may the process end.
+    // Notify only at thread exit, so that the process cannot end before OpenSSL has cleaned up
+    // after the thread.
     std::notify_all_at_thread_exit(ended_, std::move(ending));
   }).detach();
 }
@@ -65,7 +66,8 @@ void ConnectionThreads::CutOffOlderThan(Clock::duration age) {
   while (const dirent* const entry = readdir(descriptors_.get())) {
     const auto number = static_cast<int>(ParseWhole(entry->d_name).value_or(0));
     if (!IsConnectionAt(number, port_)) continue;
-    // Its thread may close it at any time, and the number then go to another socket.
+    // Work on a duplicate, since the connection's thread may close the descriptor at any time and
+    // its number may be reused.
     const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
     if (copy < 0) continue;
     if (struct stat socket{}; IsConnectionAt(copy, port_) && fstat(copy, &socket) == 0) {

@@ -22,7 +22,7 @@ class ConnectionThreads {
  public:
   explicit ConnectionThreads(int port);
 
-  // Waits for a place.
+  // Runs `serve` on a new thread, after waiting until the number of threads is below the limit.
   void Run(std::function<void()> serve);
 
   // Returns once every connection has ended.
@@ -35,9 +35,9 @@ class ConnectionThreads {
   void CutOffOlderThan(Clock::duration age);
 
   const int port_;
-  // Opened once, since there may be no descriptor for it when it is needed.
+  // Opened in advance, since file descriptors may have run out by the time it is needed.
   const std::unique_ptr<DIR, int (*)(DIR*)> descriptors_{opendir("/proc/self/fd"), closedir};
-  // By the socket's inode. Only the watcher uses it.
+  // When each socket was first seen, by inode. Only the watcher thread uses this.
   std::map<uint64_t, Clock::time_point> first_seen_;
 
   std::mutex mutex_;

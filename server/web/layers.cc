@@ -9,7 +9,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// Up to the first part that is a number or, without one, the last dot.
+// Returns the name up to and including its first numeric part or, if it has none, up to its last
+// dot.
 std::string_view LayerOf(std::string_view name) {
   for (size_t begin = 0, end = 0; end != std::string_view::npos; begin = end + 1) {
     end = name.find('.', begin);

@@ -18,7 +18,8 @@ struct Layer {
   uint64_t nan_count = 0;
 };
 
-// At most `most`, the largest first. `stats` has one for each blob, or is empty.
+// Returns at most `most` layers, the largest first. `stats` has one entry for each blob, or is
+// empty.
 std::vector<Layer> SizeByLayer(const v1::Manifest& manifest, std::span<const v1::BlobStats> stats,
                                size_t most);
 

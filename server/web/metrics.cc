@@ -16,13 +16,13 @@
 namespace tensorkeep::server {
 namespace {
 
-// Users name projects and runs, so only this many of each get labels.
+// Users choose the names of projects and runs, so cap the number of label values for each.
 constexpr size_t kMostProjects = 100;
 constexpr size_t kMostRuns = 500;
 
 using Labels = std::map<std::string, std::string>;
 
-// Empty if the call was not refused.
+// Returns the reason label for a refused call, or "" if the call was not refused.
 std::string RefusalOf(const Status& status) {
   if (absl::IsResourceExhausted(status)) return "space";
   if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) return "access";
@@ -30,7 +30,8 @@ std::string RefusalOf(const Status& status) {
   return wire::IsBusy(status) ? "busy" : "";
 }
 
-// What is read off the store for one scrape. A series that is no longer true is simply not there.
+// The metrics that are read from the store for one scrape. They are built anew each time, so stale
+// series disappear.
 class Readings {
  public:
   template <typename Number>
@@ -140,7 +141,7 @@ struct Metrics::Counters {
 };
 
 Metrics::Metrics(Store& store) : store_(store), counters_(std::make_unique<Counters>()) {
-  // From zero, so that the first of each shows as an increase.
+  // Create each series at zero, so that its first event shows as an increase.
   for (const char* reason : {"space", "access", "invalid", "busy"})
     counters_->refusals.Add({{"reason", reason}});
   for (const char* result : {"sound", "damaged"}) counters_->scrubbed.Add({{"result", result}});
@@ -189,7 +190,7 @@ StatusOr<std::string> Metrics::Scrape(bool ready) {
     ReadUploads(tx, readings);
     return ReadSpace(store_, tx, readings);
   });
-  // A server that is not ready says so with the rest, in place of failing the scrape.
+  // A server that is not ready reports the metrics that it has, instead of failing the scrape.
   if (ready) TK_RETURN_IF_ERROR(read);
   return readings.Text() + prometheus::TextSerializer().Serialize(counters_->registry.Collect());
 }

@@ -22,7 +22,7 @@ class Metrics {
   void CountCatalogCost(std::string_view method, const CatalogCost& cost);
   void CountScrub(bool damaged);
 
-  // In the text format.
+  // Returns all metrics in Prometheus's text format.
   StatusOr<std::string> Scrape(bool ready);
 
  private:

@@ -6,7 +6,7 @@
 
 namespace tensorkeep::server {
 
-// By name.
+// Returns each file's contents, by name.
 std::map<std::string, std::string> PageFiles();
 
 }  // namespace tensorkeep::server

@@ -40,7 +40,7 @@ const char* MediaTypeOf(std::string_view file) {
   return file.ends_with(".css") ? "text/css" : "text/javascript; charset=utf-8";
 }
 
-// For each handshake, so that new files count at once.
+// Called for each handshake, so that new certificate files take effect at once.
 int LoadCertificates(SSL* connection, void* tls_files) {
   const auto& files = *static_cast<const TlsFiles*>(tls_files);
   if (!files.client_authorities.empty()) {
@@ -64,7 +64,8 @@ std::unique_ptr<httplib::Server> NewHttpServer(TlsFiles& tls) {
     SSL_CTX& context = AsContext(given);
     SSL_CTX_set_min_proto_version(&context, TLS1_2_VERSION);
     SSL_CTX_set_cert_cb(&context, LoadCertificates, &tls);
-    // A resumed session would outlive its authority.
+    // Disable session resumption, since a resumed session would outlive a change of certificate
+    // authority.
     SSL_CTX_set_options(&context, SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(&context, SSL_SESS_CACHE_OFF);
     if (!tls.client_authorities.empty())
@@ -75,7 +76,8 @@ std::unique_ptr<httplib::Server> NewHttpServer(TlsFiles& tls) {
 
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
-  // Void in older versions of httplib, and whether the task was taken in newer ones.
+  // The result of enqueue: void in older versions of httplib, and whether the task was accepted in
+  // newer ones.
   using Taken = decltype(std::declval<httplib::TaskQueue>().enqueue({}));
 
   explicit ThreadPerConnection(int port) : threads_(port) {}
@@ -100,10 +102,10 @@ class HttpServer final : public WebServer {
         {"X-Content-Type-Options", "nosniff"},
         {"Cache-Control", "no-store"},
     });
-    // A connection holds one of a few threads.
+    // Disable keep-alive, since each connection holds one of a limited number of threads.
     http_->set_keep_alive_max_count(1);
     http_->set_tcp_nodelay(true);
-    // Its default lets a second server share the port in silence.
+    // httplib's default options would let a second server share the port silently.
     http_->set_socket_options([](socket_t socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
@@ -165,7 +167,7 @@ class HttpServer final : public WebServer {
     url_ = fmt::format("http{}://{}:{}", options_.tls.in_use() ? "s" : "", written_host, port);
     http_->new_task_queue = [port] { return new ThreadPerConnection(port); };
     thread_ = std::jthread([this] { http_->listen_after_bind(); });
-    // A stop before this would be lost.
+    // Wait until the server runs, since httplib ignores a stop before then.
     while (!http_->is_running()) std::this_thread::yield();
     return OkStatus();
   }
@@ -173,7 +175,8 @@ class HttpServer final : public WebServer {
   const std::string& url() const override { return url_; }
 
  private:
-  // Before any body is read.
+  // Responds with an error and returns true if the request is not allowed. Runs before any body is
+  // read.
   bool Refuse(const httplib::Request& request, httplib::Response& response) const {
     std::string host = request.get_header_value("Host");
     if (host.ends_with(']') || host.find(':') == std::string::npos) host += ":80";

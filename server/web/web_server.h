@@ -15,8 +15,9 @@ struct WebOptions {
   // HOST:PORT. Port 0 takes any that is free.
   std::string listen;
   TlsFiles tls;
-  // For a server that asks for no token. It answers only its own Unix user and root; and only
-  // requests that name a loopback host, or any web site could read it through that user's browser.
+  // Set for a server that asks for no token. It then answers only its own Unix user and root. It
+  // also requires a loopback Host header, since otherwise any web site could read it through that
+  // user's browser.
   bool own_user_only = false;
   std::function<StatusOr<Caller>(std::string_view authorization)> authenticate;
   std::function<bool()> is_ready;
@@ -30,7 +31,7 @@ class WebServer {
 
   virtual ~WebServer() = default;
 
-  // With the scheme, and the port that was taken.
+  // Returns the server's URL, with the port that was actually bound.
   virtual const std::string& url() const = 0;
 };
 

@@ -1,5 +1,6 @@
-// Writers take turns, on all servers together, at one lock that lasts until their transaction ends.
-// Each then sees all that went before, as on SQLite, so none ever has to be tried again.
+// Writers on all servers are serialized by one advisory lock, which each holds until its
+// transaction ends. As on SQLite, each then sees all earlier writes, so no transaction needs a
+// retry.
 #include "server/catalog/postgres/connection.h"
 
 #include <libpq-fe.h>
@@ -19,7 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Result = std::unique_ptr<PGresult, void (*)(PGresult*)>;
 
-// From pg_type.
+// Type OIDs, from pg_type.
 constexpr Oid kUnknownType = 0;
 constexpr Oid kBigint = 20;
 constexpr Oid kInteger = 23;
@@ -37,9 +38,9 @@ constexpr std::pair<const char*, const char*> kConnectionDefaults[] = {
     {"tcp_user_timeout", "10000"},
 };
 
-// A server that is cut off in the middle of a write must not keep the lock from the others. The
-// settings are the transaction's own, since a pooler may give the next one another session. The
-// lock's number is "TKCATLOG" in ASCII.
+// The timeouts keep a server that is disconnected in the middle of a write from holding the lock.
+// The settings are local to the transaction, since a pooler may run the next one in another
+// session. The lock's number is "TKCATLOG" in ASCII.
 constexpr const char* kBeginWriting = R"sql(
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '10s';
@@ -50,8 +51,9 @@ SELECT pg_advisory_xact_lock(6074022470305468231))sql";
 constexpr const char* kBeginReading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 constexpr const char* kNow = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-// How long an answer may take. No setting of PostgreSQL's bounds a commit's wait for a synchronous
-// standby, or helps if its process is stopped. A statement may be that of a migration.
+// Client-side timeouts. No PostgreSQL setting bounds a commit's wait for a synchronous standby, or
+// helps if the database's process is stopped. Statements get longer, since they may be part of a
+// schema migration.
 constexpr std::chrono::seconds kBeginPatience{20};
 constexpr std::chrono::seconds kCommitPatience{10};
 constexpr std::chrono::seconds kStatementPatience{300};
@@ -60,14 +62,14 @@ std::string OneLine(const char* message) {
   return absl::StrJoin(absl::StrSplit(message, absl::ByAnyChar(" \t\n"), absl::SkipEmpty()), " ");
 }
 
-// By the SQLSTATE.
+// Maps a SQLSTATE to a status code.
 StatusCode CodeOf(std::string_view state) {
   // A broken connection, an operator's shutdown, too many clients, a standby, or a long wait.
   for (const std::string_view passing : {"08", "57", "53300", "25006", "25P03", "55P03"}) {
     if (state.starts_with(passing)) return StatusCode::kUnavailable;
   }
-  // What a restore under a running server causes: a missing table or key, a changed table, a
-  // deadlock.
+  // Restoring a dump under a running server can cause these: a missing table or key, a changed
+  // table, or a deadlock.
   if (state == "42P01" || state == "42P10" || state == "0A000" || state == "40P01")
     return StatusCode::kUnavailable;
   if (state == "53100") return StatusCode::kResourceExhausted;
@@ -96,8 +98,8 @@ SqlResult RowsOf(const PGresult* result) {
   return table;
 }
 
-// As libpq takes them. Text goes in the binary format, which has a length, so that a NUL is
-// refused and does not cut it short.
+// A statement's parameters in the form that libpq takes. Text is sent in the binary format, which
+// has a length, so that a NUL is refused instead of truncating the text.
 struct Parameters {
   explicit Parameters(std::span<const SqlValue> given) {
     digits.reserve(given.size());
@@ -132,7 +134,7 @@ class PostgresConnection final : public SqlConnection {
         fmt::format("{}; {}", access == Access::kWrite ? kBeginWriting : kBeginReading, kNow);
     const Clock::time_point start = Clock::now();
     StatusOr<Result> begun = Execute(sql.c_str(), kBeginPatience);
-    // Only now does it show that a connection broke while it was idle.
+    // A connection that broke while it was idle is detected only now, so reconnect and retry once.
     if (!connection_ && Clock::now() - start < kCommitPatience) {
       TK_RETURN_IF_ERROR(Connect());
       begun = Execute(sql.c_str(), kBeginPatience);
@@ -154,7 +156,8 @@ class PostgresConnection final : public SqlConnection {
   Status Commit() override {
     Status status = Execute("COMMIT", kCommitPatience).status();
     if (!timed_out_) return status;
-    // The session still holds the lock, so the next transactions would only wait for that.
+    // The stuck session still holds the lock, so fail fast for a while instead of queueing behind
+    // it.
     next_try_ = Clock::now() + kCommitPatience;
     last_refusal_ =
         Error(status.code(), "{} to a commit; is a synchronous standby away?", MessageOf(status));
@@ -164,7 +167,7 @@ class PostgresConnection final : public SqlConnection {
 
  private:
   Status Connect() {
-    // Or every transaction in the queue would wait for a timeout of its own.
+    // Fail fast after a recent failure, so that queued transactions do not each wait for a timeout.
     if (Clock::now() < next_try_) return last_refusal_;
     std::vector<const char*> keywords;
     std::vector<const char*> values;
@@ -188,16 +191,17 @@ class PostgresConnection final : public SqlConnection {
       connection_.reset();
       return session.status();
     }
-    // A pooler greets its clients with a process id of its own making.
+    // A connection pooler reports a made-up process id, which differs from the backend's.
     pooled_ = ValueAt(session->get(), 0, 0) != SqlValue(int64_t{PQbackendPID(connection_.get())});
     return OkStatus();
   }
 
-  // Returns the statement's name. Behind a pooler it has none, since the session may change.
+  // Returns the prepared statement's name. Behind a pooler the name is empty, since the session may
+  // change.
   StatusOr<std::string> Prepare(const std::string& sql, const Parameters& parameters) {
     const std::string key = absl::StrJoin(parameters.types, " ") + sql;
     if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
-    // Text then sorts by its bytes, as on SQLite, whatever the database's locale.
+    // The "C" collation sorts text by its bytes, as SQLite does, whatever the database's locale.
     const std::string statement =
         sql.find("CREATE TABLE") == std::string::npos
             ? sql
@@ -214,7 +218,7 @@ class PostgresConnection final : public SqlConnection {
     return Await(patience);
   }
 
-  // The last result of what was sent, or the first that is an error.
+  // Waits for the results of what was sent. Returns the first error, or else the last result.
   StatusOr<Result> Await(std::chrono::seconds patience) {
     const Clock::time_point deadline = Clock::now() + patience;
     Result last(nullptr, PQclear);
@@ -246,7 +250,8 @@ class PostgresConnection final : public SqlConnection {
     return true;
   }
 
-  // Drops the connection if a new one could do better. libpq takes a null one, and fails.
+  // Turns a failed result into a status, and drops the connection if reconnecting might help. Later
+  // calls are safe, since libpq accepts a null connection and returns an error.
   StatusOr<Result> Check(PGresult* returned) {
     Result result(returned, PQclear);
     const ExecStatusType outcome = PQresultStatus(returned);
@@ -263,7 +268,8 @@ class PostgresConnection final : public SqlConnection {
 
   const std::string url_;
   std::unique_ptr<PGconn, void (*)(PGconn*)> connection_{nullptr, PQfinish};
-  // Bounded, since no statement's text holds a value.
+  // Maps statements to their names. The size is bounded, since values are always passed as
+  // parameters.
   std::unordered_map<std::string, std::string> prepared_;
   bool pooled_ = false;
   bool timed_out_ = false;
@@ -275,7 +281,7 @@ class PostgresConnection final : public SqlConnection {
 
 SqlConnector PostgresDatabase(std::string url) {
   return [url = std::move(url)](Access /*access*/) -> StatusOr<std::unique_ptr<SqlConnection>> {
-    // libpq would quote what it cannot parse.
+    // libpq's own error is not used, because it may quote a password.
     PQconninfoOption* const parsed = PQconninfoParse(url.c_str(), nullptr);
     if (parsed == nullptr) {
       return Invalid(

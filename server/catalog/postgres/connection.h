@@ -9,12 +9,12 @@
 
 namespace tensorkeep::server {
 
-// `url` is as libpq takes it, and libpq's variables and password file apply. A connection that
-// breaks fails its transaction with UNAVAILABLE, and is made again for the next. No error repeats
-// the URL, which may hold a password.
+// `url` is a libpq connection URL, and libpq's environment variables and password file apply. A
+// broken connection fails its transaction with UNAVAILABLE, and is reopened for the next one.
+// Errors never contain the URL, which may hold a password.
 SqlConnector PostgresDatabase(std::string url);
 
-// Of the database that answers `tx`, which was reached by `url`.
+// Returns the location of the database that runs `tx`, which was reached through `url`.
 CatalogLocation LocatePostgres(Transaction& tx, const std::string& url);
 
 }  // namespace tensorkeep::server

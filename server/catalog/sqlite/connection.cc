@@ -53,7 +53,8 @@ class SqliteConnection final : public SqlConnection {
                                               : SQLITE_OPEN_READONLY;
     TK_RETURN_IF_ERROR(Attach(file.c_str(), mode, vfs_->zName));
     TK_RETURN_IF_ERROR(RunAll({"PRAGMA busy_timeout = 10000", "PRAGMA temp_store = MEMORY"}));
-    // That opens the log now, and not under load, when descriptors may be short.
+    // This query opens the write-ahead log now, and not under load, when file descriptors may have
+    // run out.
     if (access == Access::kRead) return RunAll({"SELECT * FROM lineage"});
 
     TK_RETURN_IF_ERROR(RunAll({
@@ -62,8 +63,8 @@ class SqliteConnection final : public SqlConnection {
         // A short log keeps the folder's size close to that of its objects.
         "PRAGMA wal_autocheckpoint = 128",
         "PRAGMA journal_size_limit = 1048576",
-        // A process that was killed may have logged a commit and not synced it. Nothing may be
-        // deleted or acknowledged on the strength of that until it is durable.
+        // A killed process may have logged a commit without syncing it. Make it durable before
+        // anything is deleted or acknowledged because of it.
         "PRAGMA wal_checkpoint(TRUNCATE)",
     }));
     return CallWitness(file.parent_path() / kWitnessFile);
@@ -76,7 +77,7 @@ class SqliteConnection final : public SqlConnection {
   }
 
   StatusOr<SqlResult> Run(const std::string& sql, std::span<const SqlValue> parameters) override {
-    TakeVfsError().IgnoreError();  // SQLite got over that one.
+    TakeVfsError().IgnoreError();  // Discard any error that SQLite recovered from.
     TK_ASSIGN_OR_RETURN(sqlite3_stmt* const statement, Prepare(sql));
     const Statement reset_on_return(statement, sqlite3_reset);
     for (size_t i = 0; i < parameters.size(); ++i) {
@@ -173,9 +174,9 @@ class SqliteConnection final : public SqlConnection {
   Os& os_;
   const std::shared_ptr<sqlite3_vfs> vfs_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_{nullptr, sqlite3_close};
-  // Bounded, since no statement's text holds a value.
+  // The size is bounded, since values are always passed as parameters.
   std::unordered_map<std::string, Statement> prepared_;
-  std::optional<Witness> witness_;  // The writer's.
+  std::optional<Witness> witness_;  // Set only on the writing connection.
   int64_t changes_at_begin_ = 0;
 };
 

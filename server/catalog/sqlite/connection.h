@@ -1,4 +1,4 @@
-// The embedded driver.
+// The driver for the embedded SQLite catalog.
 #pragma once
 
 #include <string_view>
@@ -10,7 +10,7 @@
 
 namespace tensorkeep::server {
 
-// The file beside the database that tells whether that is the current one.
+// The file beside the database that detects an old or foreign copy of it; see witness.h.
 inline constexpr std::string_view kWitnessFile = "WITNESS";
 
 // There may be only one connection for writing. It must be made first, and closed last. It creates
@@ -18,7 +18,8 @@ inline constexpr std::string_view kWitnessFile = "WITNESS";
 // last used in its folder. `os` must outlive the connections.
 SqlConnector SqliteDatabase(Os& os, const Path& file);
 
-// The bytes of a database that `fill` makes in memory, outside any transaction.
+// Returns the bytes of an in-memory database that `fill` populates. `fill` is called outside any
+// transaction.
 StatusOr<std::string> MakeSqliteFile(absl::FunctionRef<Status(SqlConnection&)> fill);
 
 }  // namespace tensorkeep::server

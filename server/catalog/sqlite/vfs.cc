@@ -1,5 +1,5 @@
 // The writer locks the database against other processes. So the locks between connections, and the
-// log's index that they share, can be plain memory. https://sqlite.org/c3ref/io_methods.html has
+// WAL index that they share, can live in plain memory. https://sqlite.org/c3ref/io_methods.html has
 // each method's contract.
 #include "server/catalog/sqlite/vfs.h"
 
@@ -23,7 +23,7 @@ int CodeOf(const Status& status, int failure) {
 
 struct VfsFile;
 
-// Held by any number of files, or by one alone.
+// A reader-writer lock: any number of files may share it, or one may hold it exclusively.
 struct SharedLock {
   bool CanTake(const VfsFile* file, bool alone) const {
     return holders.size() == holders.count(file) || !(alone || exclusive);
@@ -48,7 +48,7 @@ struct Vfs : sqlite3_vfs {
   const std::string name = fmt::format("tensorkeep-{:x}", reinterpret_cast<uintptr_t>(this));
   Ballast ballast;
 
-  std::mutex mutex;  // For those below.
+  std::mutex mutex;  // Guards the members below.
   SharedLock database_lock;
   std::array<SharedLock, SQLITE_SHM_NLOCK> index_locks;
   std::deque<std::vector<std::byte>> index;
@@ -90,7 +90,7 @@ struct VfsFile : sqlite3_file {
     return CodeOf(info.status(), SQLITE_IOERR_FSTAT);
   }
 
-  // With one writer, only SHARED and EXCLUSIVE can meet.
+  // With only one writer, the only levels that can conflict are SHARED and EXCLUSIVE.
   int SetLock(int level) const {
     const std::scoped_lock lock(vfs.mutex);
     const bool alone = level == SQLITE_LOCK_EXCLUSIVE;
@@ -167,12 +167,14 @@ constexpr sqlite3_io_methods kFileMethods = {
     .xUnlock = [](sqlite3_file* file, int level) { return Ours(file).SetLock(level); },
     .xCheckReservedLock =
         [](sqlite3_file*, int* reserved) {
-          *reserved = 0;  // Asked only of a rollback journal, which only a crash leaves behind.
+          // SQLite asks only when it finds a rollback journal, which here only a crash leaves
+          // behind.
+          *reserved = 0;
           return SQLITE_OK;
         },
     .xFileControl = [](sqlite3_file*, int, void*) { return SQLITE_NOTFOUND; },
     .xSectorSize = [](sqlite3_file*) { return static_cast<int>(kBlockBytes); },
-    // As SQLite's own: a write that is cut off leaves the bytes around it as they were.
+    // As in SQLite's default VFS, an interrupted write is assumed to leave nearby bytes intact.
     .xDeviceCharacteristics = [](sqlite3_file*) { return SQLITE_IOCAP_POWERSAFE_OVERWRITE; },
     .xShmMap =
         [](sqlite3_file* file, int region, int size, int extend, volatile void** address) {
@@ -206,7 +208,8 @@ Status OpenInto(Vfs& vfs, const char* name, int flags, sqlite3_file* memory) {
   return OkStatus();
 }
 
-// What is not about files (sleep, randomness, the time) stays as in SQLite's own.
+// The methods that do not concern files (sleep, randomness, the time) are those of SQLite's default
+// VFS.
 Vfs::Vfs(Os& system, const Path& path)
     : sqlite3_vfs(*sqlite3_vfs_find(nullptr)),
       os(system),

@@ -1,4 +1,5 @@
-// SQLite's files behind `Os`, so that a test can fail them or cut their power like any others.
+// A SQLite VFS on top of `Os`, so that tests can inject I/O errors and power loss into the
+// catalog's files too.
 #pragma once
 
 #include <memory>
@@ -9,12 +10,12 @@
 
 namespace tensorkeep::server {
 
-// A file system for the connections of this process to one database in WAL mode, only one of which
-// writes. It stays registered while the result lives, which must be until they are closed.
+// Registers a VFS for this process's connections to one database in WAL mode, only one of which may
+// write. It stays registered while the result lives, and the result must outlive the connections.
 std::shared_ptr<sqlite3_vfs> RegisterVfs(Os& os, const Path& database);
 
-// The first error that `Os` gave SQLite on this thread since the last call. SQLite itself keeps
-// only its kind.
+// Returns the first error that `Os` gave SQLite on this thread since the last call. SQLite itself
+// keeps only an error code.
 Status TakeVfsError();
 
 }  // namespace tensorkeep::server

@@ -7,7 +7,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// Of one length, so that each covers the last.
+// All notes have the same length, so that each overwrites the previous one completely.
 std::string NoteOf(const Lineage& catalog) {
   return fmt::format("{} {:019}\n", catalog.id, catalog.commits);
 }

@@ -1,7 +1,8 @@
 // Telling the current catalog from an old copy of it, an empty one, or another store's.
 //
-// Any of those could delete what users mean to keep: an old copy, for one, has their retention
-// policies and lacks their later tags. So each commit is also noted in a file beside the catalog.
+// Serving any of those could delete what users mean to keep. An old copy, for example, has their
+// retention policies but lacks their later tags. So each commit is also recorded in a witness file
+// beside the catalog.
 #pragma once
 
 #include <cstdint>
@@ -13,18 +14,18 @@
 namespace tensorkeep::server {
 
 struct Lineage {
-  std::string id;  // Random, from the catalog's creation.
+  std::string id;  // Chosen at random when the catalog is created.
   uint64_t commits;
 };
 
 class Witness {
  public:
-  // DATA_LOSS if the file tells of another catalog, or of a later commit. One that is missing or
-  // illegible tells of nothing.
+  // Returns DATA_LOSS if the file names another catalog, or a later commit. A missing or unreadable
+  // record passes.
   static StatusOr<Witness> Open(Os& os, const Path& path, const Lineage& catalog);
 
-  // Call once the commit is durable. The note is not synced and may fail, so it can lag but never
-  // lead.
+  // Records a commit, which must already be durable. The write is not synced and may fail, so the
+  // witness can lag behind the catalog but never lead it.
   void Note(const Lineage& catalog);
 
  private:

@@ -11,13 +11,13 @@ std::string Where(std::string_view condition) {
   return fmt::format("SELECT * FROM checkpoints WHERE {}", condition);
 }
 
-// $1 is the project and $2 the run. The "+" keeps the planner from the index on the state, which
-// nearly all rows share.
+// $1 is the project, $2 the run and $3 the state. The "+" keeps the query planner from using the
+// index on the state, which nearly all rows share.
 std::string InRun(std::string_view rest) {
   return Where(fmt::format("project = $1 AND run = $2 AND +state = $3 {}", rest));
 }
 
-// As CheckpointRow::healthy, but for damage.
+// The SQL form of CheckpointRow::healthy, ignoring damage.
 constexpr std::string_view kHealthyIfSound =
     "nan_count = 0 AND marked_bad = 0 AND (marked_good = 1 OR COALESCE(new_inf_in, '') = '')";
 
@@ -100,7 +100,8 @@ std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state) {
 
 std::vector<CheckpointRow> ListWithRequestKey(Transaction& tx, const Name& scope,
                                               const std::string& key) {
-  // Naming the project here would lead the planner to scan it, past the index on the key.
+  // The project is filtered afterwards. Naming it in the query would make the query planner scan
+  // the project instead of using the index on the key.
   std::vector<CheckpointRow> rows = tx.All<CheckpointRow>(
       Where("delete_key = $1 AND delete_key <> '' ORDER BY run, sequence"), key);
   std::erase_if(rows, [&](const CheckpointRow& row) {
@@ -155,7 +156,8 @@ std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& 
 }
 
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state) {
-  // Uploads are few in the whole store, however long the run is.
+  // The whole store has few uploads, however long the run is, so that query uses the index on the
+  // state.
   const std::string sql =
       state == CheckpointState::kUploading
           ? Where("project || '' = $1 AND run = $2 AND state = $3 ORDER BY sequence")
@@ -224,7 +226,7 @@ std::vector<CheckpointRow> ListRecentCommits(Transaction& tx, uint64_t limit) {
 }
 
 uint64_t LastSequence(Transaction& tx, const Name& run) {
-  // A branch may outlast the rows that it names.
+  // A branch may outlast the rows whose sequence numbers it holds.
   return std::max(
       tx.Number("SELECT MAX(sequence) FROM checkpoints WHERE project = $1 AND run = $2",
                 run.project, run.run),

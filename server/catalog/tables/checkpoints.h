@@ -18,9 +18,9 @@ enum class CheckpointState : uint8_t {
   kCommitted = 2,
   // Aborted, or removed for good. It has no name any more, but still holds its objects.
   kEnded = 3,
-  // Holds nothing. The row stays for a while to answer repeated calls.
+  // Holds no objects. The row stays for a while to answer retried calls.
   kReleased = 4,
-  // Removed, and whole until it leaves the trash.
+  // Removed, but intact and restorable while it is in the trash.
   kTrashed = 5,
 };
 
@@ -32,7 +32,7 @@ struct CheckpointRow {
   uint64_t step = 0;
   uint64_t sequence = 0;  // The order in which the run's saves began.
   std::string begin_key;
-  std::string tag;  // To be given on commit.
+  std::string tag;  // The tag that the checkpoint gets when it commits.
   bool overwrite = false;
   bool compress = false;
   bool lossy = false;
@@ -47,7 +47,7 @@ struct CheckpointRow {
   bool conditional = false;
   // Equal for requests that may resume one another's uploads. Empty if none may resume this one.
   std::string resume_key;
-  // As v1::Origin.
+  // The fields of v1::Origin, except for its notes.
   std::string host;
   std::string user;
   uint32_t world_size = 0;
@@ -57,10 +57,10 @@ struct CheckpointRow {
   CheckpointState state = CheckpointState::kUploading;
   std::optional<Hash> manifest_object;
   std::optional<Hash> commit_object;
-  uint64_t reserved_bytes = 0;  // Promised, and not yet stored.
+  uint64_t reserved_bytes = 0;  // Reserved, and not yet stored.
   uint64_t stored_bytes = 0;
   int64_t lease_until_ms = 0;
-  int64_t heard_ms = 0;  // The upload's last sign of life.
+  int64_t heard_ms = 0;  // When the upload's writer was last heard from.
   std::optional<int64_t> committed_ms;
   Hash digest;
   // See core/format/remainder.h. Absent if it is not known, as for a checkpoint that version 1
@@ -68,32 +68,35 @@ struct CheckpointRow {
   std::optional<Hash> remainder;
   uint64_t nan_count = 0;
   uint64_t inf_count = 0;
-  std::string damage;      // Empty unless some has been found.
-  int64_t checked_ms = 0;  // When all its bytes were last known to be sound, or found not to be.
-  // A tensor that has gained Inf, or "". Absent until that has been looked into.
+  std::string damage;      // Describes any damage that has been found. Empty if none has.
+  int64_t checked_ms = 0;  // When it was committed, or when all its bytes were last verified.
+  // The name of a tensor that has gained Inf, or "" if none has. Absent until that has been
+  // checked.
   std::optional<std::string> new_inf_in;
   bool marked_bad = false;
   bool marked_good = false;
   bool superseded = false;
 
-  // Identifies the run's policies at the commit. Only those can remove it as routine turnover.
+  // The fingerprint of the run's policies at the commit. Only those policies can remove the
+  // checkpoint as routine turnover.
   std::string saved_under;
-  // The step or the tag that its own job has since saved to again.
+  // If the job that saved this checkpoint has overwritten it, the step or tag that the job reused.
   std::string overwritten_as;
   bool undeleted = false;
   // Its trainer has dropped it, and it stays only while something protects it.
   bool unwanted = false;
-  // Its commit was cut off and could not be finished, so it went straight to the trash.
+  // Its commit was interrupted and could not be finished, so it went straight to the trash.
   bool unpublished = false;
   // When it last entered or left the trash, by the trash's clock.
   std::optional<int64_t> moved_us;
   int64_t ended_ms = 0;
   std::string end_reason;  // Completes "it was ...".
   v1::Removal::Fate fate = v1::Removal::FATE_UNSPECIFIED;
-  // Of the call that last removed or undeleted it, so that a repeat of that call can be answered.
+  // The key of the call that last removed or undeleted it, so that a retry of that call can be
+  // answered.
   std::string request_key;
 
-  // Committed, or in the trash.
+  // Whether the checkpoint is committed or in the trash.
   bool is_kept() const {
     return state == CheckpointState::kCommitted || state == CheckpointState::kTrashed;
   }
@@ -140,19 +143,20 @@ void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row,
 
 // Inserts the row, or writes all of its fields.
 void PutCheckpoint(Transaction& tx, const CheckpointRow& row);
-// Changes only `checked_ms`, which the journal need not learn.
+// Sets `checked_ms` to the current time. The change is not journaled.
 void NoteChecked(Transaction& tx, const std::string& id);
 // Clears `saved_under` in the run's checkpoints that other jobs saved conditionally.
 void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job);
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);
 
-// In any state.
+// These find a row in any state.
 std::optional<CheckpointRow> FindCheckpoint(Transaction& tx, const std::string& id);
 std::optional<CheckpointRow> FindByBeginKey(Transaction& tx, const std::string& project,
                                             const std::string& key);
 std::optional<CheckpointRow> FindBySequence(Transaction& tx, const Name& run, uint64_t sequence);
 std::vector<CheckpointRow> ListInState(Transaction& tx, CheckpointState state);
-// In a run or, if the scope's run is empty, in a project. None for an empty key.
+// Returns the rows with this `request_key` in a run or, if the scope's run is empty, in a project.
+// An empty key matches nothing.
 std::vector<CheckpointRow> ListWithRequestKey(Transaction& tx, const Name& scope,
                                               const std::string& key);
 
@@ -162,31 +166,34 @@ std::optional<CheckpointRow> ResolveName(Transaction& tx, const Name& name);
 
 // The newest checkpoint that is not superseded, not marked bad and not known to be damaged.
 std::optional<CheckpointRow> FindRestorable(Transaction& tx, const Name& run);
-// For these three, a superseded checkpoint counts only if no other does.
+// Returns the newest healthy checkpoint. In this function and the next two, a superseded checkpoint
+// is returned only if no other qualifies.
 std::optional<CheckpointRow> FindNewestHealthy(Transaction& tx, const Name& run);
-// Not damaged and not marked bad either.
+// Returns the newest checkpoint that has no NaN, is not damaged and is not marked bad.
 std::optional<CheckpointRow> FindNewestWithoutNan(Transaction& tx, const Name& run);
-// Of those that began before `sequence`, the last that is healthy, or would be but for damage.
+// Returns the newest checkpoint that began before `sequence` and is healthy, ignoring damage.
 std::optional<CheckpointRow> FindLastHealthyIfSound(Transaction& tx, const Name& run,
                                                     uint64_t sequence);
 
 // The committed checkpoint before this one in its run, not counting superseded ones.
 std::optional<CheckpointRow> FindPrevious(Transaction& tx, const CheckpointRow& row);
 
-// In the order in which their saves began.
+// Returns the run's rows in this state, in the order in which their saves began.
 std::vector<CheckpointRow> ListRun(Transaction& tx, const Name& run, CheckpointState state);
-// In any state, those that began after `sequence`.
+// Returns the run's rows, in any state, whose saves began after `sequence`.
 std::vector<CheckpointRow> ListAfter(Transaction& tx, const Name& run, uint64_t sequence);
 std::vector<CheckpointRow> ListUnwanted(Transaction& tx, const Name& run);
-// Committed ones, superseded or not.
+// Returns the committed checkpoints at this step, superseded or not.
 std::vector<CheckpointRow> ListAtStep(Transaction& tx, const Name& run, uint64_t step);
-// Committed ones, the one that began last first.
+// Returns up to `limit` committed checkpoints, starting with the one that began last.
 std::vector<CheckpointRow> ListNewest(Transaction& tx, const Name& run, uint64_t limit);
 
-// Whether the run has more committed checkpoints than `count`. Takes time for no more than those.
+// Whether the run has more than `count` committed checkpoints. The cost grows with `count`, not
+// with the run.
 bool HasMoreThan(Transaction& tx, const Name& run, uint64_t count);
 
-// The ids of committed checkpoints, the longest unchecked first.
+// Returns the ids of the committed checkpoints last checked before that time, the least recently
+// checked first.
 std::vector<std::string> ListCheckedBefore(Transaction& tx, int64_t checked_ms);
 
 // The ids of committed checkpoints that hold Inf and have no `new_inf_in` yet, in their runs'
@@ -196,12 +203,12 @@ std::vector<std::string> ListUnassessed(Transaction& tx);
 // The runs that have a checkpoint in this state, sorted.
 std::vector<Name> ListRuns(Transaction& tx, CheckpointState state);
 
-// The newest commits first.
+// Returns up to `limit` committed checkpoints of any run, the most recently committed first.
 std::vector<CheckpointRow> ListRecentCommits(Transaction& tx, uint64_t limit);
 
-// No save of the run has ever had a higher one.
+// Returns the highest sequence number that the run's rows or branches use, or 0.
 uint64_t LastSequence(Transaction& tx, const Name& run);
-// Among the run's rows in this state that are not superseded.
+// Returns the highest step among the run's rows that are in this state and not superseded.
 std::optional<uint64_t> HighestStep(Transaction& tx, const Name& run, CheckpointState state);
 
 inline Name RunOf(const CheckpointRow& row) { return {row.project, row.run}; }

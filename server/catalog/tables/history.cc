@@ -66,7 +66,8 @@ WHERE NOT EXISTS (SELECT 1 FROM checkpoints WHERE project = known.project AND ru
     ForgetHistory(tx, run);
 }
 
-// The terms matter only until the upload ends, and no query looks into them.
+// The terms are stored serialized, since they matter only until the upload ends and no query looks
+// inside them.
 void InsertJobTerms(Transaction& tx, const std::string& upload, const v1::Job& terms) {
   tx.Run("INSERT INTO job_terms (checkpoint, terms) VALUES ($1, $2)", upload,
          absl::BytesToHexString(terms.SerializeAsString()));

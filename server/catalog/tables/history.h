@@ -28,7 +28,7 @@ struct HeadRow {
   }
 };
 
-// The saves that began after `after_sequence` go on from the one at `base_sequence`.
+// The saves that began after `after_sequence` descend from the one at `base_sequence`.
 struct BranchRow {
   uint64_t after_sequence = 0;
   uint64_t base_sequence = 0;
@@ -39,10 +39,10 @@ struct BranchRow {
   }
 };
 
-// The outcome of a rollback, which is kept for a while to answer a repeat of its call.
+// The outcome of a rollback, which is kept for a while to answer a retry of its call.
 struct RollbackRow {
   std::string head;
-  // The ids of two checkpoints.
+  // The ids of the checkpoint that became the latest, and of the one that was the latest before.
   std::string target;
   std::string former_latest;
   uint64_t superseded_count = 0;
@@ -59,9 +59,9 @@ struct RollbackRow {
 void PutHead(Transaction& tx, const Name& run, const HeadRow& head);
 std::optional<HeadRow> FindHead(Transaction& tx, const Name& run);
 
-// Replaces one with the same `after_sequence`.
+// Inserts the branch, replacing any that has the same `after_sequence`.
 void PutBranch(Transaction& tx, const Name& run, const BranchRow& branch);
-// The newest first.
+// Returns the run's branches, the newest first.
 std::vector<BranchRow> ListBranches(Transaction& tx, const Name& run);
 
 void InsertRollback(Transaction& tx, const RollbackRow& row);
@@ -70,11 +70,11 @@ void ForgetRollbacksBefore(Transaction& tx, int64_t made_ms);
 
 // Forgets the run's head and branches.
 void ForgetHistory(Transaction& tx, const Name& run);
-// The same for all runs that have no row of any state.
+// Calls ForgetHistory for every run that has no checkpoint row in any state.
 void ForgetEmptyRuns(Transaction& tx);
 
 void InsertJobTerms(Transaction& tx, const std::string& upload, const v1::Job& terms);
-// Empty terms for an upload that has none.
+// Returns empty terms for an upload that has none.
 v1::Job JobTermsOf(Transaction& tx, const std::string& upload);
 void RemoveJobTerms(Transaction& tx, const std::string& upload);
 

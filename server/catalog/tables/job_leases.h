@@ -1,5 +1,5 @@
-// Leases on background jobs: what some server is doing now, so that the others need not, or must
-// wait. The table is called `turns`.
+// Leases on background jobs. A lease tells other servers that one server is doing a job, so that
+// they skip it or wait. The table is called `turns`.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,14 @@
 
 namespace tensorkeep::server {
 
-// Forgets the leases that have run out. False if someone has this one.
+// Deletes expired leases, and then takes this one. Returns false if it is already held.
 bool TakeJobLease(Transaction& tx, const std::string& job, const std::string& subject,
                   const Hash& holder, int64_t until_ms);
-// False if it has run out.
+// Returns false if the holder's lease has expired.
 bool ExtendJobLease(Transaction& tx, const Hash& holder, int64_t until_ms);
 void EndJobLease(Transaction& tx, const Hash& holder);
 
-// For any subject.
+// Whether any server holds an unexpired lease on this job, for any subject.
 bool IsUnderWay(Transaction& tx, const std::string& job);
 
 }  // namespace tensorkeep::server

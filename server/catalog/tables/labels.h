@@ -1,4 +1,4 @@
-// Tags, metrics and notes: what is said of a checkpoint beside its contents.
+// The tags, metrics and notes of checkpoints.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ struct MetricValue {
   double value;
 };
 
-// Takes the tag from whichever checkpoint of the run has it.
+// Gives the tag to `row`, taking it from any other checkpoint of the run.
 void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag);
 void RemoveTag(Transaction& tx, const std::string& checkpoint, const std::string& tag);
 std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint);
@@ -22,13 +22,13 @@ std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint);
 // The ids of the run's checkpoints that have a tag.
 std::vector<std::string> ListTagged(Transaction& tx, const Name& run);
 
-// A tag that a checkpoint loses to a removal or an overwrite is remembered, for its undeletion.
+// Removes the tag, and records it as a former tag so that undeleting the checkpoint can restore it.
 void RetireTag(Transaction& tx, const std::string& checkpoint, const std::string& tag);
 std::vector<std::string> FormerTagsOf(Transaction& tx, const std::string& checkpoint);
 void ForgetFormerTags(Transaction& tx, const std::string& checkpoint);
 
-// Uploads have metrics and notes too, so these reach the journal only with the checkpoint's row:
-// whoever changes them also updates that.
+// Uploads have metrics and notes too, so changing them does not queue a journal entry. For a
+// committed checkpoint, the caller must also update its row or call NoteChangeOf.
 void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue& metric);
 std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoint);
 // One metric's values in a run, by the checkpoint's id.

@@ -1,4 +1,5 @@
-// Readers' leases. One counts until it is removed, so its holder can renew it a little late.
+// Readers' leases. An expired lease stays in force until it is removed, so its holder can renew it
+// a little late.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ void RemoveExpiredLeases(Transaction& tx);
 bool HasExpiredLease(Transaction& tx);
 void ExtendAllLeases(Transaction& tx, int64_t until_ms);
 
-// The checkpoint that the lease holds.
+// Returns the id of the checkpoint that the lease holds.
 std::optional<std::string> FindLease(Transaction& tx, const std::string& id);
 bool IsBeingRead(Transaction& tx, const std::string& checkpoint);
 // The ids of all checkpoints that are being read.

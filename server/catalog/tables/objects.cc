@@ -126,7 +126,7 @@ uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpo
              "SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1",
              checkpoint)) {
       if (!seen.insert(held.id).second) continue;
-      // Of any more holders than are leaving, one stays.
+      // If there are more holders than are leaving, one of them stays, so the query can stop there.
       const std::vector<std::string> holders = tx.All<std::string>(
           "SELECT id FROM refs JOIN checkpoints ON id = checkpoint "
           "WHERE object = $1 AND +state IN ($2, $3, $4) LIMIT $5",

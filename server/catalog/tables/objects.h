@@ -1,4 +1,4 @@
-// The store's objects, who refers to them, and which of them is which segment.
+// The store's objects, the checkpoints that refer to them, and the segments that they hold.
 #pragma once
 
 #include <cstdint>
@@ -11,30 +11,33 @@
 
 namespace tensorkeep::server {
 
-// A row moves down this list, and may skip kLive. It goes once its object has been deleted.
+// A row moves down this list, and may skip kLive. It is removed once its object has been deleted.
 enum class ObjectState : uint8_t {
-  // The row comes first, so that no object exists that the catalog could not later delete.
+  // The row is inserted before the object is written, so that the catalog can later delete every
+  // object that exists.
   kWriting = 1,
   // Durable, and some checkpoint or upload refers to it.
   kLive = 2,
-  // Nothing can refer to it again. Only these are ever deleted.
+  // Nothing can refer to the object again. Only dead objects are ever deleted.
   kDead = 3,
-  // Deleted, but its writer may have been late. After a while it is dead once more.
+  // Deleted, but a delayed write may still recreate the object. After a while the row returns to
+  // kDead, so that the object is deleted again.
   kTombstoned = 4,
 };
 
 struct ObjectRow {
   Hash id;
   std::string kind;
-  // Who wrote it, and as which of its segments. The checkpoint may since have gone.
+  // The checkpoint that wrote the object and, for a segment, its number. That checkpoint may no
+  // longer exist.
   std::string project;
   std::string run;
   std::string checkpoint;
   uint32_t number = 0;
   ObjectState state = ObjectState::kWriting;
-  // What it adds to its project's stored bytes: nothing until it is live.
+  // What the object adds to its project's stored bytes. Zero until it is live.
   uint64_t bytes = 0;
-  int64_t tombstoned_ms = 0;  // 0 if it never was.
+  int64_t tombstoned_ms = 0;  // Zero if the row has never been a tombstone.
 
   static auto Columns() {
     using Row = ObjectRow;
@@ -68,9 +71,10 @@ struct SegmentRow {
 void InsertObject(Transaction& tx, const ObjectRow& row);
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
-// Those that count as stored, and are dead or are referred to by a checkpoint that has ended.
+// Returns the objects that still count as stored, but are dead or are referred to by a checkpoint
+// that has ended.
 std::vector<ObjectRow> ListDoomedObjects(Transaction& tx);
-// In any state.
+// Returns the objects of this kind, in any state.
 std::vector<ObjectRow> ListObjectsOfKind(Transaction& tx, std::string_view kind);
 // The checkpoint's or upload's own objects of any kind that are in this state.
 std::vector<ObjectRow> ListObjectsOf(Transaction& tx, const std::string& checkpoint,
@@ -80,31 +84,32 @@ bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_v
 // False if the row was already gone.
 bool RemoveObject(Transaction& tx, const Hash& id);
 
-// Makes the object live, and kills any other attempt at the same one.
+// Makes the object live, and marks any other attempt to write the same object dead.
 void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes);
 void MarkDead(Transaction& tx, const Hash& id);
 void Tombstone(Transaction& tx, const Hash& id);
 void ExpireTombstonesBefore(Transaction& tx, int64_t tombstoned_ms);
-// Kills the attempts that are under way, or were cut off: one object's, one upload's, or all that
-// are not of the spared kind.
+// These mark unfinished writes dead, whether they are running or were interrupted: those of one
+// object, of one upload, or of every kind but `spared_kind`.
 void AbandonAttempt(Transaction& tx, const Hash& id);
 void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);
 void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind);
 
 void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object);
 std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object);
-// Forgets the checkpoint's segments, and kills the objects that nothing else refers to.
+// Removes the checkpoint's segment rows and references, and marks dead the objects that nothing
+// else refers to.
 void DropReferences(Transaction& tx, const std::string& checkpoint);
-// The size of the objects that these checkpoints refer to, and that no other upload or committed
-// checkpoint does, nor with `trash_holds` any other in the trash. It is the same before and after
-// their removal.
+// Returns the size of the objects that only these checkpoints hold. Other uploads and committed
+// checkpoints count as holders, and with `trash_holds` so do others in the trash. The result is the
+// same before and after these checkpoints are removed.
 uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpoints,
                            bool trash_holds);
 
 void InsertSegment(Transaction& tx, const SegmentRow& row);
 std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,
                                       uint32_t number);
-// By number.
+// Returns the checkpoint's segments, sorted by number.
 std::vector<SegmentRow> ListSegments(Transaction& tx, const std::string& checkpoint);
 
 }  // namespace tensorkeep::server

@@ -10,9 +10,10 @@ namespace tensorkeep::server {
 
 struct PairingRow {
   Hash catalog;
-  // The name of an object that only its store has. Empty until that is written.
+  // The name of an object that only this catalog's store has. Empty until that is written.
   std::string marker;
-  // Where that store lies, since a copy of it has the marker too. Empty until it is first served.
+  // The store's location, which is needed because a copy of the store has the marker too. Empty
+  // until the store is first served.
   std::string store;
 
   static auto Columns() {

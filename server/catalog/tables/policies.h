@@ -13,7 +13,7 @@ namespace tensorkeep::server {
 
 enum class PolicyOwner : uint8_t { kOperator, kJob };
 
-// As v1::RetentionPolicy.
+// The fields mean the same as those of v1::RetentionPolicy.
 struct Policy {
   uint64_t last = 0;
   uint64_t every = 0;
@@ -35,7 +35,7 @@ struct Policy {
   }
 };
 
-// Checks nothing.
+// Converts the message without validating it; ParsePolicy validates.
 Policy PolicyOf(const v1::RetentionPolicy& message);
 v1::RetentionPolicy ToMessage(const Policy& policy);
 

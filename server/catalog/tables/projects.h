@@ -12,7 +12,7 @@ namespace tensorkeep::server {
 
 struct ProjectRow {
   std::string name;
-  // The sum over its objects, dead ones included until they are deleted.
+  // The total size of the project's objects, including dead ones until they are deleted.
   uint64_t stored_bytes = 0;
   std::optional<uint64_t> quota_bytes;
   bool compress = false;
@@ -28,7 +28,7 @@ struct ProjectRow {
 ProjectRow GetProject(Transaction& tx, const std::string& name);
 void PutProjectSettings(Transaction& tx, const ProjectRow& row);
 void AddProjectIfNew(Transaction& tx, const std::string& name);
-// Those that have been used, sorted.
+// Returns the projects that have been used, sorted by name.
 std::vector<ProjectRow> ListProjects(Transaction& tx);
 void AddStoredBytes(Transaction& tx, const std::string& project, int64_t change);
 
@@ -45,11 +45,12 @@ struct UsageNote {
     return std::tuple(TK_COLUMN(unix_ms), TK_COLUMN(stored_bytes));
   }
 };
-// The last note of each hour, and the very first; the oldest first.
+// Returns the project's first note and the last note of each hour, the oldest first.
 std::vector<UsageNote> UsageHistory(Transaction& tx, const std::string& project);
-// From the oldest note to the newest, over the time since the oldest.
+// Returns the change in stored bytes from the last week's oldest note to its newest, divided by the
+// age of the oldest.
 double GrowthBytesPerSecond(Transaction& tx, const std::string& project);
-// The same, over all projects.
+// Returns the sum of GrowthBytesPerSecond over all projects.
 double TotalGrowth(Transaction& tx);
 
 }  // namespace tensorkeep::server

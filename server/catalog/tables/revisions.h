@@ -25,7 +25,8 @@ std::string TokenSubject(std::string_view id);
 
 struct Revision {
   uint64_t number = 0;
-  // Random. A catalog that has gone back in time uses its numbers again, but never its nonces.
+  // Chosen at random. A catalog that has gone back in time reuses revision numbers, but never
+  // nonces.
   Hash nonce;
 
   bool operator==(const Revision&) const = default;
@@ -41,18 +42,20 @@ void SealChanges(Transaction& tx);
 // Forgets all revisions and changes, and starts again at this number.
 void RestartRevisions(Transaction& tx, uint64_t number);
 
-// The number is 0 if there is none.
+// Returns a revision with the number 0 if there is none.
 Revision LatestRevision(Transaction& tx);
 uint64_t OldestRevisionNumber(Transaction& tx);
 bool HasRevision(Transaction& tx, const Revision& revision);
 
-// Complete only if `number` is at least that of the oldest revision.
+// Returns the subjects that changed after this revision. The list is complete only if `number` is
+// at least that of the oldest revision.
 std::vector<std::string> ListChangedAfter(Transaction& tx, uint64_t number);
 
-// All that the catalog has anything of.
+// Returns every subject for which the catalog has any state.
 std::vector<std::string> ListAllSubjects(Transaction& tx);
 
-// Keeps the newest revision that is both this old and at most `number`, and all after it.
+// Finds the newest revision that was made before `made_ms` and is at most `number`, and forgets all
+// revisions before it.
 void ForgetOldRevisions(Transaction& tx, uint64_t number, int64_t made_ms);
 
 }  // namespace tensorkeep::server

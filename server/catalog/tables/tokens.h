@@ -16,7 +16,7 @@ void RemoveToken(Transaction& tx, const std::string& id);
 std::optional<v1::TokenInfo> FindToken(Transaction& tx, const std::string& id);
 std::optional<v1::TokenInfo> FindTokenBySecret(Transaction& tx, const std::string& secret_sha256);
 std::string SecretHashOf(Transaction& tx, const std::string& id);
-// The oldest first.
+// Returns all tokens, the oldest first.
 std::vector<v1::TokenInfo> ListAllTokens(Transaction& tx);
 
 }  // namespace tensorkeep::server

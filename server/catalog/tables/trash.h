@@ -26,11 +26,12 @@ void PutTrashClock(Transaction& tx, const TrashClockRow& clock);
 // Whether any checkpoint entered or left the trash after that time.
 bool HasMovedAfter(Transaction& tx, int64_t moved_us);
 
-// Of all projects, the one that was removed first first. With `moved_us`, only those that entered
-// the trash by then.
+// Returns the trash of all projects, in the order of removal. With `moved_us`, returns only the
+// checkpoints that entered the trash by then.
 std::vector<CheckpointRow> ListTrash(Transaction& tx, int64_t moved_us = INT64_MAX);
 
-// Those that the same job overwrote under the same name as `row`.
+// Returns the run's trashed checkpoints that `row`'s job overwrote under the same step or tag as
+// `row`.
 std::vector<CheckpointRow> ListTrashedNamesakes(Transaction& tx, const CheckpointRow& row);
 
 }  // namespace tensorkeep::server

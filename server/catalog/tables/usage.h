@@ -14,13 +14,13 @@ uint64_t TotalStoredBytes(Transaction& tx);
 uint64_t TotalReservedBytes(Transaction& tx);
 uint64_t ReservedBytes(Transaction& tx, const std::string& project);
 
-// By project, the stored bytes that the collector can free now. With `with_trash`, also those that
-// it could free if the trash were emptied. Bytes that are being read are in neither.
+// Returns, by project, the stored bytes that the collector can free now. With `with_trash`, adds
+// those that it could free if the trash were emptied. Bytes that are being read never count.
 std::map<std::string, uint64_t> CollectableBytes(Transaction& tx, bool with_trash);
 
 uint64_t TrashCount(Transaction& tx);
 
-// As v1::Usage.
+// The counts mean the same as those of v1::Usage.
 struct RunUsageRow {
   std::string run;
   uint64_t checkpoint_count = 0;
@@ -53,10 +53,11 @@ struct RunSummaryRow {
   }
 };
 
-// For each run that has a checkpoint, the one that committed last first.
+// Returns a row for each run that has a checkpoint, the run with the most recent commit first.
 std::vector<RunSummaryRow> SummarizeRuns(Transaction& tx);
 
-// For each run that has a checkpoint, an upload or an object, sorted.
+// Returns a row for each of the project's runs that has a checkpoint, an upload or an object,
+// sorted by run.
 std::vector<RunUsageRow> UsageByRun(Transaction& tx, const std::string& project);
 
 }  // namespace tensorkeep::server

@@ -1,6 +1,6 @@
 // Objects never change, so a backup is one snapshot of the catalog and the objects that are live in
-// it. Each stays pinned until it is sent; other servers know nothing of pins, and delete nothing
-// while the backup holds its lease.
+// it. Each object stays pinned until it is sent. Other servers cannot see the pins, so they delete
+// nothing while the backup holds its lease.
 #include "server/checkpoints/integrity/backup.h"
 
 #include <algorithm>
@@ -18,7 +18,7 @@ struct BackupSnapshot {
   struct Object {
     std::string path;
     Pins::Pin pin;
-    // Absent if the caller has it.
+    // Absent if the caller already has the object.
     std::optional<ExpectedObject> expected;
   };
   std::string catalog;
@@ -29,7 +29,8 @@ StatusOr<BackupSnapshot> TakeSnapshot(Store& store, const std::unordered_set<std
   const auto no_deletions = store.LockCollection();
   return store.catalog().Read([&](Transaction& tx) -> StatusOr<BackupSnapshot> {
     std::vector<ObjectRow> live = ListObjects(tx, ObjectState::kLive);
-    // A pinned record holds back all of its checkpoint's space, so those go first.
+    // Send commit records first, since a pinned record keeps all of its checkpoint's space from
+    // being freed.
     std::ranges::partition(live, [](const ObjectRow& row) { return row.kind == kCommitKind; });
     BackupSnapshot snapshot;
     for (const ObjectRow& row : live) {
@@ -60,7 +61,8 @@ Status SendFile(std::string_view path, std::string_view bytes, bool checked,
   return OkStatus();
 }
 
-// A damaged object is sent too, since its other chunks are still of use. DATA_LOSS then says why.
+// A damaged object is sent too, since its other chunks are still of use. The result is then
+// DATA_LOSS, which describes the damage.
 Status SendObject(Store& store, const ExpectedObject& expected, const std::string& path,
                   Reply<v1::BackupResponse> reply) {
   TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(store.objects(), expected.name()));

@@ -10,7 +10,7 @@
 
 namespace tensorkeep::server {
 
-// `have` is the requests' lists, joined.
+// `have` holds the paths that the caller already has, joined over all requests.
 Status Backup(Store& store, const std::unordered_set<std::string>& have,
               Reply<v1::BackupResponse> send);
 

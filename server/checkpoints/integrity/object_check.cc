@@ -82,7 +82,8 @@ Status ExpectedObject::CheckSegment(Store& store, Bytes bytes, bool is_foreign) 
   if (location_) return by_own_index;
   const bool is_own =
       index.ok() && index->checkpoint.Hex() == row_.checkpoint && index->number == row_.number;
-  // The borrowers' indexes have the last word, but there may be many.
+  // The borrowers' indexes are authoritative, but there may be many, so read them only if the
+  // segment's own index does not settle it.
   return by_own_index.ok() && is_own && !is_foreign ? OkStatus()
                                                     : CheckBorrowedChunks(store, bytes);
 }
@@ -97,7 +98,7 @@ Status ExpectedObject::CheckBorrowedChunks(Store& store, Bytes bytes) const {
   Status result = Damaged("no sound index is left to check it against");
   for (const SegmentRow& segment : segments) {
     const StatusOr<SegmentIndex> index = ReadIndex(store.objects(), LocationOf(segment));
-    // That is another object's damage.
+    // A damaged index is the borrower's damage, not this object's.
     if (absl::IsDataLoss(index.status())) continue;
     TK_RETURN_IF_ERROR(index.ok() ? checker.CheckThoseOf(*index) : index.status());
     if (std::ranges::count(index->chunks, row_.id, &ChunkEntry::holder) > 0) result = OkStatus();

@@ -1,4 +1,4 @@
-// Checking the bytes of one whole object against the checksums that lead to it.
+// Checking the bytes of one whole object against its recorded checksums.
 #pragma once
 
 #include <optional>

@@ -36,7 +36,8 @@ Status Repair(Store& store, wire::Stream& requests) {
   TK_RETURN_IF_ERROR(Annotate(expected.Check(store, AsBytes(copy), /*is_foreign=*/true),
                               "the copy is damaged too"));
 
-  // If the object were collected meanwhile, it would come back without a row.
+  // Hold off deletions. If the object were collected meanwhile, Replace would recreate it without a
+  // row.
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> no_deletions_elsewhere,
                       JobLease::Take(store, kBackupJob, RandomHash().Hex()));
   const auto no_deletions_here = store.LockCollection();

@@ -1,4 +1,4 @@
-// Mending a damaged object with a copy that a client sends.
+// Repairing a damaged object with a copy that a client sends.
 #pragma once
 
 #include "core/wire/stream.h"

@@ -6,7 +6,8 @@
 namespace tensorkeep::server {
 
 Status Scrubber::Run() const {
-  // What opening a file and seeking costs a disk, so that small objects are throttled too.
+  // Each part counts as at least this size, the cost of an open and a seek, so that small objects
+  // are throttled too.
   constexpr uint64_t kLeastBytes = 64 * kKiB;
   const Settings& settings = store.settings();
   if (settings.scrub_every.count() == 0 || settings.scrub_bytes_per_second == 0) return OkStatus();
@@ -23,7 +24,7 @@ Status Scrubber::Run() const {
     TK_ASSIGN_OR_RETURN(
         const std::optional<CheckpointRow> before,
         store.catalog().Read([&](Transaction& tx) { return FindCheckpoint(tx, id); }));
-    // Another server is at it, or has been.
+    // Skip the checkpoint if another server is verifying it, or just has.
     if (!lease || !before || before->checked_ms >= due_before_ms) continue;
 
     uint64_t paid_for = 0;

@@ -1,4 +1,4 @@
-// Finding rot before a job needs the checkpoint.
+// Verifying checkpoints in the background, to find corruption before a job needs them.
 #pragma once
 
 #include <chrono>
@@ -9,13 +9,13 @@
 namespace tensorkeep::server {
 
 struct Scrubber {
-  // Verifies the checkpoints that are due, the longest unchecked first. An error with one does not
-  // keep the others from their turn.
+  // Verifies the checkpoints that are due, the least recently checked first. Continues after an
+  // error, and returns the first one.
   Status Run() const;
 
   Store& store;
-  // Called after each segment, with the time for which its bytes count at the settings' rate.
-  // CANCELLED ends the run.
+  // Called after each segment, with the time to sleep in order to keep to the configured rate.
+  // Returning CANCELLED ends the scrub.
   std::function<Status(std::chrono::duration<double>)> pause;
   std::function<void(const CheckpointRow&)> on_checked;
 };

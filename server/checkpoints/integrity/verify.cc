@@ -37,7 +37,8 @@ class Verifier {
     const CheckpointRow& row = checkpoint_.row();
     TK_RETURN_IF_ERROR(Report(CheckCommitRecord(store_, row),
                               {ObjectName(row.commit_object.value_or(Hash()), kCommitKind)}));
-    // Past the caches, since it is the stored bytes that are in question.
+    // Bypass the layout cache and the page cache, since it is the stored bytes that are in
+    // question.
     const std::string manifest = ObjectName(row.manifest_object.value_or(Hash()), kManifestKind);
     store_.objects().Evict(manifest);
     const StatusOr<std::shared_ptr<const Layout>> layout = LoadLayout(store_.objects(), row);
@@ -54,7 +55,7 @@ class Verifier {
     return OkStatus();
   }
 
-  // One line. Empty if there is no damage.
+  // Describes the damage in one line. Returns "" if there is none.
   std::string Summary() const {
     constexpr size_t kNamesShown = 10;
     std::string summary(MessageOf(first_damage_));
@@ -107,8 +108,8 @@ class Verifier {
     return Report(first_error, damaged, blobs);
   }
 
-  // By which users ask for the blob's bytes. One that has none, such as a file's framing, goes by
-  // its label.
+  // Returns the names by which users ask for the blob's bytes. For a blob that has none, such as a
+  // file's framing, returns its label.
   const std::vector<std::string_view>& NamesOf(uint32_t blob) {
     if (names_.empty()) {
       for (const Entry& entry : ListEntries(layout_->manifest))
@@ -162,7 +163,8 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
   const std::string damage = verifier.Summary();
   return store.catalog().Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
-    // A reader may have found damage meanwhile, in a part that this had passed.
+    // A reader may have found damage meanwhile, in a part that was already checked. Do not clear
+    // that.
     if (row.damage != damage && (!damage.empty() || row.damage == checkpoint.row().damage)) {
       row.damage = damage;
       UpdateCheckpoint(tx, row, &CheckpointRow::damage);

@@ -9,7 +9,7 @@ namespace tensorkeep::server {
 
 Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply);
 
-// The same, and returns the row with the result.
+// Like Verify, and also returns the checkpoint's row, updated with the result.
 StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
                                        Reply<v1::VerifyResponse> reply);
 

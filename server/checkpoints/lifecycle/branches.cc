@@ -7,7 +7,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// Says of ever lower sequence numbers whether they lie on the path to a target.
+// Tells whether a sequence number lies on the path to a target. Queries must come in descending
+// order.
 class Ancestry {
  public:
   Ancestry(std::vector<BranchRow> newest_first, uint64_t target)
@@ -32,13 +33,13 @@ class Ancestry {
 uint64_t GoBackTo(Transaction& tx, const CheckpointRow& target, uint64_t after_sequence) {
   const Name run = RunOf(target);
   Ancestry ancestry(ListBranches(tx, run), target.sequence);
-  // The path to a checkpoint that is not superseded is right as it stands.
+  // If the target is not superseded, the rows before it are already marked correctly.
   std::vector<CheckpointRow> rows = ListAfter(tx, run, target.superseded ? 0 : target.sequence);
   std::set<uint64_t> steps_taken;
   uint64_t superseded_count = 0;
   for (size_t i = rows.size(); i-- > 0;) {
     CheckpointRow& row = rows[i];
-    // The trash follows too, or an undeletion would undo a rollback.
+    // Update trashed checkpoints too, so that an undeletion cannot undo a rollback.
     const bool committed = row.state == CheckpointState::kCommitted;
     if (!committed && row.state != CheckpointState::kTrashed) continue;
     const bool on_path =

@@ -8,9 +8,9 @@
 
 namespace tensorkeep::server {
 
-// Makes `target` the run's latest, for the saves that begin after `after_sequence` to go on from.
-// If it is superseded, it comes back with the checkpoints that led up to it. Removes nothing.
-// Returns how many checkpoints it supersedes.
+// Makes `target` the run's latest, and the ancestor of the saves that begin after `after_sequence`.
+// If it is superseded, it is reinstated along with its ancestors. Removes nothing. Returns how many
+// checkpoints it supersedes.
 uint64_t GoBackTo(Transaction& tx, const CheckpointRow& target, uint64_t after_sequence);
 
 }  // namespace tensorkeep::server

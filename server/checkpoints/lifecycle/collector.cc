@@ -2,19 +2,19 @@
 // so a crash leaks nothing; and no commit record outlives its data, so the store alone never
 // describes a checkpoint that is not whole.
 //
-//   1. Ending a checkpoint, past the trash or from it, marks its commit record dead.
+//   1. Removing a checkpoint for good marks its commit record dead.
 //   2. The journal learns of that, which shows that the catalog is current and owns the store.
 //      Then dead objects are deleted, durably, and only then their rows.
 //   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references.
 //      Objects left with none are marked dead, in the same transaction.
 //   4. Step 2 again.
 //
-// Nothing else deletes, so an object of which the catalog knows nothing stays. Every step may be
-// taken twice, so servers need not wait for each other.
+// Nothing else deletes objects, so an object that the catalog does not know stays. Every step is
+// idempotent, so servers need not wait for each other.
 //
-// An object that was given up while it was being written may land after step 2: another server was
-// writing it, or a remote store was slow. So its row stays as a tombstone, and a day later it is
-// deleted again.
+// An object that was abandoned while it was being written may appear after step 2, if another
+// server was writing it or a remote store was slow. So its row stays as a tombstone, and a day
+// later the object is deleted again.
 #include "server/checkpoints/lifecycle/collector.h"
 
 #include <set>
@@ -68,7 +68,8 @@ Status DeleteDeadObjects(Store& store) {
   std::erase_if(dead, [&](const ObjectRow& object) { return store.pins().IsHeld(object.id); });
   Status first_error;
   for (size_t done = 0; done < dead.size() && !absl::IsUnavailable(first_error); done += kBatch) {
-    // A store that has no room for the record has passed the checks, and only this can make room.
+    // If there is no space for the journal record, the ownership checks have still passed. Go on,
+    // since only deletion can free space.
     const Status recorded = store.journal().MakeDurable(decided);
     if (!absl::IsResourceExhausted(recorded)) TK_RETURN_IF_ERROR(recorded);
     first_error.Update(

@@ -8,12 +8,11 @@
 
 namespace tensorkeep::server {
 
-// On success, all that had ended before the call is gone from the store, unless it is being read,
-// written or backed up.
+// Deletes dead objects. On success, every checkpoint and upload that ended before the call is gone
+// from the object store, unless it is being read, written or backed up.
 Status Collect(Store& store);
 
-// The same for a caller that has ended these checkpoints or uploads. It is not told of other
-// objects that cannot be deleted.
+// Like Collect, but reports an error only if it affects the checkpoints or uploads in `ids`.
 Status CollectFor(Store& store, std::span<const std::string> ids);
 
 // Whether Collect would delete anything.

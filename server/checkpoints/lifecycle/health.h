@@ -1,4 +1,4 @@
-// Judging new Inf in checkpoints that are already committed. A commit judges its own.
+// Checking committed checkpoints for new Inf. Commit does this itself for a new checkpoint.
 #pragma once
 
 #include <span>
@@ -8,8 +8,8 @@
 
 namespace tensorkeep::server {
 
-// Compares each with the last healthy checkpoint before it, in the order given, and applies
-// retention where the result changes. Passes over those that are gone or cannot be read.
+// Compares each checkpoint, in the order given, with the last healthy one before it, and applies
+// retention if it has become healthy. Skips those that are gone or damaged.
 Status AssessNewInf(Store& store, std::span<const std::string> ids, const std::string& request_key);
 
 }  // namespace tensorkeep::server

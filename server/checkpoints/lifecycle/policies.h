@@ -14,15 +14,15 @@ namespace tensorkeep::server {
 
 // A checkpoint stays if either policy keeps it.
 struct Policies {
-  // Of a run, or of a project if the scope's run is empty.
+  // Returns the policies of a run, or of a project if the scope's run is empty.
   static Policies Of(Transaction& tx, const Name& scope);
-  // The same among other policies than the catalog's, for a dry run.
+  // This overload gets the policies from `find` instead of the catalog, for a dry run.
   using Finder = absl::FunctionRef<std::optional<Policy>(PolicyOwner, const Name&)>;
   static Policies Of(Finder find, const Name& scope);
 
-  // Whether they would remove anything at all.
+  // Whether these policies could ever remove a checkpoint.
   bool can_remove() const;
-  // Equal for equal policies. Empty if there is none.
+  // Returns a hash that is equal for equal policies, or "" if there is no policy.
   std::string Fingerprint() const;
   // Whether the operator's policy can keep a checkpoint that the job's would not.
   bool OperatorOverrulesJob() const;
@@ -33,7 +33,8 @@ struct Policies {
   bool inherited = false;
 };
 
-// [PROJECT/]RUN, or PROJECT/ for a project's default, whose run is then empty.
+// Parses [PROJECT/]RUN, or PROJECT/ for a project's default, in which case the result's run is
+// empty.
 StatusOr<Name> ParseScope(std::string_view scope);
 
 StatusOr<Policy> ParsePolicy(const v1::RetentionPolicy& message);

@@ -80,7 +80,8 @@ std::vector<Protection> FindProtections(const RunSnapshot& run) {
 }
 
 Protection ProtectionOf(const Store& store, Transaction& tx, const CheckpointRow& row) {
-  // Only these can take a protection from it, so the run need not be read whole.
+  // Only these checkpoints can take a protection away from `row`, so the whole run need not be
+  // read.
   const Name run = RunOf(row);
   std::map<uint64_t, CheckpointRow, std::greater<>> newest_first;
   for (const auto& other : {FindCheckpoint(tx, row.id), ResolveName(tx, run),

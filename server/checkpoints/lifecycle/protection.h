@@ -1,4 +1,4 @@
-// The checkpoints that no cleaning up may take, whatever a policy says.
+// The checkpoints that automatic removal must keep, whatever a policy says.
 #pragma once
 
 #include <cstdint>
@@ -18,40 +18,41 @@ struct RunSnapshot {
     bool tagged = false;
     bool being_read = false;
     bool recently_undeleted = false;
-    // Only those that a policy ranks by.
+    // Holds only the metrics that a policy ranks by.
     std::map<std::string, double> metrics;
   };
 
-  // Without metrics.
+  // Reads the run from the catalog, and leaves `metrics` empty.
   static RunSnapshot Take(const Store& store, Transaction& tx, const Name& run);
 
-  // The committed ones, the one that began last first.
+  // The committed checkpoints, starting with the one that began last.
   std::vector<Checkpoint> checkpoints;
   // Nothing has been committed since the last rollback.
   bool just_rolled_back = false;
   int64_t now_ms = 0;
 };
 
-// Where several apply, the first in this list counts.
+// Why a checkpoint is protected. If several reasons apply, the first in this list counts.
 enum class Protection : uint8_t {
   kNewestHealthy,
-  // It would be the newest healthy one, were it not damaged, and may yet be mended.
+  // It would be the newest healthy one if it were not damaged, and it may yet be repaired.
   kDamagedNewestHealthy,
-  // It would be, but for new Inf, which may be harmless.
+  // It would be the newest healthy one but for new Inf, which may be harmless.
   kNewestWithoutNan,
   kLatest,
   kTagged,
-  // A rollback to the wrong step loses nothing until the run has gone on from there.
+  // It is superseded, but the run has not committed since. A rollback to the wrong step therefore
+  // loses nothing until the next commit.
   kAwaitingCommit,
   kRecentlyUndeleted,
   kBeingRead,
   kNone,
 };
 
-// One for each of the snapshot's checkpoints. A pure function.
+// Returns the protection of each of the snapshot's checkpoints, in order. A pure function.
 std::vector<Protection> FindProtections(const RunSnapshot& run);
 
-// That of one committed checkpoint, as its run now stands.
+// Returns the current protection of one committed checkpoint.
 Protection ProtectionOf(const Store& store, Transaction& tx, const CheckpointRow& row);
 
 // Completes "it is kept because it is ...". Empty for kNone.

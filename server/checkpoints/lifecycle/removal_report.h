@@ -10,29 +10,29 @@
 
 namespace tensorkeep::server {
 
-// The key under which a call's removals are recorded. It is the same for a repeat of the call, if
-// the client gave a key.
+// Returns the key under which a call's removals are recorded. If the client gave a key, a retry of
+// the call gets the same one.
 std::string RequestKeyFor(const std::string& clients_key);
 
 // The checkpoints of `scope`, a run or a project, that were removed under that key.
 std::vector<CheckpointRow> ListRemoved(Transaction& tx, const Name& scope,
                                        const std::string& request_key);
 
-// Ends a transaction that may have removed checkpoints: sees whether the disk has room to keep
-// them, and describes them all.
+// Call this last in a transaction that may have removed checkpoints. It trims the trash if the disk
+// is nearly full, and then describes the removals.
 StatusOr<v1::Removals> ConcludeRemovals(Store& store, Transaction& tx, const Name& scope,
                                         const std::string& request_key);
 
-// The second half of that, which only reads.
+// Describes the removals that were recorded under that key. Writes nothing.
 v1::Removals DescribeRemovals(const Store& store, Transaction& tx, const Name& scope,
                               const std::string& request_key);
 
 std::vector<std::string> IdsOf(const v1::Removals& removals);
 
-// For a call with one response. Keeps the count, and as many checkpoints as fit in a message.
+// Keeps the total count, but only as many checkpoints as fit in one response.
 v1::Removals Shortened(const v1::Removals& all);
 
-// For a call that streams responses with the field `removed`.
+// Adds the removals to a stream of responses that have the field `removed`.
 template <typename Response>
 Status AddRemovals(const v1::Removals& all, Pager<Response>& pager) {
   pager.page().mutable_removed()->set_count(all.count());

@@ -29,7 +29,7 @@ void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts
     CheckpointRow row = verdict.row;
     const bool routine = verdict.routine && occasion == Occasion::kProgress;
     if (occasion == Occasion::kOrder) {
-      // Even if readers delay it, its removal is this order's doing.
+      // Even if readers delay the removal, it must not count as routine turnover later.
       row.saved_under.clear();
       row.overwritten_as.clear();
       UpdateCheckpoint(tx, row, &CheckpointRow::saved_under, &CheckpointRow::overwritten_as);

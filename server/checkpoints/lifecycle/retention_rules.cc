@@ -19,7 +19,7 @@ class Reasons {
 
   const std::string& operator[](size_t i) const { return reasons_[i]; }
 
-  // `whose` ends each reason.
+  // Records a reason for each checkpoint that the policy keeps. `whose` is appended to each reason.
   void Apply(const Policy& policy, std::string_view whose) {
     whose_ = whose;
     for (size_t place = 0; place < line_.size(); ++place) {
@@ -53,7 +53,7 @@ class Reasons {
         ranked.emplace_back(policy.higher_is_better ? -metric->second : metric->second, i);
       }
     }
-    // Of equals, the newest.
+    // Ties go to the newest checkpoint.
     std::ranges::sort(ranked);
     uint64_t places_left = policy.best;
     for (const auto& [value, i] : ranked) {
@@ -65,7 +65,8 @@ class Reasons {
   }
 
   const RunSnapshot& run_;
-  std::vector<size_t> line_;  // Those that are not superseded, the newest first.
+  // Indexes of the checkpoints that are not superseded, the newest first.
+  std::vector<size_t> line_;
   std::vector<std::string> reasons_;
   std::string_view whose_;
 };
@@ -83,7 +84,7 @@ std::vector<Verdict> Decide(const RunSnapshot& run, const Policies& policies) {
     reasons.Apply(*policies.jobs, policies.operators ? ", by the job's policy" : "");
   const std::vector<Protection> protections = FindProtections(run);
 
-  // Age is no count: it hangs on a clock, which may be wrong.
+  // Removal by age is never routine, since it depends on a clock that may be wrong.
   const bool by_counts = !HasAgeRule(policies.operators) && !HasAgeRule(policies.jobs);
   const std::string fingerprint = policies.Fingerprint();
   uint64_t lowest_later_step = UINT64_MAX;

@@ -10,19 +10,20 @@
 namespace tensorkeep::server {
 
 struct Verdict {
-  // It goes, at once or when its readers have finished.
+  // Whether the checkpoint is to be removed, at once or when its readers have finished.
   bool is_due() const { return kept_because.empty() || protection == Protection::kBeingRead; }
 
   CheckpointRow row;
-  // Empty if it goes.
+  // Why the checkpoint is kept. Empty if it is to be removed.
   std::string kept_because;
-  // What keeps it, if no policy does.
+  // The protection that keeps the checkpoint, if no policy does.
   Protection protection = Protection::kNone;
-  // It was saved under these very policies, and later steps push it out by their counts.
+  // Whether its removal would be routine turnover: it was saved under these same policies, and
+  // later steps push it out by their counts.
   bool routine = false;
 };
 
-// One for each of the run's checkpoints, the oldest first.
+// Returns a verdict for each of the run's checkpoints, the oldest first.
 std::vector<Verdict> Decide(const RunSnapshot& run, const Policies& policies);
 
 }  // namespace tensorkeep::server

@@ -1,4 +1,5 @@
-// Checkpoints that a trainer, which knows each by a tag, has dropped or replaced.
+// Removing the checkpoints that a trainer has dropped or replaced. A trainer identifies each by a
+// tag.
 #pragma once
 
 #include <string>
@@ -7,12 +8,13 @@
 
 namespace tensorkeep::server {
 
-// For a checkpoint that has just lost its trainer's tag. It stays if it has another tag, if the
-// operator's policy for its run keeps it, or for as long as a job has no other to resume from.
+// Removes a checkpoint that has just lost its trainer's tag, unless it has another tag or the
+// operator's policy for its run keeps it. If a job would have no other to resume from, it is only
+// marked as unwanted.
 void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
                     const std::string& request_key);
 
-// Removes those that stayed as the last to resume from, and no longer are.
+// Removes the run's unwanted checkpoints that are no longer needed to resume from.
 void RemoveSpared(Store& store, Transaction& tx, const Name& run, const std::string& request_key);
 
 }  // namespace tensorkeep::server

@@ -10,7 +10,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// How much must go for the disk to be at most 90% full. Zero if the trash is empty.
+// Returns how many bytes must be freed for the disk to be at most 90% full, or 0 if the trash is
+// empty.
 StatusOr<uint64_t> ExcessOnDisk(Store& store, Transaction& tx) {
   if (!HasMovedAfter(tx, -1)) return 0;
   TK_ASSIGN_OR_RETURN(const std::optional<DiskSpace> disk, store.objects().Disk());

@@ -1,5 +1,5 @@
-// How checkpoints leave the trash unasked: when their time is over, and oldest first when room is
-// needed.
+// Purging the trash automatically: when a checkpoint's time there is over, and oldest first when
+// space is needed.
 #pragma once
 
 #include <string>
@@ -8,15 +8,15 @@
 
 namespace tensorkeep::server {
 
-// Purges the oldest checkpoints that help against the shortfall of a save to `project`, until it is
-// made up or none is left. Returns what remains of it.
+// Purges the oldest checkpoints whose space would reduce the shortfall of a save to `project`,
+// until the shortfall is covered or none is left. Returns the remaining shortfall.
 Shortfall GiveWay(Store& store, Transaction& tx, const std::string& project, Shortfall shortfall);
 
-// Has the trash give way while the disk, once collected, would be over 90% full.
+// Purges the oldest trash while the disk would still be over 90% full after collection.
 Status RelieveDisk(Store& store, Transaction& tx);
 
-// Keeps the trash's clock running, purges what is due, and relieves the disk. To be called about
-// once a second; it only reads if there is nothing to do.
+// Advances the trash's clock, purges expired checkpoints, and trims the trash if the disk is nearly
+// full. Call it about once a second; it writes nothing if there is nothing to do.
 Status TendTrash(Store& store);
 
 }  // namespace tensorkeep::server

@@ -14,7 +14,7 @@ int64_t StepMs(const Store& store) {
 }
 
 int64_t TrashForUs(const Store& store) {
-  // Much more would overflow.
+  // Cap the duration, since a much longer one would overflow in microseconds.
   constexpr std::chrono::seconds kForever = std::chrono::years(100'000);
   return std::chrono::microseconds(std::min(store.settings().trash_for, kForever)).count();
 }

@@ -9,16 +9,18 @@
 
 namespace tensorkeep::server {
 
-// In microseconds since a start that means nothing.
+// Returns the trash's time, in microseconds since an arbitrary start.
 int64_t ReadTrashClock(const Store& store, Transaction& tx);
 
-// Takes a step, in a writing transaction. No two calls return the same time.
+// Advances the clock and returns its time. Needs a write transaction. No two calls return the same
+// time.
 int64_t AdvanceTrashClock(const Store& store, Transaction& tx);
 
 // Whether the clock has anything to time, and is due for a step.
 bool IsTrashClockDue(const Store& store, Transaction& tx);
 
-// What entered or left the trash by this time did so at least `trash_for` ago.
+// Returns the trash's time of `trash_for` ago. A checkpoint that moved by then has had its full
+// time.
 int64_t TrashCutoff(const Store& store, Transaction& tx);
 
 }  // namespace tensorkeep::server

@@ -27,7 +27,7 @@ std::vector<CheckpointRow> ListExpiredUploads(Transaction& tx) {
 Status Recover(Store& store) {
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> unassessed,
                       store.catalog().Read(ListUnassessed));
-  // They count as healthy until a later start gets through them.
+  // After an error, the unchecked checkpoints count as healthy until a later start checks them.
   AssessNewInf(store, unassessed, "").IgnoreError();
   if (store.settings().shared) return OkStatus();
   TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
@@ -37,7 +37,7 @@ Status Recover(Store& store) {
       store.RenewUpload(tx, upload);
     }
   }));
-  // What cannot be deleted must not keep the rest from being served.
+  // A failure to delete garbage must not keep the server from starting.
   Collect(store).IgnoreError();
   return OkStatus();
 }

@@ -1,4 +1,4 @@
-// The work that no client asks for. Any number of servers may do it at once.
+// Background maintenance. Any number of servers may do it at once.
 #pragma once
 
 #include <chrono>
@@ -9,15 +9,16 @@ namespace tensorkeep::server {
 
 inline constexpr std::chrono::seconds kRetentionPeriod{30};
 
-// Before a server serves. Judges the Inf in checkpoints that come from version 1 or from a rebuild.
-// A store's only server gives up the writes that the last process left unfinished, and restarts all
-// leases, since nobody could renew one while it was down.
+// Call this before serving. It checks the checkpoints that come from version 1 or from a rebuild
+// for new Inf. A store's only server also abandons the writes that the last process left
+// unfinished, and restarts all leases, since nobody could renew one while it was down.
 Status Recover(Store& store);
 
 // Keeps Store::WatchedSinceMs up to date. To be called every second.
 Status WatchClock(Store& store);
 
-// Ends the leases that have run out, and collects. Only reads if there is nothing to do.
+// Ends the expired leases of readers and uploads, and then collects. Writes nothing if there is
+// nothing to do.
 Status ExpireLeases(Store& store);
 
 // Deletes dead objects. Returns at once if another server holds the collection lease.

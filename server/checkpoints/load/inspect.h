@@ -1,4 +1,4 @@
-// What the segments' indexes know of each blob.
+// Reporting each blob's statistics from the segments' indexes.
 #pragma once
 
 #include "server/checkpoints/state/reply.h"

@@ -51,7 +51,7 @@ Status Open(Store& store, const v1::OpenRequest& request, Reply<v1::OpenResponse
   }));
 
   Status sent = SendManifest({store, row}, std::move(response), reply);
-  // After a broken connection, the lease stays for the repeat.
+  // Only damage ends the lease. After a broken connection, it stays for the client's retry.
   if (absl::IsDataLoss(sent)) EndLease(store, lease).IgnoreError();
   return sent;
 }

@@ -1,4 +1,4 @@
-// Readers' hold on checkpoints.
+// Opening and closing readers' leases on checkpoints.
 #pragma once
 
 #include "server/checkpoints/state/reply.h"

@@ -19,7 +19,7 @@ class WindowSender {
   WindowSender(wire::Stream& responses, uint64_t window_bytes)
       : responses_(responses), window_bytes_(window_bytes) {}
 
-  // Room for at most one window's bytes.
+  // Returns a buffer for the next `size` bytes, which must be at most one window.
   StatusOr<MutableBytes> Next(uint64_t size) {
     if (filled_ + size > window_bytes_) TK_RETURN_IF_ERROR(Flush());
     if (!window_) window_ = std::make_shared<PooledBuffer>(window_bytes_);
@@ -28,7 +28,8 @@ class WindowSender {
     return window_->bytes().subspan(filled_ - size, size);
   }
 
-  // Spares hashing the room that Next gave last, if that is all that the window holds.
+  // Supplies the checksum of the buffer that Next returned last. If the window holds nothing else,
+  // Flush need not hash it.
   void OfferChecksum(Bytes room, const std::optional<Hash>& checksum) {
     if (room.size() == filled_) checksum_ = checksum;
   }
@@ -54,8 +55,8 @@ class WindowSender {
   std::optional<Hash> checksum_;
 };
 
-// Sends regions a window's worth at a time. From a remote store, each waits in line until enough of
-// those after it have been announced.
+// Sends regions one window at a time. With a remote store, each region is queued until enough later
+// ones have been announced for read-ahead.
 class RegionSender {
  public:
   RegionSender(Store& store, StoredCheckpoint& checkpoint, const Layout& layout,
@@ -139,8 +140,8 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
                    slice.has_size() ? std::optional(slice.size()) : std::nullopt);
   };
 
-  // A window of one chunk stays in cache. But each window of a tensor that is sharded by columns
-  // touches a chunk of every shard, and a large window spreads that cost.
+  // A window of one chunk stays in the CPU cache. But each window of a tensor that is sharded by
+  // columns touches a chunk of every shard, and a large window amortizes that cost.
   constexpr uint64_t kInterleavedWindowBytes = 16 * kMiB;
   uint64_t window_bytes = kMaxChunkBytes;
   for (const v1::Slice& slice : request.slices()) {

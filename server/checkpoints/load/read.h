@@ -7,7 +7,7 @@
 
 namespace tensorkeep::server {
 
-// Sends ReadResponses. Every slice is checked before the first is sent.
+// Streams the slices as ReadResponses. All slices are validated before any data is sent.
 Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& responses);
 
 }  // namespace tensorkeep::server

@@ -12,7 +12,7 @@ Status ChooseLatest(Transaction& tx, const CheckpointRow& latest,
   constexpr int kMostPassedOver = 8;
   const std::optional<CheckpointRow> chosen = FindRestorable(tx, RunOf(latest));
   if (!chosen) {
-    // Not NOT_FOUND, which a caller takes for a new run.
+    // The error must not be NOT_FOUND, which a caller would take to mean a new run.
     return Error(latest.damaged() ? StatusCode::kDataLoss : StatusCode::kFailedPrecondition,
                  "every checkpoint of {} is marked bad or damaged; name one, such as {}, to "
                  "restore it anyway",

@@ -37,7 +37,7 @@ StatusOr<std::vector<CheckpointRow>> FindDoomed(Transaction& tx, const Name& nam
       rows.push_back(*std::move(row));
     }
   }
-  // "latest" and "healthy" never mean the trash by surprise.
+  // "latest" and "healthy" match the trash only if the request asks for the trash alone.
   const bool relative =
       name.version == Name::Version::kLatest || name.version == Name::Version::kHealthy;
   if (request.purge() && (request.only_deleted() || !relative))
@@ -63,7 +63,7 @@ void Rotate(Store& store, Transaction& tx, const CheckpointRow& row, const std::
             const std::string& key) {
   RetireTag(tx, row.id, tag);
   const bool is_latest = ResolveName(tx, RunOf(row)).value_or(CheckpointRow()).id == row.id;
-  // Nothing newer has pushed it out, so this is an order like any other.
+  // Nothing newer has displaced the latest, so this is an ordinary deletion and goes to the trash.
   if (is_latest && TagsOf(tx, row.id).empty()) return Remove(store, tx, row, Cause::kDeleted, key);
   RemoveUnwanted(store, tx, row, Cause::kRotated, key);
 }
@@ -109,7 +109,8 @@ Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteRe
     if (request.dry_run()) {
       TK_ASSIGN_OR_RETURN(removed, ForeseeNamed(store, tx, name, request));
     } else {
-      // Otherwise a repeat of "delete @latest" would take the next one.
+      // Skip a retried call. Otherwise a retry of "delete @latest" would delete the next
+      // checkpoint.
       if (ListRemoved(tx, name, key).empty())
         TK_RETURN_IF_ERROR(RemoveNamed(store, tx, name, request, key));
       TK_ASSIGN_OR_RETURN(removed, ConcludeRemovals(store, tx, name, key));
@@ -123,7 +124,8 @@ Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteRe
   TK_RETURN_IF_ERROR(request.dry_run() ? store.catalog().Read(decide)
                                        : store.journal().Write(decide));
 
-  // Whoever deletes for good wants the space. A trainer only wants to get on.
+  // A caller who deletes for good wants the space, so collect now. A trainer's rotation should not
+  // wait for that.
   const auto is_gone = [](const v1::Removal& removal) {
     return removal.fate() != v1::Removal::FATE_IN_TRASH;
   };

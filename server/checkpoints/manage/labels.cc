@@ -22,7 +22,8 @@ Status ChangeTags(Transaction& tx, const CheckpointRow& row, const v1::LabelRequ
   return CheckLabelCount("tags", TagsOf(tx, row.id).size());
 }
 
-// Whether the request takes back something that was said before, and does not merely add to it.
+// Whether the request changes or removes an existing label, or sets a mark, instead of only adding
+// labels.
 bool Revises(Transaction& tx, const CheckpointRow& row, const v1::LabelRequest& request) {
   const auto is_taken = [&](const std::string& tag) {
     return CheckTag(tag).ok() &&
@@ -37,7 +38,8 @@ bool Revises(Transaction& tx, const CheckpointRow& row, const v1::LabelRequest& 
          std::ranges::any_of(request.metrics(), is_set);
 }
 
-// The first value of a metric is how a run goes on, unless it pushes out a later step.
+// Applies retention after a metric gets its first value. That is normal progress, but the removal
+// of a later step than `row` is not routine.
 void ApplyNewMetrics(Store& store, Transaction& tx, const CheckpointRow& row,
                      const std::string& key) {
   const Policies policies = Policies::Of(tx, RunOf(row));
@@ -48,7 +50,8 @@ void ApplyNewMetrics(Store& store, Transaction& tx, const CheckpointRow& row,
   Enforce(store, tx, verdicts, Occasion::kProgress, key);
 }
 
-// The later checkpoints whose Inf was new beside one before `row`.
+// Returns the ids of the checkpoints after `row` that have new Inf. Marking `row` good may change
+// what they are compared with.
 std::vector<std::string> ListLaterWithNewInf(Transaction& tx, const CheckpointRow& row) {
   std::vector<std::string> ids;
   for (const CheckpointRow& later : ListAfter(tx, RunOf(row), row.sequence)) {

@@ -64,7 +64,7 @@ Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse
       MatchingRuns(store, request.prefix(),
                    request.deleted() ? CheckpointState::kTrashed : CheckpointState::kCommitted));
   Pager pager(reply);
-  // One transaction for each run, and none while waiting for the caller.
+  // Use one transaction for each run, so that none is open while waiting for the caller.
   for (const Name& run : runs) {
     TK_ASSIGN_OR_RETURN(const auto infos, store.catalog().Read([&](Transaction& tx) {
       return request.deleted() ? DescribeTrash(store, tx, run) : DescribeMatching(tx, run);

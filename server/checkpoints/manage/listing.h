@@ -9,7 +9,7 @@ namespace tensorkeep::server {
 
 Status List(Store& store, const v1::ListRequest& request, Reply<v1::ListResponse> reply);
 
-// As DescribeCheckpoint, with why it is in the trash and for how long.
+// Like DescribeCheckpoint, and adds why the checkpoint is in the trash and how long it has left.
 v1::CheckpointInfo DescribeTrashed(const Store& store, Transaction& tx, const CheckpointRow& row);
 
 }  // namespace tensorkeep::server

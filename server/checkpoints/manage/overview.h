@@ -52,7 +52,7 @@ struct RunOverview {
   std::optional<v1::CheckpointInfo> latest;
 };
 
-// These two return at most `limit` items, the most recently changed first.
+// OverviewOfRuns and OverviewOfTrash return at most `limit` items, the most recently changed first.
 StatusOr<Excerpt<RunOverview>> OverviewOfRuns(Store& store, const ProjectFilter& includes,
                                               size_t limit);
 StatusOr<Excerpt<v1::CheckpointInfo>> OverviewOfTrash(Store& store, const ProjectFilter& includes,

@@ -20,7 +20,8 @@ void DescribePolicies(const Policies& policies, v1::RetainResponse& response) {
   response.set_inherited(policies.inherited);
 }
 
-// One call. It takes the catalog's write lock for one run at a time, and only where something goes.
+// Carries out one Retain call. It takes the catalog's write lock for one run at a time, and only
+// for runs in which something is removed.
 class Retainer {
  public:
   Retainer(Store& store, const v1::RetainRequest& request, Name scope)
@@ -93,7 +94,7 @@ class Retainer {
     return runs;
   }
 
-  // As they are once the request is carried out.
+  // Returns the run's policies as they will be once the request is carried out.
   Policies PoliciesOf(Transaction& tx, const Name& run) const {
     const auto find = [&](PolicyOwner owner, const Name& scope) -> std::optional<Policy> {
       if (scope.run == scope_.run && request_.dry_run()) {
@@ -106,7 +107,7 @@ class Retainer {
     return Policies::Of(find, run);
   }
 
-  // None for a run whose own policy shields it from its project's.
+  // If the scope is a project, returns no verdicts for a run that has its own policy.
   std::vector<Verdict> Judge(Transaction& tx, const Name& run) const {
     const Policies policies = PoliciesOf(tx, run);
     const bool has_own = !policies.inherited && (policies.operators || policies.jobs);

@@ -13,7 +13,7 @@ namespace tensorkeep::server {
 namespace {
 
 // Aborts the uploads whose commits would undo the rollback, and returns how many there are. A
-// conditional one is left to its commit, which tells its job who stopped it.
+// conditional upload is left to fail at its commit, which tells its job who stopped it.
 uint64_t StopLaterUploads(Store& store, Transaction& tx, const CheckpointRow& target) {
   uint64_t count = 0;
   for (const CheckpointRow& upload : ListRun(tx, RunOf(target), CheckpointState::kUploading)) {
@@ -56,7 +56,7 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
   const std::string head =
       HashOf(AsBytes(name.ToString() + " " + RequestKeyFor(request.key()))).Hex();
   return store.journal().Write([&](Transaction& tx) -> StatusOr<v1::RollbackResponse> {
-    // A repeat must not supersede what has been committed since.
+    // A retry must not supersede what has been committed since the first call.
     std::optional<RollbackRow> outcome = FindRollback(tx, head);
     if (!outcome) {
       TK_ASSIGN_OR_RETURN(outcome, RollBack(store, tx, name, request, head));

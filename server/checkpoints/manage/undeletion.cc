@@ -14,7 +14,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// The one that began last comes first, so that it is the one that gets a contested step or tag.
+// Returns the checkpoints to undelete. The one that began last comes first, so that it gets any
+// contested step or tag.
 StatusOr<std::vector<CheckpointRow>> FindWanted(Transaction& tx, const Name& name, bool whole_run) {
   std::vector<CheckpointRow> rows = FindInTrash(tx, name);
   if (rows.empty()) {
@@ -33,7 +34,7 @@ StatusOr<std::vector<CheckpointRow>> FindWanted(Transaction& tx, const Name& nam
   return rows;
 }
 
-// Returns the tags that other checkpoints keep.
+// Undeletes the checkpoint, and returns its former tags that other checkpoints keep.
 std::vector<std::string> BringBack(Store& store, Transaction& tx, CheckpointRow row, bool overwrite,
                                    const std::string& key) {
   const auto holder = ResolveName(tx, {row.project, row.run, Name::Version::kStep, row.step});
@@ -41,7 +42,8 @@ std::vector<std::string> BringBack(Store& store, Transaction& tx, CheckpointRow 
   if (step_is_taken) row.superseded = !overwrite;
   if (step_is_taken && overwrite) {
     Remove(store, tx, *holder, Cause::kOverwritten, key);
-    // A job that went on from the holder would mix two histories.
+    // Move the head, so that a job that continued from the holder gets a conflict instead of mixing
+    // two histories.
     PutHead(
         tx, RunOf(row),
         {.head = RandomHash().Hex(),

@@ -19,14 +19,15 @@ StatusOr<Reconciled> StartUp(Store& store) {
   constexpr int kMostTries = 5;
   StatusOr<Reconciled> result = Reconciled();
   if (store.settings().shared) {
-    // Servers that start together get in each other's way, but one of them always gets on.
+    // Servers that start together may abort each other's attempts, but one always makes progress.
     for (int i = 0; i < kMostTries; ++i) {
       result = CatchUp(store);
       if (!absl::IsAborted(result.status())) break;
     }
     TK_RETURN_IF_ERROR(result.status());
   } else {
-    // A disk that takes no more writes can still be read. Both are tried again later.
+    // Ignore errors, since a disk that takes no more writes can still be read. Both steps are
+    // retried later.
     store.journal().Flush().IgnoreError();
     SettleCommits(store, Settling::kAll).IgnoreError();
   }
@@ -39,7 +40,7 @@ StatusOr<std::optional<Reconciled>> KeepCurrent(Store& store) {
   Status flushed = journal.Flush();
   if (store.settings().shared && (journal.is_new_owner() || !journal.CheckLastStanding().ok()))
     return CatchUp(store);
-  // A full store can still be read and emptied.
+  // A full store is still ready, since it can be read and deleted from.
   if (flushed.ok() || absl::IsResourceExhausted(flushed)) return std::nullopt;
   return flushed;
 }

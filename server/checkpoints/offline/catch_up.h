@@ -8,12 +8,12 @@
 
 namespace tensorkeep::server {
 
-// All that comes before serving. A shared catalog catches up with its store, a store of version 1
-// gets its journal, and what the last process left unfinished is finished or given up.
+// Does all that must precede serving. A shared catalog catches up with its store, a store of
+// version 1 gets its journal, and what the last process left unfinished is finished or abandoned.
 StatusOr<Reconciled> StartUp(Store& store);
 
-// Gives the journal what it lacks. If a shared catalog has failed over or gone back in time, it
-// catches up, and the result says how. An error is why the server is not ready. To be called
+// Flushes pending changes to the journal. If a shared catalog has failed over or gone back in time,
+// catches it up and returns what changed. An error means that the server is not ready. Call it
 // about once a second.
 StatusOr<std::optional<Reconciled>> KeepCurrent(Store& store);
 

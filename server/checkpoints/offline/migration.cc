@@ -14,11 +14,12 @@ namespace {
 
 Status CopyObject(ObjectStore& from, ObjectStore& to, const std::string& name) {
   const StatusOr<uint64_t> size = SizeOfObject(from, name);
-  // The check at the end names the checkpoints that lack it.
+  // Skip a missing object. The final verification reports the checkpoints that lack it.
   if (absl::IsDataLoss(size.status())) return OkStatus();
   TK_RETURN_IF_ERROR(size.status());
   const StatusOr<uint64_t> size_of_copy = SizeOfObject(to, name);
-  // A local copy of the right size may not have been synced.
+  // Trust an existing copy only in a remote store. A local one of the right size may not have been
+  // synced.
   if (to.is_remote() && size_of_copy == size) return OkStatus();
   if (size_of_copy.ok()) TK_RETURN_IF_ERROR(to.Delete({&name, 1}));
 
@@ -56,7 +57,7 @@ Status Migrate(Store& from, Store& to,
   TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> live, from.catalog().Read([](Transaction& tx) {
     return ListObjects(tx, ObjectState::kLive);
   }));
-  // No commit record may be there before its data.
+  // Copy the commit records last, so that none exists before its data.
   const auto records =
       std::ranges::partition(live, [](const ObjectRow& row) { return row.kind != kCommitKind; });
   TK_RETURN_IF_ERROR(CopyObjects(from.objects(), to.objects(), {live.begin(), records.begin()}));

@@ -7,9 +7,9 @@
 
 namespace tensorkeep::server {
 
-// Copies the objects, and then the catalog in one transaction; changes nothing in `from`. Neither
-// may be in service, and `to` must be empty but for what a run that was cut off left there.
-// Then it reads each checkpoint back from `to`, and tells how it found it.
+// Copies the objects, and then the catalog in one transaction. Changes nothing in `from`. Neither
+// store may be in service, and `to` must be empty except for what an interrupted migration left
+// there. Finally verifies each checkpoint in `to`, and passes its row to `on_checked`.
 Status Migrate(Store& from, Store& to, const std::function<void(const CheckpointRow&)>& on_checked);
 
 }  // namespace tensorkeep::server

@@ -26,7 +26,8 @@ Status CheckMarker(ObjectStore& objects, const std::string& marker) {
   return absl::IsDataLoss(found) ? WrongStore() : found;
 }
 
-// The catalog is asked last, since it takes its id before any marker is written.
+// Read the catalog after the markers, since a catalog takes its id before any of its markers is
+// written.
 StatusOr<bool> HasOtherCatalog(Catalog& catalog, ObjectStore& objects) {
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> markers, ListMarkers(objects));
   TK_ASSIGN_OR_RETURN(const std::optional<PairingRow> pairing, catalog.Read(FindPairing));
@@ -39,7 +40,8 @@ StatusOr<bool> HasOtherCatalog(Catalog& catalog, ObjectStore& objects) {
 StatusOr<std::string> ProposeMarker(Catalog& catalog, ObjectStore& objects) {
   TK_ASSIGN_OR_RETURN(PairingRow mine, catalog.Write([](Transaction& tx) -> StatusOr<PairingRow> {
     if (const std::optional<PairingRow> earlier = FindPairing(tx)) return *earlier;
-    // It has served a folder of its own.
+    // An unpaired catalog with live objects has served its own folder, so this store is not its
+    // own.
     if (HasObject(tx, ObjectState::kLive)) return WrongStore();
     PairingRow row = {RandomHash()};
     PutPairing(tx, row);

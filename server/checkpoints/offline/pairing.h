@@ -1,4 +1,4 @@
-// Keeping a catalog to its own store, where the two can be named apart.
+// Binding a catalog to its own object store, when the two are configured separately.
 //
 // One server with a wrong bucket would write segments that no other can read, and report all others
 // as damaged. So the store holds a marker, whose name the catalog knows:
@@ -17,34 +17,34 @@ namespace tensorkeep::server {
 inline constexpr std::string_view kMarkerEnding = ".pairing";
 
 enum class Pairing : uint8_t {
-  // Neither has a partner. That is all that a pair in one folder needs.
+  // The catalog and the store are both unpaired. Those that share one folder need no pairing.
   kNone,
   kPaired,
-  // The catalog has no partner, and the store has one, which may be lost.
+  // The catalog is unpaired, but the store belongs to another catalog, which may be lost.
   kStoreIsTaken,
 };
 
-// Refuses a catalog that has another store.
+// Returns how the two are paired, or FAILED_PRECONDITION if the catalog belongs to another store.
 StatusOr<Pairing> FindOutPairing(Catalog& catalog, ObjectStore& objects);
 
-// Whether the store has any partner.
+// Whether the store is paired with any catalog.
 StatusOr<bool> HasMarker(ObjectStore& objects);
 
-// Pairs them, if neither has a partner. Servers may do so at the same time.
+// Pairs the catalog with the store, if both are unpaired. Several servers may do so at once.
 Status Pair(Catalog& catalog, ObjectStore& objects);
 
-// The same, but an empty catalog may take over the marker of another. Which of the two owns the
-// store is the journal's to say.
+// Like Pair, but an empty catalog may take over another catalog's marker. The journal's claims
+// decide which of the two owns the store.
 Status PairWithTaken(Catalog& catalog, ObjectStore& objects);
 
-// Records where a paired catalog's store lies. Unless `by_force`, refuses any other place than the
-// one that is recorded.
+// Records the location of a paired catalog's store. Unless `by_force` is set, refuses a location
+// that differs from the recorded one.
 Status BindToPlace(Catalog& catalog, const std::string& place, bool by_force);
 
 // Whether the catalog has been bound to another place.
 bool IsBoundElsewhere(Transaction& tx, const std::string& place);
 
-// For a store that gets a catalog in its own folder.
+// Unpairs a store that is getting a catalog in its own folder.
 Status RemoveMarkers(ObjectStore& objects);
 
 }  // namespace tensorkeep::server

@@ -15,7 +15,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// The uploads' objects, by their names.
+// Maps the name of each live object of an upload to that upload's id.
 using UploadsObjects = std::map<std::string, std::string>;
 
 UploadsObjects ListUploadsObjects(Transaction& tx) {
@@ -27,7 +27,8 @@ UploadsObjects ListUploadsObjects(Transaction& tx) {
   return uploads;
 }
 
-// These ended in the history that the catalog lacks, and a commit of one would not be whole.
+// Aborts the uploads that have lost an object. They ended in the history that the catalog lacks,
+// and committing one would give an incomplete checkpoint.
 void AbortCollectedUploads(Store& store, Transaction& tx, const UploadsObjects& uploads,
                            const std::vector<std::string>& names) {
   for (const auto& [name, id] : uploads) {
@@ -37,7 +38,7 @@ void AbortCollectedUploads(Store& store, Transaction& tx, const UploadsObjects& 
   }
 }
 
-// A catalog that is not behind is right about every record of which it has a row.
+// Returns the records that have no row. A catalog that is not behind is right about all others.
 std::vector<Hash> UnknownRecords(Transaction& tx, std::vector<Hash> records) {
   std::set<Hash> known;
   for (const ObjectRow& row : ListObjectsOfKind(tx, kCommitKind)) known.insert(row.id);
@@ -92,7 +93,7 @@ StatusOr<Reconciled> Reconcile(Store& store, bool despite_gaps) {
       return Error(StatusCode::kAborted, "the catalog changed while it was catching up");
     result.lost_checkpoints = restoration.Apply(tx, survey);
     AbortCollectedUploads(store, tx, uploads, names);
-    // A former owner may still be writing records.
+    // Restart the revisions, since a former owner may still be writing records.
     if (history || result.is_new_owner)
       Journal::StartOver(tx, history ? history->newest : listing.Newest());
     return OkStatus();
@@ -104,7 +105,7 @@ StatusOr<Reconciled> Reconcile(Store& store, bool despite_gaps) {
       result.lost_checkpoints.push_back("a checkpoint whose name is not known: " + why);
   }
   TK_RETURN_IF_ERROR(store.journal().Flush());
-  // A server tries again, and logs what fails.
+  // Errors are ignored here, since a running server retries this and logs what fails.
   SettleCommits(store, Settling::kExpired).IgnoreError();
   return result;
 }
@@ -116,7 +117,7 @@ Status CheckCatalogIsComplete(Catalog& catalog, ObjectStore& objects) {
   }));
   for (const Hash& id : unknown) {
     const StatusOr<CommitRecord> record = ReadCommitRecord(objects, ObjectName(id, kCommitKind));
-    // A rebuild has reported it, and could do nothing with it.
+    // Skip a damaged record. A rebuild reports it, but cannot import it.
     if (absl::IsDataLoss(record.status())) continue;
     TK_RETURN_IF_ERROR(record.status());
     return Damaged("the catalog does not know {}, so it is new, out of date or another store's",

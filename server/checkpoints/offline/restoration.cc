@@ -14,7 +14,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// Its references are as they were at its commit.
+// Whether the checkpoint still has the references that it had at its commit.
 bool HoldsItsObjects(const CheckpointRow& row) {
   return row.committed_ms && row.state != CheckpointState::kReleased;
 }
@@ -32,7 +32,8 @@ void Revive(Transaction& tx, const ObjectRow& surveyed) {
   ReplaceObject(tx, row);
 }
 
-// A catalog that was behind may have given the sequence to another save, which now moves on.
+// Frees `sequence` for `row`. A catalog that was behind may have given it to another save, which
+// gets a new one.
 void VacateSequence(Transaction& tx, const CheckpointRow& row, uint64_t sequence) {
   std::optional<CheckpointRow> holder = FindBySequence(tx, RunOf(row), sequence);
   if (!holder || holder->id == row.id) return;
@@ -40,7 +41,7 @@ void VacateSequence(Transaction& tx, const CheckpointRow& row, uint64_t sequence
   PutCheckpoint(tx, *holder);
 }
 
-// `row` becomes an upload that has all its segments, an open commit, and no time left.
+// Turns `row` back into an upload that has all its segments, an open commit and an expired lease.
 void Reopen(Transaction& tx, CheckpointRow& row, ObjectRow record) {
   for (const std::string& tag : TagsOf(tx, row.id)) RemoveTag(tx, row.id, tag);
   row.state = CheckpointState::kUploading;
@@ -55,7 +56,7 @@ void Reopen(Transaction& tx, CheckpointRow& row, ObjectRow record) {
   ReplaceObject(tx, record);
 }
 
-// What Begin fixed, and a commit record does not say.
+// Copies the fields that Begin set, and that a commit record does not hold.
 void KeepRequest(const CheckpointRow& known, CheckpointRow& row) {
   row.begin_key = known.begin_key;
   row.tag = known.tag;
@@ -70,7 +71,7 @@ void KeepRequest(const CheckpointRow& known, CheckpointRow& row) {
   row.parent_id = known.parent_id;
 }
 
-// Of two at one step, the earlier was superseded or overwritten.
+// If several checkpoints share a step, all but the last must have been superseded or overwritten.
 void SupersedeEarlierAtStep(Transaction& tx, const CheckpointRow& row) {
   std::vector<CheckpointRow> rows = ListAtStep(tx, RunOf(row), row.step);
   for (size_t i = 0; i + 1 < rows.size(); ++i) {
@@ -117,7 +118,8 @@ void Restoration::Import(Transaction& tx, const Survey::Checkpoint& found) const
   ObjectRow record = found.objects.at(row.commit_object.value_or(Hash()));
   const std::optional<CheckpointRow> known = FindCheckpoint(tx, row.id);
   if (known && HasSoundRows(*known)) {
-    // A commit that was repeated leaves two records.
+    // A commit that was retried leaves two records. The one that the catalog does not use is
+    // garbage.
     record.state = ObjectState::kDead;
     if (known->commit_object != record.id) ReplaceObject(tx, record);
     return;
@@ -153,7 +155,8 @@ void Restoration::Import(Transaction& tx, const Survey::Checkpoint& found) const
 }
 
 std::vector<std::string> Restoration::RestoreCheckpoints(Transaction& tx) const {
-  // Those that were removed for good, whether or not their records have been deleted yet.
+  // Purge the checkpoints that the journal shows as removed for good, even if their commit records
+  // still exist.
   for (const CheckpointState state : {CheckpointState::kCommitted, CheckpointState::kTrashed}) {
     for (const CheckpointRow& row : ListInState(tx, state)) {
       const v1::JournalEntry* const entry = EntryFor(row.id);
@@ -186,7 +189,7 @@ std::vector<std::string> Restoration::RestoreCheckpoints(Transaction& tx) const 
 void Restoration::RestoreScopesAndTokens(Transaction& tx) const {
   std::map<std::string, v1::JournalEntry> entries = history_->entries;
   for (const std::string& subject : ListAllSubjects(tx)) entries[subject].set_subject(subject);
-  // A revocation holds even if the store never learned of it.
+  // A revocation stays in force even if it never reached the journal.
   for (const std::string& subject : ListChangedAfter(tx, 0)) {
     if (subject.starts_with(kTokenSubject) && !EntryOf(tx, subject).has_token())
       entries.erase(subject);
@@ -200,7 +203,7 @@ std::vector<std::string> Restoration::Apply(Transaction& tx, const Survey& surve
   for (const Survey::Checkpoint& found : survey.checkpoints) Import(tx, found);
   if (!survey.checkpoints.empty()) RecountStoredBytes(tx);
   if (!history_) return {};
-  // A repeat of a rollback that is now undone must not be answered as done.
+  // A retry of a rollback that is now undone must not be answered as done.
   ForgetRollbacksBefore(tx, INT64_MAX);
   RestoreScopesAndTokens(tx);
   return RestoreCheckpoints(tx);

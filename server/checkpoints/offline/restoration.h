@@ -12,20 +12,22 @@
 
 namespace tensorkeep::server {
 
-// A commit record has one of three fates. If the journal has its checkpoint, that is restored as
-// the journal describes it. If a whole journal does not, the commit was never acknowledged, and
-// becomes an upload for SettleCommits. If there is no telling, it counts as committed.
+// Each commit record is handled in one of three ways. If the journal has its checkpoint, that is
+// restored as the journal describes it. If a complete journal lacks it, the commit was never
+// acknowledged, and becomes an upload for SettleCommits. If the journal is missing or incomplete,
+// it counts as committed.
 class Restoration {
  public:
-  // `history` is absent if the catalog is not behind, and must outlive this. `records` are the
-  // commit records that the store has.
+  // `history` is absent if the catalog is not behind, and must outlive this object. `records` are
+  // the commit records that the store has.
   Restoration(Store& store, const std::optional<History>& history, bool has_journal,
               const std::vector<Hash>& records);
 
-  // For a catalog that is behind: the records for which it has no rows, or wrong ones.
+  // Returns the records for which a catalog that is behind has no rows, or wrong ones.
   std::vector<Hash> RecordsToSurvey(Transaction& tx) const;
 
-  // Returns a line for each checkpoint that the journal has and that cannot be restored.
+  // Updates the catalog. Returns a line for each checkpoint that the journal has and that cannot be
+  // restored.
   std::vector<std::string> Apply(Transaction& tx, const Survey& survey) const;
 
  private:
@@ -38,7 +40,7 @@ class Restoration {
 
   Store& store_;
   const std::optional<History>& history_;
-  // A commit that the journal lacks was never acknowledged.
+  // If set, a commit that the journal lacks was never acknowledged.
   const bool journal_is_whole_;
   const std::set<Hash> records_;
 };

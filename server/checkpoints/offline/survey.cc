@@ -82,7 +82,8 @@ class Surveyor {
     return layout_ ? AddDigestTerms(index, segment) : OkStatus();
   }
 
-  // The remainder needs them, and so does a commit that has yet to be finished.
+  // Recomputes the segment's digest and remainder terms. The row's remainder needs the latter, and
+  // an unfinished commit needs both.
   Status AddDigestTerms(const SegmentIndex& index, SegmentRow& segment) const {
     const Plan& plan = layout_->plan;
     if (segment.number >= plan.segments().size() ||
@@ -107,7 +108,8 @@ class Surveyor {
     row.stored_bytes += StoredSize(size);
   }
 
-  // Its row names no checkpoint, since its own may be gone.
+  // Adds a segment that another checkpoint wrote. Its row names no checkpoint, since that one may
+  // be gone.
   Status Borrow(const Hash& id) {
     TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(objects_, ObjectName(id, kSegmentKind)));
     found_.objects[id] = {id, std::string(kSegmentKind), found_.row.project, found_.row.run, "",

@@ -15,17 +15,18 @@ namespace tensorkeep::server {
 
 struct Survey {
   struct Checkpoint {
-    // As committed, and without labels. Damaged, if its manifest or an index is.
+    // The row as of the commit, without labels. It is marked damaged if its manifest or an index
+    // is.
     CheckpointRow row;
     std::vector<SegmentRow> segments;
-    // All that it refers to, by id.
+    // All objects that the checkpoint refers to, by id.
     std::map<Hash, ObjectRow> objects;
   };
 
-  // By run, and in the order in which their saves began. A commit that was repeated across a crash
-  // leaves two records, and so may be here twice.
+  // Sorted by run, and then by the order in which their saves began. A commit that was retried
+  // across a crash leaves two records, and so may appear twice.
   std::vector<Checkpoint> checkpoints;
-  // Why each commit record that cannot be read cannot.
+  // An error message for each commit record that cannot be read.
   std::vector<std::string> unreadable_records;
 };
 

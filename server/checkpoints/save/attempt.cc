@@ -11,16 +11,19 @@ Attempt::Attempt(Store& store, std::string_view kind, uint32_t number)
 Attempt::~Attempt() {
   if (row_.checkpoint.empty() || recorded_ || left_open_) return;
 
-  // A transaction that reported an error may still have committed, so the object goes only once the
-  // catalog says so. If this fails too, the end of the upload cleans up.
+  // A transaction that reported an error may still have committed, so the object is deleted only if
+  // the catalog confirms that it was not recorded. If this fails too, the end of the upload cleans
+  // up.
   const StatusOr<bool> recorded = store_.catalog().Write([&](Transaction& tx) {
     AbandonAttempt(tx, id());
     const std::optional<ObjectRow> row = FindObject(tx, id());
-    // Another server has given it up, and may have deleted it before it was there.
+    // Another server has abandoned the object, and may have deleted it before our write arrived.
+    // Have it deleted again.
     if (row && row->state == ObjectState::kTombstoned) MarkDead(tx, id());
     return row && row->bytes > 0;
   });
-  // A remote store may be why it failed, and the client should not wait for that twice.
+  // Leave a remote object to the collector. The store may be what failed, and the client should not
+  // wait for a second timeout.
   if (recorded.value_or(true) || store_.objects().is_remote()) return;
   const std::string object = name();
   store_.objects().Delete({&object, 1}).IgnoreError();

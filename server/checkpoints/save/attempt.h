@@ -1,11 +1,11 @@
-// One try at writing one of an upload's objects.
+// One attempt to write one of an upload's objects.
 //
 //   1. Start inserts the object's row, under a new id.
 //   2. The caller writes the object, durably.
 //   3. Record, in the transaction that the caller gives to Conclude, makes it live and charges it
 //      to the reservation.
 //
-// Tries at the same object may run at once, on any servers; the first to be recorded wins.
+// Attempts at the same object may run concurrently, on any servers; the first to be recorded wins.
 #pragma once
 
 #include <cstdint>
@@ -24,22 +24,22 @@ class Attempt {
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
-  // Gives the object up, unless it has been recorded. Must run outside a transaction.
+  // Abandons the object, unless it has been recorded. Must run outside a transaction.
   ~Attempt();
 
   const Hash& id() const { return row_.id; }
   std::string name() const;
 
-  // Both also renew the upload's lease.
+  // Start and Record also renew the upload's lease.
   void Start(Transaction& tx, CheckpointRow& upload);
   Status Record(Transaction& tx, CheckpointRow& upload, uint64_t size);
 
-  // A writing transaction, in which `body` may call Record.
+  // Runs `body` in a write transaction, in which it may call Record.
   template <typename Body>
   auto Conclude(Body body) {
     auto result = store_.catalog().Write(body);
     if (!result.ok()) recorded_ = false;
-    // A whole commit record is not given up for an outage; see settle.h.
+    // A complete commit record is not abandoned because of an outage; see settle.h.
     left_open_ = row_.kind == kCommitKind && CodeOf(result) == StatusCode::kUnavailable;
     return result;
   }
@@ -55,8 +55,8 @@ class Attempt {
   ObjectRow row_;
   bool recorded_ = false;
   bool left_open_ = false;
-  // If the upload ends meanwhile, the row must outlast the writing, or a crash could leave an
-  // object without one.
+  // The pin keeps the row until the write is over, even if the upload ends meanwhile. Otherwise a
+  // crash could leave an object without a row.
   const Pins::Pin pin_ = store_.pins().Hold(row_.id);
 };
 

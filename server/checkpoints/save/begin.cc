@@ -36,7 +36,7 @@ Status CheckBeginRequest(const v1::BeginRequest& request, const Name& name) {
   return ParsePolicy(terms.policy()).status();
 }
 
-// The part of an upload's row that needs no look at the catalog.
+// Fills in the fields of an upload's row that do not depend on the catalog.
 CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, const Layout& layout,
                           std::string_view manifest_object) {
   CheckpointRow draft = {
@@ -57,7 +57,8 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
       .parent_id = request.origin().parent_id(),
       .reserved_bytes = layout.MaxStoredBytes(),
   };
-  // Only the very same request is a repeat; one whose stream broke off early is not.
+  // A retry must have the same name and manifest too. A request whose stream ended early has
+  // another manifest, and so does not match.
   const std::string key =
       fmt::format("{} {} {}", name.ToString(), draft.manifest_checksum.Hex(), request.key());
   draft.begin_key = request.key().empty() ? draft.id : HashOf(AsBytes(key)).Hex();
@@ -82,13 +83,13 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
     }
     return CheckPlace(tx, upload, terms).status();
   };
-  // The branch is the commit's to take.
+  // Only the commit takes the branch for good, so here its changes are rolled back.
   TK_RETURN_IF_ERROR(terms.branch_from().empty() ? find_place() : tx.Rehearse(find_place));
 
   const ProjectRow project = GetProject(tx, name.project);
   TK_ASSIGN_OR_RETURN(upload.compress, ShouldCompress(request.compression(), project.compress));
   TK_RETURN_IF_ERROR(SetMetrics(tx, upload.id, request.metrics()));
-  // Last, so that room is made only for a save that nothing else stands against.
+  // Check this last, so that room is made only for a save that passes every other check.
   TK_RETURN_IF_ERROR(CheckFits(store, tx, upload, Reclaiming::kNothing));
 
   upload.began_ms = tx.now_ms();
@@ -103,7 +104,7 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
 StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std::string& id,
                                       const std::string& object) {
   Status written = WriteObject(store.objects(), attempt.name(), object);
-  // The client will repeat the call, perhaps to another server.
+  // Keep the upload, since the client will retry the call, perhaps on another server.
   if (absl::IsUnavailable(written)) return written;
   TK_ASSIGN_OR_RETURN(
       CheckpointRow result, attempt.Conclude([&](Transaction& tx) -> StatusOr<CheckpointRow> {
@@ -160,7 +161,7 @@ Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> re
     TK_RETURN_IF_ERROR(MakeRoom(store, upload, request));
     const Status collected = Collect(store);
     admitted = store.catalog().Write(admit);
-    // What could not be deleted matters only if the save still does not fit.
+    // A failure to collect matters only if the save still does not fit.
     if (absl::IsResourceExhausted(admitted))
       TK_RETURN_IF_ERROR(Annotate(collected, "the room for this save could not be freed"));
   }

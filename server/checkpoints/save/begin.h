@@ -8,12 +8,12 @@
 
 namespace tensorkeep::server {
 
-// The request holds the whole manifest.
+// `request` must hold the whole manifest, with its parts already joined.
 Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply);
 
 StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default);
 
-// For the responses that have a list of `segments`.
+// Adds one segment of the plan to any response that has a list of `segments`.
 template <typename Response>
 Status AddSegment(const Plan& plan, uint32_t number, Pager<Response>& pager) {
   v1::Segment& segment = *pager.page().add_segments();

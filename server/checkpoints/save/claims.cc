@@ -33,7 +33,7 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
   std::set<Hash> worth_keeping;
   for (const auto& [holder, bytes] : claimed_bytes) {
     const StatusOr<uint64_t> size = SizeOfObject(store.objects(), ObjectName(holder, kSegmentKind));
-    // Reading the chunks will report it.
+    // The damage will be reported when the chunks are read.
     if (absl::IsDataLoss(size.status())) continue;
     TK_RETURN_IF_ERROR(size.status());
     if (2 * bytes >= StoredSize(*size)) worth_keeping.insert(holder);

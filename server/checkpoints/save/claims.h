@@ -1,4 +1,4 @@
-// Reuse: taking chunks from an older checkpoint in place of receiving them.
+// Reusing chunks of an older checkpoint instead of receiving them.
 #pragma once
 
 #include <string>
@@ -13,18 +13,20 @@ namespace tensorkeep::server {
 Status ListChunks(Store& store, const v1::ListChunksRequest& request,
                   Reply<v1::ListChunksResponse> reply);
 
-// ABORTED, which tells the writer to send the segment again without claims.
+// Returns ABORTED, which tells the writer to send the segment again without claims.
 Status ClaimFailed(std::string_view why);
 
-// `segments` is as for StoredCheckpoint::Find.
+// Finds the checkpoint that claims refer to, which must be in `project`. `segments` selects the
+// rows to preload, as in StoredCheckpoint::Find.
 StatusOr<StoredCheckpoint> FindBase(Store& store, Transaction& tx, const std::string& project,
                                     const std::string& id, const std::set<uint32_t>& segments = {});
 
 struct ResolvedClaim {
   uint32_t position;
   ChunkEntry older;
-  // Point to the older bytes, because at least half of the object that holds them is claimed.
-  // Otherwise they are copied. So no checkpoint keeps more than twice its own bytes alive.
+  // If true, the new segment refers to the older bytes; otherwise it copies them. A chunk is
+  // borrowed only if at least half of the object that holds it is claimed, so no checkpoint keeps
+  // more than twice its own bytes alive.
   bool borrow;
 };
 

@@ -6,8 +6,8 @@
 //      returns the unused reservation. The collector frees those bytes in the background.
 //   4. The journal learns of that.
 //
-// A crash before 3 leaves the upload open, and the commit can be repeated: by its client or, once
-// its record is whole, by a server.
+// A crash before step 3 leaves the upload open, and the commit can be retried: by its client or,
+// once its record is complete, by a server.
 #include "server/checkpoints/save/commit.h"
 
 #include "core/format/commit_record.h"
@@ -29,12 +29,12 @@ namespace tensorkeep::server {
 namespace {
 
 struct PreparedCommit {
-  // With its counts of NaN and Inf, and its remainder.
+  // The upload's row, with its counts of NaN and Inf and its remainder filled in.
   CheckpointRow upload;
   std::vector<SegmentRow> segments;
   int64_t now_ms = 0;
   Hash expected_head;
-  // What the upload's Inf is measured against, if it has any.
+  // The checkpoint to compare with for new Inf. Set only if the upload holds Inf.
   std::optional<CheckpointRow> last_healthy;
 };
 
@@ -98,7 +98,7 @@ CommitRecord RecordOf(const PreparedCommit& prepared, const Layout& layout) {
   return record;
 }
 
-// Fills in what the commit has found out, and charges the record to the upload.
+// Writes the commit's results to the row, and charges the commit record to the upload.
 Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
             const CommitRecord& record, CheckpointRow& row) {
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
@@ -118,7 +118,7 @@ Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
   return OkStatus();
 }
 
-// The same for a repeat as for the first call.
+// Builds the response from the catalog, so that a retry gets the same answer as the first call.
 Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
                     v1::CommitResponse& response) {
   TK_ASSIGN_OR_RETURN(const CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
@@ -137,7 +137,8 @@ Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
   return OkStatus();
 }
 
-// No client is there to hear a refusal, so what may not be published is kept in the trash.
+// Publishes an interrupted commit if it can. No client is waiting to hear a refusal, so a
+// checkpoint that may not be published goes to the trash.
 Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
                          const Hash& expected_head) {
   const auto publish = [&] {
@@ -184,7 +185,7 @@ StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
     revision = Journal::RevisionOf(tx);
     return OkStatus();
   }));
-  // The first reader then finds out whether the stored manifest is sound.
+  // Drop the cached layout, so that the first reader checks the stored manifest.
   store.layouts().Forget(id);
   TK_RETURN_IF_ERROR(store.journal().Acknowledge(revision));
   return response;

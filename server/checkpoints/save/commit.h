@@ -9,8 +9,9 @@ namespace tensorkeep::server {
 
 StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& request);
 
-// For a commit that was cut off after it had written this record. The checkpoint is published if
-// its run still has the head that the record expected, and otherwise goes to the trash.
+// Finishes a commit that was interrupted after it had written this record. The checkpoint is
+// published if its run still has the head that the record expected, and otherwise goes to the
+// trash.
 Status FinishCommit(Store& store, const CommitRecord& record);
 
 }  // namespace tensorkeep::server

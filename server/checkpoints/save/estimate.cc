@@ -16,14 +16,15 @@
 namespace tensorkeep::server {
 namespace {
 
-// Blobs that are likely to compress alike: one dtype, and sizes within a factor of four.
+// Groups blobs that are likely to compress alike: those of one dtype, with sizes within a factor of
+// four.
 std::pair<v1::Dtype, int> KindOf(const v1::Blob& blob) {
   return {StoredDtype(blob),
           static_cast<int>(std::bit_width(std::min(BlobBytes(blob), 256 * kKiB)) / 2)};
 }
 
-// The rate at which the median byte of the recent saves was saved, so that neither tiny saves nor
-// one that stalled count for much.
+// Returns the median rate of recent saves, weighted by size, so that neither tiny saves nor one
+// that stalled count for much.
 std::optional<double> RecentBytesPerSecond(Transaction& tx) {
   constexpr uint64_t kRecentSaves = 16;
   std::vector<std::pair<double, uint64_t>> rates;
@@ -58,7 +59,7 @@ StatusOr<Estimator> Estimator::Create(Store& store, v1::EstimateRequest request)
 Status Estimator::Refine(const v1::EstimateRequest& message) {
   for (const auto& sample : message.samples()) TK_RETURN_IF_ERROR(AddSample(sample));
   for (const auto& reuse : message.reuse()) {
-    // A save would send the chunks after all.
+    // A failed claim is not an error here, since a real save would just send the chunks.
     if (const Status status = AddReuse(reuse); !absl::IsAborted(status)) TK_RETURN_IF_ERROR(status);
   }
   return OkStatus();

@@ -1,4 +1,4 @@
-// Telling what a save would take.
+// Estimating how much space and time a save would take.
 #pragma once
 
 #include <cstdint>
@@ -14,13 +14,14 @@
 
 namespace tensorkeep::server {
 
-// Takes an Estimate call's messages as they come, so that samples need not be kept. For one thread.
+// Processes an Estimate call's messages as they arrive, so that samples need not be kept. Not
+// thread-safe.
 class Estimator {
  public:
   // The request has the first message's fields, and the whole manifest.
   static StatusOr<Estimator> Create(Store& store, v1::EstimateRequest request);
 
-  // Takes the message's samples and claims.
+  // Refines the estimate with the message's samples and claims.
   Status Refine(const v1::EstimateRequest& message);
 
   Status Answer(Reply<v1::EstimateResponse> reply);
@@ -40,9 +41,9 @@ class Estimator {
 
   Status AddSample(const v1::EstimateRequest::Sample& sample);
   Status AddReuse(const v1::EstimateRequest::Reuse& reuse);
-  // For each blob, its expected size once stored over its size.
+  // Returns each blob's expected ratio of stored size to raw size.
   std::vector<double> Ratios(bool compressed) const;
-  // Fills in each blob's sizes, and returns the total that is expected.
+  // Fills in each blob's sizes, and returns the expected total of stored bytes.
   uint64_t AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const;
 
   Store* store_;
@@ -52,7 +53,7 @@ class Estimator {
   std::optional<PlaneEncoder> encoder_;
   std::optional<StoredCheckpoint> base_;
   std::map<uint32_t, Shrinkage> sampled_;  // By blob.
-  // The bytes that would be pointed to and not stored, by segment and shard.
+  // The bytes that would be borrowed from the base instead of stored, by segment and shard.
   std::map<std::pair<uint32_t, const Plan::Shard*>, uint64_t> borrowed_;
 };
 

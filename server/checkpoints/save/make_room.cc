@@ -35,7 +35,7 @@ class RoomMaker {
       : store_(store), upload_(upload), run_(RunOf(upload)), request_(request) {}
 
   Status Run() {
-    // By this process's clock, in case the catalog's stands still or goes back.
+    // The deadline uses this process's clock, in case the catalog's stands still or goes back.
     const auto deadline = std::chrono::steady_clock::now() + kDeadAfter + std::chrono::seconds(2);
     while (true) {
       bool worth_waiting = false;
@@ -55,7 +55,7 @@ class RoomMaker {
   }
 
  private:
-  // These return whether the upload now fits.
+  // Reclaim and EmptyTrashAsNeeded return whether the upload now fits.
   StatusOr<bool> Reclaim(Transaction& tx) {
     AbortRivals(store_, tx, run_, request_);
     if (const Policies policies = Policies::Of(tx, run_); policies.can_remove())
@@ -70,7 +70,8 @@ class RoomMaker {
     return !GiveWay(store_, tx, run_.project, shortfall).any();
   }
 
-  // Nothing may be given up for room that the collector cannot free yet. Clients wait out "busy".
+  // Nothing may be removed for space that the collector cannot free yet. The error is "busy", which
+  // clients retry.
   Status CheckNoBackupHolds(Transaction& tx) {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kNothing));
     const Shortfall shortfall =
@@ -85,7 +86,8 @@ class RoomMaker {
     return wire::Busy(upload_.name() + " fits once a backup has let go of its room");
   }
 
-  // Whoever has set a policy expects it to make room, and needs to know why it does not.
+  // Appends what retention keeps, and why, to the error. A user who has set a policy expects it to
+  // make room.
   Status WithWhatTheRunKeeps(const Status& refusal) const {
     constexpr size_t kMostNamed = 6;
     const auto verdicts = store_.catalog().Read([&](Transaction& tx) {
@@ -111,7 +113,8 @@ class RoomMaker {
     });
   }
 
-  // The oldest first, and no more than the upload needs.
+  // Removes what the job's new policy would remove at the commit: the oldest first, and no more
+  // than the upload needs.
   Status ApplyJobPolicyEarly(Transaction& tx) {
     if (!request_.job().has_policy()) return OkStatus();
     Policies policies = {FindPolicy(tx, PolicyOwner::kOperator, run_)};

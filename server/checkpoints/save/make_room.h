@@ -11,17 +11,19 @@ namespace tensorkeep::server {
 // An upload that has been silent for this long counts as dead.
 inline constexpr std::chrono::milliseconds kDeadAfter = std::chrono::seconds(10);
 
-// Ends the run's uploads that the request gives up: all with `abort_older`, and the silent ones
-// with `abort_dead`. The others then last only if they are heard from within ten seconds.
+// Aborts the run's other uploads as the request asks: all of them with `abort_older`, and the
+// silent ones with `abort_dead`. With `abort_dead`, the remaining uploads expire unless they are
+// heard from within ten seconds.
 void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request);
 
-// RESOURCE_EXHAUSTED, with the sizes, unless the upload's reservation fits.
+// Returns RESOURCE_EXHAUSTED, with the sizes, unless the upload's reservation fits.
 Status CheckFits(Store& store, Transaction& tx, const CheckpointRow& upload, Reclaiming reclaiming);
 
-// Gives up just enough for the upload to fit once the collector has run, or else nothing, with
-// RESOURCE_EXHAUSTED, or with UNAVAILABLE while a backup holds that room. It takes, in this order:
+// Removes just enough for the upload to fit once the collector has run. If that is impossible, it
+// removes nothing and returns RESOURCE_EXHAUSTED, or UNAVAILABLE while a backup holds the space. It
+// removes, in this order:
 //
-//   1. the uploads that the request gives up, and what retention is due to remove;
+//   1. the uploads that the request asks to abort, and what retention is due to remove;
 //   2. the trash, oldest first;
 //   3. the run's uploads that turn out to be dead, which takes up to ten seconds;
 //   4. checkpoints that the job's own policy is about to remove with its first commit.

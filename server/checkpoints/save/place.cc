@@ -42,7 +42,7 @@ Status CheckNoConflict(Transaction& tx, const CheckpointRow& upload, const v1::J
 
 uint64_t TakeBranch(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms) {
   if (terms.branch_from().empty()) return 0;
-  // The job has branched already, by a commit whose answer it never got.
+  // The job has already branched, in a commit whose response it never received.
   const std::optional<HeadRow> head = FindHead(tx, RunOf(upload));
   if (head && head->job == upload.job && head->head != terms.head()) return 0;
 
@@ -54,7 +54,8 @@ uint64_t TakeBranch(Transaction& tx, const CheckpointRow& upload, const v1::Job&
 
 StatusOr<uint64_t> NextStep(Transaction& tx, const Name& run, const v1::BeginRequest& request) {
   std::optional<uint64_t> highest = HighestStep(tx, run, CheckpointState::kCommitted);
-  // A conditional save cannot commit beside another upload, so it need leave no step to one.
+  // A conditional save and another upload cannot both commit, so it need not skip the steps of
+  // other uploads.
   if (!request.job().conditional())
     highest = std::max(highest, HighestStep(tx, run, CheckpointState::kUploading));
   const uint64_t first = request.has_first_step() ? request.first_step() : 1;

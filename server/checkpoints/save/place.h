@@ -9,18 +9,19 @@
 
 namespace tensorkeep::server {
 
-// ABORTED, saying who, if the terms are conditional and someone else has changed the run's history.
+// Returns ABORTED, naming the other writer, if the terms are conditional and someone else has
+// changed the run's history.
 Status CheckNoConflict(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms);
 
 // Goes back to the checkpoint that the job restored, if the terms name one. Returns how many
 // checkpoints that supersedes.
 uint64_t TakeBranch(Transaction& tx, const CheckpointRow& upload, const v1::Job& terms);
 
-// The step for a save whose name has none.
+// Returns the step for a save whose name has none.
 StatusOr<uint64_t> NextStep(Transaction& tx, const Name& run, const v1::BeginRequest& request);
 
-// ALREADY_EXISTS if the upload may not have its step or its tag. Returns the checkpoint that has
-// its step, if there is one that it may replace.
+// Returns ALREADY_EXISTS if the upload may not take its step or its tag. Otherwise returns the
+// checkpoint that it will replace at its step, if any.
 StatusOr<std::optional<CheckpointRow>> CheckPlace(Transaction& tx, const CheckpointRow& upload,
                                                   const v1::Job& terms);
 

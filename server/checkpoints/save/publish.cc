@@ -16,7 +16,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// Returns whether that changes the policy.
+// Stores the job's policy, if the terms have one. Returns whether the policy changed.
 StatusOr<bool> AdoptJobPolicy(Transaction& tx, const Name& run, const v1::Job& terms) {
   if (!terms.has_policy()) return false;
   TK_ASSIGN_OR_RETURN(const Policy policy, ParsePolicy(terms.policy()));
@@ -25,15 +25,17 @@ StatusOr<bool> AdoptJobPolicy(Transaction& tx, const Name& run, const v1::Job& t
   return true;
 }
 
-// Checkpoints that a job saved are routine turnover only for that job, or one that restored it.
-// Whoever else pushes them out, such as an evaluator or a new job, may have taken the wrong name.
+// A job's checkpoints are routine turnover only for that job, or for one that restored from it. Any
+// other writer that pushes them out, such as an evaluator or a new job, may have used the wrong run
+// name.
 void NoteChangeOfWriter(Transaction& tx, const CheckpointRow& row, const v1::Job& terms) {
   const std::optional<HeadRow> head = FindHead(tx, RunOf(row));
   if (head && head->job != row.job && terms.branch_from().empty())
     ExemptOtherJobsFromTurnover(tx, RunOf(row), row.job);
 }
 
-// Takes names from the checkpoints that have them, and removes those that it replaces.
+// Moves a step and tags to a new checkpoint from those that have them, and removes the checkpoints
+// that it replaces.
 class Successor {
  public:
   Successor(Store& store, Transaction& tx, const CheckpointRow& row)
@@ -50,8 +52,9 @@ class Successor {
     }
     for (CheckpointRow other : ListAtStep(tx_, RunOf(row_), row_.step)) {
       if (other.id == row_.id) continue;
-      // Readers read on after a removal. An overwrite is an order, so it heeds only the protections
-      // that come first: of what a job could resume from, and of tags.
+      // Readers do not prevent a removal, since they can finish afterwards. An overwrite is
+      // explicit, so it respects only the strongest protections: those of resume points and of
+      // tags.
       const bool overwritten = holder && holder->id == other.id;
       const Protection weakest = overwritten ? Protection::kTagged : Protection::kRecentlyUndeleted;
       if (ProtectionOf(store_, tx_, other) <= weakest) continue;
@@ -70,14 +73,16 @@ class Successor {
       NoteOverwritten(*holder, row_.tag);
       RemoveUnwanted(store_, tx_, *holder, Cause::kOverwritten, row_.id);
     } else if (WasPastTheCounts(*holder)) {
-      // The tag has been keeping it, so it is the overwrite that removes it, and no later step.
+      // Only the tag was keeping the holder, so its removal is due to the overwrite and not to a
+      // later step.
       NoteOverwritten(*holder, row_.tag);
       holder->saved_under.clear();
       UpdateCheckpoint(tx_, *holder, &CheckpointRow::overwritten_as, &CheckpointRow::saved_under);
     }
   }
 
-  // A checkpoint that has outlasted the commit has no claim to the tags that it lost.
+  // Forgets the former tags of the checkpoints that survived the commit, so that a later undeletion
+  // does not restore them.
   void SettleTags() const {
     for (const std::string& id : losers_) {
       if (FindCheckpoint(tx_, id).value_or(CheckpointRow()).state == CheckpointState::kCommitted)
@@ -96,7 +101,8 @@ class Successor {
     if (!row_.job.empty() && holder.job == row_.job) holder.overwritten_as = name;
   }
 
-  // Whether it was no longer among the last that the run's policies keep, before this commit.
+  // Whether the holder was already older than the `last` checkpoints that the run's policies keep,
+  // before this commit.
   bool WasPastTheCounts(const CheckpointRow& holder) const {
     const Policies policies = Policies::Of(tx_, RunOf(row_));
     const uint64_t last = std::max({policies.operators.value_or(Policy()).last,

@@ -6,9 +6,9 @@
 
 namespace tensorkeep::server {
 
-// `row` is the upload as it is to be committed, but for its state. Checks its job's terms, takes
-// its branch, gives it its names, removes what it replaces, and applies retention. The removals are
-// recorded under the row's id. Fills in what the response says of the branch.
+// `row` must be ready to commit, except for its state. Checks the job's terms, takes its branch,
+// assigns its step and tag, removes what it replaces, and applies retention. The removals are
+// recorded with the row's id as their request key. Fills in the response's fields about the branch.
 Status Publish(Store& store, Transaction& tx, CheckpointRow row, v1::CommitResponse& response);
 
 }  // namespace tensorkeep::server

@@ -12,7 +12,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// The same writer's resumable uploads of the run, but for the draft's own.
+// Returns the same writer's resumable uploads of the run, except the draft's own.
 std::vector<CheckpointRow> ListEarlierUploads(Transaction& tx, const CheckpointRow& draft) {
   std::vector<CheckpointRow> uploads = ListRun(tx, RunOf(draft), CheckpointState::kUploading);
   std::erase_if(uploads, [&](const CheckpointRow& upload) {
@@ -22,7 +22,7 @@ std::vector<CheckpointRow> ListEarlierUploads(Transaction& tx, const CheckpointR
   return uploads;
 }
 
-// One that a later save has overtaken would not become the latest.
+// Only the run's last save can be resumed, since an earlier one would not become the latest.
 bool CanResume(Transaction& tx, const CheckpointRow& upload, const CheckpointRow& draft) {
   return upload.resume_key == draft.resume_key && upload.sequence == LastSequence(tx, RunOf(draft));
 }
@@ -33,7 +33,7 @@ bool IsSilent(Transaction& tx, const CheckpointRow& upload) {
 
 // Returns whether there is any earlier upload.
 StatusOr<bool> WaitForSignOfLife(Store& store, const CheckpointRow& draft) {
-  // By this process's clock, in case the catalog's stands still or goes back.
+  // The deadline uses this process's clock, in case the catalog's stands still or goes back.
   const auto deadline = std::chrono::steady_clock::now() + kDeadAfter + std::chrono::seconds(2);
   std::optional<int64_t> started_ms;
   while (true) {
@@ -55,7 +55,8 @@ StatusOr<bool> WaitForSignOfLife(Store& store, const CheckpointRow& draft) {
 std::string ResumeKeyOf(v1::BeginRequest request, const Hash& manifest_checksum) {
   if (!request.resume()) return "";
   request.clear_key();
-  // Each process has an id of its own, which binds only a conditional save.
+  // A restarted process has a new job id, so the job's terms need to match only for a conditional
+  // save.
   if (!request.job().conditional()) request.clear_job();
   return HashOf(AsBytes(request.SerializeAsString() + manifest_checksum.Encode())).Hex();
 }

@@ -10,12 +10,13 @@
 
 namespace tensorkeep::server {
 
-// For the `resume_key` of the upload that this request, without its manifest, would begin.
+// Returns the `resume_key` for the upload that this request would begin, or "" unless the request
+// sets `resume`. The request must not hold the manifest.
 std::string ResumeKeyOf(v1::BeginRequest request, const Hash& manifest_checksum);
 
-// If the run's last upload has the draft's `resume_key`, waits until that shows itself alive or
-// dead, and gives a dead one the draft's `begin_key`, so that Begin takes the call for a repeat.
-// Also aborts the same writer's other resumable uploads of the run, if they are dead.
+// If the run's last upload has the draft's `resume_key`, waits until that upload proves alive or
+// dead. A dead one gets the draft's `begin_key`, so that Begin treats the call as a retry. Also
+// aborts the same writer's other resumable uploads of the run, if they are dead.
 Status TakeOverDeadUpload(Store& store, const CheckpointRow& draft);
 
 // Lists the segments that the upload has, with their checksums.

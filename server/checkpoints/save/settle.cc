@@ -10,7 +10,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// In the order in which their saves began, since each may expect the one before as the head.
+// Returns the ids of unfinished commit records in the order in which their saves began, since each
+// may expect the one before as the head.
 std::vector<Hash> ListOpenRecords(Transaction& tx, Settling which) {
   std::vector<std::pair<uint64_t, Hash>> by_sequence;
   for (const ObjectRow& object : ListObjects(tx, ObjectState::kWriting)) {
@@ -29,7 +30,7 @@ Status SettleCommit(Store& store, const Hash& record_id) {
   const StatusOr<CommitRecord> record =
       ReadCommitRecord(store.objects(), ObjectName(record_id, kCommitKind));
   Status finished = record.ok() ? FinishCommit(store, *record) : record.status();
-  // The record is torn, or what it describes is not whole.
+  // The commit can never finish if its record is torn, or describes an incomplete upload.
   const bool is_hopeless =
       absl::IsDataLoss(finished) || (record.ok() && absl::IsFailedPrecondition(finished));
   if (!is_hopeless) return finished;

@@ -1,4 +1,4 @@
-// Commits that were cut off, and that their clients have not repeated.
+// Settling commits that were interrupted, and that their clients have not retried.
 #pragma once
 
 #include "server/checkpoints/state/store.h"
@@ -6,14 +6,14 @@
 namespace tensorkeep::server {
 
 enum class Settling : uint8_t {
-  // Those whose upload's lease has run out.
+  // Settle the commits whose upload's lease has expired.
   kExpired,
-  // For a store's only server, before it serves.
+  // Settle all open commits. This is for a store's only server, before it serves.
   kAll,
 };
 
-// Finishes each whose record is whole, and gives up the record of each other, which leaves its
-// upload to its lease. Only reads if there is nothing to do.
+// Finishes each commit whose record is complete. For any other, abandons the record, and leaves the
+// upload to expire with its lease. Writes nothing if there is nothing to do.
 Status SettleCommits(Store& store, Settling which);
 
 }  // namespace tensorkeep::server

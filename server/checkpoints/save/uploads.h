@@ -8,7 +8,8 @@
 
 namespace tensorkeep::server {
 
-// Tells that the upload has ended, if that is why its manifest is gone.
+// Returns the upload's layout. If its manifest is gone because the upload has ended, the error says
+// so instead of reporting damage.
 StatusOr<std::shared_ptr<const Layout>> LayoutOfUpload(Store& store, const CheckpointRow& upload);
 
 Status ListMissing(Store& store, const v1::ListMissingRequest& request,
@@ -17,7 +18,7 @@ Status ListUploads(Store& store, const v1::ListUploadsRequest& request,
                    Reply<v1::ListUploadsResponse> reply);
 StatusOr<v1::AbortResponse> Abort(Store& store, const v1::AbortRequest& request);
 
-// For readers' leases too.
+// Renews an upload's lease or a reader's.
 StatusOr<v1::RenewResponse> Renew(Store& store, const v1::RenewRequest& request);
 
 }  // namespace tensorkeep::server

@@ -53,7 +53,8 @@ class ChunkFeeder {
   const std::set<Hash>& borrowed() const { return borrowed_; }
 
  private:
-  // Each is read and checked, even if it is only pointed to, so that rot is never inherited.
+  // Each claimed chunk is read and checked, even if it is only borrowed, so that a new checkpoint
+  // never inherits corruption.
   Status AddClaimedChunks() {
     for (; next_claim_ < claims_.size() && claims_[next_claim_].position == writer_.position();
          ++next_claim_) {
@@ -82,7 +83,7 @@ class ChunkFeeder {
   std::set<Hash> borrowed_;
 };
 
-// The upload, if it still lacks this segment.
+// Returns the upload, or nothing if it already has this segment.
 StatusOr<std::optional<CheckpointRow>> UploadLacking(Transaction& tx, const std::string& id,
                                                      uint32_t number) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));

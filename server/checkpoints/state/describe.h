@@ -1,4 +1,4 @@
-// Checkpoints' rows as the protocol's messages.
+// Converts checkpoints' rows to the protocol's messages.
 #pragma once
 
 #include "server/catalog/tables/checkpoints.h"
@@ -6,7 +6,7 @@
 
 namespace tensorkeep::server {
 
-// A removed checkpoint has the tags that it had.
+// For a removed checkpoint, the result lists the tags that it had before its removal.
 v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row);
 
 }  // namespace tensorkeep::server

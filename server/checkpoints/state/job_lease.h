@@ -1,6 +1,6 @@
-// Sharing background work between servers, with no leader: the first to ask for a job's lease does
-// that job, and one that dies loses the lease when it runs out. A store's only server always gets
-// it.
+// Shares background work between servers without a leader. The first server to take a job's lease
+// does that job, and the lease expires if that server dies. A store's only server always gets the
+// lease.
 #pragma once
 
 #include <chrono>
@@ -14,10 +14,10 @@ namespace tensorkeep::server {
 // While any server holds a lease on this job, none deletes an object.
 inline constexpr const char* kBackupJob = "backup";
 
-// For one thread, outside any transaction.
+// Holds a job's lease until it is destroyed. Use it outside any transaction. Not thread-safe.
 class JobLease {
  public:
-  // Null if another server has it.
+  // Returns null if another server holds the lease.
   static StatusOr<std::unique_ptr<JobLease>> Take(Store& store, const std::string& job,
                                                   const std::string& subject = "");
 
@@ -25,7 +25,8 @@ class JobLease {
   JobLease& operator=(const JobLease&) = delete;
   ~JobLease();
 
-  // To be called often; it is cheap. UNAVAILABLE if the lease has run out.
+  // Renews the lease when that is due. It is cheap, and should be called often. Returns UNAVAILABLE
+  // if the lease has expired.
   Status Keep();
 
  private:
@@ -37,7 +38,7 @@ class JobLease {
   std::chrono::steady_clock::time_point kept_at_ = std::chrono::steady_clock::now();
 };
 
-// Of the servers that ask, one in each period is told yes.
+// Returns true to at most one server in each period, which should then run the job.
 StatusOr<bool> IsMyRound(Store& store, const std::string& job, std::chrono::milliseconds period);
 
 }  // namespace tensorkeep::server

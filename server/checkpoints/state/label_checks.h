@@ -13,15 +13,15 @@ namespace tensorkeep::server {
 // `what` is a plural, such as "tags".
 Status CheckLabelCount(std::string_view what, uint64_t count);
 
-// Each replaces the metric of its name.
+// Validates and stores the metrics. Each replaces any earlier metric of the same name.
 Status SetMetrics(Transaction& tx, const std::string& checkpoint,
                   const google::protobuf::RepeatedPtrField<v1::Metric>& metrics);
 
 Status CheckOrigin(const v1::Origin& origin);
-// An empty id, of a caller who is no job, passes.
+// Accepts an empty id, which means that the caller is not a job.
 Status CheckJobId(const std::string& id);
 
-// "ada@node3", for messages.
+// Returns a name such as "ada@node3", for messages.
 std::string DescribeWriter(const std::string& user, const std::string& host);
 
 }  // namespace tensorkeep::server

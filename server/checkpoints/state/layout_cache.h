@@ -1,4 +1,5 @@
-// The layouts of the checkpoints in use, so that not every call parses and plans a manifest.
+// Caches the layouts of the checkpoints in use, so that not every call has to parse a manifest and
+// compute its plan.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +25,8 @@ void Summarize(const Layout& layout, CheckpointRow& row);
 // The remainder of the checkpoint that has these segments. Empty if the terms of one are not known.
 std::optional<Hash> RemainderOf(const Layout& layout, std::span<const SegmentRow> segments);
 
-// Safe to use from several threads. Of many who want the same layout at once, one loads it.
+// An LRU cache that is safe to use from several threads. If many threads want the same layout at
+// once, only one loads it.
 class LayoutCache {
  public:
   StatusOr<std::shared_ptr<const Layout>> Get(ObjectStore& objects, const CheckpointRow& row);
@@ -45,7 +47,7 @@ class LayoutCache {
   void Erase(Slots::iterator slot);
 
   std::mutex mutex_;
-  Slots slots_;  // The last used first.
+  Slots slots_;  // The most recently used comes first.
   std::unordered_map<std::string, Slots::iterator> by_id_;
   uint64_t manifest_bytes_ = 0;
 };

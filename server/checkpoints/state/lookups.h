@@ -8,22 +8,23 @@
 
 namespace tensorkeep::server {
 
-// For an id that was never one, or that the caller may not know of.
+// The errors for an id that does not exist, or that the caller may not know of.
 Status NoSuchUpload(const std::string& id);
 Status NoSuchCheckpoint(const std::string& id);
 
-// The committed checkpoint that the name stands for.
+// Returns the committed checkpoint that the name stands for, or NOT_FOUND.
 StatusOr<CheckpointRow> RequireNamed(Transaction& tx, const Name& name);
 
-// The checkpoints in the run's trash that had this name, or all of them if it has no version. The
-// one that was removed last comes last. "latest" and "healthy" are taken among the trash.
+// Returns the checkpoints in the run's trash that had this name, in the order of their removal. A
+// name with no version, or with "latest", matches all of them, and "healthy" matches the healthy
+// ones.
 std::vector<CheckpointRow> FindInTrash(Transaction& tx, const Name& name);
 
-// An upload that is still open or, with `or_committed`, one that has been committed.
+// Returns the upload if it is still open or, with `or_committed`, if it has been committed.
 StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id,
                                       bool or_committed = false);
 
-// A committed checkpoint, or a removed one that is still held for its readers.
+// Returns the checkpoint if it is committed, or if it has been removed but still has readers.
 StatusOr<CheckpointRow> RequireReadable(Transaction& tx, const std::string& id);
 
 Status CheckRequestKey(const std::string& key);

@@ -1,4 +1,4 @@
-// Objects that this process is writing or copying, which collection must leave for later.
+// Pins protect the objects that this process is writing or copying from the collector.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@ namespace tensorkeep::server {
 // Safe to use from several threads.
 class Pins {
  public:
-  // Holds its object until it is destroyed or reset.
+  // The object stays pinned until its Pin is destroyed or reset.
   using Pin = std::shared_ptr<void>;
 
   Pin Hold(const Hash& object) {

@@ -10,7 +10,7 @@
 
 namespace tensorkeep::server {
 
-// Fails once the caller has gone.
+// Sends one response. Fails once the caller has disconnected.
 template <typename Response>
 using Reply = absl::FunctionRef<Status(const Response&)>;
 

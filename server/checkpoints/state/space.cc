@@ -9,7 +9,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// Of all projects for an empty name.
+// Returns the sum over all projects if `project` is empty.
 uint64_t BytesOf(const std::map<std::string, uint64_t>& by_project, const std::string& project) {
   if (!project.empty()) return by_project.contains(project) ? by_project.at(project) : 0;
   uint64_t total = 0;
@@ -27,8 +27,8 @@ StatusOr<Space> Space::Measure(Store& store, Transaction& tx, Reclaiming reclaim
                          ? CollectableBytes(tx, /*with_trash=*/true)
                          : space.garbage_;
 
-  // Reservations are read before the disk, so a segment that lands in between counts twice, which
-  // is safe, and never not at all.
+  // Read the reservations before the disk. A segment that is stored in between then counts twice,
+  // which is safe, instead of not at all.
   const uint64_t reserved = TotalReservedBytes(tx);
   TK_ASSIGN_OR_RETURN(const std::optional<uint64_t> free_bytes, store.objects().FreeBytes());
   if (const std::optional<uint64_t> capacity = store.settings().capacity_bytes) {

@@ -1,4 +1,4 @@
-// How much a project can still be promised.
+// Computes how much space a project can still reserve.
 #pragma once
 
 #include <cstdint>
@@ -14,13 +14,14 @@ namespace tensorkeep::server {
 
 struct Room {
   uint64_t available_bytes;
-  // Completes "... under".
+  // Describes the tightest limit, as a phrase that completes "... is available under".
   std::string limited_by;
-  // Other projects' growth uses this room up too.
+  // Whether the limit is shared, so that other projects' growth also uses up this room.
   bool shared;
 };
 
-// What a save lacks. Only its own project can make up the first, and any project the second.
+// The space that a save lacks. Only its own project can free `quota_bytes`, but any project can
+// free `shared_bytes`.
 struct Shortfall {
   uint64_t quota_bytes = 0;
   uint64_t shared_bytes = 0;
@@ -28,15 +29,16 @@ struct Shortfall {
   bool any() const { return quota_bytes > 0 || shared_bytes > 0; }
 };
 
-// The stored bytes that count as free.
+// Selects which stored bytes count as free.
 enum class Reclaiming : uint8_t {
   kNothing,
-  // Those that the collector has yet to delete.
+  // Garbage is what the collector has yet to delete.
   kGarbage,
   kGarbageAndTrash,
 };
 
-// The store's space as one transaction sees it. In a writing transaction, it holds until that ends.
+// The store's space as one transaction sees it. In a write transaction, it stays valid until that
+// transaction ends.
 class Space {
  public:
   // The transaction must outlive the result.
@@ -47,10 +49,10 @@ class Space {
   Room RoomFor(const ProjectRow& project) const;
   Shortfall ShortfallOf(const ProjectRow& project, uint64_t bytes) const;
 
-  // The bytes that count as free: of one project, or of all for an empty name.
+  // Returns the stored bytes that count as free in one project, or in all if the name is empty.
   uint64_t ReclaimedBytes(const std::string& project = "") const;
 
-  // The part of those that only the trash holds.
+  // Returns the part of ReclaimedBytes that only the trash holds.
   uint64_t TrashBytes(const std::string& project = "") const;
 
   // Counts the reservation and the stored bytes of this upload as free too.
@@ -65,13 +67,14 @@ class Space {
 
   explicit Space(Transaction& tx) : tx_(&tx) {}
 
-  // The tighter of the capacity and the disk. The results count what is reclaimed in their limits.
+  // SharedBound is the tighter of the capacity and the disk. Both functions add the reclaimed bytes
+  // to the limit.
   std::optional<Bound> SharedBound() const;
   std::optional<Bound> QuotaOf(const ProjectRow& project) const;
 
   Transaction* tx_;
   std::vector<Bound> shared_;
-  // By project.
+  // Both map a project's name to bytes.
   std::map<std::string, uint64_t> garbage_;
   std::map<std::string, uint64_t> reclaimed_;
 };

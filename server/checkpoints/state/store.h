@@ -1,5 +1,6 @@
-// A catalog and an object store, with what one server keeps in memory about them. The rules in the
-// folders beside this one are free functions of a Store; most answer the RPC of their name.
+// A catalog and an object store, with what one server keeps in memory about them. The operations in
+// the folders beside this one are free functions that take a Store; most implement the RPC of the
+// same name.
 #pragma once
 
 #include <atomic>
@@ -21,7 +22,8 @@
 namespace tensorkeep::server {
 
 struct Settings {
-  // The most that all projects together may store and reserve. The disk's free space binds too.
+  // The most that all projects together may store and reserve. The disk's free space is also a
+  // limit.
   std::optional<uint64_t> capacity_bytes;
   std::chrono::seconds lease{300};
   uint64_t segment_bytes = kMaxSegmentBytes;
@@ -35,7 +37,7 @@ struct Settings {
   bool shared = false;
 };
 
-// Bytes since the server started.
+// Counts the bytes that were byte-swapped or cast since the server started.
 struct Conversions {
   std::atomic<uint64_t> swapped_on_save = 0;
   std::atomic<uint64_t> swapped_on_load = 0;
@@ -57,33 +59,35 @@ class Store {
 
   Catalog& catalog() const { return catalog_; }
   ObjectStore& objects() const { return objects_; }
-  // Whoever changes labels, history, settings or tokens for a client writes through this.
+  // A client's changes to labels, history, settings or tokens must be written through the journal.
   Journal& journal() const { return journal_; }
   const Settings& settings() const { return settings_; }
   LayoutCache& layouts() { return layouts_; }
   Pins& pins() { return pins_; }
   Conversions& conversions() { return conversions_; }
 
-  // When a lease that starts now ends.
+  // Returns the expiry time of a lease that starts now.
   int64_t NewLeaseEnd(const Transaction& tx) const;
   // Records that the upload's writer is alive, and extends its lease.
   void RenewUpload(Transaction& tx, CheckpointRow& upload) const;
 
-  // The catalog's time since which this server has seen that clock run evenly. An upload's silence
-  // before then proves nothing: the catalog may have been away, or its clock set forward. It must
-  // be asked every second or so, or it starts anew.
+  // Returns the catalog time since which this server has seen the catalog's clock advance without a
+  // gap. An upload's silence before then proves nothing: the catalog may have been unreachable, or
+  // its clock set forward. Call this about once a second, since a gap between calls resets the
+  // result.
   int64_t WatchedSinceMs(const Transaction& tx);
 
   // Writes the line to the audit log if the transaction commits.
   void Audit(Transaction& tx, std::string line) const;
 
-  // Objects are deleted only under this lock. So its holder knows that none is, and finds the work
-  // of the collector before it done.
+  // The collector holds this lock while it deletes objects. Any other holder therefore knows that
+  // this server is deleting nothing, and that earlier collections have finished.
   std::unique_lock<std::mutex> LockCollection() { return std::unique_lock(collection_mutex_); }
 
-  // Ends the collector's wait if the transaction commits.
+  // Wakes the collector if the transaction commits.
   void WakeCollector(Transaction& tx);
-  // The collector's wait. Returns after a wake-up, a stop or the timeout.
+  // Blocks the collector until WakeCollector takes effect, a stop is requested or the timeout
+  // passes.
   void WaitForGarbage(std::chrono::milliseconds timeout, const std::stop_token& stop);
 
  private:

@@ -14,7 +14,7 @@ class SuspectSegment {
  public:
   SuspectSegment(ObjectStore& objects, const Hash& id) : objects_(objects), id_(id) {}
 
-  // Of the chunks that these segments take from it.
+  // Reads the chunks that these segments use from the suspect object, and returns the first error.
   Status FirstError(const std::vector<SegmentRow>& segments) {
     for (const SegmentRow& segment : segments) {
       TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(objects_, LocationOf(segment)));

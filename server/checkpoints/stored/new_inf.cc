@@ -15,7 +15,7 @@ struct InfCount {
   uint64_t inf = 0;
 };
 
-// For each tensor, by name.
+// Returns the counts of each tensor, by name.
 StatusOr<std::map<std::string, InfCount>> CountInf(Store& store, const CheckpointRow& row,
                                                    std::span<const SegmentRow> segments) {
   TK_ASSIGN_OR_RETURN(const auto layout, store.layouts().Get(store.objects(), row));
@@ -59,7 +59,7 @@ StatusOr<std::string> FindNewInf(Store& store, const CheckpointRow& row,
 
   for (const auto& [name, now] : counts) {
     if (!earlier.ok()) {
-      // Of a checkpoint that can no longer be read, only the total is known.
+      // The earlier checkpoint can no longer be read, so only its total count is known.
       if (row.inf_count > last_healthy->inf_count && HasGained({now.elements, 0}, now)) return name;
     } else if (const auto before = earlier->find(name);
                before != earlier->end() && HasGained(before->second, now)) {

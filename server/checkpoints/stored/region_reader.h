@@ -11,7 +11,7 @@
 
 namespace tensorkeep::server {
 
-// For one thread.
+// Not thread-safe.
 class RegionReader {
  public:
   // The arguments must outlive the reader.
@@ -39,7 +39,8 @@ class RegionReader {
 
   StoredCheckpoint& checkpoint_;
   const Layout& layout_;
-  // By shard. The size is a prime, since the shards of a slice come at regular intervals.
+  // Indexed by shard, modulo the size. The size is a prime, since the shards of a slice come at
+  // regular intervals.
   std::array<CacheSlot, 7> cache_;
   std::pair<Bytes, Hash> last_whole_;
 };

@@ -1,4 +1,4 @@
-// A committed checkpoint, for the length of one call.
+// Access to a committed checkpoint's stored data, for the duration of one call.
 #pragma once
 
 #include <map>
@@ -15,11 +15,12 @@ namespace tensorkeep::server {
 
 SegmentLocation LocationOf(const SegmentRow& row);
 
-// For one thread.
+// Not thread-safe.
 class StoredCheckpoint {
  public:
   static StatusOr<StoredCheckpoint> Find(Store& store, const std::string& id);
-  // Within the caller's transaction. These segments, or all if there are none, then need no other.
+  // Finds the checkpoint within the caller's transaction, and preloads the rows of `segments`, or
+  // of all segments if that is empty. Reading those then needs no further transaction.
   static StatusOr<StoredCheckpoint> Find(Store& store, Transaction& tx, const std::string& id,
                                          const std::set<uint32_t>& segments = {});
   StoredCheckpoint(Store& store, CheckpointRow row)
@@ -31,19 +32,19 @@ class StoredCheckpoint {
 
   StatusOr<std::shared_ptr<const Layout>> GetLayout();
 
-  // All of them, by number.
+  // Returns all of the checkpoint's segments, sorted by number.
   StatusOr<std::vector<SegmentRow>> Segments();
 
-  // These two mark the other checkpoints that share any damage that they find. The index is valid
-  // until the next call.
+  // If IndexOf or ReadChunk finds damage, it marks the other checkpoints that share the damaged
+  // bytes. The index is valid until the next call.
   StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
   Status ReadChunk(const ChunkEntry& chunk, MutableBytes into);
 
   // Announces a ReadChunk; see ReadAhead.
   void Expect(const ChunkEntry& chunk) { chunks_->Expect(chunk); }
 
-  // What to tell the caller of an error in reading. DATA_LOSS marks the checkpoint as damaged,
-  // unless the bytes are gone because it has been deleted meanwhile.
+  // Translates a read error for the client. On DATA_LOSS it also marks the checkpoint as damaged,
+  // unless the bytes are gone because the checkpoint was deleted meanwhile.
   Status Report(const Status& status);
 
  private:

@@ -19,10 +19,10 @@ using std::chrono::milliseconds;
 
 constexpr long kPartialContent = 206;
 
-// UNAVAILABLE is for what may pass. PERMISSION_DENIED is for what will not pass soon, but may not
-// be so on another server; Send reports it as UNAVAILABLE.
+// Transient errors map to UNAVAILABLE. PERMISSION_DENIED is for errors that a retry will not cure
+// but that another server may not have; Send reports it as UNAVAILABLE.
 StatusCode CodeOf(long status, std::string_view code) {
-  // The codes that Amazon's SDKs retry, and those for a body that changed on its way.
+  // The codes that Amazon's SDKs retry, and those for a body that was corrupted in transit.
   static const std::set<std::string_view> kPassing = {"BadDigest",
                                                       "BandwidthLimitExceeded",
                                                       "EC2ThrottledException",
@@ -75,7 +75,7 @@ Status ErrorIn(const pugi::xml_node& error, const S3Response& response) {
   return {CodeOf(response.status, code), message};
 }
 
-// A success can break off, or turn into an error, after its status has been sent.
+// Parses an XML response. One with a 2xx status may still be truncated, or hold an error.
 StatusOr<pugi::xml_node> Parse(const S3Response& response, const char* root,
                                pugi::xml_document& document) {
   const bool whole = document.load_buffer(response.body.data(), response.body.size());
@@ -84,9 +84,9 @@ StatusOr<pugi::xml_node> Parse(const S3Response& response, const char* root,
   return Error(StatusCode::kUnavailable, "its answer is no {}; is that an S3 endpoint?", root);
 }
 
-// From the answer to a range.
+// Returns the size of the whole object, from the response to a range request.
 StatusOr<uint64_t> SizeOfWhole(const S3Response& response, uint64_t offset) {
-  // A range that covers the whole object may be answered with that.
+  // A server may answer a range that covers the whole object with a plain 200.
   if (response.status != kPartialContent && offset == 0) return response.range_bytes;
   const std::string_view range = response.content_range;
   const std::string expected =
@@ -121,7 +121,7 @@ Status Bucket::Send(const S3Request& request, absl::FunctionRef<Status(const S3R
   const auto give_up = std::chrono::steady_clock::now() + options_.timeout;
   for (milliseconds backoff(20);; backoff = std::min(2 * backoff, milliseconds(4000))) {
     Status status = SendOnce(request, accept);
-    // At random, so that requests that were slowed down together do not return together.
+    // Add jitter, so that requests that were throttled together do not retry together.
     const milliseconds wait = backoff / 2 + milliseconds(RandomHash().low % (backoff.count() / 2));
     if (!absl::IsUnavailable(status) || std::chrono::steady_clock::now() + wait > give_up) {
       if (absl::IsPermissionDenied(status)) status = {StatusCode::kUnavailable, status.message()};
@@ -135,7 +135,7 @@ Status Bucket::Send(const S3Request& request, absl::FunctionRef<Status(const S3R
 Status Bucket::AcceptPut(const S3Response& response) {
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
-  // Whatever the code within such a success, the object is not stored.
+  // A 2xx response that holds an error means that the object was not stored, whatever its code.
   if (const pugi::xml_node error = document.child("Error"))
     return {StatusCode::kUnavailable, ErrorIn(error, response).message()};
   if (!response.version_id.empty() && response.version_id != "null") has_made_versions_ = true;
@@ -185,7 +185,8 @@ Status Bucket::Get(const std::string& name, uint64_t offset, MutableBytes into) 
               });
 }
 
-// The answer to a HEAD has no body, so it could not tell a missing object from a missing bucket.
+// This uses GET because the response to a HEAD has no body, and so cannot tell a missing object
+// from a missing bucket.
 StatusOr<uint64_t> Bucket::Size(const std::string& name) {
   std::byte first{};
   uint64_t size = 0;

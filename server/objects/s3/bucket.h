@@ -1,4 +1,4 @@
-// The few calls of S3 that a store needs, each tried again while that may help.
+// The S3 calls that an object store needs. Each retries transient errors until its timeout.
 #pragma once
 
 #include <atomic>
@@ -13,18 +13,17 @@
 
 namespace tensorkeep::server {
 
-// Names are relative to the options' prefix, and need no escaping. NOT_FOUND is for an object
-// alone, never for the bucket, and only on the store's own word. A 403, or a lack of keys, is
-// UNAVAILABLE without a retry, since another server may not have that trouble. Safe to use from
-// several threads.
+// Names are relative to the options' prefix, and need no escaping. NOT_FOUND means that S3 reported
+// a missing object, never a missing bucket. A 403, or a lack of keys, gives UNAVAILABLE without a
+// retry, since another server may not have that problem. Safe to use from several threads.
 class Bucket {
  public:
   enum class Versioning : uint8_t { kOff, kEnabled, kSuspended };
 
-  // `os` must outlive it.
+  // `os` must outlive this object.
   Bucket(Os& os, const S3Options& options);
 
-  // `checksum` is a header's line.
+  // `checksum` is a whole header line, as BodyChecksum::Finish returns it.
   Status Put(const std::string& name, File& body, uint64_t size, std::string checksum);
   Status PutEmpty(const std::string& name);
 
@@ -32,7 +31,7 @@ class Bucket {
   Status Get(const std::string& name, uint64_t offset, MutableBytes into);
   StatusOr<uint64_t> Size(const std::string& name);
 
-  // Up to 1,000 at a time.
+  // Deletes up to 1,000 objects in one request.
   Status Delete(std::span<const std::string> names);
 
   // Leaves out the names that have a slash, which belong to stores under longer prefixes.
@@ -41,12 +40,12 @@ class Bucket {
   // Needs the permission s3:GetBucketVersioning.
   StatusOr<Versioning> GetVersioning();
 
-  // What the answers so far have shown.
+  // These report what the responses so far have revealed, and send no request.
   bool has_made_versions() const { return has_made_versions_; }
   bool is_at_google() const { return is_at_google_; }
 
  private:
-  // `accept` is given each successful answer, and may still find it wanting.
+  // Sends the request, with retries. `accept` is given each 2xx response, and may still reject it.
   Status Send(const S3Request& request, absl::FunctionRef<Status(const S3Response&)> accept);
   Status SendOnce(const S3Request& request, absl::FunctionRef<Status(const S3Response&)> accept);
   Status AcceptPut(const S3Response& response);

@@ -1,4 +1,4 @@
-// The checksum by which the store refuses a body that changed on its way.
+// Computes the checksum that lets S3 reject a body that was corrupted in transit.
 #pragma once
 
 #include <openssl/evp.h>
@@ -31,7 +31,7 @@ class BodyChecksum {
     }
   }
 
-  // The header's line. Call it once.
+  // Returns the HTTP header line that carries the checksum. Call it only once.
   std::string Finish() {
     std::string sum;
     if (md5_) {

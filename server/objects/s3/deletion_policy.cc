@@ -5,8 +5,8 @@ namespace tensorkeep::server {
 StatusOr<Bucket::Versioning> DeletionPolicy::AskVersioning() {
   StatusOr<Bucket::Versioning> versioning = bucket_.GetVersioning();
   if (versioning.ok()) return versioning;
-  // That call needs a permission of its own, but any put to a versioned bucket is answered with a
-  // version's id. The slash keeps the object out of the store's listing.
+  // GetVersioning needs a permission of its own, but the response to any PUT in a versioned bucket
+  // has a version id. The slash keeps the probe out of the store's listing.
   const std::string probe = ".probe/versioning";
   TK_RETURN_IF_ERROR(bucket_.PutEmpty(probe));
   bucket_.Delete({&probe, 1}).IgnoreError();

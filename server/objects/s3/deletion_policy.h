@@ -12,11 +12,11 @@ namespace tensorkeep::server {
 // Needs no permission beyond the four that a store has anyway. Safe to use from several threads.
 class DeletionPolicy {
  public:
-  // `os` and `bucket` must outlive it.
+  // `os` and `bucket` must outlive this object.
   DeletionPolicy(Os& os, Bucket& bucket) : os_(os), bucket_(bucket) {}
 
-  // As ObjectStore::KeepsDeletedBytes. If the store gives no answer, the result is empty, and a
-  // call a minute later asks again.
+  // Implements ObjectStore::KeepsDeletedBytes. If S3 does not answer, the result is empty, and a
+  // call at least a minute later asks again.
   std::string Describe();
 
  private:

@@ -71,7 +71,7 @@ using Headers = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
 
 Headers HeadersOf(const S3Request& request, const S3Keys& keys) {
   std::vector<std::string> lines = request.headers;
-  // A body's checksum is signed, so it need not be hashed a second time.
+  // The body's checksum header is signed, so the body need not be hashed a second time.
   lines.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
   if (!keys.session_token.empty()) lines.push_back("x-amz-security-token: " + keys.session_token);
   if (!request.range.empty()) {
@@ -154,7 +154,7 @@ StatusOr<S3Response> S3Http::Send(const S3Request& request, const S3Keys& keys) 
   constexpr long kTemporaryRedirect = 307;
   constexpr int kMostRedirects = 5;
   std::string url = bucket_url_ + request.key + (request.query.empty() ? "" : "?") + request.query;
-  // libcurl could follow them, but it would not sign for another host.
+  // libcurl could follow redirects itself, but it would not sign a request for another host.
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     TK_ASSIGN_OR_RETURN(S3Response response, SendTo(url, request, keys));
     if (response.status != kTemporaryRedirect || response.location.empty()) return response;

@@ -1,4 +1,4 @@
-// Requests, each tried once: signed ones to the store, and plain ones to an issuer of keys.
+// HTTP requests without retries: signed ones to S3, and unsigned ones to an issuer of keys.
 #pragma once
 
 #include <chrono>
@@ -20,14 +20,14 @@ struct S3Request {
   const char* method = "GET";
   // Empty for the bucket itself.
   std::string key;
-  // Sorted and encoded, with an "=" after each name, since libcurl signs it as it stands.
+  // Must be sorted and URL-encoded, with an "=" after each name, since libcurl signs it as is.
   std::string query;
   std::vector<std::string> headers;
 
   uint64_t body_size = 0;
   std::function<Status(uint64_t offset, MutableBytes into)> read_body;
 
-  // If this is not empty, only as many bytes as it holds are asked for, and put there.
+  // If not empty, the request asks for this many bytes at `range_offset`, and stores them here.
   MutableBytes range;
   uint64_t range_offset = 0;
 };
@@ -40,17 +40,18 @@ struct S3Response {
   // Where a redirect points, as an absolute URL.
   std::string location;
   bool is_from_google = false;
-  // A range's bytes are only counted.
+  // The response to a range request goes to S3Request::range instead, and `range_bytes` counts it.
   std::string body;
   uint64_t range_bytes = 0;
 };
 
-// Keeps its connections open. Safe to use from several threads.
+// Sends signed requests over a pool of open connections. Safe to use from several threads.
 class S3Http {
  public:
   explicit S3Http(S3Options options);
 
-  // UNAVAILABLE if no whole answer came. A temporary redirect is followed, and signed anew.
+  // Returns UNAVAILABLE if no complete response arrives. Follows temporary redirects, and signs
+  // each request again.
   StatusOr<S3Response> Send(const S3Request& request, const S3Keys& keys);
 
  private:
@@ -69,12 +70,13 @@ struct IssuerRequest {
   std::string url;
   // The body of a POST. Without one, the request is a GET.
   std::string form;
-  // The value of that header, if it is to be sent.
+  // The value of the Authorization header. Empty for none.
   std::string authorization;
   bool bypass_proxy = false;
 };
 
-// Follows no redirect. UNAVAILABLE if no whole answer came before `give_up`, or a stop.
+// Follows no redirects. Returns UNAVAILABLE if no complete response arrives before `give_up`, or if
+// a stop is requested.
 StatusOr<S3Response> SendToIssuer(const IssuerRequest& request, const S3Options& options,
                                   std::chrono::steady_clock::time_point give_up,
                                   std::stop_token stop);

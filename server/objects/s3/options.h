@@ -12,20 +12,20 @@ struct S3Options {
   enum class Addressing : uint8_t { kPath, kVirtualHost };
   enum class Checksum : uint8_t { kMd5, kCrc32 };
 
-  // Both are plain enough to stand in a URL as they are. The prefix is empty, or ends in a slash.
+  // The bucket and the prefix need no URL escaping. The prefix is empty, or ends in a slash.
   std::string bucket;
   std::string prefix;
 
-  // SCHEME://HOST[:PORT]. Empty means Amazon's for the region.
+  // SCHEME://HOST[:PORT]. Empty means Amazon's endpoint for the region.
   std::string endpoint;
   std::string region = "us-east-1";
-  // Empty means a virtual host at Amazon, and a path elsewhere.
+  // If unset, requests use virtual-host style at Amazon, and path style elsewhere.
   std::optional<Addressing> addressing;
-  // A PEM file. Empty means the system's authorities.
+  // A PEM file of certificate authorities. Empty means those that the system trusts.
   std::string authorities;
-  // Every store checks MD5. Some take a CRC and ignore it.
+  // MD5 is the default because every store checks it. Some accept a CRC and ignore it.
   Checksum checksum = Checksum::kMd5;
-  // How long a request may make no progress, and how long a failed one is tried again.
+  // How long a request may make no progress, and for how long a failed one is retried.
   std::chrono::seconds timeout{20};
 };
 

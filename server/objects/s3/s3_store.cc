@@ -44,7 +44,8 @@ class S3Writer final : public ObjectWriter {
  private:
   Status Flush() { return Spool(buffer_.bytes().first(std::exchange(filled_, 0))); }
 
-  // The checksum is of the bytes before they are spooled, so it covers this disk too.
+  // The checksum is taken before the bytes are spooled, so it also detects corruption on the
+  // spool's disk.
   Status Spool(Bytes bytes) {
     checksum_.Add(bytes);
     return spools_.NoteWrite(spool_->WriteAt(std::exchange(size_, size_ + bytes.size()), bytes),

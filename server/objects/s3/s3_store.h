@@ -1,4 +1,4 @@
-// Objects under a prefix of an S3 bucket.
+// An ObjectStore that keeps its objects under a prefix of an S3 bucket.
 #pragma once
 
 #include <memory>
@@ -9,8 +9,9 @@
 
 namespace tensorkeep::server {
 
-// An object is gathered in a nameless file of `spool`, and then put whole, so a put that fails can
-// be repeated without its client. Sends nothing yet. `os` must outlive the store.
+// Each object is buffered in an unnamed file in the folder `spool` and then sent in one PUT, so a
+// failed PUT can be retried without the client. This call sends no request. `os` must outlive the
+// store.
 std::unique_ptr<ObjectStore> OpenS3Store(Os& os, const S3Options& options, const Path& spool);
 
 }  // namespace tensorkeep::server

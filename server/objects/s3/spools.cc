@@ -7,8 +7,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// The largest segment, with its index. A manifest can be far larger, but its file is not kept, and
-// its size does not decide whether the server is ready for everyone else.
+// The size of the largest segment, with its index. A manifest can be far larger, but its file is
+// not pooled, and its size should not decide whether the server is ready for other clients.
 constexpr uint64_t kSpoolBytes = 65 * kMiB;
 
 }  // namespace

@@ -21,11 +21,12 @@ StatusOr<UrlParts> ParseUrl(const std::string& url);
 
 std::string UrlEscape(const std::string& text);
 
-// Of a service such as "s3" or "sts".
+// Returns Amazon's URL for a service such as "s3" or "sts".
 std::string AmazonEndpoint(std::string_view service, const std::string& region);
 
-// Where to repeat a request for `from` that was redirected to `location`. It keeps the parameters
-// of both, in the form that S3Request::query needs. Refuses to go from https to http.
+// Returns the URL at which to resend a request for `from` that was redirected to `location`. It has
+// the query parameters of both, in the form that S3Request::query needs. Refuses a redirect from
+// https to http.
 StatusOr<std::string> RedirectedUrl(const std::string& from, const std::string& location);
 
 }  // namespace tensorkeep::server

@@ -63,7 +63,7 @@ AddressList LookUp(const std::string& host, int port) {
   return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
-// Numeric ones.
+// Resolves `host` to its numeric addresses.
 std::set<std::string> AddressesOf(std::string host) {
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   if (host == "0.0.0.0" || host == "::") return {"0.0.0.0", "::"};
@@ -84,7 +84,8 @@ StatusOr<std::unique_ptr<Acceptor>> Acceptor::Listen(const std::string& address)
   const bool any_port = acceptor->port_ == 0;
   std::string cause = "the address is not this machine's";
   for (const std::string& each : AddressesOf(address.substr(0, colon))) {
-    // Many machines lack IPv6, so one address is enough, unless another server has the rest.
+    // Many machines lack IPv6, so binding one address is enough. But a port in use on any address
+    // is an error.
     const int error = acceptor->Bind(each);
     if (error == EACCES) cause = "this user may not use that port";
     if (error != EADDRINUSE || any_port) continue;
@@ -104,7 +105,7 @@ int Acceptor::Bind(const std::string& address) {
   if (listener < 0) return errno;
   SetOption(listener, SOL_SOCKET, SO_REUSEADDR, 1);
   if (found->ai_family == AF_INET6) SetOption(listener, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-  // The kernel cuts the queue's length down to what it allows.
+  // The kernel caps the backlog at its own limit.
   if (bind(listener, found->ai_addr, found->ai_addrlen) != 0 || listen(listener, INT_MAX) != 0) {
     const int error = errno;
     close(listener);
@@ -117,7 +118,7 @@ int Acceptor::Bind(const std::string& address) {
 
 Acceptor::~Acceptor() {
   thread_.request_stop();
-  // That ends the thread's wait.
+  // Shutting the listeners down wakes the thread from its poll.
   for (const int listener : listeners_) shutdown(listener, SHUT_RDWR);
   if (thread_.joinable()) thread_.join();
   for (const int listener : listeners_) close(listener);

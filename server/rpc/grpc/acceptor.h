@@ -17,16 +17,16 @@ namespace tensorkeep::server {
 
 struct Accepted {
   int listener;
-  // Non-blocking. Whoever is given it must close it.
+  // The socket is non-blocking, and its recipient must close it.
   int socket;
   TcpEnd client;
   TcpEnd server;
-  // Half of the descriptors that connections may have are in use.
+  // At least half of the file descriptors that connections may have are in use.
   bool is_crowded;
 };
 
-// Leaves some of the process's descriptors to its files. Clients for whom there is none wait in the
-// kernel's queue. Listens until it is destroyed.
+// Listens until it is destroyed. It reserves some of the process's file descriptors for files; when
+// the rest are in use, new clients wait in the listen backlog.
 class Acceptor {
  public:
   // `address` is HOST:PORT. A name stands for all of its addresses, and port 0 for any free one.
@@ -38,10 +38,10 @@ class Acceptor {
 
   int port() const { return port_; }
 
-  // Calls `take` for each connection, on a thread of its own.
+  // Starts a thread that accepts connections and calls `take` for each.
   void Start(std::function<void(const Accepted&)> take);
 
-  // An error, with the cause, while clients have been kept waiting for some seconds.
+  // Returns an error, with the cause, if new clients have been kept waiting for some seconds.
   Status CheckIsAccepting() const;
 
  private:
@@ -50,7 +50,7 @@ class Acceptor {
   Acceptor() = default;
   // Returns an errno, or 0.
   int Bind(const std::string& address);
-  // False if there is no descriptor for it.
+  // Returns false if no file descriptor is available for the connection.
   bool AcceptOne(int listener, const std::function<void(const Accepted&)>& take);
 
   std::vector<int> listeners_;

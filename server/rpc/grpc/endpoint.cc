@@ -39,16 +39,16 @@ void Configure(grpc::ServerBuilder& builder) {
   // the quota gRPC frees those buffers; it cancels a call only if that is not enough.
   builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, static_cast<int>(256 * kKiB));
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(384 * kMiB));
-  // Or a client that never says a word would hold its descriptor for two minutes.
+  // By default, a client that sends nothing would hold its file descriptor for two minutes.
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
-  // gRPC inflates a message before it checks the size.
+  // Disable compression, since gRPC inflates a message before it checks the size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
 
   const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
-  // Or the idle connections of a machine that has lost its power would stay for ever.
+  // Ping idle connections too, so that those of a machine that has lost power are closed.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
@@ -72,7 +72,8 @@ StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(Dispatcher& dispatcher,
   Configure(builder);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                              static_cast<int>(options.connection_age.count()));
-  // A call that has begun goes on, unless its client could only hold the connection with it.
+  // Calls normally outlive the connection's age limit. A refused client could use one only to hold
+  // the connection open, so it gets a short grace period.
   if (!options.admitted.ok())
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 1000);
   endpoint->connections_ = builder.experimental().AddExternalConnectionAcceptor(

@@ -15,21 +15,21 @@ namespace tensorkeep::server {
 // gRPC has no settings for single connections, so each kind of connection has its own endpoint.
 struct EndpointOptions {
   TlsFiles tls;
-  // After this, a client is asked to make its further calls on a new connection.
+  // Once a connection is this old, its client is asked to make further calls on a new one.
   std::chrono::milliseconds connection_age;
-  // An error is the answer to every call.
+  // If this is an error, every call fails with it.
   Status admitted;
 };
 
 class Endpoint {
  public:
-  // The dispatcher must outlive it.
+  // The dispatcher must outlive the endpoint.
   static StatusOr<std::unique_ptr<Endpoint>> Start(Dispatcher& dispatcher,
                                                    const EndpointOptions& options);
 
   void Take(const Accepted& connection);
 
-  // What health checks are told of the service.
+  // Sets the status that health checks report for the service.
   void SetReady(bool ready);
 
   // Takes no new calls, cancels those that still run at the deadline, and waits for their handlers.

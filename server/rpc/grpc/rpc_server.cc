@@ -29,7 +29,8 @@ class GrpcServer final : public RpcServer {
   }
 
   Status Listen() {
-    // Connections that are soon closed leave room for others, so no client waits for an idle one.
+    // When file descriptors are scarce, connections get this short age limit, so that idle ones do
+    // not keep new clients waiting.
     constexpr std::chrono::seconds kBriefly{1};
     TK_ASSIGN_OR_RETURN(usual_,
                         Endpoint::Start(dispatcher_, {options_.tls, options_.connection_age}));
@@ -86,7 +87,7 @@ StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
 }
 
 std::optional<std::string> OutdatedGrpcVersion() {
-  // Between Debian 12's 1.51 and the release that our packages carry.
+  // This threshold lies between Debian 12's 1.51 and the release that our packages carry.
   constexpr uint64_t kCurrentMinor = 70;
   const std::string version = grpc::Version();
   const std::string minor = version.substr(2, version.rfind('.') - 2);

@@ -24,13 +24,14 @@ class RpcServer {
   // HOST:PORT, with the port that was taken.
   virtual const std::string& address() const = 0;
 
-  // What health checks are told of the service. The server as a whole stays "serving".
+  // Sets the status that health checks report for the service. The server as a whole stays
+  // "serving".
   virtual void SetReady(bool ready) = 0;
 
-  // An error, with the cause, while new clients cannot connect.
+  // Returns an error, with the cause, while new clients cannot connect.
   virtual Status CheckIsAccepting() const = 0;
 
-  // Frees the threads and slots of clients that have stalled. To be called now and then.
+  // Frees the threads and slots of clients that have stalled. Call it periodically.
   virtual void CancelStalledCalls() = 0;
 };
 

@@ -1,4 +1,4 @@
-// A Call that gRPC carries.
+// The gRPC implementation of Call.
 #pragma once
 
 #include <atomic>

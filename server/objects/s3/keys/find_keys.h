@@ -1,4 +1,5 @@
-// Choosing where the keys come from, in the order of Amazon's tools. docs/s3.md has that order.
+// Choosing the source of the keys, in the same order as Amazon's tools. docs/s3.md lists that
+// order.
 #pragma once
 
 #include <memory>

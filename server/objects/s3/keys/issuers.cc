@@ -17,7 +17,7 @@
 namespace tensorkeep::server {
 namespace {
 
-// The parser's own errors quote the text, so they are not used.
+// The parser's own errors are not used, because they quote the text, which holds secrets.
 StatusOr<nlohmann::json> ParseObject(const std::string& text) {
   nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) return Invalid("its answer is not a JSON object");
@@ -28,13 +28,13 @@ StatusOr<S3Keys> KeysInJson(const nlohmann::json& json, const char* token_name) 
   const auto text = [&](const char* name) -> std::string {
     const auto found = json.find(name);
     if (found == json.end() || found->is_null()) return "";
-    return found->is_string() ? found->get<std::string>() : " ";  // No check accepts a space.
+    return found->is_string() ? found->get<std::string>() : " ";  // CheckKeys rejects a space.
   };
   return IssuedKeys({text("AccessKeyId"), text("SecretAccessKey"), text(token_name)},
                     text("Expiration"));
 }
 
-// The path is not repeated, since a token may have been given in its place.
+// The error omits the path, since a user may have given the token itself in its place.
 StatusOr<std::string> ReadToken(const Path& file) {
   StatusOr<std::string> token = ReadTextFile(file);
   if (!token.ok()) return Invalid("the token's file is missing, or cannot be read");
@@ -42,8 +42,8 @@ StatusOr<std::string> ReadToken(const Path& file) {
   return token;
 }
 
-// Tries three times while the issuer is away or busy, as the SDKs do. Of a refusal only the status
-// and the code are reported, since its message may quote the token.
+// Makes up to three attempts while the issuer is unreachable or busy, as the SDKs do. An error has
+// only the response's status and code, since its message may quote the token.
 StatusOr<std::string> Ask(const IssuerRequest& request, const S3Options& options,
                           const std::stop_token& stop) {
   constexpr int kTries = 3;

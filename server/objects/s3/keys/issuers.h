@@ -1,5 +1,5 @@
 // The three issuers of temporary keys, and their protocols. Each fetch ends within the options'
-// timeout, and reads any token's file anew, since Kubernetes rotates such files.
+// timeout, and rereads any token file, since Kubernetes rotates such files.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace tensorkeep::server {
 
-// A profile's `credential_process`: a command that prints keys as JSON.
+// Fetches keys by running a profile's `credential_process`, a command that prints them as JSON.
 FetchKeys FromProcess(std::string command, const S3Options& options);
 
 struct WebIdentity {
@@ -18,17 +18,17 @@ struct WebIdentity {
   std::string session_name;
 };
 
-// AssumeRoleWithWebIdentity, at the STS endpoint that the variables name, or else at Amazon's for
-// the options' region.
+// Fetches keys with AssumeRoleWithWebIdentity, from the STS endpoint that the environment names or
+// else from Amazon's endpoint for the options' region.
 FetchKeys FromWebIdentity(WebIdentity identity, const S3Options& options);
 
 // The URL that the AWS_CONTAINER_CREDENTIALS_ variables name. Empty if they name none.
 std::string ContainerUrl();
 
-// Refuses plain HTTP to any host but loopback and the agents of ECS and EKS. Contacts nobody.
+// Refuses plain HTTP to any host but loopback and the agents of ECS and EKS. Sends no request.
 Status CheckContainerUrl(const std::string& url);
 
-// The agent of a container's platform, at a URL that has passed that check.
+// Fetches keys from the container platform's agent. `url` must have passed CheckContainerUrl.
 FetchKeys FromContainer(std::string url, const S3Options& options);
 
 }  // namespace tensorkeep::server

@@ -12,7 +12,7 @@ namespace tensorkeep::server {
 struct S3Keys {
   std::string id;
   std::string secret;
-  std::string session_token;  // Empty unless they are temporary.
+  std::string session_token;  // Empty unless the keys are temporary.
   std::optional<int64_t> expires_unix_ms;
 };
 
@@ -23,14 +23,14 @@ Status CheckKeys(const S3Keys& keys);
 // in the form of RFC 3339 or else empty.
 StatusOr<S3Keys> IssuedKeys(S3Keys keys, const std::string& expiration);
 
-// Hands out the current keys. No error repeats a secret. Safe to use from several threads.
+// Provides the current keys. Errors never contain a secret. Safe to use from several threads.
 class KeySource {
  public:
   virtual ~KeySource() = default;
 
   virtual StatusOr<S3Keys> Get() = 0;
 
-  // Says that the store has called the keys expired or unknown, so new ones may be needed early.
+  // Reports that S3 rejected the keys as expired or unknown, so that they may be renewed early.
   virtual void NoteRejected() {}
 };
 

@@ -44,7 +44,8 @@ ProfileFile ProfileFile::Config() {
 
 StatusOr<std::optional<ProfileSettings>> ProfileFile::Read(Os& os) const {
   std::optional<ProfileSettings> settings;
-  // As in Amazon's tools, a file that cannot be reached is absent. A service's HOME is often so.
+  // As in Amazon's tools, an inaccessible file counts as absent. A service's HOME is often
+  // inaccessible.
   if (!os.Stat(path).ok()) return settings;
   TK_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
   bool is_ours = false;
@@ -64,7 +65,7 @@ StatusOr<std::optional<ProfileSettings>> ProfileFile::Read(Os& os) const {
     const std::pair<absl::string_view, absl::string_view> entry =
         absl::StrSplit(line, absl::MaxSplits(absl::ByAnyChar("=:"), 1));
     const std::string name = absl::AsciiStrToLower(Unquoted(entry.first));
-    // The quotes in a command belong to its words.
+    // A command keeps its quotes, which the shell interprets.
     const std::string value = name == "credential_process"
                                   ? std::string(absl::StripAsciiWhitespace(entry.second))
                                   : Unquoted(entry.second);

@@ -10,18 +10,18 @@
 
 namespace tensorkeep::server {
 
-// The settings, by their names in lower case. None is empty.
+// Maps each setting's name, in lower case, to its value. No value is empty.
 using ProfileSettings = std::map<std::string, std::string>;
 
-// Where one file has the profile that AWS_PROFILE names.
+// One of the two files, and the profile in it that AWS_PROFILE names.
 struct ProfileFile {
   static ProfileFile Credentials();
   static ProfileFile Config();
 
-  // Empty if the file is missing, or lacks the profile.
+  // Returns the profile's settings, or nothing if the file is missing or lacks the profile.
   StatusOr<std::optional<ProfileSettings>> Read(Os& os) const;
 
-  // The keys that are written out in the profile.
+  // Returns the static keys in the profile.
   StatusOr<S3Keys> ReadKeys(Os& os) const;
 
   Path path;

@@ -34,7 +34,7 @@ class RenewingKeys final : public KeySource {
 
  private:
   static constexpr int64_t kLeadMs = 15 * 60 * 1000;
-  // These bound how often an issuer is asked while it fails, or while its keys are rejected.
+  // These bound the backoff between fetches while the issuer fails, or while its keys are rejected.
   static constexpr int64_t kShortestPauseMs = 1000;
   static constexpr int64_t kLongestPauseMs = 10'000;
 
@@ -64,12 +64,12 @@ class RenewingKeys final : public KeySource {
   std::mutex mutex_;
   std::condition_variable fetched_;
   std::optional<S3Keys> keys_;
-  Status failure_;  // Of the last fetch.
+  Status failure_;  // The result of the last fetch.
   int64_t fetched_ms_ = 0;
   int64_t next_fetch_ms_ = 0;
   int64_t pause_ms_ = kShortestPauseMs;
   bool fetching_ = false;
-  // Last, so that it is stopped and joined before the rest goes.
+  // Declared last, so that it is stopped and joined before the other members are destroyed.
   std::jthread fetcher_;
 };
 

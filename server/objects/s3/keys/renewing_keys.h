@@ -10,7 +10,7 @@
 
 namespace tensorkeep::server {
 
-// Gets new keys. It must end within a bounded time, and soon after a stop.
+// Fetches new keys. It must return within a bounded time, and soon after a stop is requested.
 using FetchKeys = std::function<StatusOr<S3Keys>(const std::stop_token&)>;
 
 // Fetches keys on first use, and again 15 minutes before they expire, or after half of their life

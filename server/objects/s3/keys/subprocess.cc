@@ -69,8 +69,8 @@ StatusOr<std::string> OutputOfCommand(const std::string& command, std::chrono::s
   constexpr int kPollMs = 10;
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return CannotRun(errno);
-  // The writing end stays open here too. The output is over when the child exits, even if it has
-  // left a daemon that holds the pipe.
+  // The parent keeps the write end open too, and does not wait for EOF. The output ends when the
+  // child exits, even if it has left a daemon that holds the pipe.
   const absl::Cleanup close_pipe = [&] {
     for (const int end : ends) close(end);
   };
