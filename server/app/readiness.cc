@@ -32,14 +32,14 @@ Status Readiness::TryWriting() {
 }
 
 Status Readiness::Verdict() const {
-  constexpr std::chrono::seconds kPatience{5};
+  constexpr std::chrono::seconds kVerdictLifetime{5};
   const std::scoped_lock lock(mutex_);
-  if (!verdict_.ok() || Clock::now() - judged_at_ < kPatience) return verdict_;
+  if (!verdict_.ok() || Clock::now() - judged_at_ < kVerdictLifetime) return verdict_;
   return Error(StatusCode::kUnavailable, "the catalog or the store has not answered for {} s",
-               kPatience.count());
+               kVerdictLifetime.count());
 }
 
-void Readiness::Judge(const Status& verdict) {
+void Readiness::SetVerdict(const Status& verdict) {
   const std::scoped_lock lock(mutex_);
   verdict_ = verdict;
   judged_at_ = Clock::now();

@@ -24,7 +24,7 @@ class Readiness {
 
   // Verdict returns the last verdict that was set, or an error once that is some seconds old, since
   // a probe may hang. Both are safe to call from any thread.
-  void Judge(const Status& verdict);
+  void SetVerdict(const Status& verdict);
   Status Verdict() const;
 
  private:

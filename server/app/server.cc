@@ -71,7 +71,7 @@ StatusOr<std::unique_ptr<Server>> Server::Start(Storage storage, const Config& c
   if (const std::string kept = server->store_.objects().KeepsDeletedBytes(); !kept.empty())
     spdlog::warn("{}", kept);
   TK_RETURN_IF_ERROR(server->Listen(config));
-  server->readiness_.Judge(OkStatus());
+  server->readiness_.SetVerdict(OkStatus());
   server->StartJobs();
   return server;
 }
@@ -127,9 +127,10 @@ void Server::StartJobs() {
     if (absl::IsUnavailable(watched)) pauses_.NotePause();
     return watched;
   });
-  start(1s, "trash", if_current([this](const auto&) { return TendTrash(store_); }));
+  start(1s, "trash", if_current([this](const auto&) { return MaintainTrash(store_); }));
   const auto retain = [this](const auto&) -> Status {
-    TK_ASSIGN_OR_RETURN(const bool mine, IsMyRound(store_, "retention", kRetentionPeriod - 1s));
+    TK_ASSIGN_OR_RETURN(const bool mine,
+                        TakePeriodicJob(store_, "retention", kRetentionPeriod - 1s));
     return mine ? ApplyAllPolicies(store_) : OkStatus();
   };
   start(kRetentionPeriod, "retention", if_current(retain));
@@ -143,7 +144,7 @@ void Server::StartJobs() {
     return OkStatus();
   });
   start(1s, "probe", [this](const auto&) {
-    readiness_.Judge(Probe());
+    readiness_.SetVerdict(Probe());
     AnnounceReadiness();
     return OkStatus();
   });
@@ -189,7 +190,7 @@ Status Server::Expire() {
 
 Status Server::ScrubJournal() {
   // RefreshStanding also writes this server's claim, if that is missing.
-  TK_RETURN_IF_ERROR(store_.journal().Examine().status());
+  TK_RETURN_IF_ERROR(store_.journal().RefreshStanding().status());
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> problems, store_.journal().Scrub());
   for (const std::string& problem : problems)
     spdlog::error("scrub: {}; it is written anew from the catalog", problem);

@@ -116,7 +116,9 @@ StatusOr<std::string> PlaceOfObjects(Os& os, const Places& places) {
   return fmt::format("a folder whose `objects` has the inode {}", info.inode);
 }
 
-Status StoreBelongsToAnother() { return Damaged("{}", MessageOf(Explain(Standing::kStranger))); }
+Status StoreBelongsToAnother() {
+  return Damaged("{}", MessageOf(StatusOfStanding(Standing::kStranger)));
+}
 
 StatusOr<Storage> Storage::Open(Os& os, const Places& places) {
   return OpenStorage(os, places, /*must_be_current=*/true);
@@ -187,7 +189,7 @@ Status Storage::CheckIsCurrent() const {
   return catalog->Read([&](Transaction& tx) {
     return Journal::Knows(tx, listing.Newest())
                ? OkStatus()
-               : Damaged("{}", MessageOf(Explain(Standing::kBehind)));
+               : Damaged("{}", MessageOf(StatusOfStanding(Standing::kBehind)));
   });
 }
 

@@ -48,8 +48,8 @@ void Catalog::Pool::Add(std::unique_ptr<SqlConnection> connection) {
 std::unique_ptr<SqlConnection> Catalog::Pool::Take() {
   std::unique_lock lock(mutex_);
   // Without a limit, a queue behind a hung database would wait for one timeout after another.
-  constexpr std::chrono::seconds kPatience{15};
-  if (!added_.wait_for(lock, kPatience, [this] { return !idle_.empty(); })) return nullptr;
+  constexpr std::chrono::seconds kPoolTimeout{15};
+  if (!added_.wait_for(lock, kPoolTimeout, [this] { return !idle_.empty(); })) return nullptr;
   std::unique_ptr<SqlConnection> connection = std::move(idle_.back());
   idle_.pop_back();
   return connection;

@@ -26,9 +26,9 @@ void DropPolicies(Entries& entries) {
 
 }  // namespace
 
-StatusOr<History> ReadHistory(ObjectStore& folder) {
+StatusOr<JournalContents> ReadJournal(ObjectStore& folder) {
   TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(folder));
-  History history = {.newest = listing.Newest()};
+  JournalContents history = {.newest = listing.Newest()};
   // The revisions up to this one have yet to be read.
   uint64_t unread = history.newest.number;
   std::string cause;
@@ -36,7 +36,7 @@ StatusOr<History> ReadHistory(ObjectStore& folder) {
     history.problems.push_back(fmt::format("the journal lacks the changes {} to {}{}", since + 1,
                                            unread, std::exchange(cause, "")));
   };
-  for (const Span& span : listing.records) {
+  for (const RevisionSpan& span : listing.records) {
     // A catalog that went back in time may have left a second record with the newest number.
     const bool is_rival = span.last.number == history.newest.number && span.last != history.newest;
     if (span.since >= unread && !is_rival) continue;
@@ -64,8 +64,8 @@ StatusOr<History> ReadHistory(ObjectStore& folder) {
 }
 
 Status MergeRecords(ObjectStore& folder, const JournalListing& listing) {
-  const std::vector<Span> needed = listing.Needed();
-  Span merged = {.last = listing.Newest()};
+  const std::vector<RevisionSpan> needed = listing.Needed();
+  RevisionSpan merged = {.last = listing.Newest()};
   Entries entries;
   uint64_t bytes = 0;
   for (size_t i = 0; i < needed.size(); ++i) {
@@ -83,15 +83,16 @@ Status MergeRecords(ObjectStore& folder, const JournalListing& listing) {
     if (!is_gone || !merged.is_snapshot()) *record.add_entries() = std::move(entry);
   }
   TK_RETURN_IF_ERROR(WriteRecord(folder, merged, record));
-  for (const Span& span : needed) {
+  for (const RevisionSpan& span : needed) {
     if (!merged.Contains(span)) TK_RETURN_IF_ERROR(DeleteContained(folder, listing, span));
   }
   return DeleteContained(folder, listing, merged);
 }
 
-Status DeleteContained(ObjectStore& folder, const JournalListing& listing, const Span& kept) {
+Status DeleteContained(ObjectStore& folder, const JournalListing& listing,
+                       const RevisionSpan& kept) {
   std::vector<std::string> names;
-  for (const Span& span : listing.records) {
+  for (const RevisionSpan& span : listing.records) {
     if (span != kept && kept.Contains(span)) names.push_back(span.ObjectName());
   }
   return names.empty() ? OkStatus() : folder.Delete(names);

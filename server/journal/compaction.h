@@ -11,7 +11,7 @@
 namespace tensorkeep::server {
 
 // The combined contents of the journal's records.
-struct History {
+struct JournalContents {
   // Whether there is a journal, and none of it is lost.
   bool is_whole() const { return newest.number > 0 && problems.empty(); }
 
@@ -24,7 +24,7 @@ struct History {
 };
 
 // Reads the whole journal. Returns UNAVAILABLE if another server merges the records meanwhile.
-StatusOr<History> ReadHistory(ObjectStore& folder);
+StatusOr<JournalContents> ReadJournal(ObjectStore& folder);
 
 // Past this many records, a merge is due.
 inline constexpr size_t kRecordsBeforeMerge = 32;
@@ -35,6 +35,7 @@ inline constexpr size_t kRecordsBeforeMerge = 32;
 Status MergeRecords(ObjectStore& folder, const JournalListing& listing);
 
 // Deletes the listed records that `kept` contains. `kept` must be durable.
-Status DeleteContained(ObjectStore& folder, const JournalListing& listing, const Span& kept);
+Status DeleteContained(ObjectStore& folder, const JournalListing& listing,
+                       const RevisionSpan& kept);
 
 }  // namespace tensorkeep::server

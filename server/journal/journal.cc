@@ -15,7 +15,7 @@ Status CheckNotLost(Transaction& tx, const Revision& revision) {
 }
 
 struct Draft {
-  Span span;
+  RevisionSpan span;
   v1::JournalRecord record;
 };
 
@@ -31,7 +31,7 @@ Draft DraftRecord(Transaction& tx, uint64_t reach) {
 
 }  // namespace
 
-Status Explain(Standing standing) {
+Status StatusOfStanding(Standing standing) {
   const auto because = [](std::string_view cause) {
     return Error(StatusCode::kUnavailable, "{}", cause);
   };
@@ -61,12 +61,12 @@ bool Journal::Knows(Transaction& tx, const Revision& revision) {
          revision.number < OldestRevisionNumber(tx);
 }
 
-Standing Journal::Judge(Transaction& tx, const JournalListing& listing) {
+Standing Journal::JudgeStanding(Transaction& tx, const JournalListing& listing) {
   const CatalogLocation location = locate_ ? locate_(tx) : CatalogLocation();
   const Ownership ownership =
       locate_ ? JudgeOwnership(listing.claims, location) : Ownership::kOwner;
   // A catalog that knows a revision knows all that led to it.
-  const auto is_unknown = [&](const Span& span) {
+  const auto is_unknown = [&](const RevisionSpan& span) {
     return span.last.number == listing.Newest().number && !Knows(tx, span.last);
   };
   Standing standing = Standing::kCurrent;
@@ -85,10 +85,10 @@ Standing Journal::Judge(Transaction& tx, const JournalListing& listing) {
   return standing;
 }
 
-Status Journal::Confirm(const Revision& revision) {
+Status Journal::ConfirmCurrent(const Revision& revision) {
   TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(folder_));
   return catalog_.Read([&](Transaction& tx) -> Status {
-    TK_RETURN_IF_ERROR(Explain(Judge(tx, listing)));
+    TK_RETURN_IF_ERROR(StatusOfStanding(JudgeStanding(tx, listing)));
     return CheckNotLost(tx, revision);
   });
 }
@@ -108,9 +108,10 @@ Status Journal::MakeDurable(const Revision& revision) {
   StatusOr<JournalListing> listed = JournalListing::Of(folder_);
   std::optional<Draft> draft;
   const auto check_and_draft = [&](Transaction& tx) -> Status {
-    TK_RETURN_IF_ERROR(Explain(Judge(tx, *listed)));
+    TK_RETURN_IF_ERROR(StatusOfStanding(JudgeStanding(tx, *listed)));
     TK_RETURN_IF_ERROR(CheckNotLost(tx, revision));
-    if (listed->Reach() < revision.number) draft = DraftRecord(tx, listed->Reach());
+    if (listed->CompleteThrough() < revision.number)
+      draft = DraftRecord(tx, listed->CompleteThrough());
     return OkStatus();
   };
   Status checked = listed.ok() ? catalog_.Read(check_and_draft) : listed.status();
@@ -122,13 +123,13 @@ Status Journal::MakeDurable(const Revision& revision) {
   if (!listing.challenges.empty()) folder_.Delete(listing.challenges).IgnoreError();
   if (!draft) return OkStatus();
   TK_RETURN_IF_ERROR(Annotate(WriteRecord(folder_, draft->span, draft->record), "the journal"));
-  if (locate_) TK_RETURN_IF_ERROR(Confirm(draft->span.last));
+  if (locate_) TK_RETURN_IF_ERROR(ConfirmCurrent(draft->span.last));
   // If compaction fails, the writer of the next record or the scrub will redo it.
-  Tidy(std::move(listing), draft->span).IgnoreError();
+  CompactIfDue(std::move(listing), draft->span).IgnoreError();
   return OkStatus();
 }
 
-Status Journal::Tidy(JournalListing listing, const Span& written) {
+Status Journal::CompactIfDue(JournalListing listing, const RevisionSpan& written) {
   // Revisions are kept for longer than any transaction waits to make its own durable.
   constexpr std::chrono::milliseconds kKeepRevisions = std::chrono::minutes(10);
   if (written.is_snapshot()) return DeleteContained(folder_, listing, written);
@@ -136,7 +137,7 @@ Status Journal::Tidy(JournalListing listing, const Span& written) {
   const std::unique_lock lock(merging_, std::try_to_lock);
   if (!lock) return OkStatus();
   TK_ASSIGN_OR_RETURN(listing, JournalListing::Of(folder_));
-  if (listing.Reach() < listing.Newest().number) return OkStatus();
+  if (listing.CompleteThrough() < listing.Newest().number) return OkStatus();
   const Status merged = MergeRecords(folder_, listing);
   TK_RETURN_IF_ERROR(absl::IsDataLoss(merged) ? Scrub().status() : merged);
   return catalog_.Write([&](Transaction& tx) {
@@ -148,7 +149,7 @@ Status Journal::Flush() {
   TK_ASSIGN_OR_RETURN(Revision latest, catalog_.Read(LatestRevision));
   if (latest.number == 0) {
     // Only a current catalog may get its first revision, so check before writing one.
-    TK_RETURN_IF_ERROR(Confirm({}));
+    TK_RETURN_IF_ERROR(ConfirmCurrent({}));
     TK_ASSIGN_OR_RETURN(latest, catalog_.Write([](Transaction& tx) {
       if (LatestRevision(tx).number == 0) RestartRevisions(tx, 1);
       return LatestRevision(tx);
@@ -157,16 +158,16 @@ Status Journal::Flush() {
   return MakeDurable(latest);
 }
 
-StatusOr<Standing> Journal::Examine() {
+StatusOr<Standing> Journal::RefreshStanding() {
   TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(folder_));
   CatalogLocation location;
   TK_ASSIGN_OR_RETURN(const Standing standing, catalog_.Read([&](Transaction& tx) {
     if (locate_) location = locate_(tx);
-    return Judge(tx, listing);
+    return JudgeStanding(tx, listing);
   }));
   if (locate_ && JudgeOwnership(listing.claims, location) == Ownership::kOwnerAtNewAddress) {
     TK_RETURN_IF_ERROR(
-        folder_.Replace(Claim::For(location, listing.claims.back().epoch).ObjectName(), {}));
+        folder_.Replace(OwnerClaim::For(location, listing.claims.back().epoch).ObjectName(), {}));
   }
   return standing;
 }
@@ -192,20 +193,20 @@ Status Journal::ReadIfCurrent(absl::FunctionRef<void(Transaction&)> body) {
   };
   TK_ASSIGN_OR_RETURN(bool done, read_if_as_before());
   if (done) return OkStatus();
-  TK_RETURN_IF_ERROR(Confirm({}));
+  TK_RETURN_IF_ERROR(ConfirmCurrent({}));
   TK_ASSIGN_OR_RETURN(done, read_if_as_before());
-  return done ? OkStatus() : Explain(Standing::kMoved);
+  return done ? OkStatus() : StatusOfStanding(Standing::kMoved);
 }
 
-Status Journal::CheckLastStanding() const { return Explain(standing_); }
+Status Journal::CheckLastStanding() const { return StatusOfStanding(standing_); }
 
-StatusOr<bool> Journal::IsOwnerGone(const Claim& owner, const CatalogLocation& location) {
+StatusOr<bool> Journal::IsOwnerGone(const OwnerClaim& owner, const CatalogLocation& location) {
   std::unique_lock lock(mutex_);
   const std::string served = instance_;
   lock.unlock();
   // No challenge is needed if this server used to serve the owner's instance, which its database
   // has replaced, or if it served this instance and another has since taken the store.
-  if (Claim::For({.instance = served}).instance == owner.instance) return true;
+  if (OwnerClaim::For({.instance = served}).instance == owner.instance) return true;
   if (served == location.instance) return false;
   TK_ASSIGN_OR_RETURN(const bool is_alive, IsOwnerAlive(folder_));
   return !is_alive;
@@ -225,16 +226,17 @@ Status Journal::TakeOwnership(bool by_force) {
     // Another server of this catalog may have claimed the store meanwhile, and answered the
     // challenge.
     TK_ASSIGN_OR_RETURN(listing, JournalListing::Of(folder_));
-    if (!is_free && is_successor()) return Damaged("{}", MessageOf(Explain(Standing::kStranger)));
+    if (!is_free && is_successor())
+      return Damaged("{}", MessageOf(StatusOfStanding(Standing::kStranger)));
   }
   if (!by_force && !is_successor()) return OkStatus();
 
   is_new_owner_ = true;
-  const Claim ours =
-      Claim::For(location, listing.claims.empty() ? 1 : listing.claims.back().epoch + 1);
+  const OwnerClaim ours =
+      OwnerClaim::For(location, listing.claims.empty() ? 1 : listing.claims.back().epoch + 1);
   TK_RETURN_IF_ERROR(folder_.Replace(ours.ObjectName(), {}));
   std::vector<std::string> former;
-  for (const Claim& claim : listing.claims) {
+  for (const OwnerClaim& claim : listing.claims) {
     if (by_force || claim.epoch + kEpochsKept < ours.epoch) former.push_back(claim.ObjectName());
   }
   return folder_.Delete(former);
@@ -242,11 +244,11 @@ Status Journal::TakeOwnership(bool by_force) {
 
 StatusOr<std::vector<std::string>> Journal::Scrub() {
   TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(folder_));
-  for (const Span& span : listing.records) folder_.Evict(span.ObjectName());
-  TK_ASSIGN_OR_RETURN(const History history, ReadHistory(folder_));
+  for (const RevisionSpan& span : listing.records) folder_.Evict(span.ObjectName());
+  TK_ASSIGN_OR_RETURN(const JournalContents history, ReadJournal(folder_));
   if (history.problems.empty()) return history.problems;
   TK_ASSIGN_OR_RETURN(const Draft draft, catalog_.Read([&](Transaction& tx) -> StatusOr<Draft> {
-    TK_RETURN_IF_ERROR(Explain(Judge(tx, listing)));
+    TK_RETURN_IF_ERROR(StatusOfStanding(JudgeStanding(tx, listing)));
     return DraftRecord(tx, 0);
   }));
   TK_RETURN_IF_ERROR(WriteRecord(folder_, draft.span, draft.record));

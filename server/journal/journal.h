@@ -78,7 +78,7 @@ class Journal {
 
   // Compares the catalog with a fresh listing of the journal. If the catalog is the owner at a new
   // address, also writes a claim for that address.
-  StatusOr<Standing> Examine();
+  StatusOr<Standing> RefreshStanding();
 
   // Returns UNAVAILABLE, with the cause, if the catalog may be stale or may not own the store. It
   // lists the journal only if the catalog shows a sign of that, so it is cheap enough for every
@@ -110,10 +110,10 @@ class Journal {
   static void StartOver(Transaction& tx, const Revision& newest);
 
  private:
-  Standing Judge(Transaction& tx, const JournalListing& listing);
-  StatusOr<bool> IsOwnerGone(const Claim& owner, const CatalogLocation& location);
-  Status Confirm(const Revision& revision);
-  Status Tidy(JournalListing listing, const Span& written);
+  Standing JudgeStanding(Transaction& tx, const JournalListing& listing);
+  StatusOr<bool> IsOwnerGone(const OwnerClaim& owner, const CatalogLocation& location);
+  Status ConfirmCurrent(const Revision& revision);
+  Status CompactIfDue(JournalListing listing, const RevisionSpan& written);
 
   Catalog& catalog_;
   ObjectStore& folder_;
@@ -132,6 +132,6 @@ class Journal {
 
 // Returns OK for kCurrent, and otherwise UNAVAILABLE with the reason that the catalog is not
 // served.
-Status Explain(Standing standing);
+Status StatusOfStanding(Standing standing);
 
 }  // namespace tensorkeep::server

@@ -13,7 +13,7 @@
 
 namespace tensorkeep::server {
 
-Claim Claim::For(const CatalogLocation& location, uint64_t epoch) {
+OwnerClaim OwnerClaim::For(const CatalogLocation& location, uint64_t epoch) {
   const auto shortened = [](const std::string& text) {
     return HashOf(AsBytes(text)).Hex().substr(0, 16);
   };
@@ -21,22 +21,22 @@ Claim Claim::For(const CatalogLocation& location, uint64_t epoch) {
           shortened(location.address)};
 }
 
-std::optional<Claim> Claim::OfObject(std::string_view name) {
+std::optional<OwnerClaim> OwnerClaim::OfObject(std::string_view name) {
   const std::vector<std::string> parts = absl::StrSplit(std::string(name), absl::ByAnyChar("-."));
   if (parts.size() != 5) return std::nullopt;
-  const Claim claim = {ParseWhole(parts[0]).value_or(0), parts[1], parts[2], parts[3]};
+  const OwnerClaim claim = {ParseWhole(parts[0]).value_or(0), parts[1], parts[2], parts[3]};
   return claim.ObjectName() == name ? std::optional(claim) : std::nullopt;
 }
 
-std::string Claim::ObjectName() const {
+std::string OwnerClaim::ObjectName() const {
   return fmt::format("{:08}-{}-{}-{}.owner", epoch, lineage, instance, address);
 }
 
-Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location) {
+Ownership JudgeOwnership(std::span<const OwnerClaim> claims, const CatalogLocation& location) {
   if (claims.empty()) return Ownership::kSuccessor;
   // If two catalogs have claimed one epoch at once, all servers pick the claim that sorts last.
-  const Claim& owner = claims.back();
-  const Claim ours = Claim::For(location, owner.epoch);
+  const OwnerClaim& owner = claims.back();
+  const OwnerClaim ours = OwnerClaim::For(location, owner.epoch);
   if (ours.lineage != owner.lineage) return Ownership::kStranger;
   if (ours.instance == owner.instance) {
     return std::ranges::binary_search(claims, ours) ? Ownership::kOwner
@@ -45,9 +45,10 @@ Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& l
   // An instance with an earlier claim is a former owner, since a database server's start time never
   // recurs. That does not hold for an embedded catalog, whose disk can return under its old device
   // number.
-  const bool was_replaced =
-      !location.address.empty() && std::ranges::count(claims, ours.instance, &Claim::instance) > 0;
-  const bool is_where_owner_was = std::ranges::count(claims, ours.address, &Claim::address) > 0;
+  const bool was_replaced = !location.address.empty() &&
+                            std::ranges::count(claims, ours.instance, &OwnerClaim::instance) > 0;
+  const bool is_where_owner_was =
+      std::ranges::count(claims, ours.address, &OwnerClaim::address) > 0;
   return is_where_owner_was && !was_replaced ? Ownership::kSuccessor : Ownership::kStranger;
 }
 

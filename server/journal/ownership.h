@@ -15,15 +15,15 @@
 
 namespace tensorkeep::server {
 
-struct Claim {
+struct OwnerClaim {
   // Returns the claim for a location, whose parts it holds as short hashes.
-  static Claim For(const CatalogLocation& location, uint64_t epoch = 0);
+  static OwnerClaim For(const CatalogLocation& location, uint64_t epoch = 0);
 
   // Parses an object's name. Returns nothing if it is not a claim's.
-  static std::optional<Claim> OfObject(std::string_view name);
+  static std::optional<OwnerClaim> OfObject(std::string_view name);
   std::string ObjectName() const;
 
-  auto operator<=>(const Claim&) const = default;
+  auto operator<=>(const OwnerClaim&) const = default;
 
   uint64_t epoch = 0;
   std::string lineage;
@@ -43,7 +43,7 @@ enum class Ownership : uint8_t {
 };
 
 // `claims` must be sorted.
-Ownership JudgeOwnership(std::span<const Claim> claims, const CatalogLocation& location);
+Ownership JudgeOwnership(std::span<const OwnerClaim> claims, const CatalogLocation& location);
 
 inline constexpr std::string_view kChallengeEnding = ".challenge";
 

@@ -15,14 +15,14 @@ constexpr uint32_t kJournalVersion = 2;
 // The most that protobuf can parse.
 constexpr uint64_t kMaxRecordBytes = INT32_MAX;
 
-std::string EncodeSpan(const Span& span) {
+std::string EncodeSpan(const RevisionSpan& span) {
   std::string encoded;
   AppendLittle(span.since, encoded);
   AppendLittle(span.last.number, encoded);
   return encoded + span.last.nonce.Encode();
 }
 
-StatusOr<v1::JournalRecord> DecodeRecord(const Span& span, Bytes encoded) {
+StatusOr<v1::JournalRecord> DecodeRecord(const RevisionSpan& span, Bytes encoded) {
   ByteReader sealed(encoded);
   const Bytes body = sealed.Take(SaturatingSub(encoded.size(), Hash::kSize));
   if (TakeHash(sealed) != HashOf(body)) return Damaged("it does not match its checksum");
@@ -38,20 +38,21 @@ StatusOr<v1::JournalRecord> DecodeRecord(const Span& span, Bytes encoded) {
 
 }  // namespace
 
-std::optional<Span> Span::OfObject(std::string_view name) {
+std::optional<RevisionSpan> RevisionSpan::OfObject(std::string_view name) {
   const std::vector<std::string> parts = absl::StrSplit(std::string(name), absl::ByAnyChar("-."));
   if (parts.size() != 4) return std::nullopt;
-  const Span span = {ParseWhole(parts[1]).value_or(0),
-                     {ParseWhole(parts[0]).value_or(0), Hash::FromHex(parts[2]).value_or(Hash())}};
+  const RevisionSpan span = {
+      ParseWhole(parts[1]).value_or(0),
+      {ParseWhole(parts[0]).value_or(0), Hash::FromHex(parts[2]).value_or(Hash())}};
   return span.since < span.last.number && span.ObjectName() == name ? std::optional(span)
                                                                     : std::nullopt;
 }
 
-std::string Span::ObjectName() const {
+std::string RevisionSpan::ObjectName() const {
   return fmt::format("{:016}-{:016}-{}.record", last.number, since, last.nonce.Hex());
 }
 
-Status WriteRecord(ObjectStore& folder, const Span& span, const v1::JournalRecord& record) {
+Status WriteRecord(ObjectStore& folder, const RevisionSpan& span, const v1::JournalRecord& record) {
   if (record.ByteSizeLong() > kMaxRecordBytes - kKiB)
     return Error(StatusCode::kInternal, "the labels exceed the journal's limit of 2 GiB");
   std::string encoded;
@@ -62,7 +63,7 @@ Status WriteRecord(ObjectStore& folder, const Span& span, const v1::JournalRecor
   return folder.Replace(span.ObjectName(), AsBytes(encoded));
 }
 
-StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const Span& span) {
+StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const RevisionSpan& span) {
   const std::string name = span.ObjectName();
   TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(folder, name));
   if (size > kMaxRecordBytes) return Damaged("{} is too large for a record", name);

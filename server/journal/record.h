@@ -13,26 +13,26 @@
 namespace tensorkeep::server {
 
 // The revisions after `since`, up to and including `last`. A record is named after its span.
-struct Span {
+struct RevisionSpan {
   // Parses an object's name. Returns nothing if it is not a record's.
-  static std::optional<Span> OfObject(std::string_view name);
+  static std::optional<RevisionSpan> OfObject(std::string_view name);
   std::string ObjectName() const;
 
   // A snapshot has every subject, so it needs no record before it.
   bool is_snapshot() const { return since == 0; }
-  bool Contains(const Span& other) const {
+  bool Contains(const RevisionSpan& other) const {
     return since <= other.since && other.last.number <= last.number;
   }
-  bool operator==(const Span&) const = default;
+  bool operator==(const RevisionSpan&) const = default;
 
   uint64_t since = 0;
   Revision last;
 };
 
 // Writes the record durably and atomically.
-Status WriteRecord(ObjectStore& folder, const Span& span, const v1::JournalRecord& record);
+Status WriteRecord(ObjectStore& folder, const RevisionSpan& span, const v1::JournalRecord& record);
 
 // Returns DATA_LOSS if the record is missing, is corrupt, or was written under another name.
-StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const Span& span);
+StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const RevisionSpan& span);
 
 }  // namespace tensorkeep::server

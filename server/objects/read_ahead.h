@@ -14,10 +14,10 @@ namespace tensorkeep::server {
 // Not thread-safe.
 class ReadAhead {
  public:
-  static constexpr uint64_t kExtentBytes = 8 * kMiB;
-  static constexpr size_t kExtentsInFlight = 3;
+  static constexpr uint64_t kFetchBytes = 8 * kMiB;
+  static constexpr size_t kFetchesInFlight = 3;
   // Callers should announce reads at least this many bytes ahead.
-  static constexpr uint64_t kLeadBytes = (kExtentsInFlight + 1) * kExtentBytes;
+  static constexpr uint64_t kLeadBytes = (kFetchesInFlight + 1) * kFetchBytes;
 
   explicit ReadAhead(ObjectStore& objects) : objects_(objects) {}
 
@@ -29,7 +29,7 @@ class ReadAhead {
   StatusOr<bool> Take(const std::string& name, uint64_t offset, MutableBytes into);
 
  private:
-  struct Extent {
+  struct FetchRange {
     bool Holds(const std::string& object, uint64_t start, uint64_t count) const {
       return start >= offset && FitsWithin(start - offset, count, size) && object == name;
     }
@@ -43,10 +43,10 @@ class ReadAhead {
     std::shared_future<Status> fetched;
   };
 
-  void Fetch(Extent& extent);
+  void Fetch(FetchRange& range);
 
   ObjectStore& objects_;
-  std::deque<Extent> extents_;
+  std::deque<FetchRange> ranges_;
 };
 
 }  // namespace tensorkeep::server

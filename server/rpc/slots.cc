@@ -2,7 +2,7 @@
 
 namespace tensorkeep::server {
 
-bool Slots::Take(std::chrono::milliseconds patience) {
+bool Slots::Take(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   if (free_ > 0) {
     --free_;
@@ -11,7 +11,7 @@ bool Slots::Take(std::chrono::milliseconds patience) {
   if (queue_.size() >= most_waiting_) return false;
   Waiter waiter;
   const auto place = queue_.insert(queue_.end(), &waiter);
-  if (!waiter.turn.wait_for(lock, patience, [&] { return waiter.granted; })) queue_.erase(place);
+  if (!waiter.turn.wait_for(lock, timeout, [&] { return waiter.granted; })) queue_.erase(place);
   return waiter.granted;
 }
 

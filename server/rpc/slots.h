@@ -15,7 +15,7 @@ class Slots {
   Slots(size_t count, size_t most_waiting) : free_(count), most_waiting_(most_waiting) {}
 
   // Waits for a slot, first come first served. Returns false if the queue is full, or on timeout.
-  bool Take(std::chrono::milliseconds patience);
+  bool Take(std::chrono::milliseconds timeout);
   void Return();
 
   size_t waiting() const;

@@ -270,14 +270,14 @@ TEST(Ownership, FollowsARestartOrAFailoverAndNeverACopy) {
   using enum server::Ownership;
   const server::CatalogLocation first = {"cluster", "first start", "db"};
   const server::CatalogLocation promoted = {"cluster", "standby's start", "db"};
-  std::vector<server::Claim> claims = {server::Claim::For(first, 1)};
+  std::vector<server::OwnerClaim> claims = {server::OwnerClaim::For(first, 1)};
   EXPECT_EQ(JudgeOwnership(claims, first), kOwner);
   EXPECT_EQ(JudgeOwnership(claims, {"cluster", "first start", "pooler"}), kOwnerAtNewAddress);
   EXPECT_EQ(JudgeOwnership(claims, promoted), kSuccessor);
   EXPECT_EQ(JudgeOwnership(claims, {"cluster", "snapshot's start", "drill"}), kStranger);
   EXPECT_EQ(JudgeOwnership(claims, {"from a dump", "first start", "db"}), kStranger);
 
-  claims.push_back(server::Claim::For(promoted, 2));
+  claims.push_back(server::OwnerClaim::For(promoted, 2));
   EXPECT_EQ(JudgeOwnership(claims, promoted), kOwner);
   EXPECT_EQ(JudgeOwnership(claims, first), kStranger) << "the old primary is still running";
 }

@@ -35,7 +35,7 @@ void DoUpkeep(Node& node) {
   EXPECT_OK(server::WatchClock(node.store));
   EXPECT_OK(server::ExpireLeases(node.store));
   EXPECT_OK(server::ApplyAllPolicies(node.store));
-  EXPECT_OK(server::TendTrash(node.store));
+  EXPECT_OK(server::MaintainTrash(node.store));
 }
 
 void KeepUp(const std::stop_token& stop, Node& node, const DamageLog& damage) {

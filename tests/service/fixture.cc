@@ -122,7 +122,7 @@ void ServiceTest::Wait(std::chrono::seconds time) {
   os_.Advance(time);
   Must(server::WatchClock(server_->store()));
   Must(server::ExpireLeases(server_->store()));
-  Must(server::TendTrash(server_->store()));
+  Must(server::MaintainTrash(server_->store()));
   Must(server::ApplyAllPolicies(server_->store()));
 }
 

@@ -62,10 +62,10 @@ TEST_F(SharingTest, ATurnIsOneServersUntilItEndsOrRunsOut) {
 }
 
 TEST_F(SharingTest, OneServerInEachPeriodHasTheRound) {
-  EXPECT_TRUE(Must(IsMyRound(first_, "job", hours(1))));
-  EXPECT_FALSE(Must(IsMyRound(second_, "job", hours(1))));
+  EXPECT_TRUE(Must(TakePeriodicJob(first_, "job", hours(1))));
+  EXPECT_FALSE(Must(TakePeriodicJob(second_, "job", hours(1))));
   os_.Advance(hours(1));
-  EXPECT_TRUE(Must(IsMyRound(second_, "job", hours(1))));
+  EXPECT_TRUE(Must(TakePeriodicJob(second_, "job", hours(1))));
 }
 
 TEST_F(SharingTest, TwoScrubsCheckEachCheckpointOnce) {

@@ -54,9 +54,9 @@ constexpr const char* kNow = "SELECT (extract(epoch FROM clock_timestamp()) * 10
 // Client-side timeouts. No PostgreSQL setting bounds a commit's wait for a synchronous standby, or
 // helps if the database's process is stopped. Statements get longer, since they may be part of a
 // schema migration.
-constexpr std::chrono::seconds kBeginPatience{20};
-constexpr std::chrono::seconds kCommitPatience{10};
-constexpr std::chrono::seconds kStatementPatience{300};
+constexpr std::chrono::seconds kBeginTimeout{20};
+constexpr std::chrono::seconds kCommitTimeout{10};
+constexpr std::chrono::seconds kStatementTimeout{300};
 
 std::string OneLine(const char* message) {
   return absl::StrJoin(absl::StrSplit(message, absl::ByAnyChar(" \t\n"), absl::SkipEmpty()), " ");
@@ -133,11 +133,11 @@ class PostgresConnection final : public SqlConnection {
     const std::string sql =
         fmt::format("{}; {}", access == Access::kWrite ? kBeginWriting : kBeginReading, kNow);
     const Clock::time_point start = Clock::now();
-    StatusOr<Result> begun = Execute(sql.c_str(), kBeginPatience);
+    StatusOr<Result> begun = Execute(sql.c_str(), kBeginTimeout);
     // A connection that broke while it was idle is detected only now, so reconnect and retry once.
-    if (!connection_ && Clock::now() - start < kCommitPatience) {
+    if (!connection_ && Clock::now() - start < kCommitTimeout) {
       TK_RETURN_IF_ERROR(Connect());
-      begun = Execute(sql.c_str(), kBeginPatience);
+      begun = Execute(sql.c_str(), kBeginTimeout);
     }
     TK_RETURN_IF_ERROR(begun.status());
     return std::get<int64_t>(ValueAt(begun->get(), 0, 0));
@@ -149,21 +149,21 @@ class PostgresConnection final : public SqlConnection {
     PQsendQueryPrepared(connection_.get(), name.c_str(), parameters.count(),
                         parameters.values.data(), parameters.lengths.data(),
                         parameters.is_binary.data(), /*resultFormat=*/0);
-    TK_ASSIGN_OR_RETURN(const Result result, Await(kStatementPatience));
+    TK_ASSIGN_OR_RETURN(const Result result, Await(kStatementTimeout));
     return RowsOf(result.get());
   }
 
   Status Commit() override {
-    Status status = Execute("COMMIT", kCommitPatience).status();
+    Status status = Execute("COMMIT", kCommitTimeout).status();
     if (!timed_out_) return status;
     // The stuck session still holds the lock, so fail fast for a while instead of queueing behind
     // it.
-    next_try_ = Clock::now() + kCommitPatience;
+    next_try_ = Clock::now() + kCommitTimeout;
     last_refusal_ =
         Error(status.code(), "{} to a commit; is a synchronous standby away?", MessageOf(status));
     return last_refusal_;
   }
-  void Rollback() override { Execute("ROLLBACK", kCommitPatience).IgnoreError(); }
+  void Rollback() override { Execute("ROLLBACK", kCommitTimeout).IgnoreError(); }
 
  private:
   Status Connect() {
@@ -186,7 +186,7 @@ class PostgresConnection final : public SqlConnection {
       return last_refusal_;
     }
     PQsetNoticeProcessor(connection_.get(), [](void*, const char*) {}, nullptr);
-    const StatusOr<Result> session = Execute("SELECT pg_backend_pid()", kCommitPatience);
+    const StatusOr<Result> session = Execute("SELECT pg_backend_pid()", kCommitTimeout);
     if (!session.ok()) {
       connection_.reset();
       return session.status();
@@ -209,18 +209,18 @@ class PostgresConnection final : public SqlConnection {
     const std::string name = pooled_ ? "" : std::to_string(prepared_.size());
     PQsendPrepare(connection_.get(), name.c_str(), statement.c_str(), parameters.count(),
                   parameters.types.data());
-    TK_RETURN_IF_ERROR(Await(kStatementPatience).status());
+    TK_RETURN_IF_ERROR(Await(kStatementTimeout).status());
     return pooled_ ? name : prepared_[key] = name;
   }
 
-  StatusOr<Result> Execute(const char* sql, std::chrono::seconds patience) {
+  StatusOr<Result> Execute(const char* sql, std::chrono::seconds timeout) {
     PQsendQuery(connection_.get(), sql);
-    return Await(patience);
+    return Await(timeout);
   }
 
   // Waits for the results of what was sent. Returns the first error, or else the last result.
-  StatusOr<Result> Await(std::chrono::seconds patience) {
-    const Clock::time_point deadline = Clock::now() + patience;
+  StatusOr<Result> Await(std::chrono::seconds timeout) {
+    const Clock::time_point deadline = Clock::now() + timeout;
     Result last(nullptr, PQclear);
     timed_out_ = false;
     while (IsConnected()) {
@@ -228,7 +228,7 @@ class PostgresConnection final : public SqlConnection {
         timed_out_ = true;
         connection_.reset();
         return Error(StatusCode::kUnavailable, "the catalog: no answer within {} s",
-                     patience.count());
+                     timeout.count());
       }
       Result next(PQgetResult(connection_.get()), PQclear);
       if (!next) break;

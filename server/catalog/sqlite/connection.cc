@@ -67,7 +67,7 @@ class SqliteConnection final : public SqlConnection {
         // anything is deleted or acknowledged because of it.
         "PRAGMA wal_checkpoint(TRUNCATE)",
     }));
-    return CallWitness(file.parent_path() / kWitnessFile);
+    return OpenWitness(file.parent_path() / kWitnessFile);
   }
 
   StatusOr<int64_t> Begin(Access access) override {
@@ -125,7 +125,7 @@ class SqliteConnection final : public SqlConnection {
     return result == SQLITE_OK ? OkStatus() : LastError();
   }
 
-  Status CallWitness(const Path& path) {
+  Status OpenWitness(const Path& path) {
     TK_RETURN_IF_ERROR(
         RunAll({"CREATE TABLE IF NOT EXISTS lineage (id TEXT NOT NULL, commits BIGINT NOT NULL)"}));
     const SqlValue id = RandomHash().Hex();

@@ -20,7 +20,7 @@ void EndJobLease(Transaction& tx, const Hash& holder) {
   tx.Run("DELETE FROM turns WHERE holder = $1", holder);
 }
 
-bool IsUnderWay(Transaction& tx, const std::string& job) {
+bool IsJobLeaseHeld(Transaction& tx, const std::string& job) {
   return tx.Number("SELECT 1 FROM turns WHERE job = $1 AND until_ms > $2 LIMIT 1", job,
                    tx.now_ms()) != 0;
 }

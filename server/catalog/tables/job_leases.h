@@ -17,6 +17,6 @@ bool ExtendJobLease(Transaction& tx, const Hash& holder, int64_t until_ms);
 void EndJobLease(Transaction& tx, const Hash& holder);
 
 // Whether any server holds an unexpired lease on this job, for any subject.
-bool IsUnderWay(Transaction& tx, const std::string& job);
+bool IsJobLeaseHeld(Transaction& tx, const std::string& job);
 
 }  // namespace tensorkeep::server

@@ -26,7 +26,7 @@ std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state) {
   return tx.All<ObjectRow>("SELECT * FROM objects WHERE state = $1", state);
 }
 
-std::vector<ObjectRow> ListDoomedObjects(Transaction& tx) {
+std::vector<ObjectRow> ListGarbageObjects(Transaction& tx) {
   return tx.All<ObjectRow>(R"sql(
 SELECT * FROM objects WHERE state = $1 AND bytes > 0
 UNION

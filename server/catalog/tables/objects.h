@@ -73,7 +73,7 @@ std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
 // Returns the objects that still count as stored, but are dead or are referred to by a checkpoint
 // that has ended.
-std::vector<ObjectRow> ListDoomedObjects(Transaction& tx);
+std::vector<ObjectRow> ListGarbageObjects(Transaction& tx);
 // Returns the objects of this kind, in any state.
 std::vector<ObjectRow> ListObjectsOfKind(Transaction& tx, std::string_view kind);
 // The checkpoint's or upload's own objects of any kind that are in this state.

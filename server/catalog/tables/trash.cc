@@ -24,7 +24,7 @@ std::vector<CheckpointRow> ListTrash(Transaction& tx, int64_t moved_us) {
       CheckpointState::kTrashed);
 }
 
-std::vector<CheckpointRow> ListTrashedNamesakes(Transaction& tx, const CheckpointRow& row) {
+std::vector<CheckpointRow> ListTrashedPredecessors(Transaction& tx, const CheckpointRow& row) {
   return tx.All<CheckpointRow>(
       "SELECT * FROM checkpoints WHERE +state = $1 AND job = $2 AND overwritten_as = $3 "
       "AND overwritten_as <> '' "

@@ -32,6 +32,6 @@ std::vector<CheckpointRow> ListTrash(Transaction& tx, int64_t moved_us = INT64_M
 
 // Returns the run's trashed checkpoints that `row`'s job overwrote under the same step or tag as
 // `row`.
-std::vector<CheckpointRow> ListTrashedNamesakes(Transaction& tx, const CheckpointRow& row);
+std::vector<CheckpointRow> ListTrashedPredecessors(Transaction& tx, const CheckpointRow& row);
 
 }  // namespace tensorkeep::server

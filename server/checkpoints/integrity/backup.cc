@@ -81,7 +81,7 @@ Status Backup(Store& store, const std::unordered_set<std::string>& have,
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<JobLease> lease,
                       JobLease::Take(store, kBackupJob, RandomHash().Hex()));
   const auto reply = [&](const v1::BackupResponse& part) {
-    const Status kept = lease->Keep();
+    const Status kept = lease->KeepAlive();
     return kept.ok() ? send(part) : kept;
   };
   TK_ASSIGN_OR_RETURN(BackupSnapshot snapshot, TakeSnapshot(store, have));

@@ -30,7 +30,7 @@ Status Scrubber::Run() const {
     uint64_t paid_for = 0;
     const StatusOr<CheckpointRow> row =
         CheckAndRecord(store, id, [&](const v1::VerifyResponse& part) -> Status {
-          TK_RETURN_IF_ERROR(lease->Keep());
+          TK_RETURN_IF_ERROR(lease->KeepAlive());
           const uint64_t bytes = SaturatingSub(part.checked_bytes(), paid_for);
           paid_for += bytes;
           return pause(std::chrono::duration<double>(std::max(bytes, kLeastBytes)) /

@@ -62,8 +62,8 @@ Status DeleteDeadObjects(Store& store) {
   Revision decided;
   TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog().Read([&](Transaction& tx) {
     decided = LatestRevision(tx);
-    return IsUnderWay(tx, kBackupJob) ? std::vector<ObjectRow>()
-                                      : ListObjects(tx, ObjectState::kDead);
+    return IsJobLeaseHeld(tx, kBackupJob) ? std::vector<ObjectRow>()
+                                          : ListObjects(tx, ObjectState::kDead);
   }));
   std::erase_if(dead, [&](const ObjectRow& object) { return store.pins().IsHeld(object.id); });
   Status first_error;
@@ -89,7 +89,7 @@ std::vector<CheckpointRow> ListReleasable(Transaction& tx) {
 }  // namespace
 
 bool CanCollect(Transaction& tx) {
-  return (HasObject(tx, ObjectState::kDead) && !IsUnderWay(tx, kBackupJob)) ||
+  return (HasObject(tx, ObjectState::kDead) && !IsJobLeaseHeld(tx, kBackupJob)) ||
          !ListReleasable(tx).empty();
 }
 

@@ -25,7 +25,7 @@ Status AssessOne(Store& store, const std::string& id, const std::string& request
     row->new_inf_in = tensor;
     UpdateCheckpoint(tx, *row, &CheckpointRow::new_inf_in);
     if (row->healthy() && !was_healthy)
-      ApplyRetention(store, tx, RunOf(*row), Occasion::kOrder, request_key);
+      ApplyRetention(store, tx, RunOf(*row), RetentionTrigger::kOrder, request_key);
   });
 }
 

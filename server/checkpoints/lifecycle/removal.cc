@@ -81,7 +81,7 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
   // A name that one job overwrites again and again keeps one predecessor of that job's.
   if (cause == Cause::kDeleted || row.undeleted) row.overwritten_as.clear();
   if (!row.overwritten_as.empty()) {
-    for (const CheckpointRow& earlier : ListTrashedNamesakes(tx, row))
+    for (const CheckpointRow& earlier : ListTrashedPredecessors(tx, row))
       Purge(store, tx, earlier, v1::Removal::FATE_TURNOVER);
   }
   row.state = CheckpointState::kTrashed;
@@ -90,7 +90,8 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
   WriteRemoval(tx, row);
 }
 
-v1::Removal Foresee(const Store& store, Transaction& tx, const CheckpointRow& row, Cause cause) {
+v1::Removal PreviewRemoval(const Store& store, Transaction& tx, const CheckpointRow& row,
+                           Cause cause) {
   const bool in_trash = row.state == CheckpointState::kTrashed;
   v1::Removal removal;
   removal.set_name(row.name());

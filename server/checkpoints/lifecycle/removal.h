@@ -36,7 +36,8 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
 
 // Describes what Remove would do or, for a checkpoint in the trash, what Purge would do. Changes
 // nothing.
-v1::Removal Foresee(const Store& store, Transaction& tx, const CheckpointRow& row, Cause cause);
+v1::Removal PreviewRemoval(const Store& store, Transaction& tx, const CheckpointRow& row,
+                           Cause cause);
 
 // Removes a checkpoint from the trash for good.
 void Purge(Store& store, Transaction& tx, CheckpointRow row, v1::Removal::Fate fate);

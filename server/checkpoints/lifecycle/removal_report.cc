@@ -41,7 +41,8 @@ std::vector<CheckpointRow> ListRemoved(Transaction& tx, const Name& scope,
 
 StatusOr<v1::Removals> ConcludeRemovals(Store& store, Transaction& tx, const Name& scope,
                                         const std::string& request_key) {
-  if (!ListRemoved(tx, scope, request_key).empty()) TK_RETURN_IF_ERROR(RelieveDisk(store, tx));
+  if (!ListRemoved(tx, scope, request_key).empty())
+    TK_RETURN_IF_ERROR(TrimTrashIfDiskFull(store, tx));
   return DescribeRemovals(store, tx, scope, request_key);
 }
 
@@ -66,7 +67,7 @@ std::vector<std::string> IdsOf(const v1::Removals& removals) {
   return ids;
 }
 
-v1::Removals Shortened(const v1::Removals& all) {
+v1::Removals TruncateRemovals(const v1::Removals& all) {
   v1::Removals first;
   first.set_count(all.count());
   first.set_is_whole_trash(all.is_whole_trash());

@@ -30,7 +30,7 @@ v1::Removals DescribeRemovals(const Store& store, Transaction& tx, const Name& s
 std::vector<std::string> IdsOf(const v1::Removals& removals);
 
 // Keeps the total count, but only as many checkpoints as fit in one response.
-v1::Removals Shortened(const v1::Removals& all);
+v1::Removals TruncateRemovals(const v1::Removals& all);
 
 // Adds the removals to a stream of responses that have the field `removed`.
 template <typename Response>

@@ -18,17 +18,17 @@ std::vector<Verdict> JudgeRun(const Store& store, Transaction& tx, const Name& r
         checkpoint.metrics[policy->metric] = value->second;
     }
   }
-  return Decide(snapshot, policies);
+  return DecideRetention(snapshot, policies);
 }
 
-void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts, Occasion occasion,
-             const std::string& request_key) {
+void EnforceVerdicts(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts,
+                     RetentionTrigger trigger, const std::string& request_key) {
   for (const Verdict& verdict : verdicts) {
     if (!verdict.is_due()) continue;
     const bool kept_for_readers = verdict.protection == Protection::kBeingRead;
     CheckpointRow row = verdict.row;
-    const bool routine = verdict.routine && occasion == Occasion::kProgress;
-    if (occasion == Occasion::kOrder) {
+    const bool routine = verdict.routine && trigger == RetentionTrigger::kProgress;
+    if (trigger == RetentionTrigger::kOrder) {
       // Even if readers delay the removal, it must not count as routine turnover later.
       row.saved_under.clear();
       row.overwritten_as.clear();
@@ -39,13 +39,13 @@ void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts
   }
 }
 
-void ApplyRetention(Store& store, Transaction& tx, const Name& run, Occasion occasion,
+void ApplyRetention(Store& store, Transaction& tx, const Name& run, RetentionTrigger trigger,
                     const std::string& request_key) {
   constexpr uint64_t kLongRun = 250;
   const Policies policies = Policies::Of(tx, run);
   if (!policies.can_remove()) return;
-  if (occasion == Occasion::kProgress && HasMoreThan(tx, run, kLongRun)) return;
-  Enforce(store, tx, JudgeRun(store, tx, run, policies), occasion, request_key);
+  if (trigger == RetentionTrigger::kProgress && HasMoreThan(tx, run, kLongRun)) return;
+  EnforceVerdicts(store, tx, JudgeRun(store, tx, run, policies), trigger, request_key);
 }
 
 Status SweepRun(Store& store, const Name& run) {
@@ -56,8 +56,9 @@ Status SweepRun(Store& store, const Name& run) {
   TK_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts, store.catalog().Read(judge));
   if (std::ranges::none_of(verdicts, &std::string::empty, &Verdict::kept_because))
     return OkStatus();
-  return store.catalog().Write(
-      [&](Transaction& tx) { Enforce(store, tx, judge(tx), Occasion::kProgress, ""); });
+  return store.catalog().Write([&](Transaction& tx) {
+    EnforceVerdicts(store, tx, judge(tx), RetentionTrigger::kProgress, "");
+  });
 }
 
 }  // namespace tensorkeep::server

@@ -9,7 +9,7 @@
 namespace tensorkeep::server {
 
 // Why retention runs.
-enum class Occasion : uint8_t {
+enum class RetentionTrigger : uint8_t {
   // The run has made normal progress: a commit, a metric's first value, a reader's end, or the
   // passing of time.
   kProgress,
@@ -23,13 +23,13 @@ std::vector<Verdict> JudgeRun(const Store& store, Transaction& tx, const Name& r
                               const Policies& policies);
 
 // Removes what the verdicts do not keep.
-void Enforce(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts, Occasion occasion,
-             const std::string& request_key);
+void EnforceVerdicts(Store& store, Transaction& tx, const std::vector<Verdict>& verdicts,
+                     RetentionTrigger trigger, const std::string& request_key);
 
 // Calls JudgeRun and EnforceVerdicts with the policies in force. Judging reads the whole run, and
 // the time of a save must not grow with the run. So for kProgress, a run of over 250 checkpoints is
 // left to SweepRun.
-void ApplyRetention(Store& store, Transaction& tx, const Name& run, Occasion occasion,
+void ApplyRetention(Store& store, Transaction& tx, const Name& run, RetentionTrigger trigger,
                     const std::string& request_key);
 
 // Applies retention to a run of any length, in transactions of its own. Writes nothing unless a

@@ -77,7 +77,7 @@ bool HasAgeRule(const std::optional<Policy>& policy) {
 
 }  // namespace
 
-std::vector<Verdict> Decide(const RunSnapshot& run, const Policies& policies) {
+std::vector<Verdict> DecideRetention(const RunSnapshot& run, const Policies& policies) {
   Reasons reasons(run);
   if (policies.operators) reasons.Apply(*policies.operators, "");
   if (policies.jobs)

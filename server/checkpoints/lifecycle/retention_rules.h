@@ -24,6 +24,6 @@ struct Verdict {
 };
 
 // Returns a verdict for each of the run's checkpoints, the oldest first.
-std::vector<Verdict> Decide(const RunSnapshot& run, const Policies& policies);
+std::vector<Verdict> DecideRetention(const RunSnapshot& run, const Policies& policies);
 
 }  // namespace tensorkeep::server

@@ -35,7 +35,7 @@ void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause caus
   ForgetFormerTags(tx, row.id);
 }
 
-void RemoveSpared(Store& store, Transaction& tx, const Name& run, const std::string& request_key) {
+void SweepUnwanted(Store& store, Transaction& tx, const Name& run, const std::string& request_key) {
   for (const CheckpointRow& row : ListUnwanted(tx, run)) {
     if (!IsNeededToResume(store, tx, row) && !IsKeptBySomeoneElse(store, tx, row))
       Remove(store, tx, row, Cause::kDeleted, request_key);

@@ -15,6 +15,6 @@ void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause caus
                     const std::string& request_key);
 
 // Removes the run's unwanted checkpoints that are no longer needed to resume from.
-void RemoveSpared(Store& store, Transaction& tx, const Name& run, const std::string& request_key);
+void SweepUnwanted(Store& store, Transaction& tx, const Name& run, const std::string& request_key);
 
 }  // namespace tensorkeep::server

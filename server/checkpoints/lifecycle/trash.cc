@@ -23,7 +23,8 @@ StatusOr<uint64_t> ExcessOnDisk(Store& store, Transaction& tx) {
 
 }  // namespace
 
-Shortfall GiveWay(Store& store, Transaction& tx, const std::string& project, Shortfall shortfall) {
+Shortfall PurgeOldestTrash(Store& store, Transaction& tx, const std::string& project,
+                           Shortfall shortfall) {
   // What the project frees for its quota counts for the shared space too, so it goes first.
   for (const bool for_quota : {true, false}) {
     const uint64_t& lacking = for_quota ? shortfall.quota_bytes : shortfall.shared_bytes;
@@ -40,13 +41,13 @@ Shortfall GiveWay(Store& store, Transaction& tx, const std::string& project, Sho
   return shortfall;
 }
 
-Status RelieveDisk(Store& store, Transaction& tx) {
+Status TrimTrashIfDiskFull(Store& store, Transaction& tx) {
   TK_ASSIGN_OR_RETURN(const uint64_t excess, ExcessOnDisk(store, tx));
-  GiveWay(store, tx, "", {.shared_bytes = excess});
+  PurgeOldestTrash(store, tx, "", {.shared_bytes = excess});
   return OkStatus();
 }
 
-Status TendTrash(Store& store) {
+Status MaintainTrash(Store& store) {
   TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read([&](Transaction& tx) -> StatusOr<bool> {
     TK_ASSIGN_OR_RETURN(const uint64_t excess, ExcessOnDisk(store, tx));
     return excess > 0 || IsTrashClockDue(store, tx) ||
@@ -57,7 +58,7 @@ Status TendTrash(Store& store) {
     AdvanceTrashClock(store, tx);
     for (const CheckpointRow& row : ListTrash(tx, TrashCutoff(store, tx)))
       Purge(store, tx, row, v1::Removal::FATE_PURGED);
-    return RelieveDisk(store, tx);
+    return TrimTrashIfDiskFull(store, tx);
   });
 }
 

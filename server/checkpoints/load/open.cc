@@ -25,7 +25,7 @@ Status EndLease(Store& store, const std::string& lease) {
     RemoveLease(tx, lease);
     if (!row || IsBeingRead(tx, row->id)) return;
     if (row->state == CheckpointState::kEnded) store.WakeCollector(tx);
-    ApplyRetention(store, tx, RunOf(*row), Occasion::kProgress, "");
+    ApplyRetention(store, tx, RunOf(*row), RetentionTrigger::kProgress, "");
   });
 }
 

@@ -76,7 +76,7 @@ class RegionSender {
       rest.first += part.count;
       rest.count -= part.count;
       bytes_in_line_ += part.bytes();
-      if (lead_bytes_ > 0) TK_RETURN_IF_ERROR(About(part, reader_.Expect(part)));
+      if (lead_bytes_ > 0) TK_RETURN_IF_ERROR(WithBlobName(part, reader_.Expect(part)));
       TK_RETURN_IF_ERROR(SendAllBut(lead_bytes_));
     }
     return OkStatus();
@@ -88,13 +88,13 @@ class RegionSender {
   }
 
  private:
-  Status About(const Region& part, const Status& status) const {
+  Status WithBlobName(const Region& part, const Status& status) const {
     return status.ok() ? status : Annotate(status, Describe(BlobAt(manifest_, part.blob)));
   }
 
   Status SendAllBut(uint64_t bytes) {
     for (; bytes_in_line_ > bytes; line_.pop_front()) {
-      TK_RETURN_IF_ERROR(About(line_.front(), Send(line_.front())));
+      TK_RETURN_IF_ERROR(WithBlobName(line_.front(), Send(line_.front())));
       bytes_in_line_ -= line_.front().bytes();
     }
     return OkStatus();

@@ -27,8 +27,8 @@ Status CheckDeleteRequest(const v1::DeleteRequest& request, const Name& name) {
 }
 
 // The committed checkpoints that the request names and, if it purges, those in the trash.
-StatusOr<std::vector<CheckpointRow>> FindDoomed(Transaction& tx, const Name& name,
-                                                const v1::DeleteRequest& request) {
+StatusOr<std::vector<CheckpointRow>> FindRowsToDelete(Transaction& tx, const Name& name,
+                                                      const v1::DeleteRequest& request) {
   std::vector<CheckpointRow> rows;
   if (!request.only_deleted()) {
     if (name.version == Name::Version::kNone) {
@@ -70,7 +70,7 @@ void Rotate(Store& store, Transaction& tx, const CheckpointRow& row, const std::
 
 Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
                    const v1::DeleteRequest& request, const std::string& key) {
-  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> doomed, FindDoomed(tx, name, request));
+  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> doomed, FindRowsToDelete(tx, name, request));
   for (CheckpointRow& row : doomed) {
     if (request.rotation()) {
       Rotate(store, tx, row, name.tag, key);
@@ -84,15 +84,15 @@ Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
   return OkStatus();
 }
 
-StatusOr<v1::Removals> ForeseeNamed(const Store& store, Transaction& tx, const Name& name,
-                                    const v1::DeleteRequest& request) {
-  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> doomed, FindDoomed(tx, name, request));
+StatusOr<v1::Removals> PreviewDeletion(const Store& store, Transaction& tx, const Name& name,
+                                       const v1::DeleteRequest& request) {
+  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> doomed, FindRowsToDelete(tx, name, request));
   v1::Removals removals;
   removals.set_trash_seconds(store.settings().trash_for.count());
   removals.set_count(doomed.size());
   for (const CheckpointRow& row : doomed) {
     *removals.add_checkpoints() =
-        Foresee(store, tx, row, request.purge() ? Cause::kPurged : Cause::kDeleted);
+        PreviewRemoval(store, tx, row, request.purge() ? Cause::kPurged : Cause::kDeleted);
   }
   return removals;
 }
@@ -107,7 +107,7 @@ Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteRe
   v1::Removals removed;
   const auto decide = [&](Transaction& tx) -> Status {
     if (request.dry_run()) {
-      TK_ASSIGN_OR_RETURN(removed, ForeseeNamed(store, tx, name, request));
+      TK_ASSIGN_OR_RETURN(removed, PreviewDeletion(store, tx, name, request));
     } else {
       // Skip a retried call. Otherwise a retry of "delete @latest" would delete the next
       // checkpoint.

@@ -47,7 +47,7 @@ void ApplyNewMetrics(Store& store, Transaction& tx, const CheckpointRow& row,
     return;
   std::vector<Verdict> verdicts = JudgeRun(store, tx, RunOf(row), policies);
   for (Verdict& verdict : verdicts) verdict.routine &= verdict.row.step <= row.step;
-  Enforce(store, tx, verdicts, Occasion::kProgress, key);
+  EnforceVerdicts(store, tx, verdicts, RetentionTrigger::kProgress, key);
 }
 
 // Returns the ids of the checkpoints after `row` that have new Inf. Marking `row` good may change
@@ -70,7 +70,7 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
   v1::LabelResponse response;
   const auto conclude = [&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, name, key));
-    *response.mutable_removed() = Shortened(removed);
+    *response.mutable_removed() = TruncateRemovals(removed);
     return OkStatus();
   };
 
@@ -89,7 +89,7 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
     NoteChangeOf(tx, row);
     *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
     if (revises) {
-      ApplyRetention(store, tx, name, Occasion::kOrder, key);
+      ApplyRetention(store, tx, name, RetentionTrigger::kOrder, key);
     } else if (!request.metrics().empty()) {
       ApplyNewMetrics(store, tx, row, key);
     }

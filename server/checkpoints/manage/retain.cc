@@ -52,7 +52,7 @@ class Retainer {
       }
       if (scope_.run.empty()) return OkStatus();
       verdicts_ = JudgeAndEnforce(tx, scope_);
-      return RelieveDisk(store_, tx);
+      return TrimTrashIfDiskFull(store_, tx);
     }));
     if (!scope_.run.empty()) return OkStatus();
 
@@ -66,7 +66,7 @@ class Retainer {
       TK_RETURN_IF_ERROR(verdicts.status());
       std::ranges::move(*verdicts, std::back_inserter(verdicts_));
     }
-    return store_.journal().Write([&](Transaction& tx) { return RelieveDisk(store_, tx); });
+    return store_.journal().Write([&](Transaction& tx) { return TrimTrashIfDiskFull(store_, tx); });
   }
 
   Status Rehearse() {
@@ -75,7 +75,8 @@ class Retainer {
       TK_RETURN_IF_ERROR(store_.catalog().Read([&](Transaction& tx) {
         for (Verdict& verdict : Judge(tx, run)) {
           if (verdict.kept_because.empty())
-            *removed_.add_checkpoints() = Foresee(store_, tx, verdict.row, Cause::kRetention);
+            *removed_.add_checkpoints() =
+                PreviewRemoval(store_, tx, verdict.row, Cause::kRetention);
           verdicts_.push_back(std::move(verdict));
         }
       }));
@@ -117,7 +118,7 @@ class Retainer {
 
   std::vector<Verdict> JudgeAndEnforce(Transaction& tx, const Name& run) {
     std::vector<Verdict> verdicts = Judge(tx, run);
-    Enforce(store_, tx, verdicts, Occasion::kOrder, key_);
+    EnforceVerdicts(store_, tx, verdicts, RetentionTrigger::kOrder, key_);
     return verdicts;
   }
 

@@ -39,7 +39,7 @@ StatusOr<RollbackRow> RollBack(Store& store, Transaction& tx, const Name& name,
            .job = request.job_id(),
            .is_rollback = true,
            .description = fmt::format("{} rolled it back to {}", who, target.name())});
-  ApplyRetention(store, tx, name, Occasion::kOrder, head);
+  ApplyRetention(store, tx, name, RetentionTrigger::kOrder, head);
   return outcome;
 }
 
@@ -70,7 +70,7 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
     response.set_former_latest_id(outcome->former_latest);
     response.set_head(head);
     TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, name, head));
-    *response.mutable_removed() = Shortened(removed);
+    *response.mutable_removed() = TruncateRemovals(removed);
     return response;
   });
 }

@@ -16,7 +16,8 @@ namespace {
 
 // Returns the checkpoints to undelete. The one that began last comes first, so that it gets any
 // contested step or tag.
-StatusOr<std::vector<CheckpointRow>> FindWanted(Transaction& tx, const Name& name, bool whole_run) {
+StatusOr<std::vector<CheckpointRow>> FindRowsToUndelete(Transaction& tx, const Name& name,
+                                                        bool whole_run) {
   std::vector<CheckpointRow> rows = FindInTrash(tx, name);
   if (rows.empty()) {
     const bool exists = name.version != Name::Version::kNone && ResolveName(tx, name);
@@ -35,8 +36,8 @@ StatusOr<std::vector<CheckpointRow>> FindWanted(Transaction& tx, const Name& nam
 }
 
 // Undeletes the checkpoint, and returns its former tags that other checkpoints keep.
-std::vector<std::string> BringBack(Store& store, Transaction& tx, CheckpointRow row, bool overwrite,
-                                   const std::string& key) {
+std::vector<std::string> UndeleteOne(Store& store, Transaction& tx, CheckpointRow row,
+                                     bool overwrite, const std::string& key) {
   const auto holder = ResolveName(tx, {row.project, row.run, Name::Version::kStep, row.step});
   const bool step_is_taken = holder && !holder->superseded;
   if (step_is_taken) row.superseded = !overwrite;
@@ -89,13 +90,13 @@ Status Undelete(Store& store, const v1::UndeleteRequest& request,
   v1::UndeleteResponse all;
   TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) -> Status {
     if (ListWithRequestKey(tx, name, key).empty()) {
-      TK_ASSIGN_OR_RETURN(const auto wanted, FindWanted(tx, name, request.whole_run()));
+      TK_ASSIGN_OR_RETURN(const auto wanted, FindRowsToUndelete(tx, name, request.whole_run()));
       for (const CheckpointRow& row : wanted) {
-        for (const std::string& tag : BringBack(store, tx, row, request.overwrite(), key))
+        for (const std::string& tag : UndeleteOne(store, tx, row, request.overwrite(), key))
           all.add_tags_left(tag);
       }
       const std::vector<Verdict> verdicts = JudgeRun(store, tx, name, Policies::Of(tx, name));
-      Enforce(store, tx, verdicts, Occasion::kOrder, key);
+      EnforceVerdicts(store, tx, verdicts, RetentionTrigger::kOrder, key);
       all.set_unkept_count(std::ranges::count_if(verdicts, [&](const Verdict& verdict) {
         return verdict.row.request_key == key &&
                verdict.protection == Protection::kRecentlyUndeleted;

@@ -7,7 +7,7 @@ namespace tensorkeep::server {
 namespace {
 
 StatusOr<Reconciled> CatchUp(Store& store) {
-  TK_ASSIGN_OR_RETURN(const Standing standing, store.journal().Examine());
+  TK_ASSIGN_OR_RETURN(const Standing standing, store.journal().RefreshStanding());
   if (standing == Standing::kMoved)
     TK_RETURN_IF_ERROR(store.journal().TakeOwnership(/*by_force=*/false));
   return Reconcile(store, /*despite_gaps=*/false);

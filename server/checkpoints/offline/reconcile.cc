@@ -50,8 +50,8 @@ std::vector<Hash> UnknownRecords(Transaction& tx, std::vector<Hash> records) {
 
 StatusOr<Reconciled> Reconcile(Store& store, bool despite_gaps) {
   TK_ASSIGN_OR_RETURN(const JournalListing listing, JournalListing::Of(store.journal().folder()));
-  TK_ASSIGN_OR_RETURN(const Standing standing, store.journal().Examine());
-  if (standing != Standing::kBehind) TK_RETURN_IF_ERROR(Explain(standing));
+  TK_ASSIGN_OR_RETURN(const Standing standing, store.journal().RefreshStanding());
+  if (standing != Standing::kBehind) TK_RETURN_IF_ERROR(StatusOfStanding(standing));
   Reconciled result = {.was_behind = standing == Standing::kBehind,
                        .is_new_owner = store.journal().is_new_owner(),
                        .has_journal = !listing.records.empty()};
@@ -64,9 +64,9 @@ StatusOr<Reconciled> Reconcile(Store& store, bool despite_gaps) {
     before = LatestRevision(tx);
     if (result.was_behind) uploads = ListUploadsObjects(tx);
   }));
-  std::optional<History> history;
+  std::optional<JournalContents> history;
   if (result.was_behind) {
-    TK_ASSIGN_OR_RETURN(history, ReadHistory(store.journal().folder()));
+    TK_ASSIGN_OR_RETURN(history, ReadJournal(store.journal().folder()));
     result.lost_history = history->problems;
     if (!history->is_whole() && !despite_gaps) {
       return Damaged(

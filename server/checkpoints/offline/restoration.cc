@@ -82,8 +82,8 @@ void SupersedeEarlierAtStep(Transaction& tx, const CheckpointRow& row) {
 
 }  // namespace
 
-Restoration::Restoration(Store& store, const std::optional<History>& history, bool has_journal,
-                         const std::vector<Hash>& records)
+Restoration::Restoration(Store& store, const std::optional<JournalContents>& history,
+                         bool has_journal, const std::vector<Hash>& records)
     : store_(store),
       history_(history),
       journal_is_whole_(history ? history->is_whole() : has_journal),

@@ -20,7 +20,7 @@ class Restoration {
  public:
   // `history` is absent if the catalog is not behind, and must outlive this object. `records` are
   // the commit records that the store has.
-  Restoration(Store& store, const std::optional<History>& history, bool has_journal,
+  Restoration(Store& store, const std::optional<JournalContents>& history, bool has_journal,
               const std::vector<Hash>& records);
 
   // Returns the records for which a catalog that is behind has no rows, or wrong ones.
@@ -39,7 +39,7 @@ class Restoration {
   void RestoreScopesAndTokens(Transaction& tx) const;
 
   Store& store_;
-  const std::optional<History>& history_;
+  const std::optional<JournalContents>& history_;
   // If set, a commit that the journal lacks was never acknowledged.
   const bool journal_is_whole_;
   const std::set<Hash> records_;

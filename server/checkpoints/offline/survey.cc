@@ -53,7 +53,7 @@ class Surveyor {
     TK_RETURN_IF_ERROR(NoteDamage(layout.status(), row));
     if (layout.ok()) {
       layout_ = *layout;
-      Summarize(*layout_, row);
+      FillRowFromLayout(*layout_, row);
     }
     for (const SegmentLocation& location : record_.segments)
       TK_RETURN_IF_ERROR(NoteDamage(AddSegment(location), row));

@@ -63,7 +63,7 @@ CheckpointRow DraftUpload(const v1::BeginRequest& request, const Name& name, con
       fmt::format("{} {} {}", name.ToString(), draft.manifest_checksum.Hex(), request.key());
   draft.begin_key = request.key().empty() ? draft.id : HashOf(AsBytes(key)).Hex();
   draft.resume_key = ResumeKeyOf(request, draft.manifest_checksum);
-  Summarize(layout, draft);
+  FillRowFromLayout(layout, draft);
   return draft;
 }
 
@@ -74,7 +74,7 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
   if (terms.conditional() && !terms.has_head())
     terms.set_head(FindHead(tx, name).value_or(HeadRow()).head);
   TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
-  AbortRivals(store, tx, name, request);
+  AbortOtherUploads(store, tx, name, request);
   upload.sequence = LastSequence(tx, name) + 1;
   const auto find_place = [&]() -> Status {
     TakeBranch(tx, upload, terms);

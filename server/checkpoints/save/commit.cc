@@ -43,16 +43,16 @@ Hash HeadOf(Transaction& tx, const Name& run) {
 }
 
 // An earlier commit of the same upload, which a server is now finishing.
-struct CutOff {
+struct InterruptedCommit {
   Hash expected_head;
 };
 
 StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id,
-                                       const std::optional<CutOff>& cut_off) {
+                                       const std::optional<InterruptedCommit>& interrupted) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
   if (upload.committed_ms) return PreparedCommit{upload};
   const v1::Job terms = JobTermsOf(tx, id);
-  if (!cut_off) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
+  if (!interrupted) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
   std::vector<SegmentRow> segments = ListSegments(tx, id);
   if (segments.size() < upload.segment_count) {
     return Error(StatusCode::kFailedPrecondition,
@@ -62,7 +62,7 @@ StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const 
   attempt.Start(tx, upload);
 
   PreparedCommit prepared = {upload, std::move(segments), tx.now_ms(),
-                             cut_off ? cut_off->expected_head : HeadOf(tx, RunOf(upload))};
+                             interrupted ? interrupted->expected_head : HeadOf(tx, RunOf(upload))};
   for (const SegmentRow& segment : prepared.segments) {
     prepared.upload.nan_count += segment.nan_count;
     prepared.upload.inf_count += segment.inf_count;
@@ -99,8 +99,8 @@ CommitRecord RecordOf(const PreparedCommit& prepared, const Layout& layout) {
 }
 
 // Writes the commit's results to the row, and charges the commit record to the upload.
-Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
-            const CommitRecord& record, CheckpointRow& row) {
+Status RecordCommitInRow(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
+                         const CommitRecord& record, CheckpointRow& row) {
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
   row.commit_object = attempt.id();
   row.committed_ms = record.committed_ms;
@@ -130,7 +130,7 @@ Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
   }
   *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
   TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, RunOf(row), id));
-  *response.mutable_removed() = Shortened(removed);
+  *response.mutable_removed() = TruncateRemovals(removed);
   if (row.job.empty()) return OkStatus();
   if (const Policies policies = Policies::Of(tx, RunOf(row)); policies.OperatorOverrulesJob())
     *response.mutable_overruling_policy() = ToMessage(*policies.operators);
@@ -156,10 +156,10 @@ Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
 }
 
 StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
-                                          const std::optional<CutOff>& cut_off) {
+                                          const std::optional<InterruptedCommit>& interrupted) {
   Attempt attempt(store, kCommitKind);
   TK_ASSIGN_OR_RETURN(PreparedCommit prepared, store.catalog().Write([&](Transaction& tx) {
-    return PrepareCommit(tx, attempt, id, cut_off);
+    return PrepareCommit(tx, attempt, id, interrupted);
   }));
   CheckpointRow& upload = prepared.upload;
   CommitRecord record{};
@@ -177,11 +177,11 @@ StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
   TK_RETURN_IF_ERROR(attempt.Conclude([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
     if (!row.committed_ms) {
-      TK_RETURN_IF_ERROR(Seal(tx, attempt, prepared, record, row));
-      TK_RETURN_IF_ERROR(cut_off ? PublishOrSetAside(store, tx, row, cut_off->expected_head)
-                                 : Publish(store, tx, row, response));
+      TK_RETURN_IF_ERROR(RecordCommitInRow(tx, attempt, prepared, record, row));
+      TK_RETURN_IF_ERROR(interrupted ? PublishOrSetAside(store, tx, row, interrupted->expected_head)
+                                     : Publish(store, tx, row, response));
     }
-    if (!cut_off) TK_RETURN_IF_ERROR(AnswerCommit(store, tx, id, response));
+    if (!interrupted) TK_RETURN_IF_ERROR(AnswerCommit(store, tx, id, response));
     revision = Journal::RevisionOf(tx);
     return OkStatus();
   }));
@@ -199,7 +199,8 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
 
 Status FinishCommit(Store& store, const CommitRecord& record) {
   // The record is written anew, since it may never have been synced.
-  return CommitUpload(store, record.checkpoint.Hex(), CutOff{record.expected_head.value_or(Hash())})
+  return CommitUpload(store, record.checkpoint.Hex(),
+                      InterruptedCommit{record.expected_head.value_or(Hash())})
       .status();
 }
 

@@ -49,7 +49,7 @@ class RoomMaker {
         return CheckNoBackupHolds(tx);
       });
       if (!absl::IsResourceExhausted(made)) return made;
-      if (!worth_waiting) return WithWhatTheRunKeeps(made);
+      if (!worth_waiting) return WithRetentionReasons(made);
       std::this_thread::sleep_for(std::chrono::milliseconds(250));
     }
   }
@@ -57,9 +57,10 @@ class RoomMaker {
  private:
   // Reclaim and EmptyTrashAsNeeded return whether the upload now fits.
   StatusOr<bool> Reclaim(Transaction& tx) {
-    AbortRivals(store_, tx, run_, request_);
+    AbortOtherUploads(store_, tx, run_, request_);
     if (const Policies policies = Policies::Of(tx, run_); policies.can_remove())
-      Enforce(store_, tx, JudgeRun(store_, tx, run_, policies), Occasion::kProgress, upload_.id);
+      EnforceVerdicts(store_, tx, JudgeRun(store_, tx, run_, policies), RetentionTrigger::kProgress,
+                      upload_.id);
     return EmptyTrashAsNeeded(tx);
   }
 
@@ -67,7 +68,7 @@ class RoomMaker {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kGarbage));
     const Shortfall shortfall =
         space.ShortfallOf(GetProject(tx, run_.project), upload_.reserved_bytes);
-    return !GiveWay(store_, tx, run_.project, shortfall).any();
+    return !PurgeOldestTrash(store_, tx, run_.project, shortfall).any();
   }
 
   // Nothing may be removed for space that the collector cannot free yet. The error is "busy", which
@@ -81,14 +82,14 @@ class RoomMaker {
              store_.pins().IsHeld(object.id);
     };
     if (!shortfall.any() ||
-        !(IsUnderWay(tx, kBackupJob) || std::ranges::any_of(ListDoomedObjects(tx), is_held)))
+        !(IsJobLeaseHeld(tx, kBackupJob) || std::ranges::any_of(ListGarbageObjects(tx), is_held)))
       return OkStatus();
     return wire::Busy(upload_.name() + " fits once a backup has let go of its room");
   }
 
   // Appends what retention keeps, and why, to the error. A user who has set a policy expects it to
   // make room.
-  Status WithWhatTheRunKeeps(const Status& refusal) const {
+  Status WithRetentionReasons(const Status& refusal) const {
     constexpr size_t kMostNamed = 6;
     const auto verdicts = store_.catalog().Read([&](Transaction& tx) {
       const Policies policies = Policies::Of(tx, run_);
@@ -138,7 +139,8 @@ class RoomMaker {
 
 }  // namespace
 
-void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request) {
+void AbortOtherUploads(Store& store, Transaction& tx, const Name& run,
+                       const v1::BeginRequest& request) {
   if (request.abort_older()) AbortSilent(store, tx, run, kEvenIfAlive);
   if (!request.job().abort_dead()) return;
   const int64_t watched_since_ms = store.WatchedSinceMs(tx);

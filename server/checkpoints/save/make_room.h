@@ -14,7 +14,8 @@ inline constexpr std::chrono::milliseconds kDeadAfter = std::chrono::seconds(10)
 // Aborts the run's other uploads as the request asks: all of them with `abort_older`, and the
 // silent ones with `abort_dead`. With `abort_dead`, the remaining uploads expire unless they are
 // heard from within ten seconds.
-void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request);
+void AbortOtherUploads(Store& store, Transaction& tx, const Name& run,
+                       const v1::BeginRequest& request);
 
 // Returns RESOURCE_EXHAUSTED, with the sizes, unless the upload's reservation fits.
 Status CheckFits(Store& store, Transaction& tx, const CheckpointRow& upload, Reclaiming reclaiming);

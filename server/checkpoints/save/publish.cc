@@ -36,9 +36,9 @@ void NoteChangeOfWriter(Transaction& tx, const CheckpointRow& row, const v1::Job
 
 // Moves a step and tags to a new checkpoint from those that have them, and removes the checkpoints
 // that it replaces.
-class Successor {
+class NameTakeover {
  public:
-  Successor(Store& store, Transaction& tx, const CheckpointRow& row)
+  NameTakeover(Store& store, Transaction& tx, const CheckpointRow& row)
       : store_(store), tx_(tx), row_(row) {}
 
   void TakeStep(std::optional<CheckpointRow> holder) {
@@ -72,7 +72,7 @@ class Successor {
     if (replaces_holder) {
       NoteOverwritten(*holder, row_.tag);
       RemoveUnwanted(store_, tx_, *holder, Cause::kOverwritten, row_.id);
-    } else if (WasPastTheCounts(*holder)) {
+    } else if (WasBeyondKeepLast(*holder)) {
       // Only the tag was keeping the holder, so its removal is due to the overwrite and not to a
       // later step.
       NoteOverwritten(*holder, row_.tag);
@@ -103,7 +103,7 @@ class Successor {
 
   // Whether the holder was already older than the `last` checkpoints that the run's policies keep,
   // before this commit.
-  bool WasPastTheCounts(const CheckpointRow& holder) const {
+  bool WasBeyondKeepLast(const CheckpointRow& holder) const {
     const Policies policies = Policies::Of(tx_, RunOf(row_));
     const uint64_t last = std::max({policies.operators.value_or(Policy()).last,
                                     policies.jobs.value_or(Policy()).last, uint64_t{1}});
@@ -145,13 +145,14 @@ Status Publish(Store& store, Transaction& tx, CheckpointRow row, v1::CommitRespo
                fmt::format("{} committed {}", DescribeWriter(row.user, row.host), row.name())});
   NoteUsage(tx, row.project);
 
-  Successor successor(store, tx, row);
-  successor.TakeStep(replaced);
-  successor.TakeTag(terms.replace_tag_holder());
-  RemoveSpared(store, tx, run, row.id);
-  ApplyRetention(store, tx, run, new_policy || branched ? Occasion::kOrder : Occasion::kProgress,
+  NameTakeover takeover(store, tx, row);
+  takeover.TakeStep(replaced);
+  takeover.TakeTag(terms.replace_tag_holder());
+  SweepUnwanted(store, tx, run, row.id);
+  ApplyRetention(store, tx, run,
+                 new_policy || branched ? RetentionTrigger::kOrder : RetentionTrigger::kProgress,
                  row.id);
-  successor.SettleTags();
+  takeover.SettleTags();
   return OkStatus();
 }
 

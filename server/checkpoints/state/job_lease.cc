@@ -20,7 +20,7 @@ JobLease::~JobLease() {
     store_.catalog().Write([this](Transaction& tx) { EndJobLease(tx, id_); }).IgnoreError();
 }
 
-Status JobLease::Keep() {
+Status JobLease::KeepAlive() {
   const auto now = std::chrono::steady_clock::now();
   if (!in_catalog_ || 5 * (now - kept_at_) < store_.settings().lease) return OkStatus();
   TK_ASSIGN_OR_RETURN(const bool kept, store_.catalog().Write([this](Transaction& tx) {
@@ -31,7 +31,8 @@ Status JobLease::Keep() {
   return OkStatus();
 }
 
-StatusOr<bool> IsMyRound(Store& store, const std::string& job, std::chrono::milliseconds period) {
+StatusOr<bool> TakePeriodicJob(Store& store, const std::string& job,
+                               std::chrono::milliseconds period) {
   if (!store.settings().shared) return true;
   return store.catalog().Write([&](Transaction& tx) {
     return TakeJobLease(tx, job, "", RandomHash(), tx.now_ms() + period.count());

@@ -27,7 +27,7 @@ class JobLease {
 
   // Renews the lease when that is due. It is cheap, and should be called often. Returns UNAVAILABLE
   // if the lease has expired.
-  Status Keep();
+  Status KeepAlive();
 
  private:
   explicit JobLease(Store& store) : store_(store) {}
@@ -39,6 +39,7 @@ class JobLease {
 };
 
 // Returns true to at most one server in each period, which should then run the job.
-StatusOr<bool> IsMyRound(Store& store, const std::string& job, std::chrono::milliseconds period);
+StatusOr<bool> TakePeriodicJob(Store& store, const std::string& job,
+                               std::chrono::milliseconds period);
 
 }  // namespace tensorkeep::server

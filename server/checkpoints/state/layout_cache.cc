@@ -20,7 +20,7 @@ StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const C
   return layout.ok() ? layout : Annotate(layout.status(), name);
 }
 
-void Summarize(const Layout& layout, CheckpointRow& row) {
+void FillRowFromLayout(const Layout& layout, CheckpointRow& row) {
   row.lossy = std::ranges::any_of(layout.manifest.blobs(), [](const v1::Blob& blob) {
     return StoredDtype(blob) != blob.dtype();
   });

@@ -20,7 +20,7 @@ namespace tensorkeep::server {
 StatusOr<std::shared_ptr<const Layout>> LoadLayout(ObjectStore& objects, const CheckpointRow& row);
 
 // Sets the fields of the row that follow from its layout.
-void Summarize(const Layout& layout, CheckpointRow& row);
+void FillRowFromLayout(const Layout& layout, CheckpointRow& row);
 
 // The remainder of the checkpoint that has these segments. Empty if the terms of one are not known.
 std::optional<Hash> RemainderOf(const Layout& layout, std::span<const SegmentRow> segments);

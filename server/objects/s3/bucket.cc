@@ -23,37 +23,39 @@ constexpr long kPartialContent = 206;
 // but that another server may not have; Send reports it as UNAVAILABLE.
 StatusCode CodeOf(long status, std::string_view code) {
   // The codes that Amazon's SDKs retry, and those for a body that was corrupted in transit.
-  static const std::set<std::string_view> kPassing = {"BadDigest",
-                                                      "BandwidthLimitExceeded",
-                                                      "EC2ThrottledException",
-                                                      "ExpiredToken",
-                                                      "IncompleteBody",
-                                                      "InternalError",
-                                                      "LimitExceededException",
-                                                      "OperationAborted",
-                                                      "PriorRequestNotComplete",
-                                                      "ProvisionedThroughputExceededException",
-                                                      "RequestLimitExceeded",
-                                                      "RequestThrottled",
-                                                      "RequestThrottledException",
-                                                      "RequestTimeTooSkewed",
-                                                      "RequestTimeout",
-                                                      "RequestTimeoutException",
-                                                      "ServiceUnavailable",
-                                                      "SlowDown",
-                                                      "ThrottledException",
-                                                      "Throttling",
-                                                      "ThrottlingException",
-                                                      "TokenRefreshRequired",
-                                                      "TooManyRequestsException",
-                                                      "TransactionInProgressException",
-                                                      "XAmzContentChecksumMismatch"};
+  static const std::set<std::string_view> kRetryableCodes = {
+      "BadDigest",
+      "BandwidthLimitExceeded",
+      "EC2ThrottledException",
+      "ExpiredToken",
+      "IncompleteBody",
+      "InternalError",
+      "LimitExceededException",
+      "OperationAborted",
+      "PriorRequestNotComplete",
+      "ProvisionedThroughputExceededException",
+      "RequestLimitExceeded",
+      "RequestThrottled",
+      "RequestThrottledException",
+      "RequestTimeTooSkewed",
+      "RequestTimeout",
+      "RequestTimeoutException",
+      "ServiceUnavailable",
+      "SlowDown",
+      "ThrottledException",
+      "Throttling",
+      "ThrottlingException",
+      "TokenRefreshRequired",
+      "TooManyRequestsException",
+      "TransactionInProgressException",
+      "XAmzContentChecksumMismatch"};
   if (status == 401 || status == 403 || code == "InvalidToken")
     return StatusCode::kPermissionDenied;
   if (code == "NoSuchKey") return StatusCode::kNotFound;
   if (status == 416) return StatusCode::kOutOfRange;
   if (status == 507) return StatusCode::kResourceExhausted;
-  if (status == 408 || status == 429 || (status >= 500 && status != 501) || kPassing.contains(code))
+  if (status == 408 || status == 429 || (status >= 500 && status != 501) ||
+      kRetryableCodes.contains(code))
     return StatusCode::kUnavailable;
   return StatusCode::kInternal;
 }

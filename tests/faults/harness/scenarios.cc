@@ -181,7 +181,7 @@ std::vector<Scenario> AllScenarios() {
        [](Rig& rig) -> Status {
          rig.ledger.recoverable.clear();
          rig.os.SetSpace({.total_bytes = kTiB, .free_bytes = kGiB});
-         TK_RETURN_IF_ERROR(server::TendTrash(rig.node->store));
+         TK_RETURN_IF_ERROR(server::MaintainTrash(rig.node->store));
          return server::Collect(rig.node->store);
        }},
       {"Retention", ThreeCheckpoints,

@@ -44,8 +44,8 @@ StatusOr<std::string> ReadToken(const Path& file) {
 
 // Makes up to three attempts while the issuer is unreachable or busy, as the SDKs do. An error has
 // only the response's status and code, since its message may quote the token.
-StatusOr<std::string> Ask(const IssuerRequest& request, const S3Options& options,
-                          const std::stop_token& stop) {
+StatusOr<std::string> AskIssuer(const IssuerRequest& request, const S3Options& options,
+                                const std::stop_token& stop) {
   constexpr int kTries = 3;
   constexpr size_t kLongestCode = 40;
   const auto give_up = std::chrono::steady_clock::now() + options.timeout;
@@ -93,7 +93,8 @@ FetchKeys FromWebIdentity(WebIdentity identity, const S3Options& options) {
         "Action=AssumeRoleWithWebIdentity&Version=2011-06-15&RoleArn={}&RoleSessionName={}&"
         "WebIdentityToken={}",
         UrlEscape(identity.role_arn), UrlEscape(identity.session_name), UrlEscape(token));
-    TK_ASSIGN_OR_RETURN(const std::string answer, Ask({.url = url, .form = form}, options, stop));
+    TK_ASSIGN_OR_RETURN(const std::string answer,
+                        AskIssuer({.url = url, .form = form}, options, stop));
     pugi::xml_document document;
     if (!document.load_buffer(answer.data(), answer.size()))
       return Invalid("its answer is not XML");
@@ -128,7 +129,7 @@ FetchKeys FromContainer(std::string url, const S3Options& options) {
       return Invalid("the authorization token must be one line of ASCII");
     TK_ASSIGN_OR_RETURN(
         const std::string answer,
-        Ask({.url = url, .authorization = token, .bypass_proxy = true}, options, stop));
+        AskIssuer({.url = url, .authorization = token, .bypass_proxy = true}, options, stop));
     TK_ASSIGN_OR_RETURN(const nlohmann::json json, ParseObject(answer));
     return KeysInJson(json, "Token");
   };
