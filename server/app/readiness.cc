@@ -32,14 +32,14 @@ Status Readiness::TryWriting() {
 }
 
 Status Readiness::Verdict() const {
-  constexpr std::chrono::seconds kPatience{5};
+  constexpr std::chrono::seconds kVerdictLifetime{5};
   const std::scoped_lock lock(mutex_);
-  if (!verdict_.ok() || Clock::now() - judged_at_ < kPatience) return verdict_;
+  if (!verdict_.ok() || Clock::now() - judged_at_ < kVerdictLifetime) return verdict_;
   return Error(StatusCode::kUnavailable, "the catalog or the store has not answered for {} s",
-               kPatience.count());
+               kVerdictLifetime.count());
 }
 
-void Readiness::Judge(const Status& verdict) {
+void Readiness::SetVerdict(const Status& verdict) {
   const std::scoped_lock lock(mutex_);
   verdict_ = verdict;
   judged_at_ = Clock::now();
@@ -51,7 +51,7 @@ Status Readiness::Probe() {
   TK_RETURN_IF_ERROR(store_.objects().CheckRoomToWrite());
   if (store_.objects().is_remote()) {
     Status asked = SizeOfObject(store_.objects(), std::string(kProbe)).status();
-    // That it is missing is an answer too.
+    // A missing object still shows that the store answers.
     if (!absl::IsDataLoss(asked)) TK_RETURN_IF_ERROR(asked);
   }
   if (!suspect_.exchange(false)) return OkStatus();

@@ -26,7 +26,7 @@ StatusOr<Callbacks> RunOn(SqlConnection& connection, Access access,
   Transaction tx(connection, now_ms);
   const Status result = body(tx);
   if (result.ok() && !tx.discarded()) SealChanges(tx);
-  // After a failed statement the body saw no rows, so its own verdict means nothing.
+  // After a failed statement the body saw no rows, so the statement's error takes precedence.
   TK_RETURN_IF_ERROR(tx.status());
   TK_RETURN_IF_ERROR(result);
   if (tx.discarded()) {
@@ -48,8 +48,8 @@ void Catalog::Pool::Add(std::unique_ptr<SqlConnection> connection) {
 std::unique_ptr<SqlConnection> Catalog::Pool::Take() {
   std::unique_lock lock(mutex_);
   // Without a limit, a queue behind a hung database would wait for one timeout after another.
-  constexpr std::chrono::seconds kPatience{15};
-  if (!added_.wait_for(lock, kPatience, [this] { return !idle_.empty(); })) return nullptr;
+  constexpr std::chrono::seconds kPoolTimeout{15};
+  if (!added_.wait_for(lock, kPoolTimeout, [this] { return !idle_.empty(); })) return nullptr;
   std::unique_ptr<SqlConnection> connection = std::move(idle_.back());
   idle_.pop_back();
   return connection;

@@ -1,4 +1,5 @@
-// One of the journal's objects: the state of all subjects that changed in a span of revisions.
+// A record is one of the journal's objects. It holds the state of all subjects that changed in a
+// span of revisions.
 #pragma once
 
 #include <cstdint>
@@ -11,27 +12,27 @@
 
 namespace tensorkeep::server {
 
-// The revisions after `since`, up to and including `last`. It is a record's name.
-struct Span {
-  // Empty unless `name` is that of a record.
-  static std::optional<Span> OfObject(std::string_view name);
+// The revisions after `since`, up to and including `last`. A record is named after its span.
+struct RevisionSpan {
+  // Parses an object's name. Returns nothing if it is not a record's.
+  static std::optional<RevisionSpan> OfObject(std::string_view name);
   std::string ObjectName() const;
 
   // A snapshot has every subject, so it needs no record before it.
   bool is_snapshot() const { return since == 0; }
-  bool Contains(const Span& other) const {
+  bool Contains(const RevisionSpan& other) const {
     return since <= other.since && other.last.number <= last.number;
   }
-  bool operator==(const Span&) const = default;
+  bool operator==(const RevisionSpan&) const = default;
 
   uint64_t since = 0;
   Revision last;
 };
 
-// Durably, and all at once.
-Status WriteRecord(ObjectStore& folder, const Span& span, const v1::JournalRecord& record);
+// Writes the record durably and atomically.
+Status WriteRecord(ObjectStore& folder, const RevisionSpan& span, const v1::JournalRecord& record);
 
-// DATA_LOSS if it is missing, or is not what was written under that name.
-StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const Span& span);
+// Returns DATA_LOSS if the record is missing, is corrupt, or was written under another name.
+StatusOr<v1::JournalRecord> ReadRecord(ObjectStore& folder, const RevisionSpan& span);
 
 }  // namespace tensorkeep::server

@@ -1,5 +1,6 @@
-// Writers take turns, on all servers together, at one lock that lasts until their transaction ends.
-// Each then sees all that went before, as on SQLite, so none ever has to be tried again.
+// Writers on all servers are serialized by one advisory lock, which each holds until its
+// transaction ends. As on SQLite, each then sees all earlier writes, so no transaction needs a
+// retry.
 #include "server/catalog/postgres/connection.h"
 
 #include <libpq-fe.h>
@@ -19,7 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Result = std::unique_ptr<PGresult, void (*)(PGresult*)>;
 
-// From pg_type.
+// Type OIDs, from pg_type.
 constexpr Oid kUnknownType = 0;
 constexpr Oid kBigint = 20;
 constexpr Oid kInteger = 23;
@@ -37,9 +38,9 @@ constexpr std::pair<const char*, const char*> kConnectionDefaults[] = {
     {"tcp_user_timeout", "10000"},
 };
 
-// A server that is cut off in the middle of a write must not keep the lock from the others. The
-// settings are the transaction's own, since a pooler may give the next one another session. The
-// lock's number is "TKCATLOG" in ASCII.
+// The timeouts keep a server that is disconnected in the middle of a write from holding the lock.
+// The settings are local to the transaction, since a pooler may run the next one in another
+// session. The lock's number is "TKCATLOG" in ASCII.
 constexpr const char* kBeginWriting = R"sql(
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '10s';
@@ -50,24 +51,25 @@ SELECT pg_advisory_xact_lock(6074022470305468231))sql";
 constexpr const char* kBeginReading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 constexpr const char* kNow = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-// How long an answer may take. No setting of PostgreSQL's bounds a commit's wait for a synchronous
-// standby, or helps if its process is stopped. A statement may be that of a migration.
-constexpr std::chrono::seconds kBeginPatience{20};
-constexpr std::chrono::seconds kCommitPatience{10};
-constexpr std::chrono::seconds kStatementPatience{300};
+// Client-side timeouts. No PostgreSQL setting bounds a commit's wait for a synchronous standby, or
+// helps if the database's process is stopped. Statements get longer, since they may be part of a
+// schema migration.
+constexpr std::chrono::seconds kBeginTimeout{20};
+constexpr std::chrono::seconds kCommitTimeout{10};
+constexpr std::chrono::seconds kStatementTimeout{300};
 
 std::string OneLine(const char* message) {
   return absl::StrJoin(absl::StrSplit(message, absl::ByAnyChar(" \t\n"), absl::SkipEmpty()), " ");
 }
 
-// By the SQLSTATE.
+// Maps a SQLSTATE to a status code.
 StatusCode CodeOf(std::string_view state) {
   // A broken connection, an operator's shutdown, too many clients, a standby, or a long wait.
   for (const std::string_view passing : {"08", "57", "53300", "25006", "25P03", "55P03"}) {
     if (state.starts_with(passing)) return StatusCode::kUnavailable;
   }
-  // What a restore under a running server causes: a missing table or key, a changed table, a
-  // deadlock.
+  // Restoring a dump under a running server can cause these: a missing table or key, a changed
+  // table, or a deadlock.
   if (state == "42P01" || state == "42P10" || state == "0A000" || state == "40P01")
     return StatusCode::kUnavailable;
   if (state == "53100") return StatusCode::kResourceExhausted;
@@ -96,8 +98,8 @@ SqlResult RowsOf(const PGresult* result) {
   return table;
 }
 
-// As libpq takes them. Text goes in the binary format, which has a length, so that a NUL is
-// refused and does not cut it short.
+// A statement's parameters in the form that libpq takes. Text is sent in the binary format, which
+// has a length, so that a NUL is refused instead of truncating the text.
 struct Parameters {
   explicit Parameters(std::span<const SqlValue> given) {
     digits.reserve(given.size());
@@ -131,11 +133,11 @@ class PostgresConnection final : public SqlConnection {
     const std::string sql =
         fmt::format("{}; {}", access == Access::kWrite ? kBeginWriting : kBeginReading, kNow);
     const Clock::time_point start = Clock::now();
-    StatusOr<Result> begun = Execute(sql.c_str(), kBeginPatience);
-    // Only now does it show that a connection broke while it was idle.
-    if (!connection_ && Clock::now() - start < kCommitPatience) {
+    StatusOr<Result> begun = Execute(sql.c_str(), kBeginTimeout);
+    // A connection that broke while it was idle is detected only now, so reconnect and retry once.
+    if (!connection_ && Clock::now() - start < kCommitTimeout) {
       TK_RETURN_IF_ERROR(Connect());
-      begun = Execute(sql.c_str(), kBeginPatience);
+      begun = Execute(sql.c_str(), kBeginTimeout);
     }
     TK_RETURN_IF_ERROR(begun.status());
     return std::get<int64_t>(ValueAt(begun->get(), 0, 0));
@@ -147,24 +149,25 @@ class PostgresConnection final : public SqlConnection {
     PQsendQueryPrepared(connection_.get(), name.c_str(), parameters.count(),
                         parameters.values.data(), parameters.lengths.data(),
                         parameters.is_binary.data(), /*resultFormat=*/0);
-    TK_ASSIGN_OR_RETURN(const Result result, Await(kStatementPatience));
+    TK_ASSIGN_OR_RETURN(const Result result, Await(kStatementTimeout));
     return RowsOf(result.get());
   }
 
   Status Commit() override {
-    Status status = Execute("COMMIT", kCommitPatience).status();
+    Status status = Execute("COMMIT", kCommitTimeout).status();
     if (!timed_out_) return status;
-    // The session still holds the lock, so the next transactions would only wait for that.
-    next_try_ = Clock::now() + kCommitPatience;
+    // The stuck session still holds the lock, so fail fast for a while instead of queueing behind
+    // it.
+    next_try_ = Clock::now() + kCommitTimeout;
     last_refusal_ =
         Error(status.code(), "{} to a commit; is a synchronous standby away?", MessageOf(status));
     return last_refusal_;
   }
-  void Rollback() override { Execute("ROLLBACK", kCommitPatience).IgnoreError(); }
+  void Rollback() override { Execute("ROLLBACK", kCommitTimeout).IgnoreError(); }
 
  private:
   Status Connect() {
-    // Or every transaction in the queue would wait for a timeout of its own.
+    // Fail fast after a recent failure, so that queued transactions do not each wait for a timeout.
     if (Clock::now() < next_try_) return last_refusal_;
     std::vector<const char*> keywords;
     std::vector<const char*> values;
@@ -183,21 +186,22 @@ class PostgresConnection final : public SqlConnection {
       return last_refusal_;
     }
     PQsetNoticeProcessor(connection_.get(), [](void*, const char*) {}, nullptr);
-    const StatusOr<Result> session = Execute("SELECT pg_backend_pid()", kCommitPatience);
+    const StatusOr<Result> session = Execute("SELECT pg_backend_pid()", kCommitTimeout);
     if (!session.ok()) {
       connection_.reset();
       return session.status();
     }
-    // A pooler greets its clients with a process id of its own making.
+    // A connection pooler reports a made-up process id, which differs from the backend's.
     pooled_ = ValueAt(session->get(), 0, 0) != SqlValue(int64_t{PQbackendPID(connection_.get())});
     return OkStatus();
   }
 
-  // Returns the statement's name. Behind a pooler it has none, since the session may change.
+  // Returns the prepared statement's name. Behind a pooler the name is empty, since the session may
+  // change.
   StatusOr<std::string> Prepare(const std::string& sql, const Parameters& parameters) {
     const std::string key = absl::StrJoin(parameters.types, " ") + sql;
     if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
-    // Text then sorts by its bytes, as on SQLite, whatever the database's locale.
+    // The "C" collation sorts text by its bytes, as SQLite does, whatever the database's locale.
     const std::string statement =
         sql.find("CREATE TABLE") == std::string::npos
             ? sql
@@ -205,18 +209,18 @@ class PostgresConnection final : public SqlConnection {
     const std::string name = pooled_ ? "" : std::to_string(prepared_.size());
     PQsendPrepare(connection_.get(), name.c_str(), statement.c_str(), parameters.count(),
                   parameters.types.data());
-    TK_RETURN_IF_ERROR(Await(kStatementPatience).status());
+    TK_RETURN_IF_ERROR(Await(kStatementTimeout).status());
     return pooled_ ? name : prepared_[key] = name;
   }
 
-  StatusOr<Result> Execute(const char* sql, std::chrono::seconds patience) {
+  StatusOr<Result> Execute(const char* sql, std::chrono::seconds timeout) {
     PQsendQuery(connection_.get(), sql);
-    return Await(patience);
+    return Await(timeout);
   }
 
-  // The last result of what was sent, or the first that is an error.
-  StatusOr<Result> Await(std::chrono::seconds patience) {
-    const Clock::time_point deadline = Clock::now() + patience;
+  // Waits for the results of what was sent. Returns the first error, or else the last result.
+  StatusOr<Result> Await(std::chrono::seconds timeout) {
+    const Clock::time_point deadline = Clock::now() + timeout;
     Result last(nullptr, PQclear);
     timed_out_ = false;
     while (IsConnected()) {
@@ -224,7 +228,7 @@ class PostgresConnection final : public SqlConnection {
         timed_out_ = true;
         connection_.reset();
         return Error(StatusCode::kUnavailable, "the catalog: no answer within {} s",
-                     patience.count());
+                     timeout.count());
       }
       Result next(PQgetResult(connection_.get()), PQclear);
       if (!next) break;
@@ -246,7 +250,8 @@ class PostgresConnection final : public SqlConnection {
     return true;
   }
 
-  // Drops the connection if a new one could do better. libpq takes a null one, and fails.
+  // Turns a failed result into a status, and drops the connection if reconnecting might help. Later
+  // calls are safe, since libpq accepts a null connection and returns an error.
   StatusOr<Result> Check(PGresult* returned) {
     Result result(returned, PQclear);
     const ExecStatusType outcome = PQresultStatus(returned);
@@ -263,7 +268,8 @@ class PostgresConnection final : public SqlConnection {
 
   const std::string url_;
   std::unique_ptr<PGconn, void (*)(PGconn*)> connection_{nullptr, PQfinish};
-  // Bounded, since no statement's text holds a value.
+  // Maps statements to their names. The size is bounded, since values are always passed as
+  // parameters.
   std::unordered_map<std::string, std::string> prepared_;
   bool pooled_ = false;
   bool timed_out_ = false;
@@ -275,7 +281,7 @@ class PostgresConnection final : public SqlConnection {
 
 SqlConnector PostgresDatabase(std::string url) {
   return [url = std::move(url)](Access /*access*/) -> StatusOr<std::unique_ptr<SqlConnection>> {
-    // libpq would quote what it cannot parse.
+    // libpq's own error is not used, because it may quote a password.
     PQconninfoOption* const parsed = PQconninfoParse(url.c_str(), nullptr);
     if (parsed == nullptr) {
       return Invalid(

@@ -10,7 +10,8 @@
 namespace tensorkeep::server {
 namespace {
 
-// How much must go for the disk to be at most 90% full. Zero if the trash is empty.
+// Returns how many bytes must be freed for the disk to be at most 90% full, or 0 if the trash is
+// empty.
 StatusOr<uint64_t> ExcessOnDisk(Store& store, Transaction& tx) {
   if (!HasMovedAfter(tx, -1)) return 0;
   TK_ASSIGN_OR_RETURN(const std::optional<DiskSpace> disk, store.objects().Disk());
@@ -22,7 +23,8 @@ StatusOr<uint64_t> ExcessOnDisk(Store& store, Transaction& tx) {
 
 }  // namespace
 
-Shortfall GiveWay(Store& store, Transaction& tx, const std::string& project, Shortfall shortfall) {
+Shortfall PurgeOldestTrash(Store& store, Transaction& tx, const std::string& project,
+                           Shortfall shortfall) {
   // What the project frees for its quota counts for the shared space too, so it goes first.
   for (const bool for_quota : {true, false}) {
     const uint64_t& lacking = for_quota ? shortfall.quota_bytes : shortfall.shared_bytes;
@@ -39,13 +41,13 @@ Shortfall GiveWay(Store& store, Transaction& tx, const std::string& project, Sho
   return shortfall;
 }
 
-Status RelieveDisk(Store& store, Transaction& tx) {
+Status TrimTrashIfDiskFull(Store& store, Transaction& tx) {
   TK_ASSIGN_OR_RETURN(const uint64_t excess, ExcessOnDisk(store, tx));
-  GiveWay(store, tx, "", {.shared_bytes = excess});
+  PurgeOldestTrash(store, tx, "", {.shared_bytes = excess});
   return OkStatus();
 }
 
-Status TendTrash(Store& store) {
+Status MaintainTrash(Store& store) {
   TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read([&](Transaction& tx) -> StatusOr<bool> {
     TK_ASSIGN_OR_RETURN(const uint64_t excess, ExcessOnDisk(store, tx));
     return excess > 0 || IsTrashClockDue(store, tx) ||
@@ -56,7 +58,7 @@ Status TendTrash(Store& store) {
     AdvanceTrashClock(store, tx);
     for (const CheckpointRow& row : ListTrash(tx, TrashCutoff(store, tx)))
       Purge(store, tx, row, v1::Removal::FATE_PURGED);
-    return RelieveDisk(store, tx);
+    return TrimTrashIfDiskFull(store, tx);
   });
 }
 

@@ -20,7 +20,8 @@ void DescribePolicies(const Policies& policies, v1::RetainResponse& response) {
   response.set_inherited(policies.inherited);
 }
 
-// One call. It takes the catalog's write lock for one run at a time, and only where something goes.
+// Carries out one Retain call. It takes the catalog's write lock for one run at a time, and only
+// for runs in which something is removed.
 class Retainer {
  public:
   Retainer(Store& store, const v1::RetainRequest& request, Name scope)
@@ -51,7 +52,7 @@ class Retainer {
       }
       if (scope_.run.empty()) return OkStatus();
       verdicts_ = JudgeAndEnforce(tx, scope_);
-      return RelieveDisk(store_, tx);
+      return TrimTrashIfDiskFull(store_, tx);
     }));
     if (!scope_.run.empty()) return OkStatus();
 
@@ -65,7 +66,7 @@ class Retainer {
       TK_RETURN_IF_ERROR(verdicts.status());
       std::ranges::move(*verdicts, std::back_inserter(verdicts_));
     }
-    return store_.journal().Write([&](Transaction& tx) { return RelieveDisk(store_, tx); });
+    return store_.journal().Write([&](Transaction& tx) { return TrimTrashIfDiskFull(store_, tx); });
   }
 
   Status Rehearse() {
@@ -74,7 +75,8 @@ class Retainer {
       TK_RETURN_IF_ERROR(store_.catalog().Read([&](Transaction& tx) {
         for (Verdict& verdict : Judge(tx, run)) {
           if (verdict.kept_because.empty())
-            *removed_.add_checkpoints() = Foresee(store_, tx, verdict.row, Cause::kRetention);
+            *removed_.add_checkpoints() =
+                PreviewRemoval(store_, tx, verdict.row, Cause::kRetention);
           verdicts_.push_back(std::move(verdict));
         }
       }));
@@ -93,7 +95,7 @@ class Retainer {
     return runs;
   }
 
-  // As they are once the request is carried out.
+  // Returns the run's policies as they will be once the request is carried out.
   Policies PoliciesOf(Transaction& tx, const Name& run) const {
     const auto find = [&](PolicyOwner owner, const Name& scope) -> std::optional<Policy> {
       if (scope.run == scope_.run && request_.dry_run()) {
@@ -106,7 +108,7 @@ class Retainer {
     return Policies::Of(find, run);
   }
 
-  // None for a run whose own policy shields it from its project's.
+  // If the scope is a project, returns no verdicts for a run that has its own policy.
   std::vector<Verdict> Judge(Transaction& tx, const Name& run) const {
     const Policies policies = PoliciesOf(tx, run);
     const bool has_own = !policies.inherited && (policies.operators || policies.jobs);
@@ -116,7 +118,7 @@ class Retainer {
 
   std::vector<Verdict> JudgeAndEnforce(Transaction& tx, const Name& run) {
     std::vector<Verdict> verdicts = Judge(tx, run);
-    Enforce(store_, tx, verdicts, Occasion::kOrder, key_);
+    EnforceVerdicts(store_, tx, verdicts, RetentionTrigger::kOrder, key_);
     return verdicts;
   }
 

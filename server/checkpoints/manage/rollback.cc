@@ -13,7 +13,7 @@ namespace tensorkeep::server {
 namespace {
 
 // Aborts the uploads whose commits would undo the rollback, and returns how many there are. A
-// conditional one is left to its commit, which tells its job who stopped it.
+// conditional upload is left to fail at its commit, which tells its job who stopped it.
 uint64_t StopLaterUploads(Store& store, Transaction& tx, const CheckpointRow& target) {
   uint64_t count = 0;
   for (const CheckpointRow& upload : ListRun(tx, RunOf(target), CheckpointState::kUploading)) {
@@ -39,7 +39,7 @@ StatusOr<RollbackRow> RollBack(Store& store, Transaction& tx, const Name& name,
            .job = request.job_id(),
            .is_rollback = true,
            .description = fmt::format("{} rolled it back to {}", who, target.name())});
-  ApplyRetention(store, tx, name, Occasion::kOrder, head);
+  ApplyRetention(store, tx, name, RetentionTrigger::kOrder, head);
   return outcome;
 }
 
@@ -56,7 +56,7 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
   const std::string head =
       HashOf(AsBytes(name.ToString() + " " + RequestKeyFor(request.key()))).Hex();
   return store.journal().Write([&](Transaction& tx) -> StatusOr<v1::RollbackResponse> {
-    // A repeat must not supersede what has been committed since.
+    // A retry must not supersede what has been committed since the first call.
     std::optional<RollbackRow> outcome = FindRollback(tx, head);
     if (!outcome) {
       TK_ASSIGN_OR_RETURN(outcome, RollBack(store, tx, name, request, head));
@@ -70,7 +70,7 @@ StatusOr<v1::RollbackResponse> Rollback(Store& store, const v1::RollbackRequest&
     response.set_former_latest_id(outcome->former_latest);
     response.set_head(head);
     TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, name, head));
-    *response.mutable_removed() = Shortened(removed);
+    *response.mutable_removed() = TruncateRemovals(removed);
     return response;
   });
 }

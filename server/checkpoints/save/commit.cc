@@ -6,8 +6,8 @@
 //      returns the unused reservation. The collector frees those bytes in the background.
 //   4. The journal learns of that.
 //
-// A crash before 3 leaves the upload open, and the commit can be repeated: by its client or, once
-// its record is whole, by a server.
+// A crash before step 3 leaves the upload open, and the commit can be retried: by its client or,
+// once its record is complete, by a server.
 #include "server/checkpoints/save/commit.h"
 
 #include "core/format/commit_record.h"
@@ -29,12 +29,12 @@ namespace tensorkeep::server {
 namespace {
 
 struct PreparedCommit {
-  // With its counts of NaN and Inf, and its remainder.
+  // The upload's row, with its counts of NaN and Inf and its remainder filled in.
   CheckpointRow upload;
   std::vector<SegmentRow> segments;
   int64_t now_ms = 0;
   Hash expected_head;
-  // What the upload's Inf is measured against, if it has any.
+  // The checkpoint to compare with for new Inf. Set only if the upload holds Inf.
   std::optional<CheckpointRow> last_healthy;
 };
 
@@ -43,16 +43,16 @@ Hash HeadOf(Transaction& tx, const Name& run) {
 }
 
 // An earlier commit of the same upload, which a server is now finishing.
-struct CutOff {
+struct InterruptedCommit {
   Hash expected_head;
 };
 
 StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id,
-                                       const std::optional<CutOff>& cut_off) {
+                                       const std::optional<InterruptedCommit>& interrupted) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
   if (upload.committed_ms) return PreparedCommit{upload};
   const v1::Job terms = JobTermsOf(tx, id);
-  if (!cut_off) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
+  if (!interrupted) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
   std::vector<SegmentRow> segments = ListSegments(tx, id);
   if (segments.size() < upload.segment_count) {
     return Error(StatusCode::kFailedPrecondition,
@@ -62,7 +62,7 @@ StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const 
   attempt.Start(tx, upload);
 
   PreparedCommit prepared = {upload, std::move(segments), tx.now_ms(),
-                             cut_off ? cut_off->expected_head : HeadOf(tx, RunOf(upload))};
+                             interrupted ? interrupted->expected_head : HeadOf(tx, RunOf(upload))};
   for (const SegmentRow& segment : prepared.segments) {
     prepared.upload.nan_count += segment.nan_count;
     prepared.upload.inf_count += segment.inf_count;
@@ -98,9 +98,9 @@ CommitRecord RecordOf(const PreparedCommit& prepared, const Layout& layout) {
   return record;
 }
 
-// Fills in what the commit has found out, and charges the record to the upload.
-Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
-            const CommitRecord& record, CheckpointRow& row) {
+// Writes the commit's results to the row, and charges the commit record to the upload.
+Status RecordCommitInRow(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
+                         const CommitRecord& record, CheckpointRow& row) {
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
   row.commit_object = attempt.id();
   row.committed_ms = record.committed_ms;
@@ -118,7 +118,7 @@ Status Seal(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
   return OkStatus();
 }
 
-// The same for a repeat as for the first call.
+// Builds the response from the catalog, so that a retry gets the same answer as the first call.
 Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
                     v1::CommitResponse& response) {
   TK_ASSIGN_OR_RETURN(const CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
@@ -130,14 +130,15 @@ Status AnswerCommit(Store& store, Transaction& tx, const std::string& id,
   }
   *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
   TK_ASSIGN_OR_RETURN(const v1::Removals removed, ConcludeRemovals(store, tx, RunOf(row), id));
-  *response.mutable_removed() = Shortened(removed);
+  *response.mutable_removed() = TruncateRemovals(removed);
   if (row.job.empty()) return OkStatus();
   if (const Policies policies = Policies::Of(tx, RunOf(row)); policies.OperatorOverrulesJob())
     *response.mutable_overruling_policy() = ToMessage(*policies.operators);
   return OkStatus();
 }
 
-// No client is there to hear a refusal, so what may not be published is kept in the trash.
+// Publishes an interrupted commit if it can. No client is waiting to hear a refusal, so a
+// checkpoint that may not be published goes to the trash.
 Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
                          const Hash& expected_head) {
   const auto publish = [&] {
@@ -155,10 +156,10 @@ Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
 }
 
 StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
-                                          const std::optional<CutOff>& cut_off) {
+                                          const std::optional<InterruptedCommit>& interrupted) {
   Attempt attempt(store, kCommitKind);
   TK_ASSIGN_OR_RETURN(PreparedCommit prepared, store.catalog().Write([&](Transaction& tx) {
-    return PrepareCommit(tx, attempt, id, cut_off);
+    return PrepareCommit(tx, attempt, id, interrupted);
   }));
   CheckpointRow& upload = prepared.upload;
   CommitRecord record{};
@@ -176,15 +177,15 @@ StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
   TK_RETURN_IF_ERROR(attempt.Conclude([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireUpload(tx, id, /*or_committed=*/true));
     if (!row.committed_ms) {
-      TK_RETURN_IF_ERROR(Seal(tx, attempt, prepared, record, row));
-      TK_RETURN_IF_ERROR(cut_off ? PublishOrSetAside(store, tx, row, cut_off->expected_head)
-                                 : Publish(store, tx, row, response));
+      TK_RETURN_IF_ERROR(RecordCommitInRow(tx, attempt, prepared, record, row));
+      TK_RETURN_IF_ERROR(interrupted ? PublishOrSetAside(store, tx, row, interrupted->expected_head)
+                                     : Publish(store, tx, row, response));
     }
-    if (!cut_off) TK_RETURN_IF_ERROR(AnswerCommit(store, tx, id, response));
+    if (!interrupted) TK_RETURN_IF_ERROR(AnswerCommit(store, tx, id, response));
     revision = Journal::RevisionOf(tx);
     return OkStatus();
   }));
-  // The first reader then finds out whether the stored manifest is sound.
+  // Drop the cached layout, so that the first reader checks the stored manifest.
   store.layouts().Forget(id);
   TK_RETURN_IF_ERROR(store.journal().Acknowledge(revision));
   return response;
@@ -198,7 +199,8 @@ StatusOr<v1::CommitResponse> Commit(Store& store, const v1::CommitRequest& reque
 
 Status FinishCommit(Store& store, const CommitRecord& record) {
   // The record is written anew, since it may never have been synced.
-  return CommitUpload(store, record.checkpoint.Hex(), CutOff{record.expected_head.value_or(Hash())})
+  return CommitUpload(store, record.checkpoint.Hex(),
+                      InterruptedCommit{record.expected_head.value_or(Hash())})
       .status();
 }
 

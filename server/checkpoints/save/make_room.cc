@@ -35,7 +35,7 @@ class RoomMaker {
       : store_(store), upload_(upload), run_(RunOf(upload)), request_(request) {}
 
   Status Run() {
-    // By this process's clock, in case the catalog's stands still or goes back.
+    // The deadline uses this process's clock, in case the catalog's stands still or goes back.
     const auto deadline = std::chrono::steady_clock::now() + kDeadAfter + std::chrono::seconds(2);
     while (true) {
       bool worth_waiting = false;
@@ -49,17 +49,18 @@ class RoomMaker {
         return CheckNoBackupHolds(tx);
       });
       if (!absl::IsResourceExhausted(made)) return made;
-      if (!worth_waiting) return WithWhatTheRunKeeps(made);
+      if (!worth_waiting) return WithRetentionReasons(made);
       std::this_thread::sleep_for(std::chrono::milliseconds(250));
     }
   }
 
  private:
-  // These return whether the upload now fits.
+  // Reclaim and EmptyTrashAsNeeded return whether the upload now fits.
   StatusOr<bool> Reclaim(Transaction& tx) {
-    AbortRivals(store_, tx, run_, request_);
+    AbortOtherUploads(store_, tx, run_, request_);
     if (const Policies policies = Policies::Of(tx, run_); policies.can_remove())
-      Enforce(store_, tx, JudgeRun(store_, tx, run_, policies), Occasion::kProgress, upload_.id);
+      EnforceVerdicts(store_, tx, JudgeRun(store_, tx, run_, policies), RetentionTrigger::kProgress,
+                      upload_.id);
     return EmptyTrashAsNeeded(tx);
   }
 
@@ -67,10 +68,11 @@ class RoomMaker {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kGarbage));
     const Shortfall shortfall =
         space.ShortfallOf(GetProject(tx, run_.project), upload_.reserved_bytes);
-    return !GiveWay(store_, tx, run_.project, shortfall).any();
+    return !PurgeOldestTrash(store_, tx, run_.project, shortfall).any();
   }
 
-  // Nothing may be given up for room that the collector cannot free yet. Clients wait out "busy".
+  // Nothing may be removed for space that the collector cannot free yet. The error is "busy", which
+  // clients retry.
   Status CheckNoBackupHolds(Transaction& tx) {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kNothing));
     const Shortfall shortfall =
@@ -80,13 +82,14 @@ class RoomMaker {
              store_.pins().IsHeld(object.id);
     };
     if (!shortfall.any() ||
-        !(IsUnderWay(tx, kBackupJob) || std::ranges::any_of(ListDoomedObjects(tx), is_held)))
+        !(IsJobLeaseHeld(tx, kBackupJob) || std::ranges::any_of(ListGarbageObjects(tx), is_held)))
       return OkStatus();
     return wire::Busy(upload_.name() + " fits once a backup has let go of its room");
   }
 
-  // Whoever has set a policy expects it to make room, and needs to know why it does not.
-  Status WithWhatTheRunKeeps(const Status& refusal) const {
+  // Appends what retention keeps, and why, to the error. A user who has set a policy expects it to
+  // make room.
+  Status WithRetentionReasons(const Status& refusal) const {
     constexpr size_t kMostNamed = 6;
     const auto verdicts = store_.catalog().Read([&](Transaction& tx) {
       const Policies policies = Policies::Of(tx, run_);
@@ -111,7 +114,8 @@ class RoomMaker {
     });
   }
 
-  // The oldest first, and no more than the upload needs.
+  // Removes what the job's new policy would remove at the commit: the oldest first, and no more
+  // than the upload needs.
   Status ApplyJobPolicyEarly(Transaction& tx) {
     if (!request_.job().has_policy()) return OkStatus();
     Policies policies = {FindPolicy(tx, PolicyOwner::kOperator, run_)};
@@ -135,7 +139,8 @@ class RoomMaker {
 
 }  // namespace
 
-void AbortRivals(Store& store, Transaction& tx, const Name& run, const v1::BeginRequest& request) {
+void AbortOtherUploads(Store& store, Transaction& tx, const Name& run,
+                       const v1::BeginRequest& request) {
   if (request.abort_older()) AbortSilent(store, tx, run, kEvenIfAlive);
   if (!request.job().abort_dead()) return;
   const int64_t watched_since_ms = store.WatchedSinceMs(tx);
