@@ -1,4 +1,5 @@
-// Large buffers that are used again, since the first touch of fresh memory is slower than the disk.
+// A pool of large buffers. They are reused because faulting in fresh memory is slower than the
+// disk.
 #pragma once
 
 #include <cstddef>
@@ -8,8 +9,9 @@
 
 namespace tensorkeep {
 
-// Memory of unspecified contents, aligned for direct I/O. Returns to a process-wide pool, which
-// keeps a bounded amount. Users bound how many buffers they hold.
+// A buffer with unspecified contents, aligned for direct I/O. The destructor returns it to a
+// process-wide pool, which keeps a bounded amount of idle memory. Callers must bound how many
+// buffers they hold.
 class PooledBuffer {
  public:
   PooledBuffer() = default;

@@ -27,7 +27,7 @@ inline std::string_view AsText(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-// To the front of `to`. With GCC 12, std::ranges::copy would move one byte at a time.
+// Copies `from` to the front of `to`. With GCC 12, std::ranges::copy would move one byte at a time.
 inline void CopyBytes(Bytes from, MutableBytes to) {
   if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
 }
@@ -66,8 +66,8 @@ void AppendLittle(T value, std::string& to) {
   StoreLittle(value, AsMutableBytes(to).last(sizeof(T)).data());
 }
 
-// Takes fields from the front of a span. Past the end it yields zeros and nothing, and `ok()` is
-// false.
+// Reads fields from the front of a span. A read past the end returns zero or an empty span, and
+// makes `ok()` false.
 class ByteReader {
  public:
   explicit ByteReader(Bytes bytes) : rest_(bytes) {}

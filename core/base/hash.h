@@ -24,7 +24,7 @@ struct Hash {
   std::string Encode() const;
   std::string Hex() const;
 
-  // Modulo 2^128. A sum of hashes stands for a set, whatever the order of adding.
+  // Adds modulo 2^128. A sum of hashes identifies a set, whatever the order of the additions.
   Hash& operator+=(const Hash& other);
   auto operator<=>(const Hash&) const = default;
 
@@ -36,7 +36,7 @@ struct Hash {
 
 Hash HashOf(Bytes bytes);
 
-// The hash of the pieces' bytes, joined.
+// Returns the hash of the concatenated pieces.
 Hash HashOf(std::span<const Bytes> pieces);
 
 // 128 bits from the system's entropy, for ids.

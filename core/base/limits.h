@@ -7,9 +7,9 @@
 
 namespace tensorkeep {
 
-// Projects, runs, tags, metric names and request keys.
+// The longest project name, run name, tag, metric name or request key.
 inline constexpr uint64_t kMaxWordBytes = 128;
-// Blob names, type names and file paths.
+// The longest blob name, type name or file path.
 inline constexpr uint64_t kMaxNameBytes = 1024;
 
 inline constexpr uint64_t kMaxBlobsAndViews = 1 << 20;
@@ -19,10 +19,11 @@ inline constexpr uint64_t kMaxRank = 32;
 inline constexpr uint64_t kMaxStateDepth = 64;
 inline constexpr uint64_t kMaxStateValueBytes = 2 * kMiB;
 inline constexpr uint64_t kMaxStateNodes = 1 << 23;
-inline constexpr uint64_t kMaxUninterpreted = 128;  // For one file.
-inline constexpr uint64_t kMaxLabels = 256;         // Tags, metrics, and notes, of one checkpoint.
+inline constexpr uint64_t kMaxUninterpreted = 128;  // Per file.
+// Per checkpoint, for each of tags, metrics and notes. Also limits the grants of a token.
+inline constexpr uint64_t kMaxLabels = 256;
 inline constexpr uint64_t kMaxNotesBytes = 64 * kKiB;
-inline constexpr uint64_t kMaxHostBytes = 255;  // And for a user's name.
+inline constexpr uint64_t kMaxHostBytes = 255;  // Also limits user names.
 
 inline constexpr uint64_t kMaxCheckpointBytes = 64 * kTiB;
 inline constexpr uint64_t kMaxManifestBytes = kGiB;

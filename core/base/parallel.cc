@@ -18,7 +18,7 @@ Status ParallelFor(size_t count, int threads, const std::stop_token& stop,
   const auto work = [&] {
     for (size_t i = next++; i < count && !halt.stop_requested(); i = next++) {
       Status status = task(i, halt.get_token());
-      // Only one request succeeds, so only one thread writes.
+      // request_stop() returns true only once, so only one thread writes `first_error`.
       if (!status.ok() && halt.request_stop()) first_error = std::move(status);
     }
   };

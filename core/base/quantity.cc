@@ -20,7 +20,7 @@ constexpr uint64_t kLargestQuantity = std::numeric_limits<int64_t>::max();
 constexpr std::string_view kNumberCharacters = "0123456789.";
 
 struct Unit {
-  const char* spellings;  // Between "|". An empty one stands for a bare number.
+  const char* spellings;  // Separated by "|". An empty spelling stands for a bare number.
   uint64_t factor;
 };
 
@@ -56,7 +56,7 @@ std::string Normalized(std::string_view text) {
   return absl::AsciiStrToLower(absl::StripAsciiWhitespace({text.data(), text.size()}));
 }
 
-// A decimal number and one of `units`, in exact arithmetic and rounded down.
+// Parses a decimal number followed by one of `units`. Computes exactly, then rounds down.
 std::optional<uint64_t> ParseWithUnit(std::string_view text, std::span<const Unit> units) {
   const size_t number_size = std::min(text.find_first_not_of(kNumberCharacters), text.size());
   const std::string spelling = Normalized(text.substr(number_size));

@@ -6,11 +6,11 @@
 
 namespace tensorkeep {
 
-// "tk_" and 256 random bits in hex. That is too many to guess, so a plain hash of it is safe to
-// store.
+// Returns "tk_" and 256 random bits in hex. Such a secret cannot be guessed, so an unsalted hash of
+// it is safe to store.
 std::string NewSecret();
 
-// SHA-256, in hex.
+// Returns the SHA-256 of `secret`, in hex.
 std::string HashOfSecret(std::string_view secret);
 bool IsHashOfSecret(std::string_view text);
 

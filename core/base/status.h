@@ -20,7 +20,7 @@ Status Error(StatusCode code, fmt::format_string<Args...> format, Args&&... args
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-// Bad input, or input past a limit.
+// Returns INVALID_ARGUMENT, the error for input that is malformed or exceeds a limit.
 template <typename... Args>
 Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
   return Error(StatusCode::kInvalidArgument, format, std::forward<Args>(args)...);
@@ -31,7 +31,7 @@ Status NotFound(fmt::format_string<Args...> format, Args&&... args) {
   return Error(StatusCode::kNotFound, format, std::forward<Args>(args)...);
 }
 
-// Bytes that are not the ones that were written.
+// Returns DATA_LOSS, the error for bytes that differ from those that were written.
 template <typename... Args>
 Status Damaged(fmt::format_string<Args...> format, Args&&... args) {
   return Error(StatusCode::kDataLoss, format, std::forward<Args>(args)...);

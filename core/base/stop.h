@@ -1,4 +1,4 @@
-// Work that can be told to stop.
+// Cancellation through std::stop_token.
 #pragma once
 
 #include <chrono>
@@ -8,10 +8,10 @@
 
 namespace tensorkeep {
 
-// CANCELLED once a stop is requested.
+// Returns CANCELLED if a stop has been requested, and OK otherwise.
 Status CheckStop(const std::stop_token& stop);
 
-// Returns early, with CANCELLED, on a stop.
+// Sleeps for `time`. Returns CANCELLED as soon as a stop is requested.
 Status SleepFor(std::chrono::milliseconds time, const std::stop_token& stop);
 
 }  // namespace tensorkeep

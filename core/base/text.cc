@@ -33,7 +33,7 @@ Character FirstCharacter(std::string_view text) {
   return {code, size};
 }
 
-// C0 and C1 controls, line separators, and the marks that reorder the text around them.
+// Whether `code` is a C0 or C1 control, a line separator or a bidirectional control.
 bool IsControl(char32_t code) {
   return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
          (code >= 0x2066 && code <= 0x2069);

@@ -9,16 +9,18 @@ namespace tensorkeep {
 
 bool IsUtf8(std::string_view text);
 
-// `text` with control characters, and bytes that are not UTF-8, written as \xNN.
+// Returns `text` with control characters, and bytes that are not UTF-8, written as \xNN.
 std::string Printable(std::string_view text);
 
-// Printable, in double quotes, and shortened if it is very long. For names within messages.
+// Returns Printable(text) in double quotes, truncated if it is very long. Use it for names in
+// messages.
 std::string Quoted(std::string_view text);
 
-// As in the shell, but "*" also matches dots and slashes. A name always matches itself.
+// Matches `name` against a shell pattern in which "*" also matches dots and slashes. A pattern that
+// equals the name always matches.
 bool MatchesGlob(const std::string& glob, std::string_view name);
 
-// "1 blob", "2 blobs".
+// Returns text such as "1 blob" or "2 blobs".
 std::string Counted(uint64_t count, std::string_view noun);
 
 }  // namespace tensorkeep

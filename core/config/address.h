@@ -9,13 +9,13 @@
 
 namespace tensorkeep {
 
-// HOST:PORT.
+// Returns an error unless `address` has the form HOST:PORT.
 Status CheckAddress(std::string_view address);
 
-// Of a list with commas or spaces between them.
+// Splits a list of addresses that are separated by commas or spaces.
 std::vector<std::string> SplitAddresses(const std::string& list);
 
-// Whether the address can only be this machine's. No name but "localhost" is looked at.
+// Whether the address is a loopback address. Names are not resolved; only "localhost" counts.
 bool IsLoopback(std::string_view address);
 
 }  // namespace tensorkeep

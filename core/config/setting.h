@@ -11,16 +11,16 @@
 namespace tensorkeep {
 
 struct Setting {
-  // Such as "log-level".
+  // The flag's name without its dashes, such as "log-level".
   std::string name;
-  // What it takes, such as "SIZE". Empty for a switch, which takes "true" or "false". In a file,
-  // a "FILE" or a "DIR" starts from that file's folder.
+  // The kind of value, such as "SIZE". Empty for a switch, which takes "true" or "false". In a
+  // configuration file, a relative "FILE" or "DIR" is resolved against that file's folder.
   std::string takes;
   std::string help;
   std::function<Status(std::string_view)> set;
 };
 
-// For `Setting::set`. `field` must outlive the result.
+// Returns a function for `Setting::set` that stores the value in `field`, which must outlive it.
 std::function<Status(std::string_view)> Into(std::string& field);
 std::function<Status(std::string_view)> Into(bool& field);
 template <typename Field, typename T>
@@ -31,10 +31,12 @@ std::function<Status(std::string_view)> Into(Field& field, StatusOr<T> (*parse)(
   };
 }
 
-// Without spaces around it. One that is empty counts as absent.
+// Returns an environment variable's value without surrounding whitespace, or `otherwise` if it is
+// unset or empty.
 std::string Variable(const std::string& name, const std::string& otherwise = "");
 
-// "log-level" is read from PREFIXLOG_LEVEL.
+// Applies each setting whose environment variable is set. With the prefix "TENSORKEEP_",
+// "log-level" is read from TENSORKEEP_LOG_LEVEL.
 Status ApplyEnvironment(std::string_view prefix, std::span<const Setting> settings);
 
 }  // namespace tensorkeep

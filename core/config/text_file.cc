@@ -22,7 +22,7 @@ StatusOr<std::string> FromUtf16(std::string encoded) {
 }
 
 StatusOr<std::string> Read(const Path& path) {
-  // As a stream, so that a pipe will do.
+  // Read as a stream, so that the path may be a pipe.
   std::ifstream file(path, std::ios::binary);
   std::string text(kMiB + 1, '\0');
   if (file) file.read(text.data(), static_cast<std::streamsize>(text.size()));

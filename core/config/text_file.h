@@ -7,8 +7,8 @@
 
 namespace tensorkeep {
 
-// As UTF-8 without a byte order mark. A file with the mark of UTF-16, which is what PowerShell and
-// Notepad's "Unicode" write, is converted. Any error is INVALID_ARGUMENT.
+// Returns the file's text as UTF-8, without a byte order mark. A file with a UTF-16 mark, which
+// PowerShell and Notepad's "Unicode" write, is converted. Every error is INVALID_ARGUMENT.
 StatusOr<std::string> ReadTextFile(const Path& path);
 
 }  // namespace tensorkeep

@@ -1,4 +1,4 @@
-// Keeping a token that was put on a command line out of the error about it.
+// Keeps a token that was typed on a command line from being echoed in an error message.
 #pragma once
 
 #include <span>

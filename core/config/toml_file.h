@@ -18,7 +18,8 @@ struct TomlTable {
     uint32_t line;
   };
 
-  // Refuses a key that is no setting's. "log_level" will do for "log-level".
+  // Sets the setting that each key names, and refuses unknown keys. "log_level" matches
+  // "log-level".
   Status Apply(std::span<const Setting> settings) const;
   Status ErrorAt(uint32_t at_line, std::string_view message) const;
 
@@ -28,7 +29,8 @@ struct TomlTable {
   std::vector<Key> keys;
 };
 
-// The keys before any table, and then each table. Values are text, numbers or booleans.
+// Returns an unnamed table of the top-level keys, followed by the named tables. Values must be
+// strings, numbers or booleans.
 StatusOr<std::vector<TomlTable>> ReadTomlFile(const Path& path);
 
 }  // namespace tensorkeep

@@ -18,8 +18,8 @@ constexpr size_t kMaxPlanes = 8;
 
 constexpr uint64_t CodedHeaderBytes(size_t width) { return 2 + width * sizeof(uint32_t); }
 
-// Whether a sample of the plane spreads as evenly over all byte values as a mantissa does. That is
-// far quicker to see than to have zstd find out.
+// Whether a sample of the plane is spread evenly over all byte values, as a mantissa is. This test
+// is far quicker than a failed attempt to compress.
 bool LooksLikeNoise(Bytes plane) {
   constexpr size_t kRuns = 64;
   constexpr size_t kRunBytes = 64;
@@ -30,7 +30,8 @@ bool LooksLikeNoise(Bytes plane) {
     for (const std::byte byte : plane.subspan(run * (plane.size() / kRuns), kRunBytes))
       equal_pairs += counts[std::to_integer<size_t>(byte)]++;
   }
-  // Uniform bytes are equal in one pair of 256. Up to one in 230, coding would save under 1%.
+  // Among uniform bytes, one pair in 256 is equal. Below one in 230, compression would save under
+  // 1%.
   constexpr uint64_t kPairs = kRuns * kRunBytes * (kRuns * kRunBytes - 1) / 2;
   return equal_pairs < kPairs / 230;
 }
@@ -57,9 +58,9 @@ std::optional<uint64_t> PlaneEncoder::EncodePlane(Bytes plane, bool numbers, Mut
   if (!numbers) return Compress(kWithMatches, plane, out);
   if (LooksLikeNoise(plane)) return std::nullopt;
 
-  // At its lowest level zstd looks for no repeats, and is a Huffman coder. On exponents that is
-  // both faster and smaller. But it spends a bit on every byte, so near that floor (masks, sparse
-  // tensors) repeats pay.
+  // At its lowest level zstd looks for no matches, and is only a Huffman coder. On exponents that
+  // is both faster and smaller. But Huffman coding spends at least one bit per byte, so a plane
+  // that comes near that floor (a mask, a sparse tensor) is compressed again with matches.
   const std::optional<uint64_t> size = Compress(ZSTD_minCLevel(), plane, out);
   return size && *size < plane.size() / 4 ? Compress(kWithMatches, plane, out) : size;
 }

@@ -19,17 +19,19 @@ namespace tensorkeep {
 
 enum class Codec : uint8_t { kRaw = 0, kPlanes = 1 };
 
-// For one thread.
+// Compresses chunks. Not thread-safe.
 class PlaneEncoder {
  public:
   PlaneEncoder();
 
-  // Encodes a chunk of canonical bytes into `out`, which has its size and may be the same memory.
-  // Empty, with `out` untouched, if that would not make it smaller.
+  // Encodes a chunk of canonical bytes into `out`, which must be as large as the chunk and may be
+  // the same memory. Returns the encoded size. If the chunk would not shrink, returns nullopt and
+  // leaves `out` untouched.
   std::optional<uint64_t> Encode(v1::Dtype dtype, Bytes chunk, MutableBytes out);
 
  private:
-  // The size in `out`, which is as large as the plane. Empty if coding is not worth it.
+  // Compresses a plane into `out`, which is as large as the plane. Returns the compressed size, or
+  // nullopt if the plane is better left raw.
   std::optional<uint64_t> EncodePlane(Bytes plane, bool numbers, MutableBytes out);
   std::optional<uint64_t> Compress(int level, Bytes plane, MutableBytes out);
 
@@ -38,12 +40,13 @@ class PlaneEncoder {
   PooledBuffer coded_;
 };
 
-// For one thread.
+// Decompresses what PlaneEncoder wrote. Not thread-safe.
 class PlaneDecoder {
  public:
   PlaneDecoder();
 
-  // `chunk` has the size that was encoded. Any input is safe; DATA_LOSS if it is malformed.
+  // Decodes into `chunk`, which must have the original size. Safe on untrusted input: returns
+  // DATA_LOSS if it is malformed.
   Status Decode(Bytes encoded, MutableBytes chunk);
 
  private:

@@ -1,4 +1,4 @@
-// The object that says that a checkpoint is committed. With these, the store describes itself
+// The object that marks a checkpoint as committed. With these records, the store describes itself
 // without the catalog.
 #pragma once
 
@@ -13,11 +13,11 @@
 namespace tensorkeep {
 
 struct CommitRecord {
-  // Of a new record. Does not depend on the names, so that a size can be promised before they are
-  // known.
+  // Returns the encoded size of a record in the current version. The size does not depend on the
+  // names, so it can be estimated before they are known.
   static uint64_t EncodedSize(uint64_t segment_count);
 
-  // Any input is safe; DATA_LOSS unless it matches the checksum that it ends with.
+  // Safe on untrusted input. Returns DATA_LOSS if the record does not match its trailing checksum.
   static StatusOr<CommitRecord> Decode(Bytes encoded);
   std::string Encode() const;
 
@@ -25,7 +25,7 @@ struct CommitRecord {
   std::string project;
   std::string run;
   uint64_t step;
-  // The order in which the run's saves began.
+  // Orders the run's checkpoints by when their saves began.
   uint64_t sequence;
   int64_t committed_ms;
   Hash digest;

@@ -20,10 +20,11 @@ class DigestTerms {
   // Requires a checked manifest.
   explicit DigestTerms(const v1::Manifest& manifest);
 
-  // The term for a chunk of `blob`. Zero for opaque blobs, which the digest does not cover.
+  // Returns the term for a chunk of `blob`, or zero for an opaque blob, which the digest does not
+  // cover.
   Hash OfChunk(uint32_t blob, const Hash& placed_chunk) const;
 
-  // From the sum of the terms of all chunks.
+  // Returns the digest, given the sum of the terms of all chunks.
   Hash Finish(Hash chunk_terms) const;
 
   bool covers_anything() const { return covers_anything_; }

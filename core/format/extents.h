@@ -18,10 +18,10 @@ struct ExtentRun {
   // The chunk's shard, as an index into the plan's `shards()`, and its number in the whole plan.
   uint64_t shard;
   uint64_t chunk;
-  // Within the chunk's canonical bytes.
+  // The run's offset and size within the chunk's canonical bytes.
   uint32_t offset;
   uint32_t size;
-  // Within the region's bytes, counted in the blob's stored dtype.
+  // The run's offset within the region's bytes, counted in the blob's stored dtype.
   uint64_t position;
 
   bool is_whole_chunk() const { return size == extent.size; }

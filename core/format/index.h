@@ -12,7 +12,7 @@
 namespace tensorkeep {
 
 struct ChunkEntry {
-  // Of the canonical bytes, and their number.
+  // The checksum and size of the chunk's canonical bytes, before any compression.
   Hash checksum;
   uint32_t size;
   NonFinite non_finite;
@@ -36,16 +36,17 @@ struct SegmentIndex {
   static constexpr uint64_t kEntryBytes = 40;
   static constexpr uint64_t kFooterBytes = 40;
 
-  // Without the ids of borrowed objects, each of which saves far more than its 16 bytes.
+  // Returns the size of an index that borrows from no other object. Each borrowed object adds a
+  // 16-byte id, but saves far more than that in data.
   static constexpr uint64_t EncodedSize(uint64_t chunk_count) {
     return chunk_count * kEntryBytes + kFooterBytes;
   }
 
-  // `object` is the id of the segment that the index ends. Any input is safe.
+  // `object` is the id of the segment that holds the index. Safe on untrusted input.
   static StatusOr<SegmentIndex> Decode(const Hash& object, Bytes encoded);
   std::string Encode(const Hash& object) const;
 
-  // Finds the index at the end of a whole segment, by its footer alone.
+  // Decodes the index at the end of a whole segment, using its footer to find where it starts.
   static StatusOr<SegmentIndex> AtEndOf(const Hash& object, Bytes segment);
 
   Hash checkpoint;

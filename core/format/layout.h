@@ -1,4 +1,4 @@
-// A manifest with all that follows from it, and the object in which it is stored.
+// A manifest together with everything that is derived from it, and its encoding as a stored object.
 #pragma once
 
 #include <cstdint>
@@ -14,17 +14,17 @@ namespace tensorkeep {
 
 // Immutable, and safe to share between threads.
 struct Layout {
-  // Checks the manifest.
+  // Checks the manifest and derives the layout from it.
   static StatusOr<std::shared_ptr<const Layout>> Create(v1::Manifest manifest,
                                                         uint64_t segment_bytes);
 
-  // From the bytes of a manifest object.
+  // Creates a layout from the bytes of a manifest object.
   static StatusOr<std::shared_ptr<const Layout>> Decode(Bytes object);
 
   std::string Encode() const;
   uint64_t EncodedSize() const;
 
-  // What a save takes with no compression and no reuse, neither of which can make it larger.
+  // Returns the space that a save takes without compression or reuse. Neither can make it larger.
   uint64_t MaxStoredBytes() const;
 
   Layout(const Layout&) = delete;

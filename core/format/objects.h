@@ -11,7 +11,7 @@
 
 namespace tensorkeep {
 
-// Of a store as a whole.
+// The format version of a store as a whole. Each object also has a version in its signature.
 inline constexpr uint32_t kFormatVersion = 2;
 
 // The parts of a data folder.
@@ -21,22 +21,23 @@ inline constexpr std::string_view kObjectsFolder = "objects";
 inline constexpr std::string_view kJournalFolder = "journal";
 std::string FormatFileText(uint32_t version = kFormatVersion);
 
-// The kinds of object, as the endings of their names.
+// The kinds of object. An object is named ID.KIND.
 inline constexpr std::string_view kManifestKind = "manifest";
 inline constexpr std::string_view kSegmentKind = "segment";
 inline constexpr std::string_view kCommitKind = "commit";
 
 std::string ObjectName(const Hash& id, std::string_view kind);
-// Empty unless `name` is that of an object of this kind.
+// Returns the id in an object's name, or nullopt unless `name` names an object of this kind.
 std::optional<Hash> IdOfObject(std::string_view name, std::string_view kind);
 
-// What an object of this size counts for, against quotas and the capacity.
+// Returns how much an object of this size counts against quotas and the capacity.
 constexpr uint64_t StoredSize(uint64_t size) { return RoundUp(size, kBlockBytes); }
 
-// Eight bytes of magic, and the format version in which the object's layout last changed.
+// A signature is eight bytes of magic, and the format version in which the object's layout last
+// changed.
 inline constexpr uint64_t kSignatureBytes = 12;
 void AppendSignature(std::string_view magic, std::string& to, uint32_t version = 1);
-// Returns the version, which is from 1 to `newest`.
+// Reads and checks a signature. Returns its version, which is from 1 to `newest`.
 StatusOr<uint32_t> TakeSignature(std::string_view magic, ByteReader& reader, uint32_t newest = 1);
 
 Hash TakeHash(ByteReader& reader);

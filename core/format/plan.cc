@@ -33,7 +33,8 @@ void Plan::Place(Shard& shard, uint64_t segment_bytes) {
         segments_.back().bytes + size > segment_bytes) {
       segments_.push_back({.first_chunk = shard.first_chunk + chunk, .writer = shard.writer()});
     }
-    // As many as fit go in at once. Only the last chunk can be smaller, and it goes by itself.
+    // Add as many full chunks as fit in one step. The shard's last chunk may be smaller, so it
+    // takes a step of its own.
     Segment& segment = segments_.back();
     const uint64_t count = std::min<uint64_t>(
         {(segment_bytes - segment.bytes) / size, kMaxSegmentChunks - segment.chunk_count,

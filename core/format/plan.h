@@ -18,10 +18,10 @@ inline constexpr uint32_t kMaxSegmentChunks = 16384;
 
 class Plan {
  public:
-  // A shard that is not empty. Chunks are numbered through all shards, in the order of `shards()`.
+  // A non-empty shard. Chunks are numbered consecutively across shards, in the order of `shards()`.
   struct Shard {
     const v1::Shard* box;  // Null for a blob that is written whole.
-    Chunking chunks;       // Of its bytes in the stored dtype.
+    Chunking chunks;       // Cuts the shard's bytes, in the stored dtype.
     uint64_t first_chunk;
     uint32_t blob;
 
@@ -55,7 +55,7 @@ class Plan {
     uint32_t position;
   };
 
-  // The manifest must be checked, and outlive the plan. `segment_bytes` is from 1 to 64 MiB.
+  // The manifest must be checked, and must outlive the plan. `segment_bytes` is from 1 to 64 MiB.
   Plan(const v1::Manifest& manifest, uint64_t segment_bytes);
 
   const v1::Manifest& manifest() const { return manifest_; }
@@ -66,7 +66,7 @@ class Plan {
   std::vector<Chunk> ChunksOf(uint32_t segment) const;
   Address Locate(const Chunk& chunk) const;
 
-  // In elements.
+  // Returns the shard's box, in elements.
   Box BoxOf(const Shard& shard) const;
 
  private:

@@ -11,7 +11,7 @@
 namespace tensorkeep {
 namespace {
 
-// Null unless the node stands for a blob or a view.
+// Returns the name of the blob or view that the node refers to, or null for any other node.
 const std::string* NameOfLeaf(const v1::Manifest& manifest, const v1::StateNode& node) {
   if (node.has_blob()) return &BlobAt(manifest, node.blob()).name();
   return node.has_view() ? &manifest.views(static_cast<int>(node.view())).name() : nullptr;
@@ -37,7 +37,7 @@ bool StateAddsNothing(const v1::Manifest& manifest) {
   return true;
 }
 
-// Tensors count by their names, so that the order of the manifest's blobs makes no difference.
+// Tensors are hashed by name, so that the order of the manifest's blobs makes no difference.
 Hash HashOfState(const v1::Manifest& manifest) {
   Hash sum;
   if (StateAddsNothing(manifest)) return sum;

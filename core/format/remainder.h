@@ -34,7 +34,7 @@ class RemainderTerms {
 
  private:
   const v1::Manifest& manifest_;
-  // By the index of each blob that is covered.
+  // The identity of each blob that the remainder covers, by the blob's index.
   std::map<uint32_t, Hash> identities_;
 };
 

@@ -11,10 +11,11 @@ namespace tensorkeep {
 
 class ShardLookup {
  public:
-  // Both must outlive the lookup.
+  // `manifest` and `plan` must outlive the lookup.
   ShardLookup(const v1::Manifest& manifest, const Plan& plan);
 
-  // At least the shards that intersect `units`. A part's id is its index in the plan's `shards()`.
+  // Returns every shard that intersects `units`, and possibly others. A part's id is its index in
+  // the plan's `shards()`.
   std::vector<Parts::Part> Find(uint32_t blob, const Box& units) const;
 
   // Whether the blob's row-major order alternates between shards.
@@ -27,11 +28,11 @@ class ShardLookup {
     uint32_t shard;
   };
   struct BlobShards {
-    uint32_t begin = 0;  // Into `placed_`.
+    uint32_t begin = 0;  // The blob's shards are [begin, end) of `placed_`.
     uint32_t end = 0;
     uint32_t dimension = 0;
     bool interleaved = false;
-    uint64_t longest = 0;  // Extent along that dimension.
+    uint64_t longest = 0;  // The greatest length of a shard along `dimension`.
   };
 
   Box UnitsOfShard(uint32_t shard) const;

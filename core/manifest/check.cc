@@ -126,7 +126,7 @@ Status CheckView(const v1::Manifest& manifest, const ShardsByBlob& shards, const
 }
 
 Status CheckEntries(const v1::Manifest& manifest) {
-  // Cannot overflow: it is checked after each step, and a step is at most the limit.
+  // The total cannot overflow: it is checked after each entry, and no entry exceeds the limit.
   uint64_t total = 0;
   absl::flat_hash_set<std::string_view> names;
   const auto add = [&](const Entry& entry, bool named) {

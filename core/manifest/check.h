@@ -9,7 +9,7 @@
 
 namespace tensorkeep {
 
-// Takes time linear in the manifest.
+// Returns an error if the manifest breaks a rule. Takes time linear in the manifest's size.
 Status CheckManifest(const v1::Manifest& manifest);
 
 // The lengths of a manifest's lists.
@@ -24,7 +24,7 @@ struct ManifestCounts {
   uint64_t file_ranges = 0;
 };
 
-// The parts of CheckManifest that are useful early: the lengths of the lists, one blob, one path.
+// Parts of CheckManifest, for callers that check a manifest while they build or receive it.
 Status CheckManifestCounts(const v1::Manifest& manifest);
 Status CheckBlob(const v1::Blob& blob);
 Status CheckFilePath(std::string_view path);

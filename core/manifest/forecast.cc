@@ -14,7 +14,7 @@ namespace {
 
 struct Optimizer {
   std::string_view name;
-  // Each has one value for every parameter.
+  // The optimizer's states, each of which holds one value per parameter.
   std::array<std::string_view, 2> states;
   v1::Dtype state_dtype = v1::DTYPE_FLOAT32;
 };
@@ -41,7 +41,7 @@ std::string OptimizerNames() {
 }
 
 StatusOr<Forecast> ForecastRun(const RunDescription& run) {
-  // Together they keep every product below 2^63.
+  // These two limits keep every product below 2^63.
   constexpr uint64_t kMostParameters = 1'000'000'000'000'000;
   constexpr uint64_t kMostBytes = uint64_t{1} << 62;
 

@@ -34,9 +34,9 @@ struct Forecast {
   std::vector<Term> terms;
   uint64_t checkpoint_bytes = 0;
   uint64_t kept_bytes = 0;
-  // With one more in flight, since the oldest goes only after the newest is committed.
+  // The kept checkpoints plus one upload: the oldest is removed only after the newest is committed.
   uint64_t peak_bytes = 0;
-  // The least that lets each save end before the next begins.
+  // The lowest throughput at which each save ends before the next begins. Set only with `every`.
   std::optional<double> bytes_per_second;
 };
 

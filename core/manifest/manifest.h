@@ -1,4 +1,5 @@
-// Sizes, shapes and names within a manifest that CheckManifest has accepted.
+// Sizes, shapes and names within a manifest. These functions require a valid manifest, as that of
+// every Source is.
 #pragma once
 
 #include <cstdint>
@@ -22,38 +23,41 @@ inline uint32_t BlobCount(const v1::Manifest& manifest) { return manifest.blobs_
 
 v1::Dtype StoredDtype(const v1::Blob& blob);
 
-// The shape to which boxes refer: for strings and opaque bytes, one dimension of bytes.
+// Returns the shape to which boxes refer. For strings and opaque blobs, that is one dimension of
+// bytes.
 Dims AddressableShape(const v1::Blob& blob);
 
-// The size of a tensor of numbers.
+// Returns the size in bytes of a numeric tensor.
 uint64_t TensorBytes(v1::Dtype dtype, DimsView shape);
 
 uint64_t BlobBytes(const v1::Blob& blob);
 
-// The size of the blobs' values, without the framing of files.
+// Returns the total size of the blobs' values, excluding the framing of files.
 uint64_t LogicalBytes(const v1::Manifest& manifest);
 
-// `tensor "fc.weight"`, for messages.
+// Describes a blob for a message, as in `tensor "fc.weight"`.
 std::string Describe(const v1::Blob& blob);
 
-// `"args" (a pickled argparse.Namespace)`. In a set of files, it begins with the file's path.
+// Describes an uninterpreted object for a message, as in `"args" (a pickled argparse.Namespace)`.
+// If the manifest is of a folder, the text begins with the file's path.
 std::string Describe(const v1::Manifest& manifest, const v1::File& file,
                      const v1::Uninterpreted& thing);
 
-// Where the shard lies, in elements.
+// Returns the shard's box, in elements.
 Box BoxOf(const v1::Shard& shard);
 
-// A blob is an array of units, which for most dtypes are its elements. This gives the units of a
-// box of elements, or of the whole blob; it refuses a box that is out of bounds or cuts a unit.
+// A blob is an array of units, which for most dtypes are its elements. UnitsOf converts a box of
+// elements, or the whole blob, to a box of units. It refuses a box that is out of bounds or splits
+// a unit.
 StatusOr<Box> UnitsOf(const v1::Blob& blob, const Box& elements);
 Box UnitsOf(const v1::Blob& blob);
 
-// The shards of each blob, in the manifest's order.
+// Groups the shards by blob, keeping the manifest's order. The manifest must outlive this object.
 class ShardsByBlob {
  public:
   explicit ShardsByBlob(const v1::Manifest& manifest);
 
-  // Empty for a blob that writer 0 supplies whole.
+  // Returns the blob's shards. There are none if writer 0 supplies the whole blob.
   std::span<const v1::Shard* const> operator[](uint32_t blob) const {
     return std::span(shards_).subspan(starts_[blob], starts_[blob + 1] - starts_[blob]);
   }
@@ -71,14 +75,14 @@ struct Entry {
   uint64_t bytes;
   uint32_t blob;
   const v1::View* view = nullptr;
-  // Set by ListEntries for the first entry of each blob, which answers for its sizes and counts.
+  // ListEntries sets this on the first entry of each blob, so that totals count the blob only once.
   bool is_owner = false;
 };
 
 Entry EntryOf(const v1::Manifest& manifest, uint32_t blob);
 Entry EntryOf(const v1::View& view);
 
-// The named blobs, and then the views.
+// Returns the named blobs, followed by the views.
 std::vector<Entry> ListEntries(const v1::Manifest& manifest);
 
 }  // namespace tensorkeep

@@ -28,7 +28,7 @@ Status CheckWord(std::string_view what, std::string_view word) {
   return OkStatus();
 }
 
-// Includes "-1", which people type for "the last".
+// Accepts negative numbers too, since people type "-1" for the last step.
 bool LooksLikeStep(std::string_view word) {
   if (word.starts_with('-')) word.remove_prefix(1);
   return !word.empty() && std::ranges::all_of(word, [](char c) { return absl::ascii_isdigit(c); });

@@ -21,20 +21,20 @@ struct Name {
   std::string tag;
   std::string id;
 
-  // PROJECT/RUN.
+  // Returns "PROJECT/RUN".
   std::string RunName() const;
   std::string ToString() const;
 };
 
 StatusOr<Name> ParseName(std::string_view text);
 
-// PROJECT/RUN@id:ID, which never comes to mean another checkpoint. `name` is PROJECT/RUN, with or
-// without a version.
+// Returns "PROJECT/RUN@id:ID", a name that always refers to the same checkpoint. `name` is
+// PROJECT/RUN, with or without a version.
 std::string NameById(std::string_view name, std::string_view id);
 
 Status CheckProject(std::string_view project);
 Status CheckTag(std::string_view tag);
-// For a name that may hold any printable text, such as a metric's. `what` is for the error.
+// Checks a name that may hold any printable text, such as a metric's. `what` names it in the error.
 Status CheckLabel(std::string_view what, std::string_view label);
 
 }  // namespace tensorkeep

@@ -11,7 +11,7 @@
 
 namespace tensorkeep {
 
-// One blob as its holder keeps it: disjoint boxes of units, each row-major.
+// The pieces in which one blob is held: disjoint boxes of units, each in row-major order.
 class Parts {
  public:
   struct Part {
@@ -21,7 +21,7 @@ class Parts {
 
   virtual ~Parts() = default;
 
-  // At least those parts that intersect `units`.
+  // Returns every part that intersects `units`, and possibly others.
   virtual std::vector<Part> Find(const Box& units) = 0;
 
   // Reads from a part's own row-major bytes.
@@ -33,28 +33,29 @@ struct Encoding {
   v1::ByteOrder order;
 };
 
-// Bytes of a region that lie side by side in one part.
+// Bytes of a region that are contiguous in one part.
 struct PartRun {
   uint64_t part;
-  // Within the part's own row-major bytes.
+  // The run's offset within the part's row-major bytes.
   uint64_t offset;
   uint64_t size;
-  // Within the region's bytes.
+  // The run's offset within the region's bytes.
   uint64_t position;
 };
 
-// Visits runs that cover the region exactly once, not necessarily in its order. The region's dtype
-// must be that of the parts, and `find` is as Parts::Find. Fails if the parts leave a gap.
+// Visits runs that cover the region exactly once, in no particular order. The region's dtype must
+// be that of the parts. `find` has the contract of Parts::Find. Fails if the parts leave a gap.
 Status ForEachPartRun(absl::FunctionRef<std::vector<Parts::Part>(const Box&)> find,
                       const Region& region, absl::FunctionRef<Status(const PartRun&)> visit);
 
-// Fills `into`, which has the region's size, with the region's dtype and the given order.
-// `read_held` supplies regions of the blob as it is `held`. If there is no cast, it is called once,
-// with `into` itself.
+// Fills `into`, which must have the region's size, with values in the region's dtype and in
+// `order`. `read_held` supplies regions of the blob in the encoding `held`. If no cast is needed,
+// it is called once, directly on `into`.
 Status ReadAndConvert(absl::FunctionRef<Status(const Region&, MutableBytes)> read_held,
                       Encoding held, const Region& region, v1::ByteOrder order, MutableBytes into);
 
-// As ReadAndConvert, from parts. Where the region is one run of one part, that is a single Read.
+// Like ReadAndConvert, but reads from `parts`. A region that is contiguous in one part, and needs
+// no cast, takes a single Read.
 Status ReadRegion(Parts& parts, Encoding held, const Region& region, v1::ByteOrder order,
                   MutableBytes into);
 

@@ -19,9 +19,9 @@ class Slice;
 // Where a read begins: at byte `offset` of the row-major bytes of a box of a blob.
 struct Selection {
   uint32_t blob = 0;
-  // In elements. Empty means the whole blob.
+  // The box, in elements. If unset, the whole blob is selected.
   std::optional<Box> box;
-  // The type to cast to, in whose bytes `offset` counts. Unspecified means the blob's own.
+  // The dtype to cast to, or unspecified for the blob's own. `offset` counts bytes of this dtype.
   v1::Dtype dtype = v1::DTYPE_UNSPECIFIED;
   uint64_t offset = 0;
 
@@ -36,7 +36,7 @@ void SetSlice(const Selection& from, uint64_t size, v1::Slice& slice);
 struct Region {
   uint32_t blob;
   v1::Dtype dtype;
-  // Units [first, first + count) of the row-major order of `units`.
+  // The region is units [first, first + count) of this box, in row-major order.
   Box units;
   uint64_t first;
   uint64_t count;
@@ -44,33 +44,34 @@ struct Region {
   uint64_t bytes() const;
 };
 
-// Without a size, the region runs to the end of the box.
+// Checks a selection against the manifest and converts it to units. If `size` is unset, the region
+// runs to the end of the box.
 StatusOr<Region> Resolve(const v1::Manifest& manifest, const Selection& from,
                          std::optional<uint64_t> size);
 
-// Asks for as many bytes as `into` holds, which must be whole units.
+// A request to fill `into` from a selection. `into` must hold a whole number of units.
 struct Fill {
   Selection from;
   MutableBytes into;
 };
 
-// All methods are safe to call from several threads.
+// A readable checkpoint. All methods are safe to call from several threads.
 class Source {
  public:
   virtual ~Source() = default;
 
-  // Passes CheckManifest.
+  // Returns the manifest, which must be valid.
   virtual const v1::Manifest& manifest() const = 0;
 
-  // The order in which reading costs no conversion.
+  // Returns the byte order in which reads need no conversion.
   virtual v1::ByteOrder natural_order() const = 0;
 
-  // Many fills in one call may be much faster than one each. After an error, their contents are
-  // unspecified.
+  // Carries out the fills, with values in `order`. One call with many fills may be much faster than
+  // one call for each. After an error, the contents of the buffers are unspecified.
   virtual Status Read(std::span<const Fill> fills, v1::ByteOrder order) const = 0;
 
-  // The selected bytes, in the natural order, if they already lie in memory as one run. They stay
-  // valid as long as the source does.
+  // Returns the selected bytes without copying them, in the natural order, if they are already
+  // contiguous in memory. They stay valid as long as the source does.
   virtual std::optional<Bytes> Borrow(const Selection& /*from*/, uint64_t /*size*/) const {
     return std::nullopt;
   }

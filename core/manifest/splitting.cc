@@ -5,7 +5,7 @@
 namespace tensorkeep {
 
 Status SplitManifest(const v1::Manifest& manifest, absl::FunctionRef<Status(v1::Manifest&)> send) {
-  // With the largest item, a state value, on top, this stays below the message limit.
+  // A part of this size plus the largest item, a state value, stays below the message limit.
   constexpr uint64_t kPartBytes = kMiB;
   constexpr uint64_t kItemFramingBytes = 5;
 

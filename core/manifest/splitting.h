@@ -13,20 +13,20 @@
 
 namespace tensorkeep {
 
-// Calls `send` at least once, with parts that each fit a message. `send` may take the part's
-// contents.
+// Calls `send` at least once, with parts that each fit in a message. `send` may move from the part.
 Status SplitManifest(const v1::Manifest& manifest, absl::FunctionRef<Status(v1::Manifest&)> send);
 
-// Joins parts, and refuses as soon as they pass a limit.
+// Joins the parts of a manifest. Add fails as soon as the parts exceed a limit.
 class ManifestJoiner {
  public:
   Status Add(const v1::Manifest& part);
 
-  // The result has not been checked.
+  // Returns the joined manifest. The caller must still run CheckManifest on it.
   v1::Manifest Take();
 
  private:
-  // Serialized, which takes a tenth of the memory, in case a later part passes a limit.
+  // The parts are kept serialized, which takes a tenth of the memory, until all have arrived within
+  // the limits.
   std::vector<std::string> parts_;
   ManifestCounts counts_;
   uint64_t bytes_ = 0;

@@ -34,7 +34,7 @@ Status CheckNode(const v1::Manifest& manifest, const v1::StateNode& node) {
 }
 
 Status CheckNodes(const v1::Manifest& manifest) {
-  // For each level that is open, the nodes that it still lacks.
+  // For each open container, the number of children that have yet to appear.
   std::vector<uint64_t> lacking = {1};
   for (const v1::StateNode& node : manifest.state()) {
     if (lacking.empty()) return Invalid("nodes follow the end of the tree");

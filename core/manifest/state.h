@@ -26,7 +26,8 @@ inline constexpr std::string_view kDevice = "torch.device";           // "cuda",
 inline constexpr std::string_view kParameter = "torch.nn.Parameter";  // A tensor.
 inline constexpr std::string_view kArray = "numpy.ndarray";           // A tensor.
 inline constexpr std::string_view kPerRank = "tensorkeep.PerRank";    // A list, by rank.
-// The first child of each of these is the value, and docs/stored-format.md describes the others.
+// For each of the following tags, the first child is the value. docs/stored-format.md describes the
+// other children.
 inline constexpr std::string_view kByRank = "tensorkeep.ByRank";
 inline constexpr std::string_view kOptimizer = "tensorkeep.Optimizer";
 inline constexpr std::string_view kPlaced = "tensorkeep.Placed";
@@ -39,16 +40,17 @@ inline constexpr std::string_view kEnum = "tensorkeep.Enum";
 inline constexpr std::string_view kPart = "tensorkeep.Part";
 inline constexpr std::string_view kComposite = "tensorkeep.Composite";
 inline constexpr std::string_view kConfig = "omegaconf.Container";
-// An object that only its file can give back: its class, and a map of the tensors within it.
+// An object that can be restored only from its original file. The children are its class and a map
+// of the tensors within it.
 inline constexpr std::string_view kUninterpreted = "uninterpreted";
 }  // namespace tags
 
-// A node with its children. Default-constructed, it is null.
+// A node of the state tree, with its children. A default-constructed State is the null value.
 class State {
  public:
   static State Bool(bool value);
   static State Int(int64_t value);
-  // Two's complement, least significant byte first.
+  // `bytes` is in two's complement, least significant byte first.
   static State BigInt(std::string bytes);
   static State Float(double value);
   static State String(std::string text);
@@ -61,18 +63,18 @@ class State {
   static State Map(std::vector<std::pair<State, State>> entries);
   static State Tagged(std::string_view tag, std::vector<State> items);
 
-  // The tree of a checked manifest; null if it has none.
+  // Returns the tree of a checked manifest, or the null value if it has none.
   static State Of(const v1::Manifest& manifest);
 
   // Replaces the manifest's tree.
   void StoreIn(v1::Manifest& manifest) const;
 
   const v1::StateNode& node() const { return node_; }
-  // A map's children are each key and then its value.
+  // A map's children alternate between keys and values.
   const std::vector<State>& children() const { return children_; }
-  // The same container with as many other children.
+  // Returns a copy of this node with other children. Their number must be the same.
   State WithChildren(std::vector<State> children) const;
-  // A map's value for `key`, or null.
+  // Returns a map's value for `key`, or nullptr if there is none.
   const State* Find(const State& key) const;
 
   // Floats are compared by their bits, so a NaN equals itself.
@@ -86,7 +88,8 @@ class State {
   std::vector<State> children_;
 };
 
-// Part of CheckManifest.
+// Checks that the manifest's state nodes form one valid tree. Every Source's manifest passes this
+// check.
 Status CheckStateTree(const v1::Manifest& manifest);
 
 }  // namespace tensorkeep

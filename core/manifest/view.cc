@@ -11,10 +11,10 @@
 namespace tensorkeep {
 namespace {
 
-// Half of the most of a blob that is fetched at once.
+// The longest span of a blob that one box may cover. One fetch joins boxes up to twice this size.
 constexpr uint64_t kMaxSpanBytes = 8 * kMiB;
 
-// Turns stored little-endian values into a view's own.
+// Applies the view's `conj` and `neg` flags to little-endian values, in place.
 void ApplyFlags(const v1::View& view, MutableBytes values) {
   if (!view.conj() && !view.neg()) return;
   const DtypeInfo& info = InfoOf(view.dtype());
@@ -40,7 +40,7 @@ void ApplyFlags(const v1::View& view, MutableBytes values) {
 // Collects boxes of strided views, and then reads their blobs once for all of them.
 class StridedReads {
  public:
-  // Units from `first` of the box go to `into`, as they are stored.
+  // Queues a read into `into` of the box's units from `first` on. The view's flags are not applied.
   void Add(const v1::View& view, const Box& box, uint64_t first, MutableBytes into) {
     const uint64_t unit = InfoOf(view.dtype()).unit_bytes;
     for (const Box& piece : SplitRange(box, first, into.size() / unit)) {
@@ -54,7 +54,7 @@ class StridedReads {
                       [](const Copy& copy) { return std::pair(copy.view->blob(), copy.begin); });
     for (auto copy = copies_.begin(); copy != copies_.end();) {
       const uint32_t blob = copy->view->blob();
-      // The blob's units need not be the view's.
+      // The blob's dtype, and so its unit, may differ from the view's.
       const uint64_t blob_unit = InfoOf(BlobAt(source.manifest(), blob).dtype()).unit_bytes;
       const uint64_t begin = RoundDown(copy->begin, blob_unit);
       uint64_t end = copy->end;
@@ -85,7 +85,8 @@ class StridedReads {
     std::byte* out;
   };
 
-  // `into` holds `outer` row-major.
+  // Queues copies for `box`, halving it until each half spans at most kMaxSpanBytes. `into` holds
+  // `outer` in row-major order.
   void Split(Copy copy, const Box& box, const Box& outer, MutableBytes into) {
     uint64_t first = copy.view->offset();
     uint64_t span = 1;
@@ -150,7 +151,7 @@ class StridedPart final : public Parts {
   const Box box_;
 };
 
-// Whether the view is one run of its blob, with the values as they are stored.
+// Whether the view is a contiguous range of its blob, with the same dtype and no flags.
 bool IsPlainRun(const v1::View& view, const v1::Blob& blob) {
   if (view.dtype() != blob.dtype() || view.conj() || view.neg()) return false;
   const Dims shape = ToDims(view.shape());

@@ -1,4 +1,4 @@
-// Reading entries, of which views are the hard case, from a Source that knows only blobs.
+// Reading blobs and views from a Source, which itself reads only blobs.
 #pragma once
 
 #include <cstdint>
@@ -31,11 +31,12 @@ struct EntryFill {
   MutableBytes into;
 };
 
-// As Resolve does for blobs. The region's box is in the units of the entry itself.
+// Checks a selection of a blob or a view. The region's box is in the units of the entry itself.
 StatusOr<Region> Resolve(const v1::Manifest& manifest, const EntrySelection& from,
                          std::optional<uint64_t> size);
 
-// Gives views their logical values, row-major. Needs a bounded amount of memory besides.
+// Like Source::Read, for blobs and views. A view is read as its logical values in row-major order.
+// Uses a bounded amount of scratch memory.
 Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order);
 
 }  // namespace tensorkeep

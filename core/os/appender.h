@@ -10,16 +10,17 @@
 
 namespace tensorkeep {
 
-// The caller fills one buffer while the other is being written. For one thread.
+// Writes a new file sequentially with direct I/O. The caller fills one buffer while the other is
+// being written. Not thread-safe.
 class Appender {
  public:
   // The most that Reserve can be asked for.
   static constexpr uint64_t kMaxReserveBytes = 2 * kMiB;
 
-  // Creates the file, with room for `max_size` bytes. Nothing past that can be reserved.
+  // Creates the file, with room for `max_size` bytes. Reserving beyond that size is an error.
   static StatusOr<std::unique_ptr<Appender>> Create(Os& os, const Path& path, uint64_t max_size);
 
-  // Memory in which to build the next bytes. They count once Advance is called.
+  // Returns memory in which to build the next `size` bytes. Advance appends them to the file.
   StatusOr<MutableBytes> Reserve(uint64_t size);
   void Advance(uint64_t size) { filled_ += size; }
 
@@ -38,9 +39,10 @@ class Appender {
   const uint64_t max_size_;
   PooledBuffer filling_;
   PooledBuffer writing_;
-  uint64_t offset_ = 0;  // In the file, of `filling_`.
+  uint64_t offset_ = 0;  // The file offset at which `filling_` starts.
   uint64_t filled_ = 0;
-  // Last, so that its destructor waits before the file and the buffers go.
+  // Declared last, so that its destructor waits for the write before the file and the buffers are
+  // destroyed.
   std::future<Status> write_;
 };
 

@@ -1,5 +1,6 @@
-// Disk space that is held back for the catalog and the journal. Reading takes a lease and deleting
-// takes a record, so without it a full disk could be neither read nor emptied.
+// Disk space that is held in reserve for the catalog and the journal. A read must record a lease
+// and a deletion must write a record, so without a reserve a full store could be neither read nor
+// emptied.
 #pragma once
 
 #include <cstdint>
@@ -12,22 +13,22 @@ namespace tensorkeep {
 
 inline constexpr std::string_view kBallastFile = "ballast";
 
-// Does what it can, and reports no errors. For one thread at a time, though several
-// Ballasts may share a file.
+// A file that holds the reserve. Its methods are best-effort and report no errors. Not thread-safe,
+// but several Ballast objects may share a file.
 class Ballast {
  public:
   Ballast(Os& os, Path path) : os_(os), path_(std::move(path)) {}
 
-  // Grows to the size of the database, which no transaction's log much exceeds, if the disk has
-  // that to spare.
+  // Grows the file to about the size of the database, if the disk has that much to spare. No
+  // transaction's log is much larger than the database.
   void Refill(uint64_t database_bytes);
 
-  // Gives a little back to the disk: a lot could be taken by whatever filled it. False if there is
-  // none left.
+  // Frees a small part of the reserve, since whatever filled the disk could consume a large one.
+  // Returns false if no space could be freed.
   bool Shed();
 
  private:
-  // Empty if the file cannot be opened.
+  // Returns the file's size, or nullopt if it cannot be opened.
   std::optional<uint64_t> Size();
 
   Os& os_;

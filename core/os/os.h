@@ -36,29 +36,33 @@ struct FileInfo {
   bool operator==(const FileInfo&) const = default;
 };
 
-// As `df` counts it: blocks that the file system keeps from this user are in neither number.
+// Disk space as `df` counts it: blocks that the file system reserves for other users are in neither
+// number.
 struct DiskSpace {
   uint64_t total_bytes;
   uint64_t free_bytes;
 };
 
-// Closed by its destructor, which syncs nothing. Safe to use from several threads.
+// An open file. The destructor closes it without syncing. Safe to use from several threads.
 class File {
  public:
   virtual ~File() = default;
 
-  // OUT_OF_RANGE if the file ends first.
+  // Fills `into`. Returns OUT_OF_RANGE if the file ends first.
   virtual Status ReadAt(uint64_t offset, MutableBytes into) = 0;
   virtual Status WriteAt(uint64_t offset, Bytes bytes) = 0;
-  // Asks for room, where the file system can promise any.
+  // Preallocates the first `size` bytes. Does nothing on a file system that cannot preallocate.
   virtual Status Allocate(uint64_t size) = 0;
   virtual Status Truncate(uint64_t size) = 0;
-  // After a failure, discard the file: a second try can succeed with the data lost.
+  // Makes the file's data durable. After a failure, discard the file: a retry can succeed even
+  // though the data was lost.
   virtual Status Sync() = 0;
-  // Has the next reads come from the disk, and gives the page cache its memory back. Only a hint.
+  // Asks the kernel to evict the file from the page cache, so that the next reads come from the
+  // disk. This is only a hint.
   virtual void DropCache() = 0;
-  // Takes an exclusive lock until the file is closed. False if someone else holds it. Other
-  // programs' record locks, such as SQLite's, count. Needs a file that is open for writing.
+  // Takes an exclusive lock, which lasts until the file is closed. Returns false if someone else
+  // holds a lock, including another program's record lock, such as SQLite's. The file must be open
+  // for writing.
   virtual StatusOr<bool> TryLock() = 0;
   virtual StatusOr<FileInfo> Stat() = 0;
 };
@@ -66,15 +70,15 @@ class File {
 enum class OpenMode : uint8_t {
   kRead,
   kOpenOrCreate,
-  // These two go past the page cache, where the file system allows that. Each transfer's offset,
-  // size and address must be a multiple of kBlockBytes.
+  // kReadDirect and kCreateDirect bypass the page cache, where the file system allows that. Each
+  // transfer's offset, size and address must be a multiple of kBlockBytes.
   kReadDirect,
   kCreateDirect,
-  // A new file without a name, in the folder given. It is gone once it is closed.
+  // Creates an unnamed file in the given folder. The file is deleted when it is closed.
   kTemporary,
 };
 
-// Safe to use from several threads. Symbolic links are followed.
+// The operating system. Safe to use from several threads. Symbolic links are followed.
 class Os {
  public:
   static Os& Real();
@@ -87,35 +91,36 @@ class Os {
   virtual StatusOr<FileInfo> Stat(const Path& path) = 0;
   // Sets the permission bits to exactly `mode`, whatever the umask.
   virtual Status SetMode(const Path& path, uint32_t mode) = 0;
-  // Replaces a file, or an empty directory.
+  // Renames `from`, replacing any file or empty directory at `to`.
   virtual Status Rename(const Path& from, const Path& to) = 0;
-  // Gives a file a second name, which must be new and on the same file system.
+  // Creates a hard link. `to` must not exist, and must be on the same file system as `from`.
   virtual Status Link(const Path& from, const Path& to) = 0;
-  // With all that it contains. A path that is already gone is no error.
+  // Removes `path` and everything below it. Succeeds if it does not exist.
   virtual Status Remove(const Path& path) = 0;
 
-  // One that already exists is no error.
+  // Succeeds if the directory already exists.
   virtual Status MakeDirectory(const Path& path) = 0;
-  // The names within, sorted.
+  // Returns the names of the directory's entries, sorted.
   virtual StatusOr<std::vector<std::string>> List(const Path& directory) = 0;
-  // Makes the creations, renames and removals within it durable.
+  // Makes the creations, renames and removals within `directory` durable.
   virtual Status SyncDirectory(const Path& directory) = 0;
   virtual StatusOr<DiskSpace> Space(const Path& directory) = 0;
 };
 
-// A file for this process alone, in $TMPDIR or else /tmp.
+// Opens an unnamed temporary file in $TMPDIR, or else in /tmp.
 StatusOr<std::unique_ptr<File>> OpenTemporary(Os& os);
 
 // Whether SyncDirectory or SetMode failed because the file system has no such operation, as some
 // network mounts do not. The status's code is that of any other failure.
 bool IsUnsupported(const Status& status);
 
-// For a user's files, which may lie on any mount. A store's own folders need SyncDirectory.
+// Like Os::SyncDirectory, but succeeds if the file system cannot sync directories. Use it for a
+// user's files, which may lie on any mount, and never for a store's own folders.
 Status SyncDirectoryIfSupported(Os& os, const Path& directory);
 
 enum class DirectorySync : uint8_t { kRequired, kIfSupported };
 
-// Makes a directory and those above it, durably.
+// Creates a directory and any missing parents, and syncs the parent of each.
 Status MakeDirectories(Os& os, const Path& path, DirectorySync sync = DirectorySync::kRequired);
 
 }  // namespace tensorkeep

@@ -1,4 +1,4 @@
-// The real Os.
+// The POSIX implementation of Os.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,21 +18,21 @@ Status SystemError(int error, std::string_view action, const Path& path) {
   StatusCode code = StatusCode::kInternal;
   if (error == ENOENT) code = StatusCode::kNotFound;
   if (error == ENOSPC || error == EDQUOT) code = StatusCode::kResourceExhausted;
-  // The disk, or a file system with checksums, could not give back what was written.
+  // These errors mean that the disk, or a file system with checksums, has lost the data.
   if (action == "read" && (error == EIO || error == EBADMSG)) code = StatusCode::kDataLoss;
   return Error(code, "cannot {} {}: {}", action, path.string(),
                std::generic_category().message(error));
 }
 
-// For a call that returns -1 and sets errno.
+// Converts the result of a system call that returns -1 and sets errno on failure.
 Status CheckCall(int64_t result, std::string_view action, const Path& path) {
   return SystemError(result < 0 ? errno : 0, action, path);
 }
 
 constexpr const char* kUnsupportedPayload = "tensorkeep/unsupported";
 
-// For a call that a file system may lack. `also_unsupported` is the errno that says so for this
-// call, beside the two that do for any.
+// Like CheckCall, for a call that a file system may not support. The error satisfies IsUnsupported
+// if errno is ENOSYS, EOPNOTSUPP or `also_unsupported`.
 Status CheckOptionalCall(int result, int also_unsupported, std::string_view action,
                          const Path& path) {
   const int error = result < 0 ? errno : 0;
@@ -130,7 +130,7 @@ class PosixOs final : public Os {
 
   StatusOr<std::unique_ptr<File>> Open(const Path& path, OpenMode mode) override {
     if (mode == OpenMode::kTemporary) {
-      // O_TMPFILE would do, but not on NFS.
+      // O_TMPFILE would be simpler, but NFS does not support it.
       std::string name = path / "tensorkeep-XXXXXX";
       const int fd = mkostemp(name.data(), O_CLOEXEC);
       TK_RETURN_IF_ERROR(CheckCall(fd, "create a temporary file in", path));
@@ -142,7 +142,8 @@ class PosixOs final : public Os {
     if (mode == OpenMode::kCreateDirect) flags = O_WRONLY | O_CREAT | O_EXCL;
     const int fd = open(path.c_str(), flags | O_CLOEXEC, 0666);
     TK_RETURN_IF_ERROR(CheckCall(fd, mode == OpenMode::kCreateDirect ? "create" : "open", path));
-    // Set apart from `open`, so that a file system that refuses it still gets its file.
+    // O_DIRECT is set after `open`, so that the file still opens if the file system rejects the
+    // flag.
     if (mode == OpenMode::kReadDirect || mode == OpenMode::kCreateDirect)
       fcntl(fd, F_SETFL, O_DIRECT);
     return std::make_unique<PosixFile>(fd, path);

@@ -76,7 +76,7 @@ std::vector<Box> SplitRange(const Box& box, uint64_t first, uint64_t count) {
   const Dims strides = RowMajorStrides(box.shape);
   std::vector<Box> boxes;
   while (count > 0) {
-    // Advance along the outermost dimension of which a whole step starts here and fits.
+    // Advance along the outermost dimension whose stride divides `first` and fits in `count`.
     size_t along = 0;
     while (first % strides[along] != 0 || strides[along] > count) ++along;
 

@@ -22,18 +22,19 @@ Dims ToDims(const Range& range) {
   return Dims(range.begin(), range.end());
 }
 
-// Requires a product that fits, as that of every checked shape does.
+// Returns the number of elements. The product must not overflow, which holds for every checked
+// shape.
 uint64_t Product(DimsView shape);
 
-// Empty if the product, leaving out any zeros, exceeds 2^62.
+// Returns the number of elements, or nullopt if the product of the nonzero dimensions exceeds 2^62.
 std::optional<uint64_t> CheckedProduct(DimsView shape);
 
 Dims RowMajorStrides(DimsView shape);
 
-// "[2, 3]".
+// Returns text such as "[2, 3]".
 std::string FormatShape(DimsView shape);
 
-// With no dimensions, a box is a scalar's one element.
+// A rectangular range of an array. A box with no dimensions is the single element of a scalar.
 struct Box {
   Dims offset;
   Dims shape;
@@ -44,11 +45,11 @@ struct Box {
   uint64_t count() const { return Product(shape); }
   bool operator==(const Box&) const = default;
 
-  // "[0:4, 2:3]".
+  // Returns text such as "[0:4, 2:3]".
   std::string ToString() const;
 };
 
-// Of two boxes of one rank. Empty if they share no element.
+// Returns the intersection of two boxes of equal rank, or nullopt if they share no element.
 std::optional<Box> Intersect(const Box& a, const Box& b);
 
 // The position of `inner`'s first element within the row-major order of `outer`, which contains it.
@@ -57,8 +58,8 @@ uint64_t PositionWithin(const Box& outer, const Box& inner);
 // Whether the elements of `inner` follow one another in the row-major order of `outer`.
 bool IsContiguousWithin(const Box& outer, const Box& inner);
 
-// Elements [first, first + count) of a box's row-major order, as fewer than 2 * rank boxes (or
-// one), in that order.
+// Splits elements [first, first + count) of a box's row-major order into boxes, and returns them in
+// that order. There are fewer than 2 * rank of them, or one for a scalar.
 std::vector<Box> SplitRange(const Box& box, uint64_t first, uint64_t count);
 
 // Visits `common`, which lies within both `a` and `b`, in row-major order, as the longest runs

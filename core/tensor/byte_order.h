@@ -10,7 +10,7 @@
 
 namespace tensorkeep {
 
-// The order of everything in the store.
+// The byte order of all stored data.
 inline constexpr v1::ByteOrder kCanonicalOrder = v1::BYTE_ORDER_LITTLE;
 
 inline constexpr v1::ByteOrder kNativeOrder =
@@ -19,7 +19,7 @@ inline constexpr v1::ByteOrder kNativeOrder =
 // Refuses an order that is unstated or unknown.
 Status CheckByteOrder(v1::ByteOrder order);
 
-// "little-endian" or "big-endian".
+// Returns "little-endian" or "big-endian".
 std::string_view NameOf(v1::ByteOrder order);
 
 // Refuses big-endian order for a dtype that has no known form in it.
@@ -28,7 +28,7 @@ Status CheckHasOrder(v1::Dtype dtype, v1::ByteOrder order);
 // Whether values of this dtype have different bytes in the two orders given.
 bool NeedsConversion(v1::Dtype dtype, v1::ByteOrder from, v1::ByteOrder to);
 
-// Converts whole units in place.
+// Converts `units` in place. It must hold a whole number of the dtype's units.
 void ConvertOrder(v1::Dtype dtype, v1::ByteOrder from, v1::ByteOrder to, MutableBytes units);
 
 }  // namespace tensorkeep

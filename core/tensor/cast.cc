@@ -66,7 +66,7 @@ class SmallFloat {
   }
 
  private:
-  // To nearest even, as if the format's exponent had no upper end.
+  // Rounds to nearest even, as if the format's exponent had no upper limit.
   uint32_t Round(uint32_t magnitude) const {
     const int exponent =
         static_cast<int>(magnitude >> kFloatMantissaBits) - kFloatBias + format_.bias;

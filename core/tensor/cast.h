@@ -9,7 +9,8 @@ namespace tensorkeep {
 
 bool IsCastable(v1::Dtype dtype);
 
-// Little-endian values in and out. Both types must be castable, and the spans of equal counts.
+// Casts the little-endian values of `in` into `out`. Both dtypes must be castable, and both spans
+// must hold the same number of values.
 void Cast(v1::Dtype from, Bytes in, v1::Dtype to, MutableBytes out);
 
 }  // namespace tensorkeep

@@ -44,8 +44,8 @@ constexpr DtypeInfo Block(v1::Dtype dtype, std::string_view name, uint32_t eleme
   return {dtype, name, Kind::kBlock, bytes, elements, {first, second}, std::nullopt};
 }
 
-// ggml reads these types' code books through byte pointers, so that it depends on the host's order
-// whatever the file holds.
+// ggml reads these types' code books through byte pointers, so the values depend on the host's byte
+// order whatever the file holds.
 constexpr DtypeInfo CodeBookBlock(v1::Dtype dtype, std::string_view name, uint32_t bytes) {
   return {dtype, name, Kind::kBlock, bytes, 256, {}, std::nullopt, true};
 }

@@ -54,23 +54,23 @@ struct DtypeInfo {
   // A unit is the smallest addressable piece: an element, a group of packed values, or a block.
   uint32_t unit_bytes;
   uint32_t unit_elements;
-  // What a change of byte order reverses in each unit.
+  // The fields of a unit whose bytes are reversed by a change of byte order.
   std::array<FieldRun, 2> fields;
-  // Of a float, or of each part of a complex number.
+  // The format of a float, or of each part of a complex number. Unset for other kinds.
   std::optional<FloatFormat> format;
-  // Nobody knows what a change of byte order should reverse.
+  // Whether the dtype has no known big-endian form.
   bool little_only = false;
 };
 
 std::span<const DtypeInfo> AllDtypes();
 
-// Null for a value that this build does not know.
+// Returns null for a dtype that this build does not know.
 const DtypeInfo* FindDtype(v1::Dtype dtype);
 
-// Requires a known dtype, as all of a checked manifest's are.
+// Aborts on an unknown dtype. Every dtype in a checked manifest is known.
 const DtypeInfo& InfoOf(v1::Dtype dtype);
 
-// By its name, or by a usual short form such as "bf16" or "half", in any case.
+// Accepts a dtype's name or a common short form such as "bf16" or "half", ignoring case.
 StatusOr<v1::Dtype> ParseDtype(std::string_view name);
 
 // The size of every chunk of a shard but its last.

@@ -20,8 +20,8 @@ struct NonFinite {
   bool operator==(const NonFinite&) const = default;
 };
 
-// Over little-endian values. Each part of a complex number counts by itself; packed and quantized
-// types are not looked into.
+// Counts the NaNs and infinities among little-endian values. The two parts of a complex number
+// count separately. Packed and quantized types always count as finite.
 NonFinite CountNonFinite(v1::Dtype dtype, Bytes values);
 
 }  // namespace tensorkeep

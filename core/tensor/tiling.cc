@@ -34,7 +34,8 @@ uint64_t RandomVolume(const Box& box) {
   return volume;
 }
 
-// Names two shards that overlap, where there are few enough to compare them all.
+// Returns the error for overlapping shards. It names a pair if the first kMostCompared shards
+// contain one.
 Status OverlapError(size_t count, absl::FunctionRef<Box(size_t)> shard) {
   constexpr size_t kMostCompared = 2048;
   std::vector<Box> earlier;

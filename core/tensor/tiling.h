@@ -10,7 +10,8 @@
 
 namespace tensorkeep {
 
-// `shard(i)`, for i below `count`, must lie within `shape`. Takes time linear in `count`.
+// Returns an error unless the boxes `shard(0)` to `shard(count - 1)` cover `shape` exactly once.
+// Each box must lie within `shape`. Takes time linear in `count`.
 Status CheckTiling(DimsView shape, size_t count, absl::FunctionRef<Box(size_t)> shard);
 
 }  // namespace tensorkeep

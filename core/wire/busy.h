@@ -1,5 +1,5 @@
-// "Busy" is the UNAVAILABLE of a server that is alive but loaded. Clients wait it out without
-// limit.
+// A busy status is an UNAVAILABLE from a server that is alive but overloaded. Clients retry it
+// without a time limit.
 #pragma once
 
 #include <string_view>

@@ -15,7 +15,7 @@ namespace {
 using Owner = std::shared_ptr<const void>;
 
 grpc::Slice SliceOver(Bytes piece, const Owner& owner) {
-  // gRPC only reads what it sends.
+  // The const_cast is safe, because gRPC does not modify what it sends.
   return {const_cast<std::byte*>(piece.data()), piece.size(),
           [](void* held) { delete static_cast<Owner*>(held); }, new Owner(owner)};
 }

@@ -1,4 +1,4 @@
-// What the two implementations of Stream share: messages to and from gRPC's buffers.
+// Converts messages to and from gRPC's buffers, for the client's and the server's Stream.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -9,11 +9,11 @@
 
 namespace tensorkeep::wire {
 
-// The trailer with which a server ends every call that it has taken.
+// The key of the trailing metadata that a server adds to every call that it has accepted.
 inline constexpr const char* kRequestIdKey = "tensorkeep-request";
 
-// Keeps gRPC running until the process exits. Otherwise the last channel or server to go shuts it
-// down, which can wait ten seconds for a poller.
+// Keeps gRPC initialized until the process exits. Otherwise destroying the last channel or server
+// shuts gRPC down, which can block for ten seconds on a poller.
 void KeepGrpcRunning();
 
 // Refuses a message past the size limit.

@@ -5,7 +5,8 @@
 
 namespace tensorkeep {
 
-// The trash, ids as versions, origins, and jobs' terms such as conditional commits.
+// The server supports the trash, ids as versions, origins, and v1::Job's options such as
+// conditional commits.
 inline constexpr std::string_view kHistoryFeature = "history";
 
 }  // namespace tensorkeep

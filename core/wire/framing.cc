@@ -29,7 +29,7 @@ std::optional<uint64_t> TakeVarint(PayloadReader& reader, int bits) {
   return std::nullopt;
 }
 
-// False if the field is malformed.
+// Moves the next field from `reader` into `split`. Returns false if the field is malformed.
 bool TakeField(PayloadReader& reader, SplitMessage& split) {
   // As in protobuf, a tag or a length has five bytes at most, and a tag loses its bits beyond 32.
   const std::optional<uint32_t> tag = TakeVarint(reader, 32);

@@ -1,5 +1,5 @@
-// Keeping a message's `data` field out of protobuf's hands, which would copy it. What travels is
-// still ordinary protobuf.
+// Encodes and decodes a message's `data` field by hand, because protobuf would copy it. The bytes
+// on the wire are still ordinary protobuf.
 #pragma once
 
 #include <cstdint>
@@ -11,17 +11,18 @@
 
 namespace tensorkeep::wire {
 
-// The bytes that go between a message's other fields and a `data` field of this size.
+// Returns the tag and length that precede a `data` field of this size.
 std::string DataFieldPrefix(uint64_t size);
 
 struct SplitMessage {
-  // A valid message by itself.
+  // All fields but `data`, which form a valid serialized message.
   std::string other_fields;
-  // Points into the input.
+  // The pieces of the `data` field. They point into the input.
   std::vector<Bytes> data;
 };
 
-// Accepts the fields in any order, cut into pieces anywhere.
+// Separates the `data` field from the others. The fields may come in any order, and the pieces of
+// `serialized` may be cut anywhere.
 StatusOr<SplitMessage> SplitDataField(const Payload& serialized);
 
 }  // namespace tensorkeep::wire

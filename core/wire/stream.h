@@ -19,16 +19,16 @@ namespace tensorkeep::wire {
 inline constexpr std::string_view kServiceName = "tensorkeep.v1.CheckpointService";
 inline constexpr std::string_view kDefaultAddress = "127.0.0.1:7470";
 
-// Both ends ping a silent connection this often, and give it up if no answer comes in as long
+// Both ends ping an idle connection at this interval, and close it if the answer takes as long
 // again.
 inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(20);
 
 // How far a stream's sender may run ahead of its receiver, beyond the message that is being read.
-// Left to itself, gRPC lets this grow to hundreds of megabytes, which is also slower: the data has
-// left the cache by the time it is read.
+// By default gRPC lets this window grow to hundreds of megabytes, which is also slower: the data
+// has left the CPU's cache by the time it is read.
 inline constexpr int kLookaheadBytes = 1 << 20;
 
-// The `data` field of a message, where it lies: in the sender's memory, or in gRPC's buffers.
+// Refers to the `data` field of a message in place: in the sender's memory, or in gRPC's buffers.
 struct Payload {
   std::vector<Bytes> pieces;
   // Keeps the pieces valid. On sending, gRPC holds on to it for as long as it needs them, which may
@@ -38,7 +38,7 @@ struct Payload {
   uint64_t size() const;
 };
 
-// Copies from the front of a payload, which must outlive this.
+// Reads a payload from front to back. The payload must outlive the reader.
 class PayloadReader {
  public:
   explicit PayloadReader(const Payload& payload) : rest_(payload.pieces), left_(payload.size()) {}
@@ -48,16 +48,16 @@ class PayloadReader {
   // Requires `into.size() <= left()`.
   void CopyTo(MutableBytes into);
 
-  // The next run of at most `size` bytes, in place. Requires `left() > 0`.
+  // Returns the next contiguous bytes, at most `size`, without copying. Requires `left() > 0`.
   Bytes Next(uint64_t size);
 
  private:
   std::span<const Bytes> rest_;
-  uint64_t offset_ = 0;  // Within the first of `rest_`.
+  uint64_t offset_ = 0;  // The position within `rest_.front()`.
   uint64_t left_;
 };
 
-// For one thread at a time.
+// One end of a call. Not thread-safe.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -66,14 +66,15 @@ class Stream {
   virtual Status Send(const google::protobuf::Message& message,
                       const Payload* payload = nullptr) = 0;
 
-  // False once the other end has sent all. With `payload`, the `data` field is left there.
+  // Receives the next message. Returns false at the end of the stream. If `payload` is given, it
+  // receives the `data` field, which is then not copied into `message`.
   virtual StatusOr<bool> Receive(google::protobuf::Message& message,
                                  Payload* payload = nullptr) = 0;
 };
 
 // Each call is named after its request: "Begin" for BeginRequest.
 std::string MethodName(const google::protobuf::Descriptor& request);
-// Such as "/tensorkeep.v1.CheckpointService/Begin".
+// Returns a path such as "/tensorkeep.v1.CheckpointService/Begin".
 std::string MethodPath(const google::protobuf::Descriptor& request);
 
 }  // namespace tensorkeep::wire

@@ -13,7 +13,7 @@ void TuneProcessForGrpc() {
   // time, which costs a load a quarter of its time.
   mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 32 * kMiB);
-  // Debian builds Abseil with this on, and every lock in gRPC pays for it.
+  // Debian builds Abseil with deadlock detection on, which slows every lock in gRPC.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 

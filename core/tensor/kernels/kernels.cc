@@ -6,7 +6,7 @@
 
 namespace tensorkeep {
 
-// Each is one build of loops.cc.
+// Each of these namespaces holds one build of loops.cc.
 namespace baseline {
 extern const Kernels kKernels;
 }

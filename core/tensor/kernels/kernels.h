@@ -30,7 +30,7 @@ struct Kernels {
   void (*bfloat16_to_float32)(const std::byte* from, size_t count, std::byte* to);
 };
 
-// Those that this CPU can run, the fastest last.
+// Returns the builds of the kernels that this CPU can run, with the fastest last.
 std::span<const Kernels> SupportedKernels();
 
 const Kernels& BestKernels();

@@ -50,7 +50,7 @@ void Reverse(std::byte* words, size_t count) {
 
 template <typename Word>
 uint64_t CountAtLeast(const std::byte* words, size_t count, Word flip, Word mask, Word least) {
-  // Nearly always there is none, which a maximum shows faster than a count.
+  // Usually no word matches, and computing the maximum shows that faster than counting does.
   Word largest = 0;
   for (size_t i = 0; i < count; ++i) {
     const Word key = (Load<Word>(words, i) ^ flip) & mask;
