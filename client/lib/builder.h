@@ -16,26 +16,29 @@
 
 namespace tensorkeep {
 
-// The Add methods return the new blob's index, and leave all checking to Describe and Build. What
-// they are given as a span or a reference is not copied, and must outlive the builder and the
+// Collects tensors and other values into a Source that Client::Save can save. Not thread-safe.
+//
+// The methods that add a blob return its index. Errors are reported later, by Describe and Build.
+// Spans of bytes, objects and registries are not copied, and must outlive both the builder and the
 // source.
 class CheckpointBuilder {
  public:
-  // `order` is that of the values in memory.
+  // `order` is the byte order of the values in memory.
   explicit CheckpointBuilder(v1::ByteOrder order = kNativeOrder) {
     manifest_.set_writer_byte_order(order);
   }
 
-  // `values` is row-major. Without it, the tensor's shards must be added.
+  // `values` is in row-major order. If it is omitted, supply the values with AddShard or AddValues.
   uint32_t AddTensor(std::string name, v1::Dtype dtype, const Dims& shape,
                      std::optional<Bytes> values = std::nullopt);
 
-  // Every writer adds every shard, and gives values for its own.
+  // Declares that `writer` supplies `box` of the blob. Every writer must add all shards, and pass
+  // `values` only for its own.
   void AddShard(uint32_t blob, const Box& box, uint32_t writer,
                 std::optional<Bytes> values = std::nullopt);
 
-  // For a writer that joins an upload, and so needs only the blobs and its own values: those of a
-  // shard, or without a box of the whole blob.
+  // Supplies the values of a shard, or of the whole blob if `box` is unset, without declaring a
+  // shard. A writer that joins an upload needs only the blobs and these values.
   void AddValues(uint32_t blob, std::optional<Box> box, Bytes values) {
     values_.push_back({blob, std::move(box), values});
   }
@@ -58,20 +61,23 @@ class CheckpointBuilder {
     return index;
   }
 
-  // These return the view's index. An alias is a second name for a whole blob, as for tied weights.
+  // AddView and AddAlias return the view's index. An alias is a second name for a whole blob, as
+  // for tied weights.
   uint32_t AddView(v1::View view);
   uint32_t AddAlias(std::string name, uint32_t blob);
 
   void SetState(const State& state) { state.StoreIn(manifest_); }
 
-  // For its other fields, such as `device`. Requires an index that was returned.
+  // Returns the blob, so that other fields such as `device` can be set. `index` must be that of a
+  // blob that was added.
   v1::Blob& blob(uint32_t index) { return *manifest_.mutable_blobs(static_cast<int>(index)); }
 
-  // For Client::Estimate: objects are not serialized, and stand at their `max_size`. Needs no
-  // values.
+  // Returns the checked manifest, for Client::Estimate. It needs no values. Objects are not
+  // serialized, and are counted at their `max_size`.
   StatusOr<v1::Manifest> Describe() const;
 
-  // Serializes the objects.
+  // Checks the manifest and the sizes of the values, serializes the objects, and returns the
+  // source.
   StatusOr<MemorySource> Build() const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace tensorkeep {
 
-// The checkpoint as a Source whose reads are watched and can be stopped.
+// The checkpoint as a Source whose reads report progress and can be cancelled.
 class Checkpoint::Controlled final : public Source {
  public:
   Controlled(const Checkpoint& checkpoint, const Control& control, uint64_t total_bytes)
@@ -69,7 +69,7 @@ Status Checkpoint::Load(std::span<const LoadTarget> targets, const LoadOptions& 
   }
   const Controlled source(*this, options.control, total_bytes);
   TK_RETURN_IF_ERROR(ReadEntries(source, fills, options.order));
-  // A view may have needed fewer bytes than it filled.
+  // Report completion explicitly, since a view may fetch fewer bytes than it fills.
   source.meter().Add(total_bytes);
   return OkStatus();
 }

@@ -25,7 +25,7 @@ class Connection;
 // Where to load a blob or a view, or a box of one.
 struct LoadTarget {
   std::string name;
-  // Exactly as large as what is asked for.
+  // The destination, which must have exactly the size of the requested values.
   MutableBytes into;
   std::optional<Box> box;
   // The type to cast to. Unspecified means the tensor's own.
@@ -37,27 +37,29 @@ struct LoadOptions {
   Control control;
 };
 
-// Its contents never change, and stay readable while this object lives, even if its name is deleted
-// or overwritten. Every call is safe to repeat, and to make from several threads.
+// An open checkpoint. Its contents never change, and stay readable while this object lives, even if
+// its name is deleted or overwritten. Every method is safe to retry and to call from several
+// threads.
 class Checkpoint final : public Source {
  public:
   Checkpoint(const Checkpoint&) = delete;
   Checkpoint& operator=(const Checkpoint&) = delete;
   ~Checkpoint() override;
 
-  // As it was when it was opened.
+  // Returns the checkpoint's name, labels and sizes as they were when it was opened.
   const v1::CheckpointInfo& info() const { return opened_.checkpoint(); }
   State state() const { return State::Of(manifest()); }
   StatusOr<Entry> Find(std::string_view name) const;
 
-  // Copies each byte once, from the network's buffers into the targets, and checks it there. All
-  // targets are checked before any is touched; after a later error their contents are unspecified.
+  // Fills the targets. Each byte is copied once, from the network's buffers into its target, and is
+  // checksummed there. All targets are validated before any is written; after a later error their
+  // contents are unspecified.
   Status Load(std::span<const LoadTarget> targets, const LoadOptions& options = {}) const;
   Status Load(const LoadTarget& target, const LoadOptions& options = {}) const {
     return Load({&target, 1}, options);
   }
 
-  // In the native order.
+  // Returns all bytes of a blob or a view, in this machine's byte order.
   StatusOr<std::string> LoadBytes(const std::string& name) const;
   StatusOr<std::vector<std::string>> LoadStrings(const std::string& name) const;
 
@@ -69,7 +71,7 @@ class Checkpoint final : public Source {
     return serializer->deserialize(AsBytes(bytes));
   }
 
-  // One for each blob of the manifest.
+  // Returns the statistics of each blob, in the manifest's order.
   StatusOr<std::vector<v1::BlobStats>> Inspect() const;
 
   const v1::Manifest& manifest() const override { return opened_.manifest(); }

@@ -17,8 +17,8 @@
 namespace tensorkeep {
 namespace {
 
-// The server checks names too. Doing it here answers without one, and keeps text that is not UTF-8,
-// which protobuf cannot carry, off the wire.
+// The server checks names too. Checking here gives an answer without a server, and keeps text that
+// is not UTF-8, which protobuf cannot carry, off the wire.
 Status CheckName(const std::string& name) { return ParseName(name).status(); }
 
 Status CheckUtf8(const std::string& text) {
@@ -87,7 +87,7 @@ StatusOr<SaveResult> Client::Copy(const Checkpoint& from, const std::string& nam
 
   const bool as_it_is =
       options.reuse && options.base.empty() && !options.compress && options.store_as.empty();
-  // Only the server that holds the source knows its id.
+  // Looking up the source by its id shows whether it is on this server.
   const std::string original = NameById(info.name(), info.id());
   const bool shares = as_it_is && source.project == target.project &&
                       Until(options.control.stop).List(original).ok();
@@ -165,7 +165,7 @@ StatusOr<std::unique_ptr<Checkpoint>> Client::Open(const std::string& name,
   request.set_name(name);
   request.set_key(RandomHash().Hex());
   TK_ASSIGN_OR_RETURN(v1::OpenResponse opened, connection_->Ask<v1::OpenResponse>(request, stop));
-  // Its paths will be written to, and it may come from a newer server.
+  // Check the manifest, because a pull writes to its paths and it may come from a newer server.
   TK_RETURN_IF_ERROR(Annotate(CheckManifest(opened.manifest()),
                               "this client cannot read " + opened.checkpoint().name()));
   return std::unique_ptr<Checkpoint>(new Checkpoint(connection_, std::move(opened), stop));
@@ -208,7 +208,8 @@ StatusOr<std::vector<v1::BlobStats>> Client::FindNonFinite(
 Status Client::Backup(const std::function<std::vector<std::string>()>& have,
                       const std::function<Status(const v1::BackupResponse&)>& take) const {
   constexpr int kPathsPerMessage = 2048;
-  // Once the server has answered, it is waited for as long as `retry_for` says.
+  // Make a short call first. Once the server has answered, `retry_for` applies to the backup, and
+  // not the shorter `connect_for`.
   TK_RETURN_IF_ERROR(Supports(kHistoryFeature).status());
   std::set<std::string> begun;
   const auto call = [&](wire::Stream& stream) -> Status {

@@ -25,9 +25,9 @@ struct SaveResult {
   static SaveResult Of(const v1::CommitResponse& response, uint64_t sent_bytes);
 
   v1::CheckpointInfo checkpoint;
-  // Less than the checkpoint's size where chunks were reused, and more after a retry.
+  // The bytes of data that were sent. Reused chunks lower it, and retries raise it.
   uint64_t sent_bytes;
-  // As in v1::CommitResponse.
+  // The remaining fields are copied from those of the same names in v1::CommitResponse.
   v1::Removals removed;
   uint64_t superseded_count = 0;
   std::string former_latest_id;
@@ -36,86 +36,92 @@ struct SaveResult {
 
 struct NewToken {
   v1::TokenInfo info;
-  // Only its hash has been sent, so nothing can show it again.
+  // The server receives only a hash of the secret, so the secret cannot be retrieved later.
   std::string secret;
 };
 
 struct Verification {
-  // All are empty if the checkpoint is sound.
+  // Describes each piece of damage. All three fields are empty if the checkpoint is intact.
   std::vector<std::string> problems;
   std::vector<std::string> damaged_blobs;
-  // By their names in the store.
+  // The damaged objects' names in the object store.
   std::set<std::string> damaged_objects;
 };
 
-// Cheap to copy, and safe to use from several threads. It connects on its first call, and rides out
-// a restart of the server by itself, so a call that fails with UNAVAILABLE has already been
-// retried. Names are [PROJECT/]RUN[@VERSION]; service.proto lists the status codes.
+// A client of one store. Cheap to copy, and safe to use from several threads. It connects on its
+// first call and retries across a restart of the server, so a call that fails with UNAVAILABLE has
+// already been retried. Names are [PROJECT/]RUN[@VERSION]; service.proto lists the status codes.
 class Client {
  public:
   explicit Client(ClientOptions options = {});
-  // Makes its calls through `transport`, in place of gRPC.
+  // For Tensorkeep's own tests: makes its calls through `transport` instead of gRPC.
   Client(ClientOptions options, std::unique_ptr<Transport> transport);
 
-  // A copy whose calls that take no stop token or Control of their own are ended by `stop`.
+  // Returns a copy of this client whose calls `stop` cancels. Calls that take a stop token or a
+  // Control of their own ignore `stop`.
   Client Until(std::stop_token stop) const;
 
-  // What Save would take, and whether it fits. `name` may be empty. The second form reads about 1%
-  // of the data if the save would be compressed, and all of it if there is a base to reuse.
+  // Estimates how much space a save would take, and whether it fits. `name` may be empty. The
+  // overload that takes a Source reads about 1% of the data if the save would be compressed, and
+  // all of it if there is a base to reuse.
   StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const v1::Manifest& manifest,
                                           const SaveOptions& options = {}) const;
   StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const Source& source,
                                           const SaveOptions& options = {}) const;
 
-  // OK means that the checkpoint is whole, durable and visible. After UNAVAILABLE or CANCELLED it
-  // may have been committed, whole; after any other error it has not. Memory that the source lends
-  // is sent without a copy. Calling again without a step makes another checkpoint.
+  // Saves `source` under `name`. OK means that the checkpoint is complete, durable and visible.
+  // After UNAVAILABLE or CANCELLED it may or may not have been committed, but never in part; after
+  // any other error it has not. Memory that the source lends through Borrow is sent without a copy.
+  // If `name` has no step, calling Save again creates another checkpoint.
   StatusOr<SaveResult> Save(const std::string& name, const Source& source,
                             const SaveOptions& options = {}) const;
 
-  // Saves a copy of `from`, which any client may have opened, with its metrics and its notes. It
-  // keeps its step if `name` has none and that run is empty. Within one project of one server, no
-  // data travels and the two share their bytes, unless the options ask for another base or another
-  // form.
+  // Saves a copy of `from`, with its metrics and notes. Any client may have opened `from`. The copy
+  // keeps the original's step if `name` has none and the target run is empty. Within one project of
+  // one server, no data is transferred and the two checkpoints share their stored bytes, unless the
+  // options turn off `reuse` or set `base`, `compress` or `store_as`.
   StatusOr<SaveResult> Copy(const Checkpoint& from, const std::string& name,
                             SaveOptions options = {}) const;
 
-  // For several writers: one begins, all write, and one commits.
+  // Starts a save with several writers. One process calls Begin and passes the upload's id to the
+  // others, which call Join. Each writer calls Upload::Write, and then one calls Upload::Commit.
   StatusOr<Upload> Begin(const std::string& name, const v1::Manifest& manifest,
                          const SaveOptions& options = {}) const;
   Upload Join(std::string upload_id) const;
 
-  // `stop` also applies to the checkpoint's later calls.
+  // Opens a checkpoint for reading. `stop` also cancels later calls on the returned object.
   StatusOr<std::unique_ptr<Checkpoint>> Open(const std::string& name,
                                              const std::stop_token& stop = {}) const;
 
-  // Has the server check every stored byte. Damage is a result, not an error.
+  // Has the server check every stored byte. Damage is reported in the result, not as an error.
   StatusOr<Verification> Verify(const v1::CheckpointInfo& checkpoint,
                                 const Control& control = {}) const;
 
-  // The tensors that hold a NaN or an Inf.
+  // Returns the statistics of the tensors that hold a NaN or an Inf.
   StatusOr<std::vector<v1::BlobStats>> FindNonFinite(const v1::CheckpointInfo& checkpoint) const;
 
-  // Receives the store's files; client/transfer/backup/backup.h writes them to a folder. If the
-  // call breaks off it starts over, and asks again which files the caller has.
+  // Streams the store's files to `take`, as `tensorkeep backup` does. `have` returns the paths of
+  // the files that the caller already holds, whose data is not sent. If the stream breaks, the call
+  // starts over and calls `have` again.
   Status Backup(const std::function<std::vector<std::string>()>& have,
                 const std::function<Status(const v1::BackupResponse&)>& take) const;
 
-  // Sends a copy of one of the store's objects, to take its place. DATA_LOSS, and no change, unless
-  // the copy matches the stored checksums.
+  // Replaces one of the store's objects with a copy of `size` bytes, which `read` supplies. Returns
+  // DATA_LOSS and changes nothing unless the copy matches the stored checksums.
   Status Repair(const std::string& object, uint64_t size,
                 const std::function<Status(uint64_t offset, MutableBytes)>& read) const;
 
   StatusOr<NewToken> CreateToken(const std::string& label,
                                  const std::vector<v1::Grant>& grants) const;
 
-  // Whether the server announces a feature of core/wire/features.h.
+  // Whether the server announces `feature`, one of the constants in core/wire/features.h.
   StatusOr<bool> Supports(std::string_view feature) const;
 
-  // The trash. The prefix is as for List.
+  // Lists the checkpoints in the trash. `prefix` has the same meaning as in List.
   StatusOr<std::vector<v1::CheckpointInfo>> ListDeleted(const std::string& prefix = "") const;
 
-  // The rest are the calls of the same names in service.proto, with their answers joined.
+  // Each of the remaining methods makes the call of the same name in service.proto, and merges its
+  // streamed responses.
   StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;
   StatusOr<v1::DeleteResponse> Delete(const std::string& name) const;
   StatusOr<v1::DeleteResponse> Delete(v1::DeleteRequest request) const;
@@ -139,7 +145,8 @@ class Client {
   StatusOr<Upload> Resume(const std::string& name, const Source& source,
                           const SaveOptions& options) const;
 
-  // FAILED_PRECONDITION if the server is too old for `what`.
+  // Returns FAILED_PRECONDITION if the server lacks the history feature. `what` names the need for
+  // it in the error.
   Status RequireHistory(std::string_view what) const;
 
   std::shared_ptr<Connection> connection_;

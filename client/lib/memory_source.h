@@ -9,8 +9,8 @@
 
 namespace tensorkeep {
 
-// Made by CheckpointBuilder. It copies nothing that it was lent, so that memory must stay valid,
-// and unchanged, while the source is in use.
+// A Source over the caller's memory, made by CheckpointBuilder. It does not copy that memory, which
+// must stay valid and unchanged while the source is in use.
 class MemorySource final : public Source {
  public:
   const v1::Manifest& manifest() const override { return manifest_; }
@@ -27,7 +27,8 @@ class MemorySource final : public Source {
     Bytes bytes;
   };
 
-  // Each blob's parts are sorted by their offsets.
+  // Returns the part whose box equals the region's, or null. Each blob's parts must be sorted by
+  // offset.
   const Held* FindExactly(const Region& region) const;
 
   v1::Manifest manifest_;

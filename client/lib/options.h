@@ -16,35 +16,39 @@
 namespace tensorkeep {
 
 struct Credentials {
-  // Of these two, the first that is set counts.
+  // The bearer token, or the path of a file that holds it. `token` takes precedence.
   std::string token;
   std::string token_file;
-  // Any of the PEM files below turns it on too.
+  // Whether to connect with TLS. Setting `tls_ca` or `tls_cert` also turns TLS on.
   bool tls = false;
-  // Who may sign the server's certificate. Empty means the system's authorities.
+  // A PEM file of the certificate authorities that may sign the server's certificate. If empty, the
+  // system's are used.
   std::string tls_ca;
-  // For a server that asks for a certificate.
+  // PEM files of the client's certificate and private key, for a server that requires mutual TLS.
   std::string tls_cert;
   std::string tls_key;
-  // Send the token beyond loopback even without TLS.
+  // Allows sending the token without TLS to an address other than loopback.
   bool insecure = false;
 
   bool uses_tls() const { return tls || !tls_ca.empty() || !tls_cert.empty(); }
 };
 
 struct ClientOptions {
-  // HOST:PORT, or several with commas between them; a name stands for all of its addresses. Empty
-  // means $TENSORKEEP_SERVER, or the configuration's, or else 127.0.0.1:7470.
+  // HOST:PORT, or several separated by commas. A host name stands for all of its addresses. If
+  // empty, the client uses $TENSORKEEP_SERVER, then the configuration file's server, then
+  // 127.0.0.1:7470.
   std::string server;
-  // How many segments, or parts of a load, one call moves at a time.
+  // How many segments a save sends, or how many reads a load makes, in parallel.
   int parallelism = 4;
-  // How long a call keeps trying while the server cannot be reached: before it has ever answered
-  // this client, and after. A server that answers "busy" is waited for without limit.
+  // How long a call retries while the server is unreachable. `connect_for` applies until the server
+  // has first answered this client, and `retry_for` after that. A call that is answered "busy" is
+  // retried without a time limit.
   std::chrono::milliseconds connect_for = std::chrono::seconds(2);
   std::chrono::milliseconds retry_for = std::chrono::seconds(60);
-  // Empty means those of the environment and of the configuration file.
+  // If unset, the credentials come from the environment and the configuration file.
   std::optional<Credentials> credentials;
-  // Empty means $TENSORKEEP_CONFIG, or ~/.config/tensorkeep/client.toml if there is one.
+  // The configuration file. If empty, the client uses $TENSORKEEP_CONFIG, or else
+  // ~/.config/tensorkeep/client.toml if it exists.
   std::string config_file;
 };
 
@@ -53,51 +57,57 @@ struct Progress {
   uint64_t total_bytes;
 };
 
-// Watching and stopping a long call.
+// Progress reporting and cancellation for a long call.
 struct Control {
-  // Called from the client's threads, one at a time, with `done_bytes` growing. Should be quick.
+  // Called from the client's threads, never concurrently. `done_bytes` never decreases. The
+  // callback should return quickly.
   std::function<void(Progress)> on_progress;
-  // A stop makes the call return CANCELLED soon. A cancelled save leaves nothing behind.
+  // Requesting a stop makes the call return CANCELLED soon. A cancelled save aborts its upload,
+  // unless the commit has already taken effect.
   std::stop_token stop;
 };
 
 struct SaveOptions {
   struct StoreAs {
-    // Over blobs' names, as in the shell; "*" also matches dots and slashes.
+    // A shell pattern over blob names, in which "*" also matches dots and slashes.
     std::string glob;
     v1::Dtype dtype;
   };
 
-  // Replace the checkpoint at this step, which goes to the trash, or move this tag.
+  // Allows the save to replace the checkpoint at its step, which goes to the trash, or to move an
+  // existing tag.
   bool overwrite = false;
-  // First abort the run's other uploads, alive or not.
+  // Aborts the run's other uploads first, even those whose writers are still alive.
   bool abort_older = false;
-  // Empty means as the project is configured.
+  // Whether to compress the data. If unset, the project's setting applies.
   std::optional<bool> compress;
-  // Keeps the float32 tensors that match as bfloat16, which loses precision. A pattern that
-  // matches no float32 tensor is an error.
+  // Stores the matching float32 tensors as bfloat16, which loses precision. A pattern that matches
+  // no float32 tensor is an error.
   std::vector<StoreAs> store_as;
-  // Send only the chunks that differ from those of a base: this checkpoint of the same project, or
-  // by default the run's latest.
+  // With `reuse`, a save sends only the chunks that its base lacks. `base` names a checkpoint of
+  // the same project; if it is empty, the base is the run's latest checkpoint.
   bool reuse = true;
   std::string base;
   std::map<std::string, double> metrics;
   Control control;
 
-  // Recorded with the checkpoint, beside this machine's name and the user's.
+  // Free-form text that is recorded with the checkpoint, along with the host name and the user
+  // name.
   std::map<std::string, std::string> notes;
-  // Zero means the number of writers.
+  // The number of ranks in the job, which is recorded with the checkpoint. Zero means the number of
+  // writers.
   uint32_t world_size = 0;
-  // The checkpoint that this one comes from: PROJECT/RUN@STEP, and its id.
+  // The name (PROJECT/RUN@STEP) and id of the checkpoint that this one derives from.
   std::string parent;
   std::string parent_id;
-  // The step to take if the name has none and the run is empty, in place of 1.
+  // The step to use if the name has none and the run is empty. The default is 1.
   std::optional<uint64_t> first_step;
-  // A training job's terms: conditional commits, branches and its own retention policy.
+  // The options of a training job: conditional commits, branches and its own retention policy.
   std::optional<v1::Job> job;
 
-  // For Client::Save. If the same user on this machine was killed in the middle of the same save,
-  // goes on where that stopped. What it had sent is compared with the source, and not sent again.
+  // Makes Client::Save resume an upload of the same save that this user on this machine left behind
+  // when it was killed. Segments that were already stored are checked against the source and not
+  // sent again. If one differs, the save starts over.
   bool resume = false;
 };
 

@@ -7,7 +7,7 @@
 
 namespace tensorkeep {
 
-// Completes "it keeps ...".
+// Returns text that completes "it keeps ...", such as "the last 3, every multiple of 1000".
 std::string DescribePolicy(const v1::RetentionPolicy& policy);
 
 }  // namespace tensorkeep

@@ -14,7 +14,7 @@ class ProgressMeter {
   ProgressMeter(const Control& control, uint64_t total_bytes)
       : control_(control), total_bytes_(total_bytes) {}
 
-  // One thread's task, which may have to start over. Bytes that it moves twice count once.
+  // The progress of one thread's task, which may restart. Bytes that it transfers twice count once.
   class Task {
    public:
     explicit Task(ProgressMeter& meter) : meter_(meter) {}

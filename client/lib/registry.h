@@ -15,21 +15,25 @@
 
 namespace tensorkeep {
 
-// The bytes are stored as they are, so they must mean the same in either byte order.
+// Converts objects of type T to and from bytes. The bytes are stored unchanged, so they must not
+// depend on the machine's byte order.
 template <typename T>
 struct Serializer {
-  // Stored with each object. Loading goes by this, so it should never change.
+  // The name that is stored with each object. Loading requires the same name, so it must never
+  // change.
   std::string type_name;
-  // At least the size that `serialize` would give, and cheaper to find. Estimates use this.
+  // Returns a cheap upper bound on the size of what `serialize` returns. Estimates use it, and
+  // CheckpointBuilder::Build fails if it is exceeded.
   std::function<uint64_t(const T&)> max_size;
   std::function<StatusOr<std::string>(const T&)> serialize;
   std::function<StatusOr<T>(Bytes)> deserialize;
 };
 
-// Once all is registered, safe to use from several threads.
+// A set of serializers, by type. Find is safe to call from several threads once all calls of
+// Register have returned.
 class SerializerRegistry {
  public:
-  // A type, and a type name, can be registered once.
+  // Returns ALREADY_EXISTS if the type or its type name is already registered.
   template <typename T>
   Status Register(Serializer<T> serializer) {
     if (serializer.type_name.empty() || !serializer.max_size || !serializer.serialize ||
@@ -44,7 +48,7 @@ class SerializerRegistry {
     return OkStatus();
   }
 
-  // Valid as long as the registry is.
+  // Returns the serializer for T. The pointer is valid as long as the registry is.
   template <typename T>
   StatusOr<const Serializer<T>*> Find() const {
     const auto found = by_type_.find(typeid(T));

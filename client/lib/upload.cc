@@ -40,7 +40,8 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
   TK_ASSIGN_OR_RETURN(const auto missing,
                       connection_->Ask<v1::ListMissingResponse>(request, options.control.stop));
   if (missing.segments().empty()) return 0;
-  // The owner may have detached. One writer's heartbeat is enough, however many there are.
+  // A writer that does not own the upload renews the lease too, since the owner may have detached.
+  // Only writer 0 needs to renew at the heartbeat rate.
   const auto longest_period =
       writer.value_or(0) == 0 ? kHeartbeat : std::chrono::milliseconds::max();
   const std::jthread lease_keeper =

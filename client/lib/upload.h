@@ -1,4 +1,5 @@
-// A save in flight, for several writers or for resuming. Client::Save does all this for one writer.
+// An upload that the caller drives, for saves with several writers or for resuming. With one
+// writer, Client::Save does all of this.
 #pragma once
 
 #include <cstdint>
@@ -15,17 +16,19 @@ namespace tensorkeep {
 
 class Connection;
 
-// Every call is safe to repeat, and Write to make from several threads.
+// A save that is admitted and not yet committed. Every call is safe to retry. Write is also safe to
+// call from several threads.
 class Upload {
  public:
   Upload(Upload&&) = default;
   Upload& operator=(Upload&&) = delete;
 
-  // The Upload that Begin returned keeps the lease alive and, unless it was committed or detached,
-  // aborts when it is destroyed. One that Join returned does neither.
+  // An Upload from Client::Begin renews its lease, and its destructor aborts the upload unless it
+  // was committed or detached. An Upload from Client::Join renews the lease only during Write, and
+  // its destructor does nothing.
   ~Upload();
 
-  // What other writers pass to Client::Join.
+  // Returns the id that other writers pass to Client::Join.
   const std::string& id() const { return id_; }
 
   // Sends the segments of `writer`, or of all writers, that the server still lacks. The source must
@@ -34,19 +37,21 @@ class Upload {
   StatusOr<uint64_t> Write(const Source& source, std::optional<uint32_t> writer = std::nullopt,
                            const SaveOptions& options = {}) const;
 
-  // Fails while any writer's segment is missing.
+  // Makes the checkpoint durable and visible. Fails while any writer's segment is missing.
   StatusOr<v1::CheckpointInfo> Commit(const std::stop_token& stop = {});
-  // The same, with what the commit removed or superseded.
+  // Like Commit, but also reports what the commit removed or superseded.
   StatusOr<v1::CommitResponse> CommitAndReport(const std::stop_token& stop = {});
   Status Abort(const std::stop_token& stop = {});
 
-  // Leaves the upload to other writers, and to its lease.
+  // Stops renewing the lease, and keeps the destructor from aborting. The upload stays open for
+  // other writers until its lease expires.
   void Detach();
 
  private:
   friend class Client;
 
-  // Owns the upload if it is given the lease's length.
+  // If `lease_seconds` is set, this object owns the upload: it renews the lease and aborts on
+  // destruction.
   Upload(std::shared_ptr<Connection> connection, std::string id,
          std::optional<uint32_t> lease_seconds);
 
@@ -56,7 +61,7 @@ class Upload {
 
   std::shared_ptr<Connection> connection_;
   std::string id_;
-  std::jthread lease_keeper_;  // Runs while this owns the upload.
+  std::jthread lease_keeper_;  // Runs while this object owns the upload.
 };
 
 }  // namespace tensorkeep

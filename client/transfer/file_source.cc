@@ -18,13 +18,14 @@ namespace {
 using formats::Contents;
 using formats::Placement;
 
-// Whether other files keep the plain names that they share with this one. An exported program is
-// made from the model that lies beside it.
+// Whether this file gives way when another file has a tensor of the same name, so that the other
+// keeps the plain name. An exported program gives way, since it is made from the model beside it.
 bool YieldsNames(const ScannedFile& file) {
   return file.is_overridden || file.contents->file.format() == formats::torch::kExported.name;
 }
 
-// Keeps names apart: FILE:NAME where files share one, and ~2, ~3 after that.
+// Makes names unique. A name that several files share becomes FILE:NAME, and any name that still
+// repeats gets the suffix ~2, ~3 and so on.
 class Namer {
  public:
   explicit Namer(const Scan& scan) {
@@ -55,7 +56,7 @@ class Namer {
     }
   }
 
-  // Null for a name that several files have.
+  // The file that keeps each plain name, or null if several files have an equal claim to it.
   absl::flat_hash_map<std::string, const ScannedFile*> holders_;
   absl::flat_hash_set<std::string> taken_;
   absl::flat_hash_map<std::string, uint64_t> repeats_;
@@ -130,7 +131,8 @@ class ManifestAssembler {
     }
   }
 
-  // That of the one file that was read or, from several, a map from their paths to theirs.
+  // Sets the state tree. If one file was parsed, the tree is that file's. Otherwise it maps each
+  // file's path to its tree.
   void AddState() {
     if (files_with_contents_ == 1 && states_.size() == 1) {
       manifest_.mutable_state()->Swap(states_[0].second->mutable_state());
@@ -144,7 +146,8 @@ class ManifestAssembler {
     if (!by_path.empty()) State::Map(std::move(by_path)).StoreIn(manifest_);
   }
 
-  // Adds one blob for all bytes of the file that no other gives, and the ranges that rebuild it.
+  // Adds the ranges that reassemble the file, and one blob for all of its bytes that belong to no
+  // other blob.
   void AddLayout(uint32_t index) {
     const ScannedFile& file = scan_.files[index];
     const uint32_t rest_index = BlobCount(manifest_);
@@ -179,7 +182,7 @@ class ManifestAssembler {
     std::vector<Placement*>& placements = placements_[file.relative];
     std::ranges::stable_sort(placements, {}, &Placement::offset);
     for (Placement* placement : placements) {
-      // Tensors may share bytes of a data file. The first gives them.
+      // Tensors may overlap in a data file. Only the first of them is used to reassemble it.
       if (placement->offset < position) continue;
       add_rest_up_to(placement->offset);
       add_range(std::move(placement->range));
@@ -196,7 +199,7 @@ class ManifestAssembler {
   size_t files_with_contents_ = 0;
   // Each file's path, and the manifest that has its tree.
   std::vector<std::pair<const std::string*, v1::Manifest*>> states_;
-  // By the file that they lie in.
+  // The placements, by the path of the file that holds their bytes.
   absl::flat_hash_map<std::string, std::vector<Placement*>> placements_;
 };
 

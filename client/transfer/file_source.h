@@ -1,4 +1,5 @@
-// A file, a set of files or a folder as a checkpoint. A push is Client::Save of one of these.
+// Opens a file, a set of files or a folder as a Source. To push it, pass the source to
+// Client::Save.
 #pragma once
 
 #include <cstdio>
@@ -11,12 +12,14 @@
 
 namespace tensorkeep {
 
-// Reads headers only. The manifest's ranges rebuild each file. A later Read fails if its file has
-// changed since. `os` must outlive the source.
+// Opens a file or a folder, reading only the files' headers. The manifest's file ranges describe
+// how to reassemble each file. A later Read fails if its file has changed since. `os` must outlive
+// the source.
 StatusOr<std::unique_ptr<Source>> OpenPath(const Path& path, const ScanOptions& options = {},
                                            Os& os = Os::Real());
 
-// The same for one file on a stream, such as standard input, which is first copied to $TMPDIR.
+// Like OpenPath, for one file on a stream such as standard input. The stream is first copied to
+// $TMPDIR.
 StatusOr<std::unique_ptr<Source>> OpenStream(std::FILE* stream, const ScanOptions& options = {},
                                              const std::stop_token& stop = {});
 

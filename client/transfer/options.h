@@ -14,39 +14,41 @@
 namespace tensorkeep {
 
 struct ScanOptions {
-  // The order of values in files that do not say. It is an error if none needs it and one
-  // contradicts it.
+  // The byte order to assume for files that do not state theirs. It is an error if no file needs
+  // the assumption and some file contradicts it.
   std::optional<v1::ByteOrder> source_order;
-  // Look into no file, and keep each as opaque bytes.
+  // Stores every file as opaque bytes, without parsing it.
   bool opaque = false;
   // The dtypes of NumPy arrays that state only the size of their elements.
   std::vector<formats::DtypeRule> source_dtypes;
 };
 
 struct OutputOptions {
-  // Empty means that of the path's extension or, without one, the files as they were pushed.
+  // The name of the output format. If empty, the path's extension decides; if that names no format,
+  // the files are written as they were pushed.
   std::string format;
-  // Globs over names. If there are any, only what matches one is written.
+  // Shell patterns over blob names. If there are any, only the blobs that match one are written.
   std::vector<std::string> only;
-  // Casts the floating-point tensors.
+  // The dtype to cast floating-point tensors to. Unspecified means no cast.
   v1::Dtype cast = v1::DTYPE_UNSPECIFIED;
-  // In place of refusing, leave out what the format cannot hold, and leave as they are the files
+  // Instead of failing, leaves out what the format cannot hold, and copies unchanged the files
   // whose weights cannot be converted.
   bool lossy = false;
-  // For the formats that have both. Unspecified means that of the source.
+  // The byte order to write, in formats that support both. Unspecified means the source's order.
   v1::ByteOrder order = kNativeOrder;
-  // Taken off the names that begin with it, after `only` has matched them.
+  // A prefix to remove from the names that begin with it. `only` matches the names before the
+  // removal.
   std::string strip_prefix;
   // Splits safetensors into shards of at most this much data each, with an index. Zero for no
   // limit.
   uint64_t max_shard_bytes = 0;
-  // On big-endian machines, TorchScript before 2.1 reads only pickles with their numbers reversed,
-  // and later versions only ordinary ones. This chooses the ordinary ones.
+  // On big-endian machines, TorchScript before 2.1 reads only pickles whose numbers are
+  // byte-swapped, and later versions only standard ones. If true, standard pickles are written.
   bool little_pickles = false;
-  // Names that `only` does not match after all.
+  // Names to leave out even though they match `only`. Ignored if `only` is empty.
   std::set<std::string, std::less<>> except;
-  // The user asked for `order`, so weights that cannot be put into it are refused, and not only
-  // named in a note. An order that is not this machine's always counts as asked for.
+  // Whether the user explicitly asked for `order`. If so, weights that cannot be converted to it
+  // are an error instead of a note. An order other than this machine's always counts as asked for.
   bool order_is_asked = false;
 };
 

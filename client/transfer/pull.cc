@@ -15,7 +15,7 @@
 namespace tensorkeep {
 namespace {
 
-// The absolute path, past any links, that the output will be renamed to.
+// Returns the absolute path, with symbolic links resolved, that the output will be renamed to.
 StatusOr<Path> ChooseDestination(Os& os, const Path& path, const Recipe& recipe,
                                  bool may_descend = true) {
   std::error_code error;
@@ -67,8 +67,8 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const Recipe& recipe,
   return destination;
 }
 
-// The files beside a main one go by names that the user did not choose. They replace only those of
-// the model that is being replaced.
+// The user did not choose the names of the files beside the main one. So refuse to overwrite any
+// existing file, unless it belongs to the model that is being replaced.
 Status CheckRoomBeside(Os& os, const Path& destination, const Recipe& recipe) {
   std::set<std::string> replaced;
   if (const StatusOr<Scan> old = ScanPath(os, destination, {}); old.ok()) {
@@ -89,8 +89,8 @@ Status MakeFolders(Os& os, const Path& path) {
   return AsLocalError(MakeDirectories(os, path, DirectorySync::kIfSupported));
 }
 
-// The mode that `output` takes over from what it replaces at `path`. New contents do not inherit a
-// file's set-ID bits, and another group gets no more than everyone had.
+// Returns the mode that `output` inherits from what it replaces at `path`, if anything. A file's
+// set-ID bits are dropped. If the group differs, it gets no permission that others lacked.
 std::optional<uint32_t> ModeToKeep(Os& os, const Path& output, const Path& path) {
   const StatusOr<FileInfo> old = os.Stat(path);
   if (!old.ok()) return std::nullopt;
@@ -100,13 +100,14 @@ std::optional<uint32_t> ModeToKeep(Os& os, const Path& output, const Path& path)
   return mode & (~0070U | (mode & 0007) << 3);
 }
 
-// A mount on which modes cannot be set gives all its files the same one.
+// Succeeds on a mount that cannot set modes, since all of its files have the same one.
 Status SetModeIfSupported(Os& os, const Path& path, uint32_t mode) {
   const Status status = os.SetMode(path, mode);
   return IsUnsupported(status) ? OkStatus() : AsLocalError(status);
 }
 
-// Moves the files out of `from`. The main one comes last, so that it never lacks the others.
+// Moves the files from `from` into place. The main file goes last, so that it never appears without
+// the others.
 Status MoveBeside(Os& os, const Path& from, const Path& destination, const Recipe& recipe) {
   for (const OutputFile& planned : std::span(recipe.files).subspan(1)) {
     const Path path = destination.parent_path() / planned.file.path();
@@ -121,7 +122,7 @@ Status MoveBeside(Os& os, const Path& from, const Path& destination, const Recip
 Status MoveFolder(Os& os, const Path& from, const Path& destination) {
   constexpr uint32_t kOwnerWrites = 0200;
   const std::optional<uint32_t> mode = ModeToKeep(os, from, destination);
-  // A folder must be writable to be given another parent.
+  // Renaming a folder into another parent requires write permission on the folder itself.
   if (mode) TK_RETURN_IF_ERROR(SetModeIfSupported(os, from, *mode | kOwnerWrites));
   TK_RETURN_IF_ERROR(os.Rename(from, destination));
   return mode && (*mode & kOwnerWrites) == 0 ? SetModeIfSupported(os, destination, *mode)

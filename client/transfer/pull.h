@@ -13,20 +13,22 @@
 namespace tensorkeep {
 
 struct PullResult {
-  // A single file that is pulled into an existing folder keeps its own name there.
+  // The path that was written. A single file that is pulled into an existing folder keeps its own
+  // name there.
   Path path;
   uint64_t file_count = 0;
   uint64_t bytes = 0;
   // What `lossy` left out or unconverted, each with the reason.
   std::vector<std::string> left_out;
-  // What the user should know of the result.
+  // Remarks about the result, to be shown to the user.
   std::vector<std::string> notes;
 };
 
-// The output appears under its name only once it is whole and synced, and a failure leaves nothing
-// behind. A file replaces a file; a folder needs a path that is new, or an empty folder. The files
-// that a main one refers to go beside it. What is replaced keeps its mode. What killed pulls have
-// left in the same folder is removed.
+// Writes `source` to `path`. The output is renamed into place only once it is complete and synced,
+// and a failure removes the partial output. A file may replace a file; a folder needs a new path or
+// an empty folder. The output keeps the mode of what it replaces. Files that the main file refers
+// to are written beside it. Pull also removes the staging folders that killed pulls have left in
+// the parent folder.
 StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOptions& options = {},
                           const Control& control = {}, Os& os = Os::Real());
 

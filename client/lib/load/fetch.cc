@@ -8,7 +8,8 @@
 namespace tensorkeep {
 namespace {
 
-// What one call asks for. Small enough to share the work between threads and to repeat cheaply.
+// The limits of one Read call. They are small enough to spread a load over threads and to make
+// retries cheap.
 constexpr uint64_t kBatchBytes = 32 * kMiB;
 constexpr size_t kBatchSlices = 8192;
 

@@ -11,7 +11,7 @@
 
 namespace tensorkeep {
 
-// Through several Read calls at once, each of which is repeated if it breaks off.
+// Carries out the fills with several parallel Read calls, and retries each call that breaks off.
 Status Fetch(Connection& connection, const v1::OpenResponse& checkpoint,
              std::span<const Fill> fills, v1::ByteOrder order, ProgressMeter& meter,
              const std::stop_token& stop);

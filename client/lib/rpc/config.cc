@@ -7,7 +7,7 @@
 namespace tensorkeep {
 namespace {
 
-// A token that is set later replaces a token's file that was set before, and the other way round.
+// Setting `token` clears `token-file` and vice versa, so that the one that is set last wins.
 std::vector<Setting> SettingsOf(Credentials& to) {
   const auto either = [](std::string& field, std::string& other) {
     return [&](std::string_view text) {
@@ -32,7 +32,7 @@ Status CheckAddresses(const std::string& list) {
   return addresses.empty() ? CheckAddress(list) : OkStatus();
 }
 
-// Empty if there is none.
+// Returns the configuration file's path, or an empty path if there is none.
 Path FindConfigFile(const std::string& given) {
   if (!given.empty()) return given;
   if (std::string named = Variable("TENSORKEEP_CONFIG"); !named.empty()) return named;

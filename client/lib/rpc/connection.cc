@@ -13,7 +13,8 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// At random, so that clients that failed together do not return together.
+// Returns a random delay between half of `time` and `time`, so that clients that failed together do
+// not retry together.
 milliseconds UpTo(milliseconds time) {
   return time / 2 + milliseconds(RandomHash().low % (time.count() / 2));
 }
@@ -38,7 +39,7 @@ Status Connection::Unreachable(const Status& last) const {
   std::string_view cause = MessageOf(last);
   if (const size_t colon = cause.rfind(": "); colon != std::string_view::npos)
     cause.remove_prefix(colon + 2);
-  // A handshake that fails looks much like a server that is not there.
+  // A failed TLS handshake looks much like an unreachable server, so the advice covers both.
   const char* advice = options_.credentials.value_or(Credentials()).uses_tls()
                            ? "the address, and the certificates of both ends"
                            : "the address, and whether it needs TLS";
@@ -76,8 +77,8 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
   }
 }
 
-// A busy server has a full queue, so it is not idle meanwhile, and each refusal costs it time. So
-// all of a client's threads together ask only now and then.
+// Returns how long to wait after a busy answer. All of a client's threads share one slow schedule
+// of retries: each refusal costs the server time, and its full queue keeps it working meanwhile.
 milliseconds Connection::WaitAfterBusy() {
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();

@@ -1,4 +1,4 @@
-// Calls that outlast a restart of the server.
+// Retries calls, so that they survive a restart of the server.
 #pragma once
 
 #include <atomic>
@@ -13,24 +13,26 @@
 
 namespace tensorkeep {
 
-// Shared by a Client and all that it hands out. Safe to use from several threads.
+// Shared by a Client and the uploads and checkpoints that it returns. Safe to use from several
+// threads.
 class Connection {
  public:
   using Message = google::protobuf::Message;
   using Body = absl::FunctionRef<Status(wire::Stream&)>;
 
-  // Without a transport, it makes one as the options and the configuration say. An error in those
-  // is the result of every call.
+  // If `transport` is null, creates one from the options and the configuration. If that fails,
+  // every call returns the error.
   Connection(ClientOptions options, std::unique_ptr<Transport> transport);
 
   const ClientOptions& options() const { return options_; }
 
-  // Makes the call, and again from the start for as long as it is UNAVAILABLE and the options
-  // allow.
+  // Makes the call, and retries it from the start while it returns UNAVAILABLE, within the time
+  // limits of ClientOptions. `body` runs once per attempt.
   Status Call(const google::protobuf::Descriptor& request, const Transport::CallOptions& options,
               Body body);
 
-  // For a call with one request. Its responses are merged into one, which joins their lists.
+  // Sends one request, and merges the responses into one message, concatenating their repeated
+  // fields.
   template <typename Response>
   StatusOr<Response> Ask(const Message& request, const std::stop_token& stop = {}) {
     Response response;
@@ -42,7 +44,8 @@ class Connection {
     return response;
   }
 
-  // Likewise, but the responses are kept apart.
+  // Like Ask, but returns the responses separately. `watch` sees each as it arrives, including
+  // those of attempts that fail.
   template <typename Response>
   StatusOr<std::vector<Response>> AskEach(
       const Message& request, const std::stop_token& stop = {},
@@ -61,10 +64,11 @@ class Connection {
     return responses;
   }
 
-  // Two short tries, so perhaps at two servers, for what a lease will put right anyway.
+  // Sends a request with a short timeout, and retries once, possibly at another server. Use it for
+  // calls whose loss a lease makes up for, such as Renew, Abort and Close.
   Status CallBestEffort(const Message& request, const std::stop_token& stop = {});
 
-  // Replaces `merged`.
+  // Clears `merged`, and then merges all remaining responses into it.
   static Status ReceiveMerged(wire::Stream& stream, Message& merged);
 
  private:

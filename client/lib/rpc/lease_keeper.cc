@@ -10,7 +10,7 @@ std::jthread KeepLease(std::shared_ptr<Connection> connection, std::string id,
                        uint32_t lease_seconds, std::chrono::milliseconds longest_period) {
   v1::RenewRequest request;
   request.set_id(std::move(id));
-  // Several renewals may fail before the lease runs out.
+  // Renew five times per lease, so that it survives several failed renewals.
   const auto period = std::min(
       std::chrono::milliseconds(int64_t{200} * std::max(lease_seconds, 1U)), longest_period);
   return std::jthread(

@@ -11,11 +11,12 @@ namespace tensorkeep {
 
 class Connection;
 
-// An upload is renewed this often, since a new job takes one that is silent for ten seconds
-// to be dead.
+// How often an upload is renewed. A new job treats an upload that has been silent for ten seconds
+// as dead.
 inline constexpr std::chrono::milliseconds kHeartbeat{2000};
 
-// Renews, at least every `longest_period`, until the thread is destroyed or the lease is gone.
+// Starts a thread that renews the lease at least every `longest_period`, until the thread is
+// destroyed or the lease is gone.
 std::jthread KeepLease(std::shared_ptr<Connection> connection, std::string id,
                        uint32_t lease_seconds,
                        std::chrono::milliseconds longest_period = std::chrono::milliseconds::max());

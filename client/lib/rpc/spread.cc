@@ -23,7 +23,7 @@ class Spread final : public Transport {
     Status status = servers_[server]->Call(request, options, body);
     if (absl::IsDeadlineExceeded(status) ||
         (absl::IsUnavailable(status) && !wire::IsBusy(status))) {
-      // One that is slow to fail is the costliest to try again.
+      // Avoid the server for longer the longer it took to fail, since retrying it costs that much.
       const Clock::time_point now = Clock::now();
       const std::scoped_lock lock(mutex_);
       avoid_until_[server] =
@@ -47,7 +47,7 @@ class Spread final : public Transport {
   const std::vector<std::unique_ptr<Transport>> servers_;
   std::mutex mutex_;
   std::vector<Clock::time_point> avoid_until_;
-  // At random, so that a job's ranks do not all start at one server.
+  // The first server is chosen at random, so that a job's ranks do not all start at the same one.
   size_t control_ = RandomHash().low % servers_.size();
   size_t last_bulk_ = control_;
 };

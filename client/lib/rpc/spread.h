@@ -1,4 +1,4 @@
-// Several servers of one store as one.
+// Load balancing and failover across the servers of one store.
 #pragma once
 
 #include <memory>
@@ -8,8 +8,9 @@
 
 namespace tensorkeep {
 
-// Calls that move data go to each server in turn, and the others stay with one. A server that has
-// failed is passed over for a while, unless all have. `servers` must not be empty.
+// Returns a transport that sends bulk calls to the servers round-robin, and keeps other calls on
+// one server. A server that has failed is skipped for a while, unless all have failed. `servers`
+// must not be empty.
 std::unique_ptr<Transport> SpreadOver(std::vector<std::unique_ptr<Transport>> servers);
 
 }  // namespace tensorkeep

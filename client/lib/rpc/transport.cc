@@ -44,7 +44,7 @@ class ClientCall final : public wire::Stream {
 
   void WaitForTurn() { stream_->WaitForInitialMetadata(); }
 
-  // The server, or the network, has ended the call.
+  // Whether the server or the network has ended the call.
   bool ended() const { return ended_; }
 
   Status Finish() {
@@ -87,7 +87,7 @@ StatusOr<ChannelCredentials> ChannelCredentialsOf(const Credentials& credentials
   return grpc::SslCredentials(pem);
 }
 
-// A path at which there is nothing may be the token itself, so the error does not repeat it.
+// A path that does not exist may be a token given by mistake, so the error does not quote it.
 StatusOr<std::string> ReadTokenFile(const std::string& path) {
   if (Os::Real().Stat(path).ok()) return ReadTextFile(path);
   return Invalid(
@@ -95,7 +95,7 @@ StatusOr<std::string> ReadTokenFile(const std::string& path) {
       "the token itself goes in token (or TENSORKEEP_TOKEN)");
 }
 
-// The header's value, or nothing without a token.
+// Returns the value of the authorization header, or "" if there is no token.
 StatusOr<std::string> AuthorizationOf(const Credentials& credentials,
                                       std::span<const std::string> addresses) {
   std::string token = credentials.token;
@@ -120,18 +120,18 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // Otherwise equal channels share one connection.
+  // Give each channel its own connection. By default, channels with equal arguments share one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Calls go to all of a name's addresses that answer, in turn.
   arguments.SetLoadBalancingPolicyName("round_robin");
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 5000);
-  // A proxy that the environment names for the web is no way to a storage server.
+  // Ignore the environment's HTTP proxy, which is meant for the web and not for a storage server.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // gRPC's own retries would hold on to sent messages.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // Despite its name, this is how long one try at connecting may take.
+  // Despite its name, this argument is the timeout of one attempt to connect.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);
   const auto keepalive_ms = static_cast<int>(wire::kKeepalive.count());
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
@@ -147,7 +147,7 @@ bool MayBeProxysBodyLimit(const Status& status) {
          absl::EndsWith(status.message(), "http2 header with status: 413");
 }
 
-// To the servers at one address.
+// A transport to one HOST:PORT, whose host may resolve to several servers.
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(const std::string& address, int bulk_connections,
@@ -159,8 +159,8 @@ class GrpcTransport final : public Transport {
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
     grpc::Channel& channel = options.bulk ? *bulk_[next_bulk_++ % bulk_.size()] : *control_;
-    // A channel that has failed refuses calls at once, and so is never polled to notice that the
-    // server is back. Waiting on it does that.
+    // A channel that has failed rejects calls at once, so gRPC never polls it and never notices
+    // that the server is back. Waiting on the channel polls it.
     if (channel.GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
       channel.WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
     }
@@ -183,8 +183,8 @@ class GrpcTransport final : public Transport {
     if (absl::IsUnavailable(remote) &&
         context.GetServerTrailingMetadata().contains(wire::kRequestIdKey))
       remote.SetPayload(kServersOwnWord, {});
-    // A server that is short of memory resets a stream, which is not its saying that a save is too
-    // large.
+    // A server that is short of memory resets the stream, which gRPC reports as RESOURCE_EXHAUSTED.
+    // That does not mean that the save is too large, so make it retryable.
     const bool reset =
         absl::IsResourceExhausted(remote) && absl::StrContains(remote.message(), "RST_STREAM");
     if (reset || (absl::IsCancelled(remote) && !options.stop.stop_requested())) {

@@ -15,33 +15,36 @@
 
 namespace tensorkeep {
 
-// Safe to use from several threads. Connects on first use, and again when it must.
+// Makes calls without retrying them. It connects on first use, and reconnects as needed. Safe to
+// use from several threads.
 class Transport {
  public:
   struct CallOptions {
-    // The call moves data, so it stays off the connection of those that must be answered promptly.
+    // Whether the call carries data. Such calls use separate connections, so that they do not delay
+    // the others.
     bool bulk = false;
-    // Send nothing until the server has room for the call.
+    // Whether to send nothing until the server has admitted the call.
     bool wait_for_turn = false;
     std::stop_token stop;
     std::optional<std::chrono::seconds> timeout;
-    // For a call that goes on where its last try stopped: a count of what is done. A try that
-    // raises it ends the outage, and the next one gets the whole time for retries again.
+    // For a call that resumes where its last attempt stopped: returns a count of the work done. An
+    // attempt that raises the count resets the time limit for retries.
     std::function<uint64_t()> progress;
   };
 
-  // The payload of an UNAVAILABLE that a server itself has answered.
+  // The key of a status payload that marks an UNAVAILABLE as sent by a server, not caused by the
+  // network.
   static constexpr const char* kServersOwnWord = "tensorkeep/answered";
 
-  // `servers` is as in ClientOptions. Reads the credentials' files.
+  // `servers` has the form of ClientOptions::server. Reads the files that `credentials` names.
   static StatusOr<std::unique_ptr<Transport>> Create(const std::string& servers,
                                                      int bulk_connections,
                                                      const Credentials& credentials = {});
 
   virtual ~Transport() = default;
 
-  // Makes the call that `request` names, once. `body` sends all that it has, and then receives;
-  // its first Receive tells the server that nothing more follows. The result is the server's,
+  // Makes one attempt at the call that `request` names. `body` must send all its messages before it
+  // receives, because its first Receive closes the sending side. Returns the server's status,
   // unless `body` fails for a reason of its own.
   virtual Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
                       absl::FunctionRef<Status(wire::Stream&)> body) = 0;

@@ -1,4 +1,4 @@
-// Getting at the bytes of a planned segment's chunks.
+// Reads the chunks of a segment from a Source.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,8 @@ namespace tensorkeep {
 Status ForEachGroup(const Source& source, std::span<const PlannedChunk> chunks, v1::ByteOrder order,
                     absl::FunctionRef<Status(wire::Payload&)> visit);
 
-// As v1::BeginResponse::Stored has it.
+// Returns the checksum of the segment's chunks in `source`, for comparison with the one in
+// v1::BeginResponse::Stored.
 StatusOr<Hash> ChecksumOf(const v1::Segment& segment, const Source& source,
                           const std::stop_token& stop);
 

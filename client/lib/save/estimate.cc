@@ -10,7 +10,7 @@
 namespace tensorkeep {
 namespace {
 
-// One message for each segment that has any.
+// Finds the chunks that the base already has. Returns one message for each segment that has any.
 StatusOr<std::vector<v1::EstimateRequest>> FindReuse(Connection& connection,
                                                      const v1::EstimateResponse& planned,
                                                      const Source& source, const Base& base,
@@ -58,7 +58,7 @@ StatusOr<v1::EstimateResponse> EstimateSave(Connection& connection, const std::s
   TK_RETURN_IF_ERROR(ask([](wire::Stream&) { return OkStatus(); }));
   if (source == nullptr) return response;
 
-  // Only now is it known whether the project compresses, and whether the run has a base.
+  // The first response tells whether the project compresses, and whether the run has a base.
   TK_ASSIGN_OR_RETURN(const Base base, Base::Fetch(connection, options, response.latest_id()));
   TK_ASSIGN_OR_RETURN(const auto reuse,
                       FindReuse(connection, response, *source, base, options.control));

@@ -9,7 +9,7 @@
 
 namespace tensorkeep {
 
-// With a source, reads it where that makes the expected sizes better.
+// Estimates a save. If `source` is not null, reads it to predict compression and reuse.
 StatusOr<v1::EstimateResponse> EstimateSave(Connection& connection, const std::string& name,
                                             const v1::Manifest& described, const Source* source,
                                             const SaveOptions& options);

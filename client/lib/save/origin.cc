@@ -13,7 +13,7 @@
 namespace tensorkeep {
 namespace {
 
-// Its number, if it has no name, as in many containers.
+// Returns the user's name, or the numeric user id if there is no name, as in many containers.
 std::string UserName() {
   passwd entry{};
   passwd* found = nullptr;
@@ -26,7 +26,7 @@ std::string UserName() {
 }  // namespace
 
 v1::Origin LocalOrigin() {
-  // The look-up may go to a directory server.
+  // Cache the name, since the lookup may query a directory server such as LDAP.
   static const std::string kUser = UserName();
   v1::Origin origin;
   origin.set_user(kUser);
@@ -47,7 +47,8 @@ StatusOr<v1::Origin> OriginOfSave(const v1::Manifest& manifest, const SaveOption
     note.set_name(name);
     note.set_value(value);
   }
-  // Past the limit of a message, the server could not say why.
+  // Check here, because gRPC would reject an oversized message before the server could explain the
+  // limit.
   if (origin.ByteSizeLong() > kMiB)
     return Invalid("the notes exceed the limit of {} bytes", kMaxNotesBytes);
   return origin;

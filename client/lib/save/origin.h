@@ -1,4 +1,4 @@
-// Who is calling, as checkpoints and conflicts name it.
+// The host and user that checkpoints and conflict errors name as the caller.
 #pragma once
 
 #include "client/lib/options.h"
@@ -6,7 +6,7 @@
 
 namespace tensorkeep {
 
-// This machine's name and the user's. Never the command line, which may hold secrets.
+// Returns the host name and the user name. The command line is left out, since it may hold secrets.
 v1::Origin LocalOrigin();
 
 StatusOr<v1::Origin> OriginOfSave(const v1::Manifest& manifest, const SaveOptions& options);

@@ -8,7 +8,7 @@
 namespace tensorkeep {
 namespace {
 
-// A rank's own value of a tensor is named rankN:NAME, and is stored as NAME is.
+// A tensor that differs by rank is named rankN:NAME, and matches the patterns that NAME matches.
 bool Matches(const std::string& glob, std::string_view name) {
   return MatchesGlob(glob, name) ||
          (MatchesGlob("rank*:*", name) && MatchesGlob(glob, name.substr(name.find(':') + 1)));
@@ -21,7 +21,8 @@ Status ApplyStoreAs(const SaveOptions::StoreAs& rule, v1::Manifest& manifest) {
   for (const Entry& entry : ListEntries(manifest)) {
     v1::Blob& blob = *manifest.mutable_blobs(static_cast<int>(entry.blob));
     if (blob.dtype() != v1::DTYPE_FLOAT32 || !Matches(rule.glob, entry.name)) continue;
-    // A single value saves nothing, and may be a count, such as an optimizer's step.
+    // Narrowing a single value saves almost nothing, and it may be a count, such as an optimizer's
+    // step.
     if (Product(ToDims(blob.shape())) > 1) blob.set_stored_dtype(rule.dtype);
     matched = true;
   }

@@ -10,7 +10,7 @@
 
 namespace tensorkeep {
 
-// The checked manifest of a save with these options.
+// Checks the manifest, and applies the options' `store_as` rules to it.
 StatusOr<v1::Manifest> ManifestToSave(v1::Manifest manifest, const SaveOptions& options);
 
 v1::Compression CompressionOf(const SaveOptions& options);

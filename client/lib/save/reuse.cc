@@ -34,7 +34,7 @@ StatusOr<Base> Base::Fetch(Connection& connection, const SaveOptions& options,
   v1::ListChunksRequest request;
   request.set_checkpoint_id(base.id_);
   const auto listed = connection.AskEach<v1::ListChunksResponse>(request, options.control.stop);
-  if (absl::IsNotFound(listed.status())) return base;  // It has just been deleted.
+  if (absl::IsNotFound(listed.status())) return base;  // The base has just been deleted.
   TK_RETURN_IF_ERROR(listed.status());
   for (const v1::ListChunksResponse& segment : *listed) {
     std::vector<Hash>& checksums = base.segments_[segment.segment()];
@@ -49,8 +49,8 @@ StatusOr<Base> Base::Fetch(Connection& connection, const SaveOptions& options,
   return base;
 }
 
-// Equal chunks are common (masks, zeros). The server points into an old segment only if half of it
-// is claimed, so among equals the one in the expected place is best.
+// Equal chunks are common (masks, zeros). The server reuses an old segment only if half of it is
+// claimed, so prefer the chunk at the same position, and then the one after the last match.
 std::optional<Base::Place> Base::Find(const Hash& checksum, Place same, Place following) const {
   const auto first = first_places_.find(checksum);
   if (first == first_places_.end()) return std::nullopt;

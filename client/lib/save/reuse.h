@@ -18,22 +18,24 @@ namespace tensorkeep {
 
 using Claims = google::protobuf::RepeatedPtrField<v1::Claim>;
 
-// Safe to use from several threads.
+// The chunk checksums of a base checkpoint. The const methods are safe to call from several
+// threads.
 class Base {
  public:
-  // The base that the options ask for, given the run's latest checkpoint. One with no chunks if
-  // there is none.
+  // Fetches the base that the options name, or else the checkpoint `latest_id`. Returns an empty
+  // Base if there is none.
   static StatusOr<Base> Fetch(Connection& connection, const SaveOptions& options,
                               const std::string& latest_id);
 
   const std::string& id() const { return id_; }
   bool empty() const { return first_places_.empty(); }
 
-  // For a save that has the base's manifest and values. If its plan cuts them into the same
-  // segments, ClaimsFor then claims each chunk in its own place, and reads nothing.
+  // Declares that the save has the same manifest and values as the base. If `plan` cuts them into
+  // the same segments, ClaimsFor then claims each chunk at its own position without reading it.
   void TakeAsOriginalOf(const google::protobuf::RepeatedPtrField<v1::Segment>& plan);
 
-  // Reads and hashes the segment's chunks, unless the base is empty or the original.
+  // Returns a claim for each chunk of the segment that the base has. Reads and hashes the chunks,
+  // unless the base is empty or TakeAsOriginalOf has accepted the plan.
   StatusOr<Claims> ClaimsFor(const v1::Segment& segment, const Source& source,
                              const std::stop_token& stop) const;
 

@@ -14,9 +14,10 @@ namespace tensorkeep {
 namespace {
 
 constexpr uint64_t kWindowBytes = 8 * kKiB;
-// Enough that a code table weighs little, and too little to mix a blob's unlike parts.
+// A sample is large enough that its Huffman table adds little, and small enough not to mix
+// dissimilar parts of a blob.
 constexpr uint64_t kSampleBytes = 64 * kKiB;
-// Smaller checkpoints are read whole, and larger ones more thinly than 1%.
+// Bounds on the total sampled. Small checkpoints are read whole, and very large ones below 1%.
 constexpr uint64_t kLeastSampledBytes = 4 * kMiB;
 constexpr uint64_t kMostSampledBytes = 256 * kMiB;
 
@@ -24,8 +25,8 @@ uint64_t StoredBytesOf(const v1::Blob& blob) {
   return TensorBytes(StoredDtype(blob), AddressableShape(blob));
 }
 
-// One window from each of `count` equal parts of the blob. Its place within the part is random,
-// since even spacing could fall in step with the rows.
+// Samples one window from each of `count` equal parts of the blob. Its position within the part is
+// random, since even spacing could line up with the rows.
 Status SampleBlob(const Source& source, uint32_t index, const v1::Blob& blob, uint64_t count,
                   absl::FunctionRef<Status(v1::EstimateRequest::Sample&)> send) {
   const uint64_t unit = InfoOf(StoredDtype(blob)).unit_bytes;
@@ -59,7 +60,8 @@ Status DrawSamples(const Source& source, const v1::Manifest& manifest,
   const uint64_t budget = std::clamp(total / 100, kLeastSampledBytes, kMostSampledBytes);
   const uint64_t thinning = std::max<uint64_t>(1, total / budget);
 
-  // A blob too small for a window of its own saves up for one with those after it.
+  // Blobs that are too small for a window of their own add their bytes to this credit. The blob
+  // that brings it up to a window's worth is sampled.
   uint64_t credit = 0;
   for (uint32_t index = 0; index < BlobCount(manifest); ++index) {
     const v1::Blob& blob = BlobAt(manifest, index);

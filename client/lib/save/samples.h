@@ -8,7 +8,8 @@
 
 namespace tensorkeep {
 
-// `manifest` is the source's, with any stored dtypes set. `send` may take the sample's contents.
+// Calls `send` with each sample, which it may move from. `manifest` is the source's, with any
+// stored dtypes set.
 Status DrawSamples(const Source& source, const v1::Manifest& manifest,
                    absl::FunctionRef<Status(v1::EstimateRequest::Sample&)> send);
 

@@ -7,18 +7,18 @@
 namespace tensorkeep {
 namespace {
 
-// Memory lent to gRPC, which may hold a message even after its call has ended.
+// Tracks the memory that is lent to gRPC, which may hold a message even after its call has ended.
 class Loan {
  public:
   Loan() = default;
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
 
-  // Waits until all is back.
+  // Blocks until gRPC has released every payload that was passed to Cover.
   ~Loan() {
     const std::future<void> returned = token_->get_future();
     token_.reset();
-    returned.wait();  // The last copy of the token to go breaks the promise.
+    returned.wait();  // Destroying the last copy of the token breaks the promise.
   }
 
   void Cover(wire::Payload& payload) const {

@@ -13,8 +13,8 @@ namespace tensorkeep {
 
 // Safe to use from several threads.
 struct SegmentSender {
-  // Returns the bytes of data that were sent, over all tries. By then, whatever the result, nothing
-  // refers to the source's memory any more.
+  // Sends the segment, and returns the bytes of data sent over all attempts. When it returns, even
+  // with an error, gRPC no longer refers to the source's memory.
   StatusOr<uint64_t> Send(const v1::Segment& segment, const std::stop_token& stop) const;
 
   Connection& connection;

@@ -12,8 +12,9 @@ namespace {
 
 constexpr std::string_view kObjects = "objects";
 
-// A file gets its name once it is whole and synced, so that any backup can be a base. The last,
-// which makes the folder a store, gets it once all others are durable.
+// Writes the files of a backup. Each is renamed into place only when it is complete and synced, so
+// that even an interrupted backup can serve as a base. The last file makes the folder a store, and
+// is renamed only once all others are durable.
 class BackupWriter {
  public:
   BackupWriter(Os& os, Path folder, Path base)
@@ -41,7 +42,7 @@ class BackupWriter {
     std::vector<std::string> have;
     have.reserve(in_base_.size() + written_.size());
     for (const auto& [path, sum] : in_base_) have.push_back(path);
-    // The damaged ones are asked for again, so that they are reported again.
+    // Request the damaged files again, so that the server reports them again.
     std::ranges::set_difference(written_, damaged_, std::back_inserter(have));
     return have;
   }
@@ -64,7 +65,7 @@ class BackupWriter {
   }
 
   StatusOr<BackupResult> Finish() {
-    // A try that broke off may have fetched what has been deleted since.
+    // An interrupted attempt may have fetched files that the store has deleted since.
     for (const std::string& path : written_) {
       if (!wanted_.contains(path)) TK_RETURN_IF_ERROR(os_.Remove(folder_ / path));
     }
@@ -100,8 +101,9 @@ class BackupWriter {
     return sums_->Add(path_, found->second);
   }
 
-  // The folder may be another user's, or its file system have no modes. What is within it is closed
-  // too, so that one of these is enough.
+  // Errors are ignored: the folder may belong to another user, or its file system may have no
+  // modes. The folder, its subfolder and each file are all restricted, and one success protects the
+  // data.
   void CloseToOthers(const Path& path, uint32_t mode) { os_.SetMode(path, mode).IgnoreError(); }
 
   Status FinishFile() {
@@ -127,7 +129,7 @@ class BackupWriter {
   std::string path_;
   std::unique_ptr<Appender> file_;
   uint64_t left_ = 0;
-  // Absent unless the server has found the file sound.
+  // The current file's checksum. Unset unless the server has verified the file.
   std::optional<FileSum> sum_;
   BackupResult result_;
 };

@@ -17,9 +17,10 @@ struct BackupResult {
   std::vector<std::string> problems;
 };
 
-// `folder` must be new or empty, and is no store until the backup is whole. `base`, unless it is
-// empty, is an earlier backup on the same file system, whole or not: its files are read, and
-// those that are still sound are linked, not fetched.
+// Copies the store into `folder`, which must be new or empty. The folder becomes a valid store only
+// once the backup is complete. If `base` is not empty, it is an earlier backup on the same file
+// system, complete or not. Its files are verified, and the intact ones are hard-linked instead of
+// fetched.
 StatusOr<BackupResult> BackUp(const Client& client, const Path& folder, const Path& base = {},
                               Os& os = Os::Real());
 

@@ -8,7 +8,8 @@
 namespace tensorkeep {
 namespace {
 
-// NOT_FOUND or DATA_LOSS if the backup has no sound copy.
+// Sends the backup's copy of an object. Returns NOT_FOUND or DATA_LOSS if the backup has no intact
+// copy.
 Status SendCopy(const Client& client, Os& os, const Path& objects, const std::string& name) {
   TK_RETURN_IF_ERROR(CheckFilePath(name));
   const StatusOr<std::unique_ptr<File>> file = os.Open(objects / name, OpenMode::kRead);
@@ -26,7 +27,7 @@ StatusOr<RepairResult> VerifyAndRepair(const Client& client, const v1::Checkpoin
   TK_RETURN_IF_ERROR(AsLocalError(Annotate(os.Stat(objects).status(), "that is not a backup")));
   RepairResult result;
   std::set<std::string> tried;
-  // A mended manifest or index can bring more damage to light.
+  // Repeat while objects get repaired, since a repaired manifest or index can reveal more damage.
   for (size_t mended_before = SIZE_MAX; mended_before != result.mended.size();) {
     mended_before = result.mended.size();
     TK_ASSIGN_OR_RETURN(result.verification, client.Verify(checkpoint, control));

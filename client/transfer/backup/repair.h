@@ -1,4 +1,4 @@
-// Mending a damaged checkpoint with the objects of a backup.
+// Repairing a damaged checkpoint with the objects of a backup.
 #pragma once
 
 #include <string>
@@ -10,11 +10,11 @@
 namespace tensorkeep {
 
 struct RepairResult {
-  // Of the checkpoint as it is afterwards.
+  // The result of verifying the checkpoint after the repair.
   Verification verification;
   // The names of the objects that were replaced.
   std::vector<std::string> mended;
-  // For each other damaged object, why the backup was no help.
+  // For each damaged object that was not replaced, the reason.
   std::vector<std::string> failures;
 };
 

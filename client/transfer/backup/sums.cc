@@ -13,7 +13,8 @@ constexpr std::string_view kSumsFile = "CHECKSUMS";
 StatusOr<Hash> SumOfFile(Os& os, const Path& path) {
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, os.Open(path, OpenMode::kRead));
   TK_ASSIGN_OR_RETURN(const FileInfo info, file->Stat());
-  // It is the disk's copy that is in question, and the page cache has better uses.
+  // Evict the file before reading, to check the copy on the disk, and after, to spare the page
+  // cache.
   file->DropCache();
   const PooledBuffer buffer(kMiB);
   FileSum sum;
@@ -48,7 +49,8 @@ StatusOr<std::map<std::string, Hash>> FindSoundFiles(Os& os, const Path& backup)
   std::string text(info.size, '\0');
   TK_RETURN_IF_ERROR((*list)->ReadAt(0, AsMutableBytes(text)));
 
-  // A line that a crash has torn, like a file that cannot be read, only costs a fetch.
+  // Skip a line that a crash has torn, or a file that cannot be read. The file is then fetched
+  // again.
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     const std::pair<std::string, std::string> entry = absl::StrSplit(line, absl::MaxSplits(' ', 1));
     const std::optional<Hash> listed = Hash::FromHex(entry.first);

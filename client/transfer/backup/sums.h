@@ -1,5 +1,5 @@
-// A backup's list of the objects that were sound when it took them, by which a later backup tells
-// whether they still are. docs/stored-format.md has its format.
+// A backup's list of checksums of the objects that were intact when it copied them. A later backup
+// uses the list to verify its base. docs/stored-format.md gives the format.
 #pragma once
 
 #include <map>

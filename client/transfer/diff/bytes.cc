@@ -15,7 +15,7 @@ namespace {
 using formats::BlobInput;
 using formats::Leftovers;
 
-// The blobs of one file that no name reaches.
+// The blobs of one file that have neither a name nor a view.
 struct UnnamedBytes {
   formats::PushedFilePtr pushed;
   // Absent if the framing only describes the tensors and the state.
@@ -23,8 +23,8 @@ struct UnnamedBytes {
   std::vector<uint32_t> storages;
 };
 
-// By the prefix that the parts of each file take in their names. A main file takes none, so that it
-// is compared with the other's whatever the two are called.
+// Returns each file's unnamed blobs, keyed by the prefix for their names in the diff. A main file
+// has no prefix, so that the two main files are compared even if their names differ.
 std::map<std::string, UnnamedBytes> FindUnnamedBytes(const Source& source) {
   const v1::Manifest& manifest = source.manifest();
   const std::vector<bool> has_content = FindFramingWithContent(manifest);
@@ -65,7 +65,7 @@ StatusOr<Leftovers> PartsOf(const Source& source, const UnnamedBytes& bytes) {
       parts["bytes outside the tensors"] = std::make_shared<BlobInput>(source, *bytes.framing);
     }
   }
-  // They go by their places, since the legacy form labels them with addresses in memory.
+  // Storages are matched by position, since the legacy format labels them with memory addresses.
   for (size_t i = 0; i < bytes.storages.size(); ++i)
     parts[fmt::format("unnamed storage {}", i)] =
         std::make_shared<BlobInput>(source, bytes.storages[i]);

@@ -1,4 +1,4 @@
-// Comparing the bytes of two checkpoints that no name reaches.
+// Comparing the bytes of two checkpoints that belong to no named blob or view.
 #pragma once
 
 #include <span>
@@ -11,7 +11,7 @@ namespace tensorkeep {
 
 struct InspectedSource {
   const Source& source;
-  // One for each blob.
+  // The statistics of each blob, in the manifest's order.
   std::span<const v1::BlobStats> stats;
 };
 

@@ -32,7 +32,7 @@ class Numbers {
  public:
   Numbers(const DtypeInfo& info, Bytes values) : info_(info), values_(values) {
     if (!info.format || !info.format->has_sign) return;
-    // A complex number's parts are the float of their size.
+    // Cast a complex number as two floats of half its size.
     const int width = info.format->bytes();
     v1::Dtype part = info.dtype;
     if (info.kind == Kind::kComplex)
@@ -68,7 +68,7 @@ class Numbers {
   PooledBuffer doubles_;
 };
 
-// Zero for equal infinities, and for two NaNs.
+// Returns |a - b|. The distance between equal infinities, or between two NaNs, is zero.
 double Distance(Number a, Number b) {
   const auto along = [](long double x, long double y) {
     return x == y || (std::isnan(x) && std::isnan(y)) ? 0 : std::abs(static_cast<double>(x - y));
@@ -130,7 +130,8 @@ Status CompareValues(const Checkpoint& before, const Checkpoint& after, Change& 
   return OkStatus();
 }
 
-// A checksum is of the stored bytes, so it speaks only for whole blobs that are stored alike.
+// Whether the two entries can be compared by checksum. A checksum covers a blob's stored values, so
+// both must be whole blobs with equal dtypes, stored dtypes and shapes.
 bool HaveSameForm(const Checkpoint& before, const Entry& a, const Checkpoint& after,
                   const Entry& b) {
   return a.view == nullptr && b.view == nullptr && a.dtype == b.dtype && a.shape == b.shape &&

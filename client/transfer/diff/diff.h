@@ -11,7 +11,7 @@
 namespace tensorkeep {
 
 struct Change {
-  // Point into the checkpoints.
+  // The entries point into the two checkpoints' manifests.
   Entry before;
   Entry after;
   // How many values differ, where the two can be compared value by value. For packed and quantized
@@ -43,11 +43,12 @@ struct Difference {
   std::vector<Entry> removed;
   std::vector<Change> changed;
   std::vector<OtherChange> others;
-  // Only blobs and views are counted.
+  // The number of blobs and views that are equal in both.
   uint64_t unchanged = 0;
 };
 
-// Sharding and compression make no difference. Blobs whose checksums agree are not read.
+// Compares two checkpoints, ignoring sharding and compression. Blobs whose checksums agree are not
+// read.
 StatusOr<Difference> Diff(const Checkpoint& before, const Checkpoint& after,
                           const Control& control = {});
 

@@ -26,7 +26,7 @@ bool IsOrderedDict(const State& state) {
          state.children()[0].node().has_map() && state.children()[1].node().has_map();
 }
 
-// "dict", "list" or a tag. Empty for what is no container.
+// Returns the type of a container, such as "dict", "list" or a tag, or "" for any other node.
 std::string TypeOf(const State& state) {
   const v1::StateNode& node = state.node();
   if (node.has_map() || IsOrderedDict(state)) return "dict";
@@ -55,12 +55,12 @@ bool IsSequenceOfScalars(const State& state) {
 
 // A child of a container.
 struct Part {
-  // Equal for the parts of two containers that are compared with each other.
+  // Parts of two containers are compared with each other if their keys are equal.
   std::string key;
-  // What it adds to its container's path, such as ".lr" or " (class)".
+  // What the part adds to its container's path, such as ".lr" or " (class)".
   std::string step;
   const State* state;
-  // It says something about the value, and is not a part of it.
+  // Whether the part describes the value, as a class name does, instead of belonging to it.
   bool is_description = false;
 };
 
@@ -75,8 +75,8 @@ void AddEntries(const v1::Manifest& manifest, const State& map, const std::strin
   }
 }
 
-// `with_versions` keeps the attribute in which a state_dict has the versions of its modules. No
-// other form of the same weights has those.
+// Returns a container's children. `with_versions` keeps a state_dict's `_metadata` attribute, which
+// holds its modules' versions. Other forms of the same weights lack that attribute.
 std::vector<Part> PartsOf(const v1::Manifest& manifest, const State* state, bool with_versions) {
   std::vector<Part> parts;
   if (state == nullptr) return parts;
@@ -104,7 +104,7 @@ std::vector<Part> PartsOf(const v1::Manifest& manifest, const State* state, bool
   return parts;
 }
 
-// "rank 1", or "ranks 0, 2-5". Requires ranks in ascending order.
+// Returns text such as "rank 1" or "ranks 0, 2-5". Requires ranks in ascending order.
 std::string DescribeRanks(const std::vector<size_t>& ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
@@ -139,7 +139,7 @@ class StateComparison {
   std::vector<OtherChange> Take() { return std::move(changes_); }
 
  private:
-  // Compares once for each group of ranks that had one value, and now have one value.
+  // Groups the ranks by their pair of old and new values, and compares each pair once.
   void CompareRanks(const State* old_state, const State* new_state, const std::string& path) {
     const auto values_of = [](const State* state) {
       return state != nullptr && DiffersByRank(*state) ? std::optional(ValuesByRank(*state))
@@ -174,7 +174,8 @@ class StateComparison {
   }
 
   void CompareBoth(const State& old_state, const State& new_state, const std::string& path) {
-    // A rank's tensor gets a name of its own when it comes to differ, and the blobs show that.
+    // A rank's tensor is renamed when it starts to differ from the others'. The comparison of blobs
+    // already reports that.
     if (!ranks_.empty() && IsTensor(old_state) && IsTensor(new_state)) return;
     if (TypeOf(old_state) != TypeOf(new_state) || !IsComparedByParts(old_state) ||
         !IsComparedByParts(new_state)) {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMostTextBytes = 120;
 
-// Null unless the node is a tensor.
+// Returns the name of the blob or view that the node refers to, or null for any other node.
 const std::string* TensorNameOf(const v1::Manifest& manifest, const v1::StateNode& node) {
   if (node.has_blob()) return &BlobAt(manifest, node.blob()).name();
   return node.has_view() ? &manifest.views(static_cast<int>(node.view())).name() : nullptr;
@@ -33,7 +33,7 @@ std::string TextOfPlain(const v1::StateNode& node) {
   return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }
 
-// "NAME" for a node that says "MODULE:NAME".
+// Returns NAME from a string node that holds "MODULE:NAME".
 std::string ClassNameIn(const State& state) {
   const std::string& name = state.node().string_value();
   return Printable(name.substr(name.find(':') + 1, kMostTextBytes));

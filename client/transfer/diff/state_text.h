@@ -7,7 +7,7 @@
 
 namespace tensorkeep {
 
-// `state` is a part of the manifest's tree. A tensor is given by its name.
+// In both functions, `state` is a part of the manifest's tree, and tensors appear by name.
 
 // Returns the value much as Python writes it, cut short if it is long.
 std::string DescribeValue(const v1::Manifest& manifest, const State& state);

@@ -9,7 +9,7 @@
 namespace tensorkeep {
 namespace {
 
-// The children of a ByRank node, after its first value.
+// The positions, among a ByRank node's children, of the list of rank masks and of the second value.
 constexpr size_t kHolders = 3;
 constexpr size_t kSecondValue = 4;
 
@@ -36,12 +36,13 @@ const State& FirstValueOf(const State& state) {
   return *first;
 }
 
-// Replaces the keys of `slots` that are parameters' numbers.
+// Returns `slots` with each key that is a parameter's number replaced by that parameter's name.
 State KeyedByNames(const State& slots, const State& names) {
   std::map<int64_t, std::string> by_number;
   for (size_t i = 0; i < 2 * names.node().map(); i += 2) {
     const std::string& lines = FirstValueOf(names.children()[i + 1]).node().string_value();
-    // A parameter that the state does not hold has a name such as "#0.1", which is only a place.
+    // A parameter that is not in the state has a placeholder name such as "#0.1", and keeps its
+    // number.
     if (!lines.empty() && !lines.starts_with('#'))
       by_number[names.children()[i].node().int_value()] = lines.substr(0, lines.find('\n'));
   }
@@ -83,7 +84,8 @@ State WithoutRestoreHints(const State& state) {
   if (tag == tags::kOptimizer && children.size() > 1) return StateDictOf(children[0], children[1]);
   const bool wraps_a_tensor = state.node().has_tagged() && children.size() == 1 &&
                               (children[0].node().has_blob() || children[0].node().has_view());
-  // Such a value belongs to some pipeline stages, and is the same under another split.
+  // A ByRank node with one value only records which pipeline stages hold it, which depends on the
+  // split.
   const bool has_one_value = tag == tags::kByRank && children.size() == kSecondValue;
   if (wraps_a_tensor || has_one_value || tag == tags::kParameter || tag == tags::kStrided ||
       tag == tags::kPlaced || tag == tags::kKeyOrder) {

@@ -16,7 +16,7 @@ namespace tensorkeep {
 State WithoutRestoreHints(const State& state);
 
 // Returns what child `index` of a tagged node says about the value, such as "class". The result is
-// "" for a child that is the value or a part of it, and empty for a tag that is not known.
+// "" for a child that is the value or a part of it, and nullopt for an unknown tag.
 std::optional<std::string_view> RoleOfChild(const State& tagged, size_t index);
 
 bool DiffersByRank(const State& state);

@@ -12,16 +12,19 @@
 
 namespace tensorkeep {
 
-// Errors of the local file system as a push or a pull reports them: NOT_FOUND and DATA_LOSS are
-// kept for what the server says of checkpoints.
+// Converts an error of the local file system for a push or a pull to report. NOT_FOUND, DATA_LOSS
+// and OUT_OF_RANGE become INVALID_ARGUMENT, so that they cannot be mistaken for errors about a
+// checkpoint.
 Status AsLocalError(const Status& status);
 
-// Keeps only a few files open, so that a folder may have more than there are descriptors.
+// Opens files on demand and keeps only a few open, so that a folder may have more files than the
+// process has file descriptors.
 class LocalFiles : public std::enable_shared_from_this<LocalFiles> {
  public:
   explicit LocalFiles(Os& os) : os_(os) {}
 
-  // Reading fails once the file differs from `info`.
+  // Returns an input for the file. Its reads fail once the file's size or modification time differs
+  // from `info`.
   formats::InputPtr InputOf(Path path, const FileInfo& info);
 
  private:
@@ -34,8 +37,8 @@ class LocalFiles : public std::enable_shared_from_this<LocalFiles> {
   std::deque<std::pair<Path, std::shared_ptr<File>>> open_;  // The oldest first.
 };
 
-// Copies the rest of the stream into a temporary file: a save begins with the whole manifest, and
-// a zip archive has its directory at the end.
+// Copies the rest of the stream into a temporary file. A stream cannot be pushed directly, because
+// a save begins with the whole manifest and a zip archive has its directory at the end.
 StatusOr<formats::InputPtr> Spool(Os& os, std::FILE* stream, const std::stop_token& stop);
 
 }  // namespace tensorkeep

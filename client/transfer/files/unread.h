@@ -22,7 +22,7 @@ std::string DescribeWithFile(const v1::File& file, const v1::Uninterpreted& thin
 // others.
 StatusOr<std::vector<std::string>> FindUnreadWeights(const Source& source);
 
-// Joins descriptions for a message. Of a long list, it names the first and counts the rest.
+// Joins descriptions for a message. Of a long list, it names the first few and counts the rest.
 std::string JoinDescriptions(std::span<const std::string> descriptions);
 
 }  // namespace tensorkeep

@@ -63,7 +63,8 @@ class Chooser {
         left_out_.push_back(
             fmt::format("the {} metadata of {}", file.format(), Quoted(file.path())));
       }
-      // The last of a full list stands for objects of any name.
+      // When the list is full, its last entry stands for all further objects, which `only` might
+      // match.
       const bool is_full = std::cmp_equal(file.uninterpreted_size(), kMaxUninterpreted);
       for (const v1::Uninterpreted& thing : file.uninterpreted()) {
         if (thing.name().empty() ? options_.only.empty() || is_full : IsWanted(thing.name()))
@@ -73,18 +74,19 @@ class Chooser {
     return original;
   }
 
-  // For a new file that holds the state.
+  // Records the nodes that the format cannot hold. Used if the new file holds the state tree.
   void ReviewNodes(const State& state, const std::string& path) {
     if (const Status holds = format_.check_holds_node(state.node()); !holds.ok())
       Leave(path, MessageOf(holds));
     ForEachChild(state, path, &Chooser::ReviewNodes);
   }
 
-  // For one that has only names and tensors.
+  // Records every plain value as left out. Used if the new file holds only named tensors.
   void ListPlainValues(const State& state, const std::string& path) {
     const v1::StateNode& node = state.node();
     const std::string& tag = node.tagged().tag();
-    // Files list what is uninterpreted. A state_dict's attributes are its modules' versions.
+    // ReviewFiles reports uninterpreted objects. A state_dict's attributes are only its modules'
+    // versions, and are not reported.
     if (tag == tags::kUninterpreted || node.has_blob() || node.has_view()) return;
     if (tag == tags::kOrderedDict && !state.children().empty())
       return ListPlainValues(state.children()[0], path);
@@ -149,7 +151,7 @@ StatusOr<formats::Composition> Choose(const Source& source, Candidates candidate
   formats::Composition composition = {.source = source};
   TK_RETURN_IF_ERROR(chooser.ChooseTensors(candidates.entries, composition.tensors));
   composition.original = chooser.ReviewFiles(candidates.files);
-  // Choosing or renaming tensors takes them out of their tree.
+  // The state tree cannot be kept if tensors are selected or renamed.
   if (candidates.state && options.only.empty()) {
     if (format.check_holds_node != nullptr && options.strip_prefix.empty()) {
       chooser.ReviewNodes(*candidates.state, "");

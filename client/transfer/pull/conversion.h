@@ -17,8 +17,8 @@ struct Candidates {
   std::vector<formats::PushedFilePtr> files;
 };
 
-// The result's `order` is left to the caller. Appends to `left_out` or, unless the options are
-// `lossy`, refuses.
+// Chooses what a new file of `format` holds. If the format cannot hold something, fails or, with
+// `options.lossy`, appends it to `left_out`. The caller must set the result's `order`.
 StatusOr<formats::Composition> Choose(const Source& source, Candidates candidates,
                                       const formats::Format& format, const OutputOptions& options,
                                       std::vector<std::string>& left_out);

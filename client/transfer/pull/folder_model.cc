@@ -35,7 +35,8 @@ bool HasLibrarysName(const v1::File& file) {
           name.stem == "adapter_model" || name.stem.ends_with("pytorch_model"));
 }
 
-// Whether a loader looks for the file by its name, and takes no file of another name with it.
+// Whether the file's stem ends in "model". A loader finds such a file by its name, and does not
+// combine it with files of other names.
 bool IsNamedAsModel(const v1::File& file) {
   return ModelFileName::Of(file.path()).stem.ends_with("model");
 }
@@ -59,7 +60,7 @@ StatusOr<const v1::File*> FindIndexOf(const RecipeBuilder& builder, Files files)
     }
     const StatusOr<formats::ShardIndex> shards =
         formats::ParseShardIndex(formats::BlobInput(builder.source, pushed->ranges()[0]->blob()));
-    // A push does not check an index that loaders pass over.
+    // A push does not validate an index that loaders ignore, so this one may be malformed.
     if (absl::IsInvalidArgument(shards.status())) continue;
     TK_RETURN_IF_ERROR(shards.status());
     const auto is_listed = [&](const v1::File* file) {
@@ -101,8 +102,8 @@ StatusOr<std::vector<const v1::File*>> FindMainModel(const RecipeBuilder& builde
   return model;
 }
 
-// Whether the file has no tensors and is no part of a model, as config.json and training_args.bin
-// are not.
+// Whether the file has no tensors and is not part of a model, like config.json or
+// training_args.bin.
 bool StandsApart(const v1::File& file) {
   if (file.format().empty()) return !formats::IsShardIndexName(file.path());
   return file.blob_count() == 0 &&
@@ -132,7 +133,7 @@ StatusOr<std::vector<PushedFilePtr>> FindFilesBesideModel(const RecipeBuilder& b
   }
   TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(builder, model));
   std::set<const v1::File*> replaced(model.begin(), model.end());
-  // A leftover index of the model would lead loaders past the new file.
+  // Drop any leftover index of the model, since loaders would follow it and miss the new file.
   const ModelFileName name = ModelFileName::Of((index != nullptr ? index : model[0])->path());
   for (const v1::File& file : builder.manifest.files()) {
     if (formats::IsShardIndexName(file.path()) && FolderOf(file) == FolderOf(*model[0]) &&

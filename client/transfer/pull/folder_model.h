@@ -9,10 +9,9 @@
 
 namespace tensorkeep {
 
-// Removes from `candidates`, which has all of the folder, the files that go beside the new model,
-// and returns those. They are the files without tensors, and those whose tensors are not the
-// model's, such as an optimizer's. Refuses a folder in which no one model stands out, unless `only`
-// chooses the tensors.
+// `candidates` must hold the whole folder. Removes the files that are copied beside the new model,
+// and returns them: the files without tensors, and those whose tensors are not the model's, such as
+// an optimizer's. Refuses a folder with no clear main model, unless `only` chooses the tensors.
 StatusOr<std::vector<formats::PushedFilePtr>> TakeFilesBesideModel(const RecipeBuilder& builder,
                                                                    Candidates& candidates);
 

@@ -28,7 +28,7 @@ std::vector<const v1::File*> FilesOf(const v1::Manifest& manifest, const Composi
   return files;
 }
 
-// The subfolder that all of the files lie in, if there is one.
+// Returns the subfolder that holds all of the files, or an empty path if there is none.
 Path CommonFolderOf(std::span<const v1::File* const> files) {
   const auto folder_of = [](const v1::File* file) { return Path(file->path()).parent_path(); };
   const bool agree =

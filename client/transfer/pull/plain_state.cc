@@ -42,7 +42,7 @@ class Simplifier {
     if (std::ranges::find(kDescriptions, tag) != kDescriptions.end()) return first;
     if (tag == tags::kComposite) {
       AddNames(first, inner_tensors_);
-      // Only a subclass around one tensor like itself can do without the rest.
+      // A subclass that wraps a single tensor becomes that tensor. Any other keeps its tag.
       return first.node().has_map() ? State::Tagged(tag, {std::move(first)}) : std::move(first);
     }
     if (std::ranges::find(kInstances, tag) != kInstances.end()) {

@@ -1,4 +1,4 @@
-// Reducing a state that Python saved to what one process, and so one file, has of it.
+// Reduces a state that Python saved to the plain values of one rank, which a single file can hold.
 #pragma once
 
 #include <string>
@@ -8,10 +8,11 @@
 
 namespace tensorkeep {
 
-// Where ranks saved different values, keeps the lowest rank's. The others' tensors are named
-// rankN:NAME, and stay only if a glob in `only` has a colon. An instance of a subclass becomes
-// the built-in container or the tensor that it is, a dataclass a dict, and an enum's member its
-// value. Returns what the user should be told of that.
+// Simplifies `candidates`, and returns notes for the user about what changed. Where ranks saved
+// different values, keeps the lowest rank's and drops the others' tensors, which are named
+// rankN:NAME. An instance of a subclass becomes its built-in container or tensor, a dataclass
+// becomes a dict, and an enum member becomes its value. Changes nothing if a pattern in `only` has
+// a colon, since such a pattern selects by rank.
 std::vector<std::string> MakePlain(const v1::Manifest& manifest,
                                    const std::vector<std::string>& only, Candidates& candidates);
 

@@ -65,7 +65,7 @@ class Reassembler {
     return OkStatus();
   }
 
-  // Returns what the user asked for that a rebuilt file of this format would lack, or "".
+  // Returns what the user asked for that a reassembled file of this format would lack, or "".
   std::string_view UnmetGoalOf(const Format& format) const {
     if (asked_ != nullptr && asked_ != &format) return asked_->name;
     if (builder_.options.max_shard_bytes != 0) return "shards";
@@ -137,7 +137,7 @@ class Reassembler {
     return pushed->AsPushed();
   }
 
-  // A new file in place of one that was pushed, with the same contents.
+  // Composes a new file with the same contents as the one that was pushed.
   StatusOr<Output> Recompose(const Format& format, const PushedFilePtr& pushed) {
     const v1::File& file = pushed->file();
     const Format* composable = ComposableFormOf(&format);
@@ -159,7 +159,7 @@ class Reassembler {
       if (entry.name.starts_with(prefix)) entry.name.remove_prefix(prefix.size());
     }
     if (composable->check_holds_node != nullptr && whole_->state) {
-      // See "Folders" in docs/formats.md.
+      // A folder's state maps each file's path to its tree. See "Folders" in docs/formats.md.
       if (const State* own = whole_->state->Find(State::String(file.path()))) {
         candidates.state = *own;
       } else if (std::ranges::count(builder_.manifest.files(), "", &v1::File::format) + 1 ==
@@ -177,7 +177,8 @@ class Reassembler {
 
   RecipeBuilder& builder_;
   const Format* const asked_;
-  std::optional<Candidates> whole_;  // For Recompose, sorted by blob.
+  // All candidates, with the entries sorted by blob. Recompose fills it on first use.
+  std::optional<Candidates> whole_;
 };
 
 }  // namespace

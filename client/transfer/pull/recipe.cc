@@ -23,7 +23,7 @@ class FormatChooser {
                          ? nullptr
                          : formats::FormatNamed(builder.pushed_files[0]->file().format())) {}
 
-  // Null if neither the options nor the path ask for one.
+  // Returns the format that the options or the path's extension ask for, or null if neither does.
   StatusOr<const Format*> AskedFormat() const {
     if (!builder_.options.format.empty()) {
       if (const Format* format = formats::FormatNamed(builder_.options.format)) return format;
@@ -34,7 +34,8 @@ class FormatChooser {
     const bool keeps_extension =
         !builder_.manifest.folder() && !builder_.pushed_files.empty() &&
         Path(builder_.pushed_files[0]->file().path()).extension() == builder_.path.extension();
-    // A name may have misled at the push, too.
+    // The pushed file's extension may not have matched its format either, so keeping that extension
+    // does not always ask for a conversion.
     const Format* format = formats::FormatOfExtension(builder_.path);
     return keeps_extension && (builder_.WantsSourceOrder() || main_format_ == nullptr ||
                                format == nullptr || !format->owns_extensions)
@@ -53,7 +54,8 @@ class FormatChooser {
       return asked == nullptr ||
              (builder_.MayBeFolder() && std::ranges::all_of(builder_.pushed_files, is_asked));
     }
-    // The parts of a set find one another by their names, so under another they are joined.
+    // The files of a set find one another by name, so a pull under another name joins them into
+    // one.
     const bool joins = builder_.pushed_files.size() > 1 && main_format_ != nullptr &&
                        main_format_->compose != nullptr && !builder_.WantsSourceOrder() &&
                        !builder_.MayBeFolder() &&
@@ -84,11 +86,13 @@ class FormatChooser {
 
  private:
   const RecipeBuilder& builder_;
-  // Of a checkpoint that was pushed as one file; null for any other, and for an opaque file.
+  // The format of a checkpoint that was pushed as one file. Null for any other, and for an opaque
+  // file.
   const Format* const main_format_;
 };
 
-// Integers are never meant by a cast, but a user may expect it to change these.
+// Adds a note for each float, complex, packed or quantized dtype that the cast leaves unchanged.
+// Integers get none, since no user expects a cast to change them.
 void NoteDtypesNotCast(RecipeBuilder& builder) {
   std::set<v1::Dtype> kept;
   for (const OutputFile& file : builder.recipe.files) {

@@ -11,27 +11,29 @@
 namespace tensorkeep {
 
 struct OutputFile {
-  // Only its path, and whether it is executable or a directory.
+  // Only the fields `path`, `executable` and `directory` are used.
   v1::File file;
   formats::Output output;
 };
 
-// Points into the source's manifest.
+// The files that a pull will write. Points into the source's manifest.
 struct Recipe {
-  // Otherwise the first file goes to the path, and any others beside it, under their own names.
+  // Whether the output is a folder. If not, the first file goes to the path, and any others go
+  // beside it under their own names.
   bool folder = false;
-  // For a main file and others: the path names a folder for them, which may hold more.
+  // Whether the path names a folder, possibly not empty, that receives a main file and its
+  // companions.
   bool into_folder = false;
   std::vector<OutputFile> files;
-  // Added to the path: shards leave an index in place of the one file.
+  // A suffix for the path. It is set when an index of shards takes the place of the single file.
   std::string suffix;
   // What `lossy` leaves out or unconverted, each with the reason.
   std::vector<std::string> left_out;
-  // What the user should know of the result.
+  // Remarks about the result, to be shown to the user.
   std::vector<std::string> notes;
 };
 
-// An empty path stands for a stream.
+// Decides what a pull to `path` writes. An empty path stands for a stream.
 StatusOr<Recipe> MakeRecipe(const Source& source, const Path& path, const OutputOptions& options);
 
 }  // namespace tensorkeep

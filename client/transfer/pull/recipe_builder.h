@@ -1,4 +1,5 @@
-// The two ways to recipe a pull, and what they share. MakeRecipe chooses between them.
+// The two ways to make a pull's recipe, reassembling the pushed files and composing new ones, and
+// the state that they share. MakeRecipe chooses between them.
 #pragma once
 
 #include <map>
@@ -20,14 +21,15 @@ struct RecipeBuilder {
   bool AsksForOrder() const {
     return !WantsSourceOrder() && (options.order_is_asked || options.order != kNativeOrder);
   }
-  // The path has no format's extension. A version such as 3.1 is none.
+  // Whether the path may name a folder: it has no format's extension. A version such as 3.1 is not
+  // one.
   bool MayBeFolder() const { return !path.empty() && formats::FormatOfExtension(path) == nullptr; }
 
-  // The order to write in, for what came from these files.
+  // Returns the byte order in which to write the values that came from `files`.
   v1::ByteOrder OrderFor(std::span<const formats::PushedFilePtr> files) const;
   Candidates AllCandidates() const;
 
-  // Each note is given once.
+  // Adds a note to the recipe, unless it is already there.
   void Note(std::string note);
   void NoteIfAlwaysLittle(const formats::Format& format, v1::ByteOrder file_order);
 
@@ -49,19 +51,20 @@ struct RecipeBuilder {
   std::map<std::string, std::vector<std::string>> unconverted;
 };
 
-// The format itself or, for an older form of PyTorch's, the current one. Null if there is none.
+// Returns the format in which a file of `format` is composed anew: the format itself or, for an
+// older PyTorch format, the current one. Returns null if there is none.
 const formats::Format* ComposableFormOf(const formats::Format* format);
 
-// The files as they were pushed, but for their byte order and any cast. `asked` is null, or the
-// format that the weights are to have.
+// Adds all pushed files to the recipe, unchanged except for their byte order and any cast. `asked`
+// is the format that the user wants the weights in, or null.
 Status AddAllReassembled(RecipeBuilder& builder, const formats::Format* asked);
 
 // Adds some of the pushed files to the recipe, as AddAllReassembled does with all.
 Status AddReassembled(RecipeBuilder& builder, std::span<const formats::PushedFilePtr> files,
                       const formats::Format* asked);
 
-// All tensors go into one new file, or its shards. A folder's other files go beside it, unless the
-// path names that one file.
+// Adds one new file, or its shards, that holds all tensors. A folder's other files go beside it,
+// unless the path names that one file.
 Status AddNewFiles(RecipeBuilder& builder, const formats::Format& format);
 
 }  // namespace tensorkeep

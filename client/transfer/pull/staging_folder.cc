@@ -15,8 +15,8 @@ constexpr std::string_view kStagingSuffix = ".partial";
 constexpr std::string_view kLockName = "lock";
 constexpr std::string_view kOutputName = "output";
 
-// Pulls whose folders' names begin alike are sure to see each other's locks, since they run under
-// one kernel and through one mount.
+// Returns the name prefix of the staging folders made under this kernel and through this mount.
+// Pulls with the same prefix are sure to see each other's locks.
 StatusOr<std::string> LocalPrefix(Os& os, const Path& parent) {
   static const std::string kBoot =
       ReadTextFile("/proc/sys/kernel/random/boot_id").value_or(RandomHash().Hex());
@@ -30,8 +30,8 @@ bool IsLink(const Path& path) {
   return std::filesystem::is_symlink(path, error);
 }
 
-// Whether nothing at or below `path` has been modified since then. A pull makes no links, so what
-// holds one is not ours to judge.
+// Whether nothing at or below `path` has been modified since `unix_ms`. Returns false on finding a
+// symbolic link, since a pull makes none.
 bool IsUnchangedSince(Os& os, const Path& path, int64_t unix_ms) {
   const StatusOr<FileInfo> info = os.Stat(path);
   if (!info.ok() || IsLink(path) || info->modified_ns / 1'000'000 >= unix_ms) return false;
@@ -46,8 +46,8 @@ bool IsAbandoned(Os& os, const Path& folder, bool is_local) {
   constexpr int64_t kDayMs = 24 * 60 * 60 * 1000;
   if (IsLink(folder) || IsLink(folder / kLockName)) return false;
   const bool is_stale = IsUnchangedSince(os, folder, os.NowUnixMs() - kDayMs);
-  // A pull makes its output only once it has taken the lock, or removed a lock's file that it could
-  // not lock. So these checks, in this order, never catch a pull that is still starting.
+  // A pull creates its output only after it has taken the lock, or has removed a lock file that it
+  // could not lock. So these checks, in this order, never mistake a starting pull for a dead one.
   if (!is_stale && !(is_local && os.Stat(folder / kOutputName).ok())) return false;
   if (!os.Stat(folder / kLockName).ok()) return is_stale;
   const StatusOr<std::unique_ptr<File>> lock = os.Open(folder / kLockName, OpenMode::kOpenOrCreate);

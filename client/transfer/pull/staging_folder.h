@@ -8,8 +8,8 @@
 
 namespace tensorkeep {
 
-// Only its user can enter it. It holds a lock for as long as it lives, by which other pulls tell it
-// from an abandoned one. The destructor removes it, with all that is still within.
+// A staging folder that only its owner can enter. It holds a lock while it lives, so that other
+// pulls can tell it from an abandoned one. The destructor removes the folder and its contents.
 class StagingFolder {
  public:
   // `os` must outlive the result.
@@ -19,7 +19,7 @@ class StagingFolder {
   StagingFolder& operator=(const StagingFolder&) = delete;
   ~StagingFolder();
 
-  // The path at which to make the file or the folder.
+  // Returns the path at which to create the output file or folder.
   Path output() const;
 
  private:
@@ -30,9 +30,9 @@ class StagingFolder {
   std::unique_ptr<File> lock_;
 };
 
-// Removes the staging folders in `parent` whose pulls are dead. One that this machine made goes as
-// soon as its lock is free. Many network mounts have no locks, or none that reach other machines,
-// so any other must also have been unchanged for a day. What cannot be examined or removed stays.
+// Removes the staging folders in `parent` whose pulls are dead. A folder that this machine made is
+// removed as soon as its lock is free. Many network mounts have no locks, or none that reach other
+// machines, so any other folder must also have been unchanged for a day. Errors are ignored.
 void RemoveAbandonedStaging(Os& os, const Path& parent);
 
 }  // namespace tensorkeep

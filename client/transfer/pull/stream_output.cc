@@ -94,7 +94,8 @@ struct StepWindow {
     for (const auto& [reader, fill] : scattered)
       TK_RETURN_IF_ERROR(reader->Read(fill.from.offset, fill.into, order.value_or(kCanonicalOrder),
                                       fill.from.dtype));
-    // In a file, framing and tensors take turns. In the store, each lies together.
+    // Framing and tensors alternate in a file, but each blob is contiguous in the store, so read by
+    // blob.
     std::ranges::stable_sort(fills, {}, [](const EntryFill& fill) { return fill.from.entry.blob; });
     return fills.empty() ? OkStatus() : ReadEntries(source, fills, order.value_or(kCanonicalOrder));
   }
@@ -102,7 +103,7 @@ struct StepWindow {
   std::vector<std::pair<const Output::Step*, Bytes>> steps;
   PooledBuffer buffer;
   uint64_t size = 0;
-  // Empty while no value cares.
+  // The byte order to fetch in. Unset while the window has no values that depend on it.
   std::optional<v1::ByteOrder> order;
   std::vector<EntryFill> fills;
   std::vector<std::pair<std::shared_ptr<const EntryReader>, EntryFill>> scattered;
@@ -175,7 +176,7 @@ class WindowQueue {
 
   const Source& source_;
   StepWriter& writer_;
-  // For the last scattered view.
+  // The reader of the most recent scattered view, which consecutive steps share.
   std::shared_ptr<const EntryReader> reader_;
   const v1::View* reader_view_ = nullptr;
   StepWindow open_;

@@ -8,8 +8,8 @@
 
 namespace tensorkeep {
 
-// Calls `write` with the bytes in order, while the next are being fetched. Bytes that fail their
-// checksum never reach it.
+// Calls `write` with the output's bytes in order, while fetching ahead. Bytes that fail their
+// checksum are never passed to `write`.
 Status StreamOutput(const Source& source, const formats::Output& output,
                     absl::FunctionRef<Status(Bytes)> write);
 

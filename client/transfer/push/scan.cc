@@ -24,7 +24,8 @@ Path Resolved(const Path& path) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
 }
 
-// A download cache links each file of a model into one other folder, so that counts as its own.
+// Whether `other` resolves to a path within the folder of `main`. A download cache links all files
+// of a model into one other folder, so the folder that `main` resolves into counts too.
 bool StaysInFolderOf(const Path& main, const Path& other) {
   const Path target = Resolved(other);
   return std::ranges::any_of(
@@ -101,7 +102,8 @@ class Scanner {
     return &file;
   }
 
-  // `above` holds the folders that lead here, this one last.
+  // Adds the files below `folder`. `above` holds the folder and its ancestors, to detect cycles of
+  // links.
   Status Walk(const Path& folder, const std::string& prefix, std::vector<FileInfo> above) {
     TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, os_.List(folder));
     for (const std::string& name : names) {
@@ -151,8 +153,9 @@ class Scanner {
     return std::nullopt;
   }
 
-  // Such an index is kept as a plain file, whatever has become of its shards. Where the same model
-  // was later saved in one file, any shards that remain are left over too.
+  // Handles an index that loaders ignore. It is kept as a plain file, and its shards need not
+  // exist. If the same model was later saved as one file, any remaining shards are marked as
+  // overridden.
   void PassOverIndex(const ScannedFile& file, const std::string& preferred) {
     if (preferred != formats::ModelFileName::Of(file.path).File()) return;
     const StatusOr<formats::ShardIndex> index = formats::ParseShardIndex(*file.input);
@@ -163,7 +166,8 @@ class Scanner {
     }
   }
 
-  // A file that another names, by its path from that one's folder.
+  // Returns the file that `from` refers to by a path relative to its own folder, adding it if
+  // necessary.
   StatusOr<ScannedFile*> Reach(const ScannedFile& from, const std::string& path) {
     const std::string normal = Path(path).lexically_normal();
     if (!CheckFilePath(normal).ok())
@@ -180,7 +184,8 @@ class Scanner {
     return AddFile(full, relative);
   }
 
-  // A set with a shard missing is a download that was cut short, and no model.
+  // Parses the shards that an index lists. A missing shard is an error: it means an incomplete
+  // download.
   Status ReadIndex(const ScannedFile& file) {
     const auto in_index = [&](const Status& status) {
       return Annotate(status, file.path.string());
@@ -193,7 +198,8 @@ class Scanner {
       TK_RETURN_IF_ERROR(Parse(**shard, /*required=*/true));
       absl::flat_hash_set<std::string_view> held;
       if (const std::optional<formats::Contents>& contents = (*shard)->contents) {
-        // Which of its values are no plain tensors is not known in full.
+        // The index may name one of the shard's uninterpreted objects, so its names cannot be
+        // checked.
         if (!contents->file.uninterpreted().empty()) continue;
         for (const Entry& entry : ListEntries(contents->manifest)) held.insert(entry.name);
       }
@@ -221,7 +227,8 @@ class Scanner {
     return Parse(*metadata->second, /*required=*/true);
   }
 
-  // Unless it is `required` to be in a known format, a file that is not stays opaque.
+  // Parses the file's contents. A file in no known format is an error if `required`, and otherwise
+  // stays opaque.
   Status Parse(ScannedFile& file, bool required) {
     if (options_.opaque || file.contents || file.is_data) return OkStatus();
     absl::flat_hash_map<std::string, std::string> data_files;
@@ -241,7 +248,7 @@ class Scanner {
     for (formats::Placement& placement : file.contents->placements) {
       if (!placement.data_file.empty()) placement.data_file = data_files[placement.data_file];
     }
-    // Each part of a set names all the others, so the first to be read speaks for them.
+    // Each file of a set names all the others, so only the first one's list is followed.
     const std::vector<std::string> siblings = std::move(file.contents->siblings);
     if (std::exchange(in_set_, true)) return OkStatus();
     for (const std::string& path : siblings) {
@@ -258,7 +265,8 @@ class Scanner {
   const std::shared_ptr<LocalFiles> local_;
   Scan scan_;
   absl::flat_hash_map<std::string, ScannedFile*> by_name_;
-  // A folder's files are all known at the start, and a stream has no neighbours.
+  // Whether Reach may add files. A folder's files are all known at the start, and a stream has no
+  // neighbours.
   bool may_add_files_ = false;
   bool in_set_ = false;
 };

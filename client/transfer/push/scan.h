@@ -13,31 +13,33 @@
 namespace tensorkeep {
 
 struct ScannedFile {
-  // For messages.
+  // The path on disk, as messages show it.
   Path path;
-  // Its name within the checkpoint.
+  // The file's path within the checkpoint.
   std::string relative;
-  // A directory is an empty one.
+  // Directories are listed only if they are empty.
   FileInfo info;
   formats::InputPtr input;
   // Empty for a file that is kept as opaque bytes, and for one that only holds another's values.
   std::optional<formats::Contents> contents;
   bool is_data = false;
-  // Loaders take another file of the folder in its place, so that one's tensors keep their names.
+  // Whether loaders prefer another file of the folder to this one. If so, that file's tensors keep
+  // their plain names.
   bool is_overridden = false;
 };
 
 struct Scan {
-  // Otherwise the first file is the one that was named, and the others those that it refers to.
+  // Whether a folder was scanned. If not, the first file is the one that was named, and the others
+  // are those that it refers to.
   bool folder = false;
-  // The `data_file` of each placement is the `relative` of one of them.
+  // Each placement's `data_file`, if set, equals the `relative` of one of these files.
   std::deque<ScannedFile> files;
 };
 
 // `path` is a file in a known format, the index of a sharded set, or a folder.
 StatusOr<Scan> ScanPath(Os& os, const Path& path, const ScanOptions& options);
 
-// One file that has no name and no folder.
+// Scans a single file that has no name and no folder, such as standard input.
 StatusOr<Scan> ScanInput(formats::InputPtr input, const ScanOptions& options);
 
 }  // namespace tensorkeep
