@@ -38,7 +38,7 @@ StatusOr<v1::ByteOrder> ParseByteOrder(std::string_view text) {
   if (text == "native") return kNativeOrder;
   if (text == "little") return v1::BYTE_ORDER_LITTLE;
   if (text == "big") return v1::BYTE_ORDER_BIG;
-  // A blob's own order comes from its manifest.
+  // Unspecified stands for the source's order, which is looked up in the manifest later.
   if (text == "source") return v1::BYTE_ORDER_UNSPECIFIED;
   return Invalid("{} is not a byte order; choose from native, little, big, source", Quoted(text));
 }

@@ -33,7 +33,8 @@ struct Invocation {
     return Has(name) ? arguments.at(name).front() : absent;
   }
 
-  // Empty if the parameter is absent. A value that `parse` refuses is a usage error.
+  // Returns the parsed value, or nullopt if the parameter is absent. A value that `parse` refuses
+  // is a usage error.
   template <typename T>
   StatusOr<std::optional<T>> Parse(const std::string& name,
                                    StatusOr<T> (*parse)(std::string_view)) const;
@@ -49,18 +50,18 @@ struct Command {
   std::string name;
   std::string summary;
   std::vector<Parameter> parameters;
-  // Each follows "tensorkeep ".
+  // Example command lines, without the leading "tensorkeep ".
   std::vector<std::string> examples;
   Status (*run)(const Invocation&);
 };
 
 std::vector<Command> AllCommands();
 
-// Marks an error as one in how the command was typed.
+// Marks an error as a mistake in the command line, which exits with code 2.
 Status UsageError(Status status);
 int ExitCodeOf(const Status& status);
 
-// For Invocation::Parse.
+// Parsers for Invocation::Parse.
 StatusOr<uint64_t> ParsePositive(std::string_view text);
 StatusOr<v1::ByteOrder> ParseByteOrder(std::string_view text);
 

@@ -15,22 +15,22 @@ JsonObject ToJson(const v1::CheckpointInfo& info);
 JsonObject ToJson(const v1::ProjectUsage& project);
 JsonObject& AddUsage(JsonObject& object, const v1::Usage& usage);
 
-// Its name, dtype, shape and logical size.
+// Returns the entry's name, dtype, shape and logical size.
 JsonObject ToJson(const Entry& entry);
 
-// With commas between those that are not empty.
+// Joins the non-empty remarks with commas.
 std::string JoinRemarks(std::vector<std::string> remarks);
 
-// "3 NaN, marked bad". Empty if there is nothing to say.
+// Returns text such as "3 NaN, marked bad", or "" if there is nothing to remark on.
 std::string Remarks(const v1::CheckpointInfo& info);
 std::string FormatNonFinite(uint64_t nan_count, uint64_t inf_count);
 std::string FormatTags(const v1::CheckpointInfo& info);
 std::string FormatMetrics(const v1::CheckpointInfo& info);
 
-// "float32 [2, 3]".
+// Returns text such as "float32 [2, 3]".
 std::string FormatType(const Entry& entry);
 
-// In the local zone.
+// Formats a time in the local time zone.
 std::string FormatTime(int64_t unix_ms);
 
 // Whether no quota, capacity or disk bounds the bytes that are available.

@@ -5,7 +5,7 @@
 namespace tensorkeep::cli {
 
 std::string JsonObject::EncodeText(std::string_view text) {
-  // In ASCII, so that no control character of any kind reaches a terminal.
+  // Escape everything but ASCII, so that no control character of any kind reaches a terminal.
   return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true,
                                    nlohmann::json::error_handler_t::replace);
 }

@@ -9,7 +9,8 @@
 
 namespace tensorkeep::cli {
 
-// An object that is written as it is built, so that one with a million blobs stays small.
+// A JSON object that is serialized as it is built, so that one with a million blobs takes little
+// memory.
 class JsonObject {
  public:
   // A value is text, a number, a JsonObject, or an optional or a list of those. An empty optional
@@ -52,13 +53,13 @@ class JsonObject {
   std::string members_;
 };
 
-// As one line on standard output.
+// Prints the value as one line of JSON on standard output.
 template <typename T>
 void PrintJson(const T& value) {
   std::puts(JsonObject::Encode(value).c_str());
 }
 
-// For a protobuf field that may be absent.
+// Returns `value` if `present`, and otherwise nullopt, which becomes null in JSON.
 template <typename T>
 std::optional<T> If(bool present, T value) {
   return present ? std::optional<T>(std::move(value)) : std::nullopt;

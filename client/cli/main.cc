@@ -53,12 +53,13 @@ void Declare(CLI::App& app, const Command& command) {
 // partial file. A second signal, or ten seconds, ends the process.
 class SignalWatcher {
  public:
-  // Must be made before any other thread, which then inherits the mask.
+  // Must be constructed before any other thread starts, so that all threads inherit the signal
+  // mask.
   SignalWatcher() {
     sigset_t signals;
     sigemptyset(&signals);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-      // One that is ignored, as under nohup, stays so.
+      // A signal that is ignored, as under nohup, stays ignored.
       if (std::signal(signal, SIG_IGN) == SIG_IGN) continue;
       std::signal(signal, SIG_DFL);
       sigaddset(&signals, signal);

@@ -12,7 +12,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-// Levenshtein's, ignoring case.
+// Returns the Levenshtein distance, ignoring case.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -27,7 +27,7 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// People also type a run without its project.
+// Also compares with the run alone, since people often leave out the project.
 size_t DistanceTo(std::string_view typed, std::string_view name) {
   const std::string_view run = name.substr(name.find('/') + 1);
   const bool may_be_bare_run = !run.empty() && typed.find('/') == std::string_view::npos;

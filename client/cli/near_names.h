@@ -1,4 +1,4 @@
-// Catching a mistyped project or run, which the server must accept: both exist from their first
+// Detects a mistyped project or run. The server cannot refuse one, since both are created on first
 // use.
 #pragma once
 
@@ -10,12 +10,12 @@
 
 namespace tensorkeep::cli {
 
-// Of `known`, which are PROJECT/ and PROJECT/RUN, the one that `typed` is most like. Empty if there
-// are none.
+// Returns the name in `known` that is closest to `typed`, or "" if `known` is empty. Known names
+// have the form PROJECT/ or PROJECT/RUN.
 std::string NearestName(std::string_view typed, std::span<const std::string> known);
 
-// Says on standard error that nothing has this name yet, and which name is nearest, unless that
-// project (PROJECT/) or run has any checkpoint, upload or trash. Failures are not reported.
+// If the project (PROJECT/) or run `scope` has no checkpoint, upload or trash, prints a note that
+// says so and suggests the nearest name. Errors are ignored.
 void NoteIfUnknown(const Invocation& call, const std::string& scope);
 
 }  // namespace tensorkeep::cli

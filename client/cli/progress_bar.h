@@ -10,7 +10,8 @@
 
 namespace tensorkeep::cli {
 
-// "[=====>    ]  52%  780 MB of 1.49 GB  512 MB/s  1.4 s left", in at most `columns`.
+// Returns a line of at most `columns` characters, such as
+// "[=====     ]  52%  780 MB of 1.49 GB  512 MB/s  1.4 s left".
 std::string FormatProgress(Progress progress, double seconds, size_t columns);
 
 class ProgressBar {
@@ -20,7 +21,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { Erase(); }
 
-  // Draws on this bar, which must outlive it.
+  // Returns a Control that draws on this bar. The bar must outlive it.
   Control control();
 
   // Erases the bar, and returns "1.49 GB in 2.9 s (514 MB/s)".

@@ -8,13 +8,13 @@
 
 namespace tensorkeep::cli {
 
-// A line for each, and then the way to undo it. Prints nothing if there are none.
+// Prints a line for each removal, and then how to undo them. Prints nothing if there are none.
 void PrintRemovals(const v1::Removals& removed, bool dry_run = false);
 
-// Only the way to undo it, or why there is none.
+// Prints how to undo the removals, or why they cannot be undone.
 void PrintHowToUndo(const v1::Removals& removed, bool dry_run);
 
-// "tagged best, release", or "".
+// Returns text such as "tagged best, release", or "" if there are no tags.
 std::string FormatTags(const v1::Removal& removal);
 
 std::vector<JsonObject> ToJson(const v1::Removals& removed);

@@ -12,16 +12,17 @@
 
 namespace tensorkeep::cli {
 
-// Each returns `parameters` with more: those of any save, or those and the ones for reading files.
+// WithSaveFlags appends the flags of any save to `parameters`. WithPushFlags also appends those for
+// reading files.
 std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters);
 std::vector<Parameter> WithPushFlags(std::vector<Parameter> parameters);
 
 StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call);
 
-// The parameter PATH.
+// Opens the parameter PATH, or standard input if it is "-".
 StatusOr<std::unique_ptr<Source>> OpenInput(const Invocation& call);
 
-// NAME=VALUE.
+// Parses NAME=VALUE.
 StatusOr<std::pair<std::string, double>> ParseMetric(const std::string& text);
 
 // Saves under a progress bar, and prints the outcome after `verb`. A push gives `unread`, which

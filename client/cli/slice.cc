@@ -9,7 +9,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-// Counted from the end if it is negative.
+// Parses an index. A negative one counts from the end.
 std::optional<int64_t> ParsePosition(absl::string_view text, int64_t extent,
                                      std::optional<int64_t> if_empty) {
   int64_t position = 0;

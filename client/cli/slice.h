@@ -7,8 +7,9 @@
 
 namespace tensorkeep::cli {
 
-// "0:4,:", "[3, -2:]". Dimensions that are left out are whole. Unlike in Python, a range that
-// reaches outside the shape is an error, since raw bytes would not show that it was cut.
+// Parses a slice such as "0:4,:" or "[3, -2:]". Omitted dimensions are taken whole. Unlike in
+// Python, a range that reaches outside the shape is an error, since raw bytes would not show that
+// it was clipped.
 StatusOr<Box> ParseSlice(std::string_view text, DimsView shape);
 
 }  // namespace tensorkeep::cli

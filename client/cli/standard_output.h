@@ -8,8 +8,8 @@
 
 namespace tensorkeep::cli {
 
-// Refuses to put tensors on a terminal, and escapes the control characters of other blobs there. A
-// reader that stops early, as `head` does, is no error.
+// Streams the output. On a terminal, it refuses tensors and escapes the control characters of other
+// blobs. A reader that closes the pipe early, as `head` does, is not an error.
 Status WriteToStandardOutput(const Source& source, const formats::Output& output,
                              const std::stop_token& stop);
 

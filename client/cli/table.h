@@ -11,7 +11,7 @@ namespace tensorkeep::cli {
 
 void PrintLine(std::string_view line = "");
 
-// On standard error.
+// Prints a line on standard error, after the prefix "tensorkeep: ".
 void PrintNote(std::string_view line);
 
 template <typename... Args>
@@ -30,7 +30,7 @@ class Table {
 
  private:
   std::vector<bool> align_right_;
-  std::vector<std::vector<std::string>> rows_;  // The headings first.
+  std::vector<std::vector<std::string>> rows_;  // The first row holds the headings.
 };
 
 }  // namespace tensorkeep::cli

@@ -50,7 +50,7 @@ void Contents::LeaveUninterpreted(std::string_view name, std::string_view what) 
   if (count == kMaxUninterpreted) return;
   const bool is_last = count + 1 == kMaxUninterpreted;
   v1::Uninterpreted& thing = *file.add_uninterpreted();
-  // Printable makes four bytes of one, at most.
+  // Truncate to a quarter of the limit, since Printable can turn each byte into four.
   thing.set_name(is_last ? "" : Printable(name.substr(0, kMaxNameBytes / 4)));
   thing.set_what(is_last ? std::string(unread::kFurther)
                          : Printable(what.substr(0, kMaxNameBytes / 4)));

@@ -1,4 +1,4 @@
-// The user's word on the dtypes of arrays whose files give only the size of an element.
+// Rules by which the user names the dtypes of arrays whose files give only the size of an element.
 #pragma once
 
 #include <string>
@@ -10,11 +10,11 @@
 namespace tensorkeep::formats {
 
 struct DtypeRule {
-  // Over the names of arrays.
+  // A shell pattern over the names of arrays.
   std::string glob;
   v1::Dtype dtype;
 
-  // From "DTYPE", which is for all names, or "GLOB=DTYPE".
+  // Parses "GLOB=DTYPE", or "DTYPE" for a rule that matches every name.
   static StatusOr<DtypeRule> Parse(std::string_view text);
 };
 

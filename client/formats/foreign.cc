@@ -109,7 +109,7 @@ constexpr std::pair<std::string_view, std::string_view> kWeightExtensions[] = {
     {".7z", kArchive},
 };
 
-// Removes a varint from the start of `rest`, and returns it. Empty if there is none.
+// Removes a varint from the start of `rest`, and returns it. Returns nullopt if there is none.
 std::optional<uint64_t> TakeVarint(std::string_view& rest) {
   uint64_t number = 0;
   for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
@@ -128,7 +128,7 @@ std::optional<uint64_t> TakeField(char tag, std::string_view& rest) {
   return TakeVarint(rest);
 }
 
-// The dims, the data type, and then a name or values.
+// Whether the file begins like an ONNX TensorProto: dims, a data type, and then a name or values.
 bool IsTensorProto(std::string_view head) {
   constexpr uint64_t kMostTypes = 64;
   while (TakeField('\x08', head)) {
@@ -145,7 +145,8 @@ char TagAfterFirstName(std::string_view head) {
   return size < head.size() ? head[size] : '\0';
 }
 
-// Any encoding passes whose letters are mostly ASCII's, and UTF-8 and UTF-16 in any script.
+// Whether the file looks like text: UTF-8 or UTF-16 in any script, or another encoding that is
+// mostly ASCII.
 bool IsText(std::string_view head) {
   if (head.starts_with("\xFF\xFE") && head.size() > 3 && head[3] == '\0') return true;
   size_t stray = 0;
@@ -172,7 +173,8 @@ std::optional<std::string_view> WeightsByName(const Path& path) {
 }
 
 bool IsHarmless(const Path& path, std::string_view head) {
-  constexpr char kScoreOfPiece = '\x15';  // In a SentencePiece tokenizer.
+  // The tag of a piece's score in a SentencePiece tokenizer.
+  constexpr char kScoreOfPiece = '\x15';
   const std::string name = LowerName(path);
   const auto ends_name = [&](std::string_view end) { return name.ends_with(end); };
   const auto is_in_name = [&](std::string_view part) { return name.find(part) != name.npos; };
@@ -203,7 +205,7 @@ std::optional<std::string_view> DescribePossibleWeights(const Path& path, std::s
   if (head.empty() || (impostor && impostor->failed_download && IsText(head))) return std::nullopt;
   const bool has_model_name = FormatOfExtension(path) != nullptr && path.extension() != ".bin";
   if (IsHidden(path.native())) {
-    // Tools keep their own files there, and macOS leaves a twin of each file.
+    // Git keeps its own files in .git, and macOS leaves a "._" metadata file beside each file.
     if (LowerName(path).starts_with("._") || path.native().starts_with(".git/"))
       return std::nullopt;
     return FormatOfExtension(path) != nullptr ? kUnopened : WeightsByName(path);

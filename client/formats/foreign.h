@@ -8,14 +8,15 @@
 
 namespace tensorkeep::formats {
 
-// `head` is the start of the file, up to kHeadBytes of it. Each result completes "it is ...".
+// In the next two functions, `head` is the first kHeadBytes of the file, or all of a shorter one,
+// and the result completes "it is ...".
 
 // Returns what the file is, if its content or its name is that of another library's weights.
 std::optional<std::string_view> NameForeignWeights(const Path& path, std::string_view head);
 
-// Like NameForeignWeights, but also describes any file of an unknown kind. The result is empty only
-// for text and for files that hold no weights, such as images and tokenizers. `path` is relative to
-// the folder.
+// Like NameForeignWeights, but also describes any file of an unknown kind. Returns nullopt only for
+// text and for files that hold no weights, such as images and tokenizers. `path` is relative to the
+// folder.
 std::optional<std::string_view> DescribePossibleWeights(const Path& path, std::string_view head);
 
 // Whether the file is a protobuf that begins with a version and a message, as the models of

@@ -17,7 +17,8 @@
 namespace tensorkeep::formats {
 namespace {
 
-// Those that begin with a magic number come before those that are only guessed at.
+// Formats with a magic number come first, so that they win over those that are recognized by
+// heuristics.
 constexpr std::array kFormats = {
     &gguf::kFormat,    &numpy::kNpy,          &numpy::kNpz,           &torch::kZip,
     &torch::kScript,   &torch::kLegacy,       &torch::kContainer2018, &torch::kDistributed,

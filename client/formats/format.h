@@ -1,4 +1,5 @@
-// What a file format must tell about its files, and how it lays out new ones.
+// The interface of a file format: how to recognize and parse its files, and how to lay out new
+// ones.
 #pragma once
 
 #include <array>
@@ -26,29 +27,29 @@ inline constexpr uint64_t kHeadBytes = 2048;
 // The type name of a blob that is a whole file in no known format.
 inline constexpr std::string_view kPlainFile = "file";
 
-// The bytes of a file that are in no blob, view or state, in parts that go by names.
+// The bytes of a file that belong to no blob, view or state, as named parts.
 using Leftovers = std::map<std::string, InputPtr>;
 
 // What a format knows of a file besides its bytes.
 struct ParseContext {
   std::string name;
-  // The order that the user gave for files that do not tell theirs.
+  // The byte order that the user gave for files that do not state theirs.
   std::optional<v1::ByteOrder> order;
   // Opens a file that holds this one's values, by its path from this one's folder, and makes it
   // part of the checkpoint. Refuses a path that leaves the folder.
   absl::FunctionRef<StatusOr<InputPtr>(const std::string& path)> open_data;
-  // The first rule that fits an array's name and the size of its elements applies.
+  // The user's dtype rules. The first that matches an array's name and element size applies.
   std::span<const DtypeRule> dtypes;
 };
 
 // The machine that a file is written for.
 struct Target {
   v1::ByteOrder order;
-  // See OutputOptions.
+  // OutputOptions::little_pickles.
   bool little_pickles;
-  // Takes what the user should know of the result.
+  // Called with each remark that the user should see about the result.
   absl::FunctionRef<void(std::string)> note;
-  // Takes each thing in the file that may hold weights and cannot be put into that order.
+  // Called with each object in the file that may hold weights and cannot be converted to `order`.
   absl::FunctionRef<void(const v1::Uninterpreted&)> leave;
 };
 
@@ -56,62 +57,68 @@ struct Target {
 struct WantedTensor {
   std::string name;
   Entry entry;
-  // What the file is to hold.
+  // The dtype to write, which differs from the entry's if there is a cast.
   v1::Dtype dtype;
 
-  // All of its values, row-major.
+  // Describes all of the tensor's values, in row-major order.
   Values Whole(v1::ByteOrder order) const;
 };
 
 // What is to go into a new file.
 struct Composition {
   const Source& source;
-  // All of which the format can hold.
+  // Each of these has passed the format's `check_holds`.
   std::vector<WantedTensor> tensors;
-  // For a format that holds one. Its leaves point into the source's manifest.
+  // The state tree, set only for a format that can hold one. Its leaves refer to the source's
+  // manifest.
   std::optional<State> state;
-  // Null, or a file of the same format, whose metadata is taken over.
+  // A pushed file of the same format whose metadata the new file inherits, or null.
   PushedFilePtr original;
   v1::ByteOrder order;
-  // The file replaces its original within a set.
+  // Whether the new file replaces `original` as one part of a set, and so keeps the metadata that
+  // places it there.
   bool is_part = false;
 };
 
 struct Format {
   std::string_view name;
-  // The usual one first. Related formats share theirs.
+  // The format's extensions, with the usual one first. Related formats share theirs.
   std::array<std::string_view, 5> extensions;
-  // No file of another kind has these extensions, so one that cannot be read is damaged.
+  // Whether only this format uses these extensions. If so, a file that has one and cannot be parsed
+  // is reported as damaged.
   bool owns_extensions = false;
 
-  // Null for a format that only `parse` of a related one can tell apart.
+  // Whether a file that begins with `head` is in this format. Null for a format that is detected
+  // another way, such as by the `parse` of a related format.
   bool (*recognize)(std::string_view head) = nullptr;
-  // Reads as little of `contents.input` as it can, and fills in the rest.
+  // Parses `contents.input`, reading as little as it can, and fills in the other fields of
+  // `contents`.
   Status (*parse)(const ParseContext& context, Contents& contents) = nullptr;
 
-  // The pushed file for a machine of the given order, with fresh checksums and all else kept. Null
-  // for a format in which that takes a new file, or cannot be done.
+  // Lays out the pushed file in the target's byte order, with recomputed checksums and no other
+  // change. Null if the format needs a new file for that, or has only one order.
   StatusOr<Output> (*rewrite)(const PushedFilePtr& pushed, const Target& target) = nullptr;
 
-  // Says why, if a new file cannot hold the tensor. Null, like `compose`, for a format in which no
-  // new files are made.
+  // Returns an error that says why, if a new file cannot hold the tensor. Null, like `compose`, if
+  // Tensorkeep cannot create files of this format.
   Status (*check_holds)(const WantedTensor& tensor, const v1::Blob& blob) = nullptr;
-  // Why a new file cannot hold this node of the state. Null for a format that holds no state.
+  // Returns an error that says why, if a new file cannot hold this node of the state. Null for a
+  // format that holds no state.
   Status (*check_holds_node)(const v1::StateNode& node) = nullptr;
   StatusOr<Output> (*compose)(const Composition& composition) = nullptr;
 
-  // The pushed file with its floating-point tensors cast. Null for a format in which that takes
-  // `compose`, or cannot be done.
+  // Lays out the pushed file with its floating-point tensors cast. Null if the format needs
+  // `compose` for that, or cannot do it.
   StatusOr<Output> (*cast)(const PushedFilePtr& pushed, v1::Dtype dtype) = nullptr;
 
-  // The parts of the file by which two files with equal tensors and states may still differ. Null
-  // for a format that can offer only its framing as a whole.
+  // Returns the parts in which two files with equal tensors and states may still differ. If this is
+  // null, a diff compares the framing as a whole.
   StatusOr<Leftovers> (*find_leftovers)(const PushedFilePtr& pushed) = nullptr;
 
   bool HasExtensionOf(const Path& path) const;
 };
 
-// For `check_holds`.
+// Returns the error with which `check_holds` refuses a dtype.
 Status NoSuchDtype(v1::Dtype dtype);
 
 // Whether a file begins with `magic`, or is cut short within it.
@@ -119,12 +126,13 @@ inline bool StartsLike(std::string_view head, std::string_view magic) {
   return !head.empty() && (head.starts_with(magic) || magic.starts_with(head));
 }
 
-// Each gives null where none fits. A name may also be an extension without its dot.
+// Each of these returns null if no format matches. FormatNamed also accepts an extension without
+// its dot.
 const Format* FormatNamed(std::string_view name);
 const Format* FormatOfExtension(const Path& path);
 const Format* FormatOfContent(std::string_view head);
 
-// "safetensors, ...", for messages: those that new files are made in.
+// Lists, for messages, the formats in which new files can be created: "gguf, npy, ...".
 std::string ComposableFormatNames();
 
 }  // namespace tensorkeep::formats

@@ -18,7 +18,7 @@ bool IsMeantAsModel(const Path& name, std::string_view head, const Format* found
   const Format* promised = FormatOfExtension(name);
   if (promised == nullptr) return false;
   const std::optional<Impostor> impostor = FindImpostor(head);
-  // Anything may be named .bin.
+  // A truncated PyTorch file is a damaged model, unless it is named .bin, as anything may be.
   const bool is_stump = promised == &torch::kZip && name.extension() != ".bin" &&
                         (head.empty() || StartsLike(head, zip::kLocalMagic));
   return promised->owns_extensions || is_stump || (impostor && impostor->failed_download) ||
@@ -52,7 +52,7 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const ParseContex
       found == nullptr && !StartsLike(head, zip::kLocalMagic)
           ? NameForeignWeights(context.name, head)
           : std::nullopt;
-  // The format that the name promises can best say what is wrong.
+  // If the content matches no format, parse as the one that the name suggests, for the best error.
   if (found == nullptr && !foreign)
     found = StartsLike(head, zip::kLocalMagic) && promised == nullptr ? &torch::kZip : promised;
   if (found == nullptr) {
@@ -65,7 +65,8 @@ StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const ParseContex
 
   StatusOr<Contents> contents = ParseAs(*found, std::move(input), context);
   if (contents.ok()) return *std::move(contents);
-  // A foreign file may begin as a known one does.
+  // A file of another kind may begin like a known format, so a failure to parse is not always an
+  // error.
   const Status& error = contents.status();
   if (absl::IsUnimplemented(error) ? !is_named : absl::IsInvalidArgument(error) && !required)
     return std::nullopt;

@@ -5,12 +5,12 @@
 
 namespace tensorkeep::formats {
 
-// The file of a distributed checkpoint that describes the others, and their extension.
+// The name of a distributed checkpoint's metadata file, and the extension of its data files.
 inline constexpr std::string_view kDistributedMetadata = ".metadata";
 inline constexpr std::string_view kDistributedData = ".distcp";
 
-// Empty for a file in no known format, unless it is `required` to be in one or its name says that
-// it should have been.
+// Identifies and parses a file. Returns nullopt if it is in no known format. That is an error
+// instead if `required` is set, or if the file's name shows that it is meant to be a model.
 StatusOr<std::optional<Contents>> ReadContents(InputPtr input, const ParseContext& context,
                                                bool required);
 

@@ -11,7 +11,7 @@ constexpr Impostor kWebPage = {
     "an HTML page, probably an error or a login page; download the file again", true};
 constexpr Impostor kPickle = {"a Python pickle that torch.save did not write, or the start of one"};
 
-// By how they begin, in lower case.
+// Keyed by the file's first bytes, in lower case.
 constexpr std::pair<std::string_view, Impostor> kImpostors[] = {
     {"version https://git-lfs",
      {"a Git LFS pointer, not the file that it points to; run `git lfs pull`", true}},

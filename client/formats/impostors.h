@@ -9,7 +9,7 @@ namespace tensorkeep::formats {
 struct Impostor {
   // What the file is and, where that is known, what to do about it. Completes "it is ...".
   std::string_view description;
-  // Nobody would give such a file a model's name on purpose.
+  // Whether the file is surely the result of a failed download, such as an error page.
   bool failed_download = false;
 };
 

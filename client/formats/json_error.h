@@ -7,7 +7,7 @@
 
 namespace tensorkeep::formats {
 
-// What an exception says, without the library's prefix and the text that it quotes.
+// Returns an exception's message without the library's prefix and the input that it quotes.
 inline std::string DescribeJsonError(std::string_view what) {
   what.remove_prefix(what.find(' ') + 1);
   return std::string(what.substr(0, std::min<size_t>(what.find("; last read"), 200)));

@@ -9,7 +9,8 @@
 
 namespace tensorkeep::formats {
 
-// Each value of a tree follows a comma or an opening bracket, so this counts those.
+// Refuses JSON with too many values. It counts commas and opening brackets, since each value
+// follows one.
 inline Status CheckJsonValueCount(std::string_view text) {
   constexpr int64_t kMostValues = 1 << 22;
   if (std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; }) <=

@@ -110,7 +110,7 @@ void PushedFile::CopyTo(Output& output, uint64_t begin, uint64_t end,
     Values values = {{EntryOf(manifest(), from.blob), from.box, from.dtype, from.offset + skipped},
                      count,
                      range.byte_order()};
-    // No format asks for a part of a packed range.
+    // A packed range is copied whole, since no format asks for a part of one.
     if (range.has_packing()) {
       values.size = range.size();
       values.packing = range.packing();

@@ -1,4 +1,4 @@
-// A file that a checkpoint was made from, as the manifest's ranges rebuild it.
+// A file that a checkpoint was made from, as the manifest's ranges reassemble it.
 #pragma once
 
 #include <cstdint>
@@ -14,11 +14,11 @@
 
 namespace tensorkeep::formats {
 
-// As an Input it has the file's framing, and zeros in place of its tensors: enough for a format to
-// find its way through the file again, without fetching them.
+// Reading a PushedFile as an Input returns the file's framing, with zeros in place of its tensors.
+// That lets a format parse the file again without fetching the tensors.
 class PushedFile final : public Input {
  public:
-  // In the manifest's order. The source must outlive them.
+  // Returns the source's files in the manifest's order. The source must outlive them.
   static std::vector<std::shared_ptr<const PushedFile>> AllOf(const Source& source);
 
   PushedFile(const Source& source, const v1::File& file, std::vector<const v1::FileRange*> ranges,
@@ -28,7 +28,8 @@ class PushedFile final : public Input {
   const v1::File& file() const { return file_; }
   const std::vector<const v1::FileRange*>& ranges() const { return ranges_; }
 
-  // Whether some values come back other than they were pushed, having been stored narrowed.
+  // Whether some values differ from those that were pushed, because they are stored in a narrower
+  // dtype.
   bool IsNarrowed() const;
 
   // Whether any of the bytes [begin, end) come from a tensor, and not from the framing.
@@ -36,8 +37,8 @@ class PushedFile final : public Input {
 
   Status ReadAt(uint64_t offset, MutableBytes into) const override;
 
-  // These add bytes [begin, end) to the output: as pushed, with the values in another order, or
-  // after `adjust` has seen each run of them.
+  // CopyTo adds bytes [begin, end) of the file to the output: as they were pushed, with the values
+  // converted to `order`, or with each run of values modified by `adjust`.
   void CopyTo(Output& output, uint64_t begin, uint64_t end) const;
   void CopyTo(Output& output, uint64_t begin, uint64_t end, v1::ByteOrder order) const;
   void CopyTo(Output& output, uint64_t begin, uint64_t end,
@@ -46,7 +47,8 @@ class PushedFile final : public Input {
   Output AsPushed() const;
 
  private:
-  // Visits the ranges that meet [begin, end), each with the offset and size of that part of it.
+  // Visits the ranges that overlap [begin, end), with the offset and size of the overlap within
+  // each.
   void ForEachRange(uint64_t begin, uint64_t end,
                     absl::FunctionRef<void(const v1::FileRange&, uint64_t, uint64_t)> visit) const;
   Status ReadFraming(uint32_t blob, uint64_t offset, MutableBytes into) const;
@@ -54,9 +56,9 @@ class PushedFile final : public Input {
   const Source& source_;
   const v1::File& file_;
   const std::vector<const v1::FileRange*> ranges_;
-  const std::vector<uint64_t> ends_;  // In the file, of each range.
+  const std::vector<uint64_t> ends_;  // The file offset at which each range ends.
 
-  // The part of the framing that was fetched last.
+  // A cache of the most recently fetched page of framing, guarded by `mutex_`.
   mutable std::mutex mutex_;
   mutable std::string page_;
   mutable uint32_t page_blob_ = 0;

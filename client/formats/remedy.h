@@ -1,5 +1,5 @@
-// Errors that an option can get past. The library marks such an error, and each front end explains
-// the way out in its own terms.
+// Errors that an option can overcome. The library marks such an error with a Remedy, and each front
+// end names the option in its own terms.
 #pragma once
 
 #include <cstdint>
@@ -10,21 +10,21 @@
 namespace tensorkeep {
 
 enum class Remedy : uint8_t {
-  // With ScanOptions::opaque.
+  // Set ScanOptions::opaque.
   kStoreOpaque,
-  // With ScanOptions::source_order.
+  // Set ScanOptions::source_order.
   kStateSourceOrder,
-  // With OutputOptions::only.
+  // Set OutputOptions::only.
   kChooseTensors,
-  // With an OutputOptions::only that matches everything, which writes no tensor as a view.
+  // Set OutputOptions::only to match everything, so that no tensor is written as a view.
   kWriteEachTensor,
-  // With OutputOptions::only or OutputOptions::lossy.
+  // Set OutputOptions::only or OutputOptions::lossy.
   kChooseOrAcceptLoss,
-  // The same, or with an OutputOptions::cast to float32.
+  // Set OutputOptions::only or OutputOptions::lossy, or set OutputOptions::cast to float32.
   kWidenOrAcceptLoss,
-  // With an unspecified OutputOptions::order.
+  // Set OutputOptions::order to unspecified.
   kKeepSourceOrder,
-  // With "torch" as OutputOptions::format, and OutputOptions::lossy if that must leave something
+  // Set OutputOptions::format to "torch", and OutputOptions::lossy if that must leave something
   // out.
   kConvertToTorch,
 };

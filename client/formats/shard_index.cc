@@ -15,8 +15,8 @@ namespace {
 
 constexpr uint64_t kMaxIndexBytes = 256 * kMiB;
 
-// The stems that change with the format: that of a PyTorch file, and that of safetensors. The first
-// is also accelerate's, which may add a number to it.
+// Pairs of stems that differ by format: a PyTorch file's, then a safetensors file's. The accelerate
+// library also uses the first pair, and may append a number.
 constexpr std::pair<std::string_view, std::string_view> kStems[] = {
     {"pytorch_model", "model"},
     {"open_clip_pytorch_model", "open_clip_model"},
@@ -28,7 +28,7 @@ std::string ExchangeStem(const std::string& stem, std::string_view from, std::st
   return matches ? std::string(to) + stem.substr(from.size()) : stem;
 }
 
-// Removes "-00001-of-00002".
+// Removes a shard's number, such as "-00001-of-00002", from `name`.
 void EraseShardNumber(std::string& name) {
   constexpr std::string_view kDigits = "0123456789";
   constexpr std::string_view kOf = "-of-";
@@ -39,7 +39,8 @@ void EraseShardNumber(std::string& name) {
   if (begin < of - 1 && name[begin] == '-') name.erase(begin, end - begin);
 }
 
-// Keeps the weight map and skips the rest. Streaming, so that nesting costs nothing.
+// Collects the "weight_map" and skips the rest. It parses as a stream, so deep nesting builds no
+// tree.
 class WeightMapReader final : public nlohmann::json::json_sax_t {
  public:
   bool key(std::string& key) override {
@@ -96,7 +97,7 @@ class WeightMapReader final : public nlohmann::json::json_sax_t {
 }  // namespace
 
 bool IsShardIndexName(const Path& path) {
-  // Also model.safetensors.index.fp16.json.
+  // Also matches a variant's index, such as model.safetensors.index.fp16.json.
   const std::string name = absl::AsciiStrToLower(path.filename().string());
   return name.ends_with(".json") && (name.find(".safetensors.index.") != std::string::npos ||
                                      name.find(".bin.index.") != std::string::npos);

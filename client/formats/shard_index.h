@@ -22,19 +22,19 @@ struct ModelFileName {
   ModelFileName AsSafetensors() const;
   ModelFileName AsTorch() const;
 
-  // `number` is empty, or such as "-00001-of-00002".
+  // Returns the file's name. `number` is empty, or a shard's number such as "-00001-of-00002".
   std::string File(std::string_view number = "") const;
   std::string Index() const;
 
   bool operator==(const ModelFileName&) const = default;
 
   std::string stem;
-  // These two are empty, or begin with a dot.
+  // `variant` and `extension` are each empty, or begin with a dot.
   std::string variant;
   std::string extension;
 };
 
-// The names of the files that loaders take in place of this index, where one of them is there too.
+// Returns the names of the files that loaders prefer to this index, if one of them is present.
 std::vector<std::string> NamesPreferredTo(const Path& index);
 
 // For each shard's path, relative to the index and within its folder, the tensors that it should

@@ -8,7 +8,7 @@ namespace tensorkeep::formats {
 bool MayHoldWeights(const v1::Uninterpreted& thing) {
   const std::string_view what = thing.what();
   if (what.starts_with(unread::kArrayOfType)) {
-    // The letter for the kind follows a quote and a mark for the order. Text and times are no
+    // NumPy's letter for the kind follows a quote and a byte order mark. Strings and times are not
     // weights.
     const size_t kind = unread::kArrayOfType.size() + 2;
     return kind >= what.size() || std::string_view("USMm").find(what[kind]) == std::string::npos;

@@ -29,8 +29,7 @@ inline constexpr std::string_view kCustomObject = "a custom object, with any wei
 inline constexpr std::string_view kFurther = "further objects";
 }  // namespace unread
 
-// Whether the thing may hold weights that lie in no blob, and that a conversion would therefore
-// pass by.
+// Whether the object may hold weights that lie in no blob, which a conversion would therefore miss.
 bool MayHoldWeights(const v1::Uninterpreted& thing);
 
 // Whether the thing is, or may hold, an array of any kind that has no name among the blobs and

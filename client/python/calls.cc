@@ -13,7 +13,8 @@ namespace py = pybind11;
 
 namespace {
 
-// Python's `push` and `pull` have few options, so most ways out lead to the command line.
+// Returns the advice to append to an error's message. Python's `push` and `pull` have few options,
+// so most advice points to the command line.
 std::string WayOut(const Status& error) {
   const std::optional<Remedy> remedy = RemedyOf(error);
   if (!remedy) return "";

@@ -1,4 +1,5 @@
-// Calling the client from Python: without the GIL, open to Ctrl-C, and never after a fork.
+// Calling the client from Python: with the GIL released, interruptible by Ctrl-C, and never after a
+// fork.
 #pragma once
 
 #include <unistd.h>
@@ -14,7 +15,7 @@
 
 namespace tensorkeep::python {
 
-// Raises the exception of the status's exit code, unless it is OK.
+// Raises the Python exception that corresponds to `status`, unless it is OK.
 void Check(const Status& status);
 
 template <typename T>
@@ -23,15 +24,16 @@ T Unwrap(StatusOr<T> result) {
   return *std::move(result);
 }
 
-// gRPC's threads and locks do not survive a fork. Raises in the child of a process that has used
-// it.
+// Raises an exception if this process was forked from one that had used gRPC, whose threads and
+// locks do not survive a fork.
 void CheckNotForked();
 
 // Runs `work` on another thread. If a signal handler raises meanwhile, stops the work, waits for
 // it, and passes that exception on.
 void RunInterruptibly(absl::FunctionRef<void(const std::stop_token&)> work);
 
-// The same for work that returns a Status or a StatusOr.
+// Runs `work` through RunInterruptibly. It returns a Status or a StatusOr, whose error is raised
+// and whose value is returned.
 template <typename Work>
 auto Call(Work work) {
   std::invoke_result_t<Work, std::stop_token> result;
@@ -43,8 +45,8 @@ auto Call(Work work) {
   }
 }
 
-// An object of the client that Python owns. A forked child abandons its copy, since destroying that
-// would talk to the server, and wait for threads that the child does not have.
+// A client object that Python owns. A forked child leaks its copy, because the destructor would
+// call the server and wait for threads that the child does not have.
 template <typename T>
 class Held {
  public:

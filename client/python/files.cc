@@ -19,7 +19,7 @@ void WarnCaller(const std::string& message) {
     throw py::error_already_set();
 }
 
-// Whether the format's files give a state, in which each object that is not interpreted has a node.
+// Whether the file's format has a state tree, in which each uninterpreted object has a node.
 bool HasPlaceholders(const v1::File& file) {
   namespace torch = formats::torch;
   const formats::Format* format = formats::FormatNamed(file.format());
@@ -43,7 +43,7 @@ py::dict PushPath(const Held<Client>& client, const std::string& path, const std
         TK_ASSIGN_OR_RETURN(source, OpenPath(path, scan));
         return FindUnreadWeights(*source);
       });
-  // A warning may be set to raise, so it comes before anything is stored.
+  // Warn before saving, since the caller may have turned warnings into exceptions.
   if (!unread.empty()) {
     WarnCaller(fmt::format("could not read {}; any weights there are stored as plain bytes",
                            JoinDescriptions(unread)));

@@ -1,4 +1,5 @@
-// Pushing and pulling files from Python. What the command line says in notes becomes warnings.
+// Pushing and pulling files from Python. What the command line prints as notes becomes Python
+// warnings.
 #pragma once
 
 #include <string>
@@ -21,8 +22,8 @@ pybind11::dict PushPath(const Held<Client>& client, const std::string& path,
 std::string PullToPath(const Held<Client>& client, const std::string& name,
                        const std::string& path);
 
-// For each array that pushed files list as uninterpreted: its name, its description, and
-// whether the state has a placeholder for it.
+// Returns a tuple for each array that pushed files list as uninterpreted: its name, its
+// description, and whether the state has a placeholder for it.
 pybind11::list UnreadArraysOf(const Held<Checkpoint>& checkpoint);
 
 // Describes the pushed files that were not read and may hold weights.

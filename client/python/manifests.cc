@@ -12,7 +12,7 @@ namespace {
 
 namespace py = pybind11;
 
-// What a leaf of each name is.
+// The state tree's leaf for each blob and view, by name.
 using Leaves = absl::flat_hash_map<std::string, State>;
 
 Dims DimsOf(const py::handle& numbers) {

@@ -1,4 +1,4 @@
-// Between manifests and the plain tuples that tensorkeep/_native.pyi describes.
+// Converts between manifests and the plain tuples that tensorkeep/_native.pyi describes.
 #pragma once
 
 #include <optional>
@@ -9,12 +9,12 @@
 
 namespace tensorkeep::python {
 
-// The memory that `values` names must outlive the builder, and what it builds.
+// The memory that `values` points to must outlive the builder and the source that it builds.
 CheckpointBuilder BuilderOf(const pybind11::list& blobs, const pybind11::list& aliases,
                             const pybind11::list& shards, const pybind11::list& values,
                             const pybind11::object& tree);
 
-// A `Span`: a name, the offset and shape of a box, an address and a size.
+// A `Span` tuple from Python: a name, the offset and shape of a box, an address and a size.
 struct NamedSpan {
   explicit NamedSpan(const pybind11::handle& span);
 

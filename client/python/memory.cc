@@ -13,8 +13,8 @@
 namespace tensorkeep::python {
 namespace {
 
-// memcpy would read each line of the target before writing it, and push the job's own data out of
-// the cache.
+// Copies with non-temporal stores. memcpy would read each cache line of the target before writing
+// it, and evict the job's own data from the CPU's cache.
 void CopyPastCache(Bytes from, MutableBytes to) {
   size_t done = 0;
 #ifdef __x86_64__

@@ -11,13 +11,15 @@
 
 namespace tensorkeep::python {
 
-// Throws std::invalid_argument, which Python sees as ValueError, if there is no memory there.
+// Returns the span at `address`. Throws std::invalid_argument, which Python sees as ValueError, if
+// the address is null and the size is not zero.
 MutableBytes MemoryAt(uintptr_t address, size_t size);
 
-// Each is from an address, to an address, and of a size. A training job waits for this.
+// Carries out (source address, target address, size) copies. Uses several threads, because the
+// training job is blocked meanwhile.
 void CopyMemory(const std::vector<std::tuple<uintptr_t, uintptr_t, size_t>>& copies);
 
-// A fingerprint of each range, which is an address and a size. A training job waits for this too.
+// Returns a fingerprint of each (address, size) range. Uses several threads, like CopyMemory.
 std::vector<Hash> HashMemory(const std::vector<std::pair<uintptr_t, size_t>>& ranges);
 
 }  // namespace tensorkeep::python

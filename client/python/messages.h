@@ -1,4 +1,4 @@
-// Between Python's plain values and the client's options and answers. The types are in
+// Converts between Python's plain values and the client's options and results. The types are in
 // tensorkeep/_native.pyi.
 #pragma once
 
@@ -8,15 +8,15 @@
 
 namespace tensorkeep::python {
 
-// The fields of tensorkeep.Checkpoint.
+// Returns the fields of a tensorkeep.Checkpoint.
 pybind11::dict InfoAsDict(const v1::CheckpointInfo& info);
 pybind11::list RemovalsAsList(const v1::Removals& removed);
 pybind11::dict ResultAsDict(const SaveResult& result);
 
-// From the fields of a tensorkeep._history.Policy.
+// Converts a tensorkeep._history.Policy.
 v1::RetentionPolicy PolicyOf(const pybind11::handle& policy);
 
-// Adds the class SaveOptions.
+// Adds the class SaveOptions to the module.
 void BindSaveOptions(pybind11::module_& module);
 
 }  // namespace tensorkeep::python

@@ -107,7 +107,7 @@ Held<Upload> Begin(const HeldClient& self, const std::string& name,
   }));
 }
 
-// For the short calls, which take no stop token of their own.
+// Calls a Client method that takes no stop token of its own, so that Ctrl-C can still cancel it.
 template <typename Method, typename... Arguments>
 auto Manage(const HeldClient& self, Method method, const Arguments&... arguments) {
   return Call([&](const stop_token& stop) {

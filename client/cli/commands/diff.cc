@@ -16,7 +16,7 @@ std::string VerbOf(const OtherChange& change) {
   return change.after ? "changed" : "removed";
 }
 
-// It has the keys of a blob too, so that scripts can treat all items of a list alike.
+// The object also has a blob's keys, so that scripts can treat all items of a list alike.
 JsonObject OtherToJson(const OtherChange& change, const std::optional<std::string>& text) {
   const bool is_value = change.kind == OtherChange::Kind::kValue;
   const std::optional<uint64_t> null;

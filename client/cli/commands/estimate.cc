@@ -34,7 +34,7 @@ std::vector<SizedEntry> SizeEntries(const v1::Manifest& manifest,
   return sized;
 }
 
-// "h.*.mlp.weight" for "h.11.mlp.weight", which gathers the like tensors of all layers.
+// Replaces layer numbers with "*", so that "h.11.mlp.weight" joins the group "h.*.mlp.weight".
 std::string GroupNameOf(std::string_view name) {
   std::string group;
   for (size_t i = 0; i < name.size(); ++i) {
@@ -47,7 +47,7 @@ std::string GroupNameOf(std::string_view name) {
   return group;
 }
 
-// The largest first.
+// Sums the entries by `name_of(name)`, and returns the groups with the largest first.
 std::vector<Group> GroupBy(const std::vector<SizedEntry>& entries,
                            std::string (*name_of)(std::string_view)) {
   std::map<std::string, Group> by_name;

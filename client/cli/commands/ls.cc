@@ -9,7 +9,8 @@
 namespace tensorkeep::cli {
 namespace {
 
-// Empty too where the checkpoint is damaged or has just been deleted; the list goes on.
+// Errors yield an empty result, so that a damaged or just deleted checkpoint does not end the
+// listing.
 std::vector<v1::BlobStats> FindNonFiniteBlobs(const Invocation& call,
                                               const v1::CheckpointInfo& info) {
   if ((info.nan_count() == 0 && info.inf_count() == 0) || info.has_in_trash()) return {};
@@ -43,7 +44,7 @@ void PrintTrash(const std::vector<v1::CheckpointInfo>& checkpoints) {
 }
 
 void PrintCheckpoints(const Invocation& call, const std::vector<v1::CheckpointInfo>& checkpoints) {
-  // Where a name is not enough, the id is shown too.
+  // Show the id of each checkpoint whose name is ambiguous.
   std::map<std::string_view, int> namesakes;
   for (const v1::CheckpointInfo& info : checkpoints) ++namesakes[info.name()];
 

@@ -7,7 +7,7 @@ namespace {
 
 Status RunPush(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
-  // That flag ends the dead upload, and at once.
+  // Do not resume with --abort-older, which asks to abort the dead upload at once.
   options.resume = !options.abort_older;
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
   std::vector<std::string> unread;

@@ -35,7 +35,7 @@ StatusOr<v1::RetainRequest> RetainRequestOf(const Invocation& call) {
   }
   if (call.Has("--all")) request.mutable_policy();
   if (call.Has("--clear")) request.set_remove_policy(true);
-  // Asking what the policy is deletes nothing.
+  // Without a new policy, the command only shows the current one, and must delete nothing.
   request.set_dry_run(call.Has("--dry-run") || choices == 0);
   return request;
 }

@@ -25,7 +25,7 @@ std::vector<std::string> ListUninterpreted(const v1::Manifest& manifest) {
   return descriptions;
 }
 
-// "torch, big-endian (assumed)", for each kind of file that was pushed.
+// Describes each kind of pushed file, as in "torch, big-endian (assumed)".
 std::string DescribeFormats(const v1::Manifest& manifest) {
   std::set<std::string> kinds;
   for (const v1::File& file : manifest.files()) {

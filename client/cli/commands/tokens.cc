@@ -7,7 +7,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-// By their numbers in v1::Right.
+// Indexed by v1::Right.
 constexpr const char* kRightNames[] = {"", "read", "write", "admin"};
 
 std::string NameOfRight(v1::Right right) {

@@ -21,7 +21,7 @@ Writer AllWriters(const v1::ListUploadsResponse& upload) {
   return all;
 }
 
-// Those that have not finished, the one with the most left first.
+// Returns the writers that have not finished, starting with the one that has the most left.
 std::vector<Writer> WritersBehind(const v1::ListUploadsResponse& upload) {
   std::vector<Writer> behind(upload.writers().begin(), upload.writers().end());
   std::erase_if(behind, [](const Writer& writer) { return BytesLeft(writer) == 0; });

@@ -5,9 +5,9 @@
 
 namespace tensorkeep::formats::caffe2 {
 
-// Entries of a key and a BlobProto, each behind its length in the writer's order.
+// A minidb: a sequence of keys and BlobProtos, with their lengths in the writer's byte order.
 extern const Format kMinidb;
-// A NetDef whose operators each make one tensor from their arguments.
+// An init net: a NetDef whose operators each create one tensor from their arguments.
 extern const Format kInitNet;
 
 }  // namespace tensorkeep::formats::caffe2

@@ -21,11 +21,11 @@ constexpr DataType kDataTypes[] = {
     {10, "INT64", v1::DTYPE_INT64, 10, Element::kVarint},
     {12, "FLOAT16", v1::DTYPE_FLOAT16, 4, Element::kVarint},
     {13, "DOUBLE", v1::DTYPE_FLOAT64, 9, Element::kDouble},
-    // Obsolete, so it comes after UINT8.
+    // BYTE is obsolete. It comes last so that a lookup by dtype finds UINT8.
     {3, "BYTE", v1::DTYPE_UINT8, 5, Element::kRaw},
 };
 
-// By DeviceTypeProto.
+// Indexed by DeviceTypeProto.
 constexpr std::string_view kDeviceTypes[] = {"cpu",    "cuda",  "mkldnn", "opengl",
                                              "opencl", "ideep", "hip"};
 

@@ -13,17 +13,17 @@ struct DataType {
   uint64_t number;
   std::string_view name;
   v1::Dtype dtype;
-  // The usual field of a TensorProto, and how it holds each number.
+  // The TensorProto field that usually holds the values, and how it encodes each number.
   uint64_t field;
   protobuf::Element element;
 };
 
-// Null where there is none.
+// Each overload returns null if no data type matches.
 const DataType* FindDataType(uint64_t number);
 const DataType* FindDataType(std::string_view name);
 const DataType* FindDataType(v1::Dtype dtype);
 
-// Between a DeviceOption and a name such as "cuda:1".
+// Convert between a serialized DeviceOption and a name such as "cuda:1".
 std::string ReadDevice(Reader& reader, protobuf::Span option);
 std::string DeviceOptionOf(std::string_view device);
 

@@ -23,7 +23,7 @@ constexpr uint64_t kStrings = 7;
 struct GivenFill {
   std::string_view type;
   v1::Dtype dtype;
-  // Of "values", where it is not the usual one for the dtype.
+  // The Argument field that holds "values", or zero for the dtype's usual field.
   uint64_t field = 0;
 };
 
@@ -40,10 +40,10 @@ constexpr GivenFill kGivenFills[] = {
     {"Int8GivenIntTensorFill", v1::DTYPE_INT32},
 };
 
-// It begins with its name or its first operator.
+// A net begins with its name or its first operator.
 bool RecognizeNet(std::string_view head) {
   return (head.starts_with('\x0A') || head.starts_with('\x12')) &&
-         head.find("Fill*") != std::string_view::npos;  // The star is the tag of an argument.
+         head.find("Fill*") != std::string_view::npos;  // "*" is the protobuf tag of an argument.
 }
 
 struct Argument {
@@ -87,7 +87,7 @@ Status AddFill(const GivenFill& fill, Operator& op, Contents& contents) {
   if (dtype == v1::DTYPE_STRING)
     return protobuf::AddStrings(contents, std::move(blob), given.Of(kStrings));
 
-  // An argument has no field for doubles.
+  // An argument has no field for doubles, so float64 values are stored as floats.
   const bool floats = dtype == v1::DTYPE_FLOAT32 || dtype == v1::DTYPE_FLOAT64;
   TK_ASSIGN_OR_RETURN(const uint32_t index, contents.AddBlob(std::move(blob)));
   Reader reader(*contents.input, "a tensor");

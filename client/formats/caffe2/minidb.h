@@ -8,7 +8,7 @@
 
 namespace tensorkeep::formats::caffe2 {
 
-// Between a tensor's name and the number of a chunk, in a key.
+// In a key, separates the tensor's name from the chunk's number.
 inline constexpr std::string_view kChunkMark = "#%";
 
 // The type name of an entry that is kept whole, under its key.
@@ -19,7 +19,7 @@ inline constexpr uint64_t kByteDataField = 5;
 inline constexpr uint64_t kRawDataField = 13;
 inline constexpr uint64_t kDataFormatField = 15;
 
-// As Format describes them.
+// The minidb implementations of Format::check_holds and Format::compose.
 Status CheckHolds(const WantedTensor& tensor, const v1::Blob& blob);
 StatusOr<Output> Compose(const Composition& composition);
 

@@ -16,7 +16,7 @@ using protobuf::Span;
 
 constexpr uint64_t kMaxKeyBytes = kMaxNameBytes + 32;
 
-// A key is short, so its length is plausible in one order only.
+// Detects the byte order from the first key's length, whose two high bytes are always zero.
 v1::ByteOrder OrderOfLengths(std::string_view head) {
   return head.starts_with(std::string_view("\0\0", 2)) ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
 }
@@ -59,7 +59,7 @@ Chunk ReadChunk(Reader& reader, Span message) {
     }
     chunk.fields.Add(field);
   }).IgnoreError();
-  // A tensor that never had a type is an empty one of floats.
+  // Treat an empty tensor that never had a type as float32.
   if (chunk.data_type == 0 && CheckedProduct(chunk.dims) == 0U) chunk.data_type = 1;
   return chunk;
 }

@@ -15,7 +15,7 @@ using protobuf::BytesField;
 using protobuf::BytesFieldHead;
 using protobuf::VarintField;
 
-// As in Caffe2.
+// Caffe2's default chunk size.
 constexpr uint64_t kChunkElements = 1'000'000;
 // A value's length is a signed 32-bit number. This leaves room for the fields around its bytes.
 constexpr uint64_t kMaxValueBytes = std::numeric_limits<int32_t>::max() - 8 * kKiB;
@@ -39,7 +39,7 @@ class MinidbWriter {
   }
 
  private:
-  // The value is `head`, and then `rest` bytes that the caller adds.
+  // Starts an entry whose value is `head`, followed by `rest` bytes that the caller adds.
   void BeginEntry(const std::string& key, const std::string& head, uint64_t rest) {
     std::string lengths;
     AppendNumber(key.size(), 4, composition_.order, lengths);
@@ -47,7 +47,8 @@ class MinidbWriter {
     output_.Add(lengths + key + head);
   }
 
-  // The TensorProto ends with `tail`, and then `rest` bytes that the caller adds.
+  // Starts the entry for elements [begin, end) of a tensor. Its TensorProto ends with `tail`,
+  // followed by `rest` bytes that the caller adds.
   void BeginChunk(const WantedTensor& tensor, const v1::Blob& blob, uint64_t begin, uint64_t end,
                   const std::string& tail, uint64_t rest) {
     std::string fields;
@@ -85,7 +86,8 @@ class MinidbWriter {
     return OkStatus();
   }
 
-  // A length stands before the varints, so they are read twice: now, and when they are written.
+  // Returns the packing of the values as varints. Their total length precedes them in the file, so
+  // the values are read twice: here, and when they are written.
   static StatusOr<v1::Packing> MeasureVarints(const EntryReader& reader, const Values& values) {
     std::string numbers(values.size, '\0');
     TK_RETURN_IF_ERROR(

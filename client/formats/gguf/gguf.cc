@@ -20,7 +20,7 @@ constexpr std::pair<uint64_t, v1::Dtype> kPlainTypes[] = {
     {28, v1::DTYPE_FLOAT64}, {30, v1::DTYPE_BFLOAT16},
 };
 
-// Null if the type is unknown, or its values in a file of that order are.
+// Returns the dtype of a ggml type, or null if the type is unknown or has no known form in `order`.
 const DtypeInfo* DtypeOfType(uint64_t type, v1::ByteOrder order) {
   for (const auto& [number, dtype] : kPlainTypes) {
     if (number == type) return &InfoOf(dtype);
@@ -63,8 +63,8 @@ void FindSiblings(const Header& header, const std::string& name, Contents& conte
   }
 }
 
-// The converter of the Python package gguf 0.17.1 left the scales of q8_0 little-endian in its
-// big-endian files. A scale is never negative, which gives that away.
+// Returns the byte order of a q8_0 tensor in a big-endian file. The converter of the Python package
+// gguf 0.17.1 left the scales little-endian. A scale is never negative, which reveals the order.
 StatusOr<v1::ByteOrder> OrderOfScales(const Input& file, uint64_t start, DimsView shape) {
   constexpr uint64_t kSampledBlocks = 32;
   const DtypeInfo& info = InfoOf(v1::DTYPE_Q8_0);
@@ -114,7 +114,7 @@ Status Parse(const ParseContext& context, Contents& contents) {
     if (size > 0 && start < end) return Invalid("tensor {} overlaps another", Quoted(tensor.name));
     end = std::max(end, start + size);
   }
-  // Some writers leave out the last padding, but none a part of it.
+  // Some writers omit the final padding entirely. Partial padding means that the file is truncated.
   if (file.size() == end) return OkStatus();
   return CheckRoom(file, end, RoundUp(end, header.alignment) - end, "the last padding");
 }

@@ -1,5 +1,5 @@
-// GGUF: keys and values, a table of tensors, and then their data. Every number is in one order,
-// which the version field gives away.
+// GGUF: keys and values, a table of tensors, and then their data. All numbers have the same byte
+// order, which the version field reveals.
 #pragma once
 
 #include "client/formats/format.h"

@@ -9,18 +9,19 @@
 namespace tensorkeep::formats::gguf {
 namespace {
 
-// Tokenizers make real headers of up to some tens of megabytes.
+// Real headers reach tens of megabytes, because they hold the tokenizer.
 constexpr uint64_t kMaxHeaderBytes = 128 * kMiB;
 constexpr uint64_t kMaxPairs = 1 << 16;
 
 constexpr uint64_t kStringType = 8;
 constexpr uint64_t kArrayType = 9;
-// By type; zero for the two above.
+// The size of a value, indexed by type. It is zero for strings and arrays.
 constexpr size_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 class HeaderReader {
  public:
-  // Each number that is read is reversed in `mirror`, a copy of the header, unless that is empty.
+  // `mirror` is empty, or a copy of the header in which the reader byte-swaps each number that it
+  // reads.
   HeaderReader(const Input& file, MutableBytes mirror)
       : reader_(file, "its header"), mirror_(mirror) {}
 
@@ -87,7 +88,7 @@ class HeaderReader {
     } else if (type == kArrayType) {
       const uint64_t element = Number(4);
       const uint64_t count = Number(8);
-      // Each takes a byte or more.
+      // Each element takes at least one byte, so fail early on an impossible count.
       if (count > reader_.remaining()) reader_.Skip(count);
       for (uint64_t i = 0; i < count && reader_.ok(); ++i) Value(element, depth + 1);
     } else {

@@ -1,4 +1,4 @@
-// All of a GGUF file that stands before its data.
+// The header of a GGUF file: everything before its data.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct Header {
     std::string key;
     uint64_t begin;
     uint64_t end;
-    // If the value is one number: its bits.
+    // The bits of the value, if it is a single number.
     uint64_t number;
   };
 
@@ -31,13 +31,13 @@ struct Header {
     // Row-major: the reverse of the file's order.
     Dims shape;
     uint64_t type;
-    // From the start of the data.
+    // Relative to the start of the data.
     uint64_t offset;
   };
 
   static StatusOr<Header> Read(const Input& file);
 
-  // The file's first `size` bytes, with every number in `order`.
+  // Returns the header's bytes, with every number converted to the byte order `to`.
   StatusOr<std::string> TextIn(const Input& file, v1::ByteOrder to) const;
 
   std::optional<uint64_t> FindNumber(std::string_view key) const;
@@ -45,7 +45,7 @@ struct Header {
   v1::ByteOrder order = v1::BYTE_ORDER_LITTLE;
   std::vector<Pair> pairs;
   std::vector<Tensor> tensors;
-  // Without the padding that follows.
+  // The header's size, without the padding that follows it.
   uint64_t size = 0;
   uint64_t alignment = 32;
 };

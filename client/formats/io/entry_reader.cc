@@ -10,7 +10,8 @@ namespace {
 
 constexpr uint64_t kTileBytes = 8 * kMiB;
 
-// Halves the box where it reaches furthest in the blob, until each part is small.
+// Halves the box along the dimension that spans the most of the blob, until each tile fits
+// kTileBytes.
 void SplitIntoTiles(const Box& box, const Dims& strides, uint64_t unit, std::vector<Box>& tiles) {
   if (box.count() * unit <= kTileBytes) {
     tiles.push_back(box);
@@ -29,7 +30,8 @@ void SplitIntoTiles(const Box& box, const Dims& strides, uint64_t unit, std::vec
   SplitIntoTiles(half, strides, unit, tiles);
 }
 
-// A window's runs within one tile follow one another, so a buffer turns them into few reads.
+// The tiles as Parts. A window's runs within one tile are consecutive, so buffering them takes few
+// reads.
 class TileParts final : public Parts {
  public:
   TileParts(const Input& copy, const std::vector<Part>& tiles)

@@ -10,17 +10,19 @@
 
 namespace tensorkeep::formats {
 
-// Each window of a large transposed view takes a little from everywhere in its blob. So the blob
-// is read once, as tiles of the view, into a temporary file. Safe to use from several threads.
+// Reads the values of one entry. Each window of a large transposed view needs bytes from all over
+// its blob. For such a view, the reader fetches the blob once and copies it, as tiles, into a
+// temporary file. Safe to use from several threads.
 class EntryReader {
  public:
-  // Whether the entry is such a view. For any other, this class adds nothing to ReadEntries.
+  // Whether the entry needs the temporary file. For any other entry, Read just calls ReadEntries.
   static bool IsScattered(const Entry& entry);
 
   // The source must outlive the reader.
   EntryReader(const Source& source, Entry entry) : source_(source), entry_(std::move(entry)) {}
 
-  // From byte `offset` of the entry's row-major values, cast to `dtype` unless it is unspecified.
+  // Fills `into` from byte `offset` of the entry's row-major values, cast to `dtype` unless that is
+  // unspecified.
   Status Read(uint64_t offset, MutableBytes into, v1::ByteOrder order,
               v1::Dtype dtype = v1::DTYPE_UNSPECIFIED) const;
 
@@ -32,7 +34,7 @@ class EntryReader {
   mutable std::once_flag once_;
   mutable Status copied_;
   mutable InputPtr copy_;
-  mutable std::vector<Parts::Part> tiles_;  // An id is an offset in the copy.
+  mutable std::vector<Parts::Part> tiles_;  // A tile's id is its offset in `copy_`.
 };
 
 }  // namespace tensorkeep::formats

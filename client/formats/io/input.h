@@ -19,7 +19,7 @@ class Input {
 
   uint64_t size() const { return size_; }
 
-  // Requires a range within the size.
+  // Fills `into`. The range must lie within the input.
   virtual Status ReadAt(uint64_t offset, MutableBytes into) const = 0;
 
  private:
@@ -31,16 +31,17 @@ using InputPtr = std::shared_ptr<const Input>;
 InputPtr InputOf(std::string bytes);
 InputPtr InputOf(std::unique_ptr<File> file, uint64_t size);
 
-// Requires a range within `whole`.
+// Returns a range of `whole` as an input. The range must lie within `whole`.
 InputPtr PartOf(InputPtr whole, uint64_t offset, uint64_t size);
 
-// One after another.
+// Returns the concatenation of the parts.
 InputPtr Join(std::vector<InputPtr> parts);
 
-// Says that the file is cut short, if it ends before `what` does.
+// Returns an error saying that the file is cut short, unless the range lies within it. `what` names
+// the range in the error.
 Status CheckRoom(const Input& file, uint64_t offset, uint64_t size, std::string_view what);
 
-// As many of the `size` bytes from `offset` as there are.
+// Reads up to `size` bytes from `offset`, stopping at the end of the input.
 StatusOr<std::string> ReadUpTo(const Input& input, uint64_t offset, uint64_t size);
 
 }  // namespace tensorkeep::formats

@@ -5,7 +5,7 @@
 namespace tensorkeep::formats {
 namespace {
 
-// Gives little-endian values.
+// A blob's extents as Parts. Read converts the values to little-endian.
 class ExtentParts final : public Parts {
  public:
   explicit ExtentParts(const BlobLocation& location) : location_(location) {}

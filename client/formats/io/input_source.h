@@ -20,14 +20,15 @@ struct BlobLocation {
     Box units;
   };
 
-  // The blob's own, or a narrower floating-point type.
+  // The dtype in which the extents hold the values: the blob's own, or a narrower floating-point
+  // type.
   v1::Dtype dtype;
   std::vector<Extent> extents;
 };
 
 class InputSource final : public Source {
  public:
-  // One location for each blob.
+  // `locations` has one element for each blob of the manifest.
   InputSource(v1::Manifest manifest, std::vector<BlobLocation> locations)
       : manifest_(std::move(manifest)), locations_(std::move(locations)) {}
 

@@ -1,5 +1,5 @@
-// A file that is yet to be written, as a list of steps. It is laid out whole before its first byte
-// goes anywhere, so that whatever is refused is refused in time.
+// A file that is yet to be written, as a list of steps. The whole file is laid out before any of it
+// is written, so that a refusal comes before the first byte.
 #pragma once
 
 #include <cstdint>
@@ -27,9 +27,9 @@ struct Values {
 class Output {
  public:
   struct Step {
-    // The argument is: how many of the next bytes of `text` to write; an index into `values`;
-    // nothing; nothing; the number of a CRC, counted from 0; how often to write the next byte of
-    // `text`.
+    // The meaning of `argument` depends on the kind. kText: how many of the next bytes of `text()`
+    // to write. kValues: an index into `values()`. kWriteCrc: the CRC's number, from 0. kPadding:
+    // how often to write the next byte of `text()`. kBeginCrc and kEndCrc ignore it.
     enum class Kind : uint8_t { kText, kValues, kBeginCrc, kEndCrc, kWriteCrc, kPadding };
 
     Kind kind;
@@ -41,7 +41,8 @@ class Output {
     AddStep(Step::Kind::kText, text.size(), text.size());
   }
 
-  // A pushed file chooses its alignment, so all the padding may be far more than memory holds.
+  // Adds `size` copies of `byte` without storing them. A pushed file chooses its alignment, so the
+  // padding may add up to more than fits in memory.
   void AddPadding(uint64_t size, char byte) {
     if (size == 0) return;
     text_ += byte;
@@ -68,8 +69,8 @@ class Output {
     crc_count_ += inner.crc_count_;
   }
 
-  // The CRC-32 of what is added between these two can be written, little-endian, anywhere after.
-  // Such pairs may nest. CRCs are numbered in the order in which they end.
+  // BeginCrc and EndCrc enclose the bytes of a CRC-32, and may nest. EndCrc returns the CRC's
+  // number, with which AddCrc can write it, little-endian, at any later point.
   void BeginCrc() { AddStep(Step::Kind::kBeginCrc, 0, 0); }
   uint64_t EndCrc() {
     AddStep(Step::Kind::kEndCrc, 0, 0);

@@ -41,7 +41,7 @@ void Reader::Read(MutableBytes into) {
       into = into.subspan(count);
       continue;
     }
-    // The buffer grows while reads follow one another, so that a jump wastes little.
+    // The buffer grows only while reads are sequential, so that a seek wastes little read-ahead.
     const uint64_t wanted = index == buffer_.size() ? 2 * buffer_.size() : into.size();
     buffer_.resize(std::min(remaining(), std::clamp(wanted, kLeastBufferBytes, kMostBufferBytes)));
     buffer_start_ = position_;

@@ -10,10 +10,12 @@
 
 namespace tensorkeep::formats {
 
-// Keeps its first error, and yields zeros and nothing from then on. For one thread.
+// A buffered reader. It keeps its first error, after which reads return zeros or empty strings. Not
+// thread-safe.
 class Reader {
  public:
-  // `what` completes "the file ends within ...". Both must outlive the reader.
+  // `what` completes the error "the file ends within ...". `input` and `what` must outlive the
+  // reader.
   Reader(const Input& input, std::string_view what, uint64_t position = 0)
       : input_(input), what_(what), position_(position) {}
 
@@ -33,9 +35,9 @@ class Reader {
     return static_cast<uint8_t>(buffer_[index]);
   }
 
-  // An unsigned number of up to 8 bytes.
+  // Reads an unsigned number of `width` bytes, at most 8.
   uint64_t Number(size_t width, v1::ByteOrder order = v1::BYTE_ORDER_LITTLE);
-  // The caller bounds the size.
+  // Reads `size` bytes. The caller must limit `size`, since that much memory is allocated.
   std::string Text(uint64_t size);
   void Read(MutableBytes into);
 

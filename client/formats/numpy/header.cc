@@ -40,7 +40,8 @@ std::optional<Dims> ShapeOf(const Literal& literal) {
   return literal.opening == '(' && CheckedProduct(shape) ? std::optional(shape) : std::nullopt;
 }
 
-// The size of an element. Empty if the array's data is a pickle, or the size cannot be told.
+// Returns the size of an element, or nullopt if the array's data is a pickle or the size is
+// unknown.
 std::optional<uint64_t> ItemBytes(const Literal& descr) {
   if (descr.opening != '[') {
     // An order mark, a kind, a size, and perhaps a unit in brackets.

@@ -1,4 +1,4 @@
-// All of an .npy file that stands before its data.
+// The header of an .npy file: everything before its data.
 #pragma once
 
 #include <cstdint>
@@ -14,14 +14,14 @@ namespace tensorkeep::formats::numpy {
 inline constexpr std::string_view kMagic = "\x93NUMPY";
 
 struct Header {
-  // Checks that all of the data follows.
+  // Parses the header, and checks that all of the array's data follows it.
   static StatusOr<Header> Read(const Input& array);
 
-  // For a row-major array. Requires HasDtype.
+  // Returns the header of a row-major array. Requires HasDtype(dtype).
   static std::string Compose(v1::Dtype dtype, DimsView shape, v1::ByteOrder order);
   static bool HasDtype(v1::Dtype dtype);
 
-  // The header with its order mark set, if it has one that matters.
+  // Returns the header with its byte order mark set to `to`, if the order matters for its type.
   std::string TextIn(v1::ByteOrder to) const;
 
   std::string text;
@@ -31,14 +31,14 @@ struct Header {
   // The size of an element whose type NumPy itself does not know, such as the "<V2" that ml_dtypes
   // writes for bfloat16. Zero for any other array.
   uint64_t untyped_bytes = 0;
-  // It is a record array with such elements, of more than one byte, in a field.
+  // Whether this is a record array with a field of untyped elements of more than one byte.
   bool has_untyped_field = false;
   // Unspecified for numbers of one byte, and for untyped elements that have no mark.
   v1::ByteOrder order = v1::BYTE_ORDER_UNSPECIFIED;
-  size_t order_mark = 0;  // Its place in `text`.
+  size_t order_mark = 0;  // The position of the byte order mark in `text`.
   Dims shape;
   bool fortran_order = false;
-  // Where the data ends.
+  // The offset at which the array's data ends.
   uint64_t end = 0;
 };
 

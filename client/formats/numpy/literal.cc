@@ -13,7 +13,7 @@ std::optional<Literal> TakeLiteral(std::string_view& rest, int depth) {
   constexpr int kMaxDepth = 64;
   constexpr std::string_view kOpening = "([{";
   SkipSeparators(rest);
-  // Python 2 marks some strings.
+  // Skip the prefix that Python 2 writes before some strings.
   if (rest.starts_with("u'") || rest.starts_with("b'")) rest.remove_prefix(1);
   if (rest.empty() || depth == kMaxDepth) return std::nullopt;
 

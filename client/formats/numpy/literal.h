@@ -9,7 +9,8 @@ namespace tensorkeep::formats::numpy {
 
 // Points into the text that it was parsed from.
 struct Literal {
-  // Empty if the text does not begin with one, or nests too deeply.
+  // Parses the literal at the start of `text`. Returns nullopt if there is none, or it nests too
+  // deeply.
   static std::optional<Literal> Parse(std::string_view text);
 
   // A dict's value for `key`, or null.
@@ -17,9 +18,9 @@ struct Literal {
 
   // The opening bracket or quote; zero for a word, such as True or 25L.
   char opening = 0;
-  // Without its quotes.
+  // The word, or the string without its quotes.
   std::string_view text;
-  // For a dict, each key and then its value.
+  // The items within brackets. A dict's alternate between keys and values.
   std::vector<Literal> items;
 };
 

@@ -43,8 +43,8 @@ Status ApplyDtypeRules(const ParseContext& context, const std::string& name, Hea
                Counted(header.untyped_bytes, "byte"), InfoOf(misfit->dtype).name);
 }
 
-// Whether the array was not read, although its bytes would have to change for `order`. Arrays of
-// the types that NumPy knows state their order, and load on any machine.
+// Whether the array is uninterpreted, and its bytes would have to be swapped for `order`. This is
+// never so for the types that NumPy knows, since those state their order and load on any machine.
 bool StaysInOtherOrder(const PushedFile& pushed, const Header& header, uint64_t start,
                        uint64_t size, v1::ByteOrder order) {
   const bool pushed_big = pushed.manifest().writer_byte_order() == v1::BYTE_ORDER_BIG;
@@ -62,7 +62,7 @@ void LeaveArray(std::string_view name, const Header& header, const Target& targe
   target.leave(thing);
 }
 
-// The array takes `size` bytes from `start` of the file.
+// Adds the array that occupies `size` bytes from `start` of the file.
 Status AddArray(const std::string& name, const Header& header, uint64_t start, uint64_t size,
                 Contents& contents) {
   if (size > header.end)
@@ -138,14 +138,15 @@ bool RecognizeNpz(std::string_view head) {
   return zip::FirstName(head).ends_with(kSuffix) || head.starts_with(zip::kEndMagic);
 }
 
-// Empty for a member that is no array.
+// Returns the member's header, or nullopt if the member is not an array.
 StatusOr<std::optional<Header>> ReadMember(const zip::Archive& archive, const zip::Member& member) {
-  // macOS adds a twin of each file to an archive.
+  // macOS adds a metadata file for each member under __MACOSX/.
   if (!member.name.ends_with(kSuffix) || member.name.starts_with("__MACOSX/")) return std::nullopt;
   const InputPtr array = archive.Open(member);
   StatusOr<Header> header = Header::Read(*array);
   if (header.ok()) return *std::move(header);
-  // An array that seems cut short may be in a member that declares too little.
+  // The array may seem truncated because the member declares too small a size. Reading the member's
+  // last byte reports that instead.
   TK_RETURN_IF_ERROR(
       ReadUpTo(*array, SaturatingSub(array->size(), 1), array->size() < 16 * kMiB ? 1 : 0)
           .status());

@@ -7,7 +7,7 @@ namespace tensorkeep::formats::numpy {
 
 // One array, behind a header that is a Python literal.
 extern const Format kNpy;
-// A zip of those.
+// A zip archive of .npy files.
 extern const Format kNpz;
 
 }  // namespace tensorkeep::formats::numpy

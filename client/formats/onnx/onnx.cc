@@ -12,14 +12,14 @@ namespace {
 
 constexpr uint64_t kRawDataField = 9;
 
-// ir_version, and then any other field of a model.
+// A model begins with ir_version, followed by any other of its fields.
 bool Recognize(std::string_view head) {
   constexpr std::string_view kNextTags = "\x12\x1A\x22\x28\x32\x3A\x42";
   return head.size() > 2 && head[0] == '\x08' && static_cast<uint8_t>(head[1]) < 64 &&
          kNextTags.find(head[2]) != std::string_view::npos && !IsVersionAndMessage(head);
 }
 
-// Empty if the entry is absent.
+// Returns the number under `key` in the tensor's external_data, or nullopt if there is no such key.
 StatusOr<std::optional<uint64_t>> ExternalNumber(const Tensor& tensor, const std::string& key) {
   const auto found = tensor.external_data.find(key);
   if (found == tensor.external_data.end()) return std::nullopt;
@@ -91,7 +91,8 @@ Status Parse(const ParseContext& context, Contents& contents) {
                       ForEachTensor(reader, {0, contents.input->size()}, [&](const Tensor& tensor) {
                         return AddTensor(tensor, context, contents);
                       }));
-  // A protobuf message that is cut between two fields is still one.
+  // A message that is truncated between two fields is still valid protobuf, so check for the
+  // required ones.
   if (!summary.has_graph || (summary.ir_version >= 3 && !summary.has_opset)) {
     return Invalid("the file is cut short, or is no ONNX model: it has no {}",
                    summary.has_graph ? "opset_import" : "graph");

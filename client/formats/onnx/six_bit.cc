@@ -55,7 +55,7 @@ void LocatePacked(const InputPtr& file, uint64_t offset, const std::string& data
   if (size < BlobBytes(described))
     values = Join({values, InputOf(std::string(BlobBytes(described) - size, '\0'))});
   contents.locations[blob].extents = {{std::move(values), 0, kCanonicalOrder, UnitsOf(described)}};
-  // A last group that is cut short stays in the framing too.
+  // A truncated last group is not placed, so its bytes also stay in the framing.
   Placement& placement = contents.Place(blob, offset);
   placement.data_file = data_file;
   placement.range.set_size(RoundDown(size, InfoOf(described.dtype()).unit_bytes));
@@ -63,7 +63,8 @@ void LocatePacked(const InputPtr& file, uint64_t offset, const std::string& data
 
 Status LocateSixBitNumbers(const std::vector<protobuf::Run>& runs, uint32_t blob,
                            Contents& contents) {
-  // The runs are gathered as the bytes of a tensor of their own. The file keeps its copy of them.
+  // Gather the runs as a scratch uint8 tensor. Nothing is placed, so the runs also stay in the
+  // framing.
   const v1::Blob& described = BlobAt(contents.manifest, blob);
   Contents bytes = {.input = contents.input};
   TK_ASSIGN_OR_RETURN(

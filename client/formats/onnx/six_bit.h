@@ -1,5 +1,5 @@
-// ONNX's 6-bit floats. Four of them share three bytes, as in a blob, but a file cuts the last group
-// short, or gives each value a number of its own.
+// ONNX's 6-bit floats. Four of them share three bytes, as in a blob. But a file either truncates
+// the last group, or stores each value as a separate number.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +12,11 @@ namespace tensorkeep::formats::onnx {
 
 bool IsSixBit(v1::Dtype dtype);
 
-// The bytes that a file takes for the packed values of a blob of any dtype.
+// Returns the size in an ONNX file of the packed values of a blob of any dtype.
 uint64_t PackedBytes(const v1::Blob& blob);
 
-// Finds the blob's packed values at `offset` of `file`, which has room for them. `data_file` is as
-// in Placement.
+// Records that the blob's packed values lie at `offset` of `file`, which must be long enough.
+// `data_file` becomes Placement::data_file.
 void LocatePacked(const InputPtr& file, uint64_t offset, const std::string& data_file,
                   uint32_t blob, Contents& contents);
 

@@ -42,7 +42,8 @@ constexpr DataType kDataTypes[] = {
     {28, v1::DTYPE_FLOAT6_E3M2FN, 5, Element::kVarint},
 };
 
-// The comments name the fields of onnx.proto. Errors are kept by the reader.
+// Walks a model and visits its tensors. Trailing comments name the fields of onnx.proto. Errors
+// accumulate in the reader.
 class Walker {
  public:
   Walker(Reader& reader, absl::FunctionRef<Status(const Tensor&)> visit)

@@ -15,12 +15,12 @@ namespace tensorkeep::formats::onnx {
 struct DataType {
   uint64_t number;
   v1::Dtype dtype;
-  // The typed field, and how it holds each number.
+  // The TensorProto field that holds values of this type, and how it encodes each number.
   uint64_t field;
   protobuf::Element element;
 };
 
-// Null where there is none.
+// Returns null for an unknown number.
 const DataType* FindDataType(uint64_t number);
 
 struct Tensor {
@@ -29,7 +29,7 @@ struct Tensor {
   bool is_initializer = false;
   uint64_t data_type = 0;
   std::vector<uint64_t> dims;
-  // The first few of int64_data.
+  // The first 128 values of int64_data.
   std::vector<uint64_t> integers;
   bool is_segment = false;
   bool is_external = false;

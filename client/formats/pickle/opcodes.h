@@ -73,15 +73,15 @@ struct Instruction {
   // The operand: a number, or bytes. A global's two lines are joined with a dot.
   uint64_t number = 0;
   std::string text;
-  // The bytes were more than a state's value may have, and were passed over.
+  // Whether the bytes were skipped because they exceed kMaxStateValueBytes.
   bool too_long = false;
 };
 
-// Pickles are little-endian, but before 2.1, TorchScript on a big-endian machine wrote and read
-// them with every operand reversed. `order` is big for those.
+// Reads one instruction. Pickles are little-endian, but before 2.1, TorchScript on a big-endian
+// machine byte-swapped every operand. Pass big-endian as `order` for those pickles.
 Instruction ReadInstruction(Reader& reader, v1::ByteOrder order);
 
-// Turns a pickle of either kind into the other.
+// Converts a pickle whose operands are in `order` to the opposite byte order.
 StatusOr<std::string> ReverseOperands(std::string pickle, v1::ByteOrder order);
 
 }  // namespace tensorkeep::formats::pickle

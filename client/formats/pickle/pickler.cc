@@ -37,7 +37,7 @@ void Pickler::String(std::string_view text) {
 }
 
 void Pickler::Binary(std::string_view bytes) {
-  // Protocol 2 has no bytes, but only text that can be encoded.
+  // Protocol 2 has no type for bytes, so write them as Python does: as text to encode in Latin-1.
   std::string text;
   for (const uint8_t byte : bytes) {
     if (byte >= 0x80) text += static_cast<char>(0xC0 | byte >> 6);

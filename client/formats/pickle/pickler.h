@@ -13,7 +13,8 @@
 
 namespace tensorkeep::formats::pickle {
 
-// Each method writes one value, or completes the last. A `Body` writes the values within one.
+// Builds a pickle. Each method writes one value, or completes the previous one. A `Body` callback
+// writes the values that a container holds.
 class Pickler {
  public:
   using Body = absl::FunctionRef<void()>;
@@ -22,12 +23,12 @@ class Pickler {
   void None() { Put(Op::kNone); }
   void Bool(bool value) { Put(value ? Op::kNewTrue : Op::kNewFalse); }
   void Int(int64_t value);
-  // Two's complement, least significant byte first.
+  // `bytes` is in two's complement, least significant byte first, and at most kMaxBigIntBytes long.
   void BigInt(std::string_view bytes);
   void Float(double value);
   void String(std::string_view text);
   void Binary(std::string_view bytes);
-  // "module.name".
+  // `name` is "module.name".
   void Global(std::string_view name);
 
   void Tuple(Body items) { Marked(items, Op::kTuple); }
@@ -37,7 +38,8 @@ class Pickler {
   void Call(std::string_view callee, Body arguments);
   void Persistent(Body id);
 
-  // For the last value: each key and then its value; and its state.
+  // These complete the previous value. `entries` writes alternating keys and values; `state` writes
+  // one value.
   void SetItems(Body entries) { Marked(entries, Op::kSetItems); }
   void SetState(Body state);
 

@@ -22,7 +22,8 @@ constexpr uint64_t kMaxTextBytes = kGiB;
 // Converting decimal text takes quadratic time.
 constexpr uint64_t kMaxDigits = 64;
 
-// Two's complement, least significant byte first. Empty if `text` is not a decimal number.
+// Converts a decimal number to two's complement, least significant byte first. Returns "" if `text`
+// is not one.
 std::string BytesOfDecimal(std::string_view text) {
   const bool negative = text.starts_with('-');
   if (negative) text.remove_prefix(1);
@@ -40,7 +41,7 @@ std::string BytesOfDecimal(std::string_view text) {
   return bytes;
 }
 
-// The stack machine. Its first error is kept by the reader, and ends the run.
+// The pickle stack machine. It stops at the first error, which the reader keeps.
 class Machine {
  public:
   explicit Machine(Reader& reader) : reader_(reader) {}
@@ -153,7 +154,8 @@ class Machine {
     Push({.kind = Kind::kGlobal, .text = std::move(name)});
   }
 
-  // The three groups of instructions. Each returns false for one that is not its own.
+  // PushPlain, Arrange and Build each run one group of instructions, and return false for the
+  // others.
   bool PushPlain(Instruction& instruction) {
     const auto number = static_cast<int64_t>(instruction.number);
     const auto push_text = [&](Kind kind) {
@@ -332,7 +334,8 @@ class Machine {
         break;
       }
       case kObj: {
-        // Python 2's old classes: the class, and then the arguments.
+        // An instance of a Python 2 old-style class. The marked items are the class and its
+        // arguments.
         const std::vector<const Value*> call = PopMarked();
         push(Kind::kTuple, call);
         const Value* arguments = Pop();

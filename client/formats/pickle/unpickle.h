@@ -14,8 +14,8 @@ struct Pickle {
   const Value* root = nullptr;
 };
 
-// Leaves the reader after the pickle's end. Any input is safe, and takes time and memory in
-// proportion to its size. For `order`, see ReadInstruction.
+// Parses one pickle, and leaves the reader just after it. Safe on untrusted input: time and memory
+// are proportional to its size. For `order`, see ReadInstruction.
 StatusOr<std::unique_ptr<const Pickle>> Unpickle(Reader& reader,
                                                  v1::ByteOrder order = v1::BYTE_ORDER_LITTLE);
 

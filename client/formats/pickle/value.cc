@@ -27,7 +27,8 @@ std::span<const Value* const> Value::entries() const {
 }
 
 const Value& Value::Find(std::string_view key) const {
-  // What is looked up by name is a record of a few fields, which may be shared by many objects.
+  // Search only the first fields. Real records are short, and a huge dict that many objects share
+  // would make lookups quadratic.
   constexpr size_t kMostFields = 64;
   const auto all = entries();
   for (size_t i = 0; i + 1 < std::min(all.size(), 2 * kMostFields); i += 2) {
@@ -42,7 +43,7 @@ std::string_view Value::callee() const {
 }
 
 const Value& Value::Attribute(std::string_view name) const {
-  // A class with slots has them in the second of a pair.
+  // For a class with __slots__, the state is a pair whose second item holds the attributes.
   return (state().Is(Kind::kTuple) ? state()[1] : state()).Find(name);
 }
 

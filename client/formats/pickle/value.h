@@ -13,8 +13,9 @@
 
 namespace tensorkeep::formats::pickle {
 
-// Values may be shared, and may form cycles. The accessors can be asked of any kind, and give None
-// or nothing where they do not apply, so that a malformed pickle needs no check at every step.
+// Values may be shared, and may form cycles. Every accessor works on any kind, and returns None or
+// an empty result where it does not apply, so callers need not check a malformed pickle at each
+// step.
 struct Value {
   enum class Kind : uint8_t {
     kNone,
@@ -25,7 +26,7 @@ struct Value {
     kString,      // `text`
     kBytes,       // `text`
     kByteArray,   // `text`
-    kTooLong,     // A string or bytes that were passed over
+    kTooLong,     // A string or bytes that were skipped for their length
     kGlobal,      // `text`: "module.name"
     kList,        // `items`
     kTuple,       // `items`
@@ -42,26 +43,27 @@ struct Value {
   bool Is(Kind wanted) const { return kind == wanted; }
   bool IsString(std::string_view wanted) const { return kind == Kind::kString && text == wanted; }
 
-  // Of a list or a tuple.
+  // Returns the elements of a list or a tuple.
   std::span<const Value* const> elements() const;
   const Value& operator[](size_t index) const;
 
-  // Of a dict, or of an object that was filled like one: each key and then its value.
+  // Returns the alternating keys and values of a dict, or of an object that was filled like one.
   std::span<const Value* const> entries() const;
   const Value& Find(std::string_view key) const;
 
-  // Of an object. Its callee is "module.name".
+  // The parts of an object. callee() is the "module.name" of the class or function that creates it.
   std::string_view callee() const;
   const Value& arguments() const { return kind == Kind::kObject ? *items[1] : None(); }
   const Value& state() const { return kind == Kind::kObject ? *items[2] : None(); }
   const Value& Attribute(std::string_view name) const;
 
-  // An integer that is not negative; and a list, tuple or torch.Size of up to kMaxRank + 1 such.
+  // AsCount accepts a non-negative integer. AsDims accepts a list, tuple or torch.Size of those,
+  // and reads at most kMaxRank + 1 of them.
   std::optional<uint64_t> AsCount() const;
   std::optional<Dims> AsDims() const;
 
   Kind kind = Kind::kNone;
-  // An object was filled with keys and values, not with elements.
+  // Whether an object was filled with keys and values, instead of with elements.
   bool keyed = false;
   int64_t number = 0;
   std::string text;

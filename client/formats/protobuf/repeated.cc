@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint64_t kNumbersPerMark = 1 << 14;
 
-// The numbers of a run, as a little-endian array. To be read in whole numbers.
+// The numbers of a run, as a little-endian array. Reads must cover whole numbers.
 class UnpackedNumbers final : public Input {
  public:
   // `marks` has the offset in the file of every kNumbersPerMark-th number.
@@ -110,7 +110,7 @@ Status ValueGatherer::AddRun(Reader& reader, const Run& run, Element element) {
   }
   TK_RETURN_IF_ERROR(reader.status());
   if (reader.position() != run.bytes.end) return Invalid("its values end within a number");
-  // Bytes that packing would not give back stay in the framing.
+  // If packing the values again would not reproduce these bytes, they stay in the framing.
   if (fits && repacked_size == run.bytes.size()) Place(run, count * width, &packing);
   parts_.push_back(std::make_shared<UnpackedNumbers>(contents_.input, std::move(packing), width,
                                                      count, std::move(marks)));

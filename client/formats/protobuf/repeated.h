@@ -10,11 +10,11 @@
 
 namespace tensorkeep::formats::protobuf {
 
-// Occurrences of one field that follow one another with nothing between.
+// Adjacent occurrences of one field.
 struct Run {
   uint64_t number;
   Wire wire;
-  // Of the values alone for Wire::kBytes; otherwise with their tags.
+  // For Wire::kBytes, the values alone. For other wire types, the values with their tags.
   Span bytes;
 };
 
@@ -34,17 +34,19 @@ enum class Element : uint8_t { kRaw, kFloat, kDouble, kVarint };
 // Gathers one blob's values from runs, in their order.
 class ValueGatherer {
  public:
-  // The blob is in `contents`. The file holds its values as `dtype`, which may be narrower.
+  // `blob` is an index into `contents`. The file holds its values as `dtype`, which may be narrower
+  // than the blob's.
   ValueGatherer(Contents& contents, uint32_t blob, v1::Dtype dtype)
       : contents_(contents), blob_(blob), dtype_(dtype) {}
 
-  // Reads varints through once, to count them.
+  // Appends the values of the runs. Unless they are a plain array, it reads them once to count
+  // them.
   Status AddNumbers(Reader& reader, const std::vector<Run>& runs, Element element);
 
-  // In bytes of `dtype`.
+  // Returns the size of the values gathered so far, in bytes of `dtype`.
   uint64_t size() const { return size_; }
 
-  // Refuses too few values, or too many.
+  // Records the blob's location. Fails if the number of values does not match its shape.
   Status Finish();
 
  private:
@@ -58,7 +60,7 @@ class ValueGatherer {
   uint64_t size_ = 0;
 };
 
-// Adds a tensor of strings, one for each run. The file keeps its own copy of them.
+// Adds a tensor of strings, one for each run. The strings also stay in the file's framing.
 Status AddStrings(Contents& contents, v1::Blob blob, const std::vector<Run>& runs);
 
 }  // namespace tensorkeep::formats::protobuf

@@ -28,9 +28,9 @@ struct Field {
   uint64_t number;
   Wire wire;
   uint64_t tag_offset;
-  // A number's own bytes, or those that follow a length.
+  // The bytes of a number, or those that follow the length of a length-delimited field.
   Span body;
-  // Of a varint or a fixed field.
+  // The value of a varint or a fixed-width field.
   uint64_t value = 0;
 
   bool IsBytes(uint64_t wanted) const { return number == wanted && wire == Wire::kBytes; }
@@ -39,10 +39,12 @@ struct Field {
 
 uint64_t ReadVarint(Reader& reader);
 
-// Stops at the reader's first error, and returns it. `visit` may move the reader, and make it fail.
+// Visits each field of the message. Stops at the reader's first error, and returns it. `visit` may
+// move the reader, or make it fail.
 Status ForEachField(Reader& reader, Span message, absl::FunctionRef<void(const Field&)> visit);
 
-// A name or the like. Of a longer one, only enough is read to be over the limit for names.
+// Reads a short string such as a name. It stops after kMaxNameBytes + 1 bytes, so that a longer
+// name still fails the check of its length.
 std::string ReadName(Reader& reader, Span text);
 
 // Appends what an occurrence of a repeated integer field holds, packed or not, up to 128 in all.
@@ -50,7 +52,7 @@ void ReadIntegers(Reader& reader, const Field& field, std::vector<uint64_t>& to)
 
 std::string Tag(uint64_t number, Wire wire);
 std::string VarintField(uint64_t number, uint64_t value);
-// All of the field but its `size` bytes.
+// Returns the tag and length that precede the `size` bytes of a length-delimited field.
 std::string BytesFieldHead(uint64_t number, uint64_t size);
 std::string BytesField(uint64_t number, std::string_view bytes);
 

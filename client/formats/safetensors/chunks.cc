@@ -70,7 +70,7 @@ StatusOr<Output> CastChunks(const PushedFilePtr& pushed, v1::Dtype dtype) {
     const FileDtype* own = FindFileDtype(tensor.dtype);
     return own != nullptr && IsCastable(own->dtype) ? wanted : own;
   };
-  // The widest come first, so that each is aligned.
+  // Put the widest dtypes first, so that every tensor is aligned.
   std::ranges::stable_sort(header.tensors, std::greater(), written_as);
 
   Output data;

@@ -12,14 +12,14 @@
 namespace tensorkeep::formats::safetensors {
 
 struct Chunk {
-  // The dtype and the box are as PyTorch has them.
+  // The dtype and the box follow PyTorch, which counts 4-bit floats in pairs.
   v1::Dtype dtype;
   Box box;
-  // Of its values in the file.
+  // The file offset of the chunk's values.
   uint64_t offset;
 };
 
-// By the names of their tensors.
+// A file's chunks, by the names of their tensors.
 using Chunks = std::map<std::string, Chunk>;
 
 // Requires a file that kFormat has parsed. The result is empty if its metadata places no chunks.
@@ -30,7 +30,7 @@ void AddChunk(const Chunk& chunk, const InputPtr& file, const std::string& data_
               Contents& contents);
 
 struct ChunkFile {
-  // Within the checkpoint.
+  // The file's path within the checkpoint.
   std::string path;
   Contents* contents;
   Chunks chunks;
@@ -39,8 +39,8 @@ struct ChunkFile {
 // Whether any chunk begins elsewhere than at the start of its tensor.
 bool SplitsTensors(std::span<const ChunkFile> files);
 
-// Replaces the tensors of the files' contents by whole ones, which all go to the first file. As for
-// PyTorch's reader, a tensor ends where its last chunk does. Refuses chunks that leave a gap.
+// Replaces the chunks in the files' contents with whole tensors, all of which go to the first file.
+// As in PyTorch's reader, a tensor ends where its last chunk does. Refuses chunks that leave a gap.
 Status JoinChunks(std::span<const ChunkFile> files);
 
 }  // namespace tensorkeep::formats::safetensors

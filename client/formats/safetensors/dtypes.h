@@ -12,8 +12,8 @@ struct FileDtype {
   v1::Dtype dtype;
 };
 
-// Null where there is none. Of two results, the higher address comes first in a file, which aligns
-// every tensor.
+// Each overload returns null if no dtype matches. The results point into one table: writing tensors
+// in descending order of these pointers keeps every tensor aligned.
 const FileDtype* FindFileDtype(std::string_view name);
 const FileDtype* FindFileDtype(v1::Dtype dtype);
 

@@ -56,7 +56,7 @@ class EntryTaker {
     Status status;
   };
 
-  // Whether the parser should keep the value.
+  // The parser's callback. Returns whether the parser should keep the value.
   bool OnEvent(int depth, Json::parse_event_t event, const Json& value) {
     constexpr uint64_t kMostPartsOfEntry = 4096;
     using Event = Json::parse_event_t;
@@ -121,7 +121,7 @@ class EntryTaker {
 }  // namespace
 
 StatusOr<Header> Header::Parse(std::string_view json) {
-  // The parser would take a NUL for the end.
+  // The parser would treat a NUL byte as the end of the input.
   if (json.find('\0') != std::string_view::npos)
     return Invalid("the header is not valid JSON: it holds a NUL byte");
   EntryTaker taker;

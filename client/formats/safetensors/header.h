@@ -23,13 +23,13 @@ struct Header {
     std::string name;
     std::string dtype;
     Dims shape;
-    // From the start of the data.
+    // The tensor's bytes are [begin, end), relative to the start of the data.
     uint64_t begin;
     uint64_t end;
   };
 
-  // Checks the JSON's structure, but not what it says. Any input is safe, and takes memory in
-  // proportion to the result.
+  // Parses the JSON, and checks its structure but not its values. Safe on untrusted input: memory
+  // is proportional to the result.
   static StatusOr<Header> Parse(std::string_view json);
 
   // Parses the header of a file, and sets `data_start`.

@@ -17,7 +17,7 @@ bool Recognize(std::string_view head) {
   return length <= kMaxHeaderBytes && AsText(reader.rest()).starts_with('{');
 }
 
-// The format has no room for the unused end of a last byte.
+// The format cannot represent a partly filled last byte.
 Status CheckFillsBytes(v1::Dtype dtype, DimsView shape) {
   if (Product(shape) % InfoOf(dtype).unit_elements == 0) return OkStatus();
   return Invalid("{} values of {} do not fill whole bytes", Product(shape), InfoOf(dtype).name);
@@ -88,7 +88,7 @@ StatusOr<Output> Compose(const Composition& composition) {
     TK_ASSIGN_OR_RETURN(Header old, Header::Read(*composition.original));
     header.metadata = std::move(old.metadata);
   }
-  // Hugging Face's loaders insist on this entry.
+  // Hugging Face's loaders require this entry.
   if (header.metadata.empty()) header.metadata = {{"format", "pt"}};
 
   std::vector<WantedTensor> tensors = composition.tensors;

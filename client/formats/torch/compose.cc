@@ -12,7 +12,7 @@
 namespace tensorkeep::formats::torch {
 namespace {
 
-// Those whose children are the arguments that make them.
+// Whether the tag names a Python callable whose arguments are the node's children.
 bool IsConstructor(std::string_view tag) {
   constexpr std::string_view kTags[] = {tags::kCounter, tags::kByteArray, tags::kComplex,
                                         tags::kSize, tags::kDevice};
@@ -61,7 +61,8 @@ class Composer {
     return &BlobAt(manifest_, entry.blob);
   }
 
-  // Null for a leaf that was left out, and for any other node.
+  // Returns the tensor that the node refers to. Null for a tensor that was left out, and for any
+  // other node.
   const WantedTensor* TensorAt(const v1::StateNode& node) const {
     const void* identity = nullptr;
     if (node.has_view()) identity = &manifest_.views(static_cast<int>(node.view()));
@@ -81,7 +82,8 @@ class Composer {
     for (const State& child : state.children()) MarkLeaves(child, in_state);
   }
 
-  // Tensors that the state does not lead to join it at the top, under their names.
+  // Writes the state. Tensors that it does not refer to are added to a top-level dict, under their
+  // names.
   void WriteRoot() {
     const std::optional<State>& state = composition_.state;
     std::vector<bool> in_state(composition_.tensors.size());
@@ -124,7 +126,8 @@ class Composer {
     pickler_.None();
   }
 
-  // What has no form here becomes its contents: see CheckHoldsNode.
+  // A tag that weights_only=True cannot load is written as its children alone. CheckHoldsNode
+  // reports those.
   void WriteTagged(const State& state) {
     const std::string& tag = state.node().tagged().tag();
     const std::vector<State>& children = state.children();
@@ -148,13 +151,13 @@ class Composer {
     }
     if (tag == tags::kUninterpreted && children.size() == 2)
       return children[1].node().map() > 0 ? Write(children[1]) : pickler_.None();
-    // A tuple can still be a key.
+    // Write a frozenset as a tuple, which can still be a dict's key.
     if (tag == tags::kFrozenSet && first.has_set())
       return pickler_.Tuple([&] { WriteChildren(children[0]); });
     children.size() == 1 ? Write(children[0]) : pickler_.Tuple([&] { WriteChildren(state); });
   }
 
-  // requires_grad, and the hooks.
+  // Writes the arguments requires_grad and backward_hooks.
   void WriteGradient(const WantedTensor& tensor) {
     const Entry& entry = tensor.entry;
     pickler_.Bool(entry.view != nullptr ? entry.view->requires_grad()
@@ -162,7 +165,8 @@ class Composer {
     pickler_.Call(tags::kOrderedDict, [] {});
   }
 
-  // A view keeps its storage and its strides, unless it alone would bring in a larger blob.
+  // Whether the entry is written as a view of its whole blob. It is, unless it is the only user of
+  // a larger blob, or changes the blob's dtype or values.
   bool KeepsItsBlob(const Entry& entry) const {
     return ShowsBlobAsItIs(entry) &&
            (users_.at(entry.blob) > 1 || entry.bytes >= BlobBytes(BlobAt(manifest_, entry.blob)));
@@ -190,7 +194,7 @@ class Composer {
             pickler_.Global(typed ? fmt::format("torch.{}", dtype.storage_class)
                                   : "torch.storage.UntypedStorage");
             pickler_.String(std::to_string(key));
-            // Any machine can load this, which is not so for the device that the tensor was on.
+            // Always name the CPU, since the loading machine may lack the tensor's original device.
             pickler_.String("cpu");
             pickler_.Int(static_cast<int64_t>(storages_[key].size /
                                               (typed ? InfoOf(dtype.dtype).unit_bytes : 1)));
@@ -205,11 +209,11 @@ class Composer {
 
   const Composition& composition_;
   const v1::Manifest& manifest_;
-  // By the address of a blob or a view in the manifest.
+  // Both maps are keyed by the address of a blob or a view in the manifest.
   absl::flat_hash_map<const void*, const WantedTensor*> by_entry_;
   absl::flat_hash_map<const void*, size_t> keys_;
-  absl::flat_hash_map<uint32_t, int> users_;  // By blob.
-  std::vector<Values> storages_;              // By key.
+  absl::flat_hash_map<uint32_t, int> users_;  // The number of tensors that use each blob.
+  std::vector<Values> storages_;              // Indexed by storage key.
   pickle::Pickler pickler_;
 };
 
@@ -228,8 +232,8 @@ Status CheckHoldsNode(const v1::StateNode& node) {
   const std::string& tag = node.tagged().tag();
   if (node.big_int_value().size() > pickle::Pickler::kMaxBigIntBytes)
     return Invalid("weights_only=True loads no integer of that size");
-  // An array becomes a tensor, and the ranks' values a list. The file that an uninterpreted object
-  // came from lists it.
+  // An array is written as a tensor, and per-rank values as a list. An uninterpreted object is
+  // reported with the file that it came from, not here.
   if (!node.has_tagged() || IsConstructor(tag) || tag == tags::kDtype || tag == tags::kParameter ||
       tag == tags::kOrderedDict || tag == tags::kArray || tag == tags::kPerRank ||
       tag == tags::kUninterpreted) {

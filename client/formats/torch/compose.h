@@ -7,10 +7,10 @@
 
 namespace tensorkeep::formats::torch {
 
-// The contents of the record "byteorder".
+// Returns the contents of the record "byteorder" for this order.
 std::string_view MarkerOf(v1::ByteOrder order);
 
-// As Format describes them.
+// The implementations of Format::check_holds, Format::check_holds_node and Format::compose.
 Status CheckHolds(const WantedTensor& tensor, const v1::Blob& blob);
 Status CheckHoldsNode(const v1::StateNode& node);
 StatusOr<Output> Compose(const Composition& composition);

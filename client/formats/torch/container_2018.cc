@@ -73,8 +73,8 @@ class Container {
     return OkStatus();
   }
 
-  // The descriptor: for a parameter, is_buffer and requires_grad; then the key, the offset and the
-  // strides.
+  // The tensor's int64_data is a descriptor: is_buffer and requires_grad (for a parameter only),
+  // then the storage's key, the offset and the strides.
   Status AddTensor(const onnx::Tensor& tensor, const std::string& name) {
     const std::vector<uint64_t>& descriptor = tensor.integers;
     const size_t flags = tensor.is_initializer ? 2 : 0;

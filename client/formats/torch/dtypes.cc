@@ -5,7 +5,7 @@
 namespace tensorkeep::formats::torch {
 namespace {
 
-// The stand-ins come last.
+// The stand-ins come last, so that FindByDtype finds the real type first.
 constexpr TorchDtype kTorchDtypes[] = {
     {"bool", "BoolStorage", v1::DTYPE_BOOL},
     {"int8", "CharStorage", v1::DTYPE_INT8},
@@ -56,7 +56,7 @@ const TorchDtype* FindByName(std::string_view global) {
 }
 
 const TorchDtype* FindByStorageClass(std::string_view global) {
-  // The module varies: torch, torch.cuda.
+  // Ignore the module, which may be torch or torch.cuda.
   const std::string_view name = global.substr(global.rfind('.') + 1);
   return name.empty() ? nullptr : FindTorchDtype(name, &TorchDtype::storage_class);
 }

@@ -8,16 +8,16 @@
 namespace tensorkeep::formats::torch {
 
 struct TorchDtype {
-  // Within the module `torch`, like its class. The newer dtypes have no class: their storages are
-  // untyped.
+  // The names of the dtype and of its storage class, without the module `torch`. Newer dtypes have
+  // no class, because their storages are untyped.
   std::string_view name;
   std::string_view storage_class;
   v1::Dtype dtype;
-  // `dtype` only has the right width. The values mean something else, such as quantized numbers.
+  // Whether `dtype` only stands in for a type of the same width, such as a quantized one.
   bool stand_in = false;
 };
 
-// Null where there is none. The first two take a "module.name".
+// Each returns null if no dtype matches. `global` is "module.name".
 const TorchDtype* FindByName(std::string_view global);
 const TorchDtype* FindByStorageClass(std::string_view global);
 const TorchDtype* FindByDtype(v1::Dtype dtype);

@@ -13,7 +13,8 @@ namespace {
 struct TreeSize {
   uint64_t nodes = 1;
   uint64_t bytes = 0;
-  // Each may be a tensor, whose name repeats the keys above it, and costs far more than a node.
+  // Objects are counted apart because each may be a tensor, which costs far more than a node and
+  // whose name repeats the keys above it.
   uint64_t objects = 0;
   // Zero while the value is being measured.
   uint64_t height = 1;

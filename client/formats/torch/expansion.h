@@ -13,9 +13,10 @@ bool IsPlainObject(const pickle::Value& value);
 
 using ValueSet = absl::flat_hash_set<const pickle::Value*>;
 
-// Returns containers that hold themselves, at least one from each cycle, at which the tree must
-// stop. Refuses a pickle whose tree would still be too deep, or out of all proportion to it. Takes
-// time in proportion to the pickle, not the tree. Does not look into other objects.
+// Checks that the pickle can become a state tree. Returns at least one container from each cycle;
+// the tree must stop at those. Refuses a pickle whose tree would still be too deep, or far larger
+// than the pickle. Takes time proportional to the pickle, not the tree. Looks only into objects for
+// which IsPlainObject holds.
 StatusOr<ValueSet> CheckExpansion(const pickle::Pickle& pickle);
 
 }  // namespace tensorkeep::formats::torch

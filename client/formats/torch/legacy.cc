@@ -25,9 +25,10 @@ bool RecognizeLegacy(std::string_view head) {
 
 struct LegacyStream {
   TensorTable table;
-  // In the file's order. Each follows its count.
+  // The storages in the file's order. In the file, each is preceded by its element count.
   std::vector<const Storage*> storages;
-  // The end of the pickle that tells the host's order.
+  // The offset at which the pickle of system information ends. That pickle states the host's byte
+  // order.
   uint64_t system_end = 0;
   bool has_big_counts = false;
 };
@@ -100,7 +101,7 @@ bool DependsOnHost(const Storage& storage) {
           storage.dtype == v1::DTYPE_COMPLEX128);
 }
 
-// The pickles up to the end of the system's, with "little_endian" set.
+// Returns the file's bytes up to `system_end`, with "little_endian" set to true.
 StatusOr<std::string> MarkAsLittle(const PushedFile& pushed, uint64_t system_end) {
   TK_ASSIGN_OR_RETURN(std::string start, ReadUpTo(pushed, 0, std::min(system_end, 4 * kKiB)));
   const InputPtr input = InputOf(start);

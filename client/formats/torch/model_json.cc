@@ -21,7 +21,7 @@ const Json& MemberOf(const Json& object, const char* key) {
   return found == object.end() ? kAbsent : *found;
 }
 
-// It writes 64-bit numbers as strings.
+// Protobuf's JSON writes 64-bit numbers as strings.
 StatusOr<uint64_t> NumberOf(const Json& value) {
   if (value.is_null()) return 0;
   if (value.is_number_unsigned()) return value.get<uint64_t>();

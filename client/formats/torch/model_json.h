@@ -9,7 +9,8 @@ namespace tensorkeep::formats::torch {
 
 inline constexpr uint64_t kMaxModelJsonBytes = 64 * kMiB;
 
-// Adds the parameters, buffers and constants. Their storages are untyped, and have only their keys.
+// Adds the parameters, buffers and constants to `table`. Their storages are untyped, and the caller
+// must still locate them by their keys.
 Status ReadModelJson(const std::string& text, TensorTable& table);
 
 }  // namespace tensorkeep::formats::torch

@@ -9,7 +9,7 @@ namespace {
 
 using pickle::Value;
 
-// ("storage", class, key, location, count).
+// Parses a persistent id, which is the tuple ("storage", class, key, location, count).
 StatusOr<Storage> StorageOfId(const Value& id, const std::string& key_prefix) {
   constexpr size_t kMaxKeyBytes = 128;
   const std::optional<uint64_t> count = id[4].AsCount();
@@ -74,8 +74,9 @@ StatusOr<std::optional<PickledTensor>> PickledTensors::Find(const Value& value) 
   return Rebuild(function, *arguments, std::move(tensor));
 }
 
-// (storage, offset, size, stride), then from version 2 (requires_grad, hooks), from version 3 the
-// dtype, and last any flags.
+// Interprets a call of PyTorch's _rebuild_tensor functions. The arguments are storage, offset, size
+// and stride; from version 2 also requires_grad and hooks; from version 3 the dtype; and last any
+// flags.
 StatusOr<std::optional<PickledTensor>> PickledTensors::Rebuild(std::string_view function,
                                                                const Value& arguments,
                                                                PickledTensor tensor) const {

@@ -13,10 +13,10 @@
 namespace tensorkeep::formats::torch {
 
 struct PickledTensor {
-  // All but its name. Its blob is the index of its storage in the table.
+  // The tensor, without its name. `view.blob()` is the index of its storage in the table.
   v1::View view;
   bool is_parameter = false;
-  // It has a class, attributes or a dtype that its values do not show.
+  // Whether the tensor has a subclass, attributes or a dtype that `view` cannot represent.
   bool has_more = false;
 };
 
@@ -27,17 +27,18 @@ class PickledTensors {
   static StatusOr<PickledTensors> Declare(const pickle::Pickle& pickle,
                                           const std::string& key_prefix, TensorTable& table);
 
-  // Tensors of this dtype are no longer found.
+  // Makes Find return nullopt for tensors of this dtype.
   void Disregard(v1::Dtype dtype) { disregarded_ = dtype; }
 
-  // Empty if the value is anything else, such as a quantized or sparse tensor.
+  // Returns the dense tensor that `value` describes, or nullopt for anything else, such as a
+  // quantized or sparse tensor.
   StatusOr<std::optional<PickledTensor>> Find(const pickle::Value& value) const;
 
  private:
   struct Reference {
     uint32_t storage;
     v1::Dtype dtype;
-    // Very old files have views of storages.
+    // Nonzero only in very old files, which have views of storages.
     uint64_t offset;
   };
 

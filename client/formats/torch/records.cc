@@ -65,7 +65,8 @@ Status Records::FindOrders() {
   const zip::Member* data = Find("data.pkl");
   if (data == nullptr || !is_script()) return OkStatus();
 
-  // The first string is an attribute's name. Its length has four bytes, and the highest is zero.
+  // Detect byte-swapped pickles from the first string, an attribute's name. Its length has four
+  // bytes, of which the highest must be zero.
   const InputPtr input = archive_.Open(*data);
   for (Reader reader(*input, "data.pkl"); reader.ok() && reader.remaining() > 0;) {
     const uint64_t start = reader.position();

@@ -15,23 +15,23 @@ namespace tensorkeep::formats::torch {
 // The top folder of an archive, with its slash. Empty if its first member is in none.
 std::string TopFolderOf(const zip::Archive& archive);
 
-// What the record "byteorder" says. Empty if the archive has none.
+// Returns the order that the record "byteorder" states, or nullopt if there is no such record.
 StatusOr<std::optional<v1::ByteOrder>> ReadOrderMark(const zip::Archive& archive);
 
-// Whether the record only says how the archive was written, as its version and its order do.
+// Whether the record only describes how the archive was written, such as its version or byte order.
 bool IsBookkeeping(std::string_view record);
 
 class Records {
  public:
-  // The records of storages are never deflated in the result: see Archive::Unpack. A sound archive
-  // of another kind is UNIMPLEMENTED.
+  // Opens the archive, with its storages' records inflated by Archive::Unpack. Returns
+  // UNIMPLEMENTED for a valid zip archive that PyTorch did not write.
   static StatusOr<Records> Read(InputPtr input);
   static StatusOr<Records> Of(zip::Archive archive);
 
   const zip::Archive& archive() const { return archive_; }
-  // Whether `archive` is the input byte for byte.
+  // Whether `archive()` is the input byte for byte, which means that nothing had to be inflated.
   bool is_as_given() const { return is_as_given_; }
-  // With its slash.
+  // Returns the top folder, with its trailing slash.
   const std::string& folder() const { return folder_; }
   const zip::Member* Find(std::string_view record) const;
   bool HoldsStorage(const zip::Member& member) const;
@@ -39,14 +39,14 @@ class Records {
   bool is_script() const {
     return Find("constants.pkl") != nullptr || Find("model.json") != nullptr;
   }
-  // What the record "byteorder" says or, without one, what the pickles give away.
+  // Returns the order that the record "byteorder" states or, without one, that the pickles reveal.
   std::optional<v1::ByteOrder> order() const { return order_; }
-  // See pickle::ReadInstruction.
+  // Returns the byte order of the pickles' operands. See pickle::ReadInstruction.
   v1::ByteOrder pickle_order() const { return pickle_order_; }
 
   StatusOr<std::unique_ptr<const pickle::Pickle>> Unpickle(std::string_view record) const;
 
-  // Finds a storage in the record of that name.
+  // Points `storage` at the bytes of `record`, and checks their size.
   Status Locate(std::string_view record, v1::ByteOrder order, Storage& storage) const;
 
  private:

@@ -12,7 +12,8 @@
 namespace tensorkeep::formats::torch {
 namespace {
 
-// Reversing a float's bytes gives it an exponent at random, or makes a round number subnormal.
+// Whether the float looks byte-swapped. Swapping gives a float a random exponent, or makes a round
+// number subnormal.
 bool IsImplausible(const FloatFormat& format, uint64_t bits) {
   const uint64_t mantissa = bits & ((uint64_t{1} << format.mantissa_bits) - 1);
   const int highest = (1 << format.exponent_bits) - 1;
@@ -39,8 +40,9 @@ uint64_t Reversed(uint64_t bits, size_t width) {
 constexpr uint64_t kMostValues = 2048;
 constexpr uint64_t kMostVotes = 16;
 
-// Each tensor speaks by itself, and none loudly: a mask of huge numbers, or a tensor of tiny ones,
-// is implausible in its true order too.
+// Tallies the evidence for each byte order. Each tensor votes separately and has at most
+// kMostVotes, because a mask of huge numbers, or a tensor of tiny ones, is implausible in its true
+// order too.
 struct OrderVotes {
   uint64_t for_little = 0;
   uint64_t for_big = 0;
@@ -131,7 +133,7 @@ Status CheckDefaultOrder(const ParseContext& context, const Contents& contents) 
         location.extents[0].units.count() > 0)
       ordered.push_back(&location);
   }
-  // Floats are the surer sign, so integers decide only where those do not.
+  // Floats are the more reliable sign, so integers decide only if the floats' votes tie.
   for (const bool of_floats : {true, false}) {
     TK_ASSIGN_OR_RETURN(const OrderVotes votes, CollectVotes(ordered, of_floats));
     if (votes.for_little > votes.for_big) return OkStatus();

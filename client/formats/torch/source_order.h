@@ -7,14 +7,14 @@
 
 namespace tensorkeep::formats::torch {
 
-// Records and returns the file's order: the one that it shows, or else the one that the user gave,
-// or else little-endian.
+// Records and returns the file's byte order: `shown` if the file states one, or else the one that
+// the user gave, or else little-endian.
 v1::ByteOrder ChooseOrder(std::optional<v1::ByteOrder> shown, const ParseContext& context,
                           v1::File& file);
 
-// Where little-endian was only a default, samples the values, and refuses the file if they make
-// sense only the other way round. A big-endian machine also refuses it if they make sense both
-// ways. That is FAILED_PRECONDITION, since the file itself is sound.
+// If little-endian was assumed by default, samples the values, and refuses the file if they are
+// plausible only as big-endian. A big-endian machine also refuses it if the sample is inconclusive.
+// The error is FAILED_PRECONDITION, since the file itself is intact.
 Status CheckDefaultOrder(const ParseContext& context, const Contents& contents);
 
 }  // namespace tensorkeep::formats::torch

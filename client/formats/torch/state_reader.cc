@@ -15,7 +15,7 @@ namespace {
 using pickle::Value;
 using Kind = Value::Kind;
 
-// A key as a part of a name.
+// Formats a dict's key as a component of a tensor's name.
 std::string TextOfKey(const Value& key, bool nested = false) {
   if (key.Is(Kind::kInt)) return std::to_string(key.number);
   if (key.Is(Kind::kBool)) return key.number != 0 ? "True" : "False";
@@ -29,7 +29,7 @@ std::string TextOfKey(const Value& key, bool nested = false) {
   return text;
 }
 
-// Protocol 2 writes bytes as text with one character for each.
+// Returns the bytes that the value encodes. Protocol 2 writes bytes as Latin-1 text.
 std::optional<std::string> BytesIn(const Value& value) {
   if (value.Is(Kind::kBytes) || value.Is(Kind::kNone)) return value.text;
   const Value& text = value.callee() == "_codecs.encode" ? value.arguments()[0] : value;
@@ -54,7 +54,8 @@ std::string ClassOf(const Value& value) {
 
 bool IsModule(const Value& value) { return !value.Attribute("_modules").Is(Kind::kNone); }
 
-// Whether an object that is no dense tensor may yet be a weight, which must not go unnoticed.
+// Whether the object is a NumPy array or a tensor that is not dense. It may be a weight, so it must
+// be reported.
 bool HoldsNumbers(const Value& value) {
   const std::string_view callee = value.callee();
   return callee.starts_with("torch._utils._rebuild_") ||
@@ -62,7 +63,7 @@ bool HoldsNumbers(const Value& value) {
           (callee.ends_with("._reconstruct") || callee.ends_with("._frombuffer")));
 }
 
-// A dtype that NumPy itself lacks, such as bfloat16, is pickled as its class, and counts too.
+// Also true for a dtype that NumPy itself lacks, such as bfloat16, which is pickled as its class.
 bool IsArrayOfFloats(const Value& value) {
   if (!HoldsNumbers(value) || !value.callee().starts_with("numpy.")) return false;
   const Value& dtype =
@@ -111,7 +112,7 @@ bool StateReader::HoldsItself(const Value& value) const {
   if (loops_.empty()) return false;
   const auto is_loop = [&](const Value* part) { return loops_.contains(part); };
   if (!IsPlainObject(value)) return is_loop(&value);
-  // ConvertPlainObject takes these containers apart by itself.
+  // ConvertPlainObject reads these containers directly, without Convert, so check them here.
   const Value& first = value.arguments()[0];
   return std::ranges::any_of(std::array{&value, &value.arguments(), &value.state(), &first},
                              is_loop) ||
@@ -266,7 +267,7 @@ Status StateReader::Search(const Value& value, size_t root_size, int depth, Entr
 
   std::span<const Value* const> items = value.items;
   if (value.Is(Kind::kObject)) {
-    // TorchScript's helpers stand for their first argument.
+    // TorchScript's helper functions just return their first argument.
     const bool is_helper = value.callee().starts_with("torch.jit._pickle.");
     TK_RETURN_IF_ERROR(
         Search(is_helper ? value.arguments()[0] : value.arguments(), root_size, depth + 1, found));
@@ -283,7 +284,8 @@ Status StateReader::Search(const Value& value, size_t root_size, int depth, Entr
   return OkStatus();
 }
 
-// Gives the names of a state_dict, in which a shared module appears under each of its own.
+// Names a module's tensors as state_dict() does: a shared submodule appears under each of its
+// names.
 Status StateReader::SearchModule(const Value& module, size_t root_size, int depth, Entries& found) {
   if (!open_modules_.insert(&module).second) return OkStatus();
   for (const std::string_view table : {"_parameters", "_buffers", "_modules"}) {

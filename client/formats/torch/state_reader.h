@@ -12,25 +12,26 @@
 
 namespace tensorkeep::formats::torch {
 
-// A tensor's name is its path, joined with dots. It goes into the table, and the tree has
-// State::View of its number there. For one pickle; the arguments must outlive the reader.
+// Reads one pickle. Each tensor is added to the table, named by its path joined with dots, and
+// appears in the tree as State::View of its number in the table. The constructor's arguments must
+// outlive the reader.
 class StateReader {
  public:
-  // `path` is that of the pickle's root.
+  // `path` is the prefix for all names: the path of the pickle's root.
   StateReader(const PickledTensors& tensors, TensorTable& table, Contents& contents,
               std::string path = "")
       : tensors_(tensors), table_(table), contents_(contents), path_(std::move(path)) {}
 
-  // Notes in the contents each object that it cannot interpret.
+  // Returns the state tree. Records in `contents` each object that it cannot interpret.
   StatusOr<State> Read(const pickle::Pickle& pickle);
 
-  // Only names the tensors within the value, however they are held.
+  // Adds the tensors anywhere within `value` to the table, without building a tree.
   Status NameTensors(const pickle::Value& value);
 
  private:
   using Entries = std::vector<std::pair<State, State>>;
 
-  // Adds a step to the path for as long as it lives.
+  // Appends a component to `path_`, and removes it on destruction.
   class Step;
 
   bool HoldsItself(const pickle::Value& value) const;

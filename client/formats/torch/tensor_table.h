@@ -20,31 +20,35 @@ struct Storage {
   uint64_t bytes = 0;
   std::string device;
 
-  // Where it is. The file's reader fills these in before TensorTable::Finish.
+  // The storage's location. The file's parser must set these fields before TensorTable::Finish.
   InputPtr input;
   uint64_t offset = 0;
   v1::ByteOrder order = v1::BYTE_ORDER_LITTLE;
   bool imaginary_first = false;
-  // Its `data_file` and `offset`, if the storage lies in a file as it is.
+  // Where the storage lies in a pushed file, if it does so verbatim. Only `data_file` and `offset`
+  // are used.
   std::optional<Placement> place;
 
-  // The size of an element, and how many there are. Those of an untyped storage are bytes.
+  // The size of an element, and the number of elements. An untyped storage counts bytes.
   uint64_t unit() const;
   uint64_t count() const { return bytes / unit(); }
 
-  // For one that lies in the file itself.
+  // Sets the location and the placement of a storage that lies at offset `at` of the file itself.
   void SetAt(InputPtr file, uint64_t at, v1::ByteOrder file_order);
 };
 
-// One past the last element of its storage that a tensor uses. Empty if that overflows.
+// Returns one past the last storage element that the tensor uses, or nullopt if that exceeds the
+// size limit.
 std::optional<uint64_t> ReachOf(const v1::View& tensor);
 
-// Whether the tensor is all of `bytes`, row-major, with the values as they are stored.
+// Whether the tensor covers a whole storage of `bytes` bytes, row-major, with the values as they
+// are stored.
 bool IsWholeStorage(const v1::View& tensor, uint64_t bytes);
 
 class TensorTable {
  public:
-  // Returns its index. A key may be declared again, with the same dtype and size.
+  // Adds a storage, and returns its index. A key may be declared again, with the same dtype and
+  // size.
   StatusOr<uint32_t> Declare(Storage storage);
   // `tensor.blob` is the index of its storage. Returns the number by which State::View refers to
   // it.
@@ -52,11 +56,12 @@ class TensorTable {
 
   std::vector<Storage>& storages() { return storages_; }
   const std::vector<v1::View>& tensors() const { return tensors_; }
-  // Null if there is none.
+  // Returns the storage with this key, or null.
   Storage* Find(const std::string& key);
 
-  // Adds a blob for each storage. Of the tensors that are all of it, the one whose name is least
-  // names it; the others become views. Then points the View nodes of the contents' state at these.
+  // Adds a blob for each storage. Among the tensors that cover the whole storage, the first by name
+  // becomes the blob; all other tensors become views. Then updates the View nodes of the state in
+  // `contents` to refer to these blobs and views.
   Status Finish(Contents& contents);
 
  private:

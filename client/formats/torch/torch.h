@@ -10,7 +10,7 @@ inline constexpr decltype(Format::extensions) kExtensions = {".pt", ".pth", ".bi
 
 // torch.save since 1.6: a zip of one pickle and a record for each storage, in the writer's order.
 extern const Format kZip;
-// torch.jit.save: the same with code or, until mid 2019, with model.json in place of the pickle.
+// torch.jit.save: a zip like kZip's, plus code. Until mid 2019, model.json took the pickle's place.
 extern const Format kScript;
 // torch.save before 1.6: five pickles, and then the storages.
 extern const Format kLegacy;

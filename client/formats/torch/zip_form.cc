@@ -79,7 +79,7 @@ StatusOr<uint64_t> AlignmentOf(const Records& records) {
   const zip::Member* member = records.Find(".storage_alignment");
   if (member == nullptr) return zip::kUsualAlignment;
   TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*member, kKiB));
-  // More would not fit into a header's padding.
+  // A larger alignment would not fit in a zip header's padding field.
   return std::clamp<uint64_t>(ParseWhole(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
 }
 

@@ -1,4 +1,4 @@
-// The parts of rewriting a torch.save file that also serve for one within another archive.
+// The steps of rewriting a torch.save file that are also used for one nested in another archive.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,8 @@
 
 namespace tensorkeep::formats::torch {
 
-// Refuses a file in which numbers of different widths share a storage, since it has only one order.
+// Refuses a file in which numbers of different widths share a storage, since that storage cannot be
+// byte-swapped.
 Status CheckOneWidthEach(const PushedFile& pushed);
 
 // Writes the archive that begins at byte `start` of the file, with its storages in `order`, its

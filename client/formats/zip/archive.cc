@@ -20,7 +20,8 @@ Status Malformed(std::string_view detail) {
   return Invalid("the zip archive is damaged or cut short: {}", detail);
 }
 
-// The end record may be followed by a comment, but seldom is.
+// Returns the offset of the end record. It may be followed by a comment, but seldom is, so the very
+// end is tried first.
 StatusOr<uint64_t> FindEnd(const Input& input) {
   for (const uint64_t window : {kEndBytes, kEndBytes + 0xFFFF}) {
     const uint64_t start = SaturatingSub(input.size(), window);
@@ -52,7 +53,7 @@ StatusOr<uint64_t> SeekDirectory(Reader& reader, uint64_t end) {
   }
   reader.Seek(start);
   TK_RETURN_IF_ERROR(reader.status());
-  // A few are not tensors.
+  // The limit is twice that on blobs, because some members are not tensors.
   if (count > 2 * kMaxBlobsAndViews)
     return Invalid("the zip archive has more members than the limit of {}", 2 * kMaxBlobsAndViews);
   return count;
@@ -71,7 +72,7 @@ void ReadZip64Sizes(const std::string& extra, Member& member) {
 
 StatusOr<Member> ReadEntry(Reader& reader) {
   constexpr uint16_t kEncrypted = 1;
-  // No deflate stream grows by more.
+  // Deflate cannot compress by a greater ratio than this.
   constexpr uint64_t kMostInflation = 1032;
   Member member = {.entry_offset = reader.position()};
   if (reader.Text(4) != kCentralMagic) return Malformed("its directory is not where it should be");
@@ -107,7 +108,7 @@ StatusOr<Member> ReadEntry(Reader& reader) {
   return member;
 }
 
-// Only the local header knows how much padding stands before the data.
+// Sets each member's data offset. Only its local header tells how much padding precedes the data.
 Status LocateData(const Input& input, std::vector<Member>& members) {
   std::vector<Member*> in_place;
   in_place.reserve(members.size());

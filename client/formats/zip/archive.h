@@ -13,27 +13,30 @@
 
 namespace tensorkeep::formats::zip {
 
-// The name of the first member, or as much of it as `head` has. Empty if `head` begins no archive.
+// Returns the first member's name, or as much of it as `head` holds. Returns "" if `head` is not
+// the start of an archive.
 std::string_view FirstName(std::string_view head);
 
 class Archive {
  public:
-  // Reads the directory. Members lie within the input and do not overlap.
+  // Reads the central directory, and checks that the members lie within the input and do not
+  // overlap.
   static StatusOr<Archive> Read(InputPtr input);
 
   const InputPtr& input() const { return input_; }
-  // In the directory's order.
+  // Returns the members in the directory's order.
   const std::vector<Member>& members() const { return members_; }
-  // Null if there is none.
+  // Returns the member with this name, or null.
   const Member* Find(std::string_view name) const;
 
-  // A member's plain bytes.
+  // Returns a member's uncompressed bytes as an input.
   InputPtr Open(const Member& member) const;
-  // All of them. Refuses more than `max_bytes`.
+  // Reads a member's uncompressed bytes into memory. Refuses a member larger than `max_bytes`.
   StatusOr<std::string> Load(const Member& member, uint64_t max_bytes) const;
 
-  // An archive with the same members, of which those chosen are not deflated. It is this one if
-  // they already are not. Once all of a stored member has been read from it, its CRC is checked.
+  // Returns an archive with the same members, in which those that `choose` accepts are not
+  // deflated. If none of them was, the bytes are unchanged. Reading the result checks each
+  // uncompressed member's CRC once all of it has been read.
   Archive Unpack(absl::FunctionRef<bool(const Member&)> choose) const;
 
  private:

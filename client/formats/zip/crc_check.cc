@@ -60,7 +60,7 @@ class RunningCrc {
   uint64_t begin_;
   uint64_t end_;
   uint32_t expected_;
-  std::map<uint64_t, Run> runs_;  // By where they begin. No two touch.
+  std::map<uint64_t, Run> runs_;  // Keyed by start offset. No two runs touch.
 };
 
 class CheckedArchive final : public Input {

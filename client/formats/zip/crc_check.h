@@ -1,4 +1,4 @@
-// Checking the members' CRCs in passing, so that a damaged file is not stored as a sound one.
+// Checks the members' CRCs as they are read, so that a damaged file is not stored as an intact one.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,9 @@
 
 namespace tensorkeep::formats::zip {
 
-// The same bytes as `archive`. They may be read in any order; the read that completes a stored
-// member fails if its CRC is wrong. A CRC that the writer did not compute is not checked.
+// Returns an input with the same bytes as `archive`, which may be read in any order. The read that
+// completes an uncompressed member fails if its CRC is wrong. A CRC of zero, which the writer did
+// not compute, is not checked.
 InputPtr CheckCrcs(InputPtr archive, const std::vector<Member>& members);
 
 }  // namespace tensorkeep::formats::zip

@@ -29,7 +29,8 @@ Status CopyWithFreshCrcs(const PushedFilePtr& pushed, uint64_t start, uint64_t s
   Reader reader(*archive.input(), "a zip record");
   for (const Member* member : changed) {
     const uint64_t end = member->offset + member->stored_size;
-    // A local header precedes the values, so it can only leave its CRC at zero, as PyTorch's do.
+    // A local header is written before the values are known, so its CRC is zero, as in PyTorch's
+    // files.
     TK_RETURN_IF_ERROR(copy_up_to(member->header_offset + kCrcInLocalHeader));
     output.AddPadding(kCrcBytes, '\0');
     position += kCrcBytes;

@@ -7,8 +7,8 @@
 
 namespace tensorkeep::formats::zip {
 
-// Adds the archive that takes `size` bytes from `start` of the file. Each member that holds values
-// gets the CRC of those that are written.
+// Adds to `output` the archive that occupies `size` bytes from `start` of the file. Each member
+// that holds values gets a CRC of the values as they are written.
 Status CopyWithFreshCrcs(const PushedFilePtr& pushed, uint64_t start, uint64_t size,
                          Output& output);
 

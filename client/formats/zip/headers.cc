@@ -9,7 +9,8 @@
 namespace tensorkeep::formats::zip {
 namespace {
 
-// Numbers, each with its width. One that is too large becomes all ones.
+// Encodes `magic` followed by little-endian (number, width) pairs. A number that is too large
+// becomes all ones.
 std::string Fields(std::string_view magic,
                    std::initializer_list<std::pair<uint64_t, size_t>> fields) {
   std::string record(magic);
@@ -31,7 +32,8 @@ std::string Zip64Extra(const Member& member) {
   return body.empty() ? "" : Fields("", {{kZip64Field, 2}, {body.size(), 2}}) + body;
 }
 
-// The version needed, the flags, the method and the time.
+// Encodes the fields that local and central headers share: the version needed, the flags, the
+// method and the time.
 std::string Common(const Member& member) {
   constexpr uint16_t kDescriptorFlag = 8;
   const uint64_t flags =
@@ -80,7 +82,8 @@ std::string EndRecords(uint64_t count, uint64_t directory_offset, uint64_t direc
   std::string end =
       Fields(kEndMagic,
              {{0, 4}, {count, 2}, {count, 2}, {directory_size, 4}, {directory_offset, 4}, {0, 2}});
-  // NumPy knows an empty archive by this record at its start.
+  // NumPy recognizes an empty archive only if it starts with this record, so omit the zip64
+  // records.
   if (count == 0) return end;
   return Fields(kEnd64Magic, {{44, 8},
                               {0x031E, 2},

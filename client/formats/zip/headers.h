@@ -15,7 +15,7 @@ inline constexpr std::string_view kEnd64Magic = "PK\x06\x06";
 inline constexpr std::string_view kLocatorMagic = "PK\x06\x07";
 inline constexpr std::string_view kEndMagic = "PK\x05\x06";
 
-// In a 32-bit field: see the zip64 field.
+// This value in a 32-bit field means that the real one is in the zip64 extra field.
 inline constexpr uint64_t kOverflow = 0xFFFFFFFF;
 inline constexpr uint16_t kZip64Field = 1;
 inline constexpr uint16_t kUtf8Flag = 0x800;
@@ -35,16 +35,16 @@ struct Member {
   uint32_t crc = 0;
   uint64_t size = 0;
   uint64_t stored_size = 0;
-  // In the archive: of its local header, and of its data.
+  // The offsets in the archive of the member's local header and of its data.
   uint64_t header_offset = 0;
   uint64_t offset = 0;
-  // Of its entry in the directory. Only Archive::Read sets this.
+  // The offset of the member's entry in the central directory. Only Archive::Read sets this.
   uint64_t entry_offset = 0;
 };
 
-// Padded so that the data begins at a multiple of `alignment`.
+// Returns the local header, padded so that the data begins at a multiple of `alignment`.
 std::string LocalHeader(const Member& member, uint64_t alignment);
-// Follows the data. An empty member has none.
+// Returns the data descriptor, which follows the data, or "" for an empty member.
 std::string Descriptor(const Member& member);
 std::string CentralEntry(const Member& member);
 std::string EndRecords(uint64_t count, uint64_t directory_offset, uint64_t directory_size);

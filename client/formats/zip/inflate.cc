@@ -25,7 +25,8 @@ class Cursor {
 
   uint64_t position() const { return stream_.total_out; }
 
-  // Returns how much it filled, which is less than all only at the end of the stream.
+  // Inflates into `into`. Returns the number of bytes filled, which is short only at the end of the
+  // stream.
   StatusOr<uint64_t> Take(const Input& deflated, MutableBytes into) {
     if (!ready_) return Error(StatusCode::kInternal, "there is no memory to inflate it");
     const PooledBuffer buffer(128 * kKiB);
@@ -77,7 +78,7 @@ class InflatedInput final : public Input {
   using Cursors = std::map<uint64_t, std::unique_ptr<Cursor>, std::greater<>>;
   static constexpr size_t kMostIdleCursors = 64;
 
-  // The nearest that has not passed `offset`.
+  // Returns the nearest cursor at or before `offset`.
   std::unique_ptr<Cursor> TakeCursor(uint64_t offset) const {
     const std::scoped_lock lock(mutex_);
     const auto mark = marks_.lower_bound(offset);
@@ -114,8 +115,8 @@ class InflatedInput final : public Input {
   const uint64_t mark_interval_;
 
   mutable std::mutex mutex_;
-  // By position. Marks are kept at even intervals and copied; idle cursors stand where a read
-  // ended, and are used up.
+  // Both are keyed by position. Marks are saved at even intervals, and are copied for use. Idle
+  // cursors stand where a read ended, and are removed for use.
   mutable Cursors marks_;
   mutable Cursors idle_;
 };

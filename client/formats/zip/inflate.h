@@ -8,8 +8,9 @@
 
 namespace tensorkeep::formats::zip {
 
-// Reads that follow one another, from any number of starting points, inflate each byte about twice
-// at most. One that reaches `size` fails unless the stream ends there. `name` is for messages.
+// Returns the inflated bytes as an input. Sequential reads, from any number of starting points,
+// inflate each byte at most about twice. A read that reaches `size` fails unless the stream ends
+// there. `name` is for messages.
 InputPtr Inflate(InputPtr deflated, uint64_t size, std::string name);
 
 }  // namespace tensorkeep::formats::zip

@@ -19,12 +19,12 @@ class Writer {
  public:
   explicit Writer(uint64_t alignment = kUsualAlignment) : alignment_(alignment) {}
 
-  // These store a member. It is `like` another in its name; `fill` must add `like.size` bytes.
+  // Add writes an uncompressed member with the name of `like`. `fill` must add `like.size` bytes.
   void Add(const Member& like, absl::FunctionRef<void(Output&)> fill);
   void Add(Member like, std::string_view bytes);
 
-  // A member of a pushed archive, with its bytes and its CRC as they were. The archive begins at
-  // byte `start` of the file.
+  // Copies a member of a pushed archive, with its bytes and its CRC unchanged. The archive begins
+  // at byte `start` of the file.
   void Copy(const Member& member, const PushedFile& pushed, uint64_t start = 0);
 
   Output Finish();
@@ -32,7 +32,8 @@ class Writer {
  private:
   struct Written {
     Member member;
-    // The output's number for its CRC, unless that was known.
+    // The number that Output::EndCrc gave the member's CRC. Unset for a copied member, whose CRC is
+    // known.
     std::optional<uint64_t> crc;
   };
 

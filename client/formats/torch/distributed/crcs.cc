@@ -1,4 +1,4 @@
-// Rebuilding the data files of a distributed checkpoint whose values were stored narrowed.
+// Reassembling the data files of a distributed checkpoint whose values were stored narrowed.
 #include <algorithm>
 
 #include "client/formats/torch/distributed/distributed.h"
@@ -32,7 +32,7 @@ StatusOr<Output> ReassembleDataFile(const PushedFilePtr& pushed, const ItemSizes
     if (offset < output.size() || !FitsWithin(offset, size, pushed->size()) ||
         !pushed->HoldsValues(offset, offset + size))
       continue;
-    // The other items are safetensors, which has no checksums.
+    // An item that is not a zip archive is safetensors, which has no checksums to update.
     TK_ASSIGN_OR_RETURN(const std::string head, ReadUpTo(*pushed, offset, zip::kLocalMagic.size()));
     if (head != zip::kLocalMagic) continue;
     pushed->CopyTo(output, output.size(), offset);

@@ -46,7 +46,7 @@ class StridedChunk final : public Input {
   const EntryReader reader_;
 };
 
-// The nested state, rebuilt from the paths that the planner flattened.
+// The nested state, restored from the paths into which PyTorch flattened it.
 class NestedState {
  public:
   void Add(std::span<const Value* const> path, State leaf) {
@@ -83,7 +83,7 @@ class NestedState {
   std::optional<State> leaf_;
   std::map<uint64_t, NestedState> by_index_;
   std::map<std::string, NestedState> by_key_;
-  std::vector<std::string> keys_;  // In the order in which they came.
+  std::vector<std::string> keys_;  // The keys of `by_key_`, in insertion order.
 };
 
 class DistributedReader {
@@ -204,7 +204,8 @@ class DistributedReader {
     return State::Blob(index);
   }
 
-  // The item's start is that of the safetensors file, and its size that of the chunk's values.
+  // For such a chunk, the item's `start` is that of the safetensors file, and its `size` that of
+  // the chunk's values.
   Status AddSafetensorsChunk(const std::string& name, uint32_t blob, const Box& box,
                              const Item& item) {
     const auto [known, is_new] = safetensors_.try_emplace(item.file.get());
@@ -245,7 +246,8 @@ class DistributedReader {
 
     std::vector<BlobLocation::Extent>& extents = contents_.locations[blob].extents;
     if (entries[0].view != nullptr) {
-      // It is stored as all its values. PyTorch copies an expanded tensor before saving it.
+      // A strided chunk is stored with all its values written out, so refuse one that expands.
+      // PyTorch copies an expanded tensor before saving it.
       if (entries[0].bytes > BlobBytes(BlobAt(chunk.manifest, entries[0].blob)))
         return Invalid("its chunk {} has more values than its storage", box.ToString());
       extents.push_back(
@@ -265,15 +267,15 @@ class DistributedReader {
 
   const ParseContext& context_;
   Contents& contents_;
-  // An empty chunk lies in no file, so `claimed_` does not bound those.
+  // Limits the number of chunks. `claimed_` cannot, since an empty chunk takes no room in any file.
   uint64_t chunks_left_;
-  // By name and offsets.
+  // Each item's storage record, by its name and its chunk's offsets.
   std::map<std::pair<std::string_view, Dims>, const Value*> places_;
   std::map<const Input*, uint64_t> claimed_;
   // For each data file that ends with a safetensors file, where that begins and what it holds.
   std::map<const Input*, std::pair<uint64_t, safetensors::Chunks>> safetensors_;
   uint64_t items_read_ = 0;
-  // For the tensors within other values.
+  // Holds the tensors that are nested in values other than tensors.
   TensorTable table_;
 };
 
@@ -282,7 +284,8 @@ Status ParseDistributed(const ParseContext& context, Contents& contents) {
   return DistributedReader(context, contents, 16 * metadata->values.size()).Read(*metadata->root);
 }
 
-// Each save gives the metadata a new id. Values that are not interpreted lie in the data files.
+// The metadata is not worth comparing, since each save gives it a new id. Uninterpreted values lie
+// in the data files.
 StatusOr<Leftovers> FindNoLeftovers(const PushedFilePtr& /*pushed*/) { return Leftovers(); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What reading a distributed checkpoint and rebuilding it have in common.
+// What reading a distributed checkpoint and reassembling it have in common.
 #pragma once
 
 #include <map>
@@ -13,8 +13,8 @@ namespace tensorkeep::formats::torch {
 // Reads the file .metadata, which is a pickle, or in old versions a torch.save file.
 StatusOr<std::unique_ptr<const pickle::Pickle>> ReadDistributedMetadata(const InputPtr& file);
 
-// Rebuilds those of a folder's files that are data files of distributed checkpoints and whose
-// values were stored narrowed. The zip archives in them get fresh CRCs, and no byte moves.
+// Reassembles those of `files` that are data files of a distributed checkpoint and whose values
+// were stored narrowed. The zip archives in them get new CRCs, and every byte keeps its offset.
 StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     std::span<const PushedFilePtr> files);
 

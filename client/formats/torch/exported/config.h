@@ -11,18 +11,19 @@
 
 namespace tensorkeep::formats::torch {
 
-// For all such files of one archive together.
+// The limit on the total size of these JSON files in one archive.
 inline constexpr uint64_t kMaxPayloadConfigBytes = 64 * kMiB;
 
 struct Payload {
   std::string name;
-  // The record that holds it, within the folder of the JSON file.
+  // The name of the record that holds the payload, relative to the folder of the JSON file.
   std::string record;
-  // The record is a torch.save file or a pickle, and not a raw storage.
+  // Whether the record is a torch.save file or a pickle, instead of a raw storage.
   bool is_pickled = false;
-  // A custom object is no tensor.
+  // False for a custom object.
   bool is_tensor = false;
-  // All but its name and its storage. Empty unless it is a raw, dense tensor of a known dtype.
+  // The tensor, without its name and its storage. Set only for a raw, dense tensor of a known
+  // dtype.
   std::optional<v1::View> view;
   std::string device;
 };

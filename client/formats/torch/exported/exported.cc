@@ -34,7 +34,8 @@ bool IsAmongTensors(std::string_view record) {
          IsOldTensorFile(record);
 }
 
-// Returns the name of the program whose tensors the record describes or holds, if it is such a one.
+// Returns the name of the program whose tensors the record describes or holds, or nullopt for any
+// other record.
 std::optional<std::string_view> ProgramOf(std::string_view record) {
   if (IsOldTensorFile(record)) return "model";
   if (!IsAmongTensors(record)) return std::nullopt;
@@ -127,14 +128,14 @@ class ExportedReader {
 
   // Names the tensors of a torch.save file by their paths from `root`.
   Status ReadSavedFile(const zip::Member& member, const std::string& root) {
-    // This bounds the work that a short description can ask for.
+    // Reading each record only once bounds the work that a short description can cause.
     if (!used_.insert(&member).second) return Invalid("its record is also that of something else");
     if (member.size == 0) return OkStatus();
     TK_ASSIGN_OR_RETURN(const Records records,
                         Records::Read(PartOf(archive_.input(), member.offset, member.size)));
     if (!records.is_as_given())
       return Invalid("its storages are deflated, which PyTorch never does");
-    // The oldest form has marks only in these files.
+    // The oldest form records its byte order only within these files.
     if (!mark_ && records.order()) {
       mark_ = records.order();
       ChooseOrder(mark_, context_, contents_.file);
@@ -189,7 +190,8 @@ Status ParseExported(const ParseContext& context, Contents& contents) {
                        "it is a zip archive that torch.export.save did not write"));
 }
 
-// Whether the member is a torch.save file that was read. A raw storage reads as zeros here.
+// Whether the member is a nested torch.save file. A raw storage cannot be mistaken for one, since a
+// PushedFile reads it as zeros.
 StatusOr<bool> IsSavedFile(const PushedFile& pushed, const zip::Member& member) {
   if (!pushed.HoldsValues(member.offset, member.offset + member.stored_size)) return false;
   TK_ASSIGN_OR_RETURN(const std::string head,
@@ -197,7 +199,7 @@ StatusOr<bool> IsSavedFile(const PushedFile& pushed, const zip::Member& member) 
   return head == zip::kLocalMagic;
 }
 
-// The sample inputs stay as they are. They state their own order, which PyTorch heeds.
+// The sample inputs are copied unchanged. They state their own byte order, which PyTorch honours.
 StatusOr<Output> RewriteExported(const PushedFilePtr& pushed, const Target& target) {
   if (target.order != pushed->file().byte_order()) {
     TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
