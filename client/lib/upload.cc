@@ -9,7 +9,7 @@ namespace tensorkeep {
 namespace {
 
 template <typename Request>
-Request About(const std::string& upload_id) {
+Request RequestForUpload(const std::string& upload_id) {
   Request request;
   request.set_upload_id(upload_id);
   return request;
@@ -25,7 +25,7 @@ Upload::Upload(std::shared_ptr<Connection> connection, std::string id,
 
 Upload::~Upload() {
   if (lease_keeper_.joinable())
-    connection_->CallBestEffort(About<v1::AbortRequest>(id_)).IgnoreError();
+    connection_->CallBestEffort(RequestForUpload<v1::AbortRequest>(id_)).IgnoreError();
 }
 
 StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> writer,
@@ -35,7 +35,7 @@ StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> w
 
 StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> writer,
                                 const SaveOptions& options, bool copies_base) const {
-  auto request = About<v1::ListMissingRequest>(id_);
+  auto request = RequestForUpload<v1::ListMissingRequest>(id_);
   if (writer) request.set_writer(*writer);
   TK_ASSIGN_OR_RETURN(const auto missing,
                       connection_->Ask<v1::ListMissingResponse>(request, options.control.stop));
@@ -49,7 +49,7 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
           ? std::jthread()
           : KeepLease(connection_, id_, missing.lease_seconds(), longest_period);
   TK_ASSIGN_OR_RETURN(Base base, Base::Fetch(*connection_, options, missing.latest_id()));
-  if (copies_base) base.TakeAsOriginalOf(missing.segments());
+  if (copies_base) base.MarkAsOriginalOfCopy(missing.segments());
 
   uint64_t total_bytes = 0;
   for (const v1::Segment& segment : missing.segments()) total_bytes += BytesOf(segment);
@@ -73,14 +73,16 @@ StatusOr<v1::CheckpointInfo> Upload::Commit(const std::stop_token& stop) {
 }
 
 StatusOr<v1::CommitResponse> Upload::CommitAndReport(const std::stop_token& stop) {
-  auto response = connection_->Ask<v1::CommitResponse>(About<v1::CommitRequest>(id_), stop);
+  auto response =
+      connection_->Ask<v1::CommitResponse>(RequestForUpload<v1::CommitRequest>(id_), stop);
   if (response.ok()) Detach();
   return response;
 }
 
 Status Upload::Abort(const std::stop_token& stop) {
   Detach();
-  return connection_->Ask<v1::AbortResponse>(About<v1::AbortRequest>(id_), stop).status();
+  return connection_->Ask<v1::AbortResponse>(RequestForUpload<v1::AbortRequest>(id_), stop)
+      .status();
 }
 
 void Upload::Detach() { lease_keeper_ = {}; }

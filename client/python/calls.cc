@@ -15,7 +15,7 @@ namespace {
 
 // Returns the advice to append to an error's message. Python's `push` and `pull` have few options,
 // so most advice points to the command line.
-std::string WayOut(const Status& error) {
+std::string AdviceFor(const Status& error) {
   const std::optional<Remedy> remedy = RemedyOf(error);
   if (!remedy) return "";
   if (remedy == Remedy::kStateSourceOrder)
@@ -31,7 +31,7 @@ void Check(const Status& status) {
   const py::module_ errors = py::module_::import("tensorkeep.errors");
   py::object error = errors.attr("BY_EXIT_CODE")[py::int_(ExitCodeOf(status.code()))];
   if (absl::IsAborted(status)) error = errors.attr("ConflictError");
-  py::set_error(error, (Printable(MessageOf(status)) + WayOut(status)).c_str());
+  py::set_error(error, (Printable(MessageOf(status)) + AdviceFor(status)).c_str());
   throw py::error_already_set();
 }
 

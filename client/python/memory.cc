@@ -15,7 +15,7 @@ namespace {
 
 // Copies with non-temporal stores. memcpy would read each cache line of the target before writing
 // it, and evict the job's own data from the CPU's cache.
-void CopyPastCache(Bytes from, MutableBytes to) {
+void CopyNonTemporal(Bytes from, MutableBytes to) {
   size_t done = 0;
 #ifdef __x86_64__
   // NOLINTBEGIN(portability-simd-intrinsics)
@@ -60,7 +60,8 @@ void CopyMemory(const std::vector<std::tuple<uintptr_t, uintptr_t, size_t>>& cop
       pieces.emplace_back(MemoryAt(from + done, count), MemoryAt(to + done, count));
     }
   }
-  ForEachPiece(pieces.size(), [&](size_t i) { CopyPastCache(pieces[i].first, pieces[i].second); });
+  ForEachPiece(pieces.size(),
+               [&](size_t i) { CopyNonTemporal(pieces[i].first, pieces[i].second); });
 }
 
 std::vector<Hash> HashMemory(const std::vector<std::pair<uintptr_t, size_t>>& ranges) {

@@ -109,7 +109,7 @@ Held<Upload> Begin(const HeldClient& self, const std::string& name,
 
 // Calls a Client method that takes no stop token of its own, so that Ctrl-C can still cancel it.
 template <typename Method, typename... Arguments>
-auto Manage(const HeldClient& self, Method method, const Arguments&... arguments) {
+auto CallInterruptibly(const HeldClient& self, Method method, const Arguments&... arguments) {
   return Call([&](const stop_token& stop) {
     return std::invoke(method, self.get().Until(stop), arguments...);
   });
@@ -122,7 +122,7 @@ py::list InfosAsList(const auto& infos) {
 }
 
 py::tuple ResumePoint(const HeldClient& self, const std::string& name) {
-  const v1::GetResumePointResponse point = Manage(self, &Client::GetResumePoint, name);
+  const v1::GetResumePointResponse point = CallInterruptibly(self, &Client::GetResumePoint, name);
   const py::object chosen =
       point.has_checkpoint() ? py::object(InfoAsDict(point.checkpoint())) : py::none();
   return py::make_tuple(chosen, point.head(), InfosAsList(point.passed_over()));
@@ -132,7 +132,7 @@ std::vector<std::string> TensorsWithNan(const HeldClient& self, const std::strin
   v1::CheckpointInfo info;
   info.set_id(id);
   std::vector<std::string> names;
-  for (const v1::BlobStats& blob : Manage(self, &Client::FindNonFinite, info)) {
+  for (const v1::BlobStats& blob : CallInterruptibly(self, &Client::FindNonFinite, info)) {
     if (blob.nan_count() > 0) names.push_back(blob.name());
   }
   return names;
@@ -142,11 +142,11 @@ void Retain(const HeldClient& self, const std::string& run, const py::handle& po
   v1::RetainRequest request;
   request.set_scope(run);
   *request.mutable_policy() = PolicyOf(policy);
-  Manage(self, &Client::Retain, request);
+  CallInterruptibly(self, &Client::Retain, request);
 }
 
 py::tuple Rollback(const HeldClient& self, const std::string& name, const std::string& job_id) {
-  const v1::RollbackResponse response = Manage(self, &Client::Rollback, name, job_id);
+  const v1::RollbackResponse response = CallInterruptibly(self, &Client::Rollback, name, job_id);
   return py::make_tuple(response.head(), RemovalsAsList(response.removed()));
 }
 
@@ -155,7 +155,7 @@ py::list Delete(const HeldClient& self, const std::string& name, bool rotation) 
   request.set_name(name);
   request.set_rotation(rotation);
   const auto method = py::overload_cast<v1::DeleteRequest>(&Client::Delete, py::const_);
-  return RemovalsAsList(Manage(self, method, request).removed());
+  return RemovalsAsList(CallInterruptibly(self, method, request).removed());
 }
 
 py::list Retag(const HeldClient& self, const std::string& name, const std::vector<std::string>& add,
@@ -164,7 +164,7 @@ py::list Retag(const HeldClient& self, const std::string& name, const std::vecto
   request.set_name(name);
   request.mutable_add_tags()->Assign(add.begin(), add.end());
   request.mutable_remove_tags()->Assign(remove.begin(), remove.end());
-  return RemovalsAsList(Manage(self, &Client::Label, request).removed());
+  return RemovalsAsList(CallInterruptibly(self, &Client::Label, request).removed());
 }
 
 void BindClient(py::module_& module) {
@@ -191,10 +191,12 @@ void BindClient(py::module_& module) {
       .def("pull", PullToPath)
       .def("checkpoints",
            [](const HeldClient& self, const std::string& prefix) {
-             return InfosAsList(Manage(self, &Client::List, prefix));
+             return InfosAsList(CallInterruptibly(self, &Client::List, prefix));
            })
       .def("keeps_history",
-           [](const HeldClient& self) { return Manage(self, &Client::Supports, kHistoryFeature); })
+           [](const HeldClient& self) {
+             return CallInterruptibly(self, &Client::Supports, kHistoryFeature);
+           })
       .def("resume_point", ResumePoint)
       .def("tensors_with_nan", TensorsWithNan)
       .def("retain", Retain)

@@ -20,18 +20,18 @@ using formats::Placement;
 
 // Whether this file gives way when another file has a tensor of the same name, so that the other
 // keeps the plain name. An exported program gives way, since it is made from the model beside it.
-bool YieldsNames(const ScannedFile& file) {
+bool GivesUpPlainNames(const ScannedFile& file) {
   return file.is_overridden || file.contents->file.format() == formats::torch::kExported.name;
 }
 
 // Makes names unique. A name that several files share becomes FILE:NAME, and any name that still
 // repeats gets the suffix ~2, ~3 and so on.
-class Namer {
+class UniqueNamer {
  public:
-  explicit Namer(const Scan& scan) {
+  explicit UniqueNamer(const Scan& scan) {
     for (const bool yields : {false, true}) {
       for (const ScannedFile& file : scan.files) {
-        if (file.contents && YieldsNames(file) == yields) Claim(file);
+        if (file.contents && GivesUpPlainNames(file) == yields) Claim(file);
       }
     }
   }
@@ -51,7 +51,8 @@ class Namer {
     for (const Entry& entry : ListEntries(file.contents->manifest)) {
       const ScannedFile*& holder =
           holders_.try_emplace(std::string(entry.name), &file).first->second;
-      if (holder != nullptr && holder != &file && YieldsNames(*holder) == YieldsNames(file))
+      if (holder != nullptr && holder != &file &&
+          GivesUpPlainNames(*holder) == GivesUpPlainNames(file))
         holder = nullptr;
     }
   }
@@ -193,7 +194,7 @@ class ManifestAssembler {
   }
 
   Scan& scan_;
-  Namer namer_;
+  UniqueNamer namer_;
   v1::Manifest manifest_;
   std::vector<formats::BlobLocation> locations_;
   size_t files_with_contents_ = 0;

@@ -69,14 +69,15 @@ StatusOr<Path> ChooseDestination(Os& os, const Path& path, const Recipe& recipe,
 
 // The user did not choose the names of the files beside the main one. So refuse to overwrite any
 // existing file, unless it belongs to the model that is being replaced.
-Status CheckRoomBeside(Os& os, const Path& destination, const Recipe& recipe) {
+Status CheckCompanionPathsFree(Os& os, const Path& destination, const Recipe& recipe) {
   std::set<std::string> replaced;
   if (const StatusOr<Scan> old = ScanPath(os, destination, {}); old.ok()) {
     for (const ScannedFile& file : old->files) replaced.insert(file.relative);
   }
-  for (const OutputFile& planned : std::span(recipe.files).subspan(1)) {
-    const Path path = destination.parent_path() / planned.file.path();
-    if (path == destination || (!replaced.contains(planned.file.path()) && os.Stat(path).ok())) {
+  for (const OutputFile& output_file : std::span(recipe.files).subspan(1)) {
+    const Path path = destination.parent_path() / output_file.file.path();
+    if (path == destination ||
+        (!replaced.contains(output_file.file.path()) && os.Stat(path).ok())) {
       return Invalid(
           "the checkpoint has a further file, which would replace {}; pull into a new folder",
           path.string());
@@ -108,11 +109,11 @@ Status SetModeIfSupported(Os& os, const Path& path, uint32_t mode) {
 
 // Moves the files from `from` into place. The main file goes last, so that it never appears without
 // the others.
-Status MoveBeside(Os& os, const Path& from, const Path& destination, const Recipe& recipe) {
-  for (const OutputFile& planned : std::span(recipe.files).subspan(1)) {
-    const Path path = destination.parent_path() / planned.file.path();
+Status MoveFileSet(Os& os, const Path& from, const Path& destination, const Recipe& recipe) {
+  for (const OutputFile& output_file : std::span(recipe.files).subspan(1)) {
+    const Path path = destination.parent_path() / output_file.file.path();
     TK_RETURN_IF_ERROR(MakeFolders(os, path.parent_path()));
-    TK_RETURN_IF_ERROR(os.Rename(from / planned.file.path(), path));
+    TK_RETURN_IF_ERROR(os.Rename(from / output_file.file.path(), path));
     TK_RETURN_IF_ERROR(SyncDirectoryIfSupported(os, path.parent_path()));
   }
   return os.Rename(from / recipe.files[0].file.path(), destination);
@@ -135,11 +136,12 @@ class OutputWriter {
       : os_(os), source_(source), stop_(control.stop), meter_(control, total_bytes) {}
 
   // `destination` is where the file will be moved to.
-  Status WriteFile(const OutputFile& planned, const Path& path, const Path& destination) {
-    StatusOr<std::unique_ptr<Appender>> file = Appender::Create(os_, path, planned.output.size());
+  Status WriteFile(const OutputFile& output_file, const Path& path, const Path& destination) {
+    StatusOr<std::unique_ptr<Appender>> file =
+        Appender::Create(os_, path, output_file.output.size());
     TK_RETURN_IF_ERROR(AsLocalError(file.status()));
-    TK_RETURN_IF_ERROR(ChooseMode(planned, path, destination));
-    TK_RETURN_IF_ERROR(StreamOutput(source_, planned.output, [&](Bytes bytes) -> Status {
+    TK_RETURN_IF_ERROR(ChooseMode(output_file, path, destination));
+    TK_RETURN_IF_ERROR(StreamOutput(source_, output_file.output, [&](Bytes bytes) -> Status {
       TK_RETURN_IF_ERROR((*file)->Append(bytes));
       meter_.Add(bytes.size());
       return CheckStop(stop_);
@@ -149,14 +151,15 @@ class OutputWriter {
 
   Status WriteFolder(const Recipe& recipe, const Path& root, const Path& destination) {
     std::set<Path> folders;
-    for (const OutputFile& planned : recipe.files) {
-      const Path path = root / planned.file.path();
-      const Path folder = planned.file.directory() ? path : path.parent_path();
+    for (const OutputFile& output_file : recipe.files) {
+      const Path path = root / output_file.file.path();
+      const Path folder = output_file.file.directory() ? path : path.parent_path();
       if (folders.insert(folder).second) TK_RETURN_IF_ERROR(MakeFolders(os_, folder));
-      if (planned.file.directory()) continue;
-      Path target = (recipe.folder ? destination : destination.parent_path()) / planned.file.path();
-      if (!recipe.folder && &planned == recipe.files.data()) target = destination;
-      TK_RETURN_IF_ERROR(WriteFile(planned, path, target));
+      if (output_file.file.directory()) continue;
+      Path target =
+          (recipe.folder ? destination : destination.parent_path()) / output_file.file.path();
+      if (!recipe.folder && &output_file == recipe.files.data()) target = destination;
+      TK_RETURN_IF_ERROR(WriteFile(output_file, path, target));
     }
     for (const Path& folder : folders)
       TK_RETURN_IF_ERROR(AsLocalError(SyncDirectoryIfSupported(os_, folder)));
@@ -164,10 +167,10 @@ class OutputWriter {
   }
 
  private:
-  Status ChooseMode(const OutputFile& planned, const Path& path, const Path& destination) {
+  Status ChooseMode(const OutputFile& output_file, const Path& path, const Path& destination) {
     if (const std::optional<uint32_t> kept = ModeToKeep(os_, path, destination))
       return SetModeIfSupported(os_, path, *kept);
-    if (!planned.file.executable()) return OkStatus();
+    if (!output_file.file.executable()) return OkStatus();
     const StatusOr<FileInfo> created = os_.Stat(path);
     TK_RETURN_IF_ERROR(AsLocalError(created.status()));
     const uint32_t for_all_who_read = (created->mode & 0444) >> 2;
@@ -188,13 +191,13 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   const StatusOr<Path> destination = ChooseDestination(os, path, recipe);
   TK_RETURN_IF_ERROR(AsLocalError(destination.status()));
   const bool is_set = !recipe.folder && recipe.files.size() > 1;
-  if (is_set) TK_RETURN_IF_ERROR(CheckRoomBeside(os, *destination, recipe));
+  if (is_set) TK_RETURN_IF_ERROR(CheckCompanionPathsFree(os, *destination, recipe));
   PullResult result{.path = *destination,
                     .left_out = std::move(recipe.left_out),
                     .notes = std::move(recipe.notes)};
-  for (const OutputFile& planned : recipe.files) {
-    result.file_count += planned.file.directory() ? 0 : 1;
-    result.bytes += planned.output.size();
+  for (const OutputFile& output_file : recipe.files) {
+    result.file_count += output_file.file.directory() ? 0 : 1;
+    result.bytes += output_file.output.size();
   }
 
   const Path parent = destination->parent_path();
@@ -206,7 +209,7 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   OutputWriter writer(os, source, control, result.bytes);
   if (recipe.folder || is_set) {
     TK_RETURN_IF_ERROR(writer.WriteFolder(recipe, partial, *destination));
-    TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveBeside(os, partial, *destination, recipe)
+    TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveFileSet(os, partial, *destination, recipe)
                                            : MoveFolder(os, partial, *destination)));
   } else {
     TK_RETURN_IF_ERROR(writer.WriteFile(recipe.files[0], partial, *destination));

@@ -18,13 +18,13 @@ void PrintNotes(const std::vector<std::string>& left_out, const std::vector<std:
 
 Status PullToStandardOutput(const Invocation& call, const Checkpoint& checkpoint,
                             const OutputOptions& options) {
-  TK_ASSIGN_OR_RETURN(const Recipe plan, MakeRecipe(checkpoint, "", options));
-  if (plan.folder || plan.files.size() > 1) {
+  TK_ASSIGN_OR_RETURN(const Recipe recipe, MakeRecipe(checkpoint, "", options));
+  if (recipe.folder || recipe.files.size() > 1) {
     return Invalid("{} is {}; give a path, or choose one file's format with --format",
-                   checkpoint.info().name(), plan.folder ? "a folder" : "several files");
+                   checkpoint.info().name(), recipe.folder ? "a folder" : "several files");
   }
-  PrintNotes(plan.left_out, plan.notes);
-  return WriteToStandardOutput(checkpoint, plan.files[0].output, call.stop);
+  PrintNotes(recipe.left_out, recipe.notes);
+  return WriteToStandardOutput(checkpoint, recipe.files[0].output, call.stop);
 }
 
 StatusOr<OutputOptions> OutputOptionsOf(const Invocation& call) {

@@ -9,9 +9,9 @@
 namespace tensorkeep::formats {
 namespace {
 
-class ExchangedParts final : public Input {
+class SwappedComplexParts final : public Input {
  public:
-  ExchangedParts(InputPtr numbers, size_t width)
+  SwappedComplexParts(InputPtr numbers, size_t width)
       : Input(numbers->size()), numbers_(std::move(numbers)), width_(width) {}
 
   Status ReadAt(uint64_t offset, MutableBytes into) const override {
@@ -58,8 +58,8 @@ void Pack(const v1::Packing& packing, v1::Dtype dtype, Bytes units, std::string&
   }
 }
 
-InputPtr ExchangeParts(InputPtr numbers, v1::Dtype dtype) {
-  return std::make_shared<ExchangedParts>(std::move(numbers), NumberBytes(dtype));
+InputPtr SwapComplexParts(InputPtr numbers, v1::Dtype dtype) {
+  return std::make_shared<SwappedComplexParts>(std::move(numbers), NumberBytes(dtype));
 }
 
 }  // namespace tensorkeep::formats

@@ -24,6 +24,6 @@ void Pack(const v1::Packing& packing, v1::Dtype dtype, Bytes units, std::string&
 
 // Returns the complex numbers with their real and imaginary parts swapped. Reads must cover whole
 // complex numbers.
-InputPtr ExchangeParts(InputPtr numbers, v1::Dtype dtype);
+InputPtr SwapComplexParts(InputPtr numbers, v1::Dtype dtype);
 
 }  // namespace tensorkeep::formats

@@ -44,9 +44,9 @@ constexpr DataType kDataTypes[] = {
 
 // Walks a model and visits its tensors. Trailing comments name the fields of onnx.proto. Errors
 // accumulate in the reader.
-class Walker {
+class ModelWalker {
  public:
-  Walker(Reader& reader, absl::FunctionRef<Status(const Tensor&)> visit)
+  ModelWalker(Reader& reader, absl::FunctionRef<Status(const Tensor&)> visit)
       : reader_(reader), visit_(visit) {}
 
   ModelSummary Model(Span model) {
@@ -144,7 +144,7 @@ const DataType* FindDataType(uint64_t number) {
 
 StatusOr<ModelSummary> ForEachTensor(Reader& reader, Span model,
                                      absl::FunctionRef<Status(const Tensor&)> visit) {
-  const ModelSummary summary = Walker(reader, visit).Model(model);
+  const ModelSummary summary = ModelWalker(reader, visit).Model(model);
   TK_RETURN_IF_ERROR(reader.status());
   return summary;
 }

@@ -42,9 +42,9 @@ std::string BytesOfDecimal(std::string_view text) {
 }
 
 // The pickle stack machine. It stops at the first error, which the reader keeps.
-class Machine {
+class UnpickleMachine {
  public:
-  explicit Machine(Reader& reader) : reader_(reader) {}
+  explicit UnpickleMachine(Reader& reader) : reader_(reader) {}
 
   StatusOr<std::unique_ptr<const Pickle>> Run(v1::ByteOrder order) {
     for (uint64_t count = 0; reader_.ok(); ++count) {
@@ -55,7 +55,7 @@ class Machine {
         break;
       }
       text_bytes_ += instruction.text.size();
-      if (!PushPlain(instruction) && !Arrange(instruction) && !Build(instruction.op))
+      if (!PushPlain(instruction) && !RunStackOrMemoOp(instruction) && !Build(instruction.op))
         Refuse(fmt::format("the unknown opcode {:#04x}", static_cast<int>(instruction.op)));
       CheckLimits(count);
     }
@@ -154,8 +154,8 @@ class Machine {
     Push({.kind = Kind::kGlobal, .text = std::move(name)});
   }
 
-  // PushPlain, Arrange and Build each run one group of instructions, and return false for the
-  // others.
+  // PushPlain, RunStackOrMemoOp and Build each run one group of instructions, and return false for
+  // the others.
   bool PushPlain(Instruction& instruction) {
     const auto number = static_cast<int64_t>(instruction.number);
     const auto push_text = [&](Kind kind) {
@@ -216,7 +216,7 @@ class Machine {
     return true;
   }
 
-  bool Arrange(const Instruction& instruction) {
+  bool RunStackOrMemoOp(const Instruction& instruction) {
     using enum Op;
     switch (instruction.op) {
       case kProto:
@@ -385,7 +385,7 @@ class Machine {
 }  // namespace
 
 StatusOr<std::unique_ptr<const Pickle>> Unpickle(Reader& reader, v1::ByteOrder order) {
-  return Machine(reader).Run(order);
+  return UnpickleMachine(reader).Run(order);
 }
 
 }  // namespace tensorkeep::formats::pickle

@@ -49,7 +49,7 @@ std::optional<Dims> WholeNumbers(const Json& entry, const char* key) {
 
 // Takes the header's entries one at a time as the parser finishes them, so that no tree of the
 // whole is built.
-class EntryTaker {
+class HeaderEntryCollector {
  public:
   // The parser's callbacks can stop it only by throwing.
   struct Refusal {
@@ -124,12 +124,12 @@ StatusOr<Header> Header::Parse(std::string_view json) {
   // The parser would treat a NUL byte as the end of the input.
   if (json.find('\0') != std::string_view::npos)
     return Invalid("the header is not valid JSON: it holds a NUL byte");
-  EntryTaker taker;
+  HeaderEntryCollector taker;
   try {
     std::ignore = Json::parse(json, [&](int depth, Json::parse_event_t event, const Json& value) {
       return taker.OnEvent(depth, event, value);
     });
-  } catch (const EntryTaker::Refusal& refusal) {
+  } catch (const HeaderEntryCollector::Refusal& refusal) {
     return refusal.status;
   } catch (const Json::exception& error) {
     return Invalid("the header is not valid JSON: {}", DescribeJsonError(error.what()));

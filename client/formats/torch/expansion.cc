@@ -20,9 +20,9 @@ struct TreeSize {
   uint64_t height = 1;
 };
 
-class Measurer {
+class TreeMeasurer {
  public:
-  explicit Measurer(uint64_t own_size)
+  explicit TreeMeasurer(uint64_t own_size)
       : max_nodes_(std::min(kMaxStateNodes, 2 * kMiB + 16 * own_size)),
         max_bytes_(std::min(kMaxManifestBytes, 64 * kMiB + 16 * own_size)),
         max_objects_(64 * kKiB + own_size) {}
@@ -89,7 +89,7 @@ StatusOr<ValueSet> CheckExpansion(const pickle::Pickle& pickle) {
   uint64_t own_size = 0;
   for (const pickle::Value& value : pickle.values)
     own_size += value.items.size() + value.text.size();
-  Measurer measurer(own_size);
+  TreeMeasurer measurer(own_size);
   TK_RETURN_IF_ERROR(measurer.Measure(*pickle.root, 0).status());
   return measurer.TakeLoops();
 }

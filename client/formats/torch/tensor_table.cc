@@ -42,7 +42,7 @@ Status CheckOnStorage(const v1::View& tensor, const Storage& storage, v1::Dtype 
 void Locate(const Storage& storage, uint32_t blob, Contents& contents) {
   const v1::Dtype dtype = BlobAt(contents.manifest, blob).dtype();
   InputPtr values = PartOf(storage.input, storage.offset, storage.bytes);
-  if (storage.imaginary_first) values = ExchangeParts(std::move(values), dtype);
+  if (storage.imaginary_first) values = SwapComplexParts(std::move(values), dtype);
   contents.locations[blob].extents = {
       {std::move(values), 0, storage.order, UnitsOf(BlobAt(contents.manifest, blob))}};
   if (!storage.place) return;

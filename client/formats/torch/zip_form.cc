@@ -88,7 +88,7 @@ StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {
   const v1::ByteOrder pickle_order =
       records.is_script() && !target.little_pickles ? target.order : v1::BYTE_ORDER_LITTLE;
   if (target.order != pushed->file().byte_order()) {
-    TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
+    TK_RETURN_IF_ERROR(CheckStoragesCanBeSwapped(*pushed));
   } else if (!pushed->IsNarrowed() && !(target.little_pickles && records.is_script())) {
     return pushed->AsPushed();
   }
@@ -110,7 +110,7 @@ StatusOr<Leftovers> FindZipLeftovers(const PushedFilePtr& pushed) {
 
 }  // namespace
 
-Status CheckOneWidthEach(const PushedFile& pushed) {
+Status CheckStoragesCanBeSwapped(const PushedFile& pushed) {
   const v1::File& file = pushed.file();
   for (const v1::View& view : pushed.manifest().views()) {
     if (view.blob() - file.first_blob() < file.blob_count() &&

@@ -10,7 +10,7 @@ namespace tensorkeep::formats::torch {
 
 // Refuses a file in which numbers of different widths share a storage, since that storage cannot be
 // byte-swapped.
-Status CheckOneWidthEach(const PushedFile& pushed);
+Status CheckStoragesCanBeSwapped(const PushedFile& pushed);
 
 // Writes the archive that begins at byte `start` of the file, with its storages in `order`, its
 // pickles in `pickle_order`, and fresh CRCs.

@@ -34,7 +34,7 @@ std::string Zip64Extra(const Member& member) {
 
 // Encodes the fields that local and central headers share: the version needed, the flags, the
 // method and the time.
-std::string Common(const Member& member) {
+std::string SharedHeaderFields(const Member& member) {
   constexpr uint16_t kDescriptorFlag = 8;
   const uint64_t flags =
       (member.utf8 ? kUtf8Flag : 0) | (member.stored_size == 0 ? 0 : kDescriptorFlag);
@@ -52,7 +52,7 @@ std::string LocalHeader(const Member& member, uint64_t alignment) {
   const uint64_t unpadded = member.header_offset + kFixedBytes + member.name.size() + extra.size();
   const uint64_t padding = RoundUp(unpadded, alignment) - unpadded;
   extra += Fields("FB", {{padding, 2}}) + std::string(padding, kPaddingByte);
-  return std::string(kLocalMagic) + Common(member) +
+  return std::string(kLocalMagic) + SharedHeaderFields(member) +
          Fields("", {{0, 4}, {0, 8}, {member.name.size(), 2}, {extra.size(), 2}}) + member.name +
          extra;
 }
@@ -66,7 +66,7 @@ std::string Descriptor(const Member& member) {
 
 std::string CentralEntry(const Member& member) {
   const std::string extra = Zip64Extra(member);
-  return Fields(kCentralMagic, {{0, 2}}) + Common(member) +
+  return Fields(kCentralMagic, {{0, 2}}) + SharedHeaderFields(member) +
          Fields("", {{member.crc, 4},
                      {IsLarge(member) ? kOverflow : member.stored_size, 4},
                      {IsLarge(member) ? kOverflow : member.size, 4},

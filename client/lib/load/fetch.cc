@@ -19,8 +19,8 @@ struct Batch {
   uint64_t bytes = 0;
 };
 
-StatusOr<std::vector<Batch>> IntoBatches(const v1::OpenResponse& checkpoint,
-                                         std::span<const Fill> fills, v1::ByteOrder order) {
+StatusOr<std::vector<Batch>> SplitIntoBatches(const v1::OpenResponse& checkpoint,
+                                              std::span<const Fill> fills, v1::ByteOrder order) {
   std::vector<Batch> batches;
   for (const auto& [from, into] : fills) {
     TK_ASSIGN_OR_RETURN(const Region region, Resolve(checkpoint.manifest(), from, into.size()));
@@ -77,7 +77,7 @@ Status Fetch(Connection& connection, const v1::OpenResponse& checkpoint,
              std::span<const Fill> fills, v1::ByteOrder order, ProgressMeter& meter,
              const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(CheckByteOrder(order));
-  TK_ASSIGN_OR_RETURN(const std::vector<Batch> batches, IntoBatches(checkpoint, fills, order));
+  TK_ASSIGN_OR_RETURN(const std::vector<Batch> batches, SplitIntoBatches(checkpoint, fills, order));
   return ParallelFor(batches.size(), connection.options().parallelism, stop,
                      [&](size_t i, const std::stop_token& halt) {
                        ProgressMeter::Task progress(meter);

@@ -15,7 +15,7 @@ using std::chrono::milliseconds;
 
 // Returns a random delay between half of `time` and `time`, so that clients that failed together do
 // not retry together.
-milliseconds UpTo(milliseconds time) {
+milliseconds WithJitter(milliseconds time) {
   return time / 2 + milliseconds(RandomHash().low % (time.count() / 2));
 }
 
@@ -33,7 +33,7 @@ StatusOr<std::unique_ptr<Transport>> Connection::Connect() {
 }
 
 Status Connection::Unreachable(const Status& last) const {
-  if (last.GetPayload(Transport::kServersOwnWord))
+  if (last.GetPayload(Transport::kAnsweredByServerPayload))
     return Annotate(last, fmt::format("the server at {} is not ready", Printable(options_.server)));
   // gRPC's message ends with the cause.
   std::string_view cause = MessageOf(last);
@@ -69,11 +69,11 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
       continue;
     }
 
-    if (status.GetPayload(Transport::kServersOwnWord)) ever_answered_ = true;
+    if (status.GetPayload(Transport::kAnsweredByServerPayload)) ever_answered_ = true;
     failing_since = std::min(failing_since, Clock::now());
     const milliseconds patience = ever_answered_ ? options_.retry_for : options_.connect_for;
     if (Clock::now() - failing_since >= patience) return Unreachable(status);
-    TK_RETURN_IF_ERROR(SleepFor(UpTo(backoff), options.stop));
+    TK_RETURN_IF_ERROR(SleepFor(WithJitter(backoff), options.stop));
   }
 }
 
@@ -82,19 +82,19 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
 milliseconds Connection::WaitAfterBusy() {
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
-  next_try_ = std::max(next_try_, now) + UpTo(milliseconds(2000));
+  next_try_ = std::max(next_try_, now) + WithJitter(milliseconds(2000));
   return std::chrono::ceil<milliseconds>(next_try_ - now);
 }
 
 Status Connection::CallBestEffort(const Message& request, const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(transport_.status());
-  const auto tell = [&] {
+  const auto attempt = [&] {
     return (*transport_)
         ->Call(*request.GetDescriptor(), {.stop = stop, .timeout = std::chrono::seconds(5)},
                [&](wire::Stream& stream) { return stream.Send(request); });
   };
-  const Status first = tell();
-  return absl::IsUnavailable(first) ? tell() : first;
+  const Status first = attempt();
+  return absl::IsUnavailable(first) ? attempt() : first;
 }
 
 Status Connection::ReceiveMerged(wire::Stream& stream, Message& merged) {

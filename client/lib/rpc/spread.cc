@@ -11,9 +11,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-class Spread final : public Transport {
+class LoadBalancer final : public Transport {
  public:
-  explicit Spread(std::vector<std::unique_ptr<Transport>> servers)
+  explicit LoadBalancer(std::vector<std::unique_ptr<Transport>> servers)
       : servers_(std::move(servers)), avoid_until_(servers_.size()) {}
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
@@ -55,7 +55,7 @@ class Spread final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> SpreadOver(std::vector<std::unique_ptr<Transport>> servers) {
-  return std::make_unique<Spread>(std::move(servers));
+  return std::make_unique<LoadBalancer>(std::move(servers));
 }
 
 }  // namespace tensorkeep

@@ -182,7 +182,7 @@ class GrpcTransport final : public Transport {
     wire::RecognizeBusy(remote);
     if (absl::IsUnavailable(remote) &&
         context.GetServerTrailingMetadata().contains(wire::kRequestIdKey))
-      remote.SetPayload(kServersOwnWord, {});
+      remote.SetPayload(kAnsweredByServerPayload, {});
     // A server that is short of memory resets the stream, which gRPC reports as RESOURCE_EXHAUSTED.
     // That does not mean that the save is too large, so make it retryable.
     const bool reset =

@@ -34,7 +34,7 @@ class Transport {
 
   // The key of a status payload that marks an UNAVAILABLE as sent by a server, not caused by the
   // network.
-  static constexpr const char* kServersOwnWord = "tensorkeep/answered";
+  static constexpr const char* kAnsweredByServerPayload = "tensorkeep/answered";
 
   // `servers` has the form of ClientOptions::server. Reads the files that `credentials` names.
   static StatusOr<std::unique_ptr<Transport>> Create(const std::string& servers,

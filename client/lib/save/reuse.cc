@@ -63,7 +63,7 @@ std::optional<Base::Place> Base::Find(const Hash& checksum, Place same, Place fo
   return first->second;
 }
 
-void Base::TakeAsOriginalOf(const google::protobuf::RepeatedPtrField<v1::Segment>& plan) {
+void Base::MarkAsOriginalOfCopy(const google::protobuf::RepeatedPtrField<v1::Segment>& plan) {
   const auto is_cut_alike = [this](const v1::Segment& segment) {
     const auto same = segments_.find(segment.number());
     const StatusOr<std::vector<PlannedChunk>> chunks = ChunksOf(segment);

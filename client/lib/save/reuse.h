@@ -32,10 +32,10 @@ class Base {
 
   // Declares that the save has the same manifest and values as the base. If `plan` cuts them into
   // the same segments, ClaimsFor then claims each chunk at its own position without reading it.
-  void TakeAsOriginalOf(const google::protobuf::RepeatedPtrField<v1::Segment>& plan);
+  void MarkAsOriginalOfCopy(const google::protobuf::RepeatedPtrField<v1::Segment>& plan);
 
   // Returns a claim for each chunk of the segment that the base has. Reads and hashes the chunks,
-  // unless the base is empty or TakeAsOriginalOf has accepted the plan.
+  // unless the base is empty or MarkAsOriginalOfCopy has accepted the plan.
   StatusOr<Claims> ClaimsFor(const v1::Segment& segment, const Source& source,
                              const std::stop_token& stop) const;
 

@@ -8,20 +8,20 @@ namespace tensorkeep {
 namespace {
 
 // Tracks the memory that is lent to gRPC, which may hold a message even after its call has ended.
-class Loan {
+class LentMemory {
  public:
-  Loan() = default;
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
+  LentMemory() = default;
+  LentMemory(const LentMemory&) = delete;
+  LentMemory& operator=(const LentMemory&) = delete;
 
-  // Blocks until gRPC has released every payload that was passed to Cover.
-  ~Loan() {
+  // Blocks until gRPC has released every payload that was passed to Track.
+  ~LentMemory() {
     const std::future<void> returned = token_->get_future();
     token_.reset();
     returned.wait();  // Destroying the last copy of the token breaks the promise.
   }
 
-  void Cover(wire::Payload& payload) const {
+  void Track(wire::Payload& payload) const {
     payload.owner =
         std::make_shared<std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>>(
             payload.owner, token_);
@@ -56,7 +56,7 @@ StatusOr<uint64_t> SegmentSender::Send(const v1::Segment& segment,
   opening.set_base_id(base.id());
   TK_ASSIGN_OR_RETURN(*opening.mutable_claims(), base.ClaimsFor(segment, source, stop));
 
-  const Loan loan;
+  const LentMemory loan;
   ProgressMeter::Task progress(meter);
   uint64_t sent_bytes = 0;
   const auto send = [&](wire::Stream& stream) -> Status {
@@ -67,7 +67,7 @@ StatusOr<uint64_t> SegmentSender::Send(const v1::Segment& segment,
                           v1::WriteRequest request;
                           for (const Bytes chunk : group.pieces)
                             *request.mutable_checksums() += HashOf(chunk).Encode();
-                          loan.Cover(group);
+                          loan.Track(group);
                           TK_RETURN_IF_ERROR(stream.Send(request, &group));
                           sent_bytes += group.size();
                           progress.Add(group.size());

@@ -19,9 +19,9 @@ bool HoldsTensor(const State& state) {
          std::ranges::any_of(state.children(), HoldsTensor);
 }
 
-class Chooser {
+class ContentChooser {
  public:
-  Chooser(const v1::Manifest& manifest, const Format& format, const OutputOptions& options)
+  ContentChooser(const v1::Manifest& manifest, const Format& format, const OutputOptions& options)
       : manifest_(manifest), format_(format), options_(options) {}
 
   const std::vector<std::string>& left_out() const { return left_out_; }
@@ -78,7 +78,7 @@ class Chooser {
   void ReviewNodes(const State& state, const std::string& path) {
     if (const Status holds = format_.check_holds_node(state.node()); !holds.ok())
       Leave(path, MessageOf(holds));
-    ForEachChild(state, path, &Chooser::ReviewNodes);
+    ForEachChild(state, path, &ContentChooser::ReviewNodes);
   }
 
   // Records every plain value as left out. Used if the new file holds only named tensors.
@@ -91,7 +91,7 @@ class Chooser {
     if (tag == tags::kOrderedDict && !state.children().empty())
       return ListPlainValues(state.children()[0], path);
     if (HoldsTensor(state) || (node.has_map() && (path.empty() || node.map() == 0)))
-      return ForEachChild(state, path, &Chooser::ListPlainValues);
+      return ForEachChild(state, path, &ContentChooser::ListPlainValues);
     Leave(path, "it is not a tensor");
   }
 
@@ -101,7 +101,7 @@ class Chooser {
   }
 
   void ForEachChild(const State& state, const std::string& path,
-                    void (Chooser::*visit)(const State&, const std::string&)) {
+                    void (ContentChooser::*visit)(const State&, const std::string&)) {
     const std::vector<State>& children = state.children();
     const bool keyed = state.node().has_map();
     for (size_t i = keyed ? 1 : 0; i < children.size(); i += keyed ? 2 : 1) {
@@ -144,10 +144,10 @@ class Chooser {
 
 }  // namespace
 
-StatusOr<formats::Composition> Choose(const Source& source, Candidates candidates,
-                                      const Format& format, const OutputOptions& options,
-                                      std::vector<std::string>& left_out) {
-  Chooser chooser(source.manifest(), format, options);
+StatusOr<formats::Composition> ChooseContents(const Source& source, Candidates candidates,
+                                              const Format& format, const OutputOptions& options,
+                                              std::vector<std::string>& left_out) {
+  ContentChooser chooser(source.manifest(), format, options);
   formats::Composition composition = {.source = source};
   TK_RETURN_IF_ERROR(chooser.ChooseTensors(candidates.entries, composition.tensors));
   composition.original = chooser.ReviewFiles(candidates.files);

@@ -19,8 +19,9 @@ struct Candidates {
 
 // Chooses what a new file of `format` holds. If the format cannot hold something, fails or, with
 // `options.lossy`, appends it to `left_out`. The caller must set the result's `order`.
-StatusOr<formats::Composition> Choose(const Source& source, Candidates candidates,
-                                      const formats::Format& format, const OutputOptions& options,
-                                      std::vector<std::string>& left_out);
+StatusOr<formats::Composition> ChooseContents(const Source& source, Candidates candidates,
+                                              const formats::Format& format,
+                                              const OutputOptions& options,
+                                              std::vector<std::string>& left_out);
 
 }  // namespace tensorkeep

@@ -28,7 +28,7 @@ bool IsTorchSave(const v1::File& file) {
 
 // Whether the file is named as Hugging Face's libraries name theirs, so that its stem tells which
 // of them loads it.
-bool HasLibrarysName(const v1::File& file) {
+bool HasHuggingFaceName(const v1::File& file) {
   const ModelFileName name = ModelFileName::Of(file.path());
   return file.format() != formats::safetensors::kChunks.name &&
          (name.extension == ".bin" || name.extension == ".safetensors" ||
@@ -104,7 +104,7 @@ StatusOr<std::vector<const v1::File*>> FindMainModel(const RecipeBuilder& builde
 
 // Whether the file has no tensors and is not part of a model, like config.json or
 // training_args.bin.
-bool StandsApart(const v1::File& file) {
+bool IsAuxiliaryFile(const v1::File& file) {
   if (file.format().empty()) return !formats::IsShardIndexName(file.path());
   return file.blob_count() == 0 &&
          (IsTorchSave(file) || file.format() == formats::numpy::kNpy.name ||
@@ -119,7 +119,8 @@ StatusOr<std::vector<PushedFilePtr>> FindFilesBesideModel(const RecipeBuilder& b
   TK_ASSIGN_OR_RETURN(const v1::File* other, FindOtherModel(builder, with_tensors));
   std::vector<PushedFilePtr> beside = builder.pushed_files;
   if (other == nullptr) {
-    std::erase_if(beside, [](const PushedFilePtr& pushed) { return !StandsApart(pushed->file()); });
+    std::erase_if(beside,
+                  [](const PushedFilePtr& pushed) { return !IsAuxiliaryFile(pushed->file()); });
     return beside;
   }
 
@@ -190,7 +191,7 @@ StatusOr<ModelFileName> NameInFolder(const RecipeBuilder& builder, Files files,
   const bool is_torch = &format == &formats::torch::kZip;
   if (!is_torch && &format != &formats::safetensors::kFormat) return name;
   const auto has_first_name = [&](const v1::File* file) {
-    return HasLibrarysName(*file) &&
+    return HasHuggingFaceName(*file) &&
            ModelFileName::Of(file->path()) == ModelFileName::Of(files[0]->path());
   };
   // Loaders find shards through their index, so the shards themselves may have any names.

@@ -96,15 +96,16 @@ Status AddNewFiles(RecipeBuilder& builder, const Format& format) {
   if (keeps_other_files) {
     TK_ASSIGN_OR_RETURN(kept, TakeFilesBesideModel(builder, candidates));
   }
-  for (std::string& note : MakePlain(builder.manifest, builder.options.only, candidates))
+  for (std::string& note : SimplifyState(builder.manifest, builder.options.only, candidates))
     builder.Note(std::move(note));
   std::erase_if(candidates.entries, [&](const Entry& entry) {
     // The new file has no use for the index of the shards that it replaces.
     return BlobAt(builder.manifest, entry.blob).type_name() == formats::kPlainFile &&
            builder.options.only.empty() && formats::IsShardIndexName(entry.name);
   });
-  TK_ASSIGN_OR_RETURN(Composition composition, Choose(builder.source, std::move(candidates), format,
-                                                      builder.options, builder.recipe.left_out));
+  TK_ASSIGN_OR_RETURN(Composition composition,
+                      ChooseContents(builder.source, std::move(candidates), format, builder.options,
+                                     builder.recipe.left_out));
   composition.order = builder.OrderFor(builder.pushed_files);
   builder.NoteIfAlwaysLittle(format, v1::BYTE_ORDER_UNSPECIFIED);
 

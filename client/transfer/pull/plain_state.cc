@@ -18,9 +18,9 @@ constexpr std::array kDescriptions = {tags::kOptimizer, tags::kPlaced, tags::kSt
 // The first child of each of these is what an instance of some class holds.
 constexpr std::array kInstances = {tags::kSubtype, tags::kConfig, tags::kRecord, tags::kEnum};
 
-class Simplifier {
+class StateSimplifier {
  public:
-  explicit Simplifier(const v1::Manifest& manifest) : manifest_(manifest) {}
+  explicit StateSimplifier(const v1::Manifest& manifest) : manifest_(manifest) {}
 
   bool ranks_differ() const { return ranks_differ_; }
   bool dropped_a_class() const { return dropped_a_class_; }
@@ -77,13 +77,14 @@ class Simplifier {
 
 }  // namespace
 
-std::vector<std::string> MakePlain(const v1::Manifest& manifest,
-                                   const std::vector<std::string>& only, Candidates& candidates) {
+std::vector<std::string> SimplifyState(const v1::Manifest& manifest,
+                                       const std::vector<std::string>& only,
+                                       Candidates& candidates) {
   const auto names_a_rank = [](const std::string& glob) {
     return glob.find(':') != std::string::npos;
   };
   if (!candidates.state || std::ranges::any_of(only, names_a_rank)) return {};
-  Simplifier simplifier(manifest);
+  StateSimplifier simplifier(manifest);
   candidates.state = simplifier.Simplify(*candidates.state);
   const auto& of_other_ranks = simplifier.of_other_ranks();
   std::erase_if(candidates.entries,

@@ -13,7 +13,8 @@ namespace tensorkeep {
 // rankN:NAME. An instance of a subclass becomes its built-in container or tensor, a dataclass
 // becomes a dict, and an enum member becomes its value. Changes nothing if a pattern in `only` has
 // a colon, since such a pattern selects by rank.
-std::vector<std::string> MakePlain(const v1::Manifest& manifest,
-                                   const std::vector<std::string>& only, Candidates& candidates);
+std::vector<std::string> SimplifyState(const v1::Manifest& manifest,
+                                       const std::vector<std::string>& only,
+                                       Candidates& candidates);
 
 }  // namespace tensorkeep

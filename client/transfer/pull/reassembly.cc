@@ -168,8 +168,8 @@ class Reassembler {
       }
     }
     TK_ASSIGN_OR_RETURN(Composition composition,
-                        Choose(builder_.source, std::move(candidates), *composable,
-                               builder_.options, builder_.recipe.left_out));
+                        ChooseContents(builder_.source, std::move(candidates), *composable,
+                                       builder_.options, builder_.recipe.left_out));
     composition.order = builder_.OrderFor({&pushed, 1});
     composition.is_part = true;
     return composable->compose(composition);

@@ -137,7 +137,7 @@ class Scanner {
       } else if (!formats::IsShardIndexName(file.path)) {
         TK_RETURN_IF_ERROR(Parse(file, /*required=*/false));
       } else if (const std::optional<std::string> preferred = FindPreferredTo(file)) {
-        PassOverIndex(file, *preferred);
+        MarkShardsOverridden(file, *preferred);
       } else {
         TK_RETURN_IF_ERROR(ReadIndex(file));
       }
@@ -156,19 +156,19 @@ class Scanner {
   // Handles an index that loaders ignore. It is kept as a plain file, and its shards need not
   // exist. If the same model was later saved as one file, any remaining shards are marked as
   // overridden.
-  void PassOverIndex(const ScannedFile& file, const std::string& preferred) {
+  void MarkShardsOverridden(const ScannedFile& file, const std::string& preferred) {
     if (preferred != formats::ModelFileName::Of(file.path).File()) return;
     const StatusOr<formats::ShardIndex> index = formats::ParseShardIndex(*file.input);
     if (!index.ok()) return;
     for (const auto& [path, names] : *index) {
-      const StatusOr<ScannedFile*> shard = Reach(file, path);
+      const StatusOr<ScannedFile*> shard = FindOrAddFile(file, path);
       if (shard.ok() && path != preferred) (*shard)->is_overridden = true;
     }
   }
 
   // Returns the file that `from` refers to by a path relative to its own folder, adding it if
   // necessary.
-  StatusOr<ScannedFile*> Reach(const ScannedFile& from, const std::string& path) {
+  StatusOr<ScannedFile*> FindOrAddFile(const ScannedFile& from, const std::string& path) {
     const std::string normal = Path(path).lexically_normal();
     if (!CheckFilePath(normal).ok())
       return Invalid("the path {} leaves the folder, or is not one", Quoted(path));
@@ -193,7 +193,7 @@ class Scanner {
     const StatusOr<formats::ShardIndex> index = formats::ParseShardIndex(*file.input);
     TK_RETURN_IF_ERROR(in_index(index.status()));
     for (const auto& [path, names] : *index) {
-      const StatusOr<ScannedFile*> shard = Reach(file, path);
+      const StatusOr<ScannedFile*> shard = FindOrAddFile(file, path);
       TK_RETURN_IF_ERROR(in_index(shard.status()));
       TK_RETURN_IF_ERROR(Parse(**shard, /*required=*/true));
       absl::flat_hash_set<std::string_view> held;
@@ -233,7 +233,7 @@ class Scanner {
     if (options_.opaque || file.contents || file.is_data) return OkStatus();
     absl::flat_hash_map<std::string, std::string> data_files;
     const auto open_data = [&](const std::string& path) -> StatusOr<formats::InputPtr> {
-      TK_ASSIGN_OR_RETURN(ScannedFile* const data, Reach(file, path));
+      TK_ASSIGN_OR_RETURN(ScannedFile* const data, FindOrAddFile(file, path));
       data->is_data |= data != &file;
       data_files[path] = data->relative;
       return data->input;
@@ -252,7 +252,7 @@ class Scanner {
     const std::vector<std::string> siblings = std::move(file.contents->siblings);
     if (std::exchange(in_set_, true)) return OkStatus();
     for (const std::string& path : siblings) {
-      const StatusOr<ScannedFile*> sibling = Reach(file, path);
+      const StatusOr<ScannedFile*> sibling = FindOrAddFile(file, path);
       TK_RETURN_IF_ERROR(Annotate(sibling.status(), file.path.string()));
       TK_RETURN_IF_ERROR(Parse(**sibling, /*required=*/true));
     }
@@ -265,8 +265,8 @@ class Scanner {
   const std::shared_ptr<LocalFiles> local_;
   Scan scan_;
   absl::flat_hash_map<std::string, ScannedFile*> by_name_;
-  // Whether Reach may add files. A folder's files are all known at the start, and a stream has no
-  // neighbours.
+  // Whether FindOrAddFile may add files. A folder's files are all known at the start, and a stream
+  // has no neighbours.
   bool may_add_files_ = false;
   bool in_set_ = false;
 };

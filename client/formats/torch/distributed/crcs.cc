@@ -46,8 +46,8 @@ StatusOr<Output> ReassembleDataFile(const PushedFilePtr& pushed, const ItemSizes
 
 StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     std::span<const PushedFilePtr> files) {
-  std::map<const PushedFile*, Output> rebuilt;
-  if (std::ranges::none_of(files, &PushedFile::IsNarrowed)) return rebuilt;
+  std::map<const PushedFile*, Output> reassembled;
+  if (std::ranges::none_of(files, &PushedFile::IsNarrowed)) return reassembled;
   std::map<std::string, ItemSizes> items;
   for (const PushedFilePtr& pushed : files) {
     if (pushed->file().format() == kDistributed.name)
@@ -58,9 +58,9 @@ StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     if (found == items.end() || !pushed->IsNarrowed()) continue;
     StatusOr<Output> output = ReassembleDataFile(pushed, found->second);
     if (!output.ok()) return Annotate(output.status(), pushed->file().path());
-    rebuilt[pushed.get()] = *std::move(output);
+    reassembled[pushed.get()] = *std::move(output);
   }
-  return rebuilt;
+  return reassembled;
 }
 
 }  // namespace tensorkeep::formats::torch

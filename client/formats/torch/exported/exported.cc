@@ -202,7 +202,7 @@ StatusOr<bool> IsSavedFile(const PushedFile& pushed, const zip::Member& member) 
 // The sample inputs are copied unchanged. They state their own byte order, which PyTorch honours.
 StatusOr<Output> RewriteExported(const PushedFilePtr& pushed, const Target& target) {
   if (target.order != pushed->file().byte_order()) {
-    TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
+    TK_RETURN_IF_ERROR(CheckStoragesCanBeSwapped(*pushed));
     for (const v1::Uninterpreted& thing : pushed->file().uninterpreted()) {
       if (MayHoldWeights(thing)) target.leave(thing);
     }
