@@ -42,10 +42,11 @@ constexpr DataType kDataTypes[] = {
     {28, v1::DTYPE_FLOAT6_E3M2FN, 5, Element::kVarint},
 };
 
-// The comments name the fields of onnx.proto. Errors are kept by the reader.
-class Walker {
+// Walks a model and visits its tensors. Trailing comments name the fields of onnx.proto. Errors
+// accumulate in the reader.
+class ModelWalker {
  public:
-  Walker(Reader& reader, absl::FunctionRef<Status(const Tensor&)> visit)
+  ModelWalker(Reader& reader, absl::FunctionRef<Status(const Tensor&)> visit)
       : reader_(reader), visit_(visit) {}
 
   ModelSummary Model(Span model) {
@@ -143,7 +144,7 @@ const DataType* FindDataType(uint64_t number) {
 
 StatusOr<ModelSummary> ForEachTensor(Reader& reader, Span model,
                                      absl::FunctionRef<Status(const Tensor&)> visit) {
-  const ModelSummary summary = Walker(reader, visit).Model(model);
+  const ModelSummary summary = ModelWalker(reader, visit).Model(model);
   TK_RETURN_IF_ERROR(reader.status());
   return summary;
 }

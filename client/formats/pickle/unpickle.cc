@@ -22,7 +22,8 @@ constexpr uint64_t kMaxTextBytes = kGiB;
 // Converting decimal text takes quadratic time.
 constexpr uint64_t kMaxDigits = 64;
 
-// Two's complement, least significant byte first. Empty if `text` is not a decimal number.
+// Converts a decimal number to two's complement, least significant byte first. Returns "" if `text`
+// is not one.
 std::string BytesOfDecimal(std::string_view text) {
   const bool negative = text.starts_with('-');
   if (negative) text.remove_prefix(1);
@@ -40,10 +41,10 @@ std::string BytesOfDecimal(std::string_view text) {
   return bytes;
 }
 
-// The stack machine. Its first error is kept by the reader, and ends the run.
-class Machine {
+// The pickle stack machine. It stops at the first error, which the reader keeps.
+class UnpickleMachine {
  public:
-  explicit Machine(Reader& reader) : reader_(reader) {}
+  explicit UnpickleMachine(Reader& reader) : reader_(reader) {}
 
   StatusOr<std::unique_ptr<const Pickle>> Run(v1::ByteOrder order) {
     for (uint64_t count = 0; reader_.ok(); ++count) {
@@ -54,7 +55,7 @@ class Machine {
         break;
       }
       text_bytes_ += instruction.text.size();
-      if (!PushPlain(instruction) && !Arrange(instruction) && !Build(instruction.op))
+      if (!PushPlain(instruction) && !RunStackOrMemoOp(instruction) && !Build(instruction.op))
         Refuse(fmt::format("the unknown opcode {:#04x}", static_cast<int>(instruction.op)));
       CheckLimits(count);
     }
@@ -153,7 +154,8 @@ class Machine {
     Push({.kind = Kind::kGlobal, .text = std::move(name)});
   }
 
-  // The three groups of instructions. Each returns false for one that is not its own.
+  // PushPlain, RunStackOrMemoOp and Build each run one group of instructions, and return false for
+  // the others.
   bool PushPlain(Instruction& instruction) {
     const auto number = static_cast<int64_t>(instruction.number);
     const auto push_text = [&](Kind kind) {
@@ -214,7 +216,7 @@ class Machine {
     return true;
   }
 
-  bool Arrange(const Instruction& instruction) {
+  bool RunStackOrMemoOp(const Instruction& instruction) {
     using enum Op;
     switch (instruction.op) {
       case kProto:
@@ -332,7 +334,8 @@ class Machine {
         break;
       }
       case kObj: {
-        // Python 2's old classes: the class, and then the arguments.
+        // An instance of a Python 2 old-style class. The marked items are the class and its
+        // arguments.
         const std::vector<const Value*> call = PopMarked();
         push(Kind::kTuple, call);
         const Value* arguments = Pop();
@@ -382,7 +385,7 @@ class Machine {
 }  // namespace
 
 StatusOr<std::unique_ptr<const Pickle>> Unpickle(Reader& reader, v1::ByteOrder order) {
-  return Machine(reader).Run(order);
+  return UnpickleMachine(reader).Run(order);
 }
 
 }  // namespace tensorkeep::formats::pickle

@@ -79,7 +79,7 @@ StatusOr<uint64_t> AlignmentOf(const Records& records) {
   const zip::Member* member = records.Find(".storage_alignment");
   if (member == nullptr) return zip::kUsualAlignment;
   TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*member, kKiB));
-  // More would not fit into a header's padding.
+  // A larger alignment would not fit in a zip header's padding field.
   return std::clamp<uint64_t>(ParseWhole(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
 }
 
@@ -88,7 +88,7 @@ StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {
   const v1::ByteOrder pickle_order =
       records.is_script() && !target.little_pickles ? target.order : v1::BYTE_ORDER_LITTLE;
   if (target.order != pushed->file().byte_order()) {
-    TK_RETURN_IF_ERROR(CheckOneWidthEach(*pushed));
+    TK_RETURN_IF_ERROR(CheckStoragesCanBeSwapped(*pushed));
   } else if (!pushed->IsNarrowed() && !(target.little_pickles && records.is_script())) {
     return pushed->AsPushed();
   }
@@ -110,7 +110,7 @@ StatusOr<Leftovers> FindZipLeftovers(const PushedFilePtr& pushed) {
 
 }  // namespace
 
-Status CheckOneWidthEach(const PushedFile& pushed) {
+Status CheckStoragesCanBeSwapped(const PushedFile& pushed) {
   const v1::File& file = pushed.file();
   for (const v1::View& view : pushed.manifest().views()) {
     if (view.blob() - file.first_blob() < file.blob_count() &&

@@ -9,7 +9,8 @@
 namespace tensorkeep::formats::zip {
 namespace {
 
-// Numbers, each with its width. One that is too large becomes all ones.
+// Encodes `magic` followed by little-endian (number, width) pairs. A number that is too large
+// becomes all ones.
 std::string Fields(std::string_view magic,
                    std::initializer_list<std::pair<uint64_t, size_t>> fields) {
   std::string record(magic);
@@ -31,8 +32,9 @@ std::string Zip64Extra(const Member& member) {
   return body.empty() ? "" : Fields("", {{kZip64Field, 2}, {body.size(), 2}}) + body;
 }
 
-// The version needed, the flags, the method and the time.
-std::string Common(const Member& member) {
+// Encodes the fields that local and central headers share: the version needed, the flags, the
+// method and the time.
+std::string SharedHeaderFields(const Member& member) {
   constexpr uint16_t kDescriptorFlag = 8;
   const uint64_t flags =
       (member.utf8 ? kUtf8Flag : 0) | (member.stored_size == 0 ? 0 : kDescriptorFlag);
@@ -50,7 +52,7 @@ std::string LocalHeader(const Member& member, uint64_t alignment) {
   const uint64_t unpadded = member.header_offset + kFixedBytes + member.name.size() + extra.size();
   const uint64_t padding = RoundUp(unpadded, alignment) - unpadded;
   extra += Fields("FB", {{padding, 2}}) + std::string(padding, kPaddingByte);
-  return std::string(kLocalMagic) + Common(member) +
+  return std::string(kLocalMagic) + SharedHeaderFields(member) +
          Fields("", {{0, 4}, {0, 8}, {member.name.size(), 2}, {extra.size(), 2}}) + member.name +
          extra;
 }
@@ -64,7 +66,7 @@ std::string Descriptor(const Member& member) {
 
 std::string CentralEntry(const Member& member) {
   const std::string extra = Zip64Extra(member);
-  return Fields(kCentralMagic, {{0, 2}}) + Common(member) +
+  return Fields(kCentralMagic, {{0, 2}}) + SharedHeaderFields(member) +
          Fields("", {{member.crc, 4},
                      {IsLarge(member) ? kOverflow : member.stored_size, 4},
                      {IsLarge(member) ? kOverflow : member.size, 4},
@@ -80,7 +82,8 @@ std::string EndRecords(uint64_t count, uint64_t directory_offset, uint64_t direc
   std::string end =
       Fields(kEndMagic,
              {{0, 4}, {count, 2}, {count, 2}, {directory_size, 4}, {directory_offset, 4}, {0, 2}});
-  // NumPy knows an empty archive by this record at its start.
+  // NumPy recognizes an empty archive only if it starts with this record, so omit the zip64
+  // records.
   if (count == 0) return end;
   return Fields(kEnd64Magic, {{44, 8},
                               {0x031E, 2},

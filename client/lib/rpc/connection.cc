@@ -13,8 +13,9 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// At random, so that clients that failed together do not return together.
-milliseconds UpTo(milliseconds time) {
+// Returns a random delay between half of `time` and `time`, so that clients that failed together do
+// not retry together.
+milliseconds WithJitter(milliseconds time) {
   return time / 2 + milliseconds(RandomHash().low % (time.count() / 2));
 }
 
@@ -32,13 +33,13 @@ StatusOr<std::unique_ptr<Transport>> Connection::Connect() {
 }
 
 Status Connection::Unreachable(const Status& last) const {
-  if (last.GetPayload(Transport::kServersOwnWord))
+  if (last.GetPayload(Transport::kAnsweredByServerPayload))
     return Annotate(last, fmt::format("the server at {} is not ready", Printable(options_.server)));
   // gRPC's message ends with the cause.
   std::string_view cause = MessageOf(last);
   if (const size_t colon = cause.rfind(": "); colon != std::string_view::npos)
     cause.remove_prefix(colon + 2);
-  // A handshake that fails looks much like a server that is not there.
+  // A failed TLS handshake looks much like an unreachable server, so the advice covers both.
   const char* advice = options_.credentials.value_or(Credentials()).uses_tls()
                            ? "the address, and the certificates of both ends"
                            : "the address, and whether it needs TLS";
@@ -68,32 +69,32 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
       continue;
     }
 
-    if (status.GetPayload(Transport::kServersOwnWord)) ever_answered_ = true;
+    if (status.GetPayload(Transport::kAnsweredByServerPayload)) ever_answered_ = true;
     failing_since = std::min(failing_since, Clock::now());
     const milliseconds patience = ever_answered_ ? options_.retry_for : options_.connect_for;
     if (Clock::now() - failing_since >= patience) return Unreachable(status);
-    TK_RETURN_IF_ERROR(SleepFor(UpTo(backoff), options.stop));
+    TK_RETURN_IF_ERROR(SleepFor(WithJitter(backoff), options.stop));
   }
 }
 
-// A busy server has a full queue, so it is not idle meanwhile, and each refusal costs it time. So
-// all of a client's threads together ask only now and then.
+// Returns how long to wait after a busy answer. All of a client's threads share one slow schedule
+// of retries: each refusal costs the server time, and its full queue keeps it working meanwhile.
 milliseconds Connection::WaitAfterBusy() {
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
-  next_try_ = std::max(next_try_, now) + UpTo(milliseconds(2000));
+  next_try_ = std::max(next_try_, now) + WithJitter(milliseconds(2000));
   return std::chrono::ceil<milliseconds>(next_try_ - now);
 }
 
 Status Connection::CallBestEffort(const Message& request, const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(transport_.status());
-  const auto tell = [&] {
+  const auto attempt = [&] {
     return (*transport_)
         ->Call(*request.GetDescriptor(), {.stop = stop, .timeout = std::chrono::seconds(5)},
                [&](wire::Stream& stream) { return stream.Send(request); });
   };
-  const Status first = tell();
-  return absl::IsUnavailable(first) ? tell() : first;
+  const Status first = attempt();
+  return absl::IsUnavailable(first) ? attempt() : first;
 }
 
 Status Connection::ReceiveMerged(wire::Stream& stream, Message& merged) {

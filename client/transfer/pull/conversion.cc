@@ -19,9 +19,9 @@ bool HoldsTensor(const State& state) {
          std::ranges::any_of(state.children(), HoldsTensor);
 }
 
-class Chooser {
+class ContentChooser {
  public:
-  Chooser(const v1::Manifest& manifest, const Format& format, const OutputOptions& options)
+  ContentChooser(const v1::Manifest& manifest, const Format& format, const OutputOptions& options)
       : manifest_(manifest), format_(format), options_(options) {}
 
   const std::vector<std::string>& left_out() const { return left_out_; }
@@ -63,7 +63,8 @@ class Chooser {
         left_out_.push_back(
             fmt::format("the {} metadata of {}", file.format(), Quoted(file.path())));
       }
-      // The last of a full list stands for objects of any name.
+      // When the list is full, its last entry stands for all further objects, which `only` might
+      // match.
       const bool is_full = std::cmp_equal(file.uninterpreted_size(), kMaxUninterpreted);
       for (const v1::Uninterpreted& thing : file.uninterpreted()) {
         if (thing.name().empty() ? options_.only.empty() || is_full : IsWanted(thing.name()))
@@ -73,23 +74,24 @@ class Chooser {
     return original;
   }
 
-  // For a new file that holds the state.
+  // Records the nodes that the format cannot hold. Used if the new file holds the state tree.
   void ReviewNodes(const State& state, const std::string& path) {
     if (const Status holds = format_.check_holds_node(state.node()); !holds.ok())
       Leave(path, MessageOf(holds));
-    ForEachChild(state, path, &Chooser::ReviewNodes);
+    ForEachChild(state, path, &ContentChooser::ReviewNodes);
   }
 
-  // For one that has only names and tensors.
+  // Records every plain value as left out. Used if the new file holds only named tensors.
   void ListPlainValues(const State& state, const std::string& path) {
     const v1::StateNode& node = state.node();
     const std::string& tag = node.tagged().tag();
-    // Files list what is uninterpreted. A state_dict's attributes are its modules' versions.
+    // ReviewFiles reports uninterpreted objects. A state_dict's attributes are only its modules'
+    // versions, and are not reported.
     if (tag == tags::kUninterpreted || node.has_blob() || node.has_view()) return;
     if (tag == tags::kOrderedDict && !state.children().empty())
       return ListPlainValues(state.children()[0], path);
     if (HoldsTensor(state) || (node.has_map() && (path.empty() || node.map() == 0)))
-      return ForEachChild(state, path, &Chooser::ListPlainValues);
+      return ForEachChild(state, path, &ContentChooser::ListPlainValues);
     Leave(path, "it is not a tensor");
   }
 
@@ -99,7 +101,7 @@ class Chooser {
   }
 
   void ForEachChild(const State& state, const std::string& path,
-                    void (Chooser::*visit)(const State&, const std::string&)) {
+                    void (ContentChooser::*visit)(const State&, const std::string&)) {
     const std::vector<State>& children = state.children();
     const bool keyed = state.node().has_map();
     for (size_t i = keyed ? 1 : 0; i < children.size(); i += keyed ? 2 : 1) {
@@ -142,14 +144,14 @@ class Chooser {
 
 }  // namespace
 
-StatusOr<formats::Composition> Choose(const Source& source, Candidates candidates,
-                                      const Format& format, const OutputOptions& options,
-                                      std::vector<std::string>& left_out) {
-  Chooser chooser(source.manifest(), format, options);
+StatusOr<formats::Composition> ChooseContents(const Source& source, Candidates candidates,
+                                              const Format& format, const OutputOptions& options,
+                                              std::vector<std::string>& left_out) {
+  ContentChooser chooser(source.manifest(), format, options);
   formats::Composition composition = {.source = source};
   TK_RETURN_IF_ERROR(chooser.ChooseTensors(candidates.entries, composition.tensors));
   composition.original = chooser.ReviewFiles(candidates.files);
-  // Choosing or renaming tensors takes them out of their tree.
+  // The state tree cannot be kept if tensors are selected or renamed.
   if (candidates.state && options.only.empty()) {
     if (format.check_holds_node != nullptr && options.strip_prefix.empty()) {
       chooser.ReviewNodes(*candidates.state, "");

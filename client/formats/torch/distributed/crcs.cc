@@ -1,4 +1,4 @@
-// Rebuilding the data files of a distributed checkpoint whose values were stored narrowed.
+// Reassembling the data files of a distributed checkpoint whose values were stored narrowed.
 #include <algorithm>
 
 #include "client/formats/torch/distributed/distributed.h"
@@ -32,7 +32,7 @@ StatusOr<Output> ReassembleDataFile(const PushedFilePtr& pushed, const ItemSizes
     if (offset < output.size() || !FitsWithin(offset, size, pushed->size()) ||
         !pushed->HoldsValues(offset, offset + size))
       continue;
-    // The other items are safetensors, which has no checksums.
+    // An item that is not a zip archive is safetensors, which has no checksums to update.
     TK_ASSIGN_OR_RETURN(const std::string head, ReadUpTo(*pushed, offset, zip::kLocalMagic.size()));
     if (head != zip::kLocalMagic) continue;
     pushed->CopyTo(output, output.size(), offset);
@@ -46,8 +46,8 @@ StatusOr<Output> ReassembleDataFile(const PushedFilePtr& pushed, const ItemSizes
 
 StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     std::span<const PushedFilePtr> files) {
-  std::map<const PushedFile*, Output> rebuilt;
-  if (std::ranges::none_of(files, &PushedFile::IsNarrowed)) return rebuilt;
+  std::map<const PushedFile*, Output> reassembled;
+  if (std::ranges::none_of(files, &PushedFile::IsNarrowed)) return reassembled;
   std::map<std::string, ItemSizes> items;
   for (const PushedFilePtr& pushed : files) {
     if (pushed->file().format() == kDistributed.name)
@@ -58,9 +58,9 @@ StatusOr<std::map<const PushedFile*, Output>> ReassembleNarrowedDataFiles(
     if (found == items.end() || !pushed->IsNarrowed()) continue;
     StatusOr<Output> output = ReassembleDataFile(pushed, found->second);
     if (!output.ok()) return Annotate(output.status(), pushed->file().path());
-    rebuilt[pushed.get()] = *std::move(output);
+    reassembled[pushed.get()] = *std::move(output);
   }
-  return rebuilt;
+  return reassembled;
 }
 
 }  // namespace tensorkeep::formats::torch
