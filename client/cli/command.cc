@@ -29,7 +29,7 @@ int ExitCodeOf(const Status& status) {
 }
 
 StatusOr<uint64_t> ParsePositive(std::string_view text) {
-  const uint64_t number = ParseWhole(text).value_or(0);
+  const uint64_t number = ParseUnsigned(text).value_or(0);
   if (number == 0) return Invalid("{} is not a whole number from 1 up", Quoted(text));
   return number;
 }

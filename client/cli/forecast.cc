@@ -63,8 +63,8 @@ void PrintArithmetic(const RunDescription& run, const Forecast& forecast,
 
 std::vector<Parameter> ForecastFlags() {
   return {
-      {"--params", "Plan a run with this many parameters, such as 70B, in place of reading PATH",
-       "COUNT"},
+      {"--params",
+       "Forecast a run with this many parameters, such as 70B, in place of reading PATH", "COUNT"},
       {"--dtype", "With --params: that of the weights (default bf16)", "DTYPE"},
       {"--optimizer", "With --params: " + OptimizerNames() + " (default adamw)", "NAME"},
       {"--no-master-weights",

@@ -74,7 +74,7 @@ std::optional<uint64_t> ParseWithUnit(std::string_view text, std::span<const Uni
     // Without a multiplier, "1.500" is likelier to mean fifteen hundred than one and a half.
     if (unit->factor == 1) return std::nullopt;
   }
-  const std::optional<uint64_t> number = ParseWhole(digits);
+  const std::optional<uint64_t> number = ParseUnsigned(digits);
   if (!number) return std::nullopt;
 
   absl::uint128 value = absl::uint128(*number) * unit->factor;
@@ -85,7 +85,7 @@ std::optional<uint64_t> ParseWithUnit(std::string_view text, std::span<const Uni
 
 }  // namespace
 
-std::optional<uint64_t> ParseWhole(std::string_view text) {
+std::optional<uint64_t> ParseUnsigned(std::string_view text) {
   uint64_t value = 0;
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || stop != text.data() + text.size() || value > kLargestQuantity)

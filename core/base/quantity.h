@@ -12,7 +12,7 @@
 namespace tensorkeep {
 
 // Parses a string of decimal digits and nothing else. The largest value is 2^63 - 1.
-std::optional<uint64_t> ParseWhole(std::string_view text);
+std::optional<uint64_t> ParseUnsigned(std::string_view text);
 
 // Parses a size such as "500G", "1.5 TiB" or "2tb". A bare number is bytes; G and GB are 10^9, Gi
 // and GiB 2^30.

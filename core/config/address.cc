@@ -12,7 +12,7 @@ namespace tensorkeep {
 Status CheckAddress(std::string_view address) {
   const size_t colon = address.rfind(':');
   if (colon != std::string_view::npos &&
-      ParseWhole(address.substr(colon + 1)).value_or(~0U) <= 65535)
+      ParseUnsigned(address.substr(colon + 1)).value_or(~0U) <= 65535)
     return OkStatus();
   return Invalid("{} is not an address; write HOST:PORT, such as 127.0.0.1:7470", Quoted(address));
 }

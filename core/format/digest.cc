@@ -20,7 +20,7 @@ Hash HashOfView(const v1::View& view) {
 
 }  // namespace
 
-Hash PlacedChunk(const Box& shard, uint64_t chunk_in_shard, const Hash& checksum) {
+Hash HashChunkAtPosition(const Box& shard, uint64_t chunk_in_shard, const Hash& checksum) {
   return FieldHasher()
       .Numbers(shard.offset)
       .Numbers(shard.shape)

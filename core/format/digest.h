@@ -13,7 +13,7 @@
 namespace tensorkeep {
 
 // Binds a chunk's checksum to its place within its blob.
-Hash PlacedChunk(const Box& shard, uint64_t chunk_in_shard, const Hash& checksum);
+Hash HashChunkAtPosition(const Box& shard, uint64_t chunk_in_shard, const Hash& checksum);
 
 class DigestTerms {
  public:

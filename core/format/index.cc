@@ -73,7 +73,7 @@ StatusOr<SegmentIndex> SegmentIndex::Decode(const Hash& object, Bytes encoded) {
   return index;
 }
 
-StatusOr<SegmentIndex> SegmentIndex::AtEndOf(const Hash& object, Bytes segment) {
+StatusOr<SegmentIndex> SegmentIndex::DecodeFromSegment(const Hash& object, Bytes segment) {
   ByteReader footer(segment.last(std::min<uint64_t>(segment.size(), kFooterBytes)));
   footer.Take(Hash::kSize + sizeof(uint32_t));
   const uint64_t chunk_count = footer.TakeLittle<uint32_t>();

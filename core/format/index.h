@@ -47,7 +47,7 @@ struct SegmentIndex {
   std::string Encode(const Hash& object) const;
 
   // Decodes the index at the end of a whole segment, using its footer to find where it starts.
-  static StatusOr<SegmentIndex> AtEndOf(const Hash& object, Bytes segment);
+  static StatusOr<SegmentIndex> DecodeFromSegment(const Hash& object, Bytes segment);
 
   Hash checkpoint;
   uint32_t number;

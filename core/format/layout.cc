@@ -56,9 +56,9 @@ uint64_t Layout::EncodedSize() const {
 
 uint64_t Layout::MaxStoredBytes() const {
   uint64_t bytes =
-      StoredSize(EncodedSize()) + StoredSize(CommitRecord::EncodedSize(plan.segments().size()));
+      ChargedSize(EncodedSize()) + ChargedSize(CommitRecord::EncodedSize(plan.segments().size()));
   for (const Plan::Segment& segment : plan.segments()) {
-    bytes += StoredSize(segment.bytes + SegmentIndex::EncodedSize(segment.chunk_count));
+    bytes += ChargedSize(segment.bytes + SegmentIndex::EncodedSize(segment.chunk_count));
   }
   return bytes;
 }

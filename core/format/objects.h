@@ -31,7 +31,7 @@ std::string ObjectName(const Hash& id, std::string_view kind);
 std::optional<Hash> IdOfObject(std::string_view name, std::string_view kind);
 
 // Returns how much an object of this size counts against quotas and the capacity.
-constexpr uint64_t StoredSize(uint64_t size) { return RoundUp(size, kBlockBytes); }
+constexpr uint64_t ChargedSize(uint64_t size) { return RoundUp(size, kBlockBytes); }
 
 // A signature is eight bytes of magic, and the format version in which the object's layout last
 // changed.

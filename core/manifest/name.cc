@@ -44,7 +44,7 @@ Status ParseVersion(std::string_view text, Name& name) {
     name.id = absl::AsciiStrToLower(std::string(text.substr(kIdPrefix.size())));
     if (!Hash::FromHex(name.id)) return Invalid("the id {} is not 32 hex digits", Quoted(name.id));
   } else if (LooksLikeStep(text)) {
-    const std::optional<uint64_t> step = ParseWhole(text);
+    const std::optional<uint64_t> step = ParseUnsigned(text);
     if (!step) return Invalid("the step {} is not between 0 and 2^63 - 1", Quoted(text));
     name.version = Name::Version::kStep;
     name.step = *step;

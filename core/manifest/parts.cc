@@ -43,8 +43,8 @@ Status ForEachPartRun(absl::FunctionRef<std::vector<Parts::Part>(const Box&)> fi
 
 Status ReadAndConvert(absl::FunctionRef<Status(const Region&, MutableBytes)> read_held,
                       Encoding held, const Region& region, v1::ByteOrder order, MutableBytes into) {
-  TK_RETURN_IF_ERROR(CheckHasOrder(held.dtype, held.order));
-  TK_RETURN_IF_ERROR(CheckHasOrder(held.dtype, order));
+  TK_RETURN_IF_ERROR(CheckDtypeSupportsOrder(held.dtype, held.order));
+  TK_RETURN_IF_ERROR(CheckDtypeSupportsOrder(held.dtype, order));
   const uint64_t held_unit = InfoOf(held.dtype).unit_bytes;
   if (held.dtype == region.dtype) {
     TK_RETURN_IF_ERROR(read_held(region, into));

@@ -16,8 +16,8 @@ std::string_view NameOf(v1::ByteOrder order) {
   return order == v1::BYTE_ORDER_BIG ? "big-endian" : "little-endian";
 }
 
-Status CheckHasOrder(v1::Dtype dtype, v1::ByteOrder order) {
-  if (order != v1::BYTE_ORDER_BIG || !InfoOf(dtype).little_only) return OkStatus();
+Status CheckDtypeSupportsOrder(v1::Dtype dtype, v1::ByteOrder order) {
+  if (order != v1::BYTE_ORDER_BIG || !InfoOf(dtype).little_endian_only) return OkStatus();
   return Invalid("{} has no known big-endian form; use little-endian order", InfoOf(dtype).name);
 }
 

@@ -23,7 +23,7 @@ Status CheckByteOrder(v1::ByteOrder order);
 std::string_view NameOf(v1::ByteOrder order);
 
 // Refuses big-endian order for a dtype that has no known form in it.
-Status CheckHasOrder(v1::Dtype dtype, v1::ByteOrder order);
+Status CheckDtypeSupportsOrder(v1::Dtype dtype, v1::ByteOrder order);
 
 // Whether values of this dtype have different bytes in the two orders given.
 bool NeedsConversion(v1::Dtype dtype, v1::ByteOrder from, v1::ByteOrder to);

@@ -59,7 +59,7 @@ struct DtypeInfo {
   // The format of a float, or of each part of a complex number. Unset for other kinds.
   std::optional<FloatFormat> format;
   // Whether the dtype has no known big-endian form.
-  bool little_only = false;
+  bool little_endian_only = false;
 };
 
 std::span<const DtypeInfo> AllDtypes();

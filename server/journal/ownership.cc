@@ -24,7 +24,7 @@ OwnerClaim OwnerClaim::For(const CatalogLocation& location, uint64_t epoch) {
 std::optional<OwnerClaim> OwnerClaim::OfObject(std::string_view name) {
   const std::vector<std::string> parts = absl::StrSplit(std::string(name), absl::ByAnyChar("-."));
   if (parts.size() != 5) return std::nullopt;
-  const OwnerClaim claim = {ParseWhole(parts[0]).value_or(0), parts[1], parts[2], parts[3]};
+  const OwnerClaim claim = {ParseUnsigned(parts[0]).value_or(0), parts[1], parts[2], parts[3]};
   return claim.ObjectName() == name ? std::optional(claim) : std::nullopt;
 }
 

@@ -42,8 +42,8 @@ std::optional<RevisionSpan> RevisionSpan::OfObject(std::string_view name) {
   const std::vector<std::string> parts = absl::StrSplit(std::string(name), absl::ByAnyChar("-."));
   if (parts.size() != 4) return std::nullopt;
   const RevisionSpan span = {
-      ParseWhole(parts[1]).value_or(0),
-      {ParseWhole(parts[0]).value_or(0), Hash::FromHex(parts[2]).value_or(Hash())}};
+      ParseUnsigned(parts[1]).value_or(0),
+      {ParseUnsigned(parts[0]).value_or(0), Hash::FromHex(parts[2]).value_or(Hash())}};
   return span.since < span.last.number && span.ObjectName() == name ? std::optional(span)
                                                                     : std::nullopt;
 }

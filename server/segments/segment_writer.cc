@@ -43,7 +43,7 @@ Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum
         Describe(NextBlob()), position(), index_.number);
   }
   const v1::Dtype dtype = StoredDtype(NextBlob());
-  TK_RETURN_IF_ERROR(CheckHasOrder(dtype, order));
+  TK_RETURN_IF_ERROR(CheckDtypeSupportsOrder(dtype, order));
   ConvertOrder(dtype, order, kCanonicalOrder, buffer_);
   const bool swapped = NeedsConversion(dtype, order, kCanonicalOrder);
   if (swapped) written_.swapped_bytes += buffer_.size();
@@ -81,7 +81,7 @@ void SegmentWriter::Store(const Hash& checksum) {
 void SegmentWriter::Record(const ChunkEntry& entry) {
   const Plan::Chunk& chunk = planned_[position()];
   const Hash placed =
-      PlacedChunk(layout_->plan.BoxOf(*chunk.shard), chunk.in_shard, entry.checksum);
+      HashChunkAtPosition(layout_->plan.BoxOf(*chunk.shard), chunk.in_shard, entry.checksum);
   written_.digest_terms += layout_->digest.OfChunk(chunk.shard->blob, placed);
   written_.remainder_terms += layout_->remainder.OfChunk(chunk.shard->blob, placed);
   written_.non_finite += entry.non_finite;

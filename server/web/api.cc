@@ -163,7 +163,7 @@ StatusOr<std::string> Uploads(const ApiRequest& request) {
 StatusOr<std::string> ForecastOfRun(const ApiRequest& request) {
   RunDescription run = {.optimizer = request.parameter("optimizer"),
                         .master_weights = !request.parameter("master").empty(),
-                        .keep = ParseWhole(request.parameter("keep")).value_or(0)};
+                        .keep = ParseUnsigned(request.parameter("keep")).value_or(0)};
   TK_ASSIGN_OR_RETURN(run.parameters, ParseCount(request.parameter("params")));
   TK_ASSIGN_OR_RETURN(run.dtype, ParseDtype(request.parameter("dtype")));
   if (const std::string every = request.parameter("every"); !every.empty()) {

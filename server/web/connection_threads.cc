@@ -64,7 +64,7 @@ void ConnectionThreads::CutOffOlderThan(Clock::duration age) {
   std::map<uint64_t, Clock::time_point> seen;
   rewinddir(descriptors_.get());
   while (const dirent* const entry = readdir(descriptors_.get())) {
-    const auto number = static_cast<int>(ParseWhole(entry->d_name).value_or(0));
+    const auto number = static_cast<int>(ParseUnsigned(entry->d_name).value_or(0));
     if (!IsConnectionAt(number, port_)) continue;
     // Work on a duplicate, since the connection's thread may close the descriptor at any time and
     // its number may be reused.

@@ -14,7 +14,7 @@ namespace {
 std::string_view LayerOf(std::string_view name) {
   for (size_t begin = 0, end = 0; end != std::string_view::npos; begin = end + 1) {
     end = name.find('.', begin);
-    if (ParseWhole(name.substr(begin, end - begin))) return name.substr(0, end);
+    if (ParseUnsigned(name.substr(begin, end - begin))) return name.substr(0, end);
   }
   return name.substr(0, name.rfind('.'));
 }

@@ -152,7 +152,8 @@ class HttpServer final : public WebServer {
     const std::string host = written_host.starts_with('[')
                                  ? written_host.substr(1, written_host.size() - 2)
                                  : written_host;
-    auto port = static_cast<int>(ParseWhole(address.substr(written_host.size() + 1)).value_or(0));
+    auto port =
+        static_cast<int>(ParseUnsigned(address.substr(written_host.size() + 1)).value_or(0));
     if (port == 0) {
       port = http_->bind_to_any_port(host);
     } else if (!http_->bind_to_port(host, port)) {

@@ -20,7 +20,7 @@ constexpr uint32_t kKept = 3;
 
 // In one write, so that a kill leaves no half line.
 template <typename... Args>
-void CallBestEffort(fmt::format_string<Args...> format, Args&&... args) {
+void Report(fmt::format_string<Args...> format, Args&&... args) {
   const std::string line = fmt::format(format, std::forward<Args>(args)...) + "\n";
   if (write(STDOUT_FILENO, line.data(), line.size()) < 0) _exit(1);
 }
@@ -35,24 +35,24 @@ Status Check(const Client& client, const std::string& name) {
 Status SaveStep(const Client& client, const std::string& run, uint32_t step, std::string id) {
   const Sample sample({.number = step, .weights_bytes = kWeightsBytes});
   if (id.empty()) {
-    CallBestEffort("saving {}", step);
+    Report("saving {}", step);
     TK_ASSIGN_OR_RETURN(Upload begun,
                         client.Begin(fmt::format("{}@{}", run, step), sample.source().manifest(),
                                      {.abort_older = true}));
     begun.Detach();
     id = begun.id();
-    CallBestEffort("begun {} {}", step, id);
+    Report("begun {} {}", step, id);
   }
   Upload upload = client.Join(id);
   const Control control = {.on_progress = [&](Progress progress) {
-    CallBestEffort("progress {} {}", step, progress.done_bytes);
+    Report("progress {} {}", step, progress.done_bytes);
   }};
   TK_ASSIGN_OR_RETURN(const uint64_t sent_bytes,
                       upload.Write(sample.source(), std::nullopt,
                                    {.reuse = run.starts_with("reuse"), .control = control}));
-  CallBestEffort("sent {} {}", step, sent_bytes);
+  Report("sent {} {}", step, sent_bytes);
   TK_RETURN_IF_ERROR(upload.Commit().status());
-  CallBestEffort("saved {}", step);
+  Report("saved {}", step);
   return OkStatus();
 }
 
@@ -64,9 +64,9 @@ Status Work(const Client& client, const std::string& run, uint32_t step, std::st
     TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> listed, client.List(run + "@"));
     for (size_t i = 0; i + kKept < listed.size(); ++i) {
       const std::string old_step = listed[i].name().substr(listed[i].name().find('@') + 1);
-      CallBestEffort("deleting {}", old_step);
+      Report("deleting {}", old_step);
       TK_RETURN_IF_ERROR(client.Delete(listed[i].name()).status());
-      CallBestEffort("deleted {}", old_step);
+      Report("deleted {}", old_step);
     }
   }
 }
@@ -77,19 +77,19 @@ Status SaveOnce(const Client& client, const std::string& name, uint64_t mebibyte
   CheckpointBuilder builder;
   for (uint64_t i = 0; i < mebibytes; ++i)
     builder.AddTensor(std::to_string(i), v1::DTYPE_UINT8, {kMiB}, AsBytes(values));
-  CallBestEffort("ready");
+  Report("ready");
   std::getchar();
   TK_RETURN_IF_ERROR(client.Save(name, Must(builder.Build())).status());
-  CallBestEffort("saved");
+  Report("saved");
   while (true) pause();
 }
 
 Status Run(const std::vector<std::string>& arguments) {
   const Client client({.server = arguments.at(0), .connect_for = std::chrono::minutes(1)});
   if (arguments.at(1) == "once")
-    return SaveOnce(client, arguments.at(2), ParseWhole(arguments.at(3)).value());
+    return SaveOnce(client, arguments.at(2), ParseUnsigned(arguments.at(3)).value());
   if (arguments[1] == "work") {
-    return Work(client, arguments.at(2), ParseWhole(arguments.at(3)).value(),
+    return Work(client, arguments.at(2), ParseUnsigned(arguments.at(3)).value(),
                 arguments.size() > 4 ? arguments[4] : "");
   }
   for (const std::string& name : std::span(arguments).subspan(2))
@@ -102,6 +102,6 @@ Status Run(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   const tensorkeep::Status status = tensorkeep::Run({argv + 1, argv + argc});
-  if (!status.ok()) tensorkeep::CallBestEffort("failed {}", status.ToString());
+  if (!status.ok()) tensorkeep::Report("failed {}", status.ToString());
   return status.ok() ? 0 : 1;
 }

@@ -4,6 +4,7 @@
 
 #include <zlib.h>
 
+#include "client/formats/pushed_file.h"
 #include "client/formats/zip/archive.h"
 #include "client/transfer/file_source.h"
 #include "client/transfer/pull/recipe.h"
@@ -251,7 +252,8 @@ Status FuzzFiles(std::string_view input) {
   Status status = CheckComesBack(*source, folder);
   if (status.ok()) return PullInOtherForms(*source, input.size());
   if (IsDamagedMember(status)) return status;
-  return Finding(fmt::format("an accepted file can be read and rebuilt: {}", MessageOf(status)));
+  return Finding(
+      fmt::format("an accepted file can be read and reassembled: {}", MessageOf(status)));
 }
 
 }  // namespace tensorkeep::fuzz

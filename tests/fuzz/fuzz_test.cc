@@ -1,7 +1,7 @@
 // The fuzz targets without libFuzzer: their seeds, a short run of changes to those, and what
 // fuzzing has found.
 #include "client/transfer/pull/recipe.h"
-#include "core/format/recipe.h"
+#include "core/format/plan.h"
 #include "core/manifest/state.h"
 #include "tests/fuzz/pieces.h"
 #include "tests/fuzz/targets.h"

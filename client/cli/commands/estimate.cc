@@ -184,7 +184,7 @@ Command EstimateCommand() {
                      {"[NAME]", "Where; this decides the quota and the base"}});
   std::ranges::copy(ForecastFlags(), std::back_inserter(parameters));
   return {"estimate",
-          "CallBestEffort what a push would take and whether it fits, or plan a run",
+          "Tell what a push would take and whether it fits, or forecast a run",
           parameters,
           {"estimate ./gpt2 team/gpt2 --compress",
            "estimate --params 70B --dtype bf16 --optimizer adamw --keep 5 --every 30m"},

@@ -58,7 +58,7 @@ std::string DeviceOptionOf(std::string_view device) {
   if (type == std::end(kDeviceTypes) || *type == "cpu") return protobuf::VarintField(1, 0);
   return protobuf::VarintField(1, type - kDeviceTypes) +
          protobuf::VarintField(
-             2, ParseWhole(device.substr(std::min(colon + 1, device.size()))).value_or(0));
+             2, ParseUnsigned(device.substr(std::min(colon + 1, device.size()))).value_or(0));
 }
 
 }  // namespace tensorkeep::formats::caffe2

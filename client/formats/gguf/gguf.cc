@@ -27,7 +27,7 @@ const DtypeInfo* DtypeOfType(uint64_t type, v1::ByteOrder order) {
   }
   if (kFirstBlockDtype + type > v1::Dtype_MAX) return nullptr;
   const DtypeInfo* info = FindDtype(static_cast<v1::Dtype>(kFirstBlockDtype + type));
-  return info != nullptr && CheckHasOrder(info->dtype, order).ok() ? info : nullptr;
+  return info != nullptr && CheckDtypeSupportsOrder(info->dtype, order).ok() ? info : nullptr;
 }
 
 std::optional<uint64_t> TypeOfDtype(v1::Dtype wanted) {
@@ -164,7 +164,7 @@ StatusOr<Output> Compose(const Composition& composition) {
   AppendNumber(old.pairs.size(), 8, order, text);
   text += pairs;
   for (uint64_t offset = 0; const WantedTensor& tensor : composition.tensors) {
-    TK_RETURN_IF_ERROR(Annotate(CheckHasOrder(tensor.dtype, order), Quoted(tensor.name)));
+    TK_RETURN_IF_ERROR(Annotate(CheckDtypeSupportsOrder(tensor.dtype, order), Quoted(tensor.name)));
     AppendNumber(tensor.name.size(), 8, order, text);
     text += tensor.name;
     const Dims& shape = tensor.entry.shape;

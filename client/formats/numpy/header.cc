@@ -33,7 +33,7 @@ constexpr TypeCode kTypeCodes[] = {
 std::optional<Dims> ShapeOf(const Literal& literal) {
   Dims shape;
   for (const Literal& item : literal.items) {
-    const auto extent = ParseWhole(item.text.substr(0, item.text.find('L')));
+    const auto extent = ParseUnsigned(item.text.substr(0, item.text.find('L')));
     if (!extent) return std::nullopt;
     shape.push_back(*extent);
   }
@@ -47,7 +47,7 @@ std::optional<uint64_t> ItemBytes(const Literal& descr) {
     // An order mark, a kind, a size, and perhaps a unit in brackets.
     const std::string_view code = descr.text.substr(0, descr.text.find('['));
     if (code.size() < 3 || code[1] == 'O') return std::nullopt;
-    const std::optional<uint64_t> size = ParseWhole(code.substr(2));
+    const std::optional<uint64_t> size = ParseUnsigned(code.substr(2));
     return size ? CheckedProduct(Dims{*size, code[1] == 'U' ? 4U : 1U}) : std::nullopt;
   }
   uint64_t total = 0;

@@ -23,7 +23,7 @@ bool Recognize(std::string_view head) {
 StatusOr<std::optional<uint64_t>> ExternalNumber(const Tensor& tensor, const std::string& key) {
   const auto found = tensor.external_data.find(key);
   if (found == tensor.external_data.end()) return std::nullopt;
-  if (const std::optional<uint64_t> number = ParseWhole(found->second)) return number;
+  if (const std::optional<uint64_t> number = ParseUnsigned(found->second)) return number;
   return Invalid("its external {} is {}, not a whole number", key, Quoted(found->second));
 }
 

@@ -107,7 +107,7 @@ class Container {
     }
     for (Storage& storage : table_.storages()) {
       TK_ASSIGN_OR_RETURN(const protobuf::Span record,
-                          FindRecord(ParseWhole(storage.key).value_or(1)));
+                          FindRecord(ParseUnsigned(storage.key).value_or(1)));
       storage.bytes = std::min(storage.bytes, record.size());
       storage.SetAt(contents_.input, record.begin, order_);
     }

@@ -25,7 +25,7 @@ const Json& MemberOf(const Json& object, const char* key) {
 StatusOr<uint64_t> NumberOf(const Json& value) {
   if (value.is_null()) return 0;
   if (value.is_number_unsigned()) return value.get<uint64_t>();
-  if (const auto number = ParseWhole(value.get_ref<const std::string&>())) return *number;
+  if (const auto number = ParseUnsigned(value.get_ref<const std::string&>())) return *number;
   return Invalid("{} is not a whole number", Quoted(value.get<std::string>()));
 }
 

@@ -80,7 +80,7 @@ StatusOr<uint64_t> AlignmentOf(const Records& records) {
   if (member == nullptr) return zip::kUsualAlignment;
   TK_ASSIGN_OR_RETURN(const std::string text, records.archive().Load(*member, kKiB));
   // A larger alignment would not fit in a zip header's padding field.
-  return std::clamp<uint64_t>(ParseWhole(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
+  return std::clamp<uint64_t>(ParseUnsigned(text).value_or(zip::kUsualAlignment), 1, 32 * kKiB);
 }
 
 StatusOr<Output> RewriteZip(const PushedFilePtr& pushed, const Target& target) {

@@ -37,12 +37,12 @@ class SaveOptions:
         """A copy."""
 
 class Contents:
-    """The caller keeps the memory of `values` alive. An alias is its name and its blob's."""
+    """The caller keeps the memory of `values` alive. A view is its name and its blob's."""
 
     def __init__(
         self,
         blobs: list[Blob],
-        aliases: list[tuple[str, str]],
+        views: list[tuple[str, str]],
         shards: list[WrittenBox],
         values: list[Span],
         tree: Node,

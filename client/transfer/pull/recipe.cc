@@ -75,7 +75,8 @@ class FormatChooser {
     if (asked == nullptr && format == nullptr) format = &formats::safetensors::kFormat;
     if (format == nullptr || format->compose == nullptr) {
       return Invalid(
-          "{} files cannot be written anew, only rebuilt whole where one was pushed; new files can "
+          "{} files cannot be written anew, only reassembled whole where one was pushed; new files "
+          "can "
           "be: {}",
           asked->name, formats::ComposableFormatNames());
     }

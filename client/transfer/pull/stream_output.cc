@@ -120,8 +120,8 @@ class WindowQueue {
 
   Status Add(const Output::Step& step, const formats::Values& values) {
     const DtypeInfo& info = InfoOf(values.dtype());
-    const bool cares =
-        info.little_only || NeedsConversion(info.dtype, v1::BYTE_ORDER_LITTLE, v1::BYTE_ORDER_BIG);
+    const bool cares = info.little_endian_only ||
+                       NeedsConversion(info.dtype, v1::BYTE_ORDER_LITTLE, v1::BYTE_ORDER_BIG);
     const bool is_scattered = !values.from.box && EntryReader::IsScattered(values.from.entry);
     if (is_scattered &&
         values.from.entry.view != std::exchange(reader_view_, values.from.entry.view))

@@ -14,7 +14,7 @@ std::string NoteOf(const Lineage& catalog) {
 
 Status CheckAgainst(std::string_view note, const Lineage& catalog) {
   const std::string_view id = note.substr(0, catalog.id.size());
-  const std::optional<uint64_t> commits = ParseWhole(note.substr(id.size() + 1, 19));
+  const std::optional<uint64_t> commits = ParseUnsigned(note.substr(id.size() + 1, 19));
   if (!Hash::FromHex(id) || !commits) return OkStatus();
   if (id != catalog.id)
     return Damaged("the catalog is {}",

@@ -76,7 +76,7 @@ Status ExpectedObject::CheckSegment(Store& store, Bytes bytes, bool is_foreign) 
     if (HashOf(bytes.last(location_->index_size)) != location_->index_checksum)
       return Damaged("its index does not match its checksum");
   }
-  const StatusOr<SegmentIndex> index = SegmentIndex::AtEndOf(row_.id, bytes);
+  const StatusOr<SegmentIndex> index = SegmentIndex::DecodeFromSegment(row_.id, bytes);
   Status by_own_index =
       index.ok() ? ChunkChecker(row_.id, bytes).CheckThoseOf(*index) : index.status();
   if (location_) return by_own_index;

@@ -23,7 +23,8 @@ Status AddToTotals(Store& store, const Plan& plan, const SegmentRow& segment,
     blob.stored_bytes +=
         SegmentIndex::kEntryBytes + (chunk.holder == segment.object ? chunk.stored_size : 0);
     blob.non_finite += chunk.non_finite;
-    blob.values += PlacedChunk(plan.BoxOf(*planned[i].shard), planned[i].in_shard, chunk.checksum);
+    blob.values +=
+        HashChunkAtPosition(plan.BoxOf(*planned[i].shard), planned[i].in_shard, chunk.checksum);
   }
   return OkStatus();
 }

@@ -46,7 +46,7 @@ void Reopen(Transaction& tx, CheckpointRow& row, ObjectRow record) {
   for (const std::string& tag : TagsOf(tx, row.id)) RemoveTag(tx, row.id, tag);
   row.state = CheckpointState::kUploading;
   row.stored_bytes -= record.bytes;
-  row.reserved_bytes = StoredSize(CommitRecord::EncodedSize(row.segment_count));
+  row.reserved_bytes = ChargedSize(CommitRecord::EncodedSize(row.segment_count));
   row.commit_object.reset();
   row.committed_ms.reset();
   row.nan_count = 0;

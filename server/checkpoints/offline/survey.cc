@@ -94,7 +94,7 @@ class Surveyor {
     for (size_t i = 0; i < planned.size(); ++i) {
       const Plan::Chunk& chunk = planned[i];
       const Hash placed =
-          PlacedChunk(plan.BoxOf(*chunk.shard), chunk.in_shard, index.chunks[i].checksum);
+          HashChunkAtPosition(plan.BoxOf(*chunk.shard), chunk.in_shard, index.chunks[i].checksum);
       segment.digest_terms += layout_->digest.OfChunk(chunk.shard->blob, placed);
       remainder_terms += layout_->remainder.OfChunk(chunk.shard->blob, placed);
     }
@@ -103,9 +103,9 @@ class Surveyor {
 
   void Own(const Hash& id, std::string_view kind, uint32_t number, uint64_t size) {
     CheckpointRow& row = found_.row;
-    found_.objects[id] = {id,     std::string(kind),  row.project,     row.run, row.id,
-                          number, ObjectState::kLive, StoredSize(size)};
-    row.stored_bytes += StoredSize(size);
+    found_.objects[id] = {id,     std::string(kind),  row.project,      row.run, row.id,
+                          number, ObjectState::kLive, ChargedSize(size)};
+    row.stored_bytes += ChargedSize(size);
   }
 
   // Adds a segment that another checkpoint wrote. Its row names no checkpoint, since that one may
@@ -113,7 +113,7 @@ class Surveyor {
   Status Borrow(const Hash& id) {
     TK_ASSIGN_OR_RETURN(const uint64_t size, SizeOfObject(objects_, ObjectName(id, kSegmentKind)));
     found_.objects[id] = {id, std::string(kSegmentKind), found_.row.project, found_.row.run, "",
-                          0,  ObjectState::kLive,        StoredSize(size)};
+                          0,  ObjectState::kLive,        ChargedSize(size)};
     return OkStatus();
   }
 

@@ -45,7 +45,7 @@ Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
     return Error(StatusCode::kUnavailable,
                  "{} was given up while it was being written; send it again", name());
   }
-  const uint64_t bytes = StoredSize(size);
+  const uint64_t bytes = ChargedSize(size);
   if (bytes > upload.reserved_bytes) {
     return Error(StatusCode::kInternal, "{} is larger than what is left of its reservation",
                  name());

@@ -36,7 +36,7 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
     // The damage will be reported when the chunks are read.
     if (absl::IsDataLoss(size.status())) continue;
     TK_RETURN_IF_ERROR(size.status());
-    if (2 * bytes >= StoredSize(*size)) worth_keeping.insert(holder);
+    if (2 * bytes >= ChargedSize(*size)) worth_keeping.insert(holder);
   }
   for (ResolvedClaim& claim : claims) claim.borrow = worth_keeping.contains(claim.older.holder);
   return OkStatus();

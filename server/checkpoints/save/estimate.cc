@@ -123,8 +123,8 @@ std::vector<double> Estimator::Ratios(bool compressed) const {
 uint64_t Estimator::AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const {
   const Plan& plan = layout_->plan;
   const std::vector<double> ratios = Ratios(compressed);
-  uint64_t total = StoredSize(layout_->EncodedSize()) +
-                   StoredSize(CommitRecord::EncodedSize(plan.segments().size()));
+  uint64_t total = ChargedSize(layout_->EncodedSize()) +
+                   ChargedSize(CommitRecord::EncodedSize(plan.segments().size()));
   for (uint32_t segment = 0; segment < plan.segments().size(); ++segment) {
     uint64_t segment_size = SegmentIndex::kFooterBytes;
     for (const Plan::Piece& piece : plan.PiecesOf(segment)) {
@@ -139,7 +139,7 @@ uint64_t Estimator::AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const 
       sizes.set_expected_stored_bytes(sizes.expected_stored_bytes() + expected);
       segment_size += expected;
     }
-    total += StoredSize(segment_size);
+    total += ChargedSize(segment_size);
   }
   return total;
 }

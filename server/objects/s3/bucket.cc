@@ -94,7 +94,7 @@ StatusOr<uint64_t> SizeOfWhole(const S3Response& response, uint64_t offset) {
   const std::string expected =
       fmt::format("bytes {}-{}/", offset, offset + response.range_bytes - 1);
   if (range.starts_with(expected)) {
-    if (const std::optional<uint64_t> size = ParseWhole(range.substr(expected.size())))
+    if (const std::optional<uint64_t> size = ParseUnsigned(range.substr(expected.size())))
       return *size;
   }
   return Error(StatusCode::kUnavailable, "it sent another range than was asked for");

@@ -42,7 +42,7 @@ TcpEnd EndOf(const sockaddr* address, socklen_t size) {
   std::array<char, NI_MAXSERV> port{};
   getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
               NI_NUMERICHOST | NI_NUMERICSERV);
-  return {host.data(), static_cast<int>(ParseWhole(port.data()).value_or(0))};
+  return {host.data(), static_cast<int>(ParseUnsigned(port.data()).value_or(0))};
 }
 
 // `ask` is getsockname or getpeername.
@@ -80,7 +80,7 @@ StatusOr<std::unique_ptr<Acceptor>> Acceptor::Listen(const std::string& address)
   TK_RETURN_IF_ERROR(CheckAddress(address));
   const size_t colon = address.rfind(':');
   std::unique_ptr<Acceptor> acceptor(new Acceptor());
-  acceptor->port_ = static_cast<int>(ParseWhole(address.substr(colon + 1)).value_or(0));
+  acceptor->port_ = static_cast<int>(ParseUnsigned(address.substr(colon + 1)).value_or(0));
   const bool any_port = acceptor->port_ == 0;
   std::string cause = "the address is not this machine's";
   for (const std::string& each : AddressesOf(address.substr(0, colon))) {

@@ -91,7 +91,7 @@ std::optional<std::string> OutdatedGrpcVersion() {
   constexpr uint64_t kCurrentMinor = 70;
   const std::string version = grpc::Version();
   const std::string minor = version.substr(2, version.rfind('.') - 2);
-  const bool is_old = version.starts_with("1.") && ParseWhole(minor).value_or(0) < kCurrentMinor;
+  const bool is_old = version.starts_with("1.") && ParseUnsigned(minor).value_or(0) < kCurrentMinor;
   return is_old ? std::optional(version) : std::nullopt;
 }
 

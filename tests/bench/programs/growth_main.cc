@@ -104,7 +104,7 @@ int main(int argc, char** argv) {
   namespace bench = tensorkeep::bench;
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const tensorkeep::Client client({.server = arguments.at(0)});
-  const uint64_t count = tensorkeep::ParseWhole(arguments.at(2)).value();
+  const uint64_t count = tensorkeep::ParseUnsigned(arguments.at(2)).value();
   if (arguments[1] == "tensors") bench::SaveAndLoad(client, count, 1024, count);
   if (arguments[1] == "megabytes") bench::SaveAndLoad(client, count / 50, 50'000'000, 10);
   if (arguments[1] == "checkpoints" || arguments[1] == "fill")

@@ -9,7 +9,7 @@ namespace {
 
 uint64_t NumberInVariable(const char* name, uint64_t absent) {
   const char* const text = std::getenv(name);
-  return text == nullptr ? absent : ParseWhole(text).value();
+  return text == nullptr ? absent : ParseUnsigned(text).value();
 }
 
 }  // namespace
