@@ -25,10 +25,10 @@ struct PullResult {
 };
 
 // Writes `source` to `path`. The output is renamed into place only once it is complete and synced,
-// and a failure removes the partial output. A file may replace a file; a folder needs a new path or
-// an empty folder. The output keeps the mode of what it replaces. Files that the main file refers
-// to are written beside it. Pull also removes the staging folders that killed pulls have left in
-// the parent folder.
+// and a failure leaves the old files as they were. A file may replace a file; a folder needs a new
+// path or an empty folder. The output keeps the mode of what it replaces. Files that the main file
+// refers to are written beside it. Pull also removes the staging folders that killed pulls have
+// left in the parent folder.
 StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOptions& options = {},
                           const Control& control = {}, Os& os = Os::Real());
 

@@ -4,7 +4,7 @@
 
 #include <zlib.h>
 
-#include "client/formats/pushed_file.h"
+#include "client/formats/format.h"
 #include "client/formats/zip/archive.h"
 #include "client/transfer/file_source.h"
 #include "client/transfer/pull/recipe.h"

@@ -110,6 +110,22 @@ TEST_F(HealthTest, OnlyInfThatATensorOfSeveralElementsHasGainedCounts) {
   }
 }
 
+TEST_F(HealthTest, NewInfIsFoundInAStorageThatSharesItsName) {
+  const auto save = [&](float in_first) {
+    const std::vector<float> storages[] = {{in_first, 1}, {2, 3}};
+    CheckpointBuilder builder;
+    for (const std::vector<float>& values : storages) {
+      const uint32_t blob =
+          builder.AddTensor("storage 0", v1::DTYPE_FLOAT32, {2}, std::as_bytes(std::span(values)));
+      builder.blob(blob).set_role(v1::BLOB_ROLE_STORAGE);
+      builder.AddAlias(fmt::format("w{}", blob), blob);
+    }
+    return Must(client_.Save("r", Must(builder.Build()))).checkpoint;
+  };
+  save(0);
+  EXPECT_EQ(save(INFINITY).new_inf_in(), "storage 0");
+}
+
 TEST_F(HealthTest, TheFiniteCheckpointStaysUntilSomeoneVouchesForTheInf) {
   KeepLast(2);
   SaveStep(1, {{"w", {1, 1}}});

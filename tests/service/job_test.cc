@@ -192,6 +192,17 @@ TEST_F(JobTest, ARotationLeavesWhatSomeoneElseHasTagged) {
   EXPECT_EQ(Trashed(), Names());
 }
 
+TEST_F(JobTest, ARotationThatTookOnlyATagCanBeRetried) {
+  ASSERT_OK(Save("r@one", model_));
+  Tag("r@one", "release");
+  v1::DeleteRequest request;
+  request.set_rotation(true);
+  request.set_name("r@one");
+  request.set_key("the same call");
+  for (int i = 0; i < 2; ++i) EXPECT_OK(client_.Delete(request));
+  EXPECT_EQ(Listed(), Names{"default/r@1"});
+}
+
 TEST_F(JobTest, ARotationLeavesWhatTheOperatorsPolicyForTheRunKeeps) {
   Retain("r", [](v1::RetentionPolicy& policy) { policy.set_every(2); });
   for (const char* tag : {"one", "two", "three"}) ASSERT_OK(Save(fmt::format("r@{}", tag), model_));

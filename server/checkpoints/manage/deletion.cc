@@ -59,9 +59,12 @@ StatusOr<std::vector<CheckpointRow>> FindRowsToDelete(Transaction& tx, const Nam
                  rows.size(), rows.front().name());
 }
 
-void Rotate(Store& store, Transaction& tx, const CheckpointRow& row, const std::string& tag,
+void Rotate(Store& store, Transaction& tx, CheckpointRow row, const std::string& tag,
             const std::string& key) {
   RetireTag(tx, row.id, tag);
+  // The checkpoint may stay, and a retry must still find that this call has been made.
+  row.request_key = key;
+  UpdateCheckpoint(tx, row, &CheckpointRow::request_key);
   const bool is_latest = ResolveName(tx, RunOf(row)).value_or(CheckpointRow()).id == row.id;
   // Nothing newer has displaced the latest, so this is an ordinary deletion and goes to the trash.
   if (is_latest && TagsOf(tx, row.id).empty()) return Remove(store, tx, row, Cause::kDeleted, key);
@@ -111,7 +114,7 @@ Status Delete(Store& store, const v1::DeleteRequest& request, Reply<v1::DeleteRe
     } else {
       // Skip a retried call. Otherwise a retry of "delete @latest" would delete the next
       // checkpoint.
-      if (ListRemoved(tx, name, key).empty())
+      if (ListWithRequestKey(tx, name, key).empty())
         TK_RETURN_IF_ERROR(RemoveNamed(store, tx, name, request, key));
       TK_ASSIGN_OR_RETURN(removed, ConcludeRemovals(store, tx, name, key));
     }

@@ -89,19 +89,19 @@ Status Undelete(Store& store, const v1::UndeleteRequest& request,
 
   v1::UndeleteResponse all;
   TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) -> Status {
-    if (ListWithRequestKey(tx, name, key).empty()) {
+    const bool is_retry = !ListWithRequestKey(tx, name, key).empty();
+    if (!is_retry) {
       TK_ASSIGN_OR_RETURN(const auto wanted, FindRowsToUndelete(tx, name, request.whole_run()));
       for (const CheckpointRow& row : wanted) {
         for (const std::string& tag : UndeleteOne(store, tx, row, request.overwrite(), key))
           all.add_tags_left(tag);
       }
-      const std::vector<Verdict> verdicts = JudgeRun(store, tx, name, Policies::Of(tx, name));
-      EnforceVerdicts(store, tx, verdicts, RetentionTrigger::kOrder, key);
-      all.set_unkept_count(std::ranges::count_if(verdicts, [&](const Verdict& verdict) {
-        return verdict.row.request_key == key &&
-               verdict.protection == Protection::kRecentlyUndeleted;
-      }));
     }
+    const std::vector<Verdict> verdicts = JudgeRun(store, tx, name, Policies::Of(tx, name));
+    if (!is_retry) EnforceVerdicts(store, tx, verdicts, RetentionTrigger::kOrder, key);
+    all.set_unkept_count(std::ranges::count_if(verdicts, [&](const Verdict& verdict) {
+      return verdict.row.request_key == key && verdict.protection == Protection::kRecentlyUndeleted;
+    }));
     for (const CheckpointRow& row : ListWithRequestKey(tx, name, key)) {
       if (row.state == CheckpointState::kCommitted)
         *all.add_checkpoints() = DescribeCheckpoint(tx, row);

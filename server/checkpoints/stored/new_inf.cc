@@ -15,9 +15,12 @@ struct InfCount {
   uint64_t inf = 0;
 };
 
-// Returns the counts of each tensor, by name.
-StatusOr<std::map<std::string, InfCount>> CountInf(Store& store, const CheckpointRow& row,
-                                                   std::span<const SegmentRow> segments) {
+// A blob's name, and how many earlier blobs have that name. The storages of different files in one
+// folder may share a name.
+using BlobKey = std::pair<std::string, uint32_t>;
+
+StatusOr<std::map<BlobKey, InfCount>> CountInf(Store& store, const CheckpointRow& row,
+                                               std::span<const SegmentRow> segments) {
   TK_ASSIGN_OR_RETURN(const auto layout, store.layouts().Get(store.objects(), row));
   // In a catalog that version 1 rebuilt, only the checkpoint's row has the count.
   const bool segments_have_counts =
@@ -31,12 +34,14 @@ StatusOr<std::map<std::string, InfCount>> CountInf(Store& store, const Checkpoin
       by_blob[planned[i].shard->blob] += index.chunks[i].non_finite.inf;
   }
 
-  std::map<std::string, InfCount> by_name;
+  std::map<std::string_view, uint32_t> namesakes;
+  std::map<BlobKey, InfCount> counts;
   for (uint32_t index = 0; index < by_blob.size(); ++index) {
     const v1::Blob& blob = BlobAt(layout->manifest, index);
-    by_name[blob.name()] = {Product(AddressableShape(blob)), by_blob[index]};
+    counts[{blob.name(), namesakes[blob.name()]++}] = {Product(AddressableShape(blob)),
+                                                       by_blob[index]};
   }
-  return by_name;
+  return counts;
 }
 
 bool HasGained(const InfCount& before, const InfCount& now) {
@@ -57,11 +62,12 @@ StatusOr<std::string> FindNewInf(Store& store, const CheckpointRow& row,
   const auto earlier = CountInf(store, *last_healthy, earlier_segments);
   if (!absl::IsDataLoss(earlier.status())) TK_RETURN_IF_ERROR(earlier.status());
 
-  for (const auto& [name, now] : counts) {
+  for (const auto& [key, now] : counts) {
+    const std::string& name = key.first;
     if (!earlier.ok()) {
       // The earlier checkpoint can no longer be read, so only its total count is known.
       if (row.inf_count > last_healthy->inf_count && HasGained({now.elements, 0}, now)) return name;
-    } else if (const auto before = earlier->find(name);
+    } else if (const auto before = earlier->find(key);
                before != earlier->end() && HasGained(before->second, now)) {
       return name;
     }
