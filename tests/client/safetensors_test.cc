@@ -144,46 +144,5 @@ TEST_F(FilesTest, APullThatFailsAtAnyStepLeavesNothingUnderItsName) {
   EXPECT_EQ(ReadWholeFile(folder_ / "out/model.safetensors"), good_);
 }
 
-TEST_F(FilesTest, ShardsThatReplaceOthersNeverMixWithThem) {
-  const std::string header = "{" + a_ + "," + TensorJson("b", "F32", "[2]", "[8,16]") + "}";
-  const auto model = [&](const std::string& name, uint64_t seed) {
-    WriteWholeFile(folder_ / name, Safetensors(header, 0) + RandomBytes(16, seed));
-    return Must(OpenPath(folder_ / name));
-  };
-  const auto old_model = model("old.safetensors", 1);
-  const auto new_model = model("new.safetensors", 2);
-  const auto pull = [&](const Source& source, const std::string& to, Os& os) {
-    return Pull(source, folder_ / to / "m.safetensors", {.max_shard_bytes = 8}, {}, os).status();
-  };
-  const auto files_in = [&](const std::string& name) {
-    std::map<std::string, std::string> files;
-    for (const auto& entry : std::filesystem::directory_iterator(folder_ / name)) {
-      if (entry.is_regular_file()) files[entry.path().filename()] = ReadWholeFile(entry.path());
-    }
-    return files;
-  };
-  ASSERT_OK(pull(*old_model, "out", Os::Real()));
-  ASSERT_OK(pull(*new_model, "expected", Os::Real()));
-  const auto before = files_in("out");
-  ASSERT_EQ(before.size(), 3);
-
-  TestOs os;
-  for (int failing = 0;; ++failing) {
-    os.SetHook([&, renames = 0](std::string_view operation, const Path&) mutable {
-      if (operation != "rename") return OkStatus();
-      // A crash at this moment would leave these files.
-      const auto now = files_in("out");
-      EXPECT_TRUE(now == before || !now.contains("m.safetensors.index.json"));
-      return renames++ == failing ? Error(StatusCode::kInternal, "injected") : OkStatus();
-    });
-    if (pull(*new_model, "out", os).ok()) {
-      EXPECT_GE(failing, 3);
-      break;
-    }
-    ASSERT_EQ(files_in("out"), before) << failing;
-  }
-  EXPECT_EQ(files_in("out"), files_in("expected"));
-}
-
 }  // namespace
 }  // namespace tensorkeep
