@@ -32,8 +32,8 @@ void PayloadReader::CopyTo(MutableBytes into) {
 }
 
 std::string MethodName(const google::protobuf::Descriptor& request) {
-  const std::string name(request.name());
-  return name.substr(0, name.rfind("Request"));
+  const std::string_view name(request.name().data(), request.name().size());
+  return std::string(name.substr(0, name.rfind("Request")));
 }
 
 std::string MethodPath(const google::protobuf::Descriptor& request) {

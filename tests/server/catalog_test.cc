@@ -144,7 +144,7 @@ TEST_P(CatalogTest, ColumnsGoByNameAndAMissingOneIsAnError) {
 }
 
 TEST_P(CatalogTest, AValueOfTheWrongTypeIsAnError) {
-  const auto read_as = [&]<typename T>(T /*type*/, const std::string& value) {
+  const auto read_as = [&]<typename T>(const T& /*type*/, const std::string& value) {
     const auto read = [&](Transaction& tx) { tx.First<T>("SELECT " + value + " AS x"); };
     return catalog_->Read(read);
   };
