@@ -12,6 +12,7 @@
 #include "server/checkpoints/offline/pairing.h"
 #include "server/checkpoints/offline/reconcile.h"
 #include "server/objects/disk_store.h"
+#include "server/objects/s3/keys/find_keys.h"
 #include "server/objects/s3/s3_store.h"
 
 namespace tensorkeep::server {
@@ -146,11 +147,12 @@ StatusOr<Storage> Storage::OpenObjects(Os& os, const Places& places) {
         OpenDiskStore(os, places.data / kJournalFolder, {.ballast = places.data / kBallastFile}));
     return storage;
   }
-  storage.objects = OpenS3Store(os, places.s3, places.data);
+  const SharedKeys keys = FindKeys(os, places.s3);
+  storage.objects = OpenS3Store(os, places.s3, keys, places.data);
   // No other store's prefix can begin with a dot.
   S3Options journal = places.s3;
   journal.prefix += fmt::format(".{}/", kJournalFolder);
-  storage.journal_folder = OpenS3Store(os, journal, places.data);
+  storage.journal_folder = OpenS3Store(os, journal, keys, places.data);
   return storage;
 }
 

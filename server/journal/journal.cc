@@ -9,9 +9,18 @@
 namespace tensorkeep::server {
 namespace {
 
+constexpr const char* kLostChangePayload = "tensorkeep/lost-change";
+
+bool IsLostChange(const Status& status) {
+  return status.GetPayload(kLostChangePayload).has_value();
+}
+
 Status CheckNotLost(Transaction& tx, const Revision& revision) {
   if (revision.number == 0 || HasRevision(tx, revision)) return OkStatus();
-  return Error(StatusCode::kUnavailable, "the catalog has lost this change, as in a failover");
+  Status lost =
+      Error(StatusCode::kUnavailable, "the catalog has lost this change, as in a failover");
+  lost.SetPayload(kLostChangePayload, {});
+  return lost;
 }
 
 struct Draft {
@@ -155,7 +164,13 @@ Status Journal::Flush() {
       return LatestRevision(tx);
     }));
   }
-  return MakeDurable(latest);
+  // Servers that start together each restart the revisions once, which replaces `latest`.
+  constexpr int kMostTries = 32;
+  for (int tries = 1;; ++tries) {
+    Status flushed = MakeDurable(latest);
+    if (flushed.ok() || tries == kMostTries || !IsLostChange(flushed)) return flushed;
+    TK_ASSIGN_OR_RETURN(latest, catalog_.Read(LatestRevision));
+  }
 }
 
 StatusOr<Standing> Journal::RefreshStanding() {

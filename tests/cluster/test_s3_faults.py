@@ -217,7 +217,7 @@ def test_short_and_empty_pages_do_not_end_a_listing(proxy, places, start, model,
         return Answer(200, f"<ListBucketResult>{text}</ListBucketResult>".encode())
 
     proxy.fault = one_at_a_time
-    rebuilt = run_server("rebuild", "--data", tmp_path / "new", *places.flags)
+    rebuilt = run_server("adopt", "--data", tmp_path / "new", *places.flags)
     assert "recovered default/m@1" in rebuilt.stdout
 
 

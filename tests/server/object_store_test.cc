@@ -3,6 +3,7 @@
 
 #include "core/config/setting.h"
 #include "server/objects/disk_store.h"
+#include "server/objects/s3/keys/find_keys.h"
 #include "server/objects/s3/s3_store.h"
 #include "server/segments/object_io.h"
 #include "tests/support/testing.h"
@@ -29,11 +30,10 @@ std::unique_ptr<ObjectStore> DirectDisk(const Path& scratch) {
 
 // A prefix within the bucket that tools/local_cluster.py provides.
 std::unique_ptr<ObjectStore> S3(const Path& scratch) {
-  return OpenS3Store(Os::Real(),
-                     {.bucket = "tensorkeep",
-                      .prefix = RandomHash().Hex() + "/a/",
-                      .endpoint = Variable("TENSORKEEP_TEST_S3_ENDPOINT")},
-                     scratch);
+  const S3Options options = {.bucket = "tensorkeep",
+                             .prefix = RandomHash().Hex() + "/a/",
+                             .endpoint = Variable("TENSORKEEP_TEST_S3_ENDPOINT")};
+  return OpenS3Store(Os::Real(), options, FindKeys(Os::Real(), options), scratch);
 }
 
 std::vector<OpenStore> S3IfRunning() {

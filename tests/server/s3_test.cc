@@ -14,8 +14,8 @@ namespace {
 TEST(S3SpoolTest, IsFullFromAFailedWriteUntilSuchAnObjectFits) {
   const TempFolder spool;
   TestOs os;
-  const auto store =
-      OpenS3Store(os, {.bucket = "b", .endpoint = "http://127.0.0.1:0"}, spool.path());
+  const auto store = OpenS3Store(os, {.bucket = "b", .endpoint = "http://127.0.0.1:0"},
+                                 NotFound("no keys"), spool.path());
   const auto fail = [&](std::string_view failing, StatusCode code) {
     os.SetHook([=](std::string_view operation, const Path&) {
       return operation == failing ? Error(code, "refused") : OkStatus();

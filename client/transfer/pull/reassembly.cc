@@ -126,6 +126,7 @@ class Reassembler {
     }
 
     if (turns && has_order) {
+      if (builder_.AsksForOrder()) builder_.remedy = Remedy::kConvertToTorch;
       builder_.LeaveInOtherOrder(fmt::format(
           "{} (a {} {} file, whose order changes only in a conversion to the format \"torch\")",
           Quoted(file.path()), NameOf(file.byte_order()), format.name));

@@ -54,7 +54,7 @@ void RecipeBuilder::LeaveInOtherOrder(std::string description) {
 Status RecipeBuilder::AccountForUnconverted() {
   for (const auto& [goal, descriptions] : unconverted) {
     if (!options.lossy && options.only.empty()) {
-      return Suggest(Remedy::kChooseOrAcceptLoss,
+      return Suggest(remedy,
                      Invalid("cannot convert {} to {}", JoinDescriptions(descriptions), goal));
     }
     for (const std::string& description : descriptions) {

@@ -49,6 +49,8 @@ struct RecipeBuilder {
   Recipe recipe;
   // The descriptions of weights, by the goal of the conversion that was asked for.
   std::map<std::string, std::vector<std::string>> unconverted;
+  // What to suggest if those weights make the pull fail.
+  Remedy remedy = Remedy::kChooseOrAcceptLoss;
 };
 
 // Returns the format in which a file of `format` is composed anew: the format itself or, for an

@@ -9,7 +9,6 @@
 #include "core/base/quantity.h"
 #include "core/base/text.h"
 #include "server/objects/s3/checksum.h"
-#include "server/objects/s3/keys/find_keys.h"
 #include "server/objects/s3/url.h"
 
 namespace tensorkeep::server {
@@ -102,8 +101,8 @@ StatusOr<uint64_t> SizeOfWhole(const S3Response& response, uint64_t offset) {
 
 }  // namespace
 
-Bucket::Bucket(Os& os, const S3Options& options)
-    : options_(options), http_(options), keys_(FindKeys(os, options)) {}
+Bucket::Bucket(const S3Options& options, SharedKeys keys)
+    : options_(options), http_(options), keys_(std::move(keys)) {}
 
 Status Bucket::SendOnce(const S3Request& request,
                         absl::FunctionRef<Status(const S3Response&)> accept) {

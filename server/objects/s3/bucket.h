@@ -20,8 +20,7 @@ class Bucket {
  public:
   enum class Versioning : uint8_t { kOff, kEnabled, kSuspended };
 
-  // `os` must outlive this object.
-  Bucket(Os& os, const S3Options& options);
+  Bucket(const S3Options& options, SharedKeys keys);
 
   // `checksum` is a whole header line, as BodyChecksum::Finish returns it.
   Status Put(const std::string& name, File& body, uint64_t size, std::string checksum);
@@ -52,7 +51,7 @@ class Bucket {
 
   const S3Options options_;
   S3Http http_;
-  const StatusOr<std::unique_ptr<KeySource>> keys_;
+  const SharedKeys keys_;
   std::atomic<bool> has_made_versions_ = false;
   std::atomic<bool> is_at_google_ = false;
 };

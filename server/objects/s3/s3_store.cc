@@ -79,10 +79,10 @@ class S3Reader final : public ObjectReader {
 
 class S3Store final : public ObjectStore {
  public:
-  S3Store(Os& os, const S3Options& options, Path spool)
+  S3Store(Os& os, const S3Options& options, SharedKeys keys, Path spool)
       : spools_(os, std::move(spool)),
         checksum_(options.checksum),
-        bucket_(os, options),
+        bucket_(options, std::move(keys)),
         deletion_policy_(os, bucket_) {}
 
   StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
@@ -121,8 +121,9 @@ class S3Store final : public ObjectStore {
 
 }  // namespace
 
-std::unique_ptr<ObjectStore> OpenS3Store(Os& os, const S3Options& options, const Path& spool) {
-  return std::make_unique<S3Store>(os, options, spool);
+std::unique_ptr<ObjectStore> OpenS3Store(Os& os, const S3Options& options, SharedKeys keys,
+                                         const Path& spool) {
+  return std::make_unique<S3Store>(os, options, std::move(keys), spool);
 }
 
 }  // namespace tensorkeep::server

@@ -52,12 +52,25 @@ def is_deflated(path):
     return path.name in ("arrays_deflated.npz", "npyz_compressed.npz", "npyz_sparse_csr.npz")
 
 
+def has_one_order(path):
+    """Whether the file's format has no big-endian form."""
+    return path.name == "container_2018.pt"
+
+
+def hides_its_order(path):
+    """Whether the file has no mark, and values that are as plausible in either byte order."""
+    return path.name in ("gopickle_float16_proto2_zip.pt", "int16_le_no_bom.pt", "int_le_no_bom.pt")
+
+
 def test_each_file_gives_its_values_and_comes_back_in_either_order(tk, corpus, tmp_path):
     def check(name, path, tensors, push_flags):
         digest = tk.json("push", path, name, *push_flags)["digest"]
         assert_gives(tk, name, tensors)
         for order in ("source", "big", "little"):
             copy = tmp_path / name / order / path.name
+            if order == "big" and has_one_order(path):
+                assert "--format torch" in tk.fails(1, "pull", name, copy, "--byte-order", order)
+                continue
             tk("pull", name, copy, "--byte-order", order)
             same = copy.read_bytes() == path.read_bytes()
             assert same or order != "source" or is_deflated(path), "not as pushed"
@@ -73,10 +86,13 @@ def test_each_file_gives_its_values_to_the_s390x_cli(tk, server, corpus, tmp_pat
 
     def check(name, path, tensors, push_flags):
         digest = tk.json("push", path, name, *push_flags)["digest"]
+        if hides_its_order(path):
+            assert "--source-order little" in s390x.fails(1, "push", path, f"{name}-z")
+            push_flags = ["--source-order", "little"]
         assert s390x.json("push", path, f"{name}-z", *push_flags)["digest"] == digest
         native, big = (tmp_path / name / order / path.name for order in ("native", "big"))
         s390x("pull", f"{name}-z", native)
-        tk("pull", name, big, "--byte-order", "big")
+        tk("pull", name, big, "--byte-order", "big", *(["--lossy"] if has_one_order(path) else []))
         assert_same_tree(native.parent, big.parent)
         assert_gives(tk, f"{name}-z", tensors[-1:])
 

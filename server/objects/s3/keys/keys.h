@@ -34,4 +34,8 @@ class KeySource {
   virtual void NoteRejected() {}
 };
 
+// The keys of all of a server's stores, which fetch and renew them once. If no source was found,
+// every request fails with this error.
+using SharedKeys = StatusOr<std::shared_ptr<KeySource>>;
+
 }  // namespace tensorkeep::server
