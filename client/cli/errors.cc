@@ -18,7 +18,10 @@ std::string_view FlagsFor(Remedy remedy) {
     case Remedy::kWriteEachTensor:
       return "`--only '*'` writes each tensor by itself";
     case Remedy::kChooseOrAcceptLoss:
-      return "choose tensors with --only, or go on all the same with --lossy";
+      return "choose tensors by name with --only, or leave it out with --lossy";
+    case Remedy::kCopyUnconverted:
+      return "--lossy copies it unconverted, and --only with a file's path writes just the tensors "
+             "that you name";
     case Remedy::kWidenOrAcceptLoss:
       return "widen it with --cast float32, choose tensors with --only, or leave it out with "
              "--lossy";

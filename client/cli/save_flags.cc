@@ -127,10 +127,10 @@ Status SaveAndReport(const Invocation& call, std::string_view verb, SaveOptions 
   const v1::CheckpointInfo& info = saved.checkpoint;
   const std::string rate = bar.Finish(info.logical_bytes());
   if (unread && !unread->empty()) {
-    PrintNote(
-        fmt::format("could not read {}; any weights there are stored as plain bytes, which a pull "
-                    "cannot convert",
-                    JoinDescriptions(*unread)));
+    PrintNote(fmt::format(
+        "could not read {}; any weights there are stored as plain bytes, which a pull "
+        "cannot convert; for a NumPy array of a type such as V2, push again with --source-dtype",
+        JoinDescriptions(*unread)));
   }
   if (call.json) {
     JsonObject outcome = ToJson(info)

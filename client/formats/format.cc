@@ -47,8 +47,10 @@ bool Format::HasExtensionOf(const Path& path) const {
 
 Status NoSuchDtype(v1::Dtype dtype) {
   if (dtype == v1::DTYPE_OPAQUE) return Invalid("it is not a tensor");
-  Status error = Invalid("the format has no {}", InfoOf(dtype).name);
-  return IsCastable(dtype) ? Suggest(Remedy::kWidenOrAcceptLoss, error) : error;
+  if (!IsCastable(dtype)) return Invalid("the format has no {}", InfoOf(dtype).name);
+  return Suggest(
+      Remedy::kWidenOrAcceptLoss,
+      Invalid("the format has no {}, but a cast to float32 would fit", InfoOf(dtype).name));
 }
 
 const Format* FormatNamed(std::string_view name) {

@@ -1,5 +1,7 @@
 #include "client/formats/remedy.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 
 #include <absl/strings/cord.h>
@@ -10,17 +12,24 @@ namespace {
 
 constexpr const char* kRemedyPayload = "tensorkeep/remedy";
 
+// Status::ToString shows the payload, so it names the options. In the order of Remedy.
+constexpr std::array<std::string_view, 9> kOptions = {
+    "opaque", "source_order", "only",        "only=*", "only or lossy", "cast, only or lossy",
+    "lossy",  "order",        "format=torch"};
+
 }  // namespace
 
 Status Suggest(Remedy remedy, Status error) {
-  error.SetPayload(kRemedyPayload, absl::Cord(std::string(1, static_cast<char>(remedy))));
+  error.SetPayload(kRemedyPayload,
+                   absl::Cord(std::string(kOptions.at(static_cast<size_t>(remedy)))));
   return error;
 }
 
 std::optional<Remedy> RemedyOf(const Status& error) {
   const auto payload = error.GetPayload(kRemedyPayload);
-  if (!payload) return std::nullopt;
-  return static_cast<Remedy>((*payload)[0]);
+  const auto* const found = std::ranges::find(kOptions, payload ? std::string(*payload) : "");
+  if (found == kOptions.end()) return std::nullopt;
+  return static_cast<Remedy>(found - kOptions.begin());
 }
 
 }  // namespace tensorkeep

@@ -22,6 +22,9 @@ enum class Remedy : uint8_t {
   kChooseOrAcceptLoss,
   // Set OutputOptions::only or OutputOptions::lossy, or set OutputOptions::cast to float32.
   kWidenOrAcceptLoss,
+  // Set OutputOptions::lossy to copy the weights as they are. Or set OutputOptions::only, and pull
+  // to one file.
+  kCopyUnconverted,
   // Set OutputOptions::order to unspecified.
   kKeepSourceOrder,
   // Set OutputOptions::format to "torch", and OutputOptions::lossy if that must leave something

@@ -20,8 +20,9 @@ std::string AdviceFor(const Status& error) {
   if (!remedy) return "";
   if (remedy == Remedy::kStateSourceOrder)
     return R"(; if it was saved on s390x, pass source_order="big", and otherwise "little")";
-  return fmt::format("; the command `tensorkeep {}` has options that get past this",
-                     remedy == Remedy::kStoreOpaque ? "push" : "pull");
+  return remedy == Remedy::kStoreOpaque
+             ? "; the command `tensorkeep push --opaque` stores it as plain bytes"
+             : "; the command `tensorkeep pull` has options for this, and names them";
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "client/lib/progress_meter.h"
 #include "client/transfer/files/local_files.h"
+#include "client/transfer/pull/file_set.h"
 #include "client/transfer/pull/recipe.h"
 #include "client/transfer/pull/staging_folder.h"
 #include "client/transfer/pull/stream_output.h"
@@ -107,40 +108,6 @@ Status SetModeIfSupported(Os& os, const Path& path, uint32_t mode) {
   return IsUnsupported(status) ? OkStatus() : AsLocalError(status);
 }
 
-// Moves the files from `from` into place, and the files that they replace to `aside`. The old main
-// file leaves first and the new one arrives last, so even after a crash no main file is found
-// beside the other model's data. A failure undoes the moves.
-Status MoveFileSet(Os& os, const Path& from, const Path& aside, const Path& destination,
-                   const Recipe& recipe) {
-  std::vector<std::pair<Path, Path>> moved;
-  const auto move = [&](const Path& source, const Path& target, const Path& users_folder) {
-    TK_RETURN_IF_ERROR(os.Rename(source, target));
-    moved.emplace_back(source, target);
-    return SyncDirectoryIfSupported(os, users_folder);
-  };
-  const auto set_aside = [&](const Path& path) {
-    const StatusOr<FileInfo> old = os.Stat(path);
-    if (!old.ok() || old->kind == FileInfo::Kind::kDirectory) return OkStatus();
-    return move(path, aside / std::to_string(moved.size()), path.parent_path());
-  };
-  const auto move_all = [&] {
-    TK_RETURN_IF_ERROR(os.MakeDirectory(aside));
-    TK_RETURN_IF_ERROR(set_aside(destination));
-    for (const OutputFile& output_file : std::span(recipe.files).subspan(1)) {
-      const Path path = destination.parent_path() / output_file.file.path();
-      TK_RETURN_IF_ERROR(MakeFolders(os, path.parent_path()));
-      TK_RETURN_IF_ERROR(set_aside(path));
-      TK_RETURN_IF_ERROR(move(from / output_file.file.path(), path, path.parent_path()));
-    }
-    return os.Rename(from / recipe.files[0].file.path(), destination);
-  };
-
-  Status status = move_all();
-  while (!status.ok() && !moved.empty() && os.Rename(moved.back().second, moved.back().first).ok())
-    moved.pop_back();
-  return status;
-}
-
 // Moves a folder into place, with the mode of any empty one that it replaces.
 Status MoveFolder(Os& os, const Path& from, const Path& destination) {
   constexpr uint32_t kOwnerWrites = 0200;
@@ -231,9 +198,8 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   OutputWriter writer(os, source, control, result.bytes);
   if (recipe.folder || is_set) {
     TK_RETURN_IF_ERROR(writer.WriteFolder(recipe, partial, *destination));
-    TK_RETURN_IF_ERROR(
-        AsLocalError(is_set ? MoveFileSet(os, partial, (*staging)->replaced(), *destination, recipe)
-                            : MoveFolder(os, partial, *destination)));
+    TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveFileSet(os, partial, *destination, recipe)
+                                           : MoveFolder(os, partial, *destination)));
   } else {
     TK_RETURN_IF_ERROR(writer.WriteFile(recipe.files[0], partial, *destination));
     TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));

@@ -25,7 +25,7 @@ struct PullResult {
 };
 
 // Writes `source` to `path`. The output is renamed into place only once it is complete and synced,
-// and a failure leaves the old files as they were. A file may replace a file; a folder needs a new
+// and a failure before that keeps the old files. A file may replace a file; a folder needs a new
 // path or an empty folder. The output keeps the mode of what it replaces. Files that the main file
 // refers to are written beside it. Pull also removes the staging folders that killed pulls have
 // left in the parent folder.

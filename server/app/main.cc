@@ -73,7 +73,7 @@ void Declare(CLI::App& app, Arguments& arguments) {
       ->required();
   app.add_subcommand("new-token", "Print an administrator's token, and the setting that admits it");
   app.footer(
-      "A flag overrides its variable, such as TENSORKEEP_SERVER_LOG_LEVEL, and that the file.\n\n"
+      "Flags override variables, such as TENSORKEEP_SERVER_LOG_LEVEL, which override the file.\n\n"
       "Example:\n  tensorkeep-server --data /srv/tensorkeep --capacity 2TB");
 }
 

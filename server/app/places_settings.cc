@@ -83,7 +83,8 @@ std::vector<Setting> SettingsOf(Places& places) {
   S3Options& s3 = places.s3;
   return {
       {"data", "DIR",
-       "The folder for the catalog and the objects, or else for a spool; made if it is missing",
+       "The folder for the catalog and the objects, or with --store for temporary files; made if "
+       "it is missing",
        Into(places.data, ParsePath)},
       {"catalog", "URL", "Keep the catalog in postgresql://USER@HOST/DATABASE",
        Into(places.postgres_url, ParseCatalog)},

@@ -57,5 +57,24 @@ TEST(Pull, AModelThatReplacesAnotherNeverMixesWithIt) {
   EXPECT_EQ(FilesIn(folder / "out"), FilesIn(folder / "new"));
 }
 
+TEST(Pull, OldFilesThatCannotBePutBackAreKeptAndNamed) {
+  const TempFolder folder;
+  WriteOnnx(folder / "out", "old", 1);
+  WriteOnnx(folder / "new", "new", 2);
+  const auto before = FilesIn(folder / "out");
+
+  TestOs os;
+  os.SetHook([renames = 0](std::string_view operation, const Path&) mutable {
+    return operation == "rename" && ++renames > 2 ? Error(StatusCode::kInternal, "outage")
+                                                  : OkStatus();
+  });
+  const auto pulled =
+      Pull(*Must(OpenPath(folder / "new/m.onnx")), folder / "out/m.onnx", {}, {}, os);
+  ASSERT_TRUE(Fails(pulled.status(), StatusCode::kInternal, "names that end in .replaced-"));
+  std::map<std::string, std::string> kept;
+  for (const auto& [name, bytes] : FilesIn(folder / "out")) kept[Path(name).stem()] = bytes;
+  EXPECT_EQ(kept, before);
+}
+
 }  // namespace
 }  // namespace tensorkeep

@@ -179,9 +179,9 @@ Status RunEstimate(const Invocation& call) {
 }  // namespace
 
 Command EstimateCommand() {
-  std::vector<Parameter> parameters =
-      WithPushFlags({{"[PATH]", "What would be pushed"},
-                     {"[NAME]", "Where; this decides the quota and the base"}});
+  std::vector<Parameter> parameters = WithPushFlags(
+      {{"[PATH]", "What would be pushed"},
+       {"[NAME]", "The name that it would be pushed to, which decides the quota and the base"}});
   std::ranges::copy(ForecastFlags(), std::back_inserter(parameters));
   return {"estimate",
           "Tell what a push would take and whether it fits, or forecast a run",

@@ -18,7 +18,8 @@ Command MarkCommand() {
   return {"mark",
           "Mark a checkpoint as bad, so that @healthy and a restore pass over it",
           {{"NAME", "Without a version, the latest"},
-           {"MARK", "bad, or good to take that back or to accept its new Inf"}},
+           {"MARK",
+            "bad or good. Good takes a bad mark back, and accepts Inf that a tensor has gained"}},
           {"mark team/llama@2000 bad"},
           RunMark};
 }

@@ -49,7 +49,7 @@ Command RmCommand() {
       "Move a checkpoint to the trash, which gives up its space when a save needs it",
       {{"NAME", "Needs a version, unless the run has only one checkpoint"},
        {"--all", "Delete every checkpoint of the run"},
-       {"--purge", "Skip the trash, or take it from there: free the space now, with no way back"},
+       {"--purge", "Delete for good, even if it is in the trash, and free the space now"},
        {"--deleted", "With --purge: take only what is in the trash already"},
        {"--dry-run", "Only say what would go, and what that would free"}},
       {"rm team/llama@1000", "rm team/scratch --all --dry-run", "rm team/scratch --all --purge"},

@@ -67,7 +67,7 @@ Status RunUndelete(const Invocation& call) {
 Command UndeleteCommand() {
   return {"undelete",
           "Bring checkpoints back from the trash, with their labels",
-          {{"NAME...", "As `ls --deleted` has it; of several at one step, the last removed"},
+          {{"NAME...", "A name from `ls --deleted`; if several share a step, the one removed last"},
            {"--all", "Bring back all that the trash has of the run"},
            {"--overwrite", "Take back its step and its tags, if others have them now"}},
           {"undelete team/llama@1000", "undelete team/llama --all"},

@@ -123,8 +123,8 @@ StatusOr<Output> RewriteLegacy(const PushedFilePtr& pushed, const Target& target
   if (target.order == pushed->file().byte_order()) return pushed->AsPushed();
   if (target.order == v1::BYTE_ORDER_BIG) {
     target.note(
-        "a legacy file is reassembled as it was pushed, and big-endian PyTorch may not read it; "
-        "it reads a conversion to the format \"torch\"");
+        "a legacy file comes back as it was pushed, and big-endian PyTorch may not read it; pull "
+        "it in the format \"torch\" to convert it");
     return pushed->AsPushed();
   }
   Contents contents = {.input = pushed};

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "client/formats/io/reader.h"
+#include "client/formats/remedy.h"
 #include "client/formats/zip/crc_check.h"
 #include "client/formats/zip/inflate.h"
 #include "core/base/limits.h"
@@ -149,7 +150,8 @@ Archive::Archive(InputPtr input, std::vector<Member> members)
 StatusOr<Archive> Archive::Read(InputPtr input) {
   TK_ASSIGN_OR_RETURN(const std::string start, ReadUpTo(*input, 0, 2));
   if (!kLocalMagic.starts_with(start))
-    return Invalid("it is not a zip archive, as its name suggests, nor in another known format");
+    return Suggest(Remedy::kStoreOpaque,
+                   Invalid("its name suggests a zip archive, but it is in no known format"));
   TK_ASSIGN_OR_RETURN(const uint64_t end, FindEnd(*input));
   Reader reader(*input, "the zip directory");
   TK_ASSIGN_OR_RETURN(const uint64_t count, SeekDirectory(reader, end));

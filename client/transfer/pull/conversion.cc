@@ -44,8 +44,9 @@ class ContentChooser {
           holds.ok()) {
         chosen.push_back(std::move(tensor));
       } else {
+        // An error names only the first thing that is left out.
+        if (left_out_.empty()) remedy_ = RemedyOf(holds).value_or(remedy_);
         Leave(entry.name, MessageOf(holds));
-        remedy_ = RemedyOf(holds).value_or(remedy_);
       }
     }
     return OkStatus();

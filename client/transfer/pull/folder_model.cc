@@ -127,10 +127,10 @@ StatusOr<std::vector<PushedFilePtr>> FindFilesBesideModel(const RecipeBuilder& b
   TK_ASSIGN_OR_RETURN(const std::vector<const v1::File*> model,
                       FindMainModel(builder, with_tensors));
   if (model.empty()) {
-    return Suggest(
-        Remedy::kChooseTensors,
-        Invalid("{} and {} are not parts of one model; a file's path would merge them all",
-                Quoted(with_tensors[0]->path()), Quoted(other->path())));
+    return Suggest(Remedy::kChooseTensors,
+                   Invalid("{} and {} are not parts of one model; to merge them all, pull to a "
+                           "file and not to a folder",
+                           Quoted(with_tensors[0]->path()), Quoted(other->path())));
   }
   TK_ASSIGN_OR_RETURN(const v1::File* index, FindIndexOf(builder, model));
   std::set<const v1::File*> replaced(model.begin(), model.end());

@@ -99,8 +99,8 @@ std::vector<std::string> SimplifyState(const v1::Manifest& manifest,
   if (only.empty() ? simplifier.ranks_differ()
                    : std::ranges::any_of(of_other_ranks, is_asked_for)) {
     notes.emplace_back(
-        "the ranks that saved had different values, and these are rank 0's; the pattern 'rank*:*' "
-        "chooses the other ranks' tensors");
+        "the ranks that saved had different values, and these are rank 0's; to get the others' "
+        "tensors, pull only the names that match 'rank*:*'");
   }
   const Names& inner = simplifier.inner_tensors();
   if (only.empty() ? !inner.empty() : std::ranges::any_of(inner, is_asked_for))

@@ -111,21 +111,21 @@ class Reassembler {
     const v1::File& file = pushed->file();
     const v1::ByteOrder order = builder_.OrderFor({&pushed, 1});
     const bool has_order = file.byte_order() != v1::BYTE_ORDER_UNSPECIFIED;
-    const bool turns = !builder_.WantsSourceOrder() && order != file.byte_order();
-    if (turns && has_order && format.rewrite == nullptr && format.compose != nullptr)
+    const bool changes_order = !builder_.WantsSourceOrder() && order != file.byte_order();
+    if (changes_order && has_order && format.rewrite == nullptr && format.compose != nullptr)
       return Recompose(format, pushed);
     if (format.rewrite != nullptr &&
-        (turns || pushed->IsNarrowed() || builder_.options.little_pickles)) {
+        (changes_order || pushed->IsNarrowed() || builder_.options.little_pickles)) {
       const auto note = [&](const std::string& text) {
         builder_.Note(fmt::format("{}: {}", file.path(), text));
       };
       const auto leave = [&](const v1::Uninterpreted& thing) {
-        if (turns) builder_.LeaveInOtherOrder(DescribeWithFile(file, thing));
+        if (changes_order) builder_.LeaveInOtherOrder(DescribeWithFile(file, thing));
       };
       return format.rewrite(pushed, {order, builder_.options.little_pickles, note, leave});
     }
 
-    if (turns && has_order) {
+    if (changes_order && has_order) {
       if (builder_.AsksForOrder()) builder_.remedy = Remedy::kConvertToTorch;
       builder_.LeaveInOtherOrder(fmt::format(
           "{} (a {} {} file, whose order changes only in a conversion to the format \"torch\")",

@@ -50,7 +50,7 @@ struct RecipeBuilder {
   // The descriptions of weights, by the goal of the conversion that was asked for.
   std::map<std::string, std::vector<std::string>> unconverted;
   // What to suggest if those weights make the pull fail.
-  Remedy remedy = Remedy::kChooseOrAcceptLoss;
+  Remedy remedy = Remedy::kCopyUnconverted;
 };
 
 // Returns the format in which a file of `format` is composed anew: the format itself or, for an

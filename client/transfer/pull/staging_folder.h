@@ -21,8 +21,6 @@ class StagingFolder {
 
   // Returns the path at which to create the output file or folder.
   Path output() const;
-  // Returns the path at which to keep the files that the output replaces, until it is in place.
-  Path replaced() const { return path_ / "replaced"; }
 
  private:
   StagingFolder(Os& os, Path path) : os_(os), path_(std::move(path)) {}

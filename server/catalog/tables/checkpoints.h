@@ -92,8 +92,8 @@ struct CheckpointRow {
   int64_t ended_ms = 0;
   std::string end_reason;  // Completes "it was ...".
   v1::Removal::Fate fate = v1::Removal::FATE_UNSPECIFIED;
-  // The key of the call that last removed or undeleted it, so that a retry of that call can be
-  // answered.
+  // The key of the call that last deleted, rotated or undeleted it, so that a retry of that call
+  // can be answered.
   std::string request_key;
 
   // Whether the checkpoint is committed or in the trash.

@@ -11,7 +11,7 @@
 
 namespace tensorkeep::server {
 
-// All that the rules of protection and retention may know of a run.
+// The facts about a run from which protection and retention decide. They read nothing else.
 struct RunSnapshot {
   struct Checkpoint {
     CheckpointRow row;

@@ -16,11 +16,12 @@ int64_t ReadTrashClock(const Store& store, Transaction& tx);
 // time.
 int64_t AdvanceTrashClock(const Store& store, Transaction& tx);
 
-// Whether the clock has anything to time, and is due for a step.
+// Whether AdvanceTrashClock should be called: a checkpoint is waiting for its time to pass, and the
+// last step was long enough ago.
 bool IsTrashClockDue(const Store& store, Transaction& tx);
 
-// Returns the trash's time of `trash_for` ago. A checkpoint that moved by then has had its full
-// time.
+// Returns the trash's time minus `trash_for`. A checkpoint that entered or left the trash before
+// then is no longer kept on that account.
 int64_t TrashCutoff(const Store& store, Transaction& tx);
 
 }  // namespace tensorkeep::server

@@ -25,7 +25,7 @@ Status ExpireLeases(Store& store);
 Status CollectUnderLease(Store& store);
 
 // Applies every retention policy, since checkpoints age and readers finish, and forgets what ended
-// long ago. Once in each period is enough, on one of the servers.
+// long ago. One of the servers should call this periodically.
 Status ApplyAllPolicies(Store& store);
 
 }  // namespace tensorkeep::server

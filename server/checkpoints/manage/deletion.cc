@@ -73,8 +73,8 @@ void Rotate(Store& store, Transaction& tx, CheckpointRow row, const std::string&
 
 Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
                    const v1::DeleteRequest& request, const std::string& key) {
-  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> doomed, FindRowsToDelete(tx, name, request));
-  for (CheckpointRow& row : doomed) {
+  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> rows, FindRowsToDelete(tx, name, request));
+  for (CheckpointRow& row : rows) {
     if (request.rotation()) {
       Rotate(store, tx, row, name.tag, key);
     } else if (row.state == CheckpointState::kTrashed) {
@@ -89,11 +89,11 @@ Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
 
 StatusOr<v1::Removals> PreviewDeletion(const Store& store, Transaction& tx, const Name& name,
                                        const v1::DeleteRequest& request) {
-  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> doomed, FindRowsToDelete(tx, name, request));
+  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> rows, FindRowsToDelete(tx, name, request));
   v1::Removals removals;
   removals.set_trash_seconds(store.settings().trash_for.count());
-  removals.set_count(doomed.size());
-  for (const CheckpointRow& row : doomed) {
+  removals.set_count(rows.size());
+  for (const CheckpointRow& row : rows) {
     *removals.add_checkpoints() =
         PreviewRemoval(store, tx, row, request.purge() ? Cause::kPurged : Cause::kDeleted);
   }

@@ -55,9 +55,10 @@ StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const 
   if (!interrupted) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
   std::vector<SegmentRow> segments = ListSegments(tx, id);
   if (segments.size() < upload.segment_count) {
-    return Error(StatusCode::kFailedPrecondition,
-                 "{} still lacks {} of its {} segments; ListMissing names them", upload.name(),
-                 upload.segment_count - segments.size(), upload.segment_count);
+    return Error(
+        StatusCode::kFailedPrecondition,
+        "{} still lacks {} of its {} segments; each writer must write its own before the commit",
+        upload.name(), upload.segment_count - segments.size(), upload.segment_count);
   }
   attempt.Start(tx, upload);
 

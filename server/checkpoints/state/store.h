@@ -27,8 +27,8 @@ struct Settings {
   std::optional<uint64_t> capacity_bytes;
   std::chrono::seconds lease{300};
   uint64_t segment_bytes = kMaxSegmentBytes;
-  // The scrub checks each checkpoint this long after its last check, at this rate. Zero turns it
-  // off.
+  // The scrub checks each checkpoint this long after its last check, at this rate. A period of zero
+  // turns the scrub off.
   std::chrono::seconds scrub_every = std::chrono::days(7);
   uint64_t scrub_bytes_per_second = 50'000'000;
   // How long a removed checkpoint can be undeleted. Zero turns the trash off.

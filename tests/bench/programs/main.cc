@@ -31,14 +31,12 @@ Status ServeForever(const std::string& address) {
 }
 
 Status ServeWire() {
-  wire::TuneProcessForGrpc();
   TK_ASSIGN_OR_RETURN(const auto rpc,
                       server::RpcServer::Start({.listen = "127.0.0.1:0"}, {DiscardingMethod()}));
   return ServeForever(rpc->address());
 }
 
 Status ServeDiscarding(const Path& path) {
-  wire::TuneProcessForGrpc();
   TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(Os::Real(), {path}));
   storage.objects = DiscardSegments(std::move(storage.objects));
   TK_ASSIGN_OR_RETURN(
@@ -112,6 +110,7 @@ Status Run(const std::vector<std::string>& words) {
 }  // namespace tensorkeep::bench
 
 int main(int argc, char** argv) {
+  tensorkeep::wire::TuneProcessForGrpc();
   const tensorkeep::Status status = tensorkeep::bench::Run({argv + 1, argv + argc});
   if (!status.ok()) fmt::print(stderr, "tensorkeep-bench: {}\n", tensorkeep::MessageOf(status));
   return status.ok() ? 0 : 1;
