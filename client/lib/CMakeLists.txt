@@ -5,5 +5,6 @@ tk_library(tk_client
     save/chunks.cc save/estimate.cc save/origin.cc save/request.cc save/reuse.cc save/samples.cc
     save/segment_sender.cc
     load/fetch.cc
+    local/local_read.cc
   PUBLIC tk_wire
   PRIVATE absl::flat_hash_map absl::strings tk_config tk_format tk_grpc)

@@ -33,6 +33,13 @@ struct Credentials {
   bool uses_tls() const { return tls || !tls_ca.empty() || !tls_cert.empty(); }
 };
 
+enum class TransportChoice : uint8_t {
+  // Take the shortcuts that the server offers to clients on its own host.
+  kAuto,
+  // Move all data over gRPC.
+  kGrpc,
+};
+
 struct ClientOptions {
   // HOST:PORT, or several separated by commas. A host name stands for all of its addresses. If
   // empty, the client uses $TENSORKEEP_SERVER, then the configuration file's server, then
@@ -50,6 +57,8 @@ struct ClientOptions {
   // The configuration file. If empty, the client uses $TENSORKEEP_CONFIG, or else
   // ~/.config/tensorkeep/client.toml if it exists.
   std::string config_file;
+  // If unset, the choice comes from the environment and the configuration file, or else is kAuto.
+  std::optional<TransportChoice> transport;
 };
 
 struct Progress {

@@ -71,4 +71,9 @@ StatusOr<Region> Resolve(const v1::Manifest& manifest, const Selection& from,
   return region.ok() ? region : Annotate(region.status(), Describe(blob));
 }
 
+StatusOr<Region> Resolve(const v1::Manifest& manifest, const v1::Slice& slice) {
+  return Resolve(manifest, SelectionOf(slice),
+                 slice.has_size() ? std::optional(slice.size()) : std::nullopt);
+}
+
 }  // namespace tensorkeep

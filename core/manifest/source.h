@@ -48,6 +48,7 @@ struct Region {
 // runs to the end of the box.
 StatusOr<Region> Resolve(const v1::Manifest& manifest, const Selection& from,
                          std::optional<uint64_t> size);
+StatusOr<Region> Resolve(const v1::Manifest& manifest, const v1::Slice& slice);
 
 // A request to fill `into` from a selection. `into` must hold a whole number of units.
 struct Fill {

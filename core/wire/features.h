@@ -9,4 +9,7 @@ namespace tensorkeep {
 // conditional commits.
 inline constexpr std::string_view kHistoryFeature = "history";
 
+// The server answers Locate, so a client on its host can read stored chunks itself.
+inline constexpr std::string_view kLocalReadsFeature = "local-reads";
+
 }  // namespace tensorkeep

@@ -7,7 +7,7 @@ tk_library(tk_checkpoints
     lifecycle/protection.cc lifecycle/removal.cc lifecycle/removal_report.cc lifecycle/retention.cc
     lifecycle/retention_rules.cc lifecycle/rotation.cc lifecycle/trash.cc lifecycle/trash_clock.cc
     lifecycle/upkeep.cc
-    load/inspect.cc load/open.cc load/read.cc load/resume_point.cc
+    load/inspect.cc load/locate.cc load/open.cc load/read.cc load/resume_point.cc
     save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
     save/place.cc save/publish.cc save/resumption.cc save/settle.cc save/uploads.cc save/write.cc
     manage/deletion.cc manage/labels.cc manage/listing.cc manage/overview.cc manage/retain.cc

@@ -114,6 +114,11 @@ class DiskStore final : public ObjectStore {
     return std::make_unique<DirectReader>(std::move(file), std::move(direct), info.size);
   }
 
+  // Clients read through the page cache, which direct reads are meant to spare.
+  std::optional<Path> SharedFolder() const override {
+    return direct_reads_ ? std::nullopt : std::optional(folder_);
+  }
+
   void Evict(const std::string& name) override {
     if (const auto file = os_.Open(folder_ / name, OpenMode::kRead); file.ok())
       (*file)->DropCache();

@@ -74,7 +74,8 @@ Status RunChecked(CatalogCheck check, Journal& journal, absl::FunctionRef<Status
 // without deciding each.
 class MethodMaker {
  public:
-  MethodMaker(Store& store, AccessCache& cache) : store_(store), cache_(cache) {}
+  MethodMaker(Store& store, AccessCache& cache, TicketOffice* tickets)
+      : store_(store), cache_(cache), tickets_(tickets) {}
 
   template <typename Request, typename Response, typename Check, typename Audit>
   Method operator()(Handler<Request, Response> handler, Check check,
@@ -98,23 +99,25 @@ class MethodMaker {
  private:
   decltype(Method::run) Guarded(std::function<Status(const CallContext&)> run, AccessRules rules,
                                 CatalogCheck check) const {
-    return [&store = store_, &cache = cache_, run = std::move(run), rules = std::move(rules),
-            check](wire::Stream& stream, const Caller& caller) {
+    return [&store = store_, &cache = cache_, tickets = tickets_, run = std::move(run),
+            rules = std::move(rules), check](wire::Stream& stream, const Caller& caller) {
       Guard guard(rules, Rights(store, cache, caller), caller, stream);
-      return RunChecked(check, store.journal(), [&] { return run({store, cache, caller, guard}); });
+      return RunChecked(check, store.journal(),
+                        [&] { return run({store, cache, tickets, caller, guard}); });
     };
   }
 
   Store& store_;
   AccessCache& cache_;
+  TicketOffice* const tickets_;
 };
 
 }  // namespace
 
-std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache) {
+std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache, TicketOffice* tickets) {
   using enum CatalogCheck;
   using enum Lane;
-  const MethodMaker row(store, cache);
+  const MethodMaker row(store, cache, tickets);
   // clang-format off
   return {
     //  Handler                   Rights                Filter        Audit line             Lane       Catalog check
@@ -130,6 +133,7 @@ std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache) {
     row(Handle(GetResumePoint),   kReadName,            kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Open),             kReadName,            kUnfiltered,  kNoAudit,              kMetadata, kFresh),
     row(HandleRead(),             kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kCached),
+    row(HandleLocate(),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kCached),
     row(Handle(Close),            &Rights::ToClose,     kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Inspect),          kReadCheckpoint,      kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Verify),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kFresh),

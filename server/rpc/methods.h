@@ -9,8 +9,10 @@ namespace tensorkeep::server {
 
 struct AccessCache;
 class Store;
+class TicketOffice;
 
 // Returns one Method for each call in service.proto. The arguments must outlive the result.
-std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache);
+// Without `tickets`, local reads are not offered.
+std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache, TicketOffice* tickets);
 
 }  // namespace tensorkeep::server

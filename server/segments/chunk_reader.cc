@@ -1,6 +1,5 @@
 #include "server/segments/chunk_reader.h"
 
-#include "core/base/limits.h"
 #include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
@@ -25,17 +24,11 @@ Status ChunkReader::ReadStored(const ChunkEntry& chunk, MutableBytes into) {
 }
 
 Status ChunkReader::Read(const ChunkEntry& chunk, MutableBytes into) {
-  const bool raw = chunk.codec == Codec::kRaw;
-  if (!raw && !decoder_) {
-    decoder_.emplace();
-    encoded_ = PooledBuffer(kMaxChunkBytes);
-  }
-  const MutableBytes stored = raw ? into : encoded_.bytes().first(chunk.stored_size);
-  if (const Status status = ReadStored(chunk, stored); !status.ok()) {
-    return MissingIsDamage(status, ObjectName(chunk.holder, kSegmentKind));
-  }
-  if ((raw || decoder_->Decode(stored, into).ok()) && HashOf(into) == chunk.checksum)
-    return OkStatus();
+  const auto read_stored = [&](MutableBytes stored) { return ReadStored(chunk, stored); };
+  const StatusOr<bool> is_sound = decoder_.Read(chunk, read_stored, into);
+  if (!is_sound.ok())
+    return MissingIsDamage(is_sound.status(), ObjectName(chunk.holder, kSegmentKind));
+  if (*is_sound) return OkStatus();
   return Damaged("the chunk at byte {} of {} does not match its checksum", chunk.offset,
                  ObjectName(chunk.holder, kSegmentKind));
 }

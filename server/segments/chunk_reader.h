@@ -3,10 +3,8 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 
-#include "core/base/buffer_pool.h"
-#include "core/format/codec.h"
+#include "core/format/chunk_decoder.h"
 #include "core/format/index.h"
 #include "server/objects/read_ahead.h"
 
@@ -30,9 +28,7 @@ class ChunkReader {
   ObjectStore& objects_;
   ReadAhead ahead_;
   std::map<Hash, std::unique_ptr<ObjectReader>> open_;
-  // Created when the first compressed chunk is read.
-  std::optional<PlaneDecoder> decoder_;
-  PooledBuffer encoded_;
+  ChunkDecoder decoder_;
 };
 
 }  // namespace tensorkeep::server

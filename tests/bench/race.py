@@ -36,6 +36,13 @@ class Field(contextlib.ExitStack):
             ours.CommandLine("Tensorkeep, CLI", self.workload, self.server),
         ]
 
+    def clients_nearby(self):
+        return [
+            ours.Cpp(f"{CPP}, same host", self.workload, self, self.server, "auto"),
+            ours.Python(f"{PYTHON}, same host", self.workload, self.server, "auto"),
+            ours.CommandLine("Tensorkeep, CLI, same host", self.workload, self.server, "auto"),
+        ]
+
     def peers(self):
         minio = self.enter_context(Minio(self.work / "minio"))
         return [
@@ -119,6 +126,24 @@ def speed(work):
     with Field(work, workloads.gpt2_with_adamw()) as field:
         contenders = field.ceilings() + field.clients() + field.variants()
         report_against_ceilings(Heat(GPT2, contenders, ROUNDS))
+
+
+def nearby(work):
+    """Loads on the server's host, beside the same clients over gRPC and beside local files."""
+    for title, shapes, rounds in (
+        (GPT2, workloads.gpt2_with_adamw(), ROUNDS),
+        ("100,000 tensors of 1 KiB", workloads.small_tensors(), 3),
+    ):
+        with Field(work, shapes) as field:
+            files = local.Safetensors("safetensors", field.workload, field.work / "safetensors")
+            disk = ceilings.Disk(field.workload, field.work / "disk", 4, 4)
+            heat = Heat(title, [disk, files, *field.clients(), *field.clients_nearby()], rounds)
+        cold, warm = (
+            heat.rate(f"{kind} load", f"{PYTHON}, same host") for kind in ("cold", "warm")
+        )
+        report("Warm restore / safetensors", warm / heat.rate("warm load", files.name), at_least=1)
+        if title == GPT2:
+            report("Cold restore / disk", cold / heat.rate("cold load", disk.name), at_least=0.8)
 
 
 def heats(work):

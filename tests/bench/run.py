@@ -10,14 +10,14 @@ from tests.bench.formats import formats
 from tests.bench.growth import growth
 from tests.bench.memory import memory
 from tests.bench.page import page
-from tests.bench.race import race, speed
+from tests.bench.race import nearby, race, speed
 from tests.bench.size import size
 from tests.bench.stall import stall
 from tests.support.programs import ROOT
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    by_default = [race, cluster, stall, memory, size, formats, growth, page]
+    by_default = [race, nearby, cluster, stall, memory, size, formats, growth, page]
     groups = {group.__name__: group for group in (*by_default, speed)}
     if not set(sys.argv[1:]) <= set(groups):
         sys.exit(f"the groups are: {', '.join(groups)}")

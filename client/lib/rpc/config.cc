@@ -1,5 +1,8 @@
 #include "client/lib/rpc/config.h"
 
+#include <absl/strings/match.h>
+
+#include "core/base/text.h"
 #include "core/config/address.h"
 #include "core/config/toml_file.h"
 #include "core/wire/stream.h"
@@ -26,6 +29,16 @@ std::vector<Setting> SettingsOf(Credentials& to) {
   };
 }
 
+StatusOr<TransportChoice> ParseTransport(std::string_view text) {
+  if (absl::EqualsIgnoreCase(std::string(text), "auto")) return TransportChoice::kAuto;
+  if (absl::EqualsIgnoreCase(std::string(text), "grpc")) return TransportChoice::kGrpc;
+  return Invalid("{} is neither auto nor grpc", Quoted(text));
+}
+
+Setting TransportSetting(std::optional<TransportChoice>& to) {
+  return {"transport", "CHOICE", "", Into(to, ParseTransport)};
+}
+
 Status CheckAddresses(const std::string& list) {
   const std::vector<std::string> addresses = SplitAddresses(list);
   for (const std::string& address : addresses) TK_RETURN_IF_ERROR(CheckAddress(address));
@@ -44,6 +57,7 @@ Path FindConfigFile(const std::string& given) {
 
 struct ConfigFile {
   std::string default_server{wire::kDefaultAddress};
+  std::optional<TransportChoice> transport;
   std::map<std::string, Credentials> by_server;
 };
 
@@ -56,6 +70,7 @@ StatusOr<ConfigFile> ReadConfigFile(const std::string& given) {
     Credentials credentials;
     std::vector<Setting> settings = SettingsOf(credentials);
     if (table.name.empty()) {
+      settings.push_back(TransportSetting(file.transport));
       settings.push_back({"server", "HOST:PORT", "", [&](std::string_view text) {
                             file.default_server = text;
                             return CheckAddresses(file.default_server);
@@ -77,9 +92,14 @@ StatusOr<ClientOptions> Configured(ClientOptions options) {
     const Setting server = {"server", "HOST:PORT", "", Into(options.server)};
     TK_RETURN_IF_ERROR(ApplyEnvironment("TENSORKEEP_", {&server, 1}));
   }
+  if (!options.transport) {
+    const Setting transport = TransportSetting(options.transport);
+    TK_RETURN_IF_ERROR(ApplyEnvironment("TENSORKEEP_", {&transport, 1}));
+  }
   if (!options.server.empty() && options.credentials) return options;
   TK_ASSIGN_OR_RETURN(ConfigFile file, ReadConfigFile(options.config_file));
   if (options.server.empty()) options.server = file.default_server;
+  if (!options.transport) options.transport = file.transport;
   if (options.credentials) return options;
   options.credentials = file.by_server[options.server];
   TK_RETURN_IF_ERROR(ApplyEnvironment("TENSORKEEP_", SettingsOf(*options.credentials)));

@@ -6,7 +6,9 @@
 #include "core/base/hash.h"
 #include "core/base/stop.h"
 #include "core/base/text.h"
+#include "core/os/local_socket.h"
 #include "core/wire/busy.h"
+#include "tensorkeep/v1/manage.pb.h"
 
 namespace tensorkeep {
 namespace {
@@ -46,6 +48,31 @@ Status Connection::Unreachable(const Status& last) const {
   return Error(StatusCode::kUnavailable,
                "cannot reach the server at {} ({}); check that it runs, {}",
                Printable(options_.server), cause, advice);
+}
+
+StatusOr<bool> Connection::OffersShortcut(std::string_view feature, const std::stop_token& stop) {
+  if (options_.transport == TransportChoice::kGrpc) return false;
+  std::unique_lock lock(mutex_);
+  if (Clock::now() >= shortcuts_expiry_) {
+    lock.unlock();
+    StatusOr<v1::GetServerInfoResponse> info =
+        Ask<v1::GetServerInfoResponse>(v1::GetServerInfoRequest(), stop);
+    // A server of format version 1 lacks this call.
+    if (absl::IsUnimplemented(info.status())) info = v1::GetServerInfoResponse();
+    TK_RETURN_IF_ERROR(info.status());
+    std::vector<std::string> features;
+    if (!info->host().empty() && info->host() == LocalHostId())
+      features.assign(info->features().begin(), info->features().end());
+    RememberShortcuts(std::move(features));
+    lock.lock();
+  }
+  return std::ranges::count(shortcuts_, feature) > 0;
+}
+
+void Connection::RememberShortcuts(std::vector<std::string> features) {
+  const std::scoped_lock lock(mutex_);
+  shortcuts_ = std::move(features);
+  shortcuts_expiry_ = Clock::now() + std::chrono::minutes(1);
 }
 
 Status Connection::Call(const google::protobuf::Descriptor& request,

@@ -68,6 +68,12 @@ class Connection {
   // calls whose loss a lease makes up for, such as Renew, Abort and Close.
   Status CallBestEffort(const Message& request, const std::stop_token& stop = {});
 
+  // Whether the server runs on this host and announces the feature, and the options allow
+  // shortcuts. The server is asked at most once a minute.
+  StatusOr<bool> OffersShortcut(std::string_view feature, const std::stop_token& stop);
+  // Makes OffersShortcut return false for a minute. Call it after a shortcut has failed.
+  void SuspendShortcuts() { RememberShortcuts({}); }
+
   // Clears `merged`, and then merges all remaining responses into it.
   static Status ReceiveMerged(wire::Stream& stream, Message& merged);
 
@@ -77,12 +83,15 @@ class Connection {
   StatusOr<std::unique_ptr<Transport>> Connect();
   Status Unreachable(const Status& last) const;
   std::chrono::milliseconds WaitAfterBusy();
+  void RememberShortcuts(std::vector<std::string> features);
 
   ClientOptions options_;
   StatusOr<std::unique_ptr<Transport>> transport_;
   std::atomic<bool> ever_answered_ = false;
   std::mutex mutex_;
   Clock::time_point next_try_;
+  std::vector<std::string> shortcuts_;
+  Clock::time_point shortcuts_expiry_;
 };
 
 }  // namespace tensorkeep

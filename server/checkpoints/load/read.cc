@@ -135,23 +135,18 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
   TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint,
                       StoredCheckpoint::Find(store, request.checkpoint_id()));
   TK_ASSIGN_OR_RETURN(const auto layout, checkpoint.GetLayout());
-  const auto resolve = [&](const v1::Slice& slice) {
-    return Resolve(layout->manifest, SelectionOf(slice),
-                   slice.has_size() ? std::optional(slice.size()) : std::nullopt);
-  };
-
   // A window of one chunk stays in the CPU cache. But each window of a tensor that is sharded by
   // columns touches a chunk of every shard, and a large window amortizes that cost.
   constexpr uint64_t kInterleavedWindowBytes = 16 * kMiB;
   uint64_t window_bytes = kMaxChunkBytes;
   for (const v1::Slice& slice : request.slices()) {
-    TK_RETURN_IF_ERROR(resolve(slice).status());
+    TK_RETURN_IF_ERROR(Resolve(layout->manifest, slice).status());
     if (layout->lookup.IsInterleaved(slice.blob())) window_bytes = kInterleavedWindowBytes;
   }
 
   RegionSender sender(store, checkpoint, *layout, request.byte_order(), responses, window_bytes);
   for (const v1::Slice& slice : request.slices())
-    TK_RETURN_IF_ERROR(checkpoint.Report(sender.Add(*resolve(slice))));
+    TK_RETURN_IF_ERROR(checkpoint.Report(sender.Add(*Resolve(layout->manifest, slice))));
   return checkpoint.Report(sender.Finish());
 }
 

@@ -1,4 +1,7 @@
-"""Tensorkeep's clients."""
+"""Tensorkeep's clients. They use gRPC alone unless they are given the transport "auto"."""
+
+import os
+from unittest import mock
 
 import tensorkeep as tk
 from tests.bench.contenders.base import Contender, FileToFile, Workers
@@ -8,8 +11,9 @@ from tests.support.programs import Cli, program
 class Ours(Contender):
     kind = "ours"
 
-    def __init__(self, name, workload, server):
+    def __init__(self, name, workload, server, transport="grpc"):
         super().__init__(name, workload, server.data, [server])
+        self.env = ["env", f"TENSORKEEP_TRANSPORT={transport}"]
         self.cli = getattr(server, "admin", None) or Cli(server.address)
 
     def forget(self):
@@ -17,9 +21,11 @@ class Ours(Contender):
 
 
 class Cpp(Ours):
-    def __init__(self, name, workload, running, server, *, compress=False, variables=()):
-        super().__init__(name, workload, server)
-        command = ["env", *variables, *program("tensorkeep-bench"), "client", server.address]
+    def __init__(
+        self, name, workload, running, server, transport="grpc", *, compress=False, variables=()
+    ):
+        super().__init__(name, workload, server, transport)
+        command = [*self.env, *variables, *program("tensorkeep-bench"), "client", server.address]
         command += [workload.state.path, workload.order]
         self.worker = Workers(running, [[*command, "compressed" if compress else "plain"]])
         self.clients = self.worker.pids
@@ -36,15 +42,18 @@ class CppDiscarding(Cpp):
 
 
 class Python(Ours):
-    def __init__(self, name, workload, server):
+    def __init__(self, name, workload, server, transport="grpc"):
         super().__init__(name, workload, server)
         self.run = tk.Run("bench", server=server.address)
+        self.variables = mock.patch.dict(os.environ, TENSORKEEP_TRANSPORT=transport)
 
     def save(self):
-        self.run.save(self.state)
+        with self.variables:
+            self.run.save(self.state)
 
     def load(self):
-        self.run.restore(self.state)
+        with self.variables:
+            self.run.restore(self.state)
 
 
 class CommandLine(FileToFile, Ours):
@@ -52,4 +61,4 @@ class CommandLine(FileToFile, Ours):
         return self.run(self.cli.command("push", self.workload.state.path, "bench"))
 
     def load(self):
-        return self.run(self.cli.command("pull", "bench", self.copy))
+        return self.run([*self.env, *self.cli.command("pull", "bench", self.copy)])

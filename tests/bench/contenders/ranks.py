@@ -1,5 +1,6 @@
 """Four ranks save a state that is sharded by rows, and three restore it. Also a rank's program."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def serve_as_rank(image, server, folder, size, rank):
         return DTensor.from_local(torch.from_numpy(rows), mesh, [Shard(0)], **shape)
 
     state = {name: own_rows(tensor) for name, tensor in Image(Path(image)).tensors.items()}
+    os.environ["TENSORKEEP_TRANSPORT"] = "grpc"
     run = tk.Run("bench", server=server)
     orders = {
         "ours-save": lambda: run.save(state),
