@@ -10,6 +10,7 @@ from tests.support.programs import Cli, program
 
 class Ours(Contender):
     kind = "ours"
+    run_name = "bench"
 
     def __init__(self, name, workload, server, transport="grpc"):
         super().__init__(name, workload, server.data, [server])
@@ -17,7 +18,7 @@ class Ours(Contender):
         self.cli = getattr(server, "admin", None) or Cli(server.address)
 
     def forget(self):
-        self.cli("rm", "bench", "--purge")
+        self.cli("rm", self.run_name, "--purge")
 
 
 class Cpp(Ours):
@@ -44,7 +45,9 @@ class CppDiscarding(Cpp):
 class Python(Ours):
     def __init__(self, name, workload, server, transport="grpc"):
         super().__init__(name, workload, server)
-        self.run = tk.Run("bench", server=server.address)
+        # A Run would take the other contenders' saves for a conflict.
+        self.run_name = f"python-{transport}"
+        self.run = tk.Run(self.run_name, server=server.address)
         self.variables = mock.patch.dict(os.environ, TENSORKEEP_TRANSPORT=transport)
 
     def save(self):
