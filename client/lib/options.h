@@ -57,7 +57,8 @@ struct ClientOptions {
   // The configuration file. If empty, the client uses $TENSORKEEP_CONFIG, or else
   // ~/.config/tensorkeep/client.toml if it exists.
   std::string config_file;
-  // If unset, the choice comes from the environment and the configuration file, or else is kAuto.
+  // If unset, the choice comes from the environment, then from the configuration file, and
+  // otherwise is kAuto. The file is not read if `server` and `credentials` are both set.
   std::optional<TransportChoice> transport;
 };
 

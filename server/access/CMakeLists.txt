@@ -1,5 +1,4 @@
 tk_library(tk_access
-  SOURCES
-    caller.cc filters.cc local_peer.cc rights.cc ticket_office.cc tls_files.cc tokens.cc
+  SOURCES caller.cc filters.cc local_peer.cc rights.cc tls_files.cc tokens.cc
   PUBLIC tk_checkpoints
   PRIVATE PkgConfig::openssl)

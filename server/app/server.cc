@@ -87,17 +87,10 @@ Status Server::Listen(const Config& config) {
     // Each call has its thread to itself, so the thread's cost is the call's.
     metrics_.CountCatalogCost(call.method, Catalog::TakeCostOfThread());
   };
-  if (const std::optional<Path> folder = store_.objects().SharedFolder()) {
-    StatusOr<std::unique_ptr<TicketOffice>> office = TicketOffice::Open(*folder);
-    if (!office.ok())
-      spdlog::warn("local clients will load over gRPC: {}", MessageOf(office.status()));
-    tickets_ = std::move(office).value_or(nullptr);
-  }
   RpcOptions rpc_options = config.rpc;
   rpc_options.own_user_only = config.admits_own_user_only();
-  TK_ASSIGN_OR_RETURN(
-      rpc_, RpcServer::Start(rpc_options, CheckpointMethods(store_, access_cache_, tickets_.get()),
-                             {authenticate, on_finished}));
+  TK_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(rpc_options, CheckpointMethods(store_, access_cache_),
+                                             {authenticate, on_finished}));
   if (config.http.empty()) return OkStatus();
 
   const WebOptions options = {.listen = config.http,

@@ -8,7 +8,6 @@
 #include <thread>
 #include <vector>
 
-#include "server/access/ticket_office.h"
 #include "server/app/config.h"
 #include "server/app/pause_detector.h"
 #include "server/app/readiness.h"
@@ -49,7 +48,6 @@ class Server {
   Status announced_;
   PauseDetector pauses_;
   Metrics metrics_{store_};
-  std::unique_ptr<TicketOffice> tickets_;
   std::unique_ptr<WebServer> web_;
   std::unique_ptr<RpcServer> rpc_;
   std::vector<std::jthread> jobs_;

@@ -116,7 +116,9 @@ class DiskStore final : public ObjectStore {
 
   // Clients read through the page cache, which direct reads are meant to spare.
   std::optional<Path> SharedFolder() const override {
-    return direct_reads_ ? std::nullopt : std::optional(folder_);
+    std::error_code error;
+    const Path folder = std::filesystem::absolute(folder_, error);
+    return direct_reads_ || error ? std::nullopt : std::optional(folder);
   }
 
   void Evict(const std::string& name) override {

@@ -77,8 +77,8 @@ class ObjectStore {
   // Returns the size and free space of the disk that holds the store, if that disk is local.
   virtual StatusOr<std::optional<DiskSpace>> Disk() { return std::nullopt; }
 
-  // Returns the folder that holds the objects as files of their own names, if clients on this host
-  // may be given descriptors for them.
+  // Returns the absolute path of the folder that holds the objects as files of their own names, if
+  // clients on this host should read them there.
   virtual std::optional<Path> SharedFolder() const { return std::nullopt; }
 
   // Whether the store is across a network. If so, each read waits for a round trip, any call may

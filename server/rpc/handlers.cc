@@ -8,11 +8,11 @@
 #include "core/base/quantity.h"
 #include "core/base/text.h"
 #include "core/manifest/splitting.h"
+#include "core/os/host.h"
 #include "core/wire/features.h"
 #include "server/access/tokens.h"
 #include "server/checkpoints/integrity/backup.h"
 #include "server/checkpoints/integrity/repair.h"
-#include "server/checkpoints/load/locate.h"
 #include "server/checkpoints/load/read.h"
 #include "server/checkpoints/save/begin.h"
 #include "server/checkpoints/save/commit.h"
@@ -48,6 +48,18 @@ StatusOr<v1::CommitResponse> CommitAndLog(Store& store, const v1::CommitRequest&
   return response;
 }
 
+StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& store,
+                                                  const v1::GetServerInfoRequest& /*request*/) {
+  v1::GetServerInfoResponse response;
+  response.set_version(TENSORKEEP_VERSION);
+  response.add_features(std::string(kHistoryFeature));
+  if (store.objects().SharedFolder()) {
+    response.add_features(std::string(kLocalReadsFeature));
+    response.set_host(LocalHostId());
+  }
+  return response;
+}
+
 std::string DescribeToken(const v1::TokenInfo& token) {
   std::string text = fmt::format("token {} ({}) with", token.id(), Quoted(token.label()));
   for (const v1::Grant& grant : token.grants())
@@ -58,17 +70,7 @@ std::string DescribeToken(const v1::TokenInfo& token) {
 }  // namespace
 
 Handler<v1::GetServerInfoRequest, v1::GetServerInfoResponse> HandleGetServerInfo() {
-  return {[](const CallContext& call) -> Status {
-    TK_RETURN_IF_ERROR(ReceiveFirst<v1::GetServerInfoRequest>(call.stream).status());
-    v1::GetServerInfoResponse response;
-    response.set_version(TENSORKEEP_VERSION);
-    response.add_features(std::string(kHistoryFeature));
-    if (call.tickets != nullptr) {
-      response.add_features(std::string(kLocalReadsFeature));
-      response.set_host(call.tickets->host());
-    }
-    return call.stream.Send(response);
-  }};
+  return Handle(GetServerInfo);
 }
 
 Handler<v1::EstimateRequest, v1::EstimateResponse> HandleEstimate() {
@@ -112,16 +114,6 @@ Handler<v1::ReadRequest, v1::ReadResponse> HandleRead() {
   return {[](const CallContext& call) -> Status {
     TK_ASSIGN_OR_RETURN(const auto request, ReceiveFirst<v1::ReadRequest>(call.stream));
     return Read(call.store, request, call.stream);
-  }};
-}
-
-Handler<v1::LocateRequest, v1::LocateResponse> HandleLocate() {
-  return {[](const CallContext& call) -> Status {
-    TK_ASSIGN_OR_RETURN(const auto request, ReceiveFirst<v1::LocateRequest>(call.stream));
-    if (call.tickets == nullptr)
-      return Error(StatusCode::kFailedPrecondition, "this server offers no local reads; use Read");
-    return Locate(call.store, request, std::bind_front(&TicketOffice::Issue, call.tickets),
-                  ReplyOn(call.stream));
   }};
 }
 

@@ -6,7 +6,6 @@
 
 #include "core/wire/stream.h"
 #include "server/access/caller.h"
-#include "server/access/ticket_office.h"
 #include "server/checkpoints/state/reply.h"
 #include "tensorkeep/v1/manage.pb.h"
 #include "tensorkeep/v1/read.pb.h"
@@ -18,8 +17,6 @@ namespace tensorkeep::server {
 struct CallContext {
   Store& store;
   AccessCache& cache;
-  // Null if the server offers no local reads.
-  TicketOffice* tickets;
   const Caller& caller;
   wire::Stream& stream;
 };
@@ -67,7 +64,6 @@ Handler<v1::BeginRequest, v1::BeginResponse> HandleBegin();
 Handler<v1::WriteRequest, v1::WriteResponse> HandleWrite();
 Handler<v1::CommitRequest, v1::CommitResponse> HandleCommit();
 Handler<v1::ReadRequest, v1::ReadResponse> HandleRead();
-Handler<v1::LocateRequest, v1::LocateResponse> HandleLocate();
 Handler<v1::BackupRequest, v1::BackupResponse> HandleBackup();
 Handler<v1::RepairRequest, v1::RepairResponse> HandleRepair();
 Handler<v1::CreateTokenRequest, v1::CreateTokenResponse> HandleCreateToken();

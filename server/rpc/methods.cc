@@ -6,6 +6,7 @@
 #include "server/access/filters.h"
 #include "server/checkpoints/integrity/verify.h"
 #include "server/checkpoints/load/inspect.h"
+#include "server/checkpoints/load/locate.h"
 #include "server/checkpoints/load/open.h"
 #include "server/checkpoints/load/resume_point.h"
 #include "server/checkpoints/manage/deletion.h"
@@ -74,8 +75,7 @@ Status RunChecked(CatalogCheck check, Journal& journal, absl::FunctionRef<Status
 // without deciding each.
 class MethodMaker {
  public:
-  MethodMaker(Store& store, AccessCache& cache, TicketOffice* tickets)
-      : store_(store), cache_(cache), tickets_(tickets) {}
+  MethodMaker(Store& store, AccessCache& cache) : store_(store), cache_(cache) {}
 
   template <typename Request, typename Response, typename Check, typename Audit>
   Method operator()(Handler<Request, Response> handler, Check check,
@@ -99,25 +99,23 @@ class MethodMaker {
  private:
   decltype(Method::run) Guarded(std::function<Status(const CallContext&)> run, AccessRules rules,
                                 CatalogCheck check) const {
-    return [&store = store_, &cache = cache_, tickets = tickets_, run = std::move(run),
-            rules = std::move(rules), check](wire::Stream& stream, const Caller& caller) {
+    return [&store = store_, &cache = cache_, run = std::move(run), rules = std::move(rules),
+            check](wire::Stream& stream, const Caller& caller) {
       Guard guard(rules, Rights(store, cache, caller), caller, stream);
-      return RunChecked(check, store.journal(),
-                        [&] { return run({store, cache, tickets, caller, guard}); });
+      return RunChecked(check, store.journal(), [&] { return run({store, cache, caller, guard}); });
     };
   }
 
   Store& store_;
   AccessCache& cache_;
-  TicketOffice* const tickets_;
 };
 
 }  // namespace
 
-std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache, TicketOffice* tickets) {
+std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache) {
   using enum CatalogCheck;
   using enum Lane;
-  const MethodMaker row(store, cache, tickets);
+  const MethodMaker row(store, cache);
   // clang-format off
   return {
     //  Handler                   Rights                Filter        Audit line             Lane       Catalog check
@@ -133,7 +131,7 @@ std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache, TicketOf
     row(Handle(GetResumePoint),   kReadName,            kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Open),             kReadName,            kUnfiltered,  kNoAudit,              kMetadata, kFresh),
     row(HandleRead(),             kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kCached),
-    row(HandleLocate(),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kCached),
+    row(Handle(Locate),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kMetadata, kCached),
     row(Handle(Close),            &Rights::ToClose,     kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Inspect),          kReadCheckpoint,      kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Verify),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kFresh),

@@ -9,10 +9,8 @@ namespace tensorkeep::server {
 
 struct AccessCache;
 class Store;
-class TicketOffice;
 
 // Returns one Method for each call in service.proto. The arguments must outlive the result.
-// Without `tickets`, local reads are not offered.
-std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache, TicketOffice* tickets);
+std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache);
 
 }  // namespace tensorkeep::server

@@ -69,7 +69,7 @@ def aimed_at(victim):
         ("read", "GetResumePoint", run),
         ("read", "List", {"prefix": "secret/", "deleted": True}),
         ("read", "Read", checkpoint | {"byte_order": 1}),
-        ("read", "Locate", checkpoint | {"lease_id": victim.lease}),
+        ("read", "Locate", checkpoint),
         ("read", "Inspect", checkpoint),
         ("read", "Verify", checkpoint),
         ("read", "ListChunks", checkpoint),

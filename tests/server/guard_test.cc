@@ -72,8 +72,7 @@ TEST_F(GuardTest, EachCallOfTheServiceHasOneRow) {
   std::multiset<const google::protobuf::Descriptor*> served;
   for (int i = 0; i < service->method_count(); ++i)
     declared.insert(service->method(i)->input_type());
-  for (const Method& method : CheckpointMethods(store_, cache_, nullptr))
-    served.insert(method.request);
+  for (const Method& method : CheckpointMethods(store_, cache_)) served.insert(method.request);
   EXPECT_EQ(served, declared);
 }
 

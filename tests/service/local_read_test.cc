@@ -1,17 +1,10 @@
 // Loads on the server's host, where the client reads the segments itself.
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <atomic>
 
-#include "client/lib/rpc/connection.h"
-#include "core/os/local_socket.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
 namespace {
-
-using std::chrono_literals::operator""ms;
 
 class LocalReadTest : public ServiceTest {
  protected:
@@ -22,25 +15,6 @@ class LocalReadTest : public ServiceTest {
       if (operation == "read" && path.extension() == ".segment") ++server_reads_;
       return OkStatus();
     });
-  }
-
-  // Locates all of the first blob, under a lease of its own.
-  StatusOr<v1::LocateResponse> Locate(const std::string& name, bool with_lease = true) {
-    v1::OpenRequest open;
-    open.set_name(name);
-    const auto opened = Must(connection_.Ask<v1::OpenResponse>(open));
-    v1::LocateRequest request;
-    request.set_checkpoint_id(opened.checkpoint().id());
-    if (with_lease) request.set_lease_id(opened.lease_id());
-    request.add_slices();
-    return connection_.Ask<v1::LocateResponse>(request);
-  }
-
-  static StatusOr<Datagram> Present(const v1::Ticket& ticket, const std::string& secret,
-                                    std::chrono::milliseconds timeout) {
-    const LocalSocket socket = Must(LocalSocket::Bind(ticket.socket()));
-    TK_RETURN_IF_ERROR(socket.Send(ticket.socket(), secret));
-    return socket.Receive(timeout);
   }
 
   static size_t OpenSegmentCount() {
@@ -54,7 +28,6 @@ class LocalReadTest : public ServiceTest {
 
   ~LocalReadTest() override { os_.SetHook(nullptr); }
 
-  Connection connection_{{.server = server_->address()}, nullptr};
   std::atomic<int> server_reads_ = 0;
   // Four chunks, in one segment.
   const Tensors model_ = {{"w", RandomBytes(3 * kMiB + 100, 1)}};
@@ -101,56 +74,56 @@ TEST_F(LocalReadTest, WideColumnsAreReadLocallyAndNarrowOnesByTheServer) {
   }
 }
 
-TEST_F(LocalReadTest, ALoadOfMoreSegmentsThanATicketHoldsIsWhole) {
-  constexpr uint32_t kWriters = LocalSocket::kMostDescriptors + 6;
+TEST_F(LocalReadTest, ATensorOfManyWritersIsReadLocally) {
+  constexpr uint32_t kWriters = 70;
   const std::string values = RandomBytes(kWriters * kKiB, 3);
   CheckpointBuilder builder;
   const uint32_t blob = builder.AddTensor("w", v1::DTYPE_UINT8, {values.size()});
   for (uint32_t i = 0; i < kWriters; ++i)
     builder.AddShard(blob, {{i * kKiB}, {kKiB}}, i, AsBytes(values).subspan(i * kKiB, kKiB));
   ASSERT_OK(client_.Save("r", Must(builder.Build())));
-  EXPECT_EQ(Must(Locate("r")).declined_size(), 1);
+  CountServerReads();
   EXPECT_TRUE(Must(LoadAll("r")).at("w") == values);
+  EXPECT_EQ(server_reads_, kWriters);
 }
 
-TEST_F(LocalReadTest, RotIsReportedAndRecorded) {
+TEST_F(LocalReadTest, RotIsReportedAndRecordedAndNeverLeftInTheTarget) {
   ASSERT_OK(Save("r", model_));
   FlipBit(Objects("segment").at(0), 2 * kMiB);
-  EXPECT_TRUE(Fails(LoadAll("r").status(), StatusCode::kDataLoss, "does not match its checksum"));
+  std::string loaded = model_.at("w");
+  EXPECT_TRUE(Fails(Must(client_.Open("r"))->Load({"w", AsMutableBytes(loaded)}),
+                    StatusCode::kDataLoss, "does not match its checksum"));
   EXPECT_FALSE(Must(client_.List("r")).at(0).damage().empty());
+  EXPECT_TRUE(loaded.substr(2 * kMiB, kMiB) == std::string(kMiB, '\0'));
+}
+
+TEST_F(LocalReadTest, AClientThatCannotOpenTheFilesLoadsOverGrpc) {
+  ASSERT_OK(Save("r", model_));
+  // The segment is there only while the server opens it.
+  const Path segment = Objects("segment").at(0);
+  const Path hidden = folder_ / "hidden";
+  std::filesystem::rename(segment, hidden);
+  os_.SetHook([&](std::string_view operation, const Path& path) {
+    if (path == segment && operation == "open") std::filesystem::create_hard_link(hidden, segment);
+    if (path == segment && operation == "read") {
+      std::filesystem::remove(segment);
+      ++server_reads_;
+    }
+    return OkStatus();
+  });
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+  EXPECT_EQ(server_reads_.exchange(0), 6);
+  // It does not ask for extents again.
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+  EXPECT_EQ(server_reads_, 5);
+  os_.SetHook(nullptr);
 }
 
 TEST_F(LocalReadTest, NoDescriptorOutlivesALoad) {
   ASSERT_OK(Save("r", model_));
   const auto checkpoint = Must(client_.Open("r"));
   ASSERT_OK(checkpoint->LoadBytes("w"));
-  // The server shares this process, and closes its copies before it takes the next ticket.
-  server_.reset();
   EXPECT_EQ(OpenSegmentCount(), 0);
-}
-
-TEST_F(LocalReadTest, ATicketNeedsALeaseAndItsSecretAndWorksOnce) {
-  ASSERT_OK(Save("r", model_));
-  EXPECT_TRUE(Fails(Locate("r", /*with_lease=*/false).status(), StatusCode::kNotFound, "lease"));
-
-  const v1::Ticket ticket = Must(Locate("r")).ticket();
-  EXPECT_FALSE(Present(ticket, ticket.server_secret(), 100ms).ok());
-  const Datagram answer = Must(Present(ticket, ticket.client_secret(), 60'000ms));
-  EXPECT_EQ(answer.text, ticket.server_secret());
-  EXPECT_EQ(answer.descriptors.size(), 1);
-  EXPECT_FALSE(Present(ticket, ticket.client_secret(), 100ms).ok());
-}
-
-TEST_F(LocalReadTest, ADescriptorGivesNoWayToWrite) {
-  ASSERT_OK(Save("r", model_));
-  ASSERT_EQ(chmod(Objects("segment").at(0).c_str(), 0666), 0);
-  const v1::Ticket ticket = Must(Locate("r")).ticket();
-  const Datagram answer = Must(Present(ticket, ticket.client_secret(), 60'000ms));
-  const int file = answer.descriptors.at(0).number();
-  EXPECT_EQ(fcntl(file, F_GETFL) & O_ACCMODE, O_RDONLY);
-  struct stat info = {};
-  ASSERT_EQ(fstat(file, &info), 0);
-  EXPECT_EQ(info.st_mode & 0777, 0644);
 }
 
 TEST_F(LocalReadTest, ALoadGoesOnAfterTheServerHasRestarted) {

@@ -14,7 +14,7 @@ namespace {
 // The limits of one call. They are small enough to spread a load over threads and to make retries
 // cheap. Locate costs as much as reading several megabytes locally, so its batches can be larger.
 constexpr uint64_t kReadBatchBytes = 32 * kMiB;
-constexpr uint64_t kLeastLocateBatchBytes = 8 * kMiB;
+constexpr uint64_t kLeastLocateBatchBytes = 16 * kMiB;
 constexpr uint64_t kMostLocateBatchBytes = 64 * kMiB;
 constexpr size_t kBatchSlices = 8192;
 
@@ -94,8 +94,7 @@ Status FetchBatch(Connection& connection, const v1::OpenResponse& checkpoint, co
     TK_ASSIGN_OR_RETURN(nearby, connection.OffersShortcut(kLocalReadsFeature, stop));
   }
   if (nearby) {
-    auto request = batch.RequestFor<v1::LocateRequest>(checkpoint);
-    request.set_lease_id(checkpoint.lease_id());
+    const auto request = batch.RequestFor<v1::LocateRequest>(checkpoint);
     std::vector<MutableBytes> targets(batch.fills.size());
     std::ranges::transform(batch.fills, targets.begin(), &Fill::into);
     TK_ASSIGN_OR_RETURN(done, ReadLocally(connection, request, targets, progress, stop));

@@ -11,7 +11,8 @@
 
 namespace tensorkeep {
 
-// Carries out the fills with several parallel Read calls, and retries each call that breaks off.
+// Fills the targets in parallel batches: from the server's files where client/lib/local can, and
+// otherwise by Read calls, which are retried if they break off.
 Status Fetch(Connection& connection, const v1::OpenResponse& checkpoint,
              std::span<const Fill> fills, v1::ByteOrder order, ProgressMeter& meter,
              const std::stop_token& stop);

@@ -1,38 +1,32 @@
 #include "client/lib/local/local_read.h"
 
 #include <algorithm>
+#include <memory>
 #include <optional>
+#include <tuple>
 
 #include "core/base/limits.h"
 #include "core/base/stop.h"
 #include "core/format/chunk_decoder.h"
-#include "core/os/local_socket.h"
+#include "core/format/objects.h"
 
 namespace tensorkeep {
 
 namespace {
 
-StatusOr<std::vector<Descriptor>> Redeem(const v1::Ticket& ticket) {
-  constexpr std::chrono::seconds kTimeout{2};
-  // On another host, anyone could have taken the socket's name.
-  if (ticket.host() != LocalHostId()) return NotFound("the ticket is for another host");
-  TK_ASSIGN_OR_RETURN(const LocalSocket socket, LocalSocket::Bind(ticket.socket()));
-  TK_RETURN_IF_ERROR(socket.Send(ticket.socket(), ticket.client_secret()));
-  TK_ASSIGN_OR_RETURN(Datagram answer, socket.Receive(kTimeout));
-  if (answer.text != ticket.server_secret()) return Invalid("the socket is not the server's");
-  return std::move(answer.descriptors);
-}
-
-// Reads extents into the targets of their slices. It trusts no number that the server has sent.
+// Reads extents into the targets of their slices. No extent can make it write outside a target.
 class ExtentReader {
  public:
-  explicit ExtentReader(std::vector<Descriptor> files) : files_(std::move(files)) {}
+  explicit ExtentReader(Path folder) : folder_(std::move(folder)) {}
+
+  // Whether a segment could not be opened, as when the store belongs to another user.
+  bool is_locked_out() const { return is_locked_out_; }
 
   // Returns how many bytes of `target` it has filled and checked: all of the extent's, or none.
   uint64_t Read(const v1::Extent& extent, MutableBytes target) {
     const auto& runs = extent.runs();
+    if (runs.size() % 3 != 0 || extent.size() > kMaxChunkBytes) return 0;
     uint64_t bytes = 0;
-    if (runs.size() % 3 != 0) return 0;
     for (int i = 0; i < runs.size(); i += 3) {
       if (!FitsWithin(runs[i], runs[i + 1], extent.size()) ||
           !FitsWithin(runs[i + 2], runs[i + 1], target.size()))
@@ -44,7 +38,6 @@ class ExtentReader {
 
     // A chunk can only be checked whole.
     if (scratch_.bytes().empty()) scratch_ = PooledBuffer(kMaxChunkBytes);
-    if (extent.size() > kMaxChunkBytes) return 0;
     const MutableBytes chunk = scratch_.bytes().first(extent.size());
     if (in_scratch_ != extent.checksum()) {
       in_scratch_.reset();
@@ -57,12 +50,25 @@ class ExtentReader {
   }
 
  private:
+  // Keeps one segment open, so that a load needs one descriptor for each thread.
+  bool OpenSegment(const std::string& id) {
+    if (file_ && file_id_ == id) return true;
+    const std::optional<Hash> segment = Hash::Decode(id);
+    if (!segment || is_locked_out_) return false;
+    file_.reset();
+    file_ = Os::Real()
+                .Open(folder_ / ObjectName(*segment, kSegmentKind), OpenMode::kRead)
+                .value_or(nullptr);
+    file_id_ = id;
+    is_locked_out_ = file_ == nullptr;
+    return !is_locked_out_;
+  }
+
   bool ReadChunk(const v1::Extent& extent, MutableBytes into) {
     const std::optional<Hash> checksum = Hash::Decode(extent.checksum());
     // A codec that is newer than this client is left to the server.
-    if (!checksum || extent.file() >= files_.size() || extent.size() > kMaxChunkBytes ||
-        extent.stored_size() > extent.size() ||
-        extent.codec() > static_cast<uint32_t>(Codec::kPlanes)) {
+    if (!checksum || extent.stored_size() > extent.size() ||
+        extent.codec() > static_cast<uint32_t>(Codec::kPlanes) || !OpenSegment(extent.segment())) {
       return false;
     }
     const ChunkEntry chunk = {.checksum = *checksum,
@@ -70,17 +76,35 @@ class ExtentReader {
                               .stored_size = extent.stored_size(),
                               .codec = static_cast<Codec>(extent.codec())};
     const auto read_stored = [&](MutableBytes stored) {
-      return files_[extent.file()].ReadAt(extent.offset(), stored);
+      return file_->ReadAt(extent.offset(), stored);
     };
-    return decoder_.Read(chunk, read_stored, into).value_or(false);
+    if (decoder_.Read(chunk, read_stored, into).value_or(false)) return true;
+    // Damaged bytes are never left in the caller's memory.
+    std::ranges::fill(into, std::byte{0});
+    return false;
   }
 
-  const std::vector<Descriptor> files_;
+  const Path folder_;
+  std::unique_ptr<File> file_;
+  std::string file_id_;
+  bool is_locked_out_ = false;
   ChunkDecoder decoder_;
   PooledBuffer scratch_;
-  // The checksum of the chunk in `scratch_`, of which the next slice may want another part.
+  // The checksum of the chunk in `scratch_`, of which the next extent may want another part.
   std::optional<std::string> in_scratch_;
 };
+
+// In the order of the files, so that reads are sequential and no chunk is read twice.
+std::vector<const v1::Extent*> SortedExtents(std::span<const v1::LocateResponse> pages) {
+  std::vector<const v1::Extent*> extents;
+  for (const v1::LocateResponse& page : pages) {
+    for (const v1::Extent& extent : page.extents()) extents.push_back(&extent);
+  }
+  std::ranges::sort(extents, {}, [](const v1::Extent* extent) {
+    return std::tuple<std::string_view, uint32_t>(extent->segment(), extent->offset());
+  });
+  return extents;
+}
 
 }  // namespace
 
@@ -89,13 +113,10 @@ StatusOr<std::vector<bool>> ReadLocally(Connection& connection, const v1::Locate
                                         ProgressMeter::Task& progress,
                                         const std::stop_token& stop) {
   std::vector<bool> done(targets.size());
-  const StatusOr<std::vector<v1::LocateResponse>> pages =
-      connection.AskEach<v1::LocateResponse>(request, stop);
+  const auto pages = connection.AskEach<v1::LocateResponse>(request, stop);
   if (absl::IsUnavailable(pages.status()) || absl::IsCancelled(pages.status()))
     return pages.status();
-  if (!pages.ok() || pages->empty() || !pages->back().has_ticket()) return done;
-  StatusOr<std::vector<Descriptor>> files = Redeem(pages->back().ticket());
-  if (!files.ok()) {
+  if (!pages.ok() || pages->empty()) {
     connection.SuspendShortcuts();
     return done;
   }
@@ -107,19 +128,18 @@ StatusOr<std::vector<bool>> ReadLocally(Connection& connection, const v1::Locate
       if (slice < failed.size()) failed[slice] = true;
     }
   }
-  ExtentReader reader(*std::move(files));
+  ExtentReader reader(pages->front().folder());
   std::vector<uint64_t> filled(targets.size());
-  for (const v1::LocateResponse& page : *pages) {
-    for (const v1::Extent& extent : page.extents()) {
-      TK_RETURN_IF_ERROR(CheckStop(stop));
-      const uint32_t slice = extent.slice();
-      if (slice >= targets.size() || failed[slice]) continue;
-      const uint64_t bytes = reader.Read(extent, targets[slice]);
-      failed[slice] = bytes == 0;
-      filled[slice] += bytes;
-      progress.Add(bytes);
-    }
+  for (const v1::Extent* extent : SortedExtents(*pages)) {
+    TK_RETURN_IF_ERROR(CheckStop(stop));
+    const uint32_t slice = extent->slice();
+    if (slice >= targets.size() || failed[slice]) continue;
+    const uint64_t bytes = reader.Read(*extent, targets[slice]);
+    failed[slice] = bytes == 0;
+    filled[slice] += bytes;
+    progress.Add(bytes);
   }
+  if (reader.is_locked_out()) connection.SuspendShortcuts();
   for (size_t i = 0; i < targets.size(); ++i)
     done[i] = !failed[i] && filled[i] == targets[i].size();
   return done;

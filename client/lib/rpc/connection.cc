@@ -6,7 +6,7 @@
 #include "core/base/hash.h"
 #include "core/base/stop.h"
 #include "core/base/text.h"
-#include "core/os/local_socket.h"
+#include "core/os/host.h"
 #include "core/wire/busy.h"
 #include "tensorkeep/v1/manage.pb.h"
 
@@ -55,13 +55,12 @@ StatusOr<bool> Connection::OffersShortcut(std::string_view feature, const std::s
   std::unique_lock lock(mutex_);
   if (Clock::now() >= shortcuts_expiry_) {
     lock.unlock();
-    StatusOr<v1::GetServerInfoResponse> info =
-        Ask<v1::GetServerInfoResponse>(v1::GetServerInfoRequest(), stop);
-    // A server of format version 1 lacks this call.
-    if (absl::IsUnimplemented(info.status())) info = v1::GetServerInfoResponse();
-    TK_RETURN_IF_ERROR(info.status());
+    const auto info = Ask<v1::GetServerInfoResponse>(v1::GetServerInfoRequest(), stop);
+    if (absl::IsUnavailable(info.status()) || absl::IsCancelled(info.status()))
+      return info.status();
+    // Any other error means no shortcuts. An old server lacks this call, and a proxy may refuse it.
     std::vector<std::string> features;
-    if (!info->host().empty() && info->host() == LocalHostId())
+    if (info.ok() && !info->host().empty() && info->host() == LocalHostId())
       features.assign(info->features().begin(), info->features().end());
     RememberShortcuts(std::move(features));
     lock.lock();

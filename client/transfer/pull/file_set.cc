@@ -35,8 +35,12 @@ class FileSetMove {
 
   // Returns `error`, with the way to the old files if they could not be put back.
   Status Undo(const Status& error) {
-    while (!renames_.empty() && os_.Rename(renames_.back().second, renames_.back().first).ok())
-      renames_.pop_back();
+    for (; !renames_.empty(); renames_.pop_back()) {
+      const auto& [from, to] = renames_.back();
+      // The main file goes back last, and must not reach the disk before the others.
+      if (!os_.Rename(to, from).ok() || !SyncDirectoryIfSupported(os_, from.parent_path()).ok())
+        break;
+    }
     if (renames_.empty() || set_aside_.empty()) return error;
     return Error(error.code(), "{}; old files are still there, under names that end in {}",
                  MessageOf(error), suffix_);

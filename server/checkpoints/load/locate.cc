@@ -1,11 +1,7 @@
 #include "server/checkpoints/load/locate.h"
 
-#include <algorithm>
-
 #include "core/format/extents.h"
 #include "core/manifest/manifest.h"
-#include "core/os/local_socket.h"
-#include "server/catalog/tables/leases.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 
 namespace tensorkeep::server {
@@ -21,8 +17,11 @@ constexpr int kMostNumbersInExtent = 3 * 4096;
 // Maps one slice after another to extents, and sends those in pages.
 class SliceLocator {
  public:
-  SliceLocator(StoredCheckpoint& checkpoint, const Layout& layout, Reply<v1::LocateResponse> reply)
-      : checkpoint_(checkpoint), layout_(layout), pager_(reply) {}
+  SliceLocator(StoredCheckpoint& checkpoint, const Layout& layout, const Path& folder,
+               Reply<v1::LocateResponse> reply)
+      : checkpoint_(checkpoint), layout_(layout), pager_(reply) {
+    pager_.page().set_folder(folder.string());
+  }
 
   Status Add(uint32_t slice, const Region& region) {
     bool declined = region.dtype != StoredDtype(BlobAt(layout_.manifest, region.blob));
@@ -31,7 +30,7 @@ class SliceLocator {
       int short_runs = 0;
       const Status mapped = ForEachExtent(layout_, index_of, region, [&](const ExtentRun& run) {
         short_runs += run.size < kShortRunBytes && !run.is_whole_chunk() ? 1 : 0;
-        declined = short_runs > kMostShortRuns || !HasRoomFor(run.extent.holder);
+        declined = short_runs > kMostShortRuns;
         return declined ? Error(StatusCode::kCancelled, "declined") : AddRun(slice, run);
       });
       if (!declined) TK_RETURN_IF_ERROR(mapped);
@@ -41,29 +40,15 @@ class SliceLocator {
     return OkStatus();
   }
 
-  Status Finish(IssueTicket issue) {
-    if (!segments_.empty()) *pager_.page().mutable_ticket() = issue(std::move(segments_));
-    return pager_.Send();
-  }
+  Status Finish() { return pager_.Send(); }
 
  private:
-  bool HasRoomFor(const Hash& segment) const {
-    return segments_.size() < LocalSocket::kMostDescriptors ||
-           std::ranges::count(segments_, segment) > 0;
-  }
-
-  uint32_t FileOf(const Hash& segment) {
-    const size_t file = std::ranges::find(segments_, segment) - segments_.begin();
-    if (file == segments_.size()) segments_.push_back(segment);
-    return file;
-  }
-
   Status AddRun(uint32_t slice, const ExtentRun& run) {
     if (extent_ == nullptr || chunk_ != run.chunk || extent_->runs_size() == kMostNumbersInExtent) {
       TK_RETURN_IF_ERROR(EndExtent());
       chunk_ = run.chunk;
       extent_ = pager_.page().add_extents();
-      extent_->set_file(FileOf(run.extent.holder));
+      extent_->set_segment(run.extent.holder.Encode());
       extent_->set_offset(run.extent.offset);
       extent_->set_stored_size(run.extent.stored_size);
       extent_->set_codec(static_cast<uint32_t>(run.extent.codec));
@@ -83,7 +68,6 @@ class SliceLocator {
   StoredCheckpoint& checkpoint_;
   const Layout& layout_;
   Pager<v1::LocateResponse> pager_;
-  std::vector<Hash> segments_;
   // The last extent of the page while it takes more runs, and the number of its chunk.
   v1::Extent* extent_ = nullptr;
   uint64_t chunk_ = 0;
@@ -91,22 +75,20 @@ class SliceLocator {
 
 }  // namespace
 
-Status Locate(Store& store, const v1::LocateRequest& request, IssueTicket issue,
-              Reply<v1::LocateResponse> reply) {
-  const std::string& id = request.checkpoint_id();
-  TK_ASSIGN_OR_RETURN(const bool is_leased, store.catalog().Read([&](Transaction& tx) {
-    return FindLease(tx, request.lease_id()) == id;
-  }));
-  if (!is_leased) return NotFound("the checkpoint has no such lease; open it again");
-  TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint, StoredCheckpoint::Find(store, id));
+Status Locate(Store& store, const v1::LocateRequest& request, Reply<v1::LocateResponse> reply) {
+  const std::optional<Path> folder = store.objects().SharedFolder();
+  if (!folder)
+    return Error(StatusCode::kFailedPrecondition, "this server offers no local reads; use Read");
+  TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint,
+                      StoredCheckpoint::Find(store, request.checkpoint_id()));
   TK_ASSIGN_OR_RETURN(const auto layout, checkpoint.GetLayout());
 
-  SliceLocator locator(checkpoint, *layout, reply);
+  SliceLocator locator(checkpoint, *layout, *folder, reply);
   for (uint32_t index = 0; const v1::Slice& slice : request.slices()) {
     TK_ASSIGN_OR_RETURN(const Region region, Resolve(layout->manifest, slice));
     TK_RETURN_IF_ERROR(checkpoint.Report(locator.Add(index++, region)));
   }
-  return locator.Finish(issue);
+  return locator.Finish();
 }
 
 }  // namespace tensorkeep::server

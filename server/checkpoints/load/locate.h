@@ -1,9 +1,6 @@
-// Tells a client on this host where the slices of a checkpoint lie in its segments.
+// Tells a client on this host where the slices of a checkpoint lie in the store's files. The client
+// opens those with its own permissions, so it gains no access that it did not have.
 #pragma once
-
-#include <vector>
-
-#include <absl/functional/function_ref.h>
 
 #include "server/checkpoints/state/reply.h"
 #include "server/checkpoints/state/store.h"
@@ -11,10 +8,6 @@
 
 namespace tensorkeep::server {
 
-// Returns a ticket for descriptors of the segments, in the order given.
-using IssueTicket = absl::FunctionRef<v1::Ticket(std::vector<Hash> segments)>;
-
-Status Locate(Store& store, const v1::LocateRequest& request, IssueTicket issue,
-              Reply<v1::LocateResponse> reply);
+Status Locate(Store& store, const v1::LocateRequest& request, Reply<v1::LocateResponse> reply);
 
 }  // namespace tensorkeep::server

@@ -50,7 +50,7 @@ class QueueStream final : public wire::Stream {
 class DirectTransport final : public Transport {
  public:
   explicit DirectTransport(server::Store& store)
-      : methods_(server::CheckpointMethods(store, cache_, nullptr)) {}
+      : methods_(server::CheckpointMethods(store, cache_)) {}
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& /*options*/,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
