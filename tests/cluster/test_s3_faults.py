@@ -207,7 +207,7 @@ def test_short_and_empty_pages_do_not_end_a_listing(proxy, places, start, model,
     server.stop()
 
     def one_at_a_time(request):
-        if "list-type" not in request.path:
+        if "list-type" not in request.path or ".journal" in request.path:
             return proxy.forward(request)
         keys = [path.key for path in places.objects.glob("*")]
         page = int((re.findall(r"token=a%2Fb%2B%26(\d+)%3D", request.path) or [0])[0])

@@ -136,10 +136,11 @@ def test_a_name_that_nothing_has_is_accepted_with_a_hint(tk, push, command, hint
 
 
 def test_a_copy_into_an_empty_run_keeps_its_step_and_within_a_project_moves_no_data(
-    tk, server, write
+    tk, server, write, monkeypatch
 ):
     path = write({"w": torch.randn(3_000_000)})
     tk("push", path, "team/base@2000", "--note", "commit=a=b")
+    monkeypatch.setenv("TENSORKEEP_TRANSPORT", "grpc")
     proxy = Forwarder(server.address)
     copied = Cli(proxy.address).json("cp", "team/base@2000", "team/fork")
     assert sum(proxy.take_counts()) < 100_000

@@ -46,6 +46,8 @@ def join_job():
 def run_named(functions):
     for name in sys.argv[2:]:
         functions[name]()
+    # Otherwise gloo may still be releasing a tensor as Python shuts down, and abort the process.
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -193,5 +193,7 @@ if __name__ == "__main__":
     MESH = join_job()
     PROXY = Forwarder(os.environ["TENSORKEEP_SERVER"])
     os.environ["TENSORKEEP_SERVER"] = PROXY.address
+    # The proxy must see all the data that it is to count.
+    os.environ["TENSORKEEP_TRANSPORT"] = "grpc"
     warnings.filterwarnings("ignore", ".*was saved by 4 ranks")
     run_named(globals())

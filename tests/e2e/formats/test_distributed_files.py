@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from tests.e2e.tensors import assert_same_tree, assert_same_values
 
 SAVE = """
-import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 folder, rank = sys.argv[1], int(sys.argv[2])
 dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=3)
@@ -35,7 +35,9 @@ for name, joins in [("chunks", False), ("consolidated", True)]:
     # PyTorch's consolidation refuses integers, and loses the value of a scalar.
     chosen = {k: v for k, v in state["model"].items() if k not in ("few", "scalar") or not joins}
     dcp.save(chosen, storage_writer=writer)
-dist.destroy_process_group()
+dist.barrier()
+# gloo's threads sometimes abort the process while Python shuts down.
+os._exit(0)
 """
 
 

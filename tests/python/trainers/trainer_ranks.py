@@ -77,4 +77,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name, module in modules.items():
         module.on_several_ranks(folder / name, cases[name])
+    dist.barrier()
     dist.destroy_process_group()
