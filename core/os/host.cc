@@ -6,13 +6,15 @@
 
 namespace tensorkeep {
 
-const std::string& LocalHostId() {
-  static const auto* const kId = [] {
-    std::string boot;
-    std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-    return new std::string(boot.empty() ? "" : HashOf(AsBytes(boot)).Encode());
-  }();
-  return *kId;
+std::string BootId() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return boot;
+}
+
+std::string LocalHostId() {
+  const std::string boot = BootId();
+  return boot.empty() ? "" : HashOf(AsBytes(boot)).Encode();
 }
 
 }  // namespace tensorkeep

@@ -5,8 +5,10 @@
 
 namespace tensorkeep {
 
-// Returns a value that is equal for processes under one running kernel, or "" if /proc does not
-// tell. GetServerInfoResponse.host defines it.
-const std::string& LocalHostId();
+// Returns the id of the running kernel's boot, or "" if /proc does not tell.
+std::string BootId();
+
+// Returns the hash of BootId that GetServerInfoResponse.host defines, or "" if there is no such id.
+std::string LocalHostId();
 
 }  // namespace tensorkeep

@@ -1,11 +1,10 @@
 #include "server/app/storage.h"
 
-#include <fstream>
-
 #include <spdlog/spdlog.h>
 
 #include "core/format/objects.h"
 #include "core/os/ballast.h"
+#include "core/os/host.h"
 #include "server/app/data_folder.h"
 #include "server/catalog/postgres/connection.h"
 #include "server/catalog/sqlite/connection.h"
@@ -41,10 +40,8 @@ StatusOr<std::string> IdentityOf(Os& os, const Path& folder) {
 StatusOr<CatalogLocation> LocateEmbedded(Os& os, const Places& places) {
   TK_ASSIGN_OR_RETURN(const std::string id, IdentityOf(os, places.data));
   TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(places.data / kFormatFile));
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   return CatalogLocation{fmt::format("{} {}", id, info.inode),
-                         fmt::format("{} {}", boot, info.device)};
+                         fmt::format("{} {}", BootId(), info.device)};
 }
 
 StatusOr<Journal::Locator> LocatorOf(Os& os, const Places& places) {

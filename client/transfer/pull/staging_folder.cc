@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/base/hash.h"
-#include "core/config/text_file.h"
+#include "core/os/host.h"
 
 namespace tensorkeep {
 namespace {
@@ -18,8 +18,10 @@ constexpr std::string_view kOutputName = "output";
 // Returns the name prefix of the staging folders made under this kernel and through this mount.
 // Pulls with the same prefix are sure to see each other's locks.
 StatusOr<std::string> LocalPrefix(Os& os, const Path& parent) {
-  static const std::string kBoot =
-      ReadTextFile("/proc/sys/kernel/random/boot_id").value_or(RandomHash().Hex());
+  static const std::string kBoot = [] {
+    const std::string boot = BootId();
+    return boot.empty() ? RandomHash().Hex() : boot;
+  }();
   TK_ASSIGN_OR_RETURN(const FileInfo info, os.Stat(parent));
   const std::string mount = fmt::format("{} {}", kBoot, info.device);
   return fmt::format("{}{:016x}-", kStagingPrefix, HashOf(AsBytes(mount)).low);
