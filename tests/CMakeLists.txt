@@ -33,6 +33,11 @@ tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 
+pkg_check_modules(libssl REQUIRED IMPORTED_TARGET libssl)
+tk_program(tensorkeep-probe
+  SOURCES bench/programs/probe_main.cc bench/programs/probes.cc bench/programs/relay.cc
+  LINK tk_os PkgConfig::libssl)
+
 if(NOT TENSORKEEP_FEWER_TESTS)
   tk_program(tensorkeep-bench
     SOURCES bench/programs/discarding_store.cc bench/programs/main.cc bench/programs/wire.cc

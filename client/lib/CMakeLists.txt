@@ -4,7 +4,7 @@ tk_library(tk_client
     rpc/config.cc rpc/connection.cc rpc/lease_keeper.cc rpc/spread.cc rpc/transport.cc
     save/chunks.cc save/estimate.cc save/origin.cc save/request.cc save/reuse.cc save/samples.cc
     save/segment_sender.cc
-    load/fetch.cc
-    local/local_read.cc
+    load/fetch.cc load/remote_read.cc
+    local/local_read.cc local/shared_write.cc
   PUBLIC tk_wire
   PRIVATE absl::flat_hash_map absl::strings tk_config tk_format tk_grpc)

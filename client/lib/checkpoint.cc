@@ -1,5 +1,7 @@
 #include "client/lib/checkpoint.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include "client/lib/load/fetch.h"
 #include "client/lib/rpc/lease_keeper.h"
 #include "core/manifest/view.h"
@@ -28,14 +30,50 @@ class Checkpoint::Controlled final : public Source {
   mutable ProgressMeter meter_;
 };
 
+// Finds blobs and views by name, in little memory.
+class Checkpoint::NameIndex {
+ public:
+  explicit NameIndex(const v1::Manifest& manifest) : manifest_(manifest) {
+    places_.reserve(manifest.blobs_size() + manifest.views_size());
+    std::vector<bool> is_owned(BlobCount(manifest));
+    for (uint32_t blob = 0; blob < BlobCount(manifest); ++blob) {
+      is_owned[blob] = BlobAt(manifest, blob).role() == v1::BLOB_ROLE_UNSPECIFIED;
+      if (is_owned[blob]) places_.emplace(BlobAt(manifest, blob).name(), Place{blob, false, true});
+    }
+    for (uint32_t index = 0; const v1::View& view : manifest.views()) {
+      places_.emplace(view.name(), Place{index++, true, !is_owned[view.blob()]});
+      is_owned[view.blob()] = true;
+    }
+  }
+
+  std::optional<Entry> Find(std::string_view name) const {
+    const auto found = places_.find(name);
+    if (found == places_.end()) return std::nullopt;
+    const auto [index, is_view, is_owner] = found->second;
+    Entry entry =
+        is_view ? EntryOf(manifest_.views(static_cast<int>(index))) : EntryOf(manifest_, index);
+    entry.is_owner = is_owner;
+    return entry;
+  }
+
+ private:
+  struct Place {
+    uint32_t index;
+    bool is_view;
+    bool is_owner;
+  };
+
+  const v1::Manifest& manifest_;
+  absl::flat_hash_map<std::string_view, Place> places_;
+};
+
 Checkpoint::Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened,
                        std::stop_token stop)
     : connection_(std::move(connection)),
       opened_(std::move(opened)),
       stop_(std::move(stop)),
-      lease_keeper_(KeepLease(connection_, opened_.lease_id(), opened_.lease_seconds())) {
-  for (const Entry& entry : ListEntries(opened_.manifest())) entries_.emplace(entry.name, entry);
-}
+      names_(std::make_unique<NameIndex>(opened_.manifest())),
+      lease_keeper_(KeepLease(connection_, opened_.lease_id(), opened_.lease_seconds())) {}
 
 Checkpoint::~Checkpoint() {
   v1::CloseRequest request;
@@ -44,10 +82,8 @@ Checkpoint::~Checkpoint() {
 }
 
 StatusOr<Entry> Checkpoint::Find(std::string_view name) const {
-  const auto found = entries_.find(name);
-  if (found == entries_.end())
-    return NotFound("{} has no blob named {}", info().name(), Quoted(name));
-  return found->second;
+  if (std::optional<Entry> entry = names_->Find(name)) return *std::move(entry);
+  return NotFound("{} has no blob named {}", info().name(), Quoted(name));
 }
 
 Status Checkpoint::Read(std::span<const Fill> fills, v1::ByteOrder order) const {
@@ -55,12 +91,20 @@ Status Checkpoint::Read(std::span<const Fill> fills, v1::ByteOrder order) const 
 }
 
 Status Checkpoint::Load(std::span<const LoadTarget> targets, const LoadOptions& options) const {
-  std::vector<EntryFill> fills;
+  // Most targets are blobs, whose fills are far smaller.
+  std::vector<Fill> of_blobs;
+  std::vector<EntryFill> of_views;
+  of_blobs.reserve(targets.size());
   uint64_t total_bytes = 0;
   for (const LoadTarget& target : targets) {
     TK_ASSIGN_OR_RETURN(Entry entry, Find(target.name));
-    fills.push_back({{std::move(entry), target.box, target.dtype}, target.into});
-    TK_ASSIGN_OR_RETURN(const Region region, Resolve(manifest(), fills.back().from, std::nullopt));
+    EntrySelection from = {std::move(entry), target.box, target.dtype};
+    TK_ASSIGN_OR_RETURN(const Region region, Resolve(manifest(), from, std::nullopt));
+    if (from.entry.view == nullptr) {
+      of_blobs.push_back({{from.entry.blob, std::move(from.box), target.dtype}, target.into});
+    } else {
+      of_views.push_back({std::move(from), target.into});
+    }
     if (region.bytes() != target.into.size()) {
       return Invalid("{} needs {} bytes, but its target has {}", Quoted(target.name),
                      region.bytes(), target.into.size());
@@ -68,7 +112,7 @@ Status Checkpoint::Load(std::span<const LoadTarget> targets, const LoadOptions& 
     total_bytes += region.bytes();
   }
   const Controlled source(*this, options.control, total_bytes);
-  TK_RETURN_IF_ERROR(ReadEntries(source, fills, options.order));
+  TK_RETURN_IF_ERROR(ReadEntries(source, of_views, options.order, std::move(of_blobs)));
   // Report completion explicitly, since a view may fetch fewer bytes than it fills.
   source.meter().Add(total_bytes);
   return OkStatus();

@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 #include <thread>
-#include <unordered_map>
 #include <vector>
 
 #include "client/lib/options.h"
@@ -81,6 +80,7 @@ class Checkpoint final : public Source {
  private:
   friend class Client;
   class Controlled;
+  class NameIndex;
 
   // `stop` applies to the calls that take no Control of their own.
   Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened, std::stop_token stop);
@@ -90,7 +90,7 @@ class Checkpoint final : public Source {
   const std::shared_ptr<Connection> connection_;
   const v1::OpenResponse opened_;
   const std::stop_token stop_;
-  std::unordered_map<std::string_view, Entry> entries_;
+  const std::unique_ptr<const NameIndex> names_;
   std::jthread lease_keeper_;
 };
 

@@ -211,6 +211,8 @@ Status Client::Backup(const std::function<std::vector<std::string>()>& have,
   // Make a short call first. Once the server has answered, `retry_for` applies to the backup, and
   // not the shorter `connect_for`.
   TK_RETURN_IF_ERROR(Supports(kHistoryFeature).status());
+  // A second one measures the link, whose delay decides the backup's window.
+  TK_RETURN_IF_ERROR(connection_->StreamCount(stop_).status());
   std::set<std::string> begun;
   const auto call = [&](wire::Stream& stream) -> Status {
     v1::BackupRequest request;

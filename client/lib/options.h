@@ -45,7 +45,8 @@ struct ClientOptions {
   // empty, the client uses $TENSORKEEP_SERVER, then the configuration file's server, then
   // 127.0.0.1:7470.
   std::string server;
-  // How many segments a save sends, or how many reads a load makes, in parallel.
+  // How many segments a save sends, or how many reads a load makes, in parallel. On a link with a
+  // long delay, the client makes up to four times as many.
   int parallelism = 4;
   // How long a call retries while the server is unreachable. `connect_for` applies until the server
   // has first answered this client, and `retry_for` after that. A call that is answered "busy" is

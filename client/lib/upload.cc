@@ -54,16 +54,19 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
   uint64_t total_bytes = 0;
   for (const v1::Segment& segment : missing.segments()) total_bytes += BytesOf(segment);
   ProgressMeter meter(options.control, total_bytes);
-  const SegmentSender sender = {*connection_, id_, source, base, meter};
+  SharedWriter shared_writer(*connection_);
+  const SegmentSender sender = {*connection_,        id_, source, base, meter, shared_writer,
+                                missing.compressed()};
+  TK_ASSIGN_OR_RETURN(const int streams, connection_->StreamCount(options.control.stop));
   std::atomic<uint64_t> sent_bytes = 0;
-  TK_RETURN_IF_ERROR(
-      ParallelFor(missing.segments_size(), connection_->options().parallelism, options.control.stop,
-                  [&](size_t i, const std::stop_token& stop) -> Status {
-                    TK_ASSIGN_OR_RETURN(const uint64_t sent,
-                                        sender.Send(missing.segments(static_cast<int>(i)), stop));
-                    sent_bytes += sent;
-                    return OkStatus();
-                  }));
+  TK_RETURN_IF_ERROR(ParallelFor(missing.segments_size(), streams, options.control.stop,
+                                 [&](size_t i, const std::stop_token& stop) -> Status {
+                                   TK_ASSIGN_OR_RETURN(
+                                       const uint64_t sent,
+                                       sender.Send(missing.segments(static_cast<int>(i)), stop));
+                                   sent_bytes += sent;
+                                   return OkStatus();
+                                 }));
   return sent_bytes.load();
 }
 

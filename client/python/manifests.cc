@@ -71,6 +71,55 @@ std::string_view KindOf(const v1::StateNode& container) {
   return container.tagged().tag();
 }
 
+// Makes one Python object for each distinct value, since most of a large state's are equal.
+template <typename Value>
+class SharedObjects {
+ public:
+  explicit SharedObjects(py::object (*make)(const Value&)) : make_(make) {}
+
+  py::object Of(const Value& value) {
+    py::object& object = objects_[value];
+    if (!object) object = make_(value);
+    return object;
+  }
+
+ private:
+  py::object (*make_)(const Value&);
+  absl::flat_hash_map<Value, py::object> objects_;
+};
+
+// Converts a checked manifest's list of state nodes.
+class TreeBuilder {
+ public:
+  explicit TreeBuilder(const v1::Manifest& manifest) : manifest_(manifest) {}
+
+  // Returns the next node with all of its descendants.
+  py::object Next() {
+    const v1::StateNode& node = manifest_.state(position_++);
+    if (node.value_case() == v1::StateNode::VALUE_NOT_SET) return py::none();
+    if (node.has_bool_value()) return py::bool_(node.bool_value());
+    if (node.has_int_value()) return py::int_(node.int_value());
+    if (node.has_float_value()) return py::float_(node.float_value());
+    if (node.has_string_value()) return py::str(node.string_value());
+    if (node.has_bytes_value()) return py::bytes(node.bytes_value());
+    if (node.has_blob()) return py::make_tuple(tensor_, BlobAt(manifest_, node.blob()).name());
+    if (node.has_view())
+      return py::make_tuple(tensor_, manifest_.views(static_cast<int>(node.view())).name());
+    if (node.has_big_int_value()) {
+      return py::int_().attr("from_bytes")(py::bytes(node.big_int_value()), "little",
+                                           py::arg("signed") = true);
+    }
+    py::list children;
+    for (uint64_t i = ChildCount(node); i > 0; --i) children.append(Next());
+    return py::make_tuple(KindOf(node), children);
+  }
+
+ private:
+  const v1::Manifest& manifest_;
+  const py::str tensor_{"tensor"};
+  int position_ = 0;
+};
+
 }  // namespace
 
 NamedSpan::NamedSpan(const py::handle& span) {
@@ -119,38 +168,27 @@ CheckpointBuilder BuilderOf(const py::list& blobs, const py::list& aliases, cons
 
 py::list EntriesOf(const v1::Manifest& manifest) {
   py::list entries;
+  SharedObjects<std::string_view> texts(
+      [](const std::string_view& text) -> py::object { return py::str(text); });
+  SharedObjects<Dims> shapes([](const Dims& shape) -> py::object { return TupleOf(shape); });
   for (const Entry& entry : ListEntries(manifest)) {
     const v1::Blob& blob = BlobAt(manifest, entry.blob);
     const v1::View* view = entry.view;
     const bool is_alias =
         view != nullptr && blob.role() == v1::BLOB_ROLE_UNSPECIFIED && IsAlias(*view, blob);
+    const py::str name(entry.name);
     entries.append(
-        py::make_tuple(entry.name, InfoOf(entry.dtype).name, TupleOf(entry.shape), entry.bytes,
-                       view != nullptr ? view->requires_grad() : blob.requires_grad(),
+        py::make_tuple(name, texts.Of(InfoOf(entry.dtype).name), shapes.Of(entry.shape),
+                       entry.bytes, view != nullptr ? view->requires_grad() : blob.requires_grad(),
                        view != nullptr && !is_alias ? view->is_buffer() : blob.is_buffer(),
-                       blob.device(), blob.type_name(), is_alias ? blob.name() : entry.name));
+                       texts.Of(blob.device()), texts.Of(blob.type_name()),
+                       is_alias ? py::str(blob.name()) : name));
   }
   return entries;
 }
 
-py::object TreeOf(const v1::Manifest& manifest, const State& state) {
-  const v1::StateNode& node = state.node();
-  if (node.value_case() == v1::StateNode::VALUE_NOT_SET) return py::none();
-  if (node.has_bool_value()) return py::bool_(node.bool_value());
-  if (node.has_int_value()) return py::int_(node.int_value());
-  if (node.has_float_value()) return py::float_(node.float_value());
-  if (node.has_string_value()) return py::str(node.string_value());
-  if (node.has_bytes_value()) return py::bytes(node.bytes_value());
-  if (node.has_blob()) return py::make_tuple("tensor", BlobAt(manifest, node.blob()).name());
-  if (node.has_view())
-    return py::make_tuple("tensor", manifest.views(static_cast<int>(node.view())).name());
-  if (node.has_big_int_value()) {
-    return py::int_().attr("from_bytes")(py::bytes(node.big_int_value()), "little",
-                                         py::arg("signed") = true);
-  }
-  py::list children;
-  for (const State& child : state.children()) children.append(TreeOf(manifest, child));
-  return py::make_tuple(KindOf(node), children);
+py::object TreeOf(const v1::Manifest& manifest) {
+  return manifest.state().empty() ? py::none() : TreeBuilder(manifest).Next();
 }
 
 }  // namespace tensorkeep::python

@@ -24,6 +24,6 @@ struct NamedSpan {
 };
 
 pybind11::list EntriesOf(const v1::Manifest& manifest);
-pybind11::object TreeOf(const v1::Manifest& manifest, const State& state);
+pybind11::object TreeOf(const v1::Manifest& manifest);
 
 }  // namespace tensorkeep::python

@@ -56,17 +56,19 @@ void BindCheckpoint(py::module_& module) {
       .def("info", [](const Self& self) { return InfoAsDict(self.get().info()); })
       .def("entries", [](const Self& self) { return EntriesOf(self.get().manifest()); })
       .def("has_tree", [](const Self& self) { return !self.get().manifest().state().empty(); })
-      .def("tree",
-           [](const Self& self) { return TreeOf(self.get().manifest(), self.get().state()); })
+      .def("tree", [](const Self& self) { return TreeOf(self.get().manifest()); })
       .def("unread_arrays", UnreadArraysOf)
       .def("unread_files", UnreadFilesOf)
       .def("load",
            [](const Self& self, const py::list& spans, const std::vector<std::string>& dtypes) {
              std::vector<LoadTarget> targets;
+             targets.reserve(spans.size());
              for (const py::handle given : spans) {
                NamedSpan span(given);
-               targets.push_back({std::move(span.name), span.bytes, std::move(span.box),
-                                  Unwrap(ParseDtype(dtypes.at(targets.size())))});
+               const std::string& dtype = dtypes.at(targets.size());
+               targets.push_back(
+                   {std::move(span.name), span.bytes, std::move(span.box),
+                    dtype.empty() ? v1::DTYPE_UNSPECIFIED : Unwrap(ParseDtype(dtype))});
              }
              Call([&, &checkpoint = self.get()](const stop_token& stop) {
                return checkpoint.Load(targets, {.control = {.stop = stop}});

@@ -6,6 +6,7 @@ tk_library(tk_transfer
     pull/conversion.cc pull/file_set.cc pull/folder_model.cc pull/new_files.cc pull/plain_state.cc
     pull/reassembly.cc pull/recipe.cc pull/recipe_builder.cc pull/staging_folder.cc
     pull/stream_output.cc
+    pull/write_files.cc
     diff/bytes.cc diff/diff.cc diff/state.cc diff/state_text.cc diff/tags.cc
     backup/backup.cc backup/repair.cc backup/sums.cc
   PUBLIC tk_client tk_formats

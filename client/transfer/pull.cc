@@ -8,10 +8,8 @@
 #include "client/transfer/pull/file_set.h"
 #include "client/transfer/pull/recipe.h"
 #include "client/transfer/pull/staging_folder.h"
-#include "client/transfer/pull/stream_output.h"
+#include "client/transfer/pull/write_files.h"
 #include "client/transfer/push/scan.h"
-#include "core/base/stop.h"
-#include "core/os/appender.h"
 
 namespace tensorkeep {
 namespace {
@@ -91,23 +89,6 @@ Status MakeFolders(Os& os, const Path& path) {
   return AsLocalError(MakeDirectories(os, path, DirectorySync::kIfSupported));
 }
 
-// Returns the mode that `output` inherits from what it replaces at `path`, if anything. A file's
-// set-ID bits are dropped. If the group differs, it gets no permission that others lacked.
-std::optional<uint32_t> ModeToKeep(Os& os, const Path& output, const Path& path) {
-  const StatusOr<FileInfo> old = os.Stat(path);
-  if (!old.ok()) return std::nullopt;
-  const uint32_t mode = old->kind == FileInfo::Kind::kDirectory ? old->mode : old->mode & 0777;
-  const StatusOr<FileInfo> created = os.Stat(output);
-  if (created.ok() && created->group == old->group) return mode;
-  return mode & (~0070U | (mode & 0007) << 3);
-}
-
-// Succeeds on a mount that cannot set modes, since all of its files have the same one.
-Status SetModeIfSupported(Os& os, const Path& path, uint32_t mode) {
-  const Status status = os.SetMode(path, mode);
-  return IsUnsupported(status) ? OkStatus() : AsLocalError(status);
-}
-
 // Moves a folder into place, with the mode of any empty one that it replaces.
 Status MoveFolder(Os& os, const Path& from, const Path& destination) {
   constexpr uint32_t kOwnerWrites = 0200;
@@ -118,59 +99,6 @@ Status MoveFolder(Os& os, const Path& from, const Path& destination) {
   return mode && (*mode & kOwnerWrites) == 0 ? SetModeIfSupported(os, destination, *mode)
                                              : OkStatus();
 }
-
-class OutputWriter {
- public:
-  OutputWriter(Os& os, const Source& source, const Control& control, uint64_t total_bytes)
-      : os_(os), source_(source), stop_(control.stop), meter_(control, total_bytes) {}
-
-  // `destination` is where the file will be moved to.
-  Status WriteFile(const OutputFile& output_file, const Path& path, const Path& destination) {
-    StatusOr<std::unique_ptr<Appender>> file =
-        Appender::Create(os_, path, output_file.output.size());
-    TK_RETURN_IF_ERROR(AsLocalError(file.status()));
-    TK_RETURN_IF_ERROR(ChooseMode(output_file, path, destination));
-    TK_RETURN_IF_ERROR(StreamOutput(source_, output_file.output, [&](Bytes bytes) -> Status {
-      TK_RETURN_IF_ERROR((*file)->Append(bytes));
-      meter_.Add(bytes.size());
-      return CheckStop(stop_);
-    }));
-    return (*file)->Finish();
-  }
-
-  Status WriteFolder(const Recipe& recipe, const Path& root, const Path& destination) {
-    std::set<Path> folders;
-    for (const OutputFile& output_file : recipe.files) {
-      const Path path = root / output_file.file.path();
-      const Path folder = output_file.file.directory() ? path : path.parent_path();
-      if (folders.insert(folder).second) TK_RETURN_IF_ERROR(MakeFolders(os_, folder));
-      if (output_file.file.directory()) continue;
-      Path target =
-          (recipe.folder ? destination : destination.parent_path()) / output_file.file.path();
-      if (!recipe.folder && &output_file == recipe.files.data()) target = destination;
-      TK_RETURN_IF_ERROR(WriteFile(output_file, path, target));
-    }
-    for (const Path& folder : folders)
-      TK_RETURN_IF_ERROR(AsLocalError(SyncDirectoryIfSupported(os_, folder)));
-    return MakeFolders(os_, root);
-  }
-
- private:
-  Status ChooseMode(const OutputFile& output_file, const Path& path, const Path& destination) {
-    if (const std::optional<uint32_t> kept = ModeToKeep(os_, path, destination))
-      return SetModeIfSupported(os_, path, *kept);
-    if (!output_file.file.executable()) return OkStatus();
-    const StatusOr<FileInfo> created = os_.Stat(path);
-    TK_RETURN_IF_ERROR(AsLocalError(created.status()));
-    const uint32_t for_all_who_read = (created->mode & 0444) >> 2;
-    return SetModeIfSupported(os_, path, created->mode | for_all_who_read);
-  }
-
-  Os& os_;
-  const Source& source_;
-  const std::stop_token stop_;
-  ProgressMeter meter_;
-};
 
 }  // namespace
 
@@ -195,14 +123,22 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
   const StatusOr<std::unique_ptr<StagingFolder>> staging = StagingFolder::Create(os, parent);
   TK_RETURN_IF_ERROR(AsLocalError(staging.status()));
   const Path partial = (*staging)->output();
-  OutputWriter writer(os, source, control, result.bytes);
-  if (recipe.folder || is_set) {
-    TK_RETURN_IF_ERROR(writer.WriteFolder(recipe, partial, *destination));
+  ProgressMeter meter(control, result.bytes);
+  const bool is_one_file = !recipe.folder && !is_set;
+  std::vector<FileToWrite> files;
+  for (const OutputFile& file : recipe.files) {
+    const Path folder = recipe.folder ? *destination : parent;
+    const bool is_main = !recipe.folder && files.empty();
+    files.push_back({&file, is_one_file ? partial : partial / file.file.path(),
+                     is_main ? *destination : folder / file.file.path()});
+  }
+  if (!is_one_file) TK_RETURN_IF_ERROR(MakeFolders(os, partial));
+  TK_RETURN_IF_ERROR(WriteFiles(os, source, files, meter, control.stop));
+  if (is_one_file) {
+    TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
+  } else {
     TK_RETURN_IF_ERROR(AsLocalError(is_set ? MoveFileSet(os, partial, *destination, recipe)
                                            : MoveFolder(os, partial, *destination)));
-  } else {
-    TK_RETURN_IF_ERROR(writer.WriteFile(recipe.files[0], partial, *destination));
-    TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
   }
   TK_RETURN_IF_ERROR(AsLocalError(SyncDirectoryIfSupported(os, parent)));
   return result;

@@ -25,6 +25,10 @@ std::function<Status(std::string_view)> Into(bool& field) {
   };
 }
 
+std::function<Status(std::string_view)> Into(std::optional<bool>& field) {
+  return [&field](std::string_view text) { return Into(field.emplace())(text); };
+}
+
 std::string Variable(const std::string& name, const std::string& otherwise) {
   const char* const found = std::getenv(name.c_str());
   // An environment file that was saved on Windows leaves a carriage return.

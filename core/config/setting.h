@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,7 @@ struct Setting {
 // Returns a function for `Setting::set` that stores the value in `field`, which must outlive it.
 std::function<Status(std::string_view)> Into(std::string& field);
 std::function<Status(std::string_view)> Into(bool& field);
+std::function<Status(std::string_view)> Into(std::optional<bool>& field);
 template <typename Field, typename T>
 std::function<Status(std::string_view)> Into(Field& field, StatusOr<T> (*parse)(std::string_view)) {
   return [&field, parse](std::string_view text) -> Status {

@@ -123,6 +123,7 @@ Entry EntryOf(const v1::View& view) {
 
 std::vector<Entry> ListEntries(const v1::Manifest& manifest) {
   std::vector<Entry> entries;
+  entries.reserve(manifest.blobs_size() + manifest.views_size());
   for (uint32_t blob = 0; blob < BlobCount(manifest); ++blob) {
     if (BlobAt(manifest, blob).role() == v1::BLOB_ROLE_UNSPECIFIED) {
       entries.push_back(EntryOf(manifest, blob));

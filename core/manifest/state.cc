@@ -4,13 +4,14 @@
 #include "core/base/text.h"
 
 namespace tensorkeep {
-namespace {
 
 uint64_t ChildCount(const v1::StateNode& node) {
   // At most one of these is set. A count too large to double is too large for any tree.
   const uint64_t entries = std::min(node.map(), uint64_t{1} << 62);
   return node.list() + node.tuple() + node.set() + 2 * entries + node.tagged().children();
 }
+
+namespace {
 
 Status CheckNode(const v1::Manifest& manifest, const v1::StateNode& node) {
   const uint64_t size =

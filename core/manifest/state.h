@@ -88,6 +88,9 @@ class State {
   std::vector<State> children_;
 };
 
+// Returns how many subtrees follow this node in a manifest's list. A map has two for each entry.
+uint64_t ChildCount(const v1::StateNode& node);
+
 // Checks that the manifest's state nodes form one valid tree. Every Source's manifest passes this
 // check.
 Status CheckStateTree(const v1::Manifest& manifest);

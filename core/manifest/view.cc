@@ -192,9 +192,10 @@ StatusOr<Region> Resolve(const v1::Manifest& manifest, const EntrySelection& fro
   return Resolve(materialized, Selection{0, from.box, from.dtype, from.offset}, size);
 }
 
-Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order) {
+Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order,
+                   std::vector<Fill> direct) {
   TK_RETURN_IF_ERROR(CheckByteOrder(order));
-  std::vector<Fill> direct;
+  direct.reserve(direct.size() + fills.size());
   StridedReads reads;
   std::vector<std::pair<const v1::View*, MutableBytes>> strided;
   for (const auto& [from, into] : fills) {

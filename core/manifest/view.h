@@ -36,7 +36,8 @@ StatusOr<Region> Resolve(const v1::Manifest& manifest, const EntrySelection& fro
                          std::optional<uint64_t> size);
 
 // Like Source::Read, for blobs and views. A view is read as its logical values in row-major order.
-// Uses a bounded amount of scratch memory.
-Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order);
+// Uses a bounded amount of scratch memory. The fills in `direct` are carried out along with these.
+Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order,
+                   std::vector<Fill> direct = {});
 
 }  // namespace tensorkeep

@@ -25,6 +25,7 @@ Status MakeDirectories(Os& os, const Path& path, DirectorySync sync) {
   if (parent == path) return existing.status();
   TK_RETURN_IF_ERROR(MakeDirectories(os, parent, sync));
   TK_RETURN_IF_ERROR(os.MakeDirectory(path));
+  if (sync == DirectorySync::kLeftToCaller) return OkStatus();
   return sync == DirectorySync::kRequired ? os.SyncDirectory(parent)
                                           : SyncDirectoryIfSupported(os, parent);
 }

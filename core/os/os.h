@@ -60,6 +60,8 @@ class File {
   // Asks the kernel to evict the file from the page cache, so that the next reads come from the
   // disk. This is only a hint.
   virtual void DropCache() = 0;
+  // Whether the byte at `offset` is in the page cache. The answer is only a hint.
+  virtual bool IsCached(uint64_t offset) = 0;
   // Takes an exclusive lock, which lasts until the file is closed. Returns false if someone else
   // holds a lock, including another program's record lock, such as SQLite's. The file must be open
   // for writing.
@@ -70,6 +72,8 @@ class File {
 enum class OpenMode : uint8_t {
   kRead,
   kOpenOrCreate,
+  // kCreate and kCreateDirect fail if the file exists.
+  kCreate,
   // kReadDirect and kCreateDirect bypass the page cache, where the file system allows that. Each
   // transfer's offset, size and address must be a multiple of kBlockBytes.
   kReadDirect,
@@ -104,6 +108,10 @@ class Os {
   virtual StatusOr<std::vector<std::string>> List(const Path& directory) = 0;
   // Makes the creations, renames and removals within `directory` durable.
   virtual Status SyncDirectory(const Path& directory) = 0;
+  // Returns a handle whose Sync makes every file and folder on the directory's file system durable,
+  // and reports any write that has failed since this call. Returns null if the file system or the
+  // kernel does not promise that.
+  virtual std::unique_ptr<File> OpenFileSystem(const Path& /*directory*/) { return nullptr; }
   virtual StatusOr<DiskSpace> Space(const Path& directory) = 0;
 };
 
@@ -118,7 +126,7 @@ bool IsUnsupported(const Status& status);
 // user's files, which may lie on any mount, and never for a store's own folders.
 Status SyncDirectoryIfSupported(Os& os, const Path& directory);
 
-enum class DirectorySync : uint8_t { kRequired, kIfSupported };
+enum class DirectorySync : uint8_t { kRequired, kIfSupported, kLeftToCaller };
 
 // Creates a directory and any missing parents, and syncs the parent of each.
 Status MakeDirectories(Os& os, const Path& path, DirectorySync sync = DirectorySync::kRequired);

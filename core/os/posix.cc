@@ -1,11 +1,17 @@
 // The POSIX implementation of Os.
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
+#include <cstring>
 #include <system_error>
 
 #include "core/os/os.h"
@@ -58,7 +64,7 @@ FileInfo ToFileInfo(const struct stat& status) {
   };
 }
 
-class PosixFile final : public File {
+class PosixFile : public File {
  public:
   PosixFile(int fd, Path path) : fd_(fd), path_(std::move(path)) {}
   PosixFile(const PosixFile&) = delete;
@@ -104,6 +110,16 @@ class PosixFile final : public File {
 
   void DropCache() override { posix_fadvise(fd_, 0, 0, POSIX_FADV_DONTNEED); }
 
+  bool IsCached(uint64_t offset) override {
+    const auto start = static_cast<off_t>(RoundDown(offset, sysconf(_SC_PAGESIZE)));
+    void* const page = mmap(nullptr, 1, PROT_READ, MAP_SHARED, fd_, start);
+    if (page == MAP_FAILED) return true;
+    unsigned char is_resident = 1;
+    mincore(page, 1, &is_resident);
+    munmap(page, 1);
+    return (is_resident & 1) != 0;
+  }
+
   StatusOr<bool> TryLock() override {
     const struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     if (fcntl(fd_, F_OFD_SETLK, &whole) == 0) return true;
@@ -117,9 +133,32 @@ class PosixFile final : public File {
     return ToFileInfo(status);
   }
 
+ protected:
+  int fd() const { return fd_; }
+  const Path& path() const { return path_; }
+
  private:
   const int fd_;
   const Path path_;
+};
+
+class PosixFileSystem final : public PosixFile {
+ public:
+  using PosixFile::PosixFile;
+
+  Status Sync() override { return CheckCall(syncfs(fd()), "sync the file system of", path()); }
+
+  // FUSE and some network file systems do not pass syncfs on, and before Linux 5.8 it did not
+  // report failed writes.
+  bool IsSyncReliable() const {
+    constexpr std::array<uint32_t, 4> kLocalTypes = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,
+                                                     BTRFS_SUPER_MAGIC, TMPFS_MAGIC};
+    struct statfs about{};
+    utsname kernel{};
+    return fstatfs(fd(), &about) == 0 &&
+           std::ranges::count(kLocalTypes, static_cast<uint32_t>(about.f_type)) > 0 &&
+           uname(&kernel) == 0 && strverscmp(kernel.release, "5.8") >= 0;
+  }
 };
 
 class PosixOs final : public Os {
@@ -139,9 +178,10 @@ class PosixOs final : public Os {
     }
     int flags = O_RDONLY;
     if (mode == OpenMode::kOpenOrCreate) flags = O_RDWR | O_CREAT;
-    if (mode == OpenMode::kCreateDirect) flags = O_WRONLY | O_CREAT | O_EXCL;
+    const bool creates = mode == OpenMode::kCreate || mode == OpenMode::kCreateDirect;
+    if (creates) flags = O_WRONLY | O_CREAT | O_EXCL;
     const int fd = open(path.c_str(), flags | O_CLOEXEC, 0666);
-    TK_RETURN_IF_ERROR(CheckCall(fd, mode == OpenMode::kCreateDirect ? "create" : "open", path));
+    TK_RETURN_IF_ERROR(CheckCall(fd, creates ? "create" : "open", path));
     // O_DIRECT is set after `open`, so that the file still opens if the file system rejects the
     // flag.
     if (mode == OpenMode::kReadDirect || mode == OpenMode::kCreateDirect)
@@ -197,6 +237,13 @@ class PosixOs final : public Os {
     TK_RETURN_IF_ERROR(CheckCall(fd, "open", directory));
     const PosixFile closer(fd, directory);
     return CheckOptionalCall(fsync(fd), EINVAL, "sync", directory);
+  }
+
+  std::unique_ptr<File> OpenFileSystem(const Path& directory) override {
+    const int fd = open(directory.c_str(), O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return nullptr;
+    auto file_system = std::make_unique<PosixFileSystem>(fd, directory);
+    return file_system->IsSyncReliable() ? std::move(file_system) : nullptr;
   }
 
   StatusOr<DiskSpace> Space(const Path& directory) override {

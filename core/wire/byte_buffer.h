@@ -11,6 +11,9 @@ namespace tensorkeep::wire {
 
 // The key of the trailing metadata that a server adds to every call that it has accepted.
 inline constexpr const char* kRequestIdKey = "tensorkeep-request";
+// The key of the trailing metadata that says for how many microseconds the server ran a call. The
+// rest of the time that the client has waited is the link's delay.
+inline constexpr const char* kServerTimeKey = "tensorkeep-microseconds";
 
 // Keeps gRPC initialized until the process exits. Otherwise destroying the last channel or server
 // shuts gRPC down, which can block for ten seconds on a poller.

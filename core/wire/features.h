@@ -12,4 +12,7 @@ inline constexpr std::string_view kHistoryFeature = "history";
 // The server answers Locate, so a client on its host can read stored chunks itself.
 inline constexpr std::string_view kLocalReadsFeature = "local-reads";
 
+// The server answers WriteShared, so a client on its host can send data through shared memory.
+inline constexpr std::string_view kSharedWritesFeature = "shared-writes";
+
 }  // namespace tensorkeep

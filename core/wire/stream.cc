@@ -12,6 +12,11 @@ uint64_t Payload::size() const {
   return total;
 }
 
+void Payload::AddOwner(std::shared_ptr<const void> other) {
+  using Owner = std::shared_ptr<const void>;
+  owner = std::make_shared<std::pair<Owner, Owner>>(std::move(owner), std::move(other));
+}
+
 Bytes PayloadReader::Next(uint64_t size) {
   while (offset_ == rest_.front().size()) {
     rest_ = rest_.subspan(1);
@@ -24,8 +29,10 @@ Bytes PayloadReader::Next(uint64_t size) {
 }
 
 void PayloadReader::CopyTo(MutableBytes into) {
+  // On AMD's processors, glibc uses the fastest instruction only for copies that fit the L2 cache.
+  constexpr uint64_t kMostBytesAtOnce = 256 * kKiB;
   while (!into.empty()) {
-    const Bytes run = Next(into.size());
+    const Bytes run = Next(std::min(kMostBytesAtOnce, into.size()));
     CopyBytes(run, into);
     into = into.subspan(run.size());
   }

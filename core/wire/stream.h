@@ -24,9 +24,8 @@ inline constexpr std::string_view kDefaultAddress = "127.0.0.1:7470";
 inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(20);
 
 // How far a stream's sender may run ahead of its receiver, beyond the message that is being read.
-// By default gRPC lets this window grow to hundreds of megabytes, which is also slower: the data
-// has left the CPU's cache by the time it is read.
-inline constexpr int kLookaheadBytes = 1 << 20;
+// By default gRPC lets this window grow to hundreds of megabytes, which no memory budget covers.
+inline constexpr int kLookaheadBytes = 8 << 20;
 
 // Refers to the `data` field of a message in place: in the sender's memory, or in gRPC's buffers.
 struct Payload {
@@ -36,6 +35,8 @@ struct Payload {
   std::shared_ptr<const void> owner;
 
   uint64_t size() const;
+  // Makes `owner` keep `other` alive too.
+  void AddOwner(std::shared_ptr<const void> other);
 };
 
 // Reads a payload from front to back. The payload must outlive the reader.

@@ -20,8 +20,8 @@ struct Places {
   std::string postgres_url;
   // Used only if it names a bucket.
   S3Options s3;
-  // Whether reads of local objects bypass the page cache.
-  bool direct_reads = false;
+  // See DiskOptions.
+  std::optional<bool> direct_reads;
 
   bool has_local_catalog() const { return postgres_url.empty(); }
   bool has_local_objects() const { return s3.bucket.empty(); }

@@ -10,6 +10,7 @@ tk_library(tk_checkpoints
     load/inspect.cc load/locate.cc load/open.cc load/read.cc load/resume_point.cc
     save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
     save/place.cc save/publish.cc save/resumption.cc save/settle.cc save/uploads.cc save/write.cc
+    save/write_shared.cc
     manage/deletion.cc manage/labels.cc manage/listing.cc manage/overview.cc manage/retain.cc
     manage/rollback.cc manage/undeletion.cc manage/usage.cc
     integrity/backup.cc integrity/object_check.cc integrity/repair.cc integrity/scrub.cc

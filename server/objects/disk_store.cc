@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/base/buffer_pool.h"
 #include "core/os/appender.h"
 #include "core/os/ballast.h"
+#include "server/objects/recent_reads.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -32,41 +32,19 @@ class DiskWriter final : public ObjectWriter {
 
 class DiskReader final : public ObjectReader {
  public:
-  explicit DiskReader(std::unique_ptr<File> file) : file_(std::move(file)) {}
-
-  Status ReadAt(uint64_t offset, MutableBytes into) override { return file_->ReadAt(offset, into); }
-
-  StatusOr<uint64_t> Size() override {
-    TK_ASSIGN_OR_RETURN(const FileInfo info, file_->Stat());
-    return info.size;
-  }
-
- private:
-  const std::unique_ptr<File> file_;
-};
-
-class DirectReader final : public ObjectReader {
- public:
-  DirectReader(std::unique_ptr<File> cached, std::unique_ptr<File> direct, uint64_t size)
-      : cached_(std::move(cached)), direct_(std::move(direct)), size_(size) {}
+  DiskReader(ObjectStore& store, std::string name, RangeReader file)
+      : store_(store), name_(std::move(name)), file_(std::move(file)) {}
 
   Status ReadAt(uint64_t offset, MutableBytes into) override {
-    // Small reads need the kernel's read-ahead, and the last block of a file is seldom whole.
-    if (into.size() < 64 * kKiB || !FitsWithin(offset, into.size(), RoundDown(size_, kBlockBytes)))
-      return cached_->ReadAt(offset, into);
-    const uint64_t skipped = offset % kBlockBytes;
-    const PooledBuffer blocks(RoundUp(skipped + into.size(), kBlockBytes));
-    TK_RETURN_IF_ERROR(direct_->ReadAt(offset - skipped, blocks.bytes()));
-    CopyBytes(blocks.bytes().subspan(skipped, into.size()), into);
-    return OkStatus();
+    return file_.ReadAt(offset, into, store_.NoteRead(name_, offset));
   }
 
-  StatusOr<uint64_t> Size() override { return size_; }
+  StatusOr<uint64_t> Size() override { return file_.size(); }
 
  private:
-  const std::unique_ptr<File> cached_;
-  const std::unique_ptr<File> direct_;
-  const uint64_t size_;
+  ObjectStore& store_;
+  const std::string name_;
+  RangeReader file_;
 };
 
 class DiskStore final : public ObjectStore {
@@ -107,18 +85,22 @@ class DiskStore final : public ObjectStore {
   }
 
   StatusOr<std::unique_ptr<ObjectReader>> Open(const std::string& name) override {
-    TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, os_.Open(folder_ / name, OpenMode::kRead));
-    if (!direct_reads_) return std::make_unique<DiskReader>(std::move(file));
-    TK_ASSIGN_OR_RETURN(auto direct, os_.Open(folder_ / name, OpenMode::kReadDirect));
-    TK_ASSIGN_OR_RETURN(const FileInfo info, file->Stat());
-    return std::make_unique<DirectReader>(std::move(file), std::move(direct), info.size);
+    TK_ASSIGN_OR_RETURN(RangeReader file, RangeReader::Open(os_, folder_ / name));
+    return std::make_unique<DiskReader>(*this, name, std::move(file));
   }
 
-  // Clients read through the page cache, which direct reads are meant to spare.
+  // Most checkpoints are read once, or never. Bytes that are read twice in a short time, as by the
+  // ranks of one job, are likely to be read again.
+  CacheUse NoteRead(const std::string& name, uint64_t offset) override {
+    const bool bypasses =
+        direct_reads_ ? *direct_reads_ : !recent_reads_.Note(name, offset, os_.NowUnixMs());
+    return bypasses ? CacheUse::kBypass : CacheUse::kFill;
+  }
+
   std::optional<Path> SharedFolder() const override {
     std::error_code error;
     const Path folder = std::filesystem::absolute(folder_, error);
-    return direct_reads_ || error ? std::nullopt : std::optional(folder);
+    return error ? std::nullopt : std::optional(folder);
   }
 
   void Evict(const std::string& name) override {
@@ -166,7 +148,8 @@ class DiskStore final : public ObjectStore {
 
   Os& os_;
   const Path folder_;
-  const bool direct_reads_;
+  const std::optional<bool> direct_reads_;
+  RecentReads recent_reads_;
 
   std::mutex replacing_;  // Guards the partial file and the members below.
   std::optional<Ballast> ballast_;

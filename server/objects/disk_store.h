@@ -9,8 +9,9 @@
 namespace tensorkeep::server {
 
 struct DiskOptions {
-  // If set, large reads bypass the page cache, as the writes of Create do.
-  bool direct_reads = false;
+  // Whether reads bypass the page cache, as the writes of Create do. If unset, a first read does,
+  // and a second one soon after fills the cache.
+  std::optional<bool> direct_reads;
   // A file of reserved space that Replace may shrink when the disk is full. Empty for none.
   Path ballast;
 };

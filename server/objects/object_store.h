@@ -11,6 +11,7 @@
 #include "core/base/bytes.h"
 #include "core/base/status.h"
 #include "core/os/os.h"
+#include "core/os/range_reader.h"
 
 namespace tensorkeep::server {
 
@@ -80,6 +81,12 @@ class ObjectStore {
   // Returns the absolute path of the folder that holds the objects as files of their own names, if
   // clients on this host should read them there.
   virtual std::optional<Path> SharedFolder() const { return std::nullopt; }
+
+  // Records that the bytes at `offset` are about to be read from the object's file, and returns
+  // what that read should do with the page cache.
+  virtual CacheUse NoteRead(const std::string& /*name*/, uint64_t /*offset*/) {
+    return CacheUse::kFill;
+  }
 
   // Whether the store is across a network. If so, each read waits for a round trip, any call may
   // return UNAVAILABLE, and a write that failed may still take effect later.

@@ -18,6 +18,7 @@
 #include "server/checkpoints/save/commit.h"
 #include "server/checkpoints/save/estimate.h"
 #include "server/checkpoints/save/write.h"
+#include "server/checkpoints/save/write_shared.h"
 #include "server/rpc/log.h"
 
 namespace tensorkeep::server {
@@ -53,10 +54,9 @@ StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& store,
   v1::GetServerInfoResponse response;
   response.set_version(TENSORKEEP_VERSION);
   response.add_features(std::string(kHistoryFeature));
-  if (store.objects().SharedFolder()) {
-    response.add_features(std::string(kLocalReadsFeature));
-    response.set_host(LocalHostId());
-  }
+  response.add_features(std::string(kSharedWritesFeature));
+  if (store.objects().SharedFolder()) response.add_features(std::string(kLocalReadsFeature));
+  response.set_host(LocalHostId());
   return response;
 }
 
@@ -106,6 +106,10 @@ Handler<v1::WriteRequest, v1::WriteResponse> HandleWrite() {
     TK_RETURN_IF_ERROR(Write(call.store, call.stream));
     return call.stream.Send(v1::WriteResponse());
   }};
+}
+
+Handler<v1::WriteSharedRequest, v1::WriteSharedResponse> HandleWriteShared() {
+  return {[](const CallContext& call) { return WriteShared(call.store, call.stream); }};
 }
 
 Handler<v1::CommitRequest, v1::CommitResponse> HandleCommit() { return Handle(CommitAndLog); }

@@ -62,6 +62,7 @@ Handler<v1::GetServerInfoRequest, v1::GetServerInfoResponse> HandleGetServerInfo
 Handler<v1::EstimateRequest, v1::EstimateResponse> HandleEstimate();
 Handler<v1::BeginRequest, v1::BeginResponse> HandleBegin();
 Handler<v1::WriteRequest, v1::WriteResponse> HandleWrite();
+Handler<v1::WriteSharedRequest, v1::WriteSharedResponse> HandleWriteShared();
 Handler<v1::CommitRequest, v1::CommitResponse> HandleCommit();
 Handler<v1::ReadRequest, v1::ReadResponse> HandleRead();
 Handler<v1::BackupRequest, v1::BackupResponse> HandleBackup();

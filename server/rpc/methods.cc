@@ -40,6 +40,9 @@ constexpr auto kWriteName = [](const Rights& rights, const auto& request) {
 constexpr auto kWriteUpload = [](const Rights& rights, const auto& request) {
   return rights.OnUpload(request.upload_id());
 };
+constexpr auto kWriteShared = [](const Rights& rights, const v1::WriteSharedRequest& request) {
+  return kWriteUpload(rights, request.write());
+};
 constexpr auto kReadCheckpoint = [](const Rights& rights, const auto& request) {
   return rights.OnCheckpoint(request.checkpoint_id());
 };
@@ -123,6 +126,7 @@ std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache) {
     row(HandleEstimate(),         &Rights::ToEstimate,  kUnfiltered,  kNoAudit,              kMetadata, kFresh),
     row(HandleBegin(),            kWriteName,           kUnfiltered,  AuditBegin,            kMetadata, kFresh),
     row(HandleWrite(),            kWriteUpload,         kUnfiltered,  kNoAudit,              kDataIn,   kCached),
+    row(HandleWriteShared(),      kWriteShared,         kUnfiltered,  kNoAudit,              kDataIn,   kCached),
     row(Handle(ListMissing),      kWriteUpload,         kUnfiltered,  kNoAudit,              kLight,    kCached),
     row(Handle(ListChunks),       kReadCheckpoint,      kUnfiltered,  kNoAudit,              kMetadata, kCached),
     row(HandleCommit(),           kWriteUpload,         kUnfiltered,  kNoAudit,              kLight,    kCached),

@@ -9,7 +9,7 @@ void ChunkReader::Expect(const ChunkEntry& chunk) {
 }
 
 Status ChunkReader::ReadStored(const ChunkEntry& chunk, MutableBytes into) {
-  constexpr size_t kMostOpen = 8;
+  constexpr size_t kMostOpen = 4;
   const std::string name = ObjectName(chunk.holder, kSegmentKind);
   TK_ASSIGN_OR_RETURN(const bool taken, ahead_.Take(name, chunk.offset, into));
   if (taken) return OkStatus();
@@ -23,12 +23,15 @@ Status ChunkReader::ReadStored(const ChunkEntry& chunk, MutableBytes into) {
   return object->second->ReadAt(chunk.offset, into);
 }
 
+Status ChunkReader::ReadUnchecked(const ChunkEntry& chunk, MutableBytes into) {
+  const Status read = ReadStored(chunk, into);
+  return read.ok() ? read : MissingIsDamage(read, ObjectName(chunk.holder, kSegmentKind));
+}
+
 Status ChunkReader::Read(const ChunkEntry& chunk, MutableBytes into) {
-  const auto read_stored = [&](MutableBytes stored) { return ReadStored(chunk, stored); };
-  const StatusOr<bool> is_sound = decoder_.Read(chunk, read_stored, into);
-  if (!is_sound.ok())
-    return MissingIsDamage(is_sound.status(), ObjectName(chunk.holder, kSegmentKind));
-  if (*is_sound) return OkStatus();
+  const auto read_stored = [&](MutableBytes stored) { return ReadUnchecked(chunk, stored); };
+  TK_ASSIGN_OR_RETURN(const bool is_sound, decoder_.Read(chunk, read_stored, into));
+  if (is_sound) return OkStatus();
   return Damaged("the chunk at byte {} of {} does not match its checksum", chunk.offset,
                  ObjectName(chunk.holder, kSegmentKind));
 }

@@ -1,4 +1,4 @@
-// All reads of stored chunks go through ChunkReader, so that no chunk is served unchecked.
+// The server reads every stored chunk through a ChunkReader, so that none goes unchecked.
 #pragma once
 
 #include <map>
@@ -21,6 +21,10 @@ class ChunkReader {
   // Fills `into`, which must have the chunk's size, with its canonical bytes. Returns DATA_LOSS
   // unless they match the entry's checksum.
   Status Read(const ChunkEntry& chunk, MutableBytes into);
+
+  // Fills `into`, which must have the chunk's stored size, with its stored bytes. They are not
+  // checked, so they may be sent only to a client that has promised to check them.
+  Status ReadUnchecked(const ChunkEntry& chunk, MutableBytes into);
 
  private:
   Status ReadStored(const ChunkEntry& chunk, MutableBytes into);

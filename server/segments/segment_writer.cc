@@ -35,13 +35,22 @@ StatusOr<MutableBytes> SegmentWriter::NextBuffer() {
   return buffer_;
 }
 
+Status SegmentWriter::NotAsSent() const {
+  return Damaged(
+      "{}: chunk {} of segment {} does not match the checksum that came with it; it "
+      "changed while it was being sent",
+      Describe(NextBlob()), position(), index_.number);
+}
+
+Status SegmentWriter::AddCompressed(Bytes coded, const Hash& checksum) {
+  if (!decoder_) decoder_.emplace();
+  if (!decoder_->Decode(coded, buffer_).ok() || HashOf(buffer_) != checksum) return NotAsSent();
+  Store(checksum, coded);
+  return OkStatus();
+}
+
 Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum) {
-  if (HashOf(buffer_) != wire_checksum) {
-    return Damaged(
-        "{}: chunk {} of segment {} does not match the checksum that came with it; it "
-        "changed while it was being sent",
-        Describe(NextBlob()), position(), index_.number);
-  }
+  if (HashOf(buffer_) != wire_checksum) return NotAsSent();
   const v1::Dtype dtype = StoredDtype(NextBlob());
   TK_RETURN_IF_ERROR(CheckDtypeSupportsOrder(dtype, order));
   ConvertOrder(dtype, order, kCanonicalOrder, buffer_);
@@ -59,11 +68,16 @@ void SegmentWriter::AddBorrowed(ChunkEntry older) {
   Record(older);
 }
 
-void SegmentWriter::Store(const Hash& checksum) {
+void SegmentWriter::Store(const Hash& checksum, Bytes coded) {
   const v1::Dtype dtype = StoredDtype(NextBlob());
   const NonFinite non_finite = CountNonFinite(dtype, buffer_);
-  const std::optional<uint64_t> encoded =
-      encoder_ ? encoder_->Encode(dtype, buffer_, buffer_) : std::nullopt;
+  std::optional<uint64_t> encoded;
+  if (encoder_ && coded.empty()) {
+    encoded = encoder_->Encode(dtype, buffer_, buffer_);
+  } else if (encoder_) {
+    CopyBytes(coded, buffer_);
+    encoded = coded.size();
+  }
   const auto stored_size = static_cast<uint32_t>(encoded.value_or(buffer_.size()));
   Record({
       .checksum = checksum,

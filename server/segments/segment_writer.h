@@ -20,7 +20,7 @@ struct WrittenSegment {
   uint64_t swapped_bytes;
 };
 
-// For each chunk in turn, the caller fills NextBuffer() and calls one of the three Add methods.
+// For each chunk in turn, the caller fills NextBuffer() and calls one of the four Add methods.
 // Each does all its work while the chunk is in the CPU cache. Not thread-safe.
 class SegmentWriter {
  public:
@@ -38,6 +38,10 @@ class SegmentWriter {
   // Adds a chunk that a client sent. Returns DATA_LOSS unless the buffer matches the checksum.
   Status AddReceived(v1::ByteOrder order, const Hash& wire_checksum);
 
+  // The same for a chunk that a client has compressed, which this decodes into the buffer. `coded`
+  // must be shorter than the chunk, and must not change meanwhile.
+  Status AddCompressed(Bytes coded, const Hash& checksum);
+
   // For these, the buffer holds an older chunk's canonical bytes, already checked. AddCopy stores
   // the bytes again; AddBorrowed only records a reference to the older chunk.
   void AddCopy(const ChunkEntry& older);
@@ -51,13 +55,16 @@ class SegmentWriter {
                 SegmentIndex index);
 
   const v1::Blob& NextBlob() const;
-  void Store(const Hash& checksum);
+  Status NotAsSent() const;
+  // Stores the chunk in the buffer. If it is to be compressed, `coded` may have the result.
+  void Store(const Hash& checksum, Bytes coded = {});
   void Record(const ChunkEntry& entry);
 
   std::unique_ptr<ObjectWriter> out_;
   const Layout* layout_;
   std::vector<Plan::Chunk> planned_;
   std::optional<PlaneEncoder> encoder_;
+  std::optional<PlaneDecoder> decoder_;
   MutableBytes buffer_;
   SegmentIndex index_;
   WrittenSegment written_{};

@@ -2,10 +2,19 @@
 
 import html
 
-COLOURS = {"ours": "#0b6bcb", "local": "#9aa4af", "network": "#d98a2b", "ceiling": "#39424c"}
-LEGEND = {"ours": "Tensorkeep", "network": "over the network", "local": "local files"}
+# By a row's kind, and by whether its bytes cross a socket.
+GROUPS = {
+    ("ours", False): ("Tensorkeep, same host", "#0b3d91"),
+    ("peer", False): ("local files", "#9aa4af"),
+    ("ours", True): ("Tensorkeep, gRPC", "#2e9bf0"),
+    ("peer", True): ("network stores", "#d98a2b"),
+}
 STEPS = {"save": "Durable save", "cold load": "Cold load", "warm load": "Warm load"}
-LABELS, PANEL, BARS, LINE = 160, 240, 185, 17
+LABELS, PANEL, BARS, LINE = 190, 240, 185, 17
+
+
+def group_of(row):
+    return row["kind"], row["networked"]
 
 
 def text(x, y, words, extra=""):
@@ -16,7 +25,7 @@ def bar(x, y, row, longest):
     """With a whisker from the slowest round to the fastest."""
     rate, rounds = row["gb_per_second"], row["rounds"]
     median, low, high = (x + BARS * each / longest for each in (rate, min(rounds), max(rounds)))
-    colour = COLOURS[row["kind"]]
+    colour = GROUPS[group_of(row)][1]
     return [
         f'<rect x="{x}" y="{y - 11}" width="{median - x:.1f}" height="13" fill="{colour}"/>',
         f'<path d="M{low:.1f} {y - 4.5}H{high:.1f}" stroke="#111"/>',
@@ -38,14 +47,15 @@ def band(top, title, rows):
 
 
 def draw(rows):
-    # Without the ceilings and the variants of the C++ client.
-    rows = [r for r in rows if r["kind"] in ("local", "network") or "Tensorkeep" in r["contender"]]
+    # Without the ceilings and the variants of the clients.
+    rows = [r for r in rows if r["kind"] == "peer" or r["contender"].startswith("Tensorkeep")]
+    rows.sort(key=lambda row: list(GROUPS).index(group_of(row)))
     shapes = [
         text(8, 18, "GB/s: medians, and the range of the rounds. Each panel has its own scale.")
     ]
-    for number, (kind, words) in enumerate(LEGEND.items()):
-        shapes.append(text(510 + 125 * number, 18, f"■ {words}", f'fill="{COLOURS[kind]}"'))
-    top = 46
+    for number, (words, colour) in enumerate(GROUPS.values()):
+        shapes.append(text(8 + 170 * number, 36, f"■ {words}", f'fill="{colour}"'))
+    top = 64
     for title in dict.fromkeys(row["workload"] for row in rows):
         more, top = band(top, title, [row for row in rows if row["workload"] == title])
         shapes += more

@@ -78,7 +78,7 @@ def cluster(work):
             print(contender.name)
             for step in ("save", "cold load", "warm load"):
                 own = heat.rate(step, contender.name)
-                plain = heat.best(step, kind="network", prefix=PLAIN)
+                plain = heat.best(step, PLAIN, kind="peer")
                 report(f"Over the best plain client, {step}", own / plain, at_least=0.8)
                 report(f"Over DCP, {step}", own / heat.rate(step, DCP), at_least=1)
             report_costs(contender, server, postgres)

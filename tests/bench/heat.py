@@ -3,6 +3,7 @@
 import os
 import random
 import statistics
+import threading
 import time
 from collections import defaultdict
 
@@ -10,6 +11,8 @@ from tests.bench.meter import cost_of
 
 # A contender whose turns have taken this long gets no more, and its rows say how many it had.
 SECONDS_EACH = 30
+STEPS = ("save", "cold load", "second load", "warm load")
+PLACES = {False: "On the same host", True: "Through sockets"}
 
 
 def drop_from_cache(folder):
@@ -33,12 +36,15 @@ class Heat:
             for contender in order.sample(contenders, len(contenders)):
                 if self.spent[contender] < SECONDS_EACH:
                     self._take_turn(contender)
-        steps = ("save", "cold load", "warm load")
-        self.rows = [self._row(c, s) for s in steps for c in contenders if (c, s) in self.costs]
+        self.rows = [self._row(c, s) for s in STEPS for c in contenders if (c, s) in self.costs]
         self._print()
 
     def _measure(self, contender, step, work):
         time.sleep(0.1)  # PyTorch's threads spin for a while after their work.
+        # A Run goes on preparing its staging buffer after its first restore.
+        for thread in threading.enumerate():
+            if thread.name == "tensorkeep-pages":
+                thread.join()
         cost = cost_of(work, contender.clients, contender.servers)
         self.costs[contender, step].append(cost)
         self.spent[contender] += cost.seconds
@@ -50,13 +56,12 @@ class Heat:
                 os.sync()
             return peak
 
-        self._measure(contender, "save", save)
+        if contender.save:
+            self._measure(contender, "save", save)
         if contender.load:
             os.sync()
             drop_from_cache(contender.folder)
-            for step in (
-                ("cold load",) if contender.kind == "ceiling" else ("cold load", "warm load")
-            ):
+            for step in contender.loads:
                 with contender.checked():
                     self._measure(contender, step, contender.load)
         contender.forget()
@@ -70,6 +75,7 @@ class Heat:
             "workload": self.title,
             "contender": contender.name,
             "kind": contender.kind,
+            "networked": contender.is_networked,
             "step": step,
             "gb_per_second": statistics.median(rates),
             "rounds": rates,
@@ -79,18 +85,28 @@ class Heat:
 
     def _print(self):
         print(f"\n{self.title:<48} median GB/s (range, rounds)   CPU s/GB  peak MiB")
-        for row in self.rows:
-            spread = f"({min(row['rounds']):.3f} to {max(row['rounds']):.3f}, {len(row['rounds'])})"
-            print(
-                f"  {row['step']:<11}{row['contender']:<38}{row['gb_per_second']:>6.3f}",
-                f"{spread:<22}{row['cpu_seconds_per_gb']:>7.2f}{row['peak_bytes'] / 2**20:>10.0f}",
-                flush=True,
-            )
+        for networked, place in PLACES.items():
+            rows = [row for row in self.rows if row["networked"] == networked]
+            print(f" {place}\n" * bool(rows), end="")
+            for row in rows:
+                print(_line_of(row), flush=True)
+
+    def row(self, step, name):
+        (row,) = (row for row in self.rows if (row["step"], row["contender"]) == (step, name))
+        return row
 
     def rate(self, step, name):
-        (row,) = (row for row in self.rows if (row["step"], row["contender"]) == (step, name))
-        return row["gb_per_second"]
+        return self.row(step, name)["gb_per_second"]
 
-    def best(self, step, *, kind, prefix=""):
-        rows = (row for row in self.rows if (row["step"], row["kind"]) == (step, kind))
+    def best(self, step, prefix="", **wanted):
+        """Returns the best rate among the rows whose fields have the `wanted` values."""
+        rows = (row for row in self.rows if (wanted | {"step": step}).items() <= row.items())
         return max(row["gb_per_second"] for row in rows if row["contender"].startswith(prefix))
+
+
+def _line_of(row):
+    spread = f"({min(row['rounds']):.3f} to {max(row['rounds']):.3f}, {len(row['rounds'])})"
+    return (
+        f"  {row['step']:<12}{row['contender']:<37}{row['gb_per_second']:>6.3f} "
+        f"{spread:<22}{row['cpu_seconds_per_gb']:>7.2f}{row['peak_bytes'] / 2**20:>10.0f}"
+    )

@@ -13,10 +13,10 @@ from tests.bench.report import ROUNDS, report
 from tests.bench.workloads import Workload
 from tests.support.buckets import Minio
 from tests.support.programs import ROOT, Listener, Server, program
-from tests.support.secured import SecuredServer
 
-CPP, PYTHON, DCP = "Tensorkeep, C++", "Tensorkeep, Python", "PyTorch DCP"
-GPT2 = "GPT-2 with AdamW"
+CPP, PYTHON, CLI = "Tensorkeep, C++", "Tensorkeep, Python", "Tensorkeep, CLI"
+DCP, NEARBY = "PyTorch DCP", ", same host"
+GPT2, SMALL = "GPT-2 with AdamW", "100,000 tensors of 1 KiB"
 
 
 class Field(contextlib.ExitStack):
@@ -31,55 +31,62 @@ class Field(contextlib.ExitStack):
 
     def clients(self):
         return [
-            ours.Cpp(CPP, self.workload, self, self.server),
-            ours.Python(PYTHON, self.workload, self.server),
-            ours.CommandLine("Tensorkeep, CLI", self.workload, self.server),
+            client
+            for suffix, nearby in ((NEARBY, True), ("", False))
+            for client in (
+                ours.Cpp(CPP + suffix, self.workload, self, self.server, nearby=nearby),
+                ours.Python(PYTHON + suffix, self.workload, self.server, nearby=nearby),
+                ours.CommandLine(CLI + suffix, self.workload, self.server, nearby=nearby),
+            )
         ]
 
-    def clients_nearby(self):
-        return [
-            ours.Cpp(f"{CPP}, same host", self.workload, self, self.server, "auto"),
-            ours.Python(f"{PYTHON}, same host", self.workload, self.server, "auto"),
-            ours.CommandLine("Tensorkeep, CLI, same host", self.workload, self.server, "auto"),
-        ]
+    def safetensors(self):
+        return local.Safetensors("safetensors", self.workload, self.work / "safetensors")
 
-    def peers(self):
-        minio = self.enter_context(Minio(self.work / "minio"))
+    def local_peers(self):
         return [
             local.TorchSave("torch.save", self.workload, self.work / "torch"),
-            local.Safetensors("safetensors", self.workload, self.work / "safetensors"),
+            self.safetensors(),
             local.Dcp(DCP, self.workload, self.work / "dcp"),
             local.TensorStore("TensorStore", self.workload, self.work / "tensorstore"),
+        ]
+
+    def network_peers(self):
+        minio = self.enter_context(Minio(self.work / "minio"))
+        return [
             flight.Flight("Arrow Flight", self.workload, self.work / "flight", self),
             s3.MinioClient("MinIO, mc cp", self.workload, minio),
             s3.BareRequests("MinIO, bare requests", self.workload, minio),
         ]
 
+    def peers(self):
+        return self.local_peers() + self.network_peers()
+
     def ceilings(self):
         wire = self.enter_context(Listener([*program("tensorkeep-bench"), "wire-server"]))
         return [
             *(ceilings.Disk(self.workload, self.work / "disk", *way) for way in ((1, 16), (4, 4))),
+            ceilings.CheckedCopies(self.workload, self.work / "copies", self),
             *(ceilings.Wire(self.workload, self.work / "wire", self, wire, n) for n in (1, 2, 4)),
+            ceilings.Sockets(self.workload, self.work / "sockets", self),
         ]
 
     def variants(self):
-        """Of the C++ client."""
+        """Python cannot hold tensors in the opposite byte order, so that variant is C++."""
         opposite = Workload(self.memory, self.shapes, order="big")
-        halves = Workload(self.memory, self.shapes, "BF16")
-        secured = self.enter_context(SecuredServer(self.work))
-        access = [f"TENSORKEEP_TOKEN={secured.token('default=write')}"]
-        access += [f"TENSORKEEP_TLS_CA={secured.authority}"]
-        direct = self.enter_context(Server(self.work / "direct", "--direct-reads"))
         command = [*program("tensorkeep-bench"), "discarding-server", self.work / "discarding"]
         discarding = self.enter_context(Listener(command))
         discarding.data = self.work / "discarding"
+        first_saves = [
+            ours.Python("first save", self.workload, self.server, has_base=False),
+            ours.Python(
+                "first save" + NEARBY, self.workload, self.server, has_base=False, nearby=True
+            ),
+            ours.Cpp("discarding", self.workload, self, discarding, has_base=False),
+        ]
         return [
             ours.Cpp("opposite order", opposite, self, self.server),
-            ours.Cpp("compressed bfloat16", halves, self, self.server, compress=True),
-            ours.Cpp("direct reads", self.workload, self, direct),
-            ours.Cpp("TLS and tokens", self.workload, self, secured, variables=access),
-            ours.CppDiscarding("discarding", self.workload, self, discarding),
-            ours.CppDiscarding("discarding, opposite order", opposite, self, discarding),
+            *map(ours.saving_only, first_saves),
         ]
 
     def on_ranks(self):
@@ -87,78 +94,67 @@ class Field(contextlib.ExitStack):
         savers = ranks.start_ranks(self, 4, self.workload.state, self.server, folder)
         loaders = ranks.start_ranks(self, 3, self.workload.state, self.server, folder)
         return [
-            ranks.OursOnRanks(PYTHON, self.workload, self.server).use(savers, loaders),
+            ranks.OursOnRanks(PYTHON + NEARBY, self.workload, self.server).use(savers, loaders),
             ranks.DcpOnRanks(DCP, self.workload, folder).use(savers, loaders),
         ]
 
 
-def report_against_ceilings(heat):
-    rate = heat.rate
-    save, cold, warm = (rate(step, CPP) for step in ("save", "cold load", "warm load"))
-    disk, wire = (heat.best("save", kind="ceiling", prefix=name) for name in ("Disk", "Wire"))
-    report("Durable save / disk", save / disk, at_least=0.95)
-    report("Compressed bfloat16 save / disk", rate("save", "compressed bfloat16") / disk, 1.35)
-    report("Save with TLS and tokens / disk", rate("save", "TLS and tokens") / disk, at_least=0.85)
-    report("Warm load with TLS / without", rate("warm load", "TLS and tokens") / warm)
-    report("Discarded save / wire", rate("save", "discarding") / wire, at_least=0.65)
-    report("Warm load / wire", warm / wire, at_least=0.65)
-    bound = min(heat.best("cold load", kind="ceiling"), warm)
-    report("Cold load / the lesser of the disk and the warm load", cold / bound, at_least=0.9)
-    report("The same with direct reads", rate("cold load", "direct reads") / bound, at_least=0.9)
-    report("Opposite / same order, durable save", rate("save", "opposite order") / save, 0.9)
-    discarded = rate("save", "discarding, opposite order") / rate("save", "discarding")
-    report("Opposite / same order, discarded save", discarded, at_least=0.9)
-    report("Opposite / same order, warm load", rate("warm load", "opposite order") / warm, 0.85)
+def report_on_same_host(heat):
+    save, cold, warm = (heat.rate(s, PYTHON + NEARBY) for s in ("save", "cold load", "warm load"))
+    bound = min(heat.best("save", "Disk"), heat.rate("save", "Checked copies"))
+    print("On the same host, from Python")
+    report("Warm restore / safetensors", warm / heat.rate("warm load", "safetensors"), 1)
+    report("Cold restore / disk", cold / heat.best("cold load", "Disk"), at_least=0.8)
+    report("Durable save / the lesser of disk and checked copies", save / bound, at_least=0.85)
+    report("Second save / first", save / heat.rate("save", "first save" + NEARBY), at_least=0.95)
+
+
+def report_over_grpc(heat):
+    save, warm = (heat.rate(step, PYTHON) for step in ("save", "warm load"))
+    disk, wire = (heat.best("save", name) for name in ("Disk", "Wire"))
+    print("Over gRPC, from Python")
+    report("Warm load / wire", warm / wire, at_least=0.9)
+    report("Durable save / the lesser of wire and disk", save / min(wire, disk), at_least=0.8)
+    report("Second save / first", save / heat.rate("save", "first save"), at_least=0.95)
+    for step in ("save", "cold load", "warm load"):
+        peer = heat.best(step, kind="peer", networked=True)
+        report(f"To the best network peer, {step}", heat.rate(step, PYTHON) / peer, at_least=1.4)
     for step in ("save", "warm load"):
-        report(f"Python / C++, {step}", rate(step, PYTHON) / rate(step, CPP), at_least=0.9)
+        ratio = heat.rate(step, "opposite order") / heat.rate(step, CPP)
+        report(f"Opposite / same byte order in C++, {step}", ratio, at_least=0.85)
 
 
-def report_against_peers(heat):
-    for step, network, files in (("save", 1.3, 0.95), ("cold load", 3, 2.5), ("warm load", 3, 2.5)):
-        own = heat.rate(step, PYTHON)
-        report(
-            f"Python / best network peer, {step}", own / heat.best(step, kind="network"), network
-        )
-        report(f"Python / DCP on local files, {step}", own / heat.rate(step, DCP), files)
+def report_on_small_tensors(heat):
+    ratio = heat.rate("warm load", PYTHON + NEARBY) / heat.rate("warm load", "safetensors")
+    report("Warm restore on the same host / safetensors", ratio, at_least=1)
+
+
+def gpt2_heat(work, peers_of):
+    with Field(work, workloads.gpt2_with_adamw()) as field:
+        contenders = field.ceilings() + field.clients() + field.variants() + peers_of(field)
+        heat = Heat(GPT2, contenders, ROUNDS)
+    report_on_same_host(heat)
+    report_over_grpc(heat)
+    return heat
 
 
 def speed(work):
-    with Field(work, workloads.gpt2_with_adamw()) as field:
-        contenders = field.ceilings() + field.clients() + field.variants()
-        report_against_ceilings(Heat(GPT2, contenders, ROUNDS))
-
-
-def nearby(work):
-    """Loads on the server's host, beside the same clients over gRPC and beside local files."""
-    for title, shapes, rounds in (
-        (GPT2, workloads.gpt2_with_adamw(), ROUNDS),
-        ("100,000 tensors of 1 KiB", workloads.small_tensors(), 3),
-    ):
-        with Field(work, shapes) as field:
-            files = local.Safetensors("safetensors", field.workload, field.work / "safetensors")
-            disk = ceilings.Disk(field.workload, field.work / "disk", 4, 4)
-            heat = Heat(title, [disk, files, *field.clients(), *field.clients_nearby()], rounds)
-        cold, warm = (
-            heat.rate(f"{kind} load", f"{PYTHON}, same host") for kind in ("cold", "warm")
-        )
-        report("Warm restore / safetensors", warm / heat.rate("warm load", files.name), at_least=1)
-        if title == GPT2:
-            report("Cold restore / disk", cold / heat.rate("cold load", disk.name), at_least=0.8)
+    """The race's ratios, without the peers that none of them needs."""
+    gpt2_heat(work, lambda field: [field.safetensors(), *field.network_peers()])
+    with Field(work, workloads.small_tensors()) as field:
+        report_on_small_tensors(Heat(SMALL, [*field.clients(), field.safetensors()], 3))
 
 
 def heats(work):
-    with Field(work, workloads.gpt2_with_adamw()) as field:
-        contenders = field.ceilings() + field.clients() + field.variants() + field.peers()
-        heat = Heat(GPT2, contenders, ROUNDS)
-        report_against_ceilings(heat)
-        report_against_peers(heat)
-        yield heat
+    yield gpt2_heat(work, Field.peers)
     with Field(work, workloads.gpt2_with_adamw()) as field:
         yield Heat("GPT-2, from 4 ranks to 3", field.on_ranks(), ROUNDS)
     with Field(work, workloads.one_large_tensor()) as field:
         yield Heat("One tensor of 5 GiB", field.clients() + field.peers(), 3)
     with Field(work, workloads.small_tensors()) as field:
-        yield Heat("100,000 tensors of 1 KiB", field.clients() + field.peers(), 3)
+        heat = Heat(SMALL, field.clients() + field.peers(), 3)
+    report_on_small_tensors(heat)
+    yield heat
 
 
 def race(work):

@@ -8,17 +8,19 @@ from pathlib import Path
 from tests.bench.cluster import cluster
 from tests.bench.formats import formats
 from tests.bench.growth import growth
+from tests.bench.links import links, tls
 from tests.bench.memory import memory
 from tests.bench.page import page
-from tests.bench.race import nearby, race, speed
+from tests.bench.pull import pull
+from tests.bench.race import race, speed
 from tests.bench.size import size
 from tests.bench.stall import stall
 from tests.support.programs import ROOT
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    by_default = [race, nearby, cluster, stall, memory, size, formats, growth, page]
-    groups = {group.__name__: group for group in (*by_default, speed)}
+    by_default = [race, pull, links, cluster, stall, memory, size, formats, growth, page]
+    groups = {group.__name__: group for group in (*by_default, speed, tls)}
     if not set(sys.argv[1:]) <= set(groups):
         sys.exit(f"the groups are: {', '.join(groups)}")
     for group in [groups[name] for name in sys.argv[1:]] or by_default:

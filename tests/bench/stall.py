@@ -47,6 +47,7 @@ def alone(work, server):
     watch, run = Stopwatch(), tk.Run("python", server=server.address, keep_last=1)
     state = {name: torch.randn(shape) for name, shape in gpt2_with_adamw().items()}
     copy = copier(list(state.values()))
+    run.restore(state)
     for _ in range(ROUNDS):
         watch.time("copy", copy)
         watch.time("stall", run.save, state, wait=False)
@@ -55,7 +56,7 @@ def alone(work, server):
 
     median = watch.medians()
     report("Seconds of stall", median["stall"])
-    report("  the first time", watch.times["stall"][0])
+    report("  the first time, after a restore", watch.times["stall"][0])
     report("Stall / one copy", median["stall"] / median["copy"], at_most=1.2)
     report("Stall / dcp.async_save's", median["stall"] / median["dcp"], at_most=1)
 

@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +24,11 @@ def gpt2_with_adamw():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     parts = ("model", "exp_avg", "exp_avg_sq")
     return {f"{part}.{name}": shape for part in parts for name, shape in shapes.items()}
+
+
+def layers_of(size):
+    """Tensors of 16 MiB as float32, with about `size` values in all."""
+    return {f"layer.{i}": [2048, 2048] for i in range(round(size / 2**22))}
 
 
 def small_tensors():
@@ -78,11 +82,21 @@ class Workload:
         values = self.state.flat(DTYPES[dtype]).normal_(0, 0.02)
         if order == "big":
             values.numpy().byteswap(inplace=True)
-        self.digest = zlib.crc32(self.state.data)
+        self._sums = self._sum_each_kib()
+
+    def _sum_each_kib(self):
+        return self.state.flat().view(-1, 128).sum(1)
+
+    @contextlib.contextmanager
+    def altered(self):
+        """Changes every 8 bytes of the state meanwhile."""
+        self.state.flat().bitwise_xor_(1)
+        yield
+        self.state.flat().bitwise_xor_(1)
 
     @contextlib.contextmanager
     def erased(self):
         """The block must bring the state back."""
         self.state.flat().zero_()
         yield
-        assert zlib.crc32(self.state.data) == self.digest, "the load differs from the save"
+        assert torch.equal(self._sum_each_kib(), self._sums), "the load differs from the save"

@@ -126,6 +126,7 @@ class MemoryFolder::HeldFile final : public File {
   Status Truncate(uint64_t /*size*/) override { return ReadOnly(); }
   Status Sync() override { return ReadOnly(); }
   void DropCache() override {}
+  bool IsCached(uint64_t /*offset*/) override { return true; }
   StatusOr<bool> TryLock() override { return ReadOnly(); }
 
  private:

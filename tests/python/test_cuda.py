@@ -5,7 +5,8 @@ import torch
 
 import tensorkeep as tk
 from tensorkeep._ranks.fingerprints import weighted_sums
-from tensorkeep._transfer.pinned import pinned_bytes
+from tensorkeep._transfer.pinned import pinned_array
+from tensorkeep._transfer.spare_pages import new_pages
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -74,7 +75,7 @@ def test_a_fingerprint_on_the_device_is_the_one_on_the_host():
 
 
 def test_pinned_memory_is_not_rounded_up():
-    pinned = pinned_bytes(2**20 + 1)
+    pinned = pinned_array(new_pages(2**20 + 1))
     assert pinned.size == 2**20 + 1
     assert torch.from_numpy(pinned).is_pinned()
 

@@ -18,7 +18,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import tensorkeep as tk
 from tensorkeep._ranks.fingerprints import weighted_sums
-from tensorkeep._transfer.pinned import pinned_bytes
+from tensorkeep._transfer.pinned import pinned_array
+from tensorkeep._transfer.spare_pages import new_pages
 from tests.e2e.tensors import assert_same_values, random_bits
 from tests.python import scripts
 
@@ -199,7 +200,7 @@ def test_a_shard_must_be_a_box_of_its_tensor():
 def test_pinned_memory_has_its_exact_size_and_is_unpinned_when_dropped(monkeypatch):
     runtime = unittest.mock.Mock(**{"cudaHostRegister.return_value": 0})
     monkeypatch.setattr(torch.cuda, "cudart", lambda: runtime)
-    part = pinned_bytes(33 * 2**20)[1:]
+    part = pinned_array(new_pages(33 * 2**20))[1:]
     address, size, _ = runtime.cudaHostRegister.call_args.args
     assert (address + 1, size) == (part.ctypes.data, 33 * 2**20)
     runtime.cudaHostUnregister.assert_not_called()

@@ -13,12 +13,14 @@ ROOT = Path(__file__).resolve().parents[2]
 SOAK = "TENSORKEEP_SOAK" in os.environ
 # Picks the cases of the tests that sample faults. `./dev` derives it from the commit's hash.
 SEED = int(os.environ.get("TENSORKEEP_SEED", "0"))
+# The build whose programs run. `./dev bench tls` uses the one that ships.
+BUILD = os.environ.get("TENSORKEEP_BUILD", "release")
 
 
 def program(name, arch="x86"):
     if arch == "s390x":
         return ["qemu-s390x", "-L", ROOT / "build/s390x/sysroot", ROOT / "build/s390x/bin" / name]
-    return [ROOT / "build/release/bin" / name]
+    return [ROOT / "build" / BUILD / "bin" / name]
 
 
 def python_on_s390x():
@@ -94,6 +96,14 @@ class Listener:
 
     def __exit__(self, *_):
         self.kill()
+
+
+class Relay(Listener):
+    """A link to a server that has a delay, or a limit on its rate."""
+
+    def __init__(self, server, round_trip_ms=0, bytes_per_second=0):
+        link = server.address.rpartition(":")[2], str(round_trip_ms), str(bytes_per_second)
+        super().__init__([*program("tensorkeep-probe"), "relay", *link])
 
 
 class Server(Listener):

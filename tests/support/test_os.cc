@@ -29,6 +29,7 @@ class HookedFile final : public File {
     return file_->Sync();
   }
   void DropCache() override { file_->DropCache(); }
+  bool IsCached(uint64_t offset) override { return file_->IsCached(offset); }
   StatusOr<bool> TryLock() override { return file_->TryLock(); }
   StatusOr<FileInfo> Stat() override {
     TK_RETURN_IF_ERROR(os_.Before("stat", path_));
@@ -44,7 +45,8 @@ class HookedFile final : public File {
 }  // namespace
 
 bool TestOs::Changes(std::string_view operation) {
-  return operation != "open" && operation != "read" && operation != "stat" && operation != "list";
+  return operation != "open" && operation != "open file system" && operation != "read" &&
+         operation != "stat" && operation != "list";
 }
 
 void TestOs::SetHook(Hook hook) {
@@ -67,7 +69,7 @@ void TestOs::SetSpace(DiskSpace space) {
 StatusOr<std::unique_ptr<File>> TestOs::Open(const Path& path, OpenMode mode) {
   std::string_view operation = "open or create";
   if (mode == OpenMode::kRead || mode == OpenMode::kReadDirect) operation = "open";
-  if (mode == OpenMode::kCreateDirect) operation = "create";
+  if (mode == OpenMode::kCreate || mode == OpenMode::kCreateDirect) operation = "create";
   TK_RETURN_IF_ERROR(Before(operation, path));
   TK_ASSIGN_OR_RETURN(std::unique_ptr<File> file, base_.Open(path, mode));
   return std::make_unique<HookedFile>(*this, path, std::move(file));
@@ -111,6 +113,12 @@ StatusOr<std::vector<std::string>> TestOs::List(const Path& directory) {
 Status TestOs::SyncDirectory(const Path& directory) {
   TK_RETURN_IF_ERROR(Before("sync", directory));
   return base_.SyncDirectory(directory);
+}
+
+std::unique_ptr<File> TestOs::OpenFileSystem(const Path& directory) {
+  if (!Before("open file system", directory).ok()) return nullptr;
+  std::unique_ptr<File> whole = base_.OpenFileSystem(directory);
+  return whole ? std::make_unique<HookedFile>(*this, directory, std::move(whole)) : nullptr;
 }
 
 StatusOr<DiskSpace> TestOs::Space(const Path& directory) {

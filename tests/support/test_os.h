@@ -15,8 +15,8 @@ namespace tensorkeep {
 
 class TestOs final : public Os {
  public:
-  // An error takes the operation's place. Calls are serialized. "open", "read", "stat" and "list"
-  // change nothing; "create" (for direct I/O), "open or create", "write", "allocate", "truncate",
+  // An error takes the operation's place. Calls are serialized. "open", "open file system", "read",
+  // "stat" and "list" change nothing; "create", "open or create", "write", "allocate", "truncate",
   // "sync" (of a file or a directory), "chmod", "rename", "link", "remove" and "mkdir" do.
   using Hook = std::function<Status(std::string_view operation, const Path& path)>;
   static bool Changes(std::string_view operation);
@@ -38,6 +38,7 @@ class TestOs final : public Os {
   Status MakeDirectory(const Path& path) override;
   StatusOr<std::vector<std::string>> List(const Path& directory) override;
   Status SyncDirectory(const Path& directory) override;
+  std::unique_ptr<File> OpenFileSystem(const Path& directory) override;
   StatusOr<DiskSpace> Space(const Path& directory) override;
 
  private:

@@ -1,7 +1,7 @@
 #include "client/lib/load/fetch.h"
 
+#include "client/lib/load/remote_read.h"
 #include "client/lib/local/local_read.h"
-#include "core/base/hash.h"
 #include "core/base/parallel.h"
 #include "core/manifest/manifest.h"
 #include "core/tensor/byte_order.h"
@@ -18,22 +18,43 @@ constexpr uint64_t kLeastLocateBatchBytes = 16 * kMiB;
 constexpr uint64_t kMostLocateBatchBytes = 64 * kMiB;
 constexpr size_t kBatchSlices = 8192;
 
+// The bytes of a fill's target from `offset` on.
+struct FillPart {
+  const Fill* fill;
+  uint64_t offset;
+  uint64_t size;
+};
+
 struct Batch {
-  std::vector<Fill> fills;
+  std::vector<FillPart> parts;
   uint64_t bytes = 0;
+
+  void Add(const FillPart& part) {
+    parts.push_back(part);
+    bytes += part.size;
+  }
 
   template <typename Request>
   Request RequestFor(const v1::OpenResponse& checkpoint) const {
     Request request;
     request.set_checkpoint_id(checkpoint.checkpoint().id());
-    for (const auto& [from, into] : fills) SetSlice(from, into.size(), *request.add_slices());
+    for (const auto& [fill, offset, size] : parts)
+      SetSlice(fill->from.Advanced(offset), size, *request.add_slices());
     return request;
+  }
+
+  std::vector<MutableBytes> Targets() const {
+    std::vector<MutableBytes> targets;
+    targets.reserve(parts.size());
+    for (const auto& [fill, offset, size] : parts)
+      targets.push_back(fill->into.subspan(offset, size));
+    return targets;
   }
 };
 
 // A fill that has been checked against the manifest.
 struct TypedFill {
-  Fill fill;
+  const Fill* fill;
   v1::Dtype dtype;
 };
 
@@ -42,45 +63,16 @@ std::vector<Batch> SplitIntoBatches(std::span<const TypedFill> fills, uint64_t b
   for (const auto& [fill, dtype] : fills) {
     // Cut between chunks, so that none of them is read twice.
     const uint64_t step = RoundDown(batch_bytes, ChunkBytes(dtype));
-    for (uint64_t done = 0; done < fill.into.size(); done += step) {
-      const MutableBytes target = fill.into.subspan(done, std::min(step, fill.into.size() - done));
-      if (batches.empty() || batches.back().bytes + target.size() > batch_bytes ||
-          batches.back().fills.size() == kBatchSlices) {
+    for (uint64_t done = 0; done < fill->into.size(); done += step) {
+      const uint64_t size = std::min(step, fill->into.size() - done);
+      if (batches.empty() || batches.back().bytes + size > batch_bytes ||
+          batches.back().parts.size() == kBatchSlices) {
         batches.emplace_back();
       }
-      batches.back().fills.push_back({fill.from.Advanced(done), target});
-      batches.back().bytes += target.size();
+      batches.back().Add({fill, done, size});
     }
   }
   return batches;
-}
-
-Status ReceiveBatch(wire::Stream& stream, const Batch& batch, ProgressMeter::Task& progress) {
-  auto next_fill = batch.fills.begin();
-  MutableBytes room;
-  for (uint64_t left = batch.bytes; left > 0;) {
-    v1::ReadResponse response;
-    wire::Payload data;
-    TK_ASSIGN_OR_RETURN(const bool received, stream.Receive(response, &data));
-    wire::PayloadReader reader(data);
-    if (!received || reader.left() > left)
-      return Damaged("the server did not send the {} bytes that were asked for", batch.bytes);
-    left -= reader.left();
-
-    std::vector<Bytes> landed;
-    while (reader.left() > 0) {
-      if (room.empty()) room = next_fill++->into;
-      const MutableBytes part = room.first(std::min(room.size(), reader.left()));
-      reader.CopyTo(part);
-      landed.emplace_back(part);
-      room = room.subspan(part.size());
-    }
-    if (HashOf(landed) != Hash::Decode(response.checksum())) {
-      return Damaged("data from the server does not match its checksum; it changed on the way");
-    }
-    progress.Add(data.size());
-  }
-  return OkStatus();
 }
 
 // Fetches one batch. If it is `nearby`, what can be read from the server's files is read there.
@@ -88,33 +80,26 @@ Status FetchBatch(Connection& connection, const v1::OpenResponse& checkpoint, co
                   bool nearby, v1::ByteOrder order, ProgressMeter& meter,
                   const std::stop_token& stop) {
   ProgressMeter::Task progress(meter);
-  std::vector<bool> done(batch.fills.size());
+  std::vector<bool> done(batch.parts.size());
   // An earlier batch may have found that the shortcut does not work.
   if (nearby) {
     TK_ASSIGN_OR_RETURN(nearby, connection.OffersShortcut(kLocalReadsFeature, stop));
   }
   if (nearby) {
     const auto request = batch.RequestFor<v1::LocateRequest>(checkpoint);
-    std::vector<MutableBytes> targets(batch.fills.size());
-    std::ranges::transform(batch.fills, targets.begin(), &Fill::into);
-    TK_ASSIGN_OR_RETURN(done, ReadLocally(connection, request, targets, progress, stop));
+    TK_ASSIGN_OR_RETURN(done, ReadLocally(connection, request, batch.Targets(), progress, stop));
   }
 
   Batch rest;
   for (size_t i = 0; i < done.size(); ++i) {
-    if (done[i]) continue;
-    rest.fills.push_back(batch.fills[i]);
-    rest.bytes += batch.fills[i].into.size();
+    if (!done[i]) rest.Add(batch.parts[i]);
   }
-  if (rest.fills.empty()) return OkStatus();
+  if (rest.parts.empty()) return OkStatus();
+
   auto request = rest.RequestFor<v1::ReadRequest>(checkpoint);
   request.set_byte_order(order);
-  return connection.Call(*v1::ReadRequest::descriptor(), {.bulk = true, .stop = stop},
-                         [&](wire::Stream& stream) -> Status {
-                           progress.Reach(batch.bytes - rest.bytes);
-                           TK_RETURN_IF_ERROR(stream.Send(request));
-                           return ReceiveBatch(stream, rest, progress);
-                         });
+  return ReadRemotely(connection, std::move(request), rest.Targets(), progress,
+                      batch.bytes - rest.bytes, stop);
 }
 
 }  // namespace
@@ -136,11 +121,11 @@ Status Fetch(Connection& connection, const v1::OpenResponse& checkpoint,
         region.dtype == StoredDtype(BlobAt(checkpoint.manifest(), region.blob)) &&
         CheckDtypeSupportsOrder(region.dtype, order).ok() &&
         !NeedsConversion(region.dtype, kCanonicalOrder, order);
-    (is_nearby && is_as_stored ? nearby : remote).push_back({fill, region.dtype});
+    (is_nearby && is_as_stored ? nearby : remote).push_back({&fill, region.dtype});
     nearby_bytes += is_nearby && is_as_stored ? fill.into.size() : 0;
   }
 
-  const int threads = std::max(connection.options().parallelism, 1);
+  TK_ASSIGN_OR_RETURN(const int threads, connection.StreamCount(stop));
   std::vector<Batch> batches = SplitIntoBatches(
       nearby, std::clamp(nearby_bytes / threads, kLeastLocateBatchBytes, kMostLocateBatchBytes));
   const size_t nearby_count = batches.size();

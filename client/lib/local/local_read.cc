@@ -9,6 +9,8 @@
 #include "core/base/stop.h"
 #include "core/format/chunk_decoder.h"
 #include "core/format/objects.h"
+#include "core/os/range_reader.h"
+#include "core/wire/features.h"
 
 namespace tensorkeep {
 
@@ -50,17 +52,16 @@ class ExtentReader {
   }
 
  private:
-  // Keeps one segment open, so that a load needs one descriptor for each thread.
+  // Keeps one segment open, so that a load needs few descriptors.
   bool OpenSegment(const std::string& id) {
     if (file_ && file_id_ == id) return true;
     const std::optional<Hash> segment = Hash::Decode(id);
     if (!segment || is_locked_out_) return false;
     file_.reset();
-    file_ = Os::Real()
-                .Open(folder_ / ObjectName(*segment, kSegmentKind), OpenMode::kRead)
-                .value_or(nullptr);
+    auto opened = RangeReader::Open(Os::Real(), folder_ / ObjectName(*segment, kSegmentKind));
+    if (opened.ok()) file_ = *std::move(opened);
     file_id_ = id;
-    is_locked_out_ = file_ == nullptr;
+    is_locked_out_ = !opened.ok();
     return !is_locked_out_;
   }
 
@@ -76,7 +77,8 @@ class ExtentReader {
                               .stored_size = extent.stored_size(),
                               .codec = static_cast<Codec>(extent.codec())};
     const auto read_stored = [&](MutableBytes stored) {
-      return file_->ReadAt(extent.offset(), stored);
+      return file_->ReadAt(extent.offset(), stored,
+                           extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill);
     };
     if (decoder_.Read(chunk, read_stored, into).value_or(false)) return true;
     // Damaged bytes are never left in the caller's memory.
@@ -85,7 +87,7 @@ class ExtentReader {
   }
 
   const Path folder_;
-  std::unique_ptr<File> file_;
+  std::optional<RangeReader> file_;
   std::string file_id_;
   bool is_locked_out_ = false;
   ChunkDecoder decoder_;
@@ -117,7 +119,7 @@ StatusOr<std::vector<bool>> ReadLocally(Connection& connection, const v1::Locate
   if (absl::IsUnavailable(pages.status()) || absl::IsCancelled(pages.status()))
     return pages.status();
   if (!pages.ok() || pages->empty()) {
-    connection.SuspendShortcuts();
+    connection.SuspendShortcut(kLocalReadsFeature);
     return done;
   }
 
@@ -139,7 +141,7 @@ StatusOr<std::vector<bool>> ReadLocally(Connection& connection, const v1::Locate
     filled[slice] += bytes;
     progress.Add(bytes);
   }
-  if (reader.is_locked_out()) connection.SuspendShortcuts();
+  if (reader.is_locked_out()) connection.SuspendShortcut(kLocalReadsFeature);
   for (size_t i = 0; i < targets.size(); ++i)
     done[i] = !failed[i] && filled[i] == targets[i].size();
   return done;

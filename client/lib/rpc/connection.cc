@@ -15,6 +15,8 @@ namespace {
 
 using std::chrono::milliseconds;
 
+constexpr std::chrono::minutes kServerInfoLifetime(1);
+
 // Returns a random delay between half of `time` and `time`, so that clients that failed together do
 // not retry together.
 milliseconds WithJitter(milliseconds time) {
@@ -50,28 +52,38 @@ Status Connection::Unreachable(const Status& last) const {
                Printable(options_.server), cause, advice);
 }
 
-StatusOr<bool> Connection::OffersShortcut(std::string_view feature, const std::stop_token& stop) {
-  if (options_.transport == TransportChoice::kGrpc) return false;
+Status Connection::RefreshServerInfo(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  if (Clock::now() >= shortcuts_expiry_) {
-    lock.unlock();
-    const auto info = Ask<v1::GetServerInfoResponse>(v1::GetServerInfoRequest(), stop);
-    if (absl::IsUnavailable(info.status()) || absl::IsCancelled(info.status()))
-      return info.status();
-    // Any other error means no shortcuts. An old server lacks this call, and a proxy may refuse it.
-    std::vector<std::string> features;
-    if (info.ok() && !info->host().empty() && info->host() == LocalHostId())
-      features.assign(info->features().begin(), info->features().end());
-    RememberShortcuts(std::move(features));
-    lock.lock();
-  }
+  if (Clock::now() < shortcuts_expiry_) return OkStatus();
+  lock.unlock();
+  const auto info = Ask<v1::GetServerInfoResponse>(v1::GetServerInfoRequest(), stop);
+  if (absl::IsUnavailable(info.status()) || absl::IsCancelled(info.status())) return info.status();
+
+  // Any other error means no shortcuts. An old server lacks this call, and a proxy may refuse it.
+  const bool has_shortcuts = info.ok() && options_.transport != TransportChoice::kGrpc &&
+                             !info->host().empty() && info->host() == LocalHostId();
+  lock.lock();
+  shortcuts_.clear();
+  if (has_shortcuts) shortcuts_.assign(info->features().begin(), info->features().end());
+  shortcuts_expiry_ = Clock::now() + kServerInfoLifetime;
+  return OkStatus();
+}
+
+StatusOr<bool> Connection::OffersShortcut(std::string_view feature, const std::stop_token& stop) {
+  TK_RETURN_IF_ERROR(RefreshServerInfo(stop));
+  const std::scoped_lock lock(mutex_);
   return std::ranges::count(shortcuts_, feature) > 0;
 }
 
-void Connection::RememberShortcuts(std::vector<std::string> features) {
+void Connection::SuspendShortcut(std::string_view feature) {
   const std::scoped_lock lock(mutex_);
-  shortcuts_ = std::move(features);
-  shortcuts_expiry_ = Clock::now() + std::chrono::minutes(1);
+  std::erase(shortcuts_, feature);
+  shortcuts_expiry_ = Clock::now() + kServerInfoLifetime;
+}
+
+StatusOr<int> Connection::StreamCount(const std::stop_token& stop) {
+  TK_RETURN_IF_ERROR(RefreshServerInfo(stop));
+  return options_.parallelism * (*transport_)->stream_factor();
 }
 
 Status Connection::Call(const google::protobuf::Descriptor& request,

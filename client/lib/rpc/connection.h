@@ -69,10 +69,13 @@ class Connection {
   Status CallBestEffort(const Message& request, const std::stop_token& stop = {});
 
   // Whether the server runs on this host and announces the feature, and the options allow
-  // shortcuts. The server is asked at most once a minute.
+  // shortcuts.
   StatusOr<bool> OffersShortcut(std::string_view feature, const std::stop_token& stop);
-  // Makes OffersShortcut return false for a minute. Call it after a shortcut has failed.
-  void SuspendShortcuts() { RememberShortcuts({}); }
+  // Makes OffersShortcut return false for a minute. Call it after the shortcut has failed.
+  void SuspendShortcut(std::string_view feature);
+
+  // Returns how many calls a save or a load should make at once, given the link's delay.
+  StatusOr<int> StreamCount(const std::stop_token& stop);
 
   // Clears `merged`, and then merges all remaining responses into it.
   static Status ReceiveMerged(wire::Stream& stream, Message& merged);
@@ -83,7 +86,8 @@ class Connection {
   StatusOr<std::unique_ptr<Transport>> Connect();
   Status Unreachable(const Status& last) const;
   std::chrono::milliseconds WaitAfterBusy();
-  void RememberShortcuts(std::vector<std::string> features);
+  // Learns the server's shortcuts, at most once a minute. The call also measures the link.
+  Status RefreshServerInfo(const std::stop_token& stop);
 
   ClientOptions options_;
   StatusOr<std::unique_ptr<Transport>> transport_;

@@ -16,6 +16,12 @@ class LoadBalancer final : public Transport {
   explicit LoadBalancer(std::vector<std::unique_ptr<Transport>> servers)
       : servers_(std::move(servers)), avoid_until_(servers_.size()) {}
 
+  // Only the server that takes the short calls has been measured.
+  int stream_factor() const override {
+    const std::scoped_lock lock(mutex_);
+    return servers_[control_]->stream_factor();
+  }
+
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
     const size_t server = Choose(options.bulk);
@@ -45,7 +51,7 @@ class LoadBalancer final : public Transport {
   }
 
   const std::vector<std::unique_ptr<Transport>> servers_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<Clock::time_point> avoid_until_;
   // The first server is chosen at random, so that a job's ranks do not all start at the same one.
   size_t control_ = RandomHash().low % servers_.size();

@@ -1,11 +1,12 @@
 #include "client/lib/rpc/transport.h"
 
 #include <algorithm>
-#include <atomic>
+#include <mutex>
 #include <vector>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
@@ -25,8 +26,9 @@ namespace {
 
 class ClientCall final : public wire::Stream {
  public:
-  ClientCall(grpc::Channel& channel, const std::string& path, grpc::ClientContext& context)
-      : stream_(wire::StartRawCall(channel, path, context)) {}
+  ClientCall(grpc::Channel& channel, const std::string& path, grpc::ClientContext& context,
+             bool duplex)
+      : stream_(wire::StartRawCall(channel, path, context)), duplex_(duplex) {}
 
   Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
     TK_ASSIGN_OR_RETURN(const grpc::ByteBuffer buffer, wire::Encode(message, payload));
@@ -37,6 +39,7 @@ class ClientCall final : public wire::Stream {
 
   StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
     grpc::ByteBuffer buffer;
+    if (!duplex_) CloseSendingSide();
     if (!Read(buffer)) return false;
     TK_RETURN_IF_ERROR(wire::Decode(buffer, message, payload));
     return true;
@@ -48,20 +51,25 @@ class ClientCall final : public wire::Stream {
   bool ended() const { return ended_; }
 
   Status Finish() {
+    CloseSendingSide();
     for (grpc::ByteBuffer unwanted; Read(unwanted);) unwanted.Clear();
     const grpc::Status status = stream_->Finish();
     return {static_cast<StatusCode>(status.error_code()), status.error_message()};
   }
 
  private:
-  bool Read(grpc::ByteBuffer& buffer) {
+  void CloseSendingSide() {
     if (!std::exchange(sent_all_, true)) stream_->WritesDone();
+  }
+
+  bool Read(grpc::ByteBuffer& buffer) {
     drained_ = drained_ || !stream_->Read(&buffer);
     ended_ |= drained_;
     return !drained_;
   }
 
   const std::unique_ptr<wire::RawClientStream> stream_;
+  const bool duplex_;
   bool sent_all_ = false;
   bool drained_ = false;
   bool ended_ = false;
@@ -115,10 +123,11 @@ StatusOr<std::string> AuthorizationOf(const Credentials& credentials,
 }
 
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
-                                          const ChannelCredentials& credentials) {
+                                          const ChannelCredentials& credentials,
+                                          int lookahead_bytes) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, lookahead_bytes);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Give each channel its own connection. By default, channels with equal arguments share one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -147,21 +156,44 @@ bool MayBeProxysBodyLimit(const Status& status) {
          absl::EndsWith(status.message(), "http2 header with status: 413");
 }
 
+using Microseconds = std::chrono::microseconds;
+
+// A connection moves one window for each round trip, and both the server and the kernel's TCP
+// buffers bound that window. So a link with a long delay needs more connections.
+int StreamFactorFor(Microseconds round_trip) {
+  constexpr Microseconds kDelayForEachMultiple = std::chrono::milliseconds(6);
+  constexpr int64_t kMostFactor = 4;
+  return static_cast<int>(
+      std::clamp<int64_t>(1 + round_trip / kDelayForEachMultiple, 1, kMostFactor));
+}
+
+// On such a link, the client's own window does not hold the server back. It takes memory only while
+// the client is slower than the link.
+constexpr int kFarLookaheadBytes = 64 << 20;
+
 // A transport to one HOST:PORT, whose host may resolve to several servers.
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(const std::string& address, int bulk_connections,
                 const ChannelCredentials& credentials, std::string authorization)
-      : authorization_(std::move(authorization)), control_(NewChannel(address, credentials)) {
-    for (int i = 0; i < bulk_connections; ++i) bulk_.push_back(NewChannel(address, credentials));
+      : address_(address),
+        bulk_connections_(bulk_connections),
+        credentials_(credentials),
+        authorization_(std::move(authorization)),
+        control_(NewChannel(address, credentials, wire::kLookaheadBytes)) {}
+
+  int stream_factor() const override {
+    const std::scoped_lock lock(mutex_);
+    return StreamFactorFor(round_trip_.value_or(Microseconds(0)));
   }
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
-    grpc::Channel& channel = options.bulk ? *bulk_[next_bulk_++ % bulk_.size()] : *control_;
+    grpc::Channel& channel = options.bulk ? NextBulkChannel() : *control_;
+    const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/false);
     // A channel that has failed rejects calls at once, so gRPC never polls it and never notices
     // that the server is back. Waiting on the channel polls it.
-    if (channel.GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE) {
       channel.WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
     }
     grpc::ClientContext context;
@@ -170,7 +202,8 @@ class GrpcTransport final : public Transport {
     const std::stop_callback cancel(options.stop, [&] { context.TryCancel(); });
 
     const std::string path = wire::MethodPath(request);
-    ClientCall call(channel, path, context);
+    const auto start = std::chrono::steady_clock::now();
+    ClientCall call(channel, path, context, options.duplex);
     if (options.wait_for_turn) call.WaitForTurn();
     Status own = body(call);
     if (!own.ok() && !call.ended()) {
@@ -179,6 +212,8 @@ class GrpcTransport final : public Transport {
       return own;
     }
     Status remote = call.Finish();
+    if (!options.bulk && state == GRPC_CHANNEL_READY)
+      NoteRoundTrip(std::chrono::steady_clock::now() - start, context);
     wire::RecognizeBusy(remote);
     if (absl::IsUnavailable(remote) &&
         context.GetServerTrailingMetadata().contains(wire::kRequestIdKey))
@@ -202,10 +237,43 @@ class GrpcTransport final : public Transport {
   }
 
  private:
+  grpc::Channel& NextBulkChannel() {
+    const int factor = stream_factor();
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::shared_ptr<grpc::Channel>>& channels = factor > 1 ? far_bulk_ : near_bulk_;
+    const size_t wanted = static_cast<size_t>(bulk_connections_) * factor;
+    if (channels.size() >= wanted) return *channels[next_bulk_++ % wanted];
+    const int lookahead_bytes = factor > 1 ? kFarLookaheadBytes : wire::kLookaheadBytes;
+    next_bulk_ = 0;
+    return *channels.emplace_back(NewChannel(address_, credentials_, lookahead_bytes));
+  }
+
+  // Load only ever adds to a call's time, so the shortest is the best measure of the link.
+  void NoteRoundTrip(std::chrono::steady_clock::duration call_time,
+                     const grpc::ClientContext& context) {
+    const auto& trailers = context.GetServerTrailingMetadata();
+    const auto found = trailers.find(wire::kServerTimeKey);
+    uint32_t on_server = 0;
+    if (found == trailers.end() ||
+        !absl::SimpleAtoi({found->second.data(), found->second.size()}, &on_server))
+      return;
+    const auto rest = duration_cast<Microseconds>(call_time) - Microseconds(on_server);
+    const std::scoped_lock lock(mutex_);
+    round_trip_ = std::min(round_trip_.value_or(rest), rest);
+  }
+
+  const std::string address_;
+  const int bulk_connections_;
+  const ChannelCredentials credentials_;
   const std::string authorization_;
   const std::shared_ptr<grpc::Channel> control_;
-  std::vector<std::shared_ptr<grpc::Channel>> bulk_;
-  std::atomic<size_t> next_bulk_ = 0;
+
+  mutable std::mutex mutex_;
+  std::optional<Microseconds> round_trip_;
+  // Both lists grow on demand.
+  std::vector<std::shared_ptr<grpc::Channel>> near_bulk_;
+  std::vector<std::shared_ptr<grpc::Channel>> far_bulk_;
+  size_t next_bulk_ = 0;
 };
 
 }  // namespace

@@ -30,6 +30,9 @@ class Transport {
     // For a call that resumes where its last attempt stopped: returns a count of the work done. An
     // attempt that raises the count resets the time limit for retries.
     std::function<uint64_t()> progress;
+    // Whether `body` may send again after it has received. The sending side then stays open until
+    // `body` returns.
+    bool duplex = false;
   };
 
   // The key of a status payload that marks an UNAVAILABLE as sent by a server, not caused by the
@@ -43,9 +46,13 @@ class Transport {
 
   virtual ~Transport() = default;
 
-  // Makes one attempt at the call that `request` names. `body` must send all its messages before it
-  // receives, because its first Receive closes the sending side. Returns the server's status,
-  // unless `body` fails for a reason of its own.
+  // Returns by how much a save or a load should multiply its number of parallel calls, to make up
+  // for the link's delay. It is 1 until a call has measured that delay.
+  virtual int stream_factor() const { return 1; }
+
+  // Makes one attempt at the call that `request` names. Unless it is `duplex`, `body` must send all
+  // its messages before it receives, because its first Receive closes the sending side. Returns the
+  // server's status, unless `body` fails for a reason of its own.
   virtual Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
                       absl::FunctionRef<Status(wire::Stream&)> body) = 0;
 };

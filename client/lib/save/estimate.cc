@@ -25,7 +25,8 @@ StatusOr<std::vector<v1::EstimateRequest>> FindReuse(Connection& connection,
         const v1::Segment& segment = planned.segments(static_cast<int>(i));
         v1::EstimateRequest::Reuse& reuse = *messages[i].add_reuse();
         reuse.set_segment(segment.number());
-        TK_ASSIGN_OR_RETURN(*reuse.mutable_claims(), base.ClaimsFor(segment, source, stop));
+        TK_ASSIGN_OR_RETURN(Base::Comparison compared, base.Compare(segment, source, stop));
+        *reuse.mutable_claims() = std::move(compared.claims);
         meter.Add(BytesOf(segment));
         return OkStatus();
       }));

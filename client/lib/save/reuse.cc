@@ -73,13 +73,13 @@ void Base::MarkAsOriginalOfCopy(const google::protobuf::RepeatedPtrField<v1::Seg
       std::cmp_equal(plan.size(), segments_.size()) && std::ranges::all_of(plan, is_cut_alike);
 }
 
-StatusOr<Claims> Base::ClaimsFor(const v1::Segment& segment, const Source& source,
-                                 const std::stop_token& stop) const {
-  Claims claims;
-  if (empty()) return claims;
+StatusOr<Base::Comparison> Base::Compare(const v1::Segment& segment, const Source& source,
+                                         const std::stop_token& stop) const {
+  Comparison result;
+  if (empty()) return result;
   Place same = {segment.number(), 0};
   const auto claim = [&](const Hash& checksum, Place place) {
-    v1::Claim& added = *claims.Add();
+    v1::Claim& added = *result.claims.Add();
     added.set_chunk(same.chunk);
     added.set_checksum(checksum.Encode());
     added.set_base_segment(place.segment);
@@ -90,14 +90,14 @@ StatusOr<Claims> Base::ClaimsFor(const v1::Segment& segment, const Source& sourc
       claim(checksum, same);
       ++same.chunk;
     }
-    return claims;
+    return result;
   }
 
   TK_ASSIGN_OR_RETURN(const std::vector<PlannedChunk> chunks, ChunksOf(segment));
   Place following = same;
   TK_RETURN_IF_ERROR(ForEachGroup(source, chunks, kCanonicalOrder, [&](const wire::Payload& group) {
     for (const Bytes chunk : group.pieces) {
-      const Hash checksum = HashOf(chunk);
+      const Hash checksum = result.checksums.emplace_back(HashOf(chunk));
       if (const std::optional<Place> place = Find(checksum, same, following)) {
         claim(checksum, *place);
         following = *place;
@@ -107,7 +107,7 @@ StatusOr<Claims> Base::ClaimsFor(const v1::Segment& segment, const Source& sourc
     }
     return CheckStop(stop);
   }));
-  return claims;
+  return result;
 }
 
 }  // namespace tensorkeep

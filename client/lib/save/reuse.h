@@ -31,13 +31,20 @@ class Base {
   bool empty() const { return first_places_.empty(); }
 
   // Declares that the save has the same manifest and values as the base. If `plan` cuts them into
-  // the same segments, ClaimsFor then claims each chunk at its own position without reading it.
+  // the same segments, Compare then claims each chunk at its own position without reading it.
   void MarkAsOriginalOfCopy(const google::protobuf::RepeatedPtrField<v1::Segment>& plan);
 
-  // Returns a claim for each chunk of the segment that the base has. Reads and hashes the chunks,
+  struct Comparison {
+    // One for each chunk of the segment that the base has.
+    Claims claims;
+    // The checksums of all chunks' canonical bytes, or none if they were not computed.
+    std::vector<Hash> checksums;
+  };
+
+  // Compares the segment with the base. Reads and hashes the chunks,
   // unless the base is empty or MarkAsOriginalOfCopy has accepted the plan.
-  StatusOr<Claims> ClaimsFor(const v1::Segment& segment, const Source& source,
-                             const std::stop_token& stop) const;
+  StatusOr<Comparison> Compare(const v1::Segment& segment, const Source& source,
+                               const std::stop_token& stop) const;
 
  private:
   struct Place {

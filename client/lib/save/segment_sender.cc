@@ -3,6 +3,9 @@
 #include <future>
 
 #include "client/lib/save/chunks.h"
+#include "core/base/limits.h"
+#include "core/format/codec.h"
+#include "core/tensor/byte_order.h"
 
 namespace tensorkeep {
 namespace {
@@ -21,69 +24,132 @@ class LentMemory {
     returned.wait();  // Destroying the last copy of the token breaks the promise.
   }
 
-  void Track(wire::Payload& payload) const {
-    payload.owner =
-        std::make_shared<std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>>(
-            payload.owner, token_);
-  }
+  void Track(wire::Payload& payload) const { payload.AddOwner(token_); }
 
  private:
   std::shared_ptr<std::promise<void>> token_ = std::make_shared<std::promise<void>>();
 };
 
-std::vector<PlannedChunk> Unclaimed(const std::vector<PlannedChunk>& chunks, const Claims& claims) {
-  std::vector<PlannedChunk> unclaimed;
-  auto claim = claims.begin();
+// Replaces each chunk of a group by its compressed form, if that is smaller, and records the sizes.
+void Compress(PlaneEncoder& encoder, std::span<const PlannedChunk> chunks, wire::Payload& group,
+              v1::WriteRequest& request) {
+  auto coded = std::make_shared<PooledBuffer>(kMaxChunkBytes);
+  MutableBytes room = coded->bytes();
   for (size_t i = 0; i < chunks.size(); ++i) {
-    if (claim != claims.end() && claim->chunk() == i) {
-      ++claim;
-    } else {
-      unclaimed.push_back(chunks[i]);
+    Bytes& piece = group.pieces[i];
+    if (const std::optional<uint64_t> size = encoder.Encode(chunks[i].from.dtype, piece, room)) {
+      piece = room.first(*size);
+      room = room.subspan(*size);
     }
+    request.add_sent_sizes(piece.size());
   }
-  return unclaimed;
+  group.AddOwner(std::move(coded));
 }
+
+// The messages that carry one segment, which may have to be sent several times.
+class SegmentMessages {
+ public:
+  SegmentMessages(const SegmentSender& sender, const v1::Segment& segment,
+                  std::vector<PlannedChunk> chunks, Base::Comparison compared)
+      : source_(sender.source),
+        chunks_(std::move(chunks)),
+        canonical_checksums_(std::move(compared.checksums)),
+        progress_(sender.meter) {
+    opening_.set_upload_id(sender.upload_id);
+    opening_.set_segment(segment.number());
+    opening_.set_base_id(sender.base.id());
+    *opening_.mutable_claims() = std::move(compared.claims);
+  }
+
+  bool has_claims() const { return !opening_.claims().empty(); }
+  void DropClaims() { opening_.clear_claims(); }
+  uint64_t sent_bytes() const { return sent_bytes_; }
+  ProgressMeter::Task& progress() { return progress_; }
+
+  Status SendTo(wire::Stream& stream, bool compress) {
+    progress_.Restart();
+    const v1::ByteOrder order = compress ? kCanonicalOrder : source_.natural_order();
+    opening_.set_byte_order(order);
+    TK_RETURN_IF_ERROR(stream.Send(opening_));
+
+    const std::vector<size_t> positions = UnclaimedPositions();
+    std::vector<PlannedChunk> unclaimed;
+    unclaimed.reserve(positions.size());
+    for (const size_t position : positions) unclaimed.push_back(chunks_[position]);
+    const bool knows_checksums = order == kCanonicalOrder && !canonical_checksums_.empty();
+    std::optional<PlaneEncoder> encoder;
+    if (compress) encoder.emplace();
+
+    size_t next = 0;
+    return ForEachGroup(source_, unclaimed, order, [&](wire::Payload& group) -> Status {
+      const auto chunks = std::span(unclaimed).subspan(next, group.pieces.size());
+      const uint64_t plain_bytes = group.size();
+      v1::WriteRequest request;
+      for (const Bytes chunk : group.pieces) {
+        const size_t position = positions[next++];
+        *request.mutable_checksums() +=
+            (knows_checksums ? canonical_checksums_[position] : HashOf(chunk)).Encode();
+      }
+      if (encoder) Compress(*encoder, chunks, group, request);
+      loan_.Track(group);
+      TK_RETURN_IF_ERROR(stream.Send(request, &group));
+      sent_bytes_ += group.size();
+      progress_.Add(plain_bytes);
+      return OkStatus();
+    });
+  }
+
+ private:
+  std::vector<size_t> UnclaimedPositions() const {
+    std::vector<size_t> positions;
+    auto claim = opening_.claims().begin();
+    for (size_t i = 0; i < chunks_.size(); ++i) {
+      if (claim != opening_.claims().end() && claim->chunk() == i) {
+        ++claim;
+      } else {
+        positions.push_back(i);
+      }
+    }
+    return positions;
+  }
+
+  const Source& source_;
+  const std::vector<PlannedChunk> chunks_;
+  const std::vector<Hash> canonical_checksums_;
+  v1::WriteRequest opening_;
+  ProgressMeter::Task progress_;
+  uint64_t sent_bytes_ = 0;
+  LentMemory loan_;
+};
 
 }  // namespace
 
 StatusOr<uint64_t> SegmentSender::Send(const v1::Segment& segment,
                                        const std::stop_token& stop) const {
-  TK_ASSIGN_OR_RETURN(const std::vector<PlannedChunk> chunks, ChunksOf(segment));
-  v1::WriteRequest opening;
-  opening.set_upload_id(upload_id);
-  opening.set_segment(segment.number());
-  opening.set_byte_order(source.natural_order());
-  opening.set_base_id(base.id());
-  TK_ASSIGN_OR_RETURN(*opening.mutable_claims(), base.ClaimsFor(segment, source, stop));
+  // Setting up shared memory takes as long as sending this much.
+  constexpr uint64_t kLeastSharedBytes = 2 * kMiB;
+  TK_ASSIGN_OR_RETURN(std::vector<PlannedChunk> chunks, ChunksOf(segment));
+  TK_ASSIGN_OR_RETURN(Base::Comparison compared, base.Compare(segment, source, stop));
+  SegmentMessages messages(*this, segment, std::move(chunks), std::move(compared));
 
-  const LentMemory loan;
-  ProgressMeter::Task progress(meter);
-  uint64_t sent_bytes = 0;
-  const auto send = [&](wire::Stream& stream) -> Status {
-    progress.Restart();
-    TK_RETURN_IF_ERROR(stream.Send(opening));
-    return ForEachGroup(source, Unclaimed(chunks, opening.claims()), opening.byte_order(),
-                        [&](wire::Payload& group) -> Status {
-                          v1::WriteRequest request;
-                          for (const Bytes chunk : group.pieces)
-                            *request.mutable_checksums() += HashOf(chunk).Encode();
-                          loan.Track(group);
-                          TK_RETURN_IF_ERROR(stream.Send(request, &group));
-                          sent_bytes += group.size();
-                          progress.Add(group.size());
-                          return OkStatus();
-                        });
+  const auto write = [&]() -> Status {
+    if (BytesOf(segment) >= kLeastSharedBytes) {
+      const auto plain = [&](wire::Stream& stream) { return messages.SendTo(stream, false); };
+      TK_ASSIGN_OR_RETURN(const bool is_written, shared_writer.Write(plain, stop));
+      if (is_written) return OkStatus();
+    }
+    return connection.Call(
+        *v1::WriteRequest::descriptor(), {.bulk = true, .wait_for_turn = true, .stop = stop},
+        [&](wire::Stream& stream) { return messages.SendTo(stream, may_compress); });
   };
-
-  const Transport::CallOptions options = {.bulk = true, .wait_for_turn = true, .stop = stop};
-  Status status = connection.Call(*v1::WriteRequest::descriptor(), options, send);
-  if (absl::IsAborted(status) && !opening.claims().empty()) {
-    opening.clear_claims();
-    status = connection.Call(*v1::WriteRequest::descriptor(), options, send);
+  Status status = write();
+  if (absl::IsAborted(status) && messages.has_claims()) {
+    messages.DropClaims();
+    status = write();
   }
   TK_RETURN_IF_ERROR(status);
-  progress.Reach(BytesOf(segment));
-  return sent_bytes;
+  messages.progress().Reach(BytesOf(segment));
+  return messages.sent_bytes();
 }
 
 }  // namespace tensorkeep

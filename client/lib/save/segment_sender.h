@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <string>
 
+#include "client/lib/local/shared_write.h"
 #include "client/lib/progress_meter.h"
 #include "client/lib/rpc/connection.h"
 #include "client/lib/save/reuse.h"
@@ -22,6 +23,9 @@ struct SegmentSender {
   const Source& source;
   const Base& base;
   ProgressMeter& meter;
+  SharedWriter& shared_writer;
+  // Whether the server takes compressed chunks for this upload.
+  bool may_compress;
 };
 
 }  // namespace tensorkeep

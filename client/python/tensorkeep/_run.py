@@ -14,6 +14,7 @@ from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Offer, offer_of
 from tensorkeep._ranks.restore import restore
+from tensorkeep._state.live.sizes import staged_bytes_of
 from tensorkeep._state.live.walking import can_change_in_place
 from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.save.encoder import Encoder
@@ -159,6 +160,7 @@ class Run:
             point = ranks.agree(ask, resolve)
             if point.checkpoint is None:
                 self._history.record_restore(point)
+                self._staging.prepare(staged_bytes_of(state, ranks.size), wait=True)
                 return 0
             loader = functools.partial(loader_of, point, point.checkpoint)
             whole = restore(state, point.checkpoint.name, loader, ranks, strict)
@@ -166,6 +168,9 @@ class Run:
             for each in opened:
                 each.close()
         self._history.record_restore(point, whole)
+        if whole:
+            # The job has its state, so it does not wait for this.
+            self._staging.prepare(point.checkpoint.logical_bytes // ranks.size, wait=False)
         return point.checkpoint.step
 
     def estimate(self, state: Any) -> Estimate:
@@ -183,7 +188,9 @@ class Run:
             count = max(1, self._kept_count + 1 - len(self.checkpoints()))
             return Estimate(self.name, checkpoint_count=count, **answer)
 
-        return ranks.agree(describe, ask)
+        estimate = ranks.agree(describe, ask)
+        self._staging.prepare(staged_bytes_of(state, ranks.size), wait=True)
+        return estimate
 
     def checkpoints(self) -> list[Checkpoint]:
         """Lists the checkpoints in the order their saves began. One rank may call this alone."""

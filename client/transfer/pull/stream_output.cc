@@ -88,6 +88,31 @@ class StepWriter {
   uint64_t written_ = 0;
 };
 
+// Passes each step to a StepWriter for its output.
+class OutputsWriter {
+ public:
+  OutputsWriter(std::span<const Output* const> outputs, absl::FunctionRef<Status(size_t)> begin,
+                absl::FunctionRef<Status(Bytes)> write)
+      : outputs_(outputs), begin_(begin), write_(write) {}
+
+  // A null step stands for the start of the next output.
+  Status Do(const Output::Step* step, Bytes values) {
+    if (step != nullptr) return current_->Do(*step, values);
+    TK_RETURN_IF_ERROR(Finish());
+    current_ = std::make_unique<StepWriter>(*outputs_[next_], write_);
+    return begin_(next_++);
+  }
+
+  Status Finish() const { return current_ ? current_->Finish() : OkStatus(); }
+
+ private:
+  const std::span<const Output* const> outputs_;
+  const absl::FunctionRef<Status(size_t)> begin_;
+  const absl::FunctionRef<Status(Bytes)> write_;
+  std::unique_ptr<StepWriter> current_;
+  size_t next_ = 0;
+};
+
 // Steps that follow one another, whose values are fetched together.
 struct StepWindow {
   Status Fetch(const Source& source) {
@@ -111,10 +136,11 @@ struct StepWindow {
 
 class WindowQueue {
  public:
-  WindowQueue(const Source& source, StepWriter& writer) : source_(source), writer_(writer) {}
+  WindowQueue(const Source& source, OutputsWriter& writer) : source_(source), writer_(writer) {}
 
-  Status Add(const Output::Step& step) {
-    open_.steps.emplace_back(&step, Bytes());
+  // Adds a step that has no values; see OutputsWriter::Do.
+  Status Add(const Output::Step* step) {
+    open_.steps.emplace_back(step, Bytes());
     return open_.steps.size() < kStepsPerWindow ? OkStatus() : Launch();
   }
 
@@ -170,12 +196,12 @@ class WindowQueue {
     std::future<StatusOr<StepWindow>> oldest = std::move(fetching_.front());
     fetching_.pop_front();
     TK_ASSIGN_OR_RETURN(const StepWindow window, oldest.get());
-    for (const auto& [step, values] : window.steps) TK_RETURN_IF_ERROR(writer_.Do(*step, values));
+    for (const auto& [step, values] : window.steps) TK_RETURN_IF_ERROR(writer_.Do(step, values));
     return OkStatus();
   }
 
   const Source& source_;
-  StepWriter& writer_;
+  OutputsWriter& writer_;
   // The reader of the most recent scattered view, which consecutive steps share.
   std::shared_ptr<const EntryReader> reader_;
   const v1::View* reader_view_ = nullptr;
@@ -187,12 +213,22 @@ class WindowQueue {
 
 Status StreamOutput(const Source& source, const Output& output,
                     absl::FunctionRef<Status(Bytes)> write) {
-  StepWriter writer(output, write);
+  const Output* const only = &output;
+  return StreamOutputs(source, {&only, 1}, [](size_t) { return OkStatus(); }, write);
+}
+
+Status StreamOutputs(const Source& source, std::span<const Output* const> outputs,
+                     absl::FunctionRef<Status(size_t)> begin,
+                     absl::FunctionRef<Status(Bytes)> write) {
+  OutputsWriter writer(outputs, begin, write);
   WindowQueue queue(source, writer);
-  for (const Output::Step& step : output.steps()) {
-    TK_RETURN_IF_ERROR(step.kind == StepKind::kValues
-                           ? queue.Add(step, output.values()[step.argument])
-                           : queue.Add(step));
+  for (const Output* output : outputs) {
+    TK_RETURN_IF_ERROR(queue.Add(nullptr));
+    for (const Output::Step& step : output->steps()) {
+      TK_RETURN_IF_ERROR(step.kind == StepKind::kValues
+                             ? queue.Add(step, output->values()[step.argument])
+                             : queue.Add(&step));
+    }
   }
   TK_RETURN_IF_ERROR(queue.Drain());
   return writer.Finish();

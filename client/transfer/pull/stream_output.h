@@ -13,4 +13,10 @@ namespace tensorkeep {
 Status StreamOutput(const Source& source, const formats::Output& output,
                     absl::FunctionRef<Status(Bytes)> write);
 
+// The same for several outputs, one after another, fetching ahead across them. `begin` is called
+// with each output's index before its first byte, even if it has none.
+Status StreamOutputs(const Source& source, std::span<const formats::Output* const> outputs,
+                     absl::FunctionRef<Status(size_t)> begin,
+                     absl::FunctionRef<Status(Bytes)> write);
+
 }  // namespace tensorkeep

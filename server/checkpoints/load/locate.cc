@@ -1,6 +1,7 @@
 #include "server/checkpoints/load/locate.h"
 
 #include "core/format/extents.h"
+#include "core/format/objects.h"
 #include "core/manifest/manifest.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 
@@ -17,9 +18,9 @@ constexpr int kMostNumbersInExtent = 3 * 4096;
 // Maps one slice after another to extents, and sends those in pages.
 class SliceLocator {
  public:
-  SliceLocator(StoredCheckpoint& checkpoint, const Layout& layout, const Path& folder,
-               Reply<v1::LocateResponse> reply)
-      : checkpoint_(checkpoint), layout_(layout), pager_(reply) {
+  SliceLocator(StoredCheckpoint& checkpoint, const Layout& layout, ObjectStore& objects,
+               const Path& folder, Reply<v1::LocateResponse> reply)
+      : checkpoint_(checkpoint), layout_(layout), objects_(objects), pager_(reply) {
     pager_.page().set_folder(folder.string());
   }
 
@@ -55,10 +56,17 @@ class SliceLocator {
       extent_->set_size(run.extent.size);
       extent_->set_checksum(run.extent.checksum.Encode());
       extent_->set_slice(slice);
+      extent_->set_bypass_cache(NoteRead(run.extent) == CacheUse::kBypass);
     }
     for (const uint64_t number : {uint64_t{run.offset}, uint64_t{run.size}, run.position})
       extent_->add_runs(number);
     return OkStatus();
+  }
+
+  CacheUse NoteRead(const ChunkEntry& chunk) {
+    if (std::exchange(holder_, chunk.holder) != chunk.holder)
+      holder_name_ = ObjectName(chunk.holder, kSegmentKind);
+    return objects_.NoteRead(holder_name_, chunk.offset);
   }
 
   Status EndExtent() {
@@ -67,7 +75,11 @@ class SliceLocator {
 
   StoredCheckpoint& checkpoint_;
   const Layout& layout_;
+  ObjectStore& objects_;
   Pager<v1::LocateResponse> pager_;
+  // The segment of the last extent, and its name.
+  std::optional<Hash> holder_;
+  std::string holder_name_;
   // The last extent of the page while it takes more runs, and the number of its chunk.
   v1::Extent* extent_ = nullptr;
   uint64_t chunk_ = 0;
@@ -83,7 +95,7 @@ Status Locate(Store& store, const v1::LocateRequest& request, Reply<v1::LocateRe
                       StoredCheckpoint::Find(store, request.checkpoint_id()));
   TK_ASSIGN_OR_RETURN(const auto layout, checkpoint.GetLayout());
 
-  SliceLocator locator(checkpoint, *layout, *folder, reply);
+  SliceLocator locator(checkpoint, *layout, store.objects(), *folder, reply);
   for (uint32_t index = 0; const v1::Slice& slice : request.slices()) {
     TK_ASSIGN_OR_RETURN(const Region region, Resolve(layout->manifest, slice));
     TK_RETURN_IF_ERROR(checkpoint.Report(locator.Add(index++, region)));

@@ -47,6 +47,18 @@ class WindowSender {
     return OkStatus();
   }
 
+  // Sends a chunk as it is stored, in a message of its own.
+  Status SendAsStored(StoredCheckpoint& checkpoint, const ChunkEntry& chunk) {
+    TK_RETURN_IF_ERROR(Flush());
+    const auto stored = std::make_shared<PooledBuffer>(chunk.stored_size);
+    TK_RETURN_IF_ERROR(checkpoint.ReadChunkUnchecked(chunk, stored->bytes()));
+    v1::ReadResponse response;
+    response.set_checksum(chunk.checksum.Encode());
+    if (chunk.codec != Codec::kRaw) response.set_decoded_size(chunk.size);
+    const wire::Payload payload = {{stored->bytes()}, stored};
+    return responses_.Send(response, &payload);
+  }
+
  private:
   wire::Stream& responses_;
   const uint64_t window_bytes_;
@@ -60,10 +72,12 @@ class WindowSender {
 class RegionSender {
  public:
   RegionSender(Store& store, StoredCheckpoint& checkpoint, const Layout& layout,
-               v1::ByteOrder order, wire::Stream& responses, uint64_t window_bytes)
+               const v1::ReadRequest& request, wire::Stream& responses, uint64_t window_bytes)
       : store_(store),
-        manifest_(layout.manifest),
-        order_(order),
+        checkpoint_(checkpoint),
+        layout_(layout),
+        order_(request.byte_order()),
+        as_stored_(request.as_stored()),
         window_bytes_(window_bytes),
         lead_bytes_(store.objects().is_remote() ? ReadAhead::kLeadBytes : 0),
         reader_(checkpoint, layout),
@@ -71,8 +85,9 @@ class RegionSender {
 
   Status Add(Region rest) {
     while (rest.count > 0) {
-      Region& part = line_.emplace_back(rest);
-      part.count = std::min<uint64_t>(rest.count, window_bytes_ / InfoOf(rest.dtype).unit_bytes);
+      StatusOr<Part> first = FirstPartOf(rest);
+      TK_RETURN_IF_ERROR(WithBlobName(rest, first.status()));
+      const Region& part = line_.emplace_back(*std::move(first)).region;
       rest.first += part.count;
       rest.count -= part.count;
       bytes_in_line_ += part.bytes();
@@ -88,20 +103,52 @@ class RegionSender {
   }
 
  private:
+  // What is read at once: up to one window of a region.
+  struct Part {
+    Region region;
+    // Set if the part is one whole chunk, to be sent as it is stored.
+    std::optional<ChunkEntry> as_stored;
+  };
+
+  StatusOr<Part> FirstPartOf(const Region& region) {
+    // Smaller chunks are cheaper to send together.
+    constexpr uint64_t kLeastBytesAsStored = 64 * kKiB;
+    const uint64_t unit = InfoOf(region.dtype).unit_bytes;
+    Part part = {region};
+    part.region.count = std::min(region.count, window_bytes_ / unit);
+    const bool may_be_as_stored =
+        as_stored_ && part.region.bytes() >= kLeastBytesAsStored &&
+        !layout_.lookup.IsInterleaved(region.blob) &&
+        region.dtype == StoredDtype(BlobAt(layout_.manifest, region.blob)) &&
+        CheckDtypeSupportsOrder(region.dtype, order_).ok() &&
+        !NeedsConversion(region.dtype, kCanonicalOrder, order_);
+    if (!may_be_as_stored) return part;
+
+    // End the part with its first chunk, so that the next part begins with a whole one.
+    TK_ASSIGN_OR_RETURN(const auto leading, reader_.FindLeadingRun(part.region));
+    if (!leading) return part;
+    part.region.count = leading->size / unit;
+    if (leading->size == leading->chunk.size && leading->size >= kLeastBytesAsStored)
+      part.as_stored = leading->chunk;
+    return part;
+  }
+
   Status WithBlobName(const Region& part, const Status& status) const {
-    return status.ok() ? status : Annotate(status, Describe(BlobAt(manifest_, part.blob)));
+    return status.ok() ? status : Annotate(status, Describe(BlobAt(layout_.manifest, part.blob)));
   }
 
   Status SendAllBut(uint64_t bytes) {
     for (; bytes_in_line_ > bytes; line_.pop_front()) {
-      TK_RETURN_IF_ERROR(WithBlobName(line_.front(), Send(line_.front())));
-      bytes_in_line_ -= line_.front().bytes();
+      const auto& [region, as_stored] = line_.front();
+      TK_RETURN_IF_ERROR(WithBlobName(
+          region, as_stored ? windows_.SendAsStored(checkpoint_, *as_stored) : Send(region)));
+      bytes_in_line_ -= region.bytes();
     }
     return OkStatus();
   }
 
   Status Send(const Region& part) {
-    const Encoding held = {StoredDtype(BlobAt(manifest_, part.blob)), kCanonicalOrder};
+    const Encoding held = {StoredDtype(BlobAt(layout_.manifest, part.blob)), kCanonicalOrder};
     TK_ASSIGN_OR_RETURN(const MutableBytes room, windows_.Next(part.bytes()));
     const auto read = [this](const Region& stored, MutableBytes into) {
       return reader_.Read(stored, into);
@@ -118,13 +165,15 @@ class RegionSender {
   }
 
   Store& store_;
-  const v1::Manifest& manifest_;
+  StoredCheckpoint& checkpoint_;
+  const Layout& layout_;
   const v1::ByteOrder order_;
+  const bool as_stored_;
   const uint64_t window_bytes_;
   const uint64_t lead_bytes_;
   RegionReader reader_;
   WindowSender windows_;
-  std::deque<Region> line_;
+  std::deque<Part> line_;
   uint64_t bytes_in_line_ = 0;
 };
 
@@ -144,7 +193,7 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
     if (layout->lookup.IsInterleaved(slice.blob())) window_bytes = kInterleavedWindowBytes;
   }
 
-  RegionSender sender(store, checkpoint, *layout, request.byte_order(), responses, window_bytes);
+  RegionSender sender(store, checkpoint, *layout, request, responses, window_bytes);
   for (const v1::Slice& slice : request.slices())
     TK_RETURN_IF_ERROR(checkpoint.Report(sender.Add(*Resolve(layout->manifest, slice))));
   return checkpoint.Report(sender.Finish());

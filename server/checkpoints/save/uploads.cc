@@ -51,6 +51,7 @@ Status ListMissing(Store& store, const v1::ListMissingRequest& request,
     return OkStatus();
   }));
   if (upload.committed_ms) return pager.Send();
+  pager.page().set_compressed(upload.compress);
 
   TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
   for (uint32_t number = 0; number < stored.size(); ++number) {

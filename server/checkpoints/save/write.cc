@@ -29,21 +29,25 @@ class ChunkFeeder {
     return AddClaimedChunks();
   }
 
-  Status AddMessage(std::string_view checksums, const wire::Payload& data) {
+  Status AddMessage(const v1::WriteRequest& message, const wire::Payload& data) {
     wire::PayloadReader reader(data);
-    for (; reader.left() > 0; checksums.remove_prefix(Hash::kSize)) {
+    std::string_view checksums = message.checksums();
+    const auto& sizes = message.sent_sizes();
+    if (!sizes.empty() && sizes.size() * Hash::kSize != checksums.size())
+      return Invalid("a message needs as many sent sizes as checksums, or none");
+    for (int i = 0; reader.left() > 0; ++i, checksums.remove_prefix(Hash::kSize)) {
       if (writer_.position() == writer_.chunk_count())
         return Invalid("there is more data than the segment holds");
       TK_ASSIGN_OR_RETURN(const MutableBytes buffer, writer_.NextBuffer());
-      if (reader.left() < buffer.size()) {
+      const uint64_t size = i < sizes.size() ? sizes[i] : buffer.size();
+      if (reader.left() < size) {
         return Invalid("chunk {} has {} bytes, but its message ends after {}", writer_.position(),
-                       buffer.size(), reader.left());
+                       size, reader.left());
       }
       const std::optional<Hash> checksum = Hash::Decode(checksums.substr(0, Hash::kSize));
       if (!checksum)
         return Invalid("chunk {} came without its 16-byte checksum", writer_.position());
-      reader.CopyTo(buffer);
-      TK_RETURN_IF_ERROR(writer_.AddReceived(order_, *checksum));
+      TK_RETURN_IF_ERROR(AddSent(reader, size, *checksum, buffer));
       TK_RETURN_IF_ERROR(AddClaimedChunks());
     }
     return checksums.empty() ? OkStatus() : Invalid("a message has more checksums than chunks");
@@ -53,6 +57,22 @@ class ChunkFeeder {
   const std::set<Hash>& borrowed() const { return borrowed_; }
 
  private:
+  // Copies a chunk before anything looks at it, since a client can still write to shared memory.
+  Status AddSent(wire::PayloadReader& reader, uint64_t size, const Hash& checksum,
+                 MutableBytes buffer) {
+    if (size == buffer.size()) {
+      reader.CopyTo(buffer);
+      return writer_.AddReceived(order_, checksum);
+    }
+    if (size > buffer.size() || order_ != kCanonicalOrder) {
+      return Invalid("chunk {} is sent in {} bytes; a compressed one is little-endian and under {}",
+                     writer_.position(), size, buffer.size());
+    }
+    const PooledBuffer coded(size);
+    reader.CopyTo(coded.bytes());
+    return writer_.AddCompressed(coded.bytes(), checksum);
+  }
+
   // Each claimed chunk is read and checked, even if it is only borrowed, so that a new checkpoint
   // never inherits corruption.
   Status AddClaimedChunks() {
@@ -147,7 +167,7 @@ Status Write(Store& store, wire::Stream& requests) {
   ChunkFeeder feeder(store, writer, request.byte_order());
   if (base) TK_RETURN_IF_ERROR(feeder.Claim(*std::move(base), *layout, request));
   while (more) {
-    TK_RETURN_IF_ERROR(feeder.AddMessage(request.checksums(), data));
+    TK_RETURN_IF_ERROR(feeder.AddMessage(request, data));
     data = {};
     TK_ASSIGN_OR_RETURN(more, requests.Receive(request, &data));
   }

@@ -2,6 +2,20 @@
 
 namespace tensorkeep::server {
 
+StatusOr<std::optional<RegionReader::LeadingRun>> RegionReader::FindLeadingRun(
+    const Region& region) {
+  std::optional<LeadingRun> leading;
+  bool visited = false;
+  const Status status = Visit(region, [&](const ExtentRun& run) {
+    visited = true;
+    if (run.position == 0 && run.offset + run.size == run.extent.size)
+      leading = {run.extent, run.size};
+    return absl::CancelledError();
+  });
+  if (!visited) TK_RETURN_IF_ERROR(status);
+  return leading;
+}
+
 Status RegionReader::Expect(const Region& region) {
   std::optional<uint64_t> last_chunk;
   return Visit(region, [&](const ExtentRun& run) {

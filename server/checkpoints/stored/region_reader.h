@@ -18,6 +18,13 @@ class RegionReader {
   RegionReader(StoredCheckpoint& checkpoint, const Layout& layout)
       : checkpoint_(checkpoint), layout_(layout) {}
 
+  // The first bytes of a region, if they run to the end of a chunk.
+  struct LeadingRun {
+    ChunkEntry chunk;
+    uint32_t size;
+  };
+  StatusOr<std::optional<LeadingRun>> FindLeadingRun(const Region& region);
+
   // Announces a Read, so that a remote store can fetch its chunks ahead of time.
   Status Expect(const Region& region);
 

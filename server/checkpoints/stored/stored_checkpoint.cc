@@ -77,6 +77,12 @@ Status StoredCheckpoint::ReadChunk(const ChunkEntry& chunk, MutableBytes into) {
   return status;
 }
 
+Status StoredCheckpoint::ReadChunkUnchecked(const ChunkEntry& chunk, MutableBytes into) {
+  Status status = chunks_->ReadUnchecked(chunk, into);
+  SuspectIfDamaged(status, chunk.holder);
+  return status;
+}
+
 void StoredCheckpoint::SuspectIfDamaged(const Status& status, const Hash& segment) {
   if (absl::IsDataLoss(status) && suspects_.insert(segment).second)
     MarkSharers(*store_, segment, row_.id).IgnoreError();

@@ -40,6 +40,8 @@ class StoredCheckpoint {
   StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
   Status ReadChunk(const ChunkEntry& chunk, MutableBytes into);
 
+  // See ChunkReader::ReadUnchecked.
+  Status ReadChunkUnchecked(const ChunkEntry& chunk, MutableBytes into);
   // Announces a ReadChunk; see ReadAhead.
   void Expect(const ChunkEntry& chunk) { chunks_->Expect(chunk); }
 

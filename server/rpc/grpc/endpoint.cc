@@ -89,7 +89,10 @@ void Endpoint::Add(Dispatcher& dispatcher, const Method& method, const Status& a
   const auto serve = [&dispatcher, &method, admitted](grpc::ServerContext& context,
                                                       wire::RawServerStream& stream) {
     ServerCall call(context, stream);
+    const SteadyClock::time_point start = SteadyClock::now();
     const Status status = dispatcher.Dispatch(method, admitted, call);
+    const auto microseconds = (SteadyClock::now() - start) / std::chrono::microseconds(1);
+    context.AddTrailingMetadata(wire::kServerTimeKey, std::to_string(microseconds));
     return grpc::Status(static_cast<grpc::StatusCode>(status.code()),
                         std::string(MessageOf(status)));
   };

@@ -9,8 +9,12 @@ import subprocess
 class Contender:
     """It saves its workload's state into `folder`, and loads it back."""
 
-    # "ours", "local", "network" or "ceiling".
+    # "ours", "peer" or "ceiling".
     kind: str
+    # Whether its bytes cross a socket, as they would between two machines.
+    is_networked = False
+    # The loads of a turn, of which the first finds nothing in the page cache.
+    loads = ("cold load", "warm load")
     # One that only saves leaves this.
     load = None
 

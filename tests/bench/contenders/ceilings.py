@@ -1,4 +1,4 @@
-"""The most that the disk and gRPC can do, with none of anyone's work."""
+"""The most that the disk, gRPC and each data path can do, with none of anyone's other work."""
 
 import contextlib
 import mmap
@@ -13,6 +13,7 @@ class Disk(Contender):
     """Direct I/O from and into one block of random bytes for each file, so nothing is copied."""
 
     kind = "ceiling"
+    loads = ("cold load",)
 
     def __init__(self, workload, folder, files, block_mib):
         super().__init__(f"Disk, {files} x {block_mib} MiB", workload, folder)
@@ -50,6 +51,7 @@ class Disk(Contender):
 
 class Wire(Contender):
     kind = "ceiling"
+    is_networked = True
 
     def __init__(self, workload, folder, running, server, streams):
         super().__init__(f"Wire, {streams} x gRPC", workload, folder, [server])
@@ -59,3 +61,46 @@ class Wire(Contender):
 
     def save(self):
         self.worker.order("save")
+
+
+class Probe(Contender):
+    """See programs/probes.h."""
+
+    kind = "ceiling"
+
+    def __init__(self, name, workload, folder, running, *arguments):
+        super().__init__(name, workload, folder)
+        how, *rest = arguments
+        command = [*program("tensorkeep-probe"), how, workload.state.path, *rest]
+        self.worker = Workers(running, [command])
+        self.clients = self.worker.pids
+
+    def load(self):
+        self.worker.order("load")
+
+
+class CheckedCopies(Probe):
+    """Saves through shared memory, and loads by reading into place."""
+
+    def __init__(self, workload, folder, running):
+        super().__init__("Checked copies", workload, folder, running, "files", folder)
+
+    def save(self):
+        self.worker.order("save")
+
+
+class Sockets(Probe):
+    """Loads from memory through bare sockets."""
+
+    is_networked = True
+    loads = ("warm load",)
+    save = None
+
+    def __init__(self, workload, folder, running, certificate=None):
+        tls = (certificate, certificate.with_suffix(".key")) if certificate else ()
+        name = "Bare TLS sockets" if tls else "Bare sockets"
+        super().__init__(name, workload, folder, running, "sockets", *tls)
+
+    def checked(self):
+        """The probe compares the checksums of both ends."""
+        return contextlib.nullcontext()

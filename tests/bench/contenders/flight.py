@@ -19,13 +19,15 @@ def batches_of(tensors):
 
 
 class Flight(Contender):
-    kind = "network"
+    kind = "peer"
+    is_networked = True
 
-    def __init__(self, name, workload, folder, running):
+    def __init__(self, name, workload, folder, running, certificate=None, authority=None):
         command = [sys.executable, "-m", "tests.bench.contenders.flight_server", folder]
-        server = running.enter_context(Listener(command))
+        server = running.enter_context(Listener([*command, *filter(None, [certificate])]))
         super().__init__(name, workload, folder, [server])
-        self.connections = [flight.connect(server.address) for _ in range(STREAMS)]
+        trust = {"tls_root_certs": authority.read_bytes()} if authority else {}
+        self.connections = [flight.connect(server.address, **trust) for _ in range(STREAMS)]
 
     def _each_stream(self, move, tensors):
         batches = batches_of(tensors)

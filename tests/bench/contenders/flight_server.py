@@ -1,4 +1,7 @@
-"""An Arrow Flight server that keeps each stream as an IPC file in the folder that it is given."""
+"""An Arrow Flight server that keeps each stream as an IPC file in the folder that it is given.
+
+It uses TLS if it is also given a certificate.
+"""
 
 import sys
 from pathlib import Path
@@ -20,6 +23,11 @@ class FolderServer(flight.FlightServerBase):
 
 if __name__ == "__main__":
     FOLDER = Path(sys.argv[1])
-    server = FolderServer("grpc://127.0.0.1:0")
-    print(f"listening on grpc://127.0.0.1:{server.port}", flush=True)
+    pairs = [
+        (path.read_bytes(), path.with_suffix(".key").read_bytes())
+        for path in map(Path, sys.argv[2:])
+    ]
+    host = f"{'grpc+tls' if pairs else 'grpc'}://127.0.0.1"
+    server = FolderServer(f"{host}:0", tls_certificates=pairs)
+    print(f"listening on {host}:{server.port}", flush=True)
     server.serve()

@@ -10,7 +10,7 @@ from tests.bench.contenders.base import Contender
 
 
 class TorchSave(Contender):
-    kind = "local"
+    kind = "peer"
 
     def save(self):
         torch.save(self.state, self.folder / "state.pt")
@@ -21,7 +21,7 @@ class TorchSave(Contender):
 
 
 class Safetensors(Contender):
-    kind = "local"
+    kind = "peer"
 
     def save(self):
         save_file(self.state, self.folder / "state.safetensors")
@@ -37,7 +37,7 @@ def dcp_save(state, folder):
 
 
 class Dcp(Contender):
-    kind = "local"
+    kind = "peer"
 
     def save(self):
         dcp_save(self.state, self.folder)
@@ -49,7 +49,7 @@ class Dcp(Contender):
 class TensorStore(Contender):
     """Uncompressed Zarr arrays in one OCDBT database, written in one transaction."""
 
-    kind = "local"
+    kind = "peer"
 
     def _open_all(self, arrays, **options):
         database = {"driver": "ocdbt", "base": f"file://{self.folder}/"}

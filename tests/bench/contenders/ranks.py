@@ -1,6 +1,5 @@
 """Four ranks save a state that is sharded by rows, and three restore it. Also a rank's program."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -36,11 +35,13 @@ class OnRanks:
 
 
 class OursOnRanks(OnRanks, Ours):
-    pass
+    def __init__(self, name, workload, server):
+        super().__init__(name, workload, server, nearby=True, has_base=False)
+        self.run_name = "bench"
 
 
 class DcpOnRanks(OnRanks, Contender):
-    kind = "local"
+    kind = "peer"
 
 
 def serve_as_rank(image, server, folder, size, rank):
@@ -53,13 +54,12 @@ def serve_as_rank(image, server, folder, size, rank):
         return DTensor.from_local(torch.from_numpy(rows), mesh, [Shard(0)], **shape)
 
     state = {name: own_rows(tensor) for name, tensor in Image(Path(image)).tensors.items()}
-    os.environ["TENSORKEEP_TRANSPORT"] = "grpc"
     run = tk.Run("bench", server=server)
     orders = {
         "ours-save": lambda: run.save(state),
         "ours-load": lambda: run.restore(state),
-        "local-save": lambda: dcp_save(state, folder),
-        "local-load": lambda: dcp.load(state, checkpoint_id=folder),
+        "peer-save": lambda: dcp_save(state, folder),
+        "peer-load": lambda: dcp.load(state, checkpoint_id=folder),
     }
     print("ready", flush=True)
     for line in sys.stdin:

@@ -1,6 +1,7 @@
 """Clients of an S3 store."""
 
 import http.client
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -17,12 +18,14 @@ CRT = {"region": "us-east-1", "s3client_config": S3ClientConfig(force_path_style
 
 
 class InS3(Contender):
-    kind = "network"
+    kind = "peer"
+    is_networked = True
 
     def __init__(self, name, workload, store):
         super().__init__(name, workload, store.folder, [store])
         self.endpoint = store.endpoint
-        self.s3 = aws_client("s3", store.endpoint, signature_version="s3v4")
+        self.authority = getattr(store, "authority", None)
+        self.s3 = aws_client("s3", store.endpoint, self.authority, signature_version="s3v4")
 
     def forget(self):
         for path in S3Path(PREFIX, self.s3).glob("*"):
@@ -36,7 +39,11 @@ class BareRequests(InS3):
         def move(at):
             where = {"Bucket": BUCKET, "Key": f"{PREFIX}/{at}"}
             url = urlsplit(self.s3.generate_presigned_url(operation, where))
-            connection = http.client.HTTPConnection(url.netloc)
+            if self.authority:
+                trust = ssl.create_default_context(cafile=self.authority)
+                connection = http.client.HTTPSConnection(url.netloc, context=trust)
+            else:
+                connection = http.client.HTTPConnection(url.netloc)
             exchange(connection, f"{url.path}?{url.query}", data[at : at + 2**26])
             connection.close()
 

@@ -3,15 +3,11 @@
 //   tensorkeep-bench wire-server                 drops what it is sent
 //   tensorkeep-bench discarding-server FOLDER    a whole server whose store drops segments
 //   tensorkeep-bench wire SERVER STATE STREAMS
-//   tensorkeep-bench client SERVER STATE little|big plain|compressed
+//   tensorkeep-bench client SERVER RUN STATE little|big plain|compressed
 //
 // STATE is a safetensors file in memory. The last two take an order, "save" or "load", from each
 // line of their input, and answer "done".
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
-
-#include <iostream>
 
 #include <nlohmann/json.hpp>
 
@@ -21,6 +17,7 @@
 #include "server/app/server.h"
 #include "tests/bench/programs/discarding_store.h"
 #include "tests/bench/programs/wire.h"
+#include "tests/bench/programs/worker.h"
 
 namespace tensorkeep::bench {
 namespace {
@@ -45,30 +42,14 @@ Status ServeDiscarding(const Path& path) {
   return ServeForever(running->address());
 }
 
-// Until the process ends.
-StatusOr<MutableBytes> Map(const Path& path) {
-  TK_ASSIGN_OR_RETURN(const FileInfo file, Os::Real().Stat(path));
-  void* const memory = mmap(nullptr, file.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
-                            open(path.c_str(), O_RDWR), 0);
-  if (memory == MAP_FAILED) return Invalid("cannot map {}", path.string());
-  return MutableBytes(static_cast<std::byte*>(memory), file.size);
-}
-
-Status Obey(absl::FunctionRef<Status(const std::string&)> carry_out) {
-  std::cout << "ready\n";
-  for (std::string order; std::cin >> order; std::cout << "done\n")
-    TK_RETURN_IF_ERROR(carry_out(order));
-  return OkStatus();
-}
-
 Status RunWire(const std::string& server, const Path& state_file, int streams) {
   TK_ASSIGN_OR_RETURN(const Bytes state, Map(state_file));
   TK_ASSIGN_OR_RETURN(const auto transport, Transport::Create(server, streams));
   return Obey([&](const std::string&) { return SendOverWire(*transport, state, streams); });
 }
 
-Status RunClient(const std::string& server, const Path& state_file, v1::ByteOrder order,
-                 bool compress) {
+Status RunClient(const std::string& server, const std::string& run, const Path& state_file,
+                 v1::ByteOrder order, bool compress) {
   TK_ASSIGN_OR_RETURN(const MutableBytes state, Map(state_file));
   ByteReader reader(state);
   const auto header = nlohmann::json::parse(AsText(reader.Take(reader.TakeLittle<uint64_t>())));
@@ -86,9 +67,9 @@ Status RunClient(const std::string& server, const Path& state_file, v1::ByteOrde
   return Obey([&](const std::string& what) -> Status {
     if (what == "save") {
       TK_ASSIGN_OR_RETURN(const MemorySource source, builder.Build());
-      return client.Save("bench", source, {.compress = compress}).status();
+      return client.Save(run, source, {.compress = compress}).status();
     }
-    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, client.Open("bench"));
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint, client.Open(run));
     return checkpoint->Load(targets, {.order = order});
   });
 }
@@ -98,10 +79,10 @@ Status Run(const std::vector<std::string>& words) {
   if (words.size() == 2 && words[0] == "discarding-server") return ServeDiscarding(words[1]);
   if (words.size() == 4 && words[0] == "wire")
     return RunWire(words[1], words[2], std::stoi(words[3]));
-  if (words.size() == 5 && words[0] == "client") {
-    return RunClient(words[1], words[2],
-                     words[3] == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE,
-                     words[4] == "compressed");
+  if (words.size() == 6 && words[0] == "client") {
+    return RunClient(words[1], words[2], words[3],
+                     words[4] == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE,
+                     words[5] == "compressed");
   }
   return Invalid("run this through ./dev bench");
 }

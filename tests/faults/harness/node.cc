@@ -79,7 +79,10 @@ class DirectTransport final : public Transport {
 Node::Node(server::Storage opened, const server::Settings& settings)
     : storage(std::move(opened)),
       store(*storage.catalog, *storage.objects, *storage.journal, settings),
-      client({.parallelism = 1, .connect_for = {}, .retry_for = {}},
+      client({.parallelism = 1,
+              .connect_for = {},
+              .retry_for = {},
+              .transport = TransportChoice::kGrpc},
              std::make_unique<DirectTransport>(store)) {}
 
 StatusOr<std::unique_ptr<Node>> Node::Start(Os& os, const Path& path,

@@ -40,6 +40,7 @@ class SimulatedDisk::SimulatedFile final : public File {
   }
 
   void DropCache() override {}
+  bool IsCached(uint64_t /*offset*/) override { return false; }
   StatusOr<bool> TryLock() override { return true; }
 
   StatusOr<FileInfo> Stat() override {
@@ -174,7 +175,7 @@ FileInfo SimulatedDisk::InfoOf(size_t inode) const {
 StatusOr<std::unique_ptr<File>> SimulatedDisk::Open(const Path& path, OpenMode mode) {
   const std::scoped_lock lock(mutex_);
   StatusOr<size_t> inode = Find(path);
-  if (inode.ok() && mode == OpenMode::kCreateDirect)
+  if (inode.ok() && (mode == OpenMode::kCreate || mode == OpenMode::kCreateDirect))
     return Error(StatusCode::kInternal, "{} exists", path.string());
   if (!inode.ok() && mode != OpenMode::kRead && mode != OpenMode::kReadDirect)
     inode = Add(path, /*is_folder=*/false);

@@ -190,7 +190,10 @@ def tensor_names(node: Node) -> Iterator[str]:
     elif kind_of(node) is not None:
         for child in node[1]:
             if type(child) is tuple:
-                yield from tensor_names(child)
+                if child[0] == "tensor":
+                    yield child[1]
+                else:
+                    yield from tensor_names(child)
 
 
 def contains(node: Node, kinds: Container[str]) -> bool:

@@ -54,6 +54,18 @@ def has_memory(tensor: Tensor) -> bool:
     return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
 
 
+def is_dense_tensor(value: object) -> bool:
+    """Whether the value is a plain PyTorch tensor in row-major order, on any device. Most are."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and (type(value) is torch.Tensor or type(value) is torch.nn.Parameter)
+        and value.layout is torch.strided
+        and not value.is_nested
+        and value.is_contiguous()
+    )
+
+
 def is_broadcast(tensor: Tensor) -> bool:
     """Whether several elements share an address, so that the tensor cannot be filled."""
     strides = tensor.strides if isinstance(tensor, np.ndarray) else tensor.stride()
@@ -97,7 +109,14 @@ def identity_of(tensor: Tensor) -> tuple[object, ...]:
     # An empty shard has no address, but ranks should agree on what is tied.
     place = tensor.data_ptr() or (tensor.untyped_storage()._cdata, tensor.storage_offset())
     flags = tensor.is_conj(), tensor.is_neg()
+    if tensor.is_cpu and tensor.is_contiguous() and not any(flags):
+        return identity_at(place, tensor.dtype, tensor.shape)
     return place, tensor.device, tensor.dtype, tensor.shape, tensor.stride(), flags
+
+
+def identity_at(address: object, dtype: Any, shape: tuple[int, ...]) -> tuple[object, ...]:
+    """Returns the `identity_of` a PyTorch tensor that has an `address_of`."""
+    return address, dtype, shape
 
 
 def new_like(tensor: Tensor, dtype: str) -> Tensor:

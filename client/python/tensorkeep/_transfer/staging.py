@@ -8,9 +8,12 @@ from tensorkeep import _native
 from tensorkeep._state.nodes import Span
 from tensorkeep._state.save.snapshot import Piece
 from tensorkeep._state.tensors import Tensor, address_of, imported_torch, resolved
-from tensorkeep._transfer.pinned import pinned_bytes
+from tensorkeep._transfer.pinned import pinned_array
+from tensorkeep._transfer.spare_pages import SparePages, new_pages
 
 _ALIGNMENT = 64
+# A smaller buffer is not worth preparing.
+_LEAST_SPARE_BYTES = 2**24
 
 
 def _is_on_gpu(tensor: Tensor) -> bool:
@@ -23,6 +26,14 @@ class Staging:
     def __init__(self) -> None:
         self._buffer: Any = np.empty(0, np.uint8)
         self._pinned = False
+        self._spare: SparePages | None = None
+
+    def prepare(self, size: int, wait: bool) -> None:
+        """Has about `size` bytes touched for the first save, so that it does not stall for that."""
+        if self._spare is None and size - self._buffer.size >= _LEAST_SPARE_BYTES:
+            self._spare = SparePages(size)
+        if self._spare is not None and wait:
+            self._spare.wait()
 
     def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
         """Returns the memory of each piece. It is valid until the next call and, unless `copy_all`
@@ -62,7 +73,9 @@ class Staging:
         if size > self._buffer.size or pinned > self._pinned:
             # Free the old buffer first, so that the two never take up memory together.
             self._buffer, self._pinned = np.empty(0, np.uint8), False
-            self._buffer = pinned_bytes(size) if pinned else np.empty(size, np.uint8)
+            spare, self._spare = self._spare, None
+            pages = spare.take(max(size, 1)) if spare else new_pages(size)
+            self._buffer = pinned_array(pages) if pinned else np.frombuffer(pages, np.uint8)
             self._pinned = pinned
         return int(self._buffer.ctypes.data)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorkeep import _native
 from tensorkeep._state import classes, composites, nodes
 from tensorkeep._state.composites import take_apart
 from tensorkeep._state.nodes import (
@@ -33,9 +34,11 @@ from tensorkeep._state.tensors import (
     assign,
     dtype_name,
     has_memory,
+    identity_at,
     identity_of,
     imported_torch,
     is_broadcast,
+    is_dense_tensor,
     is_instance,
     is_plain,
     new_like,
@@ -151,6 +154,41 @@ class Binder:
                 return False
         return True
 
+    def is_alike(self, target: Any, node: Node) -> bool:
+        """Whether the target is a dense tensor, with the dtype and the shape of a plain saved one.
+
+        That is the common case, which `bind_alike` handles several times faster than `bind` does.
+        It has no obstacle.
+        """
+        if type(node) is not tuple or node[0] != "tensor" or not is_dense_tensor(target):
+            return False
+        entry = self.loader.entries[node[1]]
+        return (
+            target.shape == entry.shape
+            and dtype_name(target.dtype) == entry.dtype
+            and entry.size > 0
+            and entry.dtype in _native.DTYPES
+            and target.data_ptr() != 0
+            and target.untyped_storage().nbytes()
+            >= target.storage_offset() * target.element_size() + entry.size
+        )
+
+    def bind_alike(self, target: Any, node: Node) -> bool:
+        """Binds the target if it `is_alike`, and is not bound to another tensor. Returns whether
+        it did."""
+        if not self.is_alike(target, node):
+            return False
+        entry = self.loader.entries[node[1]]
+        if target.is_cpu and not (target.is_conj() or target.is_neg()):
+            address = target.data_ptr()
+            identity = identity_at(address, target.dtype, entry.shape)
+        else:
+            address, identity = None, identity_of(target)
+        if self._bound.setdefault(identity, entry.first_name) != entry.first_name:
+            return False
+        self.loader.request_whole(entry, target, identity, address)
+        return True
+
     def bind(self, target: Any, node: Node) -> Node:
         """Arranges for the target to be filled in place. `obstacle` must have returned None.
 
@@ -158,6 +196,8 @@ class Binder:
         new tensor receives the values.
         """
         node = nodes.unwrapped(node)
+        if self.bind_alike(target, node):
+            return target
         fill = self._in_place_fill(target, node)
         if fill is None:
             return computed(

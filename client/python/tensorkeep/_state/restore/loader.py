@@ -15,6 +15,7 @@ from tensorkeep import _native
 from tensorkeep._client import Checkpoint
 from tensorkeep._state import classes, nodes
 from tensorkeep._state.codecs import DECODERS, TAGS_WITH_CLASS
+from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.nodes import (
     Entry,
     Node,
@@ -71,6 +72,7 @@ def _split_strings(raw: bytes, shape: Shape) -> Any:
 class Loader:
     """An open checkpoint. Call `prepare` on a node, then `fill`, and then `build` on that node."""
 
+    @gc_paused()
     def __init__(
         self,
         client: _native.Client,
@@ -83,11 +85,14 @@ class Loader:
         """If `device` is None, a tensor saved from a GPU goes onto the current GPU, if any."""
         self.stored = client.open(name)
         self.checkpoint = Checkpoint(**self.stored.info())
-        self.entries = {fields[0]: Entry(*fields) for fields in self.stored.entries()}
+        self.entries = {fields[0]: Entry._make(fields) for fields in self.stored.entries()}
         self._allow_pickle, self._framework, self._device = allow_pickle, framework, device
         self._cast = None if dtype is None else dtype_name(dtype)
         self._tensors: dict[str, Tensor] = {}
         self._requests: list[tuple[str, Shape | None, Tensor]] = []
+        # The requests whose memory is known already, and their targets.
+        self._direct_spans: list[Span] = []
+        self._direct_targets: list[Tensor] = []
         self._requested_memory: set[object] = set()
         self._uncast: set[str] = set()
         self._find_class = functools.cache(lambda name: classes.find_class(name, allow_pickle))
@@ -105,6 +110,8 @@ class Loader:
         """Returns the state tree. Tensors that it omits are added at the top, by name."""
         tree: Node = self.stored.tree() if self.stored.has_tree() else ("map", [])
         reached = set(nodes.tensor_names(tree))
+        if len(reached) == len(self.entries):
+            return tree
         others = [
             (name, ("tensor", name))
             for name, entry in self.entries.items()
@@ -120,7 +127,8 @@ class Loader:
     def fork(self) -> "Loader":
         """Returns a loader of the same open checkpoint, which fills only its own requests."""
         forked = copy.copy(self)
-        forked._tensors, forked._requests, forked._requested_memory = {}, [], set()
+        forked._tensors, forked._requested_memory = {}, set()
+        forked._requests, forked._direct_spans, forked._direct_targets = [], [], []
         return forked
 
     def spec(self, name: str, dtype: str = "") -> TensorSpec:
@@ -149,6 +157,21 @@ class Loader:
         if 0 not in target.shape and identity not in self._requested_memory:
             self._requested_memory.add(identity)
             self._requests.append((name, offset, target))
+
+    def request_whole(
+        self, entry: Entry, target: Tensor, identity: object, address: int | None
+    ) -> None:
+        """A quicker `request` and `share_with_tied`, for a target with the entry's dtype and shape,
+        whose `identity_of` and `address_of` the caller knows."""
+        self._tensors[entry.name] = target
+        if identity in self._requested_memory:
+            return
+        self._requested_memory.add(identity)
+        if address is None:
+            self._requests.append((entry.name, None, target))
+        else:
+            self._direct_spans.append((entry.name, None, entry.shape, address, entry.size))
+            self._direct_targets.append(target)
 
     def share_with_tied(self, name: str, target: Tensor) -> None:
         """Makes `target` the result for this tensor, and for tied ones that have no target."""
@@ -187,12 +210,28 @@ class Loader:
                     inner = join(path, index) if kind in ("list", "tuple") else path
                     self.prepare(child, inner, as_array=kind == nodes.ARRAY)
 
+    @gc_paused()
     def fill(self) -> None:
         spans: list[Span] = []
-        dtypes: list[str] = []
+        for span, target in zip(self._direct_spans, self._direct_targets, strict=True):
+            # An object's own code may have run since the request, and moved the tensor.
+            if target.data_ptr() == span[3]:
+                spans.append(span)
+            else:
+                self._requests.append((span[0], None, target))
+        # An empty name stands for the stored dtype.
+        dtypes = [""] * len(spans)
         bounces: list[tuple[Tensor, Tensor]] = []
         bounce_bytes = 0
-        for number, (name, offset, target) in enumerate(self._requests, 1):
+
+        def load() -> None:
+            self.stored.load(spans, dtypes)
+            for bounce in bounces:
+                assign(*bounce)
+            for done in (spans, dtypes, bounces):
+                done.clear()
+
+        for name, offset, target in self._requests:
             address = address_of(target)
             if address is None:
                 bounces.append((target, plain_like(target)))
@@ -207,12 +246,12 @@ class Loader:
                 dtype = entry.dtype
             spans.append((name, offset, shape, address or 0, size))
             dtypes.append(dtype)
-            if bounce_bytes >= _BOUNCE_BYTES or number == len(self._requests):
-                self.stored.load(spans, dtypes)
-                for bounce in bounces:
-                    assign(*bounce)
-                spans, dtypes, bounces, bounce_bytes = [], [], [], 0
-        self._requests = []
+            if bounce_bytes >= _BOUNCE_BYTES:
+                load()
+                bounce_bytes = 0
+        if spans:
+            load()
+        self._requests, self._direct_spans, self._direct_targets = [], [], []
 
     def build(self, node: Node) -> Any:
         """Returns the object for a prepared node. Its tensors have values only after `fill`."""

@@ -67,8 +67,11 @@ class MatchContext:
 
     def entries(self, node: Node, path: str, essential: bool = False) -> dict[Any, Node] | None:
         """Returns a map's keys and nodes, whichever ranks saved them, or None for other nodes."""
-        items = nodes.items_of(self.resolver.contents(node, path, essential))
-        return None if items is None else {self.build_now(key, path): value for key, value in items}
+        contents = nodes.unwrapped(self.resolver.contents(node, path, essential))
+        if kind_of(contents) != "map":
+            return None
+        keys = (k if type(k) is str else self.build_now(k, path) for k in contents[1][::2])
+        return dict(zip(keys, contents[1][1::2], strict=True))
 
     def elements(self, node: Node, path: str, essential: bool = False) -> list[Node] | None:
         return nodes.elements_of(self.resolver.contents(node, path, essential))
@@ -79,6 +82,8 @@ class MatchContext:
 
     def find_difference(self, target: Any, node: Node, path: str) -> str | None:
         """Returns why a live tensor cannot take a resolved node's values, or None if it can."""
+        if self.in_place.is_alike(target, nodes.unwrapped(node)):
+            return None
         live = spec_of(target)
         if self.in_place.spec(node, live.dtype) != live:
             return self.describe_difference(path, self.describe(node), live)

@@ -82,10 +82,11 @@ def match_module(
         values[key] = inner = resolver.resolve(inner, place, essential=key in parameters)
         if is_lazy(target) or kind_of(inner) == nodes.PICKLED:
             continue
-        was, live = context.in_place.spec(inner), spec_of(target)
         if (difference := context.find_difference(target, inner, place)) is None:
             matched.add(key)
-        elif was and was.shape == live.shape and 0 not in live.shape:
+            continue
+        was, live = context.in_place.spec(inner), spec_of(target)
+        if was and was.shape == live.shape and 0 not in live.shape:
             # `load_state_dict` would silently cast the tensor.
             context.mismatches.append(difference)
         elif (was, live.shape) != ((live.dtype, (1,)), ()):

@@ -31,10 +31,15 @@ from tensorkeep._state.stateful import (
     is_scheduler,
     unwrap,
 )
-from tensorkeep._state.tensors import assign, is_tensor
+from tensorkeep._state.tensors import assign, is_dense_tensor, is_tensor
 
 # A step to run once the tensors are filled. It returns the object that takes its target's place.
 _Finish: TypeAlias = Callable[[], Any]
+# A dense tensor in a container, which needs no step if it is like the saved one: the tensor, its
+# node, the container's path, the tensor's key, and the container's steps by key.
+_DenseTensor: TypeAlias = tuple[Any, Node, str, Any, dict[Any, _Finish]]
+
+_ABSENT = object()
 
 
 class Report(NamedTuple):
@@ -102,11 +107,17 @@ class Restorer:
         self._is_within_per_rank = False
         # Stateful objects are matched first, then bare tensors, then replaced values. So shared
         # memory is bound for its object, and a replaced value can be tied to a live tensor.
-        self._bare_tensors: list[Callable[[], None]] = []
+        self._bare_tensors: list[Callable[[], None] | _DenseTensor] = []
         self._replacements: list[Callable[[], None]] = []
         self._finish = self._match(self._state, loader.tree(), "")
+        bind_alike = context.in_place.bind_alike
         for step in (*self._bare_tensors, *self._replacements):
-            step()
+            if not isinstance(step, tuple):
+                step()
+                continue
+            target, node, path, key, steps = step
+            if not bind_alike(target, node):
+                steps[key] = self._match_tensor(target, node, join(path, key))
         return Report(
             [*resolver.refusals.values(), *context.mismatches],
             {trial.path: trial.doubts.lines for trial in self._trials},
@@ -190,21 +201,23 @@ class Restorer:
         saved = self._saved_children(target, self._resolver.contents(node, path), path)
         if saved is None:
             return lambda: target
-        context.mismatches += (
-            context.describe_missing(join(path, k)) for k in children if k not in saved
-        )
         # A job may set further attributes on a dataclass as it runs.
         is_same_record = kind_of(node) == nodes.RECORD and node[1][1] == classes.name_of(
             type(target)
         )
-        steps = {}
+        steps: dict[Any, _Finish] = {}
         for key, value in children.items():
-            if key in saved:
-                steps[key] = self._match(value, saved[key], join(path, key))
+            inner = saved.get(key, _ABSENT)
+            if inner is _ABSENT:
+                context.mismatches.append(context.describe_missing(join(path, key)))
+            elif type(inner) is tuple and inner[0] == "tensor" and is_dense_tensor(value):
+                self._bare_tensors.append((value, inner, path, key, steps))
+            else:
+                steps[key] = self._match(value, inner, join(path, key))
         for key, inner in saved.items():
-            place = join(path, key)
             if key in children:
                 continue
+            place = join(path, key)
             if is_same_record and not self._resolver.belongs_elsewhere(inner, place):
                 self._resolver.note_taken(inner, place)
                 steps[key] = self._match(None, inner, place)
@@ -365,7 +378,7 @@ def _builder(loader: Loader, node: Node, path: str) -> _Finish:
     return functools.partial(loader.build, node)
 
 
-def _defer(queue: list[Callable[[], None]], match: Callable[[], _Finish]) -> _Finish:
+def _defer(queue: list[Any], match: Callable[[], _Finish]) -> _Finish:
     """Queues a call of `match`, and returns a step that runs the step that the call will return."""
     matched: list[_Finish] = []
     queue.append(lambda: matched.append(match()))
