@@ -1,7 +1,8 @@
-// A pull that replaces several files.
+// Pulls of several files.
 #include "client/transfer/pull.h"
 
 #include <map>
+#include <set>
 
 #include "client/transfer/file_source.h"
 #include "tests/support/test_os.h"
@@ -74,6 +75,33 @@ TEST(Pull, OldFilesThatCannotBePutBackAreKeptAndNamed) {
   std::map<std::string, std::string> kept;
   for (const auto& [name, bytes] : FilesIn(folder / "out")) kept[Path(name).stem()] = bytes;
   EXPECT_EQ(kept, before);
+}
+
+// Each file must be synced before the folder is moved into place, by itself or with all the others.
+TEST(Pull, ManyFilesAreDurableBeforeTheyAppear) {
+  const TempFolder folder;
+  for (int i = 0; i < 150; ++i)
+    WriteWholeFile(folder / fmt::format("in/{}.txt", i), RandomBytes(i % 50, i));
+  const auto source = Must(OpenPath(folder / "in"));
+
+  for (const bool may_sync_whole : {true, false}) {
+    TestOs os;
+    std::set<Path> unsynced;
+    Path file_system;
+    os.SetHook([&](std::string_view operation, const Path& path) {
+      if (operation == "open file system") {
+        if (!may_sync_whole) return Invalid("not here");
+        if (Os::Real().OpenFileSystem(path)) file_system = path;
+      }
+      if (operation == "create") unsynced.insert(path);
+      if (operation == "sync") unsynced.erase(path);
+      if (operation == "sync" && path == file_system) unsynced.clear();
+      return operation == "rename" && !unsynced.empty() ? Damaged("not synced") : OkStatus();
+    });
+    const Path out = folder / (may_sync_whole ? "whole" : "singly");
+    ASSERT_OK(Pull(*source, out, {}, {}, os));
+    EXPECT_EQ(FilesIn(out), FilesIn(folder / "in"));
+  }
 }
 
 }  // namespace

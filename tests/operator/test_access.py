@@ -83,6 +83,7 @@ def aimed_at(victim):
         ("read", "ConfigureProject", {"project": "secret"}),
         ("write", "Begin", run),
         ("write", "Write", upload | {"byte_order": 1}),
+        ("write", "WriteShared", {"write": upload | {"byte_order": 1}}),
         ("write", "ListMissing", upload),
         ("write", "Renew", {"id": victim.upload}),
         ("write", "Commit", upload),

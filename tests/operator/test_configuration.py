@@ -63,17 +63,21 @@ def test_a_mistake_names_its_line(tmp_path, line, message):
     assert "tk_" not in result.stderr
 
 
-@pytest.mark.parametrize(("flags", "from_disk"), [((), 0), (("--direct-reads",), 1)])
-def test_direct_reads_have_a_repeated_load_come_from_the_disk(tmp_path, write, flags, from_disk):
-    path = write({"a": torch.randn(2_000_001), "b": torch.randn(7), "c": torch.randn(30_000)})
+@pytest.mark.parametrize(
+    ("flags", "from_disk"),
+    [((), [1, 1, 0]), (("--direct-reads",), [1, 1, 1]), (("--direct-reads=false",), [1, 0, 0])],
+)
+def test_direct_reads_decide_which_loads_come_from_the_disk(tmp_path, write, flags, from_disk):
+    path = write({"a": torch.randn(6_000_001), "b": torch.randn(7), "c": torch.randn(30_000)})
     with Server(tmp_path / "store", *flags) as server:
-        tk = Cli(server.address)
+        tk = Cli(server.address, transport="grpc")
         tk("push", path, "m")
-        totals = []
-        for _ in range(2):
+        shares = []
+        for _ in range(3):
+            before = server.bytes_read_from_disk()
             assert tk("pull", "m", "-") == path.read_bytes()
-            totals.append(server.bytes_read_from_disk())
-    assert (totals[1] - totals[0]) / path.stat().st_size == pytest.approx(from_disk, abs=0.2)
+            shares.append((server.bytes_read_from_disk() - before) / path.stat().st_size)
+    assert shares == pytest.approx(from_disk, abs=0.3)
 
 
 def test_every_setting_is_in_the_manual():

@@ -1,6 +1,5 @@
 // Loads on the server's host, where the client reads the segments itself.
-#include <atomic>
-
+#include "tests/service/counting_transport.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -8,14 +7,8 @@ namespace {
 
 class LocalReadTest : public ServiceTest {
  protected:
-  // Counts the server's own reads of segments from now on. It reads each index once for each call.
-  void CountServerReads() {
-    server_reads_ = 0;
-    os_.SetHook([this](std::string_view operation, const Path& path) {
-      if (operation == "read" && path.extension() == ".segment") ++server_reads_;
-      return OkStatus();
-    });
-  }
+  // Returns how many bytes of data have come over gRPC since the last call.
+  uint64_t BytesOverGrpc() { return calls_.Take("Read").bytes; }
 
   static size_t OpenSegmentCount() {
     return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"),
@@ -28,21 +21,38 @@ class LocalReadTest : public ServiceTest {
 
   ~LocalReadTest() override { os_.SetHook(nullptr); }
 
-  std::atomic<int> server_reads_ = 0;
+  CountingTransport& calls_ = CountCallsOf(client_, server_->address());
   // Four chunks, in one segment.
   const Tensors model_ = {{"w", RandomBytes(3 * kMiB + 100, 1)}};
 };
 
-TEST_F(LocalReadTest, TheServerReadsOnlyTheIndexUnlessTheClientChoosesGrpc) {
+TEST_F(LocalReadTest, NoDataCrossesTheSocketUnlessTheClientChoosesGrpc) {
   ASSERT_OK(Save("r", model_));
-  CountServerReads();
   EXPECT_TRUE(Must(LoadAll("r")) == model_);
-  EXPECT_EQ(server_reads_, 1);
+  EXPECT_EQ(BytesOverGrpc(), 0);
 
-  client_ = Client({.server = server_->address(), .transport = TransportChoice::kGrpc});
-  CountServerReads();
+  CountingTransport& calls = CountCallsOf(client_, server_->address(), TransportChoice::kGrpc);
   EXPECT_TRUE(Must(LoadAll("r")) == model_);
-  EXPECT_EQ(server_reads_, 5);
+  EXPECT_EQ(calls.Take("Read").bytes, model_.at("w").size());
+  EXPECT_EQ(calls.Take("Locate").calls, 0);
+}
+
+TEST_F(LocalReadTest, OnlyARepeatedLoadFillsThePageCache) {
+  for (const TransportChoice choice : {TransportChoice::kAuto, TransportChoice::kGrpc}) {
+    CountCallsOf(client_, server_->address(), choice);
+    ASSERT_OK(Save("r", model_));
+    const auto segment = Must(Os::Real().Open(Objects("segment").at(0), OpenMode::kRead));
+    if (segment->IsCached(2 * kMiB)) GTEST_SKIP() << "this file system has no direct I/O";
+    EXPECT_TRUE(Must(LoadAll("r")) == model_);
+    EXPECT_FALSE(segment->IsCached(2 * kMiB));
+
+    Wait(std::chrono::hours(1));
+    EXPECT_TRUE(Must(LoadAll("r")) == model_);
+    EXPECT_FALSE(segment->IsCached(2 * kMiB));
+    EXPECT_TRUE(Must(LoadAll("r")) == model_);
+    EXPECT_TRUE(segment->IsCached(2 * kMiB));
+    ASSERT_OK(Purge("r"));
+  }
 }
 
 TEST_F(LocalReadTest, CompressedAndReusedChunksAreReadLocallyToo) {
@@ -51,9 +61,8 @@ TEST_F(LocalReadTest, CompressedAndReusedChunksAreReadLocallyToo) {
   EXPECT_LT(Must(Save("r", model, {.compress = true})).checkpoint.stored_bytes(), 2 * kMiB);
   model["w"][kMiB] ^= 1;
   EXPECT_EQ(Must(Save("r", model, {.compress = true})).sent_bytes, kMiB);
-  CountServerReads();
   EXPECT_TRUE(Must(LoadAll("r")) == model);
-  EXPECT_EQ(server_reads_, 1);
+  EXPECT_EQ(BytesOverGrpc(), 0);
 }
 
 TEST_F(LocalReadTest, WideColumnsAreReadLocallyAndNarrowOnesByTheServer) {
@@ -67,10 +76,9 @@ TEST_F(LocalReadTest, WideColumnsAreReadLocallyAndNarrowOnesByTheServer) {
     std::string expected;
     for (uint64_t row = 5; row < kSide; ++row) expected += values.substr(row * kSide + 11, width);
     std::string loaded(expected.size(), '\0');
-    CountServerReads();
     ASSERT_OK(checkpoint->Load({"w", AsMutableBytes(loaded), Box{{5, 11}, {kSide - 5, width}}}));
     EXPECT_TRUE(loaded == expected) << width;
-    EXPECT_EQ(server_reads_ == 1, width == 700) << server_reads_;
+    EXPECT_EQ(BytesOverGrpc(), width == 700 ? 0 : expected.size());
   }
 }
 
@@ -82,9 +90,8 @@ TEST_F(LocalReadTest, ATensorOfManyWritersIsReadLocally) {
   for (uint32_t i = 0; i < kWriters; ++i)
     builder.AddShard(blob, {{i * kKiB}, {kKiB}}, i, AsBytes(values).subspan(i * kKiB, kKiB));
   ASSERT_OK(client_.Save("r", Must(builder.Build())));
-  CountServerReads();
   EXPECT_TRUE(Must(LoadAll("r")).at("w") == values);
-  EXPECT_EQ(server_reads_, kWriters);
+  EXPECT_EQ(BytesOverGrpc(), 0);
 }
 
 TEST_F(LocalReadTest, RotIsReportedAndRecordedAndNeverLeftInTheTarget) {
@@ -104,18 +111,17 @@ TEST_F(LocalReadTest, AClientThatCannotOpenTheFilesLoadsOverGrpc) {
   const Path hidden = folder_ / "hidden";
   std::filesystem::rename(segment, hidden);
   os_.SetHook([&](std::string_view operation, const Path& path) {
-    if (path == segment && operation == "open") std::filesystem::create_hard_link(hidden, segment);
-    if (path == segment && operation == "read") {
-      std::filesystem::remove(segment);
-      ++server_reads_;
-    }
+    std::error_code ignored;
+    if (path != segment) return OkStatus();
+    if (operation == "open") std::filesystem::create_hard_link(hidden, segment, ignored);
+    if (operation == "read") std::filesystem::remove(segment, ignored);
     return OkStatus();
   });
-  EXPECT_TRUE(Must(LoadAll("r")) == model_);
-  EXPECT_EQ(server_reads_.exchange(0), 6);
-  // It does not ask for extents again.
-  EXPECT_TRUE(Must(LoadAll("r")) == model_);
-  EXPECT_EQ(server_reads_, 5);
+  for (const uint64_t asks_for_extents : {1, 0}) {
+    EXPECT_TRUE(Must(LoadAll("r")) == model_);
+    EXPECT_EQ(BytesOverGrpc(), model_.at("w").size());
+    EXPECT_EQ(calls_.Take("Locate").calls, asks_for_extents);
+  }
   os_.SetHook(nullptr);
 }
 
@@ -131,9 +137,8 @@ TEST_F(LocalReadTest, ALoadGoesOnAfterTheServerHasRestarted) {
   const auto checkpoint = Must(client_.Open("r"));
   ASSERT_OK(checkpoint->LoadBytes("w"));
   Restart();
-  CountServerReads();
   EXPECT_TRUE(Must(checkpoint->LoadBytes("w")) == model_.at("w"));
-  EXPECT_EQ(server_reads_, 1);
+  EXPECT_EQ(BytesOverGrpc(), 0);
 }
 
 }  // namespace
