@@ -4,6 +4,7 @@
 #include "client/lib/save/chunks.h"
 #include "client/lib/save/segment_sender.h"
 #include "core/base/parallel.h"
+#include "core/wire/features.h"
 
 namespace tensorkeep {
 namespace {
@@ -57,7 +58,11 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
   SharedWriter shared_writer(*connection_);
   const SegmentSender sender = {*connection_,        id_, source, base, meter, shared_writer,
                                 missing.compressed()};
-  TK_ASSIGN_OR_RETURN(const int streams, connection_->StreamCount(options.control.stop));
+  TK_ASSIGN_OR_RETURN(int streams, connection_->StreamCount(options.control.stop));
+  TK_ASSIGN_OR_RETURN(const bool is_nearby,
+                      connection_->OffersShortcut(kSharedWritesFeature, options.control.stop));
+  // With no socket in the way, a stream spends much of its time waiting for the disk.
+  if (is_nearby) streams += streams / 2;
   std::atomic<uint64_t> sent_bytes = 0;
   TK_RETURN_IF_ERROR(ParallelFor(missing.segments_size(), streams, options.control.stop,
                                  [&](size_t i, const std::stop_token& stop) -> Status {

@@ -25,6 +25,7 @@ inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(20)
 
 // How far a stream's sender may run ahead of its receiver, beyond the message that is being read.
 // By default gRPC lets this window grow to hundreds of megabytes, which no memory budget covers.
+// Debian 12's gRPC 1.51 then holds each stream to 1 MiB, whatever this says.
 inline constexpr int kLookaheadBytes = 8 << 20;
 
 // Refers to the `data` field of a message in place: in the sender's memory, or in gRPC's buffers.

@@ -122,12 +122,15 @@ StatusOr<std::string> AuthorizationOf(const Credentials& credentials,
   return "Bearer " + token;
 }
 
+enum class Link : uint8_t { kNear, kDistant };
+
 std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
-                                          const ChannelCredentials& credentials,
-                                          int lookahead_bytes) {
+                                          const ChannelCredentials& credentials, Link link) {
   grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, lookahead_bytes);
+  // gRPC can fit the window to the link's bandwidth and delay. On a fast link with no delay, that
+  // only costs memory and time.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, link == Link::kDistant ? 1 : 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, wire::kLookaheadBytes);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Give each channel its own connection. By default, channels with equal arguments share one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -167,10 +170,6 @@ int StreamFactorFor(Microseconds round_trip) {
       std::clamp<int64_t>(1 + round_trip / kDelayForEachMultiple, 1, kMostFactor));
 }
 
-// On such a link, the client's own window does not hold the server back. It takes memory only while
-// the client is slower than the link.
-constexpr int kFarLookaheadBytes = 64 << 20;
-
 // A transport to one HOST:PORT, whose host may resolve to several servers.
 class GrpcTransport final : public Transport {
  public:
@@ -180,7 +179,7 @@ class GrpcTransport final : public Transport {
         bulk_connections_(bulk_connections),
         credentials_(credentials),
         authorization_(std::move(authorization)),
-        control_(NewChannel(address, credentials, wire::kLookaheadBytes)) {}
+        control_(NewChannel(address, credentials, Link::kNear)) {}
 
   int stream_factor() const override {
     const std::scoped_lock lock(mutex_);
@@ -240,12 +239,12 @@ class GrpcTransport final : public Transport {
   grpc::Channel& NextBulkChannel() {
     const int factor = stream_factor();
     const std::scoped_lock lock(mutex_);
-    std::vector<std::shared_ptr<grpc::Channel>>& channels = factor > 1 ? far_bulk_ : near_bulk_;
+    std::vector<std::shared_ptr<grpc::Channel>>& channels = factor > 1 ? distant_bulk_ : near_bulk_;
     const size_t wanted = static_cast<size_t>(bulk_connections_) * factor;
     if (channels.size() >= wanted) return *channels[next_bulk_++ % wanted];
-    const int lookahead_bytes = factor > 1 ? kFarLookaheadBytes : wire::kLookaheadBytes;
+    const Link link = factor > 1 ? Link::kDistant : Link::kNear;
     next_bulk_ = 0;
-    return *channels.emplace_back(NewChannel(address_, credentials_, lookahead_bytes));
+    return *channels.emplace_back(NewChannel(address_, credentials_, link));
   }
 
   // Load only ever adds to a call's time, so the shortest is the best measure of the link.
@@ -272,7 +271,7 @@ class GrpcTransport final : public Transport {
   std::optional<Microseconds> round_trip_;
   // Both lists grow on demand.
   std::vector<std::shared_ptr<grpc::Channel>> near_bulk_;
-  std::vector<std::shared_ptr<grpc::Channel>> far_bulk_;
+  std::vector<std::shared_ptr<grpc::Channel>> distant_bulk_;
   size_t next_bulk_ = 0;
 };
 
