@@ -23,11 +23,11 @@ tk_test(core LINK tk_wire tk_kernels SOURCES
   box_test.cc framing_test.cc kernels_test.cc manifest_test.cc range_reader_test.cc
   typed_text_test.cc values_test.cc)
 tk_test(server LINK tk_app SOURCES
-  catalog_test.cc guard_test.cc object_store_test.cc s3_test.cc segments_test.cc)
+  caches_test.cc catalog_test.cc guard_test.cc object_store_test.cc s3_test.cc segments_test.cc)
 tk_test(client LINK tk_cli SOURCES
   cli_text_test.cc damaged_files_test.cc diff_ranks_test.cc pull_test.cc safetensors_test.cc)
 tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
-  damage_test.cc fixture.cc health_test.cc job_test.cc local_read_test.cc quota_test.cc
+  damage_test.cc fixture.cc health_test.cc job_test.cc local_read_test.cc many_ranks_test.cc quota_test.cc
   recovery_test.cc retention_test.cc reuse_test.cc round_trip_test.cc shards_test.cc
   shared_write_test.cc sharing_test.cc source_test.cc stored_bytes_test.cc trash_test.cc)
 
@@ -43,5 +43,7 @@ if(NOT TENSORKEEP_FEWER_TESTS)
   tk_program(tensorkeep-bench
     SOURCES bench/programs/discarding_store.cc bench/programs/main.cc bench/programs/wire.cc
     LINK tk_app tk_client nlohmann_json::nlohmann_json)
+  tk_program(tensorkeep-ranks
+    SOURCES bench/programs/heap_meter.cc bench/programs/ranks_main.cc LINK tk_client tk_testing)
   tk_program(tensorkeep-growth SOURCES bench/programs/growth_main.cc LINK tk_client tk_testing)
 endif()

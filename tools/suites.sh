@@ -112,7 +112,9 @@ run_suite() {
       ;;
     teeth)
       phase "release build" build release faults-tests
-      phase "the race test without each protection" python3 tools/check_teeth.py
+      install_cluster_tools
+      phase "the race tests without each protection" python3 tools/local_cluster.py run \
+        python3 tools/check_teeth.py
       ;;
     e2e)
       phase "tools, s390x programs and packages" prepare_slow_python_tests

@@ -68,14 +68,18 @@ class Checkpoint::NameIndex {
 };
 
 Checkpoint::Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened,
-                       std::stop_token stop)
+                       bool is_part, std::stop_token stop)
     : connection_(std::move(connection)),
       opened_(std::move(opened)),
+      is_part_(is_part),
       stop_(std::move(stop)),
-      names_(std::make_unique<NameIndex>(opened_.manifest())),
-      lease_keeper_(KeepLease(connection_, opened_.lease_id(), opened_.lease_seconds())) {}
+      names_(std::make_unique<NameIndex>(opened_.manifest())) {
+  if (!opened_.lease_id().empty())
+    lease_keeper_ = KeepLease(connection_, opened_.lease_id(), opened_.lease_seconds());
+}
 
 Checkpoint::~Checkpoint() {
+  if (opened_.lease_id().empty()) return;
   v1::CloseRequest request;
   request.set_lease_id(opened_.lease_id());
   connection_->CallBestEffort(request).IgnoreError();
@@ -152,9 +156,14 @@ StatusOr<std::vector<v1::BlobStats>> Checkpoint::Inspect() const {
   v1::InspectRequest request;
   request.set_checkpoint_id(info().id());
   TK_ASSIGN_OR_RETURN(const auto response, connection_->Ask<v1::InspectResponse>(request, stop_));
-  if (response.blobs_size() != manifest().blobs_size())
-    return Error(StatusCode::kInternal, "the server left out some blobs");
-  return std::vector(response.blobs().begin(), response.blobs().end());
+  std::vector<v1::BlobStats> blobs;
+  for (uint32_t blob = 0; blob < BlobCount(manifest()); ++blob) {
+    const uint32_t index = StoredIndexOf(opened_, blob);
+    if (std::cmp_greater_equal(index, response.blobs_size()))
+      return Error(StatusCode::kInternal, "the server left out some blobs");
+    blobs.push_back(response.blobs(static_cast<int>(index)));
+  }
+  return blobs;
 }
 
 }  // namespace tensorkeep

@@ -83,12 +83,14 @@ class Checkpoint final : public Source {
   class NameIndex;
 
   // `stop` applies to the calls that take no Control of their own.
-  Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened, std::stop_token stop);
+  Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened, bool is_part,
+             std::stop_token stop);
 
   Status CheckTypeName(const std::string& name, const std::string& type_name) const;
 
   const std::shared_ptr<Connection> connection_;
   const v1::OpenResponse opened_;
+  const bool is_part_;
   const std::stop_token stop_;
   const std::unique_ptr<const NameIndex> names_;
   std::jthread lease_keeper_;

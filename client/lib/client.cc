@@ -89,7 +89,7 @@ StatusOr<SaveResult> Client::Copy(const Checkpoint& from, const std::string& nam
       options.reuse && options.base.empty() && !options.compress && options.store_as.empty();
   // Looking up the source by its id shows whether it is on this server.
   const std::string original = NameById(info.name(), info.id());
-  const bool shares = as_it_is && source.project == target.project &&
+  const bool shares = as_it_is && !from.is_part_ && source.project == target.project &&
                       Until(options.control.stop).List(original).ok();
   if (shares) options.base = original;
 
@@ -135,6 +135,11 @@ StatusOr<v1::BeginResponse> Client::CallBegin(const std::string& name, const v1:
   if (!options.notes.empty())
     TK_RETURN_IF_ERROR(Until(options.control.stop).RequireHistory("notes"));
   TK_ASSIGN_OR_RETURN(*first.mutable_origin(), OriginOfSave(to_save, options));
+  if (!options.shards_from.empty()) {
+    TK_ASSIGN_OR_RETURN(const bool can, Until(options.control.stop).Supports(kShardsFromFeature));
+    if (!can) return NotFound("this server cannot take shards from another checkpoint");
+    first.set_shards_from(options.shards_from);
+  }
   if (options.first_step) first.set_first_step(*options.first_step);
   if (options.job) *first.mutable_job() = *options.job;
   for (const auto& [metric_name, value] : options.metrics) {
@@ -160,15 +165,35 @@ Upload Client::Join(std::string upload_id) const {
 
 StatusOr<std::unique_ptr<Checkpoint>> Client::Open(const std::string& name,
                                                    const std::stop_token& stop) const {
-  TK_RETURN_IF_ERROR(CheckName(name));
   v1::OpenRequest request;
   request.set_name(name);
+  return CallOpen(std::move(request), stop);
+}
+
+StatusOr<std::unique_ptr<Checkpoint>> Client::OpenPart(const std::string& name,
+                                                       const RankOfJob& rank,
+                                                       const std::stop_token& stop) const {
+  v1::OpenRequest request;
+  request.set_name(name);
+  request.mutable_part_for()->set_rank(rank.rank);
+  request.mutable_part_for()->set_world_size(rank.world_size);
+  request.set_without_lease(!rank.holds_lease);
+  return CallOpen(std::move(request), stop);
+}
+
+StatusOr<std::unique_ptr<Checkpoint>> Client::CallOpen(v1::OpenRequest request,
+                                                       const std::stop_token& stop) const {
+  TK_RETURN_IF_ERROR(CheckName(request.name()));
   request.set_key(RandomHash().Hex());
   TK_ASSIGN_OR_RETURN(v1::OpenResponse opened, connection_->Ask<v1::OpenResponse>(request, stop));
   // Check the manifest, because a pull writes to its paths and it may come from a newer server.
   TK_RETURN_IF_ERROR(Annotate(CheckManifest(opened.manifest()),
                               "this client cannot read " + opened.checkpoint().name()));
-  return std::unique_ptr<Checkpoint>(new Checkpoint(connection_, std::move(opened), stop));
+  if (!opened.blob_indexes().empty() &&
+      opened.blob_indexes_size() != opened.manifest().blobs_size())
+    return Error(StatusCode::kInternal, "the server did not number the blobs that it sent");
+  return std::unique_ptr<Checkpoint>(
+      new Checkpoint(connection_, std::move(opened), request.has_part_for(), stop));
 }
 
 StatusOr<Verification> Client::Verify(const v1::CheckpointInfo& checkpoint,

@@ -93,6 +93,11 @@ class Client {
   StatusOr<std::unique_ptr<Checkpoint>> Open(const std::string& name,
                                              const std::stop_token& stop = {}) const;
 
+  // Like Open, but the manifest has only what that rank needs: no shards and, if a job of the same
+  // size saved the state, none of the values that are other ranks' own.
+  StatusOr<std::unique_ptr<Checkpoint>> OpenPart(const std::string& name, const RankOfJob& rank,
+                                                 const std::stop_token& stop = {}) const;
+
   // Has the server check every stored byte. Damage is reported in the result, not as an error.
   StatusOr<Verification> Verify(const v1::CheckpointInfo& checkpoint,
                                 const Control& control = {}) const;
@@ -140,6 +145,8 @@ class Client {
   StatusOr<v1::RevokeTokenResponse> RevokeToken(const std::string& id) const;
 
  private:
+  StatusOr<std::unique_ptr<Checkpoint>> CallOpen(v1::OpenRequest request,
+                                                 const std::stop_token& stop) const;
   StatusOr<v1::BeginResponse> CallBegin(const std::string& name, const v1::Manifest& manifest,
                                         const SaveOptions& options, bool resume) const;
   StatusOr<Upload> Resume(const std::string& name, const Source& source,

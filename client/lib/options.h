@@ -120,6 +120,17 @@ struct SaveOptions {
   // when it was killed. Segments that were already stored are checked against the source and not
   // sent again. If one differs, the save starts over.
   bool resume = false;
+  // The id of a checkpoint of the same project whose shards the manifest has too, and leaves out.
+  // The save fails with NOT_FOUND if that checkpoint is gone, or the server is too old for this.
+  std::string shards_from;
+};
+
+// One process of a job, which opens a checkpoint to restore its own state.
+struct RankOfJob {
+  uint32_t rank = 0;
+  uint32_t world_size = 1;
+  // Whether to hold the checkpoint open. It is enough if one rank does, for as long as any reads.
+  bool holds_lease = true;
 };
 
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include "client/lib/rpc/lease_keeper.h"
 #include "client/lib/save/chunks.h"
+#include "client/lib/save/renumbered_source.h"
 #include "client/lib/save/segment_sender.h"
 #include "core/base/parallel.h"
 #include "core/wire/features.h"
@@ -34,6 +35,11 @@ StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> w
   return Send(source, writer, options, /*copies_base=*/false);
 }
 
+StatusOr<uint64_t> Upload::WritePart(const Source& source, std::span<const uint32_t> blob_indexes,
+                                     uint32_t writer, const SaveOptions& options) const {
+  return Write(RenumberedSource(source, blob_indexes), writer, options);
+}
+
 StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> writer,
                                 const SaveOptions& options, bool copies_base) const {
   auto request = RequestForUpload<v1::ListMissingRequest>(id_);
@@ -49,7 +55,13 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
       lease_keeper_.joinable()
           ? std::jthread()
           : KeepLease(connection_, id_, missing.lease_seconds(), longest_period);
-  TK_ASSIGN_OR_RETURN(Base base, Base::Fetch(*connection_, options, missing.latest_id()));
+  v1::ListChunksRequest for_writer;
+  if (writer) {
+    for_writer.set_upload_id(id_);
+    for_writer.set_writer(*writer);
+  }
+  TK_ASSIGN_OR_RETURN(Base base,
+                      Base::Fetch(*connection_, options, missing.latest_id(), for_writer));
   if (copies_base) base.MarkAsOriginalOfCopy(missing.segments());
 
   uint64_t total_bytes = 0;

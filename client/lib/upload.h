@@ -37,6 +37,11 @@ class Upload {
   StatusOr<uint64_t> Write(const Source& source, std::optional<uint32_t> writer = std::nullopt,
                            const SaveOptions& options = {}) const;
 
+  // The same for a source that has only this writer's blobs. `blob_indexes` has the index that each
+  // of them has in the upload.
+  StatusOr<uint64_t> WritePart(const Source& source, std::span<const uint32_t> blob_indexes,
+                               uint32_t writer, const SaveOptions& options = {}) const;
+
   // Makes the checkpoint durable and visible. Fails while any writer's segment is missing.
   StatusOr<v1::CheckpointInfo> Commit(const std::stop_token& stop = {});
   // Like Commit, but also reports what the commit removed or superseded.

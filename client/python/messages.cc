@@ -111,6 +111,7 @@ void BindSaveOptions(py::module_& module) {
            "reuse"_a, "metrics"_a, "notes"_a, "world_size"_a)
       .def_readwrite("overwrite", &SaveOptions::overwrite)
       .def_readwrite("abort_older", &SaveOptions::abort_older)
+      .def_readwrite("shards_from", &SaveOptions::shards_from)
       .def("with_terms", WithTerms);
 }
 

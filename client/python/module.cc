@@ -27,11 +27,13 @@ void BindUpload(py::module_& module) {
   py::class_<Self>(module, "Upload")
       .def_property_readonly("id", [](const Self& self) { return self.get().id(); })
       .def("write",
-           [](const Self& self, const CheckpointBuilder& contents, uint32_t writer,
+           [](const Self& self, const CheckpointBuilder& contents,
+              const std::vector<uint32_t>& blob_indexes, uint32_t writer,
               const SaveOptions& options) {
              Call([&, &upload = self.get()](const stop_token& stop) -> Status {
                TK_ASSIGN_OR_RETURN(const MemorySource source, contents.Build());
-               return upload.Write(source, writer, Stoppable(options, stop)).status();
+               return upload.WritePart(source, blob_indexes, writer, Stoppable(options, stop))
+                   .status();
              });
            })
       .def("commit",
@@ -187,6 +189,13 @@ void BindClient(py::module_& module) {
       .def("open",
            [](const HeldClient& self, const std::string& name) {
              return Held(Call([&](const stop_token& stop) { return self.get().Open(name, stop); }));
+           })
+      .def("open_part",
+           [](const HeldClient& self, const std::string& name, uint32_t rank, uint32_t world_size,
+              bool holds_lease) {
+             return Held(Call([&](const stop_token& stop) {
+               return self.get().OpenPart(name, {rank, world_size, holds_lease}, stop);
+             }));
            })
       .def("push", PushPath, "path"_a, "name"_a, "options"_a, py::kw_only(), "source_order"_a = "",
            "source_dtypes"_a = py::list())

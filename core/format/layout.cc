@@ -54,6 +54,13 @@ uint64_t Layout::EncodedSize() const {
   return kSignatureBytes + sizeof(uint32_t) + manifest.ByteSizeLong();
 }
 
+uint64_t Layout::MemoryBytes() const {
+  // What the tables keep for each blob and shard, and what malloc adds to the manifest's parts.
+  constexpr uint64_t kBytesPerItem = 96;
+  return manifest.SpaceUsedLong() + kBytesPerItem * (plan.shards().size() + manifest.blobs_size()) +
+         plan.segments().size_bytes();
+}
+
 uint64_t Layout::MaxStoredBytes() const {
   uint64_t bytes =
       ChargedSize(EncodedSize()) + ChargedSize(CommitRecord::EncodedSize(plan.segments().size()));

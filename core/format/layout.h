@@ -27,6 +27,9 @@ struct Layout {
   // Returns the space that a save takes without compression or reuse. Neither can make it larger.
   uint64_t MaxStoredBytes() const;
 
+  // Returns about how much memory the layout takes.
+  uint64_t MemoryBytes() const;
+
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
 

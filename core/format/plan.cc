@@ -76,6 +76,25 @@ Plan::Address Plan::Locate(const Chunk& chunk) const {
           static_cast<uint32_t>(number - segment->first_chunk)};
 }
 
+std::optional<Plan::Chunk> Plan::ChunkAt(const Address& address) const {
+  if (address.segment >= segments_.size() ||
+      address.position >= segments_[address.segment].chunk_count)
+    return std::nullopt;
+  const uint64_t number = segments_[address.segment].first_chunk + address.position;
+  const auto shard = std::ranges::upper_bound(shards_, number, {}, &Shard::first_chunk) - 1;
+  return Chunk{&*shard, number - shard->first_chunk};
+}
+
+std::span<const Plan::Shard> Plan::ShardsOf(uint32_t writer) const {
+  const auto own = std::ranges::equal_range(shards_, writer, {}, &Shard::writer);
+  return {own.begin(), own.end()};
+}
+
+std::pair<uint32_t, uint32_t> Plan::SegmentsOf(uint32_t writer) const {
+  const auto own = std::ranges::equal_range(segments_, writer, {}, &Segment::writer);
+  return {own.begin() - segments_.begin(), own.end() - segments_.begin()};
+}
+
 Box Plan::BoxOf(const Shard& shard) const {
   return shard.box != nullptr ? tensorkeep::BoxOf(*shard.box)
                               : Box::Whole(AddressableShape(BlobAt(manifest_, shard.blob)));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -65,6 +66,12 @@ class Plan {
   std::vector<Piece> PiecesOf(uint32_t segment) const;
   std::vector<Chunk> ChunksOf(uint32_t segment) const;
   Address Locate(const Chunk& chunk) const;
+  // The reverse of Locate. Returns nothing if the plan has no such chunk.
+  std::optional<Chunk> ChunkAt(const Address& address) const;
+
+  // Each writer's shards follow one another, and so do its segments, which are [first, end).
+  std::span<const Shard> ShardsOf(uint32_t writer) const;
+  std::pair<uint32_t, uint32_t> SegmentsOf(uint32_t writer) const;
 
   // Returns the shard's box, in elements.
   Box BoxOf(const Shard& shard) const;

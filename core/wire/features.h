@@ -9,6 +9,9 @@ namespace tensorkeep {
 // conditional commits.
 inline constexpr std::string_view kHistoryFeature = "history";
 
+// The server knows BeginRequest.shards_from.
+inline constexpr std::string_view kShardsFromFeature = "shards-from";
+
 // The server answers Locate, so a client on its host can read stored chunks itself.
 inline constexpr std::string_view kLocalReadsFeature = "local-reads";
 

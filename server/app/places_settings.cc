@@ -75,6 +75,12 @@ StatusOr<std::chrono::seconds> ParseTimeout(std::string_view text) {
   return time;
 }
 
+StatusOr<int> ParseConnections(std::string_view text) {
+  const uint64_t count = ParseUnsigned(text).value_or(0);
+  if (count < 1 || count > 64) return Invalid("{} is not a number from 1 to 64", Quoted(text));
+  return static_cast<int>(count);
+}
+
 StatusOr<Path> ParsePath(std::string_view text) { return Path(text); }
 
 }  // namespace
@@ -88,6 +94,9 @@ std::vector<Setting> SettingsOf(Places& places) {
        Into(places.data, ParsePath)},
       {"catalog", "URL", "Keep the catalog in postgresql://USER@HOST/DATABASE",
        Into(places.postgres_url, ParseCatalog)},
+      {"catalog-connections", "COUNT",
+       "How many connections to PostgreSQL may record segments at once (default 16)",
+       Into(places.segment_connections, ParseConnections)},
       {"store", "URL", "Keep the objects in s3://BUCKET/PREFIX",
        [&s3](std::string_view url) { return ParseStore(url, s3); }},
       {"s3-endpoint", "URL", "Where that bucket is served (default: at Amazon)",
@@ -102,6 +111,8 @@ std::vector<Setting> SettingsOf(Places& places) {
       {"s3-timeout", "TIME",
        "How long a request may stand still, and a failed one is tried again (default 20s)",
        Into(s3.timeout, ParseTimeout)},
+      {"s3-cache", "SIZE", "The most disk space for chunks read from the bucket (default 4GiB)",
+       Into(s3.cache_bytes, ParseSize)},
   };
 }
 

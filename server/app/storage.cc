@@ -148,6 +148,7 @@ StatusOr<Storage> Storage::OpenObjects(Os& os, const Places& places) {
   storage.objects = OpenS3Store(os, places.s3, keys, places.data);
   // No other store's prefix can begin with a dot.
   S3Options journal = places.s3;
+  journal.cache_bytes = 0;
   journal.prefix += fmt::format(".{}/", kJournalFolder);
   storage.journal_folder = OpenS3Store(os, journal, keys, places.data);
   return storage;
@@ -156,7 +157,8 @@ StatusOr<Storage> Storage::OpenObjects(Os& os, const Places& places) {
 Status Storage::OpenCatalog(Os& os, const Places& places) {
   TK_ASSIGN_OR_RETURN(catalog, Catalog::Open(places.has_local_catalog()
                                                  ? SqliteDatabase(os, places.data / kCatalogFile)
-                                                 : PostgresDatabase(places.postgres_url)));
+                                                 : PostgresDatabase(places.postgres_url),
+                                             places.segment_connections));
   if (UsesFolder(places)) TK_RETURN_IF_ERROR(os.SyncDirectory(places.data));
   TK_ASSIGN_OR_RETURN(Journal::Locator locate, LocatorOf(os, places));
   journal = std::make_unique<Journal>(*catalog, *journal_folder, std::move(locate));

@@ -22,6 +22,8 @@ struct Places {
   S3Options s3;
   // See DiskOptions.
   std::optional<bool> direct_reads;
+  // How many connections to PostgreSQL may record segments at once.
+  int segment_connections = Catalog::kDefaultAppenders;
 
   bool has_local_catalog() const { return postgres_url.empty(); }
   bool has_local_objects() const { return s3.bucket.empty(); }

@@ -17,15 +17,20 @@ namespace tensorkeep::server {
 
 struct CatalogCost {
   uint64_t transactions = 0;
-  // The time spent in write transactions, during which no other writer on any server could begin.
+  uint64_t round_trips = 0;
+  // The time spent in Write transactions, during which no other could begin on any server.
   double writing_seconds = 0;
 };
 
 // Safe to use from several threads. Readers never wait for the writer. Transactions do not nest.
 class Catalog {
  public:
-  // Creates the tables, or brings them up to date.
-  static StatusOr<std::unique_ptr<Catalog>> Open(const SqlConnector& connect);
+  static constexpr int kDefaultAppenders = 16;
+
+  // Creates the tables, or brings them up to date. Up to `appenders` Append transactions run at
+  // once, if the database allows that.
+  static StatusOr<std::unique_ptr<Catalog>> Open(const SqlConnector& connect,
+                                                 int appenders = kDefaultAppenders);
 
   // Returns the cost of the calling thread's transactions since it last called this.
   static CatalogCost TakeCostOfThread();
@@ -36,6 +41,12 @@ class Catalog {
   auto Write(Body body) {
     return Transact(Access::kWrite, body);
   }
+  // For the transactions of segments, which run beside all others; tables/locks.h has their rules.
+  // The body must change nothing that the journal records.
+  template <typename Body>
+  auto Append(Body body) {
+    return Transact(Access::kAppend, body);
+  }
   template <typename Body>
   auto Read(Body body) {
     return Transact(Access::kRead, body);
@@ -44,7 +55,8 @@ class Catalog {
  private:
   class Pool {
    public:
-    void Add(std::unique_ptr<SqlConnection> connection);
+    // A connection that has just failed is the last to be taken again.
+    void Add(std::unique_ptr<SqlConnection> connection, bool has_failed = false);
     // Returns an idle connection, or null if none becomes idle before a timeout.
     std::unique_ptr<SqlConnection> Take();
 
@@ -81,6 +93,7 @@ class Catalog {
   // The writer is declared first, so that it closes last and checkpoints the write-ahead log.
   Pool writer_;
   Pool readers_;
+  std::optional<Pool> appenders_;
 };
 
 }  // namespace tensorkeep::server

@@ -88,6 +88,8 @@ ALTER TABLE checkpoints ADD COLUMN unpublished BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN resume_key TEXT NOT NULL DEFAULT '';
 ALTER TABLE checkpoints ADD COLUMN remainder TEXT;
 ALTER TABLE segments ADD COLUMN remainder_terms TEXT;
+ALTER TABLE segments ADD COLUMN pending_bytes BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN borrowed_checked_ms BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX checkpoints_unwanted ON checkpoints (project, run) WHERE unwanted = 1;
 CREATE INDEX checkpoints_by_overwrite ON checkpoints (job, overwritten_as) WHERE overwritten_as <> '';
 CREATE INDEX checkpoints_by_move ON checkpoints (moved_us) WHERE moved_us IS NOT NULL;

@@ -19,18 +19,49 @@ namespace tensorkeep::server {
 std::string InsertInto(std::string_view table, std::span<const std::string> columns);
 
 // The first statement that fails aborts the transaction: later ones do nothing and return no rows,
-// and that error is the transaction's result. So callers need not check each statement.
+// and that error is the transaction's result. So callers need not check each statement. A result
+// that does not fit its struct, as rows.h defines that, aborts the transaction too.
 //
-// A result that does not fit its struct, as rows.h defines that, aborts the transaction too.
+// Statements are queued, and sent together once the result of one is needed.
 class Transaction {
  public:
-  Transaction(SqlConnection& connection, int64_t now_ms)
-      : connection_(connection), now_ms_(now_ms) {}
+  // The result of a queued query. It must not outlive its transaction.
+  template <typename Row>
+  class Later {
+   public:
+    // Call one of these, once.
+    std::vector<Row> All() { return tx_->RowsOf<Row>(*result_); }
+    std::optional<Row> First() {
+      std::vector<Row> rows = All();
+      return rows.empty() ? std::nullopt : std::optional<Row>(std::move(rows[0]));
+    }
+
+   private:
+    friend class Transaction;
+    Later(Transaction& tx, std::shared_ptr<std::optional<SqlResult>> result)
+        : tx_(&tx), result_(std::move(result)) {}
+
+    Transaction* tx_;
+    std::shared_ptr<std::optional<SqlResult>> result_;
+  };
+
+  // Queues the transaction's beginning.
+  Transaction(SqlConnection& connection, Access access)
+      : connection_(connection), batch_{.begin = access} {}
 
   // The transaction's start time by the catalog's clock, which is the only clock used for leases
-  // and ages.
+  // and ages. In a kAppend transaction, it is known once any result has been read.
   int64_t now_ms() const { return now_ms_; }
+  // Covers the statements that have been sent.
   const Status& status() const { return status_; }
+  uint64_t round_trips() const { return round_trips_; }
+
+  // Sends the queued statements.
+  void Flush();
+  // Sends the queued statements along with the commit, after which only their results can be read.
+  // The Catalog calls this for a body that has not.
+  void Commit();
+  bool is_committed() const { return is_committed_; }
 
   // Makes the transaction end with a rollback, even if all goes well.
   void DiscardChanges() { discarded_ = true; }
@@ -59,22 +90,30 @@ class Transaction {
   std::set<std::string> TakeChanges() { return std::exchange(changed_, {}); }
 
   template <typename... Parameters>
-  void Run(const std::string& sql, const Parameters&... parameters) {
-    Execute(sql, std::array<SqlValue, sizeof...(Parameters)>{ToSql(parameters)...});
+  void Run(std::string sql, const Parameters&... parameters) {
+    Queue({std::move(sql), {ToSql(parameters)...}});
   }
 
   template <typename Row, typename... Parameters>
-  std::vector<Row> All(const std::string& sql, const Parameters&... parameters) {
-    StatusOr<std::vector<Row>> rows = ReadRows<Row>(
-        Execute(sql, std::array<SqlValue, sizeof...(Parameters)>{ToSql(parameters)...}));
-    status_.Update(rows.status());
-    return std::move(rows).value_or(std::vector<Row>());
+  Later<Row> Ask(std::string sql, const Parameters&... parameters) {
+    return {*this, Queue({std::move(sql), {ToSql(parameters)...}})};
   }
 
   template <typename Row, typename... Parameters>
-  std::optional<Row> First(const std::string& sql, const Parameters&... parameters) {
-    std::vector<Row> rows = All<Row>(sql, parameters...);
-    return rows.empty() ? std::nullopt : std::optional<Row>(std::move(rows[0]));
+  std::vector<Row> All(std::string sql, const Parameters&... parameters) {
+    return Ask<Row>(std::move(sql), parameters...).All();
+  }
+
+  template <typename Row, typename... Parameters>
+  std::optional<Row> First(std::string sql, const Parameters&... parameters) {
+    return Ask<Row>(std::move(sql), parameters...).First();
+  }
+
+  // Locks each name that the query returns, until the transaction ends. Later statements see what
+  // the lock's former holders have committed.
+  template <typename... Parameters>
+  void Lock(LockMode mode, std::string query, const Parameters&... parameters) {
+    Queue({std::move(query), {ToSql(parameters)...}, mode});
   }
 
   // Runs a query for one number, such as a count or a sum. Returns 0 for NULL or for no row.
@@ -93,7 +132,7 @@ class Transaction {
       columns.emplace_back(column.name);
       values.push_back(ToSql(row.*column.field));
     });
-    Execute(fmt::format("{} {}", InsertInto(table, columns), on_conflict), values);
+    Queue({fmt::format("{} {}", InsertInto(table, columns), on_conflict), std::move(values)});
   }
 
   // Writes the `changed` fields of `row`, and no others, to the table's row with the same `key`.
@@ -104,15 +143,28 @@ class Transaction {
         row.*changed...);
   }
 
-  // Runs a statement and returns its rows untyped.
-  SqlResult Execute(const std::string& sql, std::span<const SqlValue> parameters);
+  // Returns where the statement's untyped rows will be once it has been sent.
+  std::shared_ptr<std::optional<SqlResult>> Queue(SqlStatement statement);
 
  private:
+  template <typename Row>
+  std::vector<Row> RowsOf(std::optional<SqlResult>& result) {
+    if (!result) Flush();
+    StatusOr<std::vector<Row>> rows = ReadRows<Row>(std::move(result).value_or(SqlResult()));
+    status_.Update(rows.status());
+    return std::move(rows).value_or(std::vector<Row>());
+  }
+
   static std::string UpdateStatement(std::string_view table, std::string_view key,
                                      std::span<const std::string_view> columns);
 
   SqlConnection& connection_;
-  const int64_t now_ms_;
+  SqlBatch batch_;
+  // One for each statement of the batch.
+  std::vector<std::shared_ptr<std::optional<SqlResult>>> results_;
+  int64_t now_ms_ = 0;
+  uint64_t round_trips_ = 0;
+  bool is_committed_ = false;
   Status status_;
   bool discarded_ = false;
   std::vector<std::function<void()>> after_commit_;

@@ -1,14 +1,15 @@
 tk_library(tk_checkpoints
   SOURCES
     state/describe.cc state/job_lease.cc state/label_checks.cc state/layout_cache.cc
-    state/lookups.cc state/space.cc state/store.cc
+    state/lookups.cc state/memory_cache.cc state/space.cc state/store.cc
     stored/damage.cc stored/new_inf.cc stored/region_reader.cc stored/stored_checkpoint.cc
     lifecycle/branches.cc lifecycle/collector.cc lifecycle/health.cc lifecycle/policies.cc
     lifecycle/protection.cc lifecycle/removal.cc lifecycle/removal_report.cc lifecycle/retention.cc
     lifecycle/retention_rules.cc lifecycle/rotation.cc lifecycle/trash.cc lifecycle/trash_clock.cc
     lifecycle/upkeep.cc
     load/inspect.cc load/locate.cc load/open.cc load/read.cc load/resume_point.cc
-    save/attempt.cc save/begin.cc save/claims.cc save/commit.cc save/estimate.cc save/make_room.cc
+    save/attempt.cc save/begin.cc save/chunk_feeder.cc save/claims.cc save/commit.cc
+    save/estimate.cc save/list_chunks.cc save/make_room.cc
     save/place.cc save/publish.cc save/resumption.cc save/settle.cc save/uploads.cc save/write.cc
     save/write_shared.cc
     manage/deletion.cc manage/labels.cc manage/listing.cc manage/overview.cc manage/retain.cc
@@ -17,4 +18,5 @@ tk_library(tk_checkpoints
     integrity/verify.cc
     offline/catch_up.cc offline/migration.cc offline/pairing.cc offline/reconcile.cc
     offline/restoration.cc offline/survey.cc
-  PUBLIC tk_journal tk_wire)
+  PUBLIC tk_journal tk_wire
+  PRIVATE absl::flat_hash_map)

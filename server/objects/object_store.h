@@ -15,6 +15,8 @@
 
 namespace tensorkeep::server {
 
+class ChunkCache;
+
 // Writes one new object. Until Finish succeeds, the object may exist in part, and its creator must
 // delete it. Not thread-safe.
 class ObjectWriter {
@@ -91,6 +93,9 @@ class ObjectStore {
   // Whether the store is across a network. If so, each read waits for a round trip, any call may
   // return UNAVAILABLE, and a write that failed may still take effect later.
   virtual bool is_remote() const { return false; }
+
+  // Returns the local cache of a remote store, or null.
+  virtual ChunkCache* chunk_cache() { return nullptr; }
 
   // Returns a warning for operators if the store keeps the bytes of deleted objects, as a versioned
   // bucket does, and "" if deletion frees them. The first call may send a request; later calls are

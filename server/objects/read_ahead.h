@@ -6,8 +6,7 @@
 #include <future>
 #include <string>
 
-#include "core/base/buffer_pool.h"
-#include "server/objects/object_store.h"
+#include "server/objects/chunk_cache.h"
 
 namespace tensorkeep::server {
 
@@ -19,7 +18,8 @@ class ReadAhead {
   // Callers should announce reads at least this many bytes ahead.
   static constexpr uint64_t kLeadBytes = (kFetchesInFlight + 1) * kFetchBytes;
 
-  explicit ReadAhead(ObjectStore& objects) : objects_(objects) {}
+  // Fetches through `cache`, unless that is null.
+  ReadAhead(ObjectStore& objects, ChunkCache* cache) : objects_(objects), cache_(cache) {}
 
   // Announces a read that will follow those already announced. Does nothing for a local store.
   void Expect(const std::string& name, uint64_t offset, uint64_t size);
@@ -29,7 +29,7 @@ class ReadAhead {
   StatusOr<bool> Take(const std::string& name, uint64_t offset, MutableBytes into);
 
  private:
-  struct FetchRange {
+  struct Range {
     bool Holds(const std::string& object, uint64_t start, uint64_t count) const {
       return start >= offset && FitsWithin(start - offset, count, size) && object == name;
     }
@@ -37,16 +37,17 @@ class ReadAhead {
     std::string name;
     uint64_t offset;
     uint64_t size;
-    PooledBuffer buffer;
+    std::vector<SharedBytes> pieces;
     // Declared last, so that its destructor waits for the fetch before the other members are
     // destroyed.
     std::shared_future<Status> fetched;
   };
 
-  void Fetch(FetchRange& range);
+  void Fetch(Range& range);
 
   ObjectStore& objects_;
-  std::deque<FetchRange> ranges_;
+  ChunkCache* const cache_;
+  std::deque<Range> ranges_;
 };
 
 }  // namespace tensorkeep::server

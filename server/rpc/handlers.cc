@@ -54,6 +54,7 @@ StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& store,
   v1::GetServerInfoResponse response;
   response.set_version(TENSORKEEP_VERSION);
   response.add_features(std::string(kHistoryFeature));
+  response.add_features(std::string(kShardsFromFeature));
   response.add_features(std::string(kSharedWritesFeature));
   if (store.objects().SharedFolder()) response.add_features(std::string(kLocalReadsFeature));
   response.set_host(LocalHostId());

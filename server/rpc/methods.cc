@@ -16,7 +16,7 @@
 #include "server/checkpoints/manage/rollback.h"
 #include "server/checkpoints/manage/undeletion.h"
 #include "server/checkpoints/manage/usage.h"
-#include "server/checkpoints/save/claims.h"
+#include "server/checkpoints/save/list_chunks.h"
 #include "server/checkpoints/save/uploads.h"
 #include "server/rpc/audit.h"
 #include "server/rpc/guard.h"

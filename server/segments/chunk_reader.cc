@@ -32,6 +32,11 @@ Status ChunkReader::Read(const ChunkEntry& chunk, MutableBytes into) {
   const auto read_stored = [&](MutableBytes stored) { return ReadUnchecked(chunk, stored); };
   TK_ASSIGN_OR_RETURN(const bool is_sound, decoder_.Read(chunk, read_stored, into));
   if (is_sound) return OkStatus();
+  if (cache_ != nullptr) {
+    // The fault may be the cache's, so let the store decide.
+    cache_->Forget(ObjectName(chunk.holder, kSegmentKind), chunk.offset, chunk.stored_size);
+    return ChunkReader(objects_).Read(chunk, into);
+  }
   return Damaged("the chunk at byte {} of {} does not match its checksum", chunk.offset,
                  ObjectName(chunk.holder, kSegmentKind));
 }

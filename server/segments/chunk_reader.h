@@ -10,10 +10,17 @@
 
 namespace tensorkeep::server {
 
+// Whether reads may be served from a remote store's local cache. Those that judge the store may
+// not.
+enum class Caching : uint8_t { kOff, kOn };
+
 // Keeps a few objects open between reads. Not thread-safe.
 class ChunkReader {
  public:
-  explicit ChunkReader(ObjectStore& objects) : objects_(objects), ahead_(objects) {}
+  explicit ChunkReader(ObjectStore& objects, Caching caching = Caching::kOff)
+      : objects_(objects),
+        cache_(caching == Caching::kOn ? objects.chunk_cache() : nullptr),
+        ahead_(objects, cache_) {}
 
   // Announces a Read; see ReadAhead.
   void Expect(const ChunkEntry& chunk);
@@ -30,6 +37,7 @@ class ChunkReader {
   Status ReadStored(const ChunkEntry& chunk, MutableBytes into);
 
   ObjectStore& objects_;
+  ChunkCache* const cache_;
   ReadAhead ahead_;
   std::map<Hash, std::unique_ptr<ObjectReader>> open_;
   ChunkDecoder decoder_;

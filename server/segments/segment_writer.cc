@@ -5,12 +5,18 @@
 #include "core/tensor/byte_order.h"
 
 namespace tensorkeep::server {
+namespace {
+
+uint64_t MaxSizeOf(const Plan::Segment& segment) {
+  return segment.bytes + SegmentIndex::EncodedSize(segment.chunk_count);
+}
+
+}  // namespace
 
 StatusOr<SegmentWriter> SegmentWriter::Create(ObjectStore& objects, const Hash& object,
                                               const Layout& layout, const Hash& checkpoint,
                                               uint32_t number, bool compress) {
-  const Plan::Segment& segment = layout.plan.segments()[number];
-  const uint64_t max_size = segment.bytes + SegmentIndex::EncodedSize(segment.chunk_count);
+  const uint64_t max_size = MaxSizeOf(layout.plan.segments()[number]);
   TK_ASSIGN_OR_RETURN(auto out, objects.Create(ObjectName(object, kSegmentKind), max_size));
   SegmentWriter writer(std::move(out), object, layout, {checkpoint, number});
   if (compress) writer.encoder_.emplace();
@@ -104,6 +110,9 @@ void SegmentWriter::Record(const ChunkEntry& entry) {
 
 StatusOr<WrittenSegment> SegmentWriter::Finish() {
   const std::string index = index_.Encode(written_.location.object);
+  // Nothing else holds a segment to its share of the reservation until the commit.
+  if (written_.location.size + index.size() > MaxSizeOf(layout_->plan.segments()[index_.number]))
+    return Error(StatusCode::kInternal, "segment {} is larger than planned", index_.number);
   TK_RETURN_IF_ERROR(out_->Append(AsBytes(index)));
   TK_RETURN_IF_ERROR(out_->Finish());
   written_.location.index_size = index.size();

@@ -20,7 +20,7 @@ struct WrittenSegment {
   uint64_t swapped_bytes;
 };
 
-// For each chunk in turn, the caller fills NextBuffer() and calls one of the four Add methods.
+// For each chunk in turn, the caller fills NextBuffer() and calls one of the Add methods.
 // Each does all its work while the chunk is in the CPU cache. Not thread-safe.
 class SegmentWriter {
  public:
@@ -46,6 +46,8 @@ class SegmentWriter {
   // the bytes again; AddBorrowed only records a reference to the older chunk.
   void AddCopy(const ChunkEntry& older);
   void AddBorrowed(ChunkEntry older);
+  // Needs no buffer. The older chunk must have the same dtype, since its counts of NaN are kept.
+  void AddBorrowedUnread(const ChunkEntry& older) { Record(older); }
 
   // Appends the index. Every chunk must have been added. OK means that the segment is durable.
   StatusOr<WrittenSegment> Finish();

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "core/wire/busy.h"
+#include "server/catalog/tables/segments.h"
 #include "server/catalog/tables/usage.h"
 #include "server/checkpoints/state/space.h"
 
@@ -62,8 +63,10 @@ double SecondsSince(const Transaction& tx, int64_t unix_ms) {
 
 Status ReadSpace(Store& store, Transaction& tx, Readings& readings) {
   TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
-  readings.Add("stored_bytes", "What all projects store", {}, TotalStoredBytes(tx));
-  readings.Add("reserved_bytes", "What is promised to saves in flight", {}, TotalReservedBytes(tx));
+  PendingBytes pending = PendingBytes::Of(tx);
+  readings.Add("stored_bytes", "What all projects store", {}, TotalStoredBytes(tx) + pending.total);
+  readings.Add("reserved_bytes", "What is promised to saves in flight", {},
+               TotalReservedBytes(tx) - pending.total);
   readings.Add("free_bytes", "The largest save that the disk and the capacity would admit", {},
                space.RoomFor({}).available_bytes);
   readings.Add("trash_checkpoints", "Removed checkpoints that can be undeleted", {},
@@ -72,6 +75,7 @@ Status ReadSpace(Store& store, Transaction& tx, Readings& readings) {
                space.TrashBytes());
 
   std::vector<ProjectRow> projects = ListProjects(tx);
+  for (ProjectRow& project : projects) project.stored_bytes += pending.by_project[project.name];
   std::ranges::stable_sort(projects, std::greater(), &ProjectRow::stored_bytes);
   projects.resize(std::min(projects.size(), kMostProjects));
   for (const ProjectRow& project : projects) {
@@ -111,7 +115,7 @@ void ReadUploads(Transaction& tx, Readings& readings) {
     readings.Add("upload_age_seconds", "The age of the run's oldest save in flight", labels,
                  SecondsSince(tx, upload.began_ms));
     readings.Add("upload_stored_bytes", "What that save has stored so far", labels,
-                 upload.stored_bytes);
+                 upload.stored_bytes + TotalsOfSegments(tx, upload.id).pending_bytes);
   }
 }
 
@@ -130,6 +134,8 @@ struct Metrics::Counters {
       Counter("refusals_total", "Calls that were refused");
   prometheus::Family<prometheus::Counter>& transactions =
       Counter("catalog_transactions_total", "The transactions that calls have made");
+  prometheus::Family<prometheus::Counter>& round_trips =
+      Counter("catalog_round_trips_total", "How often they waited for the database");
   prometheus::Family<prometheus::Counter>& writing =
       Counter("catalog_writing_seconds_total", "For how long they kept other writers waiting");
   prometheus::Family<prometheus::Counter>& scrubbed =
@@ -168,6 +174,7 @@ void Metrics::CountCall(std::string_view method, const Status& status, double se
 void Metrics::CountCatalogCost(std::string_view method, const CatalogCost& cost) {
   const Labels labels = {{"method", std::string(method)}};
   counters_->transactions.Add(labels).Increment(static_cast<double>(cost.transactions));
+  counters_->round_trips.Add(labels).Increment(static_cast<double>(cost.round_trips));
   counters_->writing.Add(labels).Increment(cost.writing_seconds);
 }
 

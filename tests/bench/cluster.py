@@ -68,7 +68,7 @@ def cluster(work):
             contender.servers.append(store.process.pid)
             through[contender] = field.enter_context(server)
         peers = [
-            s3.BareRequests(f"{PLAIN}: bare requests", field.workload, store),
+            *(s3.BareRequests(f"{PLAIN}: {c}", field.workload, store, c) for c in s3.CHECKSUMS),
             s3.AwsRuntime(f"{PLAIN}: AWS Common Runtime", field.workload, store),
             s3.DcpInS3(DCP, field.workload, store),
         ]
@@ -79,6 +79,8 @@ def cluster(work):
             for step in ("save", "cold load", "warm load"):
                 own = heat.rate(step, contender.name)
                 plain = heat.best(step, PLAIN, kind="peer")
-                report(f"Over the best plain client, {step}", own / plain, at_least=0.8)
+                report(f"Over the best plain client, {step}", own / plain, at_least=0.85)
+                alike = heat.rate(step, f"{PLAIN}: {contender.name.split()[-1]}")
+                report(f"Over the one with the same checksum, {step}", own / alike)
                 report(f"Over DCP, {step}", own / heat.rate(step, DCP), at_least=1)
             report_costs(contender, server, postgres)

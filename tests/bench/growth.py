@@ -44,7 +44,9 @@ def growth(work):
     compare(work, "tensors", 10_000, rounds=7)
     compare(work, "checkpoints", 1000, rounds=1)
     compare(work, "megabytes", 1500, rounds=2)
-    with Listener([*program("tensorkeep-bench"), "discarding-server", work / "endless"]) as server:
+    with Listener(
+        [*program("tensorkeep-bench"), "discarding-server", "--data", work / "endless"]
+    ) as server:
         measured = run_client(server, "ranks", 1024)
     report(
         "Seconds to admit 2,221,056 shards on 1,024 ranks", measured["time to admit"], at_most=10

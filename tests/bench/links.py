@@ -65,7 +65,6 @@ def links(work):
 
 
 def tls(work):
-    """`./dev bench` runs this with the build that ships, since the cost depends on its OpenSSL."""
     with Field(work, workloads.gpt2_with_adamw()) as field:
         server = field.enter_context(SecuredServer(field.work))
         certificate, authority = field.work / "tls/server.pem", server.authority

@@ -74,7 +74,7 @@ class Field(contextlib.ExitStack):
     def variants(self):
         """Python cannot hold tensors in the opposite byte order, so that variant is C++."""
         opposite = Workload(self.memory, self.shapes, order="big")
-        command = [*program("tensorkeep-bench"), "discarding-server", self.work / "discarding"]
+        command = [*program("tensorkeep-bench"), "discarding-server", "--data", self.work / "void"]
         discarding = self.enter_context(Listener(command))
         discarding.data = self.work / "discarding"
         first_saves = [

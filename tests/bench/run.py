@@ -13,17 +13,18 @@ from tests.bench.memory import memory
 from tests.bench.page import page
 from tests.bench.pull import pull
 from tests.bench.race import race, speed
+from tests.bench.ranks import ranks
 from tests.bench.size import size
 from tests.bench.stall import stall
 from tests.support.programs import ROOT
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    by_default = [race, pull, links, cluster, stall, memory, size, formats, growth, page]
-    groups = {group.__name__: group for group in (*by_default, speed, tls)}
+    each = race, speed, pull, links, cluster, ranks, stall, memory, size, formats, growth, page, tls
+    groups = {group.__name__: group for group in each}
     if not set(sys.argv[1:]) <= set(groups):
         sys.exit(f"the groups are: {', '.join(groups)}")
-    for group in [groups[name] for name in sys.argv[1:]] or by_default:
+    for group in [groups[name] for name in sys.argv[1:]]:
         # Not in /tmp, which may be memory.
         with tempfile.TemporaryDirectory(prefix="bench.", dir=ROOT / "build") as scratch:
             group(Path(scratch))

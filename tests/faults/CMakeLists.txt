@@ -13,7 +13,8 @@ else()
   tk_program(tensorkeep-job SOURCES job_main.cc LINK tk_fault_testing)
 endif()
 
-tk_test(faults LINK tk_fault_testing ENVIRONMENT TENSORKEEP_STRIDE=${stride} SOURCES
-  harness/promises.cc harness/run_driver.cc io_error_test.cc journal_test.cc lost_catalog_test.cc
-  power_loss_test.cc race_test.cc rot_test.cc upgrade_test.cc)
+tk_test(faults LINK tk_fault_testing spdlog::spdlog ENVIRONMENT TENSORKEEP_STRIDE=${stride} SOURCES
+  harness/cluster.cc harness/promises.cc harness/run_driver.cc io_error_test.cc journal_test.cc
+  lost_catalog_test.cc power_loss_test.cc race_test.cc rot_test.cc segment_race_test.cc
+  upgrade_test.cc)
 target_compile_definitions(faults-tests PRIVATE TENSORKEEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

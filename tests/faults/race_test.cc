@@ -1,6 +1,7 @@
 // Each driver has a run of its own, on which it checks the promises after every action, while all
 // share the catalog, one another's chunks, one contested run, and the background work.
 #include <barrier>
+#include <shared_mutex>
 
 #include "client/transfer/backup/backup.h"
 #include "server/app/rebuild.h"
@@ -8,9 +9,11 @@
 #include "server/checkpoints/lifecycle/trash.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
 #include "server/rpc/slots.h"
+#include "tests/faults/harness/cluster.h"
 #include "tests/faults/harness/run_driver.h"
 #include "tests/faults/harness/sampling.h"
 #include "tests/faults/harness/simulated_disk.h"
+#include "tests/support/postgres.h"
 #include "tests/support/test_os.h"
 #include "tests/support/testing.h"
 
@@ -38,7 +41,10 @@ void DoUpkeep(Node& node) {
   EXPECT_OK(server::MaintainTrash(node.store));
 }
 
-void KeepUp(const std::stop_token& stop, Node& node, const DamageLog& damage) {
+// A jump of the clock would end the leases of a scrub and of a backup, which only servers that
+// share a catalog take. So they hold `clock` meanwhile.
+void KeepUp(const std::stop_token& stop, Node& node, const DamageLog& damage,
+            std::shared_mutex& clock) {
   const server::Scrubber scrubber = {node.store, [](auto) { return OkStatus(); },
                                      [&](const server::CheckpointRow& row) {
                                        EXPECT_TRUE(!row.damaged() || damage.Has(row.id))
@@ -46,8 +52,12 @@ void KeepUp(const std::stop_token& stop, Node& node, const DamageLog& damage) {
                                      }};
   for (int turn = 0; !stop.stop_requested(); ++turn) {
     DoUpkeep(node);
-    EXPECT_OK(scrubber.Run());
-    if (turn % 16 == 0) BackUpAndReadAll(node.client, damage);
+    {
+      std::shared_lock no_jumps(clock, std::defer_lock);
+      if (node.store.settings().shared) no_jumps.lock();
+      EXPECT_OK(scrubber.Run());
+      if (turn % 16 == 0) BackUpAndReadAll(node.client, damage);
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
@@ -92,21 +102,25 @@ void ExpectPurgingLeavesNothing(Node& node, const Path& objects) {
   EXPECT_EQ(Must(node.client.GetUsage("p")).projects(0).usage().ByteSizeLong(), 0);
 }
 
-void Race(uint64_t seed) {
-  const TempFolder folder;
-  TestOs os;
-  // Long, so that only the test's clock ends a lease.
-  const server::Settings settings = {.lease = std::chrono::hours(1),
-                                     .scrub_every = std::chrono::seconds(1)};
-  const std::unique_ptr<Node> node = Must(Node::Start(os, folder.path(), settings));
+// The lease is long, so that only the test's clock ends one.
+constexpr server::Settings kSettings = {.lease = std::chrono::hours(1),
+                                        .scrub_every = std::chrono::seconds(1)};
+
+// `node` has the drivers' client. Each of `keepers` does the background work.
+void Race(uint64_t seed, TestOs& os, const Path& folder, Node& node,
+          const std::vector<Node*>& keepers) {
+  std::shared_mutex clock;
   DamageLog damage;
   std::barrier all_here(RunDriver::kRuns);
   const auto drive = [&](int number) {
     SCOPED_TRACE(fmt::format("seed {}, run {}", seed, number));
-    RunDriver driver(*node, folder / "objects", damage, number, seed * RunDriver::kRuns + number);
+    RunDriver driver(node, folder / "objects", damage, number, seed * RunDriver::kRuns + number);
     const auto together = [&](const auto& change) {
       all_here.arrive_and_wait();
-      if (number == 0) change();
+      if (number == 0) {
+        const std::scoped_lock lock(clock);
+        change();
+      }
       all_here.arrive_and_wait();
     };
     for (int round = 0; round < kRounds; ++round) {
@@ -114,33 +128,58 @@ void Race(uint64_t seed) {
       driver.StopAllReading();
       // The clock jumps while nobody holds a reader's lease: past the uploads' leases and the
       // policies' age, and then a year ahead and back.
-      together([&] { os.Advance(settings.lease + RunDriver::kMaxAge); });
+      together([&] { os.Advance(kSettings.lease + RunDriver::kMaxAge); });
       driver.RaceTheLease();
       together([&] {
         os.Advance(std::chrono::years(1));
-        DoUpkeep(*node);
+        DoUpkeep(node);
         os.Advance(-std::chrono::years(1));
       });
       driver.Check();
     }
   };
   {
-    const std::jthread upkeep(KeepUp, std::ref(*node), std::cref(damage));
+    std::vector<std::jthread> upkeep;
+    upkeep.reserve(keepers.size());
+    for (Node* keeper : keepers)
+      upkeep.emplace_back(KeepUp, std::ref(*keeper), std::cref(damage), std::ref(clock));
     std::vector<std::jthread> drivers;
     drivers.reserve(RunDriver::kRuns);
     for (int number = 0; number < RunDriver::kRuns; ++number) drivers.emplace_back(drive, number);
   }
-  ExpectTheStoreAloneKnowsAll(*node, folder.path());
-  ExpectPurgingLeavesNothing(*node, folder / "objects");
+  ExpectTheStoreAloneKnowsAll(node, folder);
+  ExpectPurgingLeavesNothing(node, folder / "objects");
 }
 
 TEST(Races, ThePromisesHoldAfterEveryAction) {
   int actions = 0;
   for (int number = 0; number < 40 && !HasFailure(); number += Stride()) {
-    Race(RunSeed() + number);
+    const TempFolder folder;
+    TestOs os;
+    const std::unique_ptr<Node> node = Must(Node::Start(os, folder.path(), kSettings));
+    Race(RunSeed() + number, os, folder.path(), *node, {node.get()});
     actions += kRounds * RunDriver::kRuns * kActionsPerRound;
   }
   RecordProperty("cases", actions);
+}
+
+class ClusterRaces : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Postgres, ClusterRaces, testing::ValuesIn(IfPostgresRuns({true})));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ClusterRaces);
+
+TEST_P(ClusterRaces, ThePromisesHoldOnThreeServers) {
+  for (int number = 0; number < 10 && !HasFailure(); number += Stride()) {
+    const TempFolder folder;
+    TestOs os;
+    // Now and then a change stays uncommitted for a while, as it would on a distant database.
+    std::atomic<uint64_t> commits = 0;
+    Cluster cluster(os, folder.path(), kSettings, [&](server::Access access) {
+      if (access != server::Access::kRead && ++commits % 16 == 0)
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    });
+    Race(RunSeed() + number, os, folder.path(), cluster.front(),
+         {&cluster.nodes().front(), &cluster.nodes().back()});
+  }
 }
 
 TEST(Races, SlotsGoToWaitersInTheirOrderAndAFullQueueIsRefusedAtOnce) {

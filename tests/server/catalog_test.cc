@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/config/setting.h"
 #include "server/catalog/copy.h"
-#include "server/catalog/postgres/connection.h"
 #include "server/catalog/schema.h"
 #include "server/catalog/sqlite/connection.h"
 #include "server/catalog/tables/projects.h"
+#include "tests/support/postgres.h"
 #include "tests/support/testing.h"
 
 namespace tensorkeep::server {
@@ -19,23 +18,6 @@ using Driver = SqlConnector (*)(const Path& scratch);
 
 SqlConnector Sqlite(const Path& scratch) {
   return SqliteDatabase(Os::Real(), scratch / "catalog.db");
-}
-
-// A schema within the database that tools/local_cluster.py provides.
-SqlConnector Postgres(const Path& scratch) {
-  const std::string schema = "t" + HashOf(AsBytes(scratch.string())).Hex();
-  const SqlConnector connect = PostgresDatabase(
-      fmt::format("{}?options=-csearch_path%3D{}", Variable("TENSORKEEP_TEST_CATALOG"), schema));
-  const std::unique_ptr<SqlConnection> connection = Must(connect(Access::kWrite));
-  Must(connection->Begin(Access::kWrite));
-  Must(connection->Run("CREATE SCHEMA IF NOT EXISTS " + schema, {}));
-  Must(connection->Commit());
-  return connect;
-}
-
-std::vector<Driver> PostgresIfRunning() {
-  return Variable("TENSORKEEP_TEST_CATALOG").empty() ? std::vector<Driver>()
-                                                     : std::vector{&Postgres};
 }
 
 // Every SQL driver must pass this suite.
@@ -55,7 +37,7 @@ class CatalogTest : public testing::TestWithParam<Driver> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Sqlite, CatalogTest, testing::Values(&Sqlite));
-INSTANTIATE_TEST_SUITE_P(Postgres, CatalogTest, testing::ValuesIn(PostgresIfRunning()));
+INSTANTIATE_TEST_SUITE_P(Postgres, CatalogTest, testing::ValuesIn(IfPostgresRuns({&PostgresFor})));
 
 TEST_P(CatalogTest, ParametersGoByNumberAndTextStaysText) {
   const std::string key = "'); DROP TABLE t; -- $2";
@@ -112,6 +94,59 @@ TEST_P(CatalogTest, WritersAreSerialized) {
   }
   threads.clear();
   EXPECT_EQ(Sum(), 80);
+}
+
+TEST_P(CatalogTest, AppendersThatLockOneNameAreSerialized) {
+  const auto add_one = [](Transaction& tx) {
+    tx.Lock(LockMode::kExclusive, "SELECT $1", "the count");
+    tx.Run("INSERT INTO t VALUES ($1, 1)", std::to_string(tx.Number("SELECT COUNT(*) FROM t")));
+  };
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 10; ++i) EXPECT_OK(catalog_->Append(add_one));
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(Sum(), 80);
+}
+
+TEST_P(CatalogTest, AppendersOfPostgresWaitForNeitherAWriterNorASharedLock) {
+  if (GetParam() == &Sqlite) GTEST_SKIP() << "SQLite has one writer at a time";
+  const auto lock = [](Transaction& tx) { tx.Lock(LockMode::kShared, "SELECT $1", "a project"); };
+  ASSERT_OK(catalog_->Write([&](Transaction& writer) {
+    lock(writer);
+    writer.Flush();
+    EXPECT_OK(catalog_->Append([&](Transaction& tx) {
+      lock(tx);
+      tx.Run("INSERT INTO t VALUES ('a', 1)");
+    }));
+  }));
+  EXPECT_EQ(Sum(), 1);
+}
+
+TEST_P(CatalogTest, QueuedStatementsTakeOneRoundTripAndKeepTheirOrder) {
+  Catalog::TakeCostOfThread();
+  ASSERT_OK(catalog_->Append([](Transaction& tx) {
+    auto before = tx.Ask<uint64_t>("SELECT COUNT(*) FROM t");
+    for (int i = 0; i < 100; ++i) tx.Run("INSERT INTO t VALUES ($1, 1)", std::to_string(i));
+    auto after = tx.Ask<uint64_t>("SELECT COUNT(*) FROM t");
+    tx.Commit();
+    EXPECT_EQ(after.First(), 100);
+    EXPECT_EQ(before.First(), 0);
+  }));
+  EXPECT_EQ(Catalog::TakeCostOfThread().round_trips, 1);
+  EXPECT_EQ(Sum(), 100);
+}
+
+TEST_P(CatalogTest, MoreThanASocketHoldsGoesBothWaysAtOnce) {
+  const std::string text(100'000, 'x');
+  ASSERT_OK(catalog_->Read([&](Transaction& tx) {
+    std::vector<Transaction::Later<std::string>> echoes;
+    echoes.reserve(600);
+    while (echoes.size() < 600) echoes.push_back(tx.Ask<std::string>("SELECT $1", text));
+    for (Transaction::Later<std::string>& echo : echoes) EXPECT_TRUE(echo.First() == text);
+  }));
 }
 
 TEST_P(CatalogTest, AReaderSeesOneMoment) {

@@ -16,6 +16,8 @@ class CountingTransport final : public Transport {
     uint64_t calls = 0;
     // The size of the `data` fields, in both directions.
     uint64_t bytes = 0;
+    // The size of all other fields.
+    uint64_t metadata_bytes = 0;
   };
 
   explicit CountingTransport(const std::string& server)
@@ -29,37 +31,43 @@ class CountingTransport final : public Transport {
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
-    uint64_t bytes = 0;
+    Count own;
     Status status = real_->Call(request, options, [&](wire::Stream& stream) {
-      CountingStream counting(stream, bytes);
+      CountingStream counting(stream, own);
       return body(counting);
     });
     const std::scoped_lock lock(mutex_);
     Count& count = counts_[wire::MethodName(request)];
     ++count.calls;
-    count.bytes += bytes;
+    count.bytes += own.bytes;
+    count.metadata_bytes += own.metadata_bytes;
     return status;
   }
 
  private:
   class CountingStream final : public wire::Stream {
    public:
-    CountingStream(wire::Stream& stream, uint64_t& bytes) : stream_(stream), bytes_(bytes) {}
+    CountingStream(wire::Stream& stream, Count& count) : stream_(stream), count_(count) {}
 
     Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
-      bytes_ += payload != nullptr ? payload->size() : 0;
+      Add(message, payload);
       return stream_.Send(message, payload);
     }
 
     StatusOr<bool> Receive(google::protobuf::Message& message, wire::Payload* payload) override {
       TK_ASSIGN_OR_RETURN(const bool received, stream_.Receive(message, payload));
-      bytes_ += received && payload != nullptr ? payload->size() : 0;
+      if (received) Add(message, payload);
       return received;
     }
 
    private:
+    void Add(const google::protobuf::Message& message, const wire::Payload* payload) {
+      count_.bytes += payload != nullptr ? payload->size() : 0;
+      count_.metadata_bytes += message.ByteSizeLong();
+    }
+
     wire::Stream& stream_;
-    uint64_t& bytes_;
+    Count& count_;
   };
 
   const std::unique_ptr<Transport> real_;

@@ -1,3 +1,4 @@
+#include "server/checkpoints/integrity/scrub.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -11,6 +12,18 @@ class ReuseTest : public ServiceTest {
   }
 
   void Change(uint64_t tensor) { model_[fmt::format("{:03}", tensor)][0] += 1; }
+
+  // Counts the server's reads of segments, of which a chunk takes one.
+  uint64_t ReadsDuring(const std::function<void()>& work) {
+    uint64_t reads = 0;
+    os_.SetHook([&](std::string_view operation, const Path& path) {
+      reads += operation == "read" && path.extension() == ".segment" ? 1 : 0;
+      return OkStatus();
+    });
+    work();
+    os_.SetHook(nullptr);
+    return reads;
+  }
 
   // Three segments.
   static constexpr uint64_t kTensors = 192;
@@ -85,6 +98,55 @@ TEST_F(ReuseTest, RotIsNotInherited) {
   EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 64 * kTensorBytes);
   EXPECT_TRUE(Must(LoadAll("r@2")) == model_);
   EXPECT_TRUE(Must(client_.List("r@1"))[0].damaged());
+}
+
+TEST_F(ReuseTest, AnUnchangedSaveReadsItsBaseOnlyIfNothingHasLately) {
+  const auto save = [&] { EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 0); };
+  ASSERT_OK(Save("r", model_));
+  const uint64_t whole = ReadsDuring(save);
+  const uint64_t indexes = 3;
+  EXPECT_GT(whole, indexes) << "being written is not being checked";
+  for (int i = 0; i < 2; ++i) {
+    os_.Advance(std::chrono::minutes(25));
+    EXPECT_EQ(ReadsDuring(save), indexes);
+  }
+  os_.Advance(std::chrono::minutes(25));
+  EXPECT_EQ(ReadsDuring(save), whole) << "a save that read nothing checked nothing";
+  os_.Advance(std::chrono::hours(2));
+  Must(client_.Verify(Must(client_.List("r@latest"))[0]));
+  EXPECT_EQ(ReadsDuring(save), indexes);
+  EXPECT_TRUE(Must(LoadAll("r")) == model_);
+}
+
+TEST_F(ReuseTest, ASaveThatTrustsACheckStillCountsNanByItsOwnDtype) {
+  const Tensors bits = {{"w", RandomBytes(kMiB, 1)}};
+  for (int i = 0; i < 2; ++i) ASSERT_OK(client_.Save("r", SourceOf(bits, v1::DTYPE_INT32)));
+  const auto as_floats = [&](const std::string& run) {
+    return Must(client_.Save(run, SourceOf(bits, v1::DTYPE_FLOAT32))).checkpoint;
+  };
+  const v1::CheckpointInfo fresh = as_floats("other/r");
+  for (int i = 0; i < 2; ++i) {
+    const v1::CheckpointInfo reused = as_floats("r");
+    EXPECT_EQ(reused.nan_count(), fresh.nan_count());
+    EXPECT_EQ(reused.digest(), fresh.digest());
+  }
+}
+
+TEST_F(ReuseTest, TheScrubReadsASharedChunkOnceAndMarksAllThatShareItsRot) {
+  const server::Scrubber scrubber = {server_->store(), [](auto) { return OkStatus(); },
+                                     [](auto&) {}};
+  const auto scrub = [&] {
+    os_.Advance(std::chrono::days(8));
+    EXPECT_OK(scrubber.Run());
+  };
+  ASSERT_OK(Save("r", model_));
+  const Path shared = Objects("segment")[0];
+  const uint64_t for_one = ReadsDuring(scrub);
+  for (int i = 0; i < 5; ++i) ASSERT_OK(Save("r", model_));
+  EXPECT_EQ(ReadsDuring(scrub), for_one + uint64_t{5} * 3) << "each copy adds three indexes";
+  FlipBit(shared, 1000);
+  scrub();
+  for (const v1::CheckpointInfo& info : Must(client_.List())) EXPECT_TRUE(info.damaged());
 }
 
 TEST_F(ReuseTest, DamageMarksJustTheCheckpointsThatShareTheChunk) {

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SOAK = "TENSORKEEP_SOAK" in os.environ
 # Picks the cases of the tests that sample faults. `./dev` derives it from the commit's hash.
 SEED = int(os.environ.get("TENSORKEEP_SEED", "0"))
-# The build whose programs run. `./dev bench tls` uses the one that ships.
+# The build whose programs run. Some groups of `./dev bench` use the one that ships.
 BUILD = os.environ.get("TENSORKEEP_BUILD", "release")
 
 

@@ -38,8 +38,11 @@ struct Batch {
   Request RequestFor(const v1::OpenResponse& checkpoint) const {
     Request request;
     request.set_checkpoint_id(checkpoint.checkpoint().id());
-    for (const auto& [fill, offset, size] : parts)
-      SetSlice(fill->from.Advanced(offset), size, *request.add_slices());
+    for (const auto& [fill, offset, size] : parts) {
+      v1::Slice& slice = *request.add_slices();
+      SetSlice(fill->from.Advanced(offset), size, slice);
+      slice.set_blob(StoredIndexOf(checkpoint, slice.blob()));
+    }
     return request;
   }
 

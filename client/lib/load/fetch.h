@@ -11,6 +11,11 @@
 
 namespace tensorkeep {
 
+// Returns the index by which the server knows a blob of the manifest that it has sent.
+inline uint32_t StoredIndexOf(const v1::OpenResponse& checkpoint, uint32_t blob) {
+  return checkpoint.blob_indexes().empty() ? blob : checkpoint.blob_indexes(static_cast<int>(blob));
+}
+
 // Fills the targets in parallel batches: from the server's files where client/lib/local can, and
 // otherwise by Read calls, which are retried if they break off.
 Status Fetch(Connection& connection, const v1::OpenResponse& checkpoint,

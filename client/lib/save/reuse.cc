@@ -25,25 +25,23 @@ StatusOr<std::string> IdOfBase(Connection& connection, const SaveOptions& option
 }  // namespace
 
 StatusOr<Base> Base::Fetch(Connection& connection, const SaveOptions& options,
-                           const std::string& latest_id) {
+                           const std::string& latest_id, v1::ListChunksRequest request) {
   Base base;
   if (!options.reuse) return base;
   TK_ASSIGN_OR_RETURN(base.id_, options.base.empty() ? latest_id : IdOfBase(connection, options));
   if (base.id_.empty()) return base;
 
-  v1::ListChunksRequest request;
   request.set_checkpoint_id(base.id_);
   const auto listed = connection.AskEach<v1::ListChunksResponse>(request, options.control.stop);
   if (absl::IsNotFound(listed.status())) return base;  // The base has just been deleted.
   TK_RETURN_IF_ERROR(listed.status());
-  for (const v1::ListChunksResponse& segment : *listed) {
-    std::vector<Hash>& checksums = base.segments_[segment.segment()];
-    std::string_view rest = segment.checksums();
+  for (const v1::ListChunksResponse& chunks : *listed) {
+    Place place = {chunks.segment(), chunks.first_chunk()};
+    std::string_view rest = chunks.checksums();
     for (; const std::optional<Hash> checksum = Hash::Decode(rest.substr(0, Hash::kSize));
-         rest.remove_prefix(Hash::kSize)) {
-      base.first_places_.emplace(*checksum,
-                                 Place{segment.segment(), static_cast<uint32_t>(checksums.size())});
-      checksums.push_back(*checksum);
+         rest.remove_prefix(Hash::kSize), ++place.second) {
+      base.first_places_.emplace(*checksum, place);
+      base.checksums_.emplace(place, *checksum);
     }
   }
   return base;
@@ -54,23 +52,22 @@ StatusOr<Base> Base::Fetch(Connection& connection, const SaveOptions& options,
 std::optional<Base::Place> Base::Find(const Hash& checksum, Place same, Place following) const {
   const auto first = first_places_.find(checksum);
   if (first == first_places_.end()) return std::nullopt;
-  for (const Place place : {same, following}) {
-    const auto segment = segments_.find(place.segment);
-    if (segment != segments_.end() && place.chunk < segment->second.size() &&
-        segment->second[place.chunk] == checksum)
-      return place;
+  for (const Place& place : {same, following}) {
+    const auto there = checksums_.find(place);
+    if (there != checksums_.end() && there->second == checksum) return place;
   }
   return first->second;
 }
 
 void Base::MarkAsOriginalOfCopy(const google::protobuf::RepeatedPtrField<v1::Segment>& plan) {
-  const auto is_cut_alike = [this](const v1::Segment& segment) {
-    const auto same = segments_.find(segment.number());
-    const StatusOr<std::vector<PlannedChunk>> chunks = ChunksOf(segment);
-    return same != segments_.end() && chunks.ok() && chunks->size() == same->second.size();
+  uint64_t chunk_count = 0;
+  const auto is_cut_alike = [&](const v1::Segment& segment) {
+    const uint32_t count = ChunksOf(segment).value_or(std::vector<PlannedChunk>()).size();
+    chunk_count += count;
+    return checksums_.contains({segment.number(), count - 1}) &&
+           !checksums_.contains({segment.number(), count});
   };
-  is_original_ =
-      std::cmp_equal(plan.size(), segments_.size()) && std::ranges::all_of(plan, is_cut_alike);
+  is_original_ = std::ranges::all_of(plan, is_cut_alike) && chunk_count == checksums_.size();
 }
 
 StatusOr<Base::Comparison> Base::Compare(const v1::Segment& segment, const Source& source,
@@ -80,16 +77,13 @@ StatusOr<Base::Comparison> Base::Compare(const v1::Segment& segment, const Sourc
   Place same = {segment.number(), 0};
   const auto claim = [&](const Hash& checksum, Place place) {
     v1::Claim& added = *result.claims.Add();
-    added.set_chunk(same.chunk);
+    added.set_chunk(same.second);
     added.set_checksum(checksum.Encode());
-    added.set_base_segment(place.segment);
-    added.set_base_chunk(place.chunk);
+    added.set_base_segment(place.first);
+    added.set_base_chunk(place.second);
   };
   if (is_original_) {
-    for (const Hash& checksum : segments_.at(segment.number())) {
-      claim(checksum, same);
-      ++same.chunk;
-    }
+    for (; checksums_.contains(same); ++same.second) claim(checksums_.at(same), same);
     return result;
   }
 
@@ -102,8 +96,8 @@ StatusOr<Base::Comparison> Base::Compare(const v1::Segment& segment, const Sourc
         claim(checksum, *place);
         following = *place;
       }
-      ++same.chunk;
-      ++following.chunk;
+      ++same.second;
+      ++following.second;
     }
     return CheckStop(stop);
   }));

@@ -23,9 +23,9 @@ using Claims = google::protobuf::RepeatedPtrField<v1::Claim>;
 class Base {
  public:
   // Fetches the base that the options name, or else the checkpoint `latest_id`. Returns an empty
-  // Base if there is none.
+  // Base if there is none. `request` may name the writer for which to fetch it.
   static StatusOr<Base> Fetch(Connection& connection, const SaveOptions& options,
-                              const std::string& latest_id);
+                              const std::string& latest_id, v1::ListChunksRequest request = {});
 
   const std::string& id() const { return id_; }
   bool empty() const { return first_places_.empty(); }
@@ -47,16 +47,14 @@ class Base {
                                const std::stop_token& stop) const;
 
  private:
-  struct Place {
-    uint32_t segment;
-    uint32_t chunk;
-  };
+  // A segment's number, and a position among its chunks.
+  using Place = std::pair<uint32_t, uint32_t>;
 
   std::optional<Place> Find(const Hash& checksum, Place same, Place following) const;
 
   std::string id_;
   bool is_original_ = false;
-  absl::flat_hash_map<uint32_t, std::vector<Hash>> segments_;
+  absl::flat_hash_map<Place, Hash> checksums_;
   absl::flat_hash_map<Hash, Place> first_places_;
 };
 

@@ -22,6 +22,7 @@ def hash_memory(ranges: Sequence[tuple[int, int]], /) -> list[bytes]:
 class SaveOptions:
     overwrite: bool
     abort_older: bool
+    shards_from: str
     def __init__(
         self,
         *,
@@ -52,7 +53,10 @@ class Contents:
 class Upload:
     @property
     def id(self) -> str: ...
-    def write(self, contents: Contents, writer: int, options: SaveOptions, /) -> None: ...
+    def write(
+        self, contents: Contents, blob_indexes: list[int], writer: int, options: SaveOptions, /
+    ) -> None:
+        """`contents` has only this writer's blobs, whose indexes in the upload are given."""
     def commit(self) -> _Info: ...
     def abort(self) -> None:
         """Tries to; the lease ends an upload that is left."""
@@ -78,6 +82,8 @@ class Client:
     def begin(self, name: str, contents: Contents, options: SaveOptions, /) -> Upload: ...
     def join(self, upload_id: str, /) -> Upload: ...
     def open(self, name: str, /) -> Checkpoint: ...
+    def open_part(self, name: str, rank: int, world_size: int, holds_lease: bool, /) -> Checkpoint:
+        """Leaves out the shards, and the values that are other ranks' own."""
     def push(
         self,
         path: bytes,

@@ -13,10 +13,11 @@ from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
 from tensorkeep._ranks.merging import merge
 from tensorkeep._ranks.offers import Offer, offer_of
+from tensorkeep._ranks.planning import Planner
 from tensorkeep._ranks.restore import restore
 from tensorkeep._state.live.sizes import staged_bytes_of
 from tensorkeep._state.live.walking import can_change_in_place
-from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.loader import Loader, Part
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._transfer import background
 from tensorkeep._transfer.saving import Save
@@ -60,7 +61,7 @@ class Run:
             save_options, compress=compress, store_as=store_as, reuse=reuse
         )
         self._allow_pickle, self._distributed = allow_pickle, distributed
-        self._staging = Staging()
+        self._staging, self._planner = Staging(), Planner()
         self._pending: background.Background[Checkpoint] | None = None
 
     @functools.cached_property
@@ -109,7 +110,7 @@ class Run:
         name = self._history.name_of(number)
         save = Save(snapshot, ranks, self._staging, copy=not wait, name=name)
         send = functools.partial(
-            save.send, self._client, name, options, self._history, replace=overwrite is None
+            save.send, self._client, name, options, self._history, overwrite is None, self._planner
         )
         if wait:
             return send()
@@ -143,7 +144,9 @@ class Run:
             return self._history.name_of(version)
 
         def open_checkpoint(point: ResumePoint) -> None:
-            opened.append(Loader(self._client, point.name, self._allow_pickle))
+            # The leader opens it first and closes it last, so its lease serves all.
+            part = Part(ranks.rank, ranks.size, holds_lease=ranks.rank == 0)
+            opened.append(Loader(self._client, point.name, self._allow_pickle, part=part))
 
         def resolve(names: list[str]) -> ResumePoint:
             require_same(names, "restores", "version")
@@ -184,7 +187,7 @@ class Run:
 
         def ask(offers: list[Offer]) -> Estimate:
             options = self._history.options_for_estimate(self._options())
-            answer = self._client.estimate(self.name, merge(offers).contents, options)
+            answer = self._client.estimate(self.name, merge(offers).contents(), options)
             count = max(1, self._kept_count + 1 - len(self.checkpoints()))
             return Estimate(self.name, checkpoint_count=count, **answer)
 

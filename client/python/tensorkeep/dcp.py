@@ -30,7 +30,7 @@ from tensorkeep._client import Checkpoint, connect, save_options
 from tensorkeep._history import History, run_of
 from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.merging import merge
-from tensorkeep._ranks.offers import offer_of, pieces_to_write
+from tensorkeep._ranks.offers import offer_of, pieces_to_write, write_share
 from tensorkeep._state import nodes
 from tensorkeep._state.nodes import Node, items_of, join, kind_of, map_of, tensor_name
 from tensorkeep._state.rank_resolver import RankResolver
@@ -248,25 +248,25 @@ class Writer(_StorageBase, StorageWriter):
         return dataclasses.replace(plan, storage_data=offer)
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        contents, blobs, tasks = merge([plan.storage_data for plan in plans])
+        merged = merge([plan.storage_data for plan in plans])
         client, options = (
             connect(self._server),
             save_options(world_size=len(plans), **self._options),
         )
         options = self._history().options_for_save(client, self._name(), options)
-        self._upload = client.begin(self._name(), contents, options)
+        self._upload = client.begin(self._name(), merged.contents(), options)
         return [
-            dataclasses.replace(plan, storage_data=(self._upload.id, rank, blobs, tasks[rank]))
+            dataclasses.replace(plan, storage_data=(self._upload.id, rank, merged.tasks[rank]))
             for rank, plan in enumerate(plans)
         ]
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
-        upload_id, rank, blobs, tasks = plan.storage_data
+        upload_id, rank, tasks = plan.storage_data
         upload = connect(self._server).join(upload_id)
         try:
             staging = Staging()
-            spans = staging.spans(pieces_to_write(self._snapshot, blobs, tasks), copy_all=False)
-            upload.write(_native.Contents(blobs, [], [], spans, None), rank, save_options())
+            spans = staging.spans(pieces_to_write(self._snapshot, tasks), copy_all=False)
+            write_share(upload, rank, tasks, spans, save_options())
         except BaseException:
             # PyTorch tells the coordinator's writer nothing of a failure.
             upload.abort()

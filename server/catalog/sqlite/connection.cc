@@ -70,13 +70,36 @@ class SqliteConnection final : public SqlConnection {
     return OpenWitness(file.parent_path() / kWitnessFile);
   }
 
-  StatusOr<int64_t> Begin(Access access) override {
-    TK_RETURN_IF_ERROR(Run(access == Access::kWrite ? "BEGIN IMMEDIATE" : "BEGIN", {}).status());
-    changes_at_begin_ = sqlite3_total_changes64(database_.get());
-    return os_.NowUnixMs();
+  StatusOr<SqlAnswers> Run(const SqlBatch& batch) override {
+    SqlAnswers answers;
+    if (batch.begin) {
+      TK_RETURN_IF_ERROR(RunAll({batch.begin == Access::kRead ? "BEGIN" : "BEGIN IMMEDIATE"}));
+      changes_at_begin_ = sqlite3_total_changes64(database_.get());
+      answers.now_ms = os_.NowUnixMs();
+    }
+    for (const SqlStatement& statement : batch.statements) {
+      SqlResult& result = answers.results.emplace_back();
+      if (statement.lock) continue;
+      TK_ASSIGN_OR_RETURN(result, Execute(statement.sql, statement.parameters));
+    }
+    if (batch.commit) TK_RETURN_IF_ERROR(Commit());
+    return answers;
   }
 
-  StatusOr<SqlResult> Run(const std::string& sql, std::span<const SqlValue> parameters) override {
+  void Rollback() override { RunAll({"ROLLBACK"}).IgnoreError(); }
+
+  StatusOr<std::string> Serialize() {
+    sqlite3_int64 size = 0;
+    const std::unique_ptr<unsigned char, void (*)(void*)> bytes(
+        sqlite3_serialize(database_.get(), "main", &size, 0), sqlite3_free);
+    if (!bytes) return Error(StatusCode::kInternal, "the catalog is too large to copy");
+    return std::string(reinterpret_cast<const char*>(bytes.get()), size);
+  }
+
+ private:
+  using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+  StatusOr<SqlResult> Execute(const std::string& sql, std::span<const SqlValue> parameters) {
     TakeVfsError().IgnoreError();  // Discard any error that SQLite recovered from.
     TK_ASSIGN_OR_RETURN(sqlite3_stmt* const statement, Prepare(sql));
     const Statement reset_on_return(statement, sqlite3_reset);
@@ -96,27 +119,15 @@ class SqliteConnection final : public SqlConnection {
     return result;
   }
 
-  Status Commit() override {
-    if (sqlite3_total_changes64(database_.get()) == changes_at_begin_) return RunAll({"COMMIT"});
+  Status Commit() {
+    if (!witness_ || sqlite3_total_changes64(database_.get()) == changes_at_begin_)
+      return RunAll({"COMMIT"});
     TK_ASSIGN_OR_RETURN(const Lineage lineage,
                         LineageFrom("UPDATE lineage SET commits = commits + 1 RETURNING *"));
     TK_RETURN_IF_ERROR(RunAll({"COMMIT"}));
     witness_->Note(lineage);
     return OkStatus();
   }
-
-  void Rollback() override { RunAll({"ROLLBACK"}).IgnoreError(); }
-
-  StatusOr<std::string> Serialize() {
-    sqlite3_int64 size = 0;
-    const std::unique_ptr<unsigned char, void (*)(void*)> bytes(
-        sqlite3_serialize(database_.get(), "main", &size, 0), sqlite3_free);
-    if (!bytes) return Error(StatusCode::kInternal, "the catalog is too large to copy");
-    return std::string(reinterpret_cast<const char*>(bytes.get()), size);
-  }
-
- private:
-  using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
 
   Status Attach(const char* file, int mode, const char* vfs) {
     sqlite3* database = nullptr;
@@ -130,7 +141,8 @@ class SqliteConnection final : public SqlConnection {
         RunAll({"CREATE TABLE IF NOT EXISTS lineage (id TEXT NOT NULL, commits BIGINT NOT NULL)"}));
     const SqlValue id = RandomHash().Hex();
     TK_RETURN_IF_ERROR(
-        Run("INSERT INTO lineage SELECT $1, 0 WHERE NOT EXISTS (SELECT 1 FROM lineage)", {&id, 1})
+        Execute("INSERT INTO lineage SELECT $1, 0 WHERE NOT EXISTS (SELECT 1 FROM lineage)",
+                {&id, 1})
             .status());
     TK_ASSIGN_OR_RETURN(const Lineage lineage, LineageFrom("SELECT * FROM lineage"));
     TK_ASSIGN_OR_RETURN(witness_, Witness::Open(os_, path, lineage));
@@ -138,14 +150,14 @@ class SqliteConnection final : public SqlConnection {
   }
 
   StatusOr<Lineage> LineageFrom(const std::string& sql) {
-    TK_ASSIGN_OR_RETURN(SqlResult result, Run(sql, {}));
+    TK_ASSIGN_OR_RETURN(SqlResult result, Execute(sql, {}));
     TK_ASSIGN_OR_RETURN(const auto rows, ReadRows<LineageRow>(std::move(result)));
     if (rows.empty()) return Damaged("the catalog has lost its identity");
     return Lineage{rows[0].id, rows[0].commits};
   }
 
   Status RunAll(std::initializer_list<const char*> statements) {
-    for (const char* sql : statements) TK_RETURN_IF_ERROR(Run(sql, {}).status());
+    for (const char* sql : statements) TK_RETURN_IF_ERROR(Execute(sql, {}).status());
     return OkStatus();
   }
 
@@ -185,6 +197,7 @@ class SqliteConnection final : public SqlConnection {
 SqlConnector SqliteDatabase(Os& os, const Path& file) {
   return [&os, file,
           vfs = RegisterVfs(os, file)](Access access) -> StatusOr<std::unique_ptr<SqlConnection>> {
+    if (access == Access::kAppend) return nullptr;
     auto connection = std::make_unique<SqliteConnection>(os, vfs);
     TK_RETURN_IF_ERROR(connection->Open(file, access));
     return connection;

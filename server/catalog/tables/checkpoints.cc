@@ -80,8 +80,12 @@ void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms) {
          ended_ms);
 }
 
+Transaction::Later<CheckpointRow> AskForCheckpoint(Transaction& tx, const std::string& id) {
+  return tx.Ask<CheckpointRow>(Where("id = $1"), id);
+}
+
 std::optional<CheckpointRow> FindCheckpoint(Transaction& tx, const std::string& id) {
-  return tx.First<CheckpointRow>(Where("id = $1"), id);
+  return AskForCheckpoint(tx, id).First();
 }
 
 std::optional<CheckpointRow> FindByBeginKey(Transaction& tx, const std::string& project,

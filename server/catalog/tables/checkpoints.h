@@ -57,7 +57,8 @@ struct CheckpointRow {
   CheckpointState state = CheckpointState::kUploading;
   std::optional<Hash> manifest_object;
   std::optional<Hash> commit_object;
-  uint64_t reserved_bytes = 0;  // Reserved, and not yet stored.
+  // In an upload, these two still count its segments as reserved; see SegmentRow::pending_bytes.
+  uint64_t reserved_bytes = 0;
   uint64_t stored_bytes = 0;
   int64_t lease_until_ms = 0;
   int64_t heard_ms = 0;  // When the upload's writer was last heard from.
@@ -150,6 +151,7 @@ void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::st
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);
 
 // These find a row in any state.
+Transaction::Later<CheckpointRow> AskForCheckpoint(Transaction& tx, const std::string& id);
 std::optional<CheckpointRow> FindCheckpoint(Transaction& tx, const std::string& id);
 std::optional<CheckpointRow> FindByBeginKey(Transaction& tx, const std::string& project,
                                             const std::string& key);

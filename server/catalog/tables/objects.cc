@@ -4,6 +4,7 @@
 #include <set>
 
 #include "server/catalog/tables/checkpoints.h"
+#include "server/catalog/tables/locks.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -18,8 +19,23 @@ void KillAttempts(Transaction& tx, std::string_view condition, const Parameters&
 
 void InsertObject(Transaction& tx, const ObjectRow& row) { tx.Insert("objects", row); }
 
+Transaction::Later<Hash> InsertObjectIfLacking(Transaction& tx, const ObjectRow& row) {
+  return tx.Ask<Hash>(R"sql(
+INSERT INTO objects (id, kind, project, run, checkpoint, number, state, bytes, buried_ms)
+SELECT $1, $2, project, run, id, $4, $5, 0, 0 FROM checkpoints
+WHERE id = $3 AND state = $6 AND $4 < segment_count
+  AND NOT EXISTS (SELECT 1 FROM segments WHERE checkpoint = $3 AND number = $4)
+RETURNING id)sql",
+                      row.id, row.kind, row.checkpoint, row.number, ObjectState::kWriting,
+                      CheckpointState::kUploading);
+}
+
+Transaction::Later<ObjectRow> AskForObject(Transaction& tx, const Hash& id) {
+  return tx.Ask<ObjectRow>("SELECT * FROM objects WHERE id = $1", id);
+}
+
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id) {
-  return tx.First<ObjectRow>("SELECT * FROM objects WHERE id = $1", id);
+  return AskForObject(tx, id).First();
 }
 
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state) {
@@ -55,15 +71,12 @@ bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_v
              ObjectState::kDead, checkpoint, kind) != 0;
 }
 
-bool RemoveObject(Transaction& tx, const Hash& id) {
-  return tx.First<Hash>("DELETE FROM objects WHERE id = $1 RETURNING id", id).has_value();
+Transaction::Later<Hash> RemoveObject(Transaction& tx, const Hash& id) {
+  return tx.Ask<Hash>("DELETE FROM objects WHERE id = $1 RETURNING id", id);
 }
 
-void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes) {
-  tx.Run("UPDATE objects SET state = $2, bytes = $3 WHERE id = $1", row.id, ObjectState::kLive,
-         bytes);
-  KillAttempts(tx, "AND checkpoint = $3 AND kind = $4 AND number = $5", row.checkpoint, row.kind,
-               row.number);
+void MarkLive(Transaction& tx, const Hash& id, uint64_t bytes) {
+  tx.Run("UPDATE objects SET state = $2, bytes = $3 WHERE id = $1", id, ObjectState::kLive, bytes);
 }
 
 void MarkDead(Transaction& tx, const Hash& id) {
@@ -80,13 +93,18 @@ void ExpireTombstonesBefore(Transaction& tx, int64_t tombstoned_ms) {
          ObjectState::kTombstoned, tombstoned_ms);
 }
 
-void AbandonAttempt(Transaction& tx, const Hash& id) { KillAttempts(tx, "AND id = $3", id); }
+void AbandonAttempt(Transaction& tx, const Hash& id) {
+  LockProjectOfObject(tx, id);
+  KillAttempts(tx, "AND id = $3", id);
+}
 
 void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint) {
+  LockProjectOf(tx, checkpoint, LockMode::kExclusive);
   KillAttempts(tx, "AND checkpoint = $3", checkpoint);
 }
 
 void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind) {
+  LockAllProjects(tx);
   KillAttempts(tx, "AND kind <> $3", spared_kind);
 }
 
@@ -95,17 +113,37 @@ void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& ob
          object);
 }
 
-std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object) {
-  return tx.All<std::string>("SELECT checkpoint FROM refs WHERE object = $1", object);
+Transaction::Later<std::string> AskForReferrers(Transaction& tx, const Hash& object) {
+  return tx.Ask<std::string>("SELECT checkpoint FROM refs WHERE object = $1", object);
 }
 
-void DropReferences(Transaction& tx, const std::string& checkpoint) {
-  tx.Run(
-      "UPDATE objects SET state = $2 WHERE id IN (SELECT object FROM refs WHERE checkpoint = $1) "
-      "AND NOT EXISTS (SELECT 1 FROM refs WHERE object = objects.id AND refs.checkpoint <> $1)",
-      checkpoint, ObjectState::kDead);
-  tx.Run("DELETE FROM refs WHERE checkpoint = $1", checkpoint);
-  tx.Run("DELETE FROM segments WHERE checkpoint = $1", checkpoint);
+std::vector<Hash> ListSharedObjects(Transaction& tx, const std::string& checkpoint) {
+  return tx.All<Hash>(R"sql(
+SELECT object FROM refs AS own WHERE checkpoint = $1
+  AND EXISTS (SELECT 1 FROM refs WHERE object = own.object AND checkpoint <> $1))sql",
+                      checkpoint);
+}
+
+bool DropReferences(Transaction& tx, const std::string& checkpoint, uint32_t most) {
+  LockProjectOf(tx, checkpoint, LockMode::kExclusive);
+  auto first_object_kept = tx.Ask<std::string>(
+      "SELECT object FROM refs WHERE checkpoint = $1 ORDER BY object LIMIT 1 OFFSET $2", checkpoint,
+      most);
+  const std::optional<uint32_t> first_segment_kept = tx.First<uint32_t>(
+      "SELECT number FROM segments WHERE checkpoint = $1 ORDER BY number LIMIT 1 OFFSET $2",
+      checkpoint, most);
+  // Ids are in hex, so this sorts after all.
+  constexpr const char* kAfterAll = "z";
+  const std::string end = first_object_kept.First().value_or(kAfterAll);
+  tx.Run(R"sql(
+UPDATE objects SET state = $2
+WHERE id IN (SELECT object FROM refs WHERE checkpoint = $1 AND object < $3)
+  AND NOT EXISTS (SELECT 1 FROM refs WHERE object = objects.id AND refs.checkpoint <> $1))sql",
+         checkpoint, ObjectState::kDead, end);
+  tx.Run("DELETE FROM refs WHERE checkpoint = $1 AND object < $2", checkpoint, end);
+  tx.Run("DELETE FROM segments WHERE checkpoint = $1 AND number < $2", checkpoint,
+         first_segment_kept.value_or(UINT32_MAX));
+  return end == kAfterAll && !first_segment_kept;
 }
 
 uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpoints,
@@ -122,35 +160,26 @@ uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpo
   std::set<Hash> seen;
   uint64_t total = 0;
   for (const std::string& checkpoint : checkpoints) {
+    std::vector<std::pair<uint64_t, Transaction::Later<std::string>>> sizes_and_holders;
     for (const Held& held : tx.All<Held>(
              "SELECT id, bytes FROM refs JOIN objects ON id = object WHERE refs.checkpoint = $1",
              checkpoint)) {
       if (!seen.insert(held.id).second) continue;
       // If there are more holders than are leaving, one of them stays, so the query can stop there.
-      const std::vector<std::string> holders = tx.All<std::string>(
-          "SELECT id FROM refs JOIN checkpoints ON id = checkpoint "
-          "WHERE object = $1 AND +state IN ($2, $3, $4) LIMIT $5",
-          held.id, CheckpointState::kUploading, CheckpointState::kCommitted,
-          trash_holds ? CheckpointState::kTrashed : CheckpointState::kCommitted,
-          leaving.size() + 1);
-      if (std::ranges::all_of(holders, [&](const std::string& id) { return leaving.contains(id); }))
-        total += held.bytes;
+      sizes_and_holders.emplace_back(
+          held.bytes,
+          tx.Ask<std::string>("SELECT id FROM refs JOIN checkpoints ON id = checkpoint "
+                              "WHERE object = $1 AND +state IN ($2, $3, $4) LIMIT $5",
+                              held.id, CheckpointState::kUploading, CheckpointState::kCommitted,
+                              trash_holds ? CheckpointState::kTrashed : CheckpointState::kCommitted,
+                              leaving.size() + 1));
+    }
+    const auto is_leaving = [&](const std::string& id) { return leaving.contains(id); };
+    for (auto& [bytes, holders] : sizes_and_holders) {
+      if (std::ranges::all_of(holders.All(), is_leaving)) total += bytes;
     }
   }
   return total;
-}
-
-void InsertSegment(Transaction& tx, const SegmentRow& row) { tx.Insert("segments", row); }
-
-std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,
-                                      uint32_t number) {
-  return tx.First<SegmentRow>("SELECT * FROM segments WHERE checkpoint = $1 AND number = $2",
-                              checkpoint, number);
-}
-
-std::vector<SegmentRow> ListSegments(Transaction& tx, const std::string& checkpoint) {
-  return tx.All<SegmentRow>("SELECT * FROM segments WHERE checkpoint = $1 ORDER BY number",
-                            checkpoint);
 }
 
 }  // namespace tensorkeep::server

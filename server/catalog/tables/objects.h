@@ -1,4 +1,4 @@
-// The store's objects, the checkpoints that refer to them, and the segments that they hold.
+// The store's objects, and the checkpoints that refer to them.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "server/catalog/tables/segments.h"
 #include "server/catalog/transaction.h"
 
 namespace tensorkeep::server {
@@ -47,28 +48,11 @@ struct ObjectRow {
   }
 };
 
-struct SegmentRow {
-  std::string checkpoint;
-  uint32_t number = 0;
-  Hash object;
-  uint32_t size = 0;
-  uint32_t index_size = 0;
-  Hash index_checksum;
-  Hash digest_terms;
-  uint64_t nan_count = 0;
-  uint64_t inf_count = 0;
-  // Absent for a segment that version 1 recorded.
-  std::optional<Hash> remainder_terms;
-
-  static auto Columns() {
-    using Row = SegmentRow;
-    return std::tuple(TK_COLUMN(checkpoint), TK_COLUMN(number), TK_COLUMN(object), TK_COLUMN(size),
-                      TK_COLUMN(index_size), TK_COLUMN(index_checksum), TK_COLUMN(digest_terms),
-                      TK_COLUMN(nan_count), TK_COLUMN(inf_count), TK_COLUMN(remainder_terms));
-  }
-};
-
 void InsertObject(Transaction& tx, const ObjectRow& row);
+// Inserts the row of a new segment, for an open upload that has a segment of that number in its
+// plan and lacks it. The row gets the upload's project and run. The result has a row if it did.
+Transaction::Later<Hash> InsertObjectIfLacking(Transaction& tx, const ObjectRow& row);
+Transaction::Later<ObjectRow> AskForObject(Transaction& tx, const Hash& id);
 std::optional<ObjectRow> FindObject(Transaction& tx, const Hash& id);
 std::vector<ObjectRow> ListObjects(Transaction& tx, ObjectState state);
 // Returns the objects that still count as stored, but are dead or are referred to by a checkpoint
@@ -81,11 +65,10 @@ std::vector<ObjectRow> ListObjectsOf(Transaction& tx, const std::string& checkpo
                                      ObjectState state);
 bool HasObject(Transaction& tx, ObjectState state);
 bool HasDeadObject(Transaction& tx, const std::string& checkpoint, std::string_view kind);
-// False if the row was already gone.
-bool RemoveObject(Transaction& tx, const Hash& id);
+// The result has a row unless the object's was already gone.
+Transaction::Later<Hash> RemoveObject(Transaction& tx, const Hash& id);
 
-// Makes the object live, and marks any other attempt to write the same object dead.
-void MarkLive(Transaction& tx, const ObjectRow& row, uint64_t bytes);
+void MarkLive(Transaction& tx, const Hash& id, uint64_t bytes);
 void MarkDead(Transaction& tx, const Hash& id);
 void Tombstone(Transaction& tx, const Hash& id);
 void ExpireTombstonesBefore(Transaction& tx, int64_t tombstoned_ms);
@@ -96,20 +79,16 @@ void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);
 void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind);
 
 void AddReference(Transaction& tx, const std::string& checkpoint, const Hash& object);
-std::vector<std::string> ListReferrers(Transaction& tx, const Hash& object);
+Transaction::Later<std::string> AskForReferrers(Transaction& tx, const Hash& object);
+// Returns the checkpoint's objects that another checkpoint refers to as well.
+std::vector<Hash> ListSharedObjects(Transaction& tx, const std::string& checkpoint);
 // Removes the checkpoint's segment rows and references, and marks dead the objects that nothing
-// else refers to.
-void DropReferences(Transaction& tx, const std::string& checkpoint);
+// else refers to. Removes about `most` of each at most, and returns whether none is left.
+bool DropReferences(Transaction& tx, const std::string& checkpoint, uint32_t most = UINT32_MAX);
 // Returns the size of the objects that only these checkpoints hold. Other uploads and committed
 // checkpoints count as holders, and with `trash_holds` so do others in the trash. The result is the
 // same before and after these checkpoints are removed.
 uint64_t BytesLeftBehindBy(Transaction& tx, std::span<const std::string> checkpoints,
                            bool trash_holds);
-
-void InsertSegment(Transaction& tx, const SegmentRow& row);
-std::optional<SegmentRow> FindSegment(Transaction& tx, const std::string& checkpoint,
-                                      uint32_t number);
-// Returns the checkpoint's segments, sorted by number.
-std::vector<SegmentRow> ListSegments(Transaction& tx, const std::string& checkpoint);
 
 }  // namespace tensorkeep::server

@@ -1,6 +1,7 @@
 #include "server/catalog/tables/projects.h"
 
 #include "server/catalog/tables/revisions.h"
+#include "server/catalog/tables/segments.h"
 
 namespace tensorkeep::server {
 namespace {
@@ -37,6 +38,9 @@ void RecountStoredBytes(Transaction& tx) {
   tx.Run(
       "UPDATE projects SET stored_bytes = "
       "COALESCE((SELECT SUM(bytes) FROM objects WHERE project = projects.name), 0)");
+  const PendingBytes pending = PendingBytes::Of(tx);
+  for (const auto& [project, bytes] : pending.by_project)
+    AddStoredBytes(tx, project, -static_cast<int64_t>(bytes));
 }
 
 void NoteUsage(Transaction& tx, const std::string& project) {

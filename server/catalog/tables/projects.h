@@ -12,7 +12,8 @@ namespace tensorkeep::server {
 
 struct ProjectRow {
   std::string name;
-  // The total size of the project's objects, including dead ones until they are deleted.
+  // The total size of the project's objects, including dead ones until they are deleted. It lacks
+  // PendingBytes.
   uint64_t stored_bytes = 0;
   std::optional<uint64_t> quota_bytes;
   bool compress = false;

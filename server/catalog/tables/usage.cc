@@ -73,7 +73,10 @@ FROM (
     0 AS trashed, 0 AS in_trash
   FROM checkpoints WHERE project = $1 AND state = $3
   UNION ALL
-  SELECT run, 0, 0, 0, reserved_bytes, 0, 0, 0 FROM checkpoints WHERE project = $1 AND state = $2
+  SELECT run, 0, 0, 0,
+    reserved_bytes - (SELECT COALESCE(SUM(pending_bytes), 0) FROM segments WHERE checkpoint = id),
+    0, 0, 0
+  FROM checkpoints WHERE project = $1 AND state = $2
   UNION ALL
   SELECT run, 0, 0, 0, 0, 0, 1, 0 FROM checkpoints WHERE project = $1 AND state = $4
   UNION ALL

@@ -10,6 +10,7 @@
 
 namespace tensorkeep::server {
 
+// These three count PendingBytes as reserved, and not as stored.
 uint64_t TotalStoredBytes(Transaction& tx);
 uint64_t TotalReservedBytes(Transaction& tx);
 uint64_t ReservedBytes(Transaction& tx, const std::string& project);

@@ -91,7 +91,7 @@ Status ExpectedObject::CheckSegment(Store& store, Bytes bytes, bool is_foreign) 
 Status ExpectedObject::CheckBorrowedChunks(Store& store, Bytes bytes) const {
   std::vector<SegmentRow> segments;
   TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) {
-    for (const std::string& borrower : ListReferrers(tx, row_.id))
+    for (const std::string& borrower : AskForReferrers(tx, row_.id).All())
       std::ranges::move(ListSegments(tx, borrower), std::back_inserter(segments));
   }));
   ChunkChecker checker(row_.id, bytes);

@@ -30,8 +30,9 @@ Status CheckCommitRecord(Store& store, const CheckpointRow& row) {
 
 class Verifier {
  public:
-  Verifier(Store& store, StoredCheckpoint& checkpoint, Reply<v1::VerifyResponse> reply)
-      : store_(store), checkpoint_(checkpoint), pager_(reply) {}
+  Verifier(Store& store, StoredCheckpoint& checkpoint, SharedChunks& shared,
+           Reply<v1::VerifyResponse> reply)
+      : store_(store), checkpoint_(checkpoint), shared_(shared), pager_(reply) {}
 
   Status Check() {
     const CheckpointRow& row = checkpoint_.row();
@@ -50,6 +51,7 @@ class Verifier {
 
     layout_ = *layout;
     TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> segments, checkpoint_.Segments());
+    checkpoint_.AddRows(segments);
     for (const Plan::Segment& segment : layout_->plan.segments()) total_bytes_ += segment.bytes;
     for (const SegmentRow& segment : segments) TK_RETURN_IF_ERROR(CheckSegment(segment));
     return OkStatus();
@@ -69,6 +71,11 @@ class Verifier {
   }
 
  private:
+  // A damaged checkpoint is read whole, since its damage may be newer than the earlier reads.
+  bool IsKnownSound(const ChunkEntry& chunk) const {
+    return !checkpoint_.row().damaged() && shared_.sound.contains({chunk.holder, chunk.offset});
+  }
+
   Status CheckSegment(const SegmentRow& segment) {
     const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(segment.number);
     std::set<Hash> objects;
@@ -81,7 +88,9 @@ class Verifier {
       index = Damaged("segment {} has the wrong index", segment.number);
 
     if (index.ok()) {
-      for (const ChunkEntry& chunk : (*index)->chunks) checkpoint_.Expect(chunk);
+      for (const ChunkEntry& chunk : (*index)->chunks) {
+        if (!IsKnownSound(chunk)) checkpoint_.Expect(chunk);
+      }
     }
 
     Status first_error;
@@ -89,10 +98,14 @@ class Verifier {
     std::set<std::string> damaged;
     for (size_t i = 0; i < planned.size(); ++i) {
       Status status = index.status();
-      if (status.ok()) {
+      if (status.ok() && IsKnownSound((*index)->chunks[i])) {
+        shared_.skipped_bytes += planned[i].size();
+      } else if (status.ok()) {
         const ChunkEntry& chunk = (*index)->chunks[i];
         evict_once(chunk.holder);
         status = checkpoint_.ReadChunk(chunk, buffer_.bytes().first(planned[i].size()));
+        if (status.ok() && shared_.holders.contains(chunk.holder))
+          shared_.sound.emplace(chunk.holder, chunk.offset);
       }
       if (absl::IsUnavailable(status)) return status;
       if (!status.ok()) {
@@ -142,6 +155,7 @@ class Verifier {
 
   Store& store_;
   StoredCheckpoint& checkpoint_;
+  SharedChunks& shared_;
   Pager<v1::VerifyResponse> pager_;
   std::shared_ptr<const Layout> layout_;
   std::map<uint32_t, std::vector<std::string_view>> names_;
@@ -155,10 +169,11 @@ class Verifier {
 
 }  // namespace
 
-StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
+StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id, SharedChunks& shared,
                                        Reply<v1::VerifyResponse> reply) {
   TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint, StoredCheckpoint::Find(store, id));
-  Verifier verifier(store, checkpoint, reply);
+  checkpoint.BypassCaches();
+  Verifier verifier(store, checkpoint, shared, reply);
   TK_RETURN_IF_ERROR(verifier.Check());
   const std::string damage = verifier.Summary();
   return store.catalog().Write([&](Transaction& tx) -> StatusOr<CheckpointRow> {
@@ -176,7 +191,8 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id,
 }
 
 Status Verify(Store& store, const v1::VerifyRequest& request, Reply<v1::VerifyResponse> reply) {
-  return CheckAndRecord(store, request.checkpoint_id(), reply).status();
+  SharedChunks none;
+  return CheckAndRecord(store, request.checkpoint_id(), none, reply).status();
 }
 
 }  // namespace tensorkeep::server

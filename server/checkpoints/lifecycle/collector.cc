@@ -5,8 +5,8 @@
 //   1. Removing a checkpoint for good marks its commit record dead.
 //   2. The journal learns of that, which shows that the catalog is current and owns the store.
 //      Then dead objects are deleted, durably, and only then their rows.
-//   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references.
-//      Objects left with none are marked dead, in the same transaction.
+//   3. Once its record's row is gone and nobody reads it, the checkpoint drops its references, in
+//      batches. Objects left with none are marked dead, in the same transaction.
 //   4. Step 2 again.
 //
 // Nothing else deletes objects, so an object that the catalog does not know stays. Every step is
@@ -29,19 +29,28 @@
 namespace tensorkeep::server {
 namespace {
 
+// The most objects that one transaction deals with, so that none holds its locks for long.
+constexpr size_t kBatch = 1000;
+
 void ForgetDeleted(const Store& store, Transaction& tx, std::span<const ObjectRow> deleted) {
   const bool writes_can_be_late = store.settings().shared || store.objects().is_remote();
-  std::set<std::string> projects;
+  std::vector<std::pair<const ObjectRow*, Transaction::Later<Hash>>> removals;
   for (const ObjectRow& object : deleted) {
     if (writes_can_be_late && object.bytes == 0 && object.tombstoned_ms == 0) {
       Tombstone(tx, object.id);
-      continue;
+    } else {
+      removals.emplace_back(&object, RemoveObject(tx, object.id));
     }
-    if (!RemoveObject(tx, object.id) || object.bytes == 0) continue;
-    AddStoredBytes(tx, object.project, -static_cast<int64_t>(object.bytes));
-    projects.insert(object.project);
   }
-  for (const std::string& project : projects) NoteUsage(tx, project);
+  std::map<std::string, int64_t> freed_bytes;
+  for (auto& [object, removed] : removals) {
+    if (removed.First() && object->bytes > 0)
+      freed_bytes[object->project] += static_cast<int64_t>(object->bytes);
+  }
+  for (const auto& [project, bytes] : freed_bytes) {
+    AddStoredBytes(tx, project, -bytes);
+    NoteUsage(tx, project);
+  }
 }
 
 // An object that cannot be deleted keeps its row, and does not hold up the others.
@@ -58,7 +67,6 @@ Status DeleteBatch(Store& store, std::span<const ObjectRow> batch) {
 }
 
 Status DeleteDeadObjects(Store& store) {
-  constexpr size_t kBatch = 1000;
   Revision decided;
   TK_ASSIGN_OR_RETURN(std::vector<ObjectRow> dead, store.catalog().Read([&](Transaction& tx) {
     decided = LatestRevision(tx);
@@ -78,12 +86,30 @@ Status DeleteDeadObjects(Store& store) {
   return first_error;
 }
 
+bool IsReleasable(Transaction& tx, const CheckpointRow& row) {
+  return row.state == CheckpointState::kEnded && !IsBeingRead(tx, row.id) &&
+         !HasDeadObject(tx, row.id, kCommitKind);
+}
+
 std::vector<CheckpointRow> ListReleasable(Transaction& tx) {
   std::vector<CheckpointRow> ended = ListInState(tx, CheckpointState::kEnded);
-  std::erase_if(ended, [&](const CheckpointRow& row) {
-    return IsBeingRead(tx, row.id) || HasDeadObject(tx, row.id, kCommitKind);
-  });
+  std::erase_if(ended, [&](const CheckpointRow& row) { return !IsReleasable(tx, row); });
   return ended;
+}
+
+// Drops a batch of the rows' references. Returns how many rows, from the first on, are dealt with.
+size_t ReleaseSome(Transaction& tx, std::span<const CheckpointRow> rows) {
+  size_t done = 0;
+  for (uint64_t objects = 0; done < rows.size() && objects < kBatch; ++done) {
+    std::optional<CheckpointRow> row = FindCheckpoint(tx, rows[done].id);
+    if (!row || !IsReleasable(tx, *row)) continue;
+    if (!DropReferences(tx, row->id, kBatch)) break;
+    row->state = CheckpointState::kReleased;
+    UpdateCheckpoint(tx, *row, &CheckpointRow::state);
+    // A manifest and a commit record come with the segments.
+    objects += row->segment_count + 2;
+  }
+  return done;
 }
 
 }  // namespace
@@ -96,17 +122,16 @@ bool CanCollect(Transaction& tx) {
 Status Collect(Store& store) {
   const auto lock = store.LockCollection();
   Status deleted = DeleteDeadObjects(store);
-  TK_ASSIGN_OR_RETURN(std::vector<CheckpointRow> releasable, store.catalog().Read(ListReleasable));
+  TK_ASSIGN_OR_RETURN(const std::vector<CheckpointRow> releasable,
+                      store.catalog().Read(ListReleasable));
   if (releasable.empty()) return deleted;
 
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
-    releasable = ListReleasable(tx);
-    for (CheckpointRow row : releasable) {
-      DropReferences(tx, row.id);
-      row.state = CheckpointState::kReleased;
-      UpdateCheckpoint(tx, row, &CheckpointRow::state);
-    }
-  }));
+  for (std::span<const CheckpointRow> rest = releasable; !rest.empty();) {
+    TK_ASSIGN_OR_RETURN(const size_t done, store.catalog().Write([&](Transaction& tx) {
+      return ReleaseSome(tx, rest);
+    }));
+    rest = rest.subspan(done);
+  }
   for (const CheckpointRow& row : releasable) store.layouts().Forget(row.id);
   return DeleteDeadObjects(store);
 }

@@ -5,7 +5,9 @@
 #include "core/format/objects.h"
 #include "server/catalog/tables/history.h"
 #include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/locks.h"
 #include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/projects.h"
 #include "server/catalog/tables/trash.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
 
@@ -118,6 +120,10 @@ bool HasOpenCommit(Transaction& tx, const CheckpointRow& upload) {
 void AbortUpload(Store& store, Transaction& tx, CheckpointRow upload, std::string_view reason) {
   upload.end_reason = reason;
   RemoveJobTerms(tx, upload.id);
+  // Its segments count as stored until the collector has deleted them.
+  LockProjectOf(tx, upload.id, LockMode::kExclusive);
+  AddStoredBytes(tx, upload.project,
+                 static_cast<int64_t>(TotalsOfSegments(tx, upload.id).pending_bytes));
   End(store, tx, upload);
 }
 

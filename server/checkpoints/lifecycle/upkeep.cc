@@ -47,6 +47,7 @@ Status WatchClock(Store& store) {
 }
 
 Status ExpireLeases(Store& store) {
+  store.cache().DropIdle();
   TK_ASSIGN_OR_RETURN(const bool due, store.catalog().Read([](Transaction& tx) {
     return HasExpiredLease(tx) || !ListExpiredUploads(tx).empty();
   }));

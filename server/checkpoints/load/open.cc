@@ -1,5 +1,6 @@
 #include "server/checkpoints/load/open.h"
 
+#include "core/manifest/rank_parts.h"
 #include "core/manifest/splitting.h"
 #include "server/catalog/tables/leases.h"
 #include "server/checkpoints/lifecycle/retention.h"
@@ -10,13 +11,51 @@
 namespace tensorkeep::server {
 namespace {
 
-Status SendManifest(StoredCheckpoint checkpoint, v1::OpenResponse response,
-                    Reply<v1::OpenResponse> reply) {
-  TK_ASSIGN_OR_RETURN(const auto layout, checkpoint.GetLayout());
-  return SplitManifest(layout->manifest, [&](v1::Manifest& part) {
+Status SendInParts(const v1::Manifest& manifest, v1::OpenResponse response,
+                   Reply<v1::OpenResponse> reply) {
+  return SplitManifest(manifest, [&](v1::Manifest& part) {
     response.mutable_manifest()->Swap(&part);
     return reply(std::exchange(response, {}));
   });
+}
+
+Status SendManifest(Store& store, const CheckpointRow& row, const v1::OpenRequest& request,
+                    v1::OpenResponse response, Reply<v1::OpenResponse> reply) {
+  constexpr size_t kIndexesPerMessage = 1 << 18;
+  TK_ASSIGN_OR_RETURN(const auto layout, StoredCheckpoint(store, row).GetLayout());
+  if (!request.has_part_for()) return SendInParts(layout->manifest, std::move(response), reply);
+
+  TK_ASSIGN_OR_RETURN(const auto parts, store.cache().Get<RankParts>("parts " + row.id, [&] {
+    return std::make_shared<const RankParts>(layout->manifest);
+  }));
+  const RankPart part =
+      parts->For(layout->manifest, request.part_for().rank(), request.part_for().world_size());
+  TK_RETURN_IF_ERROR(SendInParts(part.manifest, std::move(response), reply));
+  for (std::span<const uint32_t> rest = part.blob_indexes; !rest.empty();) {
+    const std::span<const uint32_t> some = rest.first(std::min(rest.size(), kIndexesPerMessage));
+    v1::OpenResponse indexes;
+    indexes.mutable_blob_indexes()->Add(some.begin(), some.end());
+    TK_RETURN_IF_ERROR(reply(indexes));
+    rest = rest.subspan(some.size());
+  }
+  return OkStatus();
+}
+
+// Changes nothing in the catalog, so any number of ranks can do this at once.
+Status OpenWithoutLease(Store& store, const Name& name, const v1::OpenRequest& request,
+                        Reply<v1::OpenResponse> reply) {
+  v1::OpenResponse response;
+  TK_ASSIGN_OR_RETURN(const CheckpointRow row,
+                      store.catalog().Read([&](Transaction& tx) -> StatusOr<CheckpointRow> {
+                        // The other rank's lease keeps it readable, even if it has been removed.
+                        StatusOr<CheckpointRow> found = RequireReadable(tx, name.id);
+                        if (!found.ok() || RunOf(*found).RunName() != name.RunName())
+                          found = RequireNamed(tx, name);
+                        if (found.ok())
+                          *response.mutable_checkpoint() = DescribeCheckpoint(tx, *found);
+                        return found;
+                      }));
+  return SendManifest(store, row, request, std::move(response), reply);
 }
 
 Status EndLease(Store& store, const std::string& lease) {
@@ -34,6 +73,7 @@ Status EndLease(Store& store, const std::string& lease) {
 Status Open(Store& store, const v1::OpenRequest& request, Reply<v1::OpenResponse> reply) {
   TK_ASSIGN_OR_RETURN(const Name name, ParseName(request.name()));
   TK_RETURN_IF_ERROR(CheckRequestKey(request.key()));
+  if (request.without_lease()) return OpenWithoutLease(store, name, request, reply);
   const std::string lease =
       (request.key().empty() ? RandomHash() : HashOf(AsBytes(request.name() + " " + request.key())))
           .Hex();
@@ -50,7 +90,7 @@ Status Open(Store& store, const v1::OpenRequest& request, Reply<v1::OpenResponse
     return OkStatus();
   }));
 
-  Status sent = SendManifest({store, row}, std::move(response), reply);
+  Status sent = SendManifest(store, row, request, std::move(response), reply);
   // Only damage ends the lease. After a broken connection, it stays for the client's retry.
   if (absl::IsDataLoss(sent)) EndLease(store, lease).IgnoreError();
   return sent;

@@ -183,6 +183,7 @@ Status Read(Store& store, const v1::ReadRequest& request, wire::Stream& response
   TK_RETURN_IF_ERROR(CheckByteOrder(request.byte_order()));
   TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint,
                       StoredCheckpoint::Find(store, request.checkpoint_id()));
+  checkpoint.UseChunkCache();
   TK_ASSIGN_OR_RETURN(const auto layout, checkpoint.GetLayout());
   // A window of one chunk stays in the CPU cache. But each window of a tensor that is sharded by
   // columns touches a chunk of every shard, and a large window amortizes that cost.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/catalog/tables/segments.h"
 #include "server/catalog/tables/trash.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/manage/listing.h"
@@ -30,9 +31,10 @@ std::vector<v1::BlobStats> StatsOfBlobs(Store& store, const std::string& id) {
 StatusOr<SpaceOverview> OverviewOfSpace(Store& store, const ProjectFilter& includes) {
   return store.catalog().Read([&](Transaction& tx) -> StatusOr<SpaceOverview> {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
+    PendingBytes pending = PendingBytes::Of(tx);
     SpaceOverview overview = {.now_ms = tx.now_ms(),
-                              .store = {.stored_bytes = TotalStoredBytes(tx),
-                                        .reserved_bytes = TotalReservedBytes(tx),
+                              .store = {.stored_bytes = TotalStoredBytes(tx) + pending.total,
+                                        .reserved_bytes = TotalReservedBytes(tx) - pending.total,
                                         .trash_bytes = space.TrashBytes(),
                                         .reclaimed_bytes = space.ReclaimedBytes(),
                                         .room = space.RoomFor({}),
@@ -41,8 +43,8 @@ StatusOr<SpaceOverview> OverviewOfSpace(Store& store, const ProjectFilter& inclu
       if (!includes(project.name)) continue;
       overview.projects.push_back(
           {.project = project.name,
-           .stored_bytes = project.stored_bytes,
-           .reserved_bytes = ReservedBytes(tx, project.name),
+           .stored_bytes = project.stored_bytes + pending.by_project[project.name],
+           .reserved_bytes = ReservedBytes(tx, project.name) - pending.by_project[project.name],
            .trash_bytes = space.TrashBytes(project.name),
            .reclaimed_bytes = space.ReclaimedBytes(project.name),
            .room = space.RoomFor(project),

@@ -6,6 +6,7 @@
 #include "core/format/objects.h"
 #include "server/catalog/tables/history.h"
 #include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/locks.h"
 #include "server/catalog/tables/projects.h"
 #include "server/catalog/tables/trash.h"
 #include "server/checkpoints/lifecycle/removal.h"
@@ -200,6 +201,7 @@ void Restoration::RestoreScopesAndTokens(Transaction& tx) const {
 }
 
 std::vector<std::string> Restoration::Apply(Transaction& tx, const Survey& survey) const {
+  LockAllProjects(tx);
   for (const Survey::Checkpoint& found : survey.checkpoints) Import(tx, found);
   if (!survey.checkpoints.empty()) RecountStoredBytes(tx);
   if (!history_) return {};

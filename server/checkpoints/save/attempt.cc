@@ -40,24 +40,34 @@ void Attempt::Start(Transaction& tx, CheckpointRow& upload) {
 }
 
 Status Attempt::Record(Transaction& tx, CheckpointRow& upload, uint64_t size) {
-  const std::optional<ObjectRow> row = FindObject(tx, id());
+  TK_RETURN_IF_ERROR(MakeLive(tx, FindObject(tx, id()), size));
+  store_.RenewUpload(tx, upload);
+  return Charge(tx, upload, ChargedSize(size));
+}
+
+Transaction::Later<Hash> Attempt::StartSegment(Transaction& tx, const std::string& upload_id) {
+  row_.checkpoint = upload_id;
+  return InsertObjectIfLacking(tx, row_);
+}
+
+Status Attempt::MakeLive(Transaction& tx, const std::optional<ObjectRow>& row, uint64_t size) {
   if (!row || row->state != ObjectState::kWriting) {
     return Error(StatusCode::kUnavailable,
                  "{} was given up while it was being written; send it again", name());
   }
-  const uint64_t bytes = ChargedSize(size);
-  if (bytes > upload.reserved_bytes) {
-    return Error(StatusCode::kInternal, "{} is larger than what is left of its reservation",
-                 name());
-  }
-  MarkLive(tx, row_, bytes);
-  AddReference(tx, upload.id, id());
+  MarkLive(tx, id(), ChargedSize(size));
+  AddReference(tx, row_.checkpoint, id());
+  recorded_ = true;
+  return OkStatus();
+}
+
+Status Charge(Transaction& tx, CheckpointRow& upload, uint64_t bytes) {
+  if (bytes > upload.reserved_bytes)
+    return Error(StatusCode::kInternal, "{} is larger than its reservation", upload.name());
   AddStoredBytes(tx, upload.project, static_cast<int64_t>(bytes));
   upload.reserved_bytes -= bytes;
   upload.stored_bytes += bytes;
   UpdateCheckpoint(tx, upload, &CheckpointRow::reserved_bytes, &CheckpointRow::stored_bytes);
-  store_.RenewUpload(tx, upload);
-  recorded_ = true;
   return OkStatus();
 }
 

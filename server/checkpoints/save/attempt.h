@@ -2,10 +2,10 @@
 //
 //   1. Start inserts the object's row, under a new id.
 //   2. The caller writes the object, durably.
-//   3. Record, in the transaction that the caller gives to Conclude, makes it live and charges it
-//      to the reservation.
+//   3. Record or MakeLive, in the transaction that the caller gives to Conclude, makes it live.
 //
 // Attempts at the same object may run concurrently, on any servers; the first to be recorded wins.
+// The commit abandons any that are left.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,9 @@
 #include "server/checkpoints/state/store.h"
 
 namespace tensorkeep::server {
+
+// Moves bytes from an upload's reservation to what it and its project have stored.
+Status Charge(Transaction& tx, CheckpointRow& upload, uint64_t bytes);
 
 class Attempt {
  public:
@@ -30,14 +33,22 @@ class Attempt {
   const Hash& id() const { return row_.id; }
   std::string name() const;
 
-  // Start and Record also renew the upload's lease.
+  // For a manifest or a commit record. Both also renew the upload's lease, and Record charges the
+  // object to its reservation.
   void Start(Transaction& tx, CheckpointRow& upload);
   Status Record(Transaction& tx, CheckpointRow& upload, uint64_t size);
 
-  // Runs `body` in a write transaction, in which it may call Record.
+  // For a segment, in Append transactions. The start takes effect only if the upload lacks the
+  // segment; if its result has no row, call NoteNotStarted. `row` is the object's, as it is now.
+  Transaction::Later<Hash> StartSegment(Transaction& tx, const std::string& upload_id);
+  void NoteNotStarted() { row_.checkpoint.clear(); }
+  Status MakeLive(Transaction& tx, const std::optional<ObjectRow>& row, uint64_t size);
+
+  // Runs `body` in a transaction, in which it may record the object.
   template <typename Body>
   auto Conclude(Body body) {
-    auto result = store_.catalog().Write(body);
+    Catalog& catalog = store_.catalog();
+    auto result = row_.kind == kSegmentKind ? catalog.Append(body) : catalog.Write(body);
     if (!result.ok()) recorded_ = false;
     // A complete commit record is not abandoned because of an outage; see settle.h.
     left_open_ = row_.kind == kCommitKind && CodeOf(result) == StatusCode::kUnavailable;

@@ -12,6 +12,7 @@
 #include "server/checkpoints/save/resumption.h"
 #include "server/checkpoints/state/label_checks.h"
 #include "server/checkpoints/state/lookups.h"
+#include "server/checkpoints/stored/stored_checkpoint.h"
 #include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
@@ -34,6 +35,22 @@ Status CheckBeginRequest(const v1::BeginRequest& request, const Name& name) {
     if (!id.empty() && !Hash::FromHex(id)) return Invalid("{} is not 32 hex digits", Quoted(id));
   }
   return ParsePolicy(terms.policy()).status();
+}
+
+// Completes a manifest with the shards of the checkpoint that the request names.
+Status CopyShards(Store& store, const std::string& project, v1::BeginRequest& request) {
+  if (!request.manifest().shards().empty())
+    return Invalid("a manifest that takes its shards from a checkpoint may not list any");
+  const std::string& id = request.shards_from();
+  TK_ASSIGN_OR_RETURN(
+      const std::optional<CheckpointRow> row,
+      store.catalog().Read([&](Transaction& tx) { return FindCheckpoint(tx, id); }));
+  if (!row || row->project != project || !row->is_kept()) return NoSuchCheckpoint(id);
+  const auto layout = StoredCheckpoint(store, *row).GetLayout();
+  if (absl::IsDataLoss(layout.status())) return NotFound("{}", MessageOf(layout.status()));
+  TK_RETURN_IF_ERROR(layout.status());
+  *request.mutable_manifest()->mutable_shards() = (*layout)->manifest.shards();
+  return OkStatus();
 }
 
 // Fills in the fields of an upload's row that do not depend on the catalog.
@@ -136,6 +153,7 @@ StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default) {
 Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply) {
   TK_ASSIGN_OR_RETURN(const Name name, ParseName(request.name()));
   TK_RETURN_IF_ERROR(CheckBeginRequest(request, name));
+  if (!request.shards_from().empty()) TK_RETURN_IF_ERROR(CopyShards(store, name.project, request));
   TK_ASSIGN_OR_RETURN(const auto layout, Layout::Create(std::move(*request.mutable_manifest()),
                                                         store.settings().segment_bytes));
   const std::string manifest_object = layout->Encode();

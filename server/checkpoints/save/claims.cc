@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/base/text.h"
+#include "core/manifest/manifest.h"
 #include "server/segments/object_io.h"
 
 namespace tensorkeep::server {
@@ -26,7 +27,8 @@ StatusOr<ChunkEntry> FindClaimed(StoredCheckpoint& base, const v1::Claim& claim,
 Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
   std::set<std::pair<Hash, uint32_t>> distinct;
   std::map<Hash, uint64_t> claimed_bytes;
-  for (const auto& [position, older, borrow] : claims) {
+  for (const ResolvedClaim& claim : claims) {
+    const ChunkEntry& older = claim.older;
     if (distinct.emplace(older.holder, older.offset).second)
       claimed_bytes[older.holder] += older.stored_size;
   }
@@ -42,26 +44,26 @@ Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
   return OkStatus();
 }
 
-}  // namespace
-
-Status ListChunks(Store& store, const v1::ListChunksRequest& request,
-                  Reply<v1::ListChunksResponse> reply) {
-  TK_ASSIGN_OR_RETURN(StoredCheckpoint base, store.catalog().Read([&](Transaction& tx) {
-    return StoredCheckpoint::Find(store, tx, request.checkpoint_id());
-  }));
-  for (uint32_t segment = 0; segment < base.row().segment_count; ++segment) {
-    const StatusOr<const SegmentIndex*> index = base.IndexOf(segment);
-    const Status status = base.Report(index.status());
-    if (absl::IsDataLoss(status)) continue;
-    TK_RETURN_IF_ERROR(status);
-    v1::ListChunksResponse response;
-    response.set_segment(segment);
-    for (const ChunkEntry& chunk : (*index)->chunks)
-      *response.mutable_checksums() += chunk.checksum.Encode();
-    TK_RETURN_IF_ERROR(reply(response));
-  }
-  return OkStatus();
+StatusOr<StoredCheckpoint> AsBase(Store& store, std::optional<CheckpointRow> row,
+                                  const std::string& project, const std::string& id) {
+  if (row && row->state == CheckpointState::kCommitted && row->project == project)
+    return StoredCheckpoint(store, *std::move(row));
+  return ClaimFailed(fmt::format("project {} has no checkpoint {}", project, Quoted(id)));
 }
+
+// Returns when a chunk of the base was last read from the store and found sound, or 0. Being
+// written does not count.
+int64_t CheckedMsOf(const CheckpointRow& base, const SegmentRow& segment, const ChunkEntry& chunk) {
+  if (base.damaged()) return 0;
+  return std::max(base.checked_ms > base.committed_ms ? base.checked_ms : 0,
+                  chunk.holder != segment.object ? segment.borrowed_checked_ms : 0);
+}
+
+v1::Dtype DtypeOf(const Layout& layout, const Plan::Chunk& chunk) {
+  return StoredDtype(BlobAt(layout.manifest, chunk.shard->blob));
+}
+
+}  // namespace
 
 Status ClaimFailed(std::string_view why) {
   return Error(StatusCode::kAborted, "a claim does not hold ({}); send the segment without claims",
@@ -69,11 +71,20 @@ Status ClaimFailed(std::string_view why) {
 }
 
 StatusOr<StoredCheckpoint> FindBase(Store& store, Transaction& tx, const std::string& project,
-                                    const std::string& id, const std::set<uint32_t>& segments) {
-  StatusOr<StoredCheckpoint> base = StoredCheckpoint::Find(store, tx, id, segments);
-  if (absl::IsNotFound(base.status()) || (base.ok() && base->row().project != project)) {
-    return ClaimFailed(fmt::format("project {} has no checkpoint {}", project, Quoted(id)));
-  }
+                                    const std::string& id) {
+  return AsBase(store, FindCheckpoint(tx, id), project, id);
+}
+
+BaseLookup::BaseLookup(Transaction& tx, const v1::WriteRequest& first)
+    : id_(first.base_id()), row_(AskForCheckpoint(tx, id_)) {
+  std::set<uint32_t> numbers;
+  for (const v1::Claim& claim : first.claims()) numbers.insert(claim.base_segment());
+  for (const uint32_t number : numbers) segments_.push_back(AskForSegment(tx, id_, number));
+}
+
+StatusOr<StoredCheckpoint> BaseLookup::Find(Store& store, const std::string& project) {
+  TK_ASSIGN_OR_RETURN(StoredCheckpoint base, AsBase(store, row_.First(), project, id_));
+  for (Transaction::Later<SegmentRow>& segment : segments_) base.AddRows(segment.All());
   return base;
 }
 
@@ -89,11 +100,32 @@ StatusOr<std::vector<ResolvedClaim>> ResolveClaims(
     }
     TK_ASSIGN_OR_RETURN(const ChunkEntry older,
                         FindClaimed(base, claim, planned[claim.chunk()].size()));
-    resolved.push_back({claim.chunk(), older, false});
+    resolved.push_back({claim.chunk(), {claim.base_segment(), claim.base_chunk()}, older});
   }
   TK_RETURN_IF_ERROR(DecideWhatToBorrow(store, resolved));
 
   return resolved;
+}
+
+Status TrustRecentChecks(Store& store, StoredCheckpoint& base, const Layout& layout,
+                         std::span<const Plan::Chunk> planned, int64_t now_ms,
+                         std::span<ResolvedClaim> claims) {
+  const std::chrono::milliseconds recheck_after = store.settings().recheck_after;
+  std::shared_ptr<const Layout> base_layout;
+  for (ResolvedClaim& claim : claims) {
+    const StatusOr<const StoredSegment*> segment = base.SegmentOf(claim.in_base.segment);
+    if (!segment.ok()) return ClaimFailed(MessageOf(segment.status()));
+    const int64_t checked_ms = CheckedMsOf(base.row(), (*segment)->row, claim.older);
+    if (!claim.borrow || checked_ms > now_ms || checked_ms <= now_ms - recheck_after.count())
+      continue;
+    if (!base_layout) base_layout = base.GetLayout().value_or(nullptr);
+    if (!base_layout) break;
+    // The count of NaN in the same bytes depends on their dtype.
+    const std::optional<Plan::Chunk> older = base_layout->plan.ChunkAt(claim.in_base);
+    if (older && DtypeOf(*base_layout, *older) == DtypeOf(layout, planned[claim.position]))
+      claim.checked_ms = checked_ms;
+  }
+  return OkStatus();
 }
 
 }  // namespace tensorkeep::server

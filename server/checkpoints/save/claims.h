@@ -4,35 +4,53 @@
 #include <string>
 #include <vector>
 
-#include "server/checkpoints/state/reply.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {
 
-Status ListChunks(Store& store, const v1::ListChunksRequest& request,
-                  Reply<v1::ListChunksResponse> reply);
-
 // Returns ABORTED, which tells the writer to send the segment again without claims.
 Status ClaimFailed(std::string_view why);
 
-// Finds the checkpoint that claims refer to, which must be in `project`. `segments` selects the
-// rows to preload, as in StoredCheckpoint::Find.
+// Finds the checkpoint that claims refer to, which must be in `project`.
 StatusOr<StoredCheckpoint> FindBase(Store& store, Transaction& tx, const std::string& project,
-                                    const std::string& id, const std::set<uint32_t>& segments = {});
+                                    const std::string& id);
+
+// The same for the claims of a Write, in two steps, so that it takes no round trip of its own.
+class BaseLookup {
+ public:
+  // `first` must outlive this object.
+  BaseLookup(Transaction& tx, const v1::WriteRequest& first);
+
+  StatusOr<StoredCheckpoint> Find(Store& store, const std::string& project);
+
+ private:
+  const std::string& id_;
+  Transaction::Later<CheckpointRow> row_;
+  std::vector<Transaction::Later<SegmentRow>> segments_;
+};
 
 struct ResolvedClaim {
   uint32_t position;
+  Plan::Address in_base;
   ChunkEntry older;
   // If true, the new segment refers to the older bytes; otherwise it copies them. A chunk is
   // borrowed only if at least half of the object that holds it is claimed, so no checkpoint keeps
   // more than twice its own bytes alive.
-  bool borrow;
+  bool borrow = false;
+  // If set, the older chunk was found sound so recently, at this time, that it need not be read.
+  std::optional<int64_t> checked_ms;
 };
 
 // Looks up one segment's claims, in order. Reads the base's indexes, but not its chunks.
 StatusOr<std::vector<ResolvedClaim>> ResolveClaims(
     Store& store, StoredCheckpoint& base, std::span<const Plan::Chunk> planned,
     const google::protobuf::RepeatedPtrField<v1::Claim>& claims);
+
+// Sets `checked_ms` in the claims that borrow a chunk which a verification or an earlier save has
+// read within Settings::recheck_after. `planned` are the claiming segment's chunks, in `layout`.
+Status TrustRecentChecks(Store& store, StoredCheckpoint& base, const Layout& layout,
+                         std::span<const Plan::Chunk> planned, int64_t now_ms,
+                         std::span<ResolvedClaim> claims);
 
 }  // namespace tensorkeep::server

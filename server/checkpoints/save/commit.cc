@@ -1,9 +1,11 @@
 // The manifest and every segment are durable before a commit starts. Then:
 //
-//   1. One transaction checks that no segment is missing, and inserts the commit record's row.
+//   1. A read finds that no segment is missing. One transaction then inserts the commit record's
+//      row, and another read lists the segments. So no lock is held while they are counted or read.
 //   2. The record is written and synced.
-//   3. One transaction publishes the checkpoint, removes what it replaces or pushes out, and
-//      returns the unused reservation. The collector frees those bytes in the background.
+//   3. One transaction charges the segments, publishes the checkpoint, removes what it replaces or
+//      pushes out, and returns the unused reservation. The collector frees those bytes in the
+//      background.
 //   4. The journal learns of that.
 //
 // A crash before step 3 leaves the upload open, and the commit can be retried: by its client or,
@@ -32,6 +34,7 @@ struct PreparedCommit {
   // The upload's row, with its counts of NaN and Inf and its remainder filled in.
   CheckpointRow upload;
   std::vector<SegmentRow> segments;
+  uint64_t pending_bytes = 0;
   int64_t now_ms = 0;
   Hash expected_head;
   // The checkpoint to compare with for new Inf. Set only if the upload holds Inf.
@@ -47,32 +50,57 @@ struct InterruptedCommit {
   Hash expected_head;
 };
 
-StatusOr<PreparedCommit> PrepareCommit(Transaction& tx, Attempt& attempt, const std::string& id,
-                                       const std::optional<InterruptedCommit>& interrupted) {
+Status CheckIsComplete(const CheckpointRow& upload, uint64_t segment_count) {
+  if (segment_count >= upload.segment_count) return OkStatus();
+  return Error(
+      StatusCode::kFailedPrecondition,
+      "{} still lacks {} of its {} segments; each writer must write its own before the commit",
+      upload.name(), upload.segment_count - segment_count, upload.segment_count);
+}
+
+StatusOr<PreparedCommit> StartCommit(Transaction& tx, Attempt& attempt, const std::string& id,
+                                     const SegmentTotals& totals,
+                                     const std::optional<InterruptedCommit>& interrupted) {
   TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
   if (upload.committed_ms) return PreparedCommit{upload};
   const v1::Job terms = JobTermsOf(tx, id);
   if (!interrupted) TK_RETURN_IF_ERROR(CheckNoConflict(tx, upload, terms));
-  std::vector<SegmentRow> segments = ListSegments(tx, id);
-  if (segments.size() < upload.segment_count) {
-    return Error(
-        StatusCode::kFailedPrecondition,
-        "{} still lacks {} of its {} segments; each writer must write its own before the commit",
-        upload.name(), upload.segment_count - segments.size(), upload.segment_count);
-  }
+  TK_RETURN_IF_ERROR(CheckIsComplete(upload, totals.count));
   attempt.Start(tx, upload);
-
-  PreparedCommit prepared = {upload, std::move(segments), tx.now_ms(),
-                             interrupted ? interrupted->expected_head : HeadOf(tx, RunOf(upload))};
-  for (const SegmentRow& segment : prepared.segments) {
-    prepared.upload.nan_count += segment.nan_count;
-    prepared.upload.inf_count += segment.inf_count;
-  }
-  if (prepared.upload.inf_count == 0) return prepared;
+  PreparedCommit prepared = {
+      .upload = upload,
+      .now_ms = tx.now_ms(),
+      .expected_head = interrupted ? interrupted->expected_head : HeadOf(tx, RunOf(upload))};
+  if (totals.inf_count == 0) return prepared;
   prepared.last_healthy = tx.Rehearse([&] {
     TakeBranch(tx, upload, terms);
     return FindLastHealthyIfSound(tx, RunOf(upload), upload.sequence);
   });
+  return prepared;
+}
+
+StatusOr<PreparedCommit> PrepareCommit(Store& store, Attempt& attempt, const std::string& id,
+                                       const std::optional<InterruptedCommit>& interrupted) {
+  Catalog& catalog = store.catalog();
+  TK_ASSIGN_OR_RETURN(const SegmentTotals totals,
+                      catalog.Read([&](Transaction& tx) { return TotalsOfSegments(tx, id); }));
+  TK_ASSIGN_OR_RETURN(PreparedCommit prepared, catalog.Write([&](Transaction& tx) {
+    return StartCommit(tx, attempt, id, totals, interrupted);
+  }));
+  if (prepared.upload.committed_ms) return prepared;
+
+  // Listing comes after the record's row, so a failover that keeps that row has kept these too.
+  TK_RETURN_IF_ERROR(catalog.Read([&](Transaction& tx) -> Status {
+    TK_ASSIGN_OR_RETURN(prepared.upload, RequireUpload(tx, id, /*or_committed=*/true));
+    if (prepared.upload.committed_ms) return OkStatus();
+    prepared.segments = ListSegments(tx, id);
+    return CheckIsComplete(prepared.upload, prepared.segments.size());
+  }));
+  for (const SegmentRow& segment : prepared.segments) {
+    prepared.upload.nan_count += segment.nan_count;
+    prepared.upload.inf_count += segment.inf_count;
+    prepared.pending_bytes += segment.pending_bytes;
+  }
   return prepared;
 }
 
@@ -99,10 +127,15 @@ CommitRecord RecordOf(const PreparedCommit& prepared, const Layout& layout) {
   return record;
 }
 
-// Writes the commit's results to the row, and charges the commit record to the upload.
+// Writes the commit's results to the row, and charges the segments and the commit record to it.
 Status RecordCommitInRow(Transaction& tx, Attempt& attempt, const PreparedCommit& prepared,
                          const CommitRecord& record, CheckpointRow& row) {
+  // A catalog that catches up with the store charges the segments itself.
+  if (row.stored_bytes != prepared.upload.stored_bytes)
+    return Error(StatusCode::kUnavailable, "{} changed during its commit; try again", row.name());
   TK_RETURN_IF_ERROR(attempt.Record(tx, row, CommitRecord::EncodedSize(row.segment_count)));
+  TK_RETURN_IF_ERROR(Charge(tx, row, prepared.pending_bytes));
+  AbandonAttemptsOf(tx, row.id);
   row.commit_object = attempt.id();
   row.committed_ms = record.committed_ms;
   row.checked_ms = record.committed_ms;
@@ -159,9 +192,7 @@ Status PublishOrSetAside(Store& store, Transaction& tx, CheckpointRow row,
 StatusOr<v1::CommitResponse> CommitUpload(Store& store, const std::string& id,
                                           const std::optional<InterruptedCommit>& interrupted) {
   Attempt attempt(store, kCommitKind);
-  TK_ASSIGN_OR_RETURN(PreparedCommit prepared, store.catalog().Write([&](Transaction& tx) {
-    return PrepareCommit(tx, attempt, id, interrupted);
-  }));
+  TK_ASSIGN_OR_RETURN(PreparedCommit prepared, PrepareCommit(store, attempt, id, interrupted));
   CheckpointRow& upload = prepared.upload;
   CommitRecord record{};
   if (!upload.committed_ms) {

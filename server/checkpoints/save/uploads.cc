@@ -43,10 +43,8 @@ Status ListMissing(Store& store, const v1::ListMissingRequest& request,
   Pager pager(reply);
   pager.page().set_lease_seconds(store.settings().lease.count());
   CheckpointRow upload;
-  std::vector<bool> stored;
   TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) -> Status {
     TK_ASSIGN_OR_RETURN(upload, RequireUpload(tx, request.upload_id(), /*or_committed=*/true));
-    stored = WhichAreStored(tx, upload);
     if (const auto latest = ResolveName(tx, RunOf(upload))) pager.page().set_latest_id(latest->id);
     return OkStatus();
   }));
@@ -54,11 +52,19 @@ Status ListMissing(Store& store, const v1::ListMissingRequest& request,
   pager.page().set_compressed(upload.compress);
 
   TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
-  for (uint32_t number = 0; number < stored.size(); ++number) {
-    if (stored[number]) continue;
-    if (request.has_writer() && layout->plan.segments()[number].writer != request.writer())
-      continue;
-    TK_RETURN_IF_ERROR(AddSegment(layout->plan, number, pager));
+  const std::pair<uint32_t, uint32_t> numbers =
+      request.has_writer() ? layout->plan.SegmentsOf(request.writer())
+                           : std::pair<uint32_t, uint32_t>(0, upload.segment_count);
+  TK_ASSIGN_OR_RETURN(const auto stored, store.catalog().Read([&](Transaction& tx) {
+    return ListSegments(tx, upload.id, numbers.first, numbers.second);
+  }));
+  auto next_stored = stored.begin();
+  for (uint32_t number = numbers.first; number < numbers.second; ++number) {
+    if (next_stored != stored.end() && next_stored->number == number) {
+      ++next_stored;
+    } else {
+      TK_RETURN_IF_ERROR(AddSegment(layout->plan, number, pager));
+    }
   }
   return pager.Send();
 }
@@ -70,8 +76,9 @@ Status ListUploads(Store& store, const v1::ListUploadsRequest& request,
   int64_t now_ms = 0;
   TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) {
     now_ms = tx.now_ms();
-    for (const CheckpointRow& upload : ListInState(tx, CheckpointState::kUploading)) {
+    for (CheckpointRow& upload : ListInState(tx, CheckpointState::kUploading)) {
       if (request.project().empty() || request.project() == upload.project) {
+        upload.reserved_bytes -= TotalsOfSegments(tx, upload.id).pending_bytes;
         uploads.emplace_back(upload, WhichAreStored(tx, upload));
       }
     }

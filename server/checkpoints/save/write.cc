@@ -5,8 +5,9 @@
 #include "core/base/text.h"
 #include "core/format/objects.h"
 #include "core/tensor/byte_order.h"
+#include "server/catalog/tables/locks.h"
 #include "server/checkpoints/save/attempt.h"
-#include "server/checkpoints/save/claims.h"
+#include "server/checkpoints/save/chunk_feeder.h"
 #include "server/checkpoints/save/uploads.h"
 #include "server/checkpoints/state/lookups.h"
 #include "server/segments/segment_writer.h"
@@ -14,123 +15,110 @@
 namespace tensorkeep::server {
 namespace {
 
-// Feeds a SegmentWriter each chunk in its turn, whether it was sent or claimed.
-class ChunkFeeder {
+// The answers to two questions that each of a segment's transactions begins with.
+class UploadLookup {
  public:
-  ChunkFeeder(Store& store, SegmentWriter& writer, v1::ByteOrder order)
-      : store_(store), writer_(writer), order_(order) {}
+  UploadLookup(Transaction& tx, const std::string& id, uint32_t number)
+      : id_(id),
+        number_(number),
+        upload_(AskForCheckpoint(tx, id)),
+        segment_(AskForSegment(tx, id, number)) {}
 
-  Status Claim(StoredCheckpoint base, const Layout& layout, const v1::WriteRequest& first) {
-    base_ = std::move(base);
-    TK_ASSIGN_OR_RETURN(
-        claims_,
-        ResolveClaims(store_, *base_, layout.plan.ChunksOf(first.segment()), first.claims()));
-    for (const ResolvedClaim& claim : claims_) base_->Expect(claim.older);
-    return AddClaimedChunks();
-  }
-
-  Status AddMessage(const v1::WriteRequest& message, const wire::Payload& data) {
-    wire::PayloadReader reader(data);
-    std::string_view checksums = message.checksums();
-    const auto& sizes = message.sent_sizes();
-    if (!sizes.empty() && sizes.size() * Hash::kSize != checksums.size())
-      return Invalid("a message needs as many sent sizes as checksums, or none");
-    for (int i = 0; reader.left() > 0; ++i, checksums.remove_prefix(Hash::kSize)) {
-      if (writer_.position() == writer_.chunk_count())
-        return Invalid("there is more data than the segment holds");
-      TK_ASSIGN_OR_RETURN(const MutableBytes buffer, writer_.NextBuffer());
-      const uint64_t size = i < sizes.size() ? sizes[i] : buffer.size();
-      if (reader.left() < size) {
-        return Invalid("chunk {} has {} bytes, but its message ends after {}", writer_.position(),
-                       size, reader.left());
-      }
-      const std::optional<Hash> checksum = Hash::Decode(checksums.substr(0, Hash::kSize));
-      if (!checksum)
-        return Invalid("chunk {} came without its 16-byte checksum", writer_.position());
-      TK_RETURN_IF_ERROR(AddSent(reader, size, *checksum, buffer));
-      TK_RETURN_IF_ERROR(AddClaimedChunks());
+  // Returns the upload, or nothing if it already has this segment.
+  StatusOr<std::optional<CheckpointRow>> UploadIfLacking() {
+    TK_ASSIGN_OR_RETURN(CheckpointRow upload,
+                        RequireUpload(upload_.First(), id_, /*or_committed=*/true));
+    if (number_ >= upload.segment_count) {
+      return Invalid("there is no segment {}; the plan has {}", number_,
+                     Counted(upload.segment_count, "segment"));
     }
-    return checksums.empty() ? OkStatus() : Invalid("a message has more checksums than chunks");
+    if (upload.committed_ms || segment_.First()) return std::nullopt;
+    return upload;
   }
-
-  // The older objects that the segment points into.
-  const std::set<Hash>& borrowed() const { return borrowed_; }
 
  private:
-  // Copies a chunk before anything looks at it, since a client can still write to shared memory.
-  Status AddSent(wire::PayloadReader& reader, uint64_t size, const Hash& checksum,
-                 MutableBytes buffer) {
-    if (size == buffer.size()) {
-      reader.CopyTo(buffer);
-      return writer_.AddReceived(order_, checksum);
-    }
-    if (size > buffer.size() || order_ != kCanonicalOrder) {
-      return Invalid("chunk {} is sent in {} bytes; a compressed one is little-endian and under {}",
-                     writer_.position(), size, buffer.size());
-    }
-    const PooledBuffer coded(size);
-    reader.CopyTo(coded.bytes());
-    return writer_.AddCompressed(coded.bytes(), checksum);
-  }
-
-  // Each claimed chunk is read and checked, even if it is only borrowed, so that a new checkpoint
-  // never inherits corruption.
-  Status AddClaimedChunks() {
-    for (; next_claim_ < claims_.size() && claims_[next_claim_].position == writer_.position();
-         ++next_claim_) {
-      const ResolvedClaim& claim = claims_[next_claim_];
-      TK_ASSIGN_OR_RETURN(const MutableBytes buffer, writer_.NextBuffer());
-      if (const Status read = base_->ReadChunk(claim.older, buffer); !read.ok()) {
-        return ClaimFailed(MessageOf(base_->Report(read)));
-      }
-      if (claim.borrow) {
-        writer_.AddBorrowed(claim.older);
-        borrowed_.insert(claim.older.holder);
-      } else {
-        writer_.AddCopy(claim.older);
-      }
-    }
-    return OkStatus();
-  }
-
-  Store& store_;
-  SegmentWriter& writer_;
-  const v1::ByteOrder order_;
-  std::optional<StoredCheckpoint> base_;
-
-  std::vector<ResolvedClaim> claims_;
-  size_t next_claim_ = 0;
-  std::set<Hash> borrowed_;
+  const std::string& id_;
+  const uint32_t number_;
+  Transaction::Later<CheckpointRow> upload_;
+  Transaction::Later<SegmentRow> segment_;
 };
 
-// Returns the upload, or nothing if it already has this segment.
-StatusOr<std::optional<CheckpointRow>> UploadLacking(Transaction& tx, const std::string& id,
-                                                     uint32_t number) {
-  TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, id, /*or_committed=*/true));
-  if (number >= upload.segment_count) {
-    return Invalid("there is no segment {}; the plan has {}", number,
-                   Counted(upload.segment_count, "segment"));
+struct StartedSegment {
+  // Absent if the upload already has the segment.
+  std::optional<CheckpointRow> upload;
+  std::optional<StoredCheckpoint> base;
+  int64_t now_ms = 0;
+};
+
+// Takes one round trip to the database.
+StatusOr<StartedSegment> StartSegment(Store& store, Transaction& tx, Attempt& attempt,
+                                      const v1::WriteRequest& first) {
+  LockProjectOf(tx, first.upload_id(), LockMode::kShared);
+  Transaction::Later<Hash> inserted = attempt.StartSegment(tx, first.upload_id());
+  UploadLookup lookup(tx, first.upload_id(), first.segment());
+  std::optional<BaseLookup> base;
+  if (!first.claims().empty()) base.emplace(tx, first);
+  tx.Commit();
+
+  if (!inserted.First() && tx.status().ok()) attempt.NoteNotStarted();
+  StartedSegment started = {.now_ms = tx.now_ms()};
+  TK_ASSIGN_OR_RETURN(started.upload, lookup.UploadIfLacking());
+  if (started.upload && base) {
+    TK_ASSIGN_OR_RETURN(started.base, base->Find(store, started.upload->project));
   }
-  if (upload.committed_ms || FindSegment(tx, id, number)) return std::nullopt;
+  return started;
+}
+
+// Takes two round trips. Returns the upload, unless another attempt has been recorded first.
+StatusOr<std::optional<CheckpointRow>> RecordSegment(Transaction& tx, Attempt& attempt,
+                                                     const SegmentRow& segment,
+                                                     const std::set<Hash>& borrowed) {
+  LockProjectOf(tx, segment.checkpoint, LockMode::kShared);
+  LockSegment(tx, segment.checkpoint, segment.number);
+  UploadLookup lookup(tx, segment.checkpoint, segment.number);
+  Transaction::Later<ObjectRow> own = AskForObject(tx, attempt.id());
+  std::vector<Transaction::Later<ObjectRow>> holders;
+  holders.reserve(borrowed.size());
+  for (const Hash& holder : borrowed) holders.push_back(AskForObject(tx, holder));
+
+  TK_ASSIGN_OR_RETURN(std::optional<CheckpointRow> upload, lookup.UploadIfLacking());
+  if (!upload) return upload;
+  for (Transaction::Later<ObjectRow>& holder : holders) {
+    const std::optional<ObjectRow> object = holder.First();
+    if (!object || object->state != ObjectState::kLive)
+      return ClaimFailed("the base has been deleted");
+    AddReference(tx, segment.checkpoint, object->id);
+  }
+  TK_RETURN_IF_ERROR(attempt.MakeLive(tx, own.First(), segment.size));
+  InsertSegment(tx, segment);
   return upload;
 }
 
-Status RecordSegment(Transaction& tx, Attempt& attempt, const std::string& id, uint32_t number,
-                     const WrittenSegment& written, const std::set<Hash>& borrowed) {
-  TK_ASSIGN_OR_RETURN(std::optional<CheckpointRow> upload, UploadLacking(tx, id, number));
-  if (!upload) return OkStatus();
-  for (const Hash& holder : borrowed) {
-    const std::optional<ObjectRow> object = FindObject(tx, holder);
-    if (!object || object->state != ObjectState::kLive)
-      return ClaimFailed("the base has been deleted");
-    AddReference(tx, id, holder);
-  }
+SegmentRow RowOf(const std::string& upload_id, uint32_t number, const WrittenSegment& written) {
   const SegmentLocation& location = written.location;
-  TK_RETURN_IF_ERROR(attempt.Record(tx, *upload, location.size));
-  InsertSegment(tx, {id, number, location.object, location.size, location.index_size,
-                     location.index_checksum, written.digest_terms, written.non_finite.nan,
-                     written.non_finite.inf, written.remainder_terms});
-  return OkStatus();
+  return {.checkpoint = upload_id,
+          .number = number,
+          .object = location.object,
+          .size = location.size,
+          .index_size = location.index_size,
+          .index_checksum = location.index_checksum,
+          .digest_terms = written.digest_terms,
+          .nan_count = written.non_finite.nan,
+          .inf_count = written.non_finite.inf,
+          .remainder_terms = written.remainder_terms,
+          .pending_bytes = ChargedSize(location.size)};
+}
+
+// All of an upload's writers share its row, so a Write renews the lease only if nothing else has
+// for a few seconds. Our own clients' heartbeats come more often than that.
+Status RenewIfStale(Store& store, const CheckpointRow& upload, int64_t now_ms) {
+  const std::chrono::milliseconds most_silence =
+      std::min<std::chrono::milliseconds>(std::chrono::seconds(3), store.settings().lease / 4);
+  if (std::abs(now_ms - upload.heard_ms) < most_silence.count()) return OkStatus();
+  return store.catalog().Write([&](Transaction& tx) {
+    if (StatusOr<CheckpointRow> row = RequireUpload(tx, upload.id); row.ok())
+      store.RenewUpload(tx, *row);
+  });
 }
 
 }  // namespace
@@ -141,31 +129,26 @@ Status Write(Store& store, wire::Stream& requests) {
   TK_ASSIGN_OR_RETURN(bool more, requests.Receive(request, &data));
   if (!more) return Invalid("Write needs at least one message");
   TK_RETURN_IF_ERROR(CheckByteOrder(request.byte_order()));
+  if (request.claims().size() > int{kMaxSegmentChunks})
+    return Invalid("there are more claims than a segment has chunks");
   const uint32_t number = request.segment();
 
   Attempt attempt(store, kSegmentKind, number);
-  std::optional<CheckpointRow> upload;
-  std::optional<StoredCheckpoint> base;
-  TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) -> Status {
-    TK_ASSIGN_OR_RETURN(upload, UploadLacking(tx, request.upload_id(), number));
-    if (!upload) return OkStatus();
-    if (!request.claims().empty()) {
-      std::set<uint32_t> claimed;
-      for (const v1::Claim& claim : request.claims()) claimed.insert(claim.base_segment());
-      TK_ASSIGN_OR_RETURN(base, FindBase(store, tx, upload->project, request.base_id(), claimed));
-    }
-    attempt.Start(tx, *upload);
-    return OkStatus();
+  TK_ASSIGN_OR_RETURN(StartedSegment started, store.catalog().Append([&](Transaction& tx) {
+    return StartSegment(store, tx, attempt, request);
   }));
-  if (!upload) return OkStatus();
+  if (!started.upload) return OkStatus();
+  const CheckpointRow& upload = *started.upload;
+  TK_RETURN_IF_ERROR(RenewIfStale(store, upload, started.now_ms));
 
-  TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, *upload));
+  TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
   TK_ASSIGN_OR_RETURN(
       SegmentWriter writer,
       SegmentWriter::Create(store.objects(), attempt.id(), *layout,
-                            Hash::FromHex(upload->id).value_or(Hash()), number, upload->compress));
+                            Hash::FromHex(upload.id).value_or(Hash()), number, upload.compress));
   ChunkFeeder feeder(store, writer, request.byte_order());
-  if (base) TK_RETURN_IF_ERROR(feeder.Claim(*std::move(base), *layout, request));
+  if (started.base)
+    TK_RETURN_IF_ERROR(feeder.Claim(*std::move(started.base), *layout, request, started.now_ms));
   while (more) {
     TK_RETURN_IF_ERROR(feeder.AddMessage(request, data));
     data = {};
@@ -175,12 +158,18 @@ Status Write(Store& store, wire::Stream& requests) {
     return Invalid("segment {} has {}, but the stream ended after {}", number,
                    Counted(writer.chunk_count(), "chunk"), writer.position());
   }
-
   TK_ASSIGN_OR_RETURN(const WrittenSegment written, writer.Finish());
   store.conversions().swapped_on_save += written.swapped_bytes;
-  return attempt.Conclude([&](Transaction& tx) {
-    return RecordSegment(tx, attempt, upload->id, number, written, feeder.borrowed());
-  });
+
+  SegmentRow segment = RowOf(upload.id, number, written);
+  segment.borrowed_checked_ms = feeder.borrowed_checked_ms();
+  int64_t now_ms = 0;
+  TK_ASSIGN_OR_RETURN(const auto recorded_in, attempt.Conclude([&](Transaction& tx) {
+    auto result = RecordSegment(tx, attempt, segment, feeder.borrowed());
+    now_ms = tx.now_ms();
+    return result;
+  }));
+  return recorded_in ? RenewIfStale(store, *recorded_in, now_ms) : OkStatus();
 }
 
 }  // namespace tensorkeep::server

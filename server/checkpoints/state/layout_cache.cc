@@ -39,52 +39,16 @@ std::optional<Hash> RemainderOf(const Layout& layout, std::span<const SegmentRow
   return layout.remainder.Finish(terms);
 }
 
-std::shared_ptr<LayoutCache::Slot> LayoutCache::SlotFor(const CheckpointRow& row) {
-  // A layout takes about ten times its manifest's size. A few are kept whatever their size, so that
-  // a large save and a large read do not evict each other.
-  constexpr uint64_t kMostManifestBytes = 16 * kMiB;
-  constexpr size_t kFewestSlots = 3;
-  constexpr size_t kMostSlots = 2048;
-
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = by_id_.find(row.id); found != by_id_.end()) {
-    slots_.splice(slots_.begin(), slots_, found->second);
-    return slots_.front();
-  }
-  slots_.push_front(std::make_shared<Slot>(row.id, row.manifest_size));
-  by_id_.emplace(row.id, slots_.begin());
-  manifest_bytes_ += row.manifest_size;
-  while (slots_.size() > kFewestSlots &&
-         (manifest_bytes_ > kMostManifestBytes || slots_.size() > kMostSlots))
-    Erase(std::prev(slots_.end()));
-  return slots_.front();
-}
-
-void LayoutCache::Erase(Slots::iterator slot) {
-  manifest_bytes_ -= (*slot)->manifest_size;
-  by_id_.erase((*slot)->id);
-  slots_.erase(slot);
-}
-
 StatusOr<std::shared_ptr<const Layout>> LayoutCache::Get(ObjectStore& objects,
                                                          const CheckpointRow& row) {
-  const std::shared_ptr<Slot> slot = SlotFor(row);
-  const std::scoped_lock lock(slot->loading);
-  if (!slot->layout) {
-    TK_ASSIGN_OR_RETURN(slot->layout, LoadLayout(objects, row));
-  }
-  return slot->layout;
+  return cache_.Get<Layout>(
+      KeyOf(row.id), [&] { return LoadLayout(objects, row); }, MemoryCache::Cost::kCostly);
 }
 
 void LayoutCache::Put(const CheckpointRow& row, std::shared_ptr<const Layout> layout) {
-  const std::shared_ptr<Slot> slot = SlotFor(row);
-  const std::scoped_lock lock(slot->loading);
-  slot->layout = std::move(layout);
-}
-
-void LayoutCache::Forget(const std::string& id) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = by_id_.find(id); found != by_id_.end()) Erase(found->second);
+  cache_.Get<Layout>(
+            KeyOf(row.id), [&] { return layout; }, MemoryCache::Cost::kCostly)
+      .IgnoreError();
 }
 
 }  // namespace tensorkeep::server

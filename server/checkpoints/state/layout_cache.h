@@ -3,15 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <unordered_map>
 
 #include "core/format/layout.h"
 #include "server/catalog/tables/checkpoints.h"
 #include "server/catalog/tables/objects.h"
+#include "server/checkpoints/state/memory_cache.h"
 #include "server/objects/object_store.h"
 
 namespace tensorkeep::server {
@@ -25,31 +23,19 @@ void FillRowFromLayout(const Layout& layout, CheckpointRow& row);
 // The remainder of the checkpoint that has these segments. Empty if the terms of one are not known.
 std::optional<Hash> RemainderOf(const Layout& layout, std::span<const SegmentRow> segments);
 
-// An LRU cache that is safe to use from several threads. If many threads want the same layout at
-// once, only one loads it.
+// The layouts in a MemoryCache, which must outlive this object.
 class LayoutCache {
  public:
+  explicit LayoutCache(MemoryCache& cache) : cache_(cache) {}
+
   StatusOr<std::shared_ptr<const Layout>> Get(ObjectStore& objects, const CheckpointRow& row);
   void Put(const CheckpointRow& row, std::shared_ptr<const Layout> layout);
-  void Forget(const std::string& id);
+  void Forget(const std::string& id) { cache_.Forget(KeyOf(id)); }
 
  private:
-  struct Slot {
-    std::string id;
-    uint64_t manifest_size = 0;
-    std::mutex loading;
-    std::shared_ptr<const Layout> layout;
-  };
+  static std::string KeyOf(const std::string& id) { return "layout " + id; }
 
-  using Slots = std::list<std::shared_ptr<Slot>>;
-
-  std::shared_ptr<Slot> SlotFor(const CheckpointRow& row);
-  void Erase(Slots::iterator slot);
-
-  std::mutex mutex_;
-  Slots slots_;  // The most recently used comes first.
-  std::unordered_map<std::string, Slots::iterator> by_id_;
-  uint64_t manifest_bytes_ = 0;
+  MemoryCache& cache_;
 };
 
 }  // namespace tensorkeep::server

@@ -56,7 +56,11 @@ std::vector<CheckpointRow> FindInTrash(Transaction& tx, const Name& name) {
 }
 
 StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id, bool or_committed) {
-  std::optional<CheckpointRow> row = FindCheckpoint(tx, id);
+  return RequireUpload(FindCheckpoint(tx, id), id, or_committed);
+}
+
+StatusOr<CheckpointRow> RequireUpload(std::optional<CheckpointRow> row, const std::string& id,
+                                      bool or_committed) {
   if (!row) return NoSuchUpload(id);
   if (row->state == CheckpointState::kUploading || (or_committed && row->committed_ms))
     return *std::move(row);

@@ -24,6 +24,10 @@ std::vector<CheckpointRow> FindInTrash(Transaction& tx, const Name& name);
 StatusOr<CheckpointRow> RequireUpload(Transaction& tx, const std::string& id,
                                       bool or_committed = false);
 
+// The same, for the result of looking the id up.
+StatusOr<CheckpointRow> RequireUpload(std::optional<CheckpointRow> row, const std::string& id,
+                                      bool or_committed);
+
 // Returns the checkpoint if it is committed, or if it has been removed but still has readers.
 StatusOr<CheckpointRow> RequireReadable(Transaction& tx, const std::string& id);
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/base/quantity.h"
+#include "server/catalog/tables/segments.h"
 #include "server/catalog/tables/usage.h"
 
 namespace tensorkeep::server {
@@ -30,13 +31,15 @@ StatusOr<Space> Space::Measure(Store& store, Transaction& tx, Reclaiming reclaim
   // Read the reservations before the disk. A segment that is stored in between then counts twice,
   // which is safe, instead of not at all.
   const uint64_t reserved = TotalReservedBytes(tx);
+  const uint64_t pending = store.objects().is_remote() ? 0 : PendingBytes::Of(tx).total;
   TK_ASSIGN_OR_RETURN(const std::optional<uint64_t> free_bytes, store.objects().FreeBytes());
   if (const std::optional<uint64_t> capacity = store.settings().capacity_bytes) {
     space.shared_.push_back({*capacity, TotalStoredBytes(tx) + reserved,
                              "the server's capacity of " + FormatSize(*capacity)});
   }
   if (free_bytes)
-    space.shared_.push_back({*free_bytes, reserved, "the free space on the server's disk"});
+    space.shared_.push_back(
+        {*free_bytes, SaturatingSub(reserved, pending), "the free space on the server's disk"});
   return space;
 }
 

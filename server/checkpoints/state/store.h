@@ -33,6 +33,10 @@ struct Settings {
   uint64_t scrub_bytes_per_second = 50'000'000;
   // How long a removed checkpoint can be undeleted. Zero turns the trash off.
   std::chrono::seconds trash_for = std::chrono::days(1);
+  // A save that reuses a chunk reads and checks it, unless that was done less than this long ago.
+  std::chrono::seconds recheck_after = std::chrono::hours(1);
+  // The budget of the MemoryCache.
+  uint64_t cache_bytes = 512 * kMiB;
   // Other servers may be using the same catalog.
   bool shared = false;
 };
@@ -62,6 +66,7 @@ class Store {
   // A client's changes to labels, history, settings or tokens must be written through the journal.
   Journal& journal() const { return journal_; }
   const Settings& settings() const { return settings_; }
+  MemoryCache& cache() { return cache_; }
   LayoutCache& layouts() { return layouts_; }
   Pins& pins() { return pins_; }
   Conversions& conversions() { return conversions_; }
@@ -97,7 +102,8 @@ class Store {
   const Settings settings_;
   const AuditLog audit_log_;
 
-  LayoutCache layouts_;
+  MemoryCache cache_{settings_.cache_bytes};
+  LayoutCache layouts_{cache_};
   Pins pins_;
   Conversions conversions_;
   std::mutex collection_mutex_;

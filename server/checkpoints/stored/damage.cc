@@ -54,7 +54,7 @@ Status MarkDamaged(Store& store, const std::string& id, std::string_view damage)
 Status MarkSharers(Store& store, const Hash& segment, const std::string& finder) {
   TK_ASSIGN_OR_RETURN(
       const std::vector<std::string> referrers,
-      store.catalog().Read([&](Transaction& tx) { return ListReferrers(tx, segment); }));
+      store.catalog().Read([&](Transaction& tx) { return AskForReferrers(tx, segment).All(); }));
   SuspectSegment suspect(store.objects(), segment);
   for (const std::string& id : referrers) {
     if (id == finder) continue;

@@ -17,25 +17,20 @@ StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, const std::strin
   return StoredCheckpoint(store, std::move(row));
 }
 
-StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, Transaction& tx,
-                                                  const std::string& id,
-                                                  const std::set<uint32_t>& segments) {
-  TK_ASSIGN_OR_RETURN(CheckpointRow row, RequireReadable(tx, id));
-  StoredCheckpoint checkpoint(store, std::move(row));
-  if (segments.empty()) {
-    for (const SegmentRow& segment : ListSegments(tx, id))
-      checkpoint.segments_.emplace(segment.number, segment);
-  }
-  for (const uint32_t number : segments) {
-    if (number >= checkpoint.row_.segment_count) break;
-    if (const auto segment = FindSegment(tx, id, number))
-      checkpoint.segments_.emplace(number, *segment);
-  }
-  return checkpoint;
+void StoredCheckpoint::AddRows(std::vector<SegmentRow> rows) {
+  for (SegmentRow& row : rows) rows_.try_emplace(row.number, std::move(row));
+}
+
+Status StoredCheckpoint::LoadAllRows() {
+  TK_ASSIGN_OR_RETURN(std::vector<SegmentRow> rows, store_->catalog().Read([&](Transaction& tx) {
+    return ListSegments(tx, row_.id);
+  }));
+  AddRows(std::move(rows));
+  return OkStatus();
 }
 
 StatusOr<std::optional<SegmentRow>> StoredCheckpoint::RowOf(uint32_t segment) {
-  if (const auto found = segments_.find(segment); found != segments_.end())
+  if (const auto found = rows_.find(segment); found != rows_.end())
     return std::optional(found->second);
   return store_->catalog().Read([&](Transaction& tx) { return FindSegment(tx, row_.id, segment); });
 }
@@ -54,21 +49,36 @@ StatusOr<std::vector<SegmentRow>> StoredCheckpoint::Segments() {
   return segments;
 }
 
-StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
-  constexpr uint64_t kMostCachedChunks = 65536;
-  if (const auto found = indexes_.find(segment); found != indexes_.end()) return &found->second;
-
+StatusOr<std::shared_ptr<const StoredSegment>> StoredCheckpoint::LoadSegment(uint32_t segment) {
   TK_ASSIGN_OR_RETURN(const std::optional<SegmentRow> row, RowOf(segment));
   if (!row) return Damaged("the catalog has no segment {}", segment);
-  StatusOr<SegmentIndex> read = ReadIndex(store_->objects(), LocationOf(*row));
-  SuspectIfDamaged(read.status(), row->object);
-  TK_ASSIGN_OR_RETURN(SegmentIndex index, std::move(read));
-  if (cached_chunks_ > kMostCachedChunks) {
-    indexes_.clear();
-    cached_chunks_ = 0;
+  StatusOr<SegmentIndex> index = ReadIndex(store_->objects(), LocationOf(*row));
+  SuspectIfDamaged(index.status(), row->object);
+  TK_RETURN_IF_ERROR(index.status());
+  return std::make_shared<const StoredSegment>(*row, *std::move(index));
+}
+
+StatusOr<const StoredSegment*> StoredCheckpoint::SegmentOf(uint32_t segment) {
+  constexpr uint64_t kMostHeldChunks = 65536;
+  if (const auto found = segments_.find(segment); found != segments_.end())
+    return found->second.get();
+  const auto load = [&] { return LoadSegment(segment); };
+  const std::string key = fmt::format("segment {} {}", row_.id, segment);
+  StatusOr<std::shared_ptr<const StoredSegment>> loaded =
+      caches_indexes_ ? store_->cache().Get<StoredSegment>(key, load) : load();
+  if (absl::IsDataLoss(loaded.status())) store_->cache().Forget(key);
+  TK_RETURN_IF_ERROR(loaded.status());
+  if (held_chunks_ > kMostHeldChunks) {
+    segments_.clear();
+    held_chunks_ = 0;
   }
-  cached_chunks_ += index.chunks.size();
-  return &indexes_.emplace(segment, std::move(index)).first->second;
+  held_chunks_ += (*loaded)->index.chunks.size();
+  return segments_.emplace(segment, *std::move(loaded)).first->second.get();
+}
+
+StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
+  TK_ASSIGN_OR_RETURN(const StoredSegment* stored, SegmentOf(segment));
+  return &stored->index;
 }
 
 Status StoredCheckpoint::ReadChunk(const ChunkEntry& chunk, MutableBytes into) {

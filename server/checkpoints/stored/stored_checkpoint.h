@@ -15,18 +15,31 @@ namespace tensorkeep::server {
 
 SegmentLocation LocationOf(const SegmentRow& row);
 
-// Not thread-safe.
+struct StoredSegment {
+  uint64_t MemoryBytes() const { return sizeof(*this) + index.chunks.size() * sizeof(ChunkEntry); }
+
+  SegmentRow row;
+  SegmentIndex index;
+};
+
+// Indexes come from the server's cache, and chunks from the store. Not thread-safe.
 class StoredCheckpoint {
  public:
   static StatusOr<StoredCheckpoint> Find(Store& store, const std::string& id);
-  // Finds the checkpoint within the caller's transaction, and preloads the rows of `segments`, or
-  // of all segments if that is empty. Reading those then needs no further transaction.
-  static StatusOr<StoredCheckpoint> Find(Store& store, Transaction& tx, const std::string& id,
-                                         const std::set<uint32_t>& segments = {});
+
   StoredCheckpoint(Store& store, CheckpointRow row)
       : store_(&store),
         row_(std::move(row)),
         chunks_(std::make_unique<ChunkReader>(store.objects())) {}
+
+  // Call these before any read. Verification reads even the indexes from the store, and a client's
+  // load may take chunks from the cache of a remote one.
+  void BypassCaches() { caches_indexes_ = false; }
+  void UseChunkCache() { chunks_ = std::make_unique<ChunkReader>(store_->objects(), Caching::kOn); }
+
+  // These supply segments' rows ahead of time. Any other row takes a transaction when it is needed.
+  void AddRows(std::vector<SegmentRow> rows);
+  Status LoadAllRows();
 
   const CheckpointRow& row() const { return row_; }
 
@@ -35,8 +48,9 @@ class StoredCheckpoint {
   // Returns all of the checkpoint's segments, sorted by number.
   StatusOr<std::vector<SegmentRow>> Segments();
 
-  // If IndexOf or ReadChunk finds damage, it marks the other checkpoints that share the damaged
-  // bytes. The index is valid until the next call.
+  // If one of these finds damage, it marks the other checkpoints that share the damaged bytes. A
+  // segment or an index is valid until the next call.
+  StatusOr<const StoredSegment*> SegmentOf(uint32_t segment);
   StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
   Status ReadChunk(const ChunkEntry& chunk, MutableBytes into);
 
@@ -51,15 +65,18 @@ class StoredCheckpoint {
 
  private:
   StatusOr<std::optional<SegmentRow>> RowOf(uint32_t segment);
+  StatusOr<std::shared_ptr<const StoredSegment>> LoadSegment(uint32_t segment);
   void SuspectIfDamaged(const Status& status, const Hash& segment);
 
   Store* store_;
   CheckpointRow row_;
   std::unique_ptr<ChunkReader> chunks_;
 
-  std::map<uint32_t, SegmentRow> segments_;
-  std::map<uint32_t, SegmentIndex> indexes_;
-  uint64_t cached_chunks_ = 0;
+  bool caches_indexes_ = true;
+  std::map<uint32_t, SegmentRow> rows_;
+  // The segments that this call has used lately, and how many chunks they have.
+  std::map<uint32_t, std::shared_ptr<const StoredSegment>> segments_;
+  uint64_t held_chunks_ = 0;
   std::set<Hash> suspects_;
 };
 

@@ -27,6 +27,8 @@ struct S3Options {
   Checksum checksum = Checksum::kMd5;
   // How long a request may make no progress, and for how long a failed one is retried.
   std::chrono::seconds timeout{20};
+  // The size of the local cache of chunks. Zero turns it off.
+  uint64_t cache_bytes = uint64_t{4} << 30;
 };
 
 }  // namespace tensorkeep::server

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/buffer_pool.h"
+#include "server/objects/chunk_cache.h"
 #include "server/objects/s3/bucket.h"
 #include "server/objects/s3/checksum.h"
 #include "server/objects/s3/deletion_policy.h"
@@ -79,11 +80,15 @@ class S3Reader final : public ObjectReader {
 
 class S3Store final : public ObjectStore {
  public:
-  S3Store(Os& os, const S3Options& options, SharedKeys keys, Path spool)
-      : spools_(os, std::move(spool)),
+  S3Store(Os& os, const S3Options& options, SharedKeys keys, const Path& spool)
+      : spools_(os, spool),
         checksum_(options.checksum),
         bucket_(options, std::move(keys)),
-        deletion_policy_(os, bucket_) {}
+        deletion_policy_(os, bucket_) {
+    // The spool needs this much when all slots are in use.
+    constexpr uint64_t kSpoolBytes = 20 * 65 * kMiB;
+    if (options.cache_bytes > 0) cache_.emplace(os, *this, spool, options.cache_bytes, kSpoolBytes);
+  }
 
   StatusOr<std::unique_ptr<ObjectWriter>> Create(const std::string& name,
                                                  uint64_t max_size) override {
@@ -109,6 +114,7 @@ class S3Store final : public ObjectStore {
   StatusOr<std::vector<std::string>> List() override { return bucket_.List(); }
   StatusOr<std::optional<uint64_t>> FreeBytes() override { return std::optional<uint64_t>(); }
   bool is_remote() const override { return true; }
+  ChunkCache* chunk_cache() override { return cache_ ? &*cache_ : nullptr; }
   std::string KeepsDeletedBytes() override { return deletion_policy_.Describe(); }
   Status CheckRoomToWrite() override { return spools_.CheckRoom(); }
 
@@ -117,6 +123,7 @@ class S3Store final : public ObjectStore {
   const S3Options::Checksum checksum_;
   Bucket bucket_;
   DeletionPolicy deletion_policy_;
+  std::optional<ChunkCache> cache_;
 };
 
 }  // namespace

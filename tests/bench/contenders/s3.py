@@ -1,7 +1,10 @@
 """Clients of an S3 store."""
 
+import base64
+import hashlib
 import http.client
 import ssl
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -15,6 +18,11 @@ from tools.local_cluster import BUCKET, KEY_ID, PROGRAMS, SECRET
 
 PREFIX = "peer"
 CRT = {"region": "us-east-1", "s3client_config": S3ClientConfig(force_path_style=True)}
+# Each has a parameter in boto3, a header, and a function.
+CHECKSUMS = {
+    "md5": ("ContentMD5", "Content-MD5", lambda data: hashlib.md5(data).digest()),
+    "crc32": ("ChecksumCRC32", "x-amz-checksum-crc32", lambda data: zlib.crc32(data).to_bytes(4)),
+}
 
 
 class InS3(Contender):
@@ -33,32 +41,43 @@ class InS3(Contender):
 
 
 class BareRequests(InS3):
-    """The state's bytes as objects of 64 MiB, four at a time, with no names, checksum or copy."""
+    """The state's bytes as objects of 64 MiB, four at a time, with no names and no copy."""
+
+    def __init__(self, name, workload, store, checksum=None):
+        super().__init__(name, workload, store)
+        self.checksum = checksum
 
     def _each_object(self, operation, data, exchange):
         def move(at):
-            where = {"Bucket": BUCKET, "Key": f"{PREFIX}/{at}"}
+            where, part, headers = (
+                {"Bucket": BUCKET, "Key": f"{PREFIX}/{at}"},
+                data[at:][: 2**26],
+                {},
+            )
+            if self.checksum and operation == "put_object":
+                parameter, header, compute = CHECKSUMS[self.checksum]
+                where[parameter] = headers[header] = base64.b64encode(compute(part)).decode()
             url = urlsplit(self.s3.generate_presigned_url(operation, where))
             if self.authority:
                 trust = ssl.create_default_context(cafile=self.authority)
                 connection = http.client.HTTPSConnection(url.netloc, context=trust)
             else:
                 connection = http.client.HTTPConnection(url.netloc)
-            exchange(connection, f"{url.path}?{url.query}", data[at : at + 2**26])
+            exchange(connection, f"{url.path}?{url.query}", part, headers)
             connection.close()
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(move, range(0, len(data), 2**26)))
 
     def save(self):
-        def put(connection, path, part):
-            connection.request("PUT", path, part)
+        def put(connection, path, part, headers):
+            connection.request("PUT", path, part, headers)
             assert connection.getresponse().status == 200
 
         self._each_object("put_object", self.workload.state.data, put)
 
     def load(self):
-        def get(connection, path, part):
+        def get(connection, path, part, _):
             connection.request("GET", path)
             assert connection.getresponse().readinto(part) == len(part)
 

@@ -34,6 +34,7 @@ class DiscardingStore final : public server::ObjectStore {
   Status Delete(std::span<const std::string> names) override { return rest_->Delete(names); }
   StatusOr<std::vector<std::string>> List() override { return rest_->List(); }
   StatusOr<std::optional<uint64_t>> FreeBytes() override { return std::nullopt; }
+  bool is_remote() const override { return rest_->is_remote(); }
 
  private:
   const std::unique_ptr<server::ObjectStore> rest_;

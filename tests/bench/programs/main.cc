@@ -1,7 +1,7 @@
 // The parts of the benchmark that must be C++. Those in contenders/ start them.
 //
 //   tensorkeep-bench wire-server                 drops what it is sent
-//   tensorkeep-bench discarding-server FOLDER    a whole server whose store drops segments
+//   tensorkeep-bench discarding-server [--SETTING VALUE]...   a whole server that drops segments
 //   tensorkeep-bench wire SERVER STATE STREAMS
 //   tensorkeep-bench client SERVER RUN STATE little|big plain|compressed
 //
@@ -33,12 +33,13 @@ Status ServeWire() {
   return ServeForever(rpc->address());
 }
 
-Status ServeDiscarding(const Path& path) {
-  TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(Os::Real(), {path}));
+Status ServeDiscarding(std::span<const std::string> flags) {
+  std::map<std::string, std::string> settings = {{"listen", "127.0.0.1:0"}};
+  for (; flags.size() >= 2; flags = flags.subspan(2)) settings[flags[0].substr(2)] = flags[1];
+  TK_ASSIGN_OR_RETURN(const server::Config config, server::Config::Load("", settings));
+  TK_ASSIGN_OR_RETURN(server::Storage storage, server::Storage::Open(Os::Real(), config.places));
   storage.objects = DiscardSegments(std::move(storage.objects));
-  TK_ASSIGN_OR_RETURN(
-      const auto running,
-      server::Server::Start(std::move(storage), {.rpc = {.listen = "127.0.0.1:0"}}));
+  TK_ASSIGN_OR_RETURN(const auto running, server::Server::Start(std::move(storage), config));
   return ServeForever(running->address());
 }
 
@@ -76,7 +77,8 @@ Status RunClient(const std::string& server, const std::string& run, const Path& 
 
 Status Run(const std::vector<std::string>& words) {
   if (words.size() == 1 && words[0] == "wire-server") return ServeWire();
-  if (words.size() == 2 && words[0] == "discarding-server") return ServeDiscarding(words[1]);
+  if (!words.empty() && words[0] == "discarding-server")
+    return ServeDiscarding(std::span(words).subspan(1));
   if (words.size() == 4 && words[0] == "wire")
     return RunWire(words[1], words[2], std::stoi(words[3]));
   if (words.size() == 6 && words[0] == "client") {

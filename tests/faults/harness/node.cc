@@ -49,18 +49,23 @@ class QueueStream final : public wire::Stream {
 // Runs the handler once the client has sent all.
 class DirectTransport final : public Transport {
  public:
-  explicit DirectTransport(server::Store& store)
-      : methods_(server::CheckpointMethods(store, cache_)) {}
+  DirectTransport(server::Store& own, std::vector<server::Store*> stores) {
+    stores.push_back(&own);
+    for (server::Store* store : stores)
+      servers_.push_back(server::CheckpointMethods(*store, cache_));
+  }
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& /*options*/,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
+    const auto& methods =
+        servers_[calls_.fetch_add(1, std::memory_order_relaxed) % servers_.size()];
     Messages requests;
     Messages responses;
     std::optional<Status> served;
     const auto serve = [&] {
       QueueStream server_end(requests, responses, [] {});
       if (!served)
-        served = std::ranges::find(methods_, &request, &server::Method::request)
+        served = std::ranges::find(methods, &request, &server::Method::request)
                      ->run(server_end, server::Caller::Administrator("the test"));
     };
     QueueStream client_end(responses, requests, serve);
@@ -71,19 +76,21 @@ class DirectTransport final : public Transport {
 
  private:
   server::AccessCache cache_;
-  const std::vector<server::Method> methods_;
+  std::vector<std::vector<server::Method>> servers_;
+  std::atomic<size_t> calls_ = 0;
 };
 
 }  // namespace
 
-Node::Node(server::Storage opened, const server::Settings& settings)
+Node::Node(server::Storage opened, const server::Settings& settings,
+           std::vector<server::Store*> peers)
     : storage(std::move(opened)),
       store(*storage.catalog, *storage.objects, *storage.journal, settings),
       client({.parallelism = 1,
               .connect_for = {},
               .retry_for = {},
               .transport = TransportChoice::kGrpc},
-             std::make_unique<DirectTransport>(store)) {}
+             std::make_unique<DirectTransport>(store, std::move(peers))) {}
 
 StatusOr<std::unique_ptr<Node>> Node::Start(Os& os, const Path& path,
                                             const server::Settings& settings) {

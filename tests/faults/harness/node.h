@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "client/lib/client.h"
 #include "server/app/storage.h"
@@ -16,7 +17,9 @@ struct Node {
   static StatusOr<std::unique_ptr<Node>> Start(Os& os, const Path& path = kStorePath,
                                                const server::Settings& settings = {});
 
-  Node(server::Storage opened, const server::Settings& settings);
+  // The client's calls go to this server and to `peers` in turn.
+  Node(server::Storage opened, const server::Settings& settings,
+       std::vector<server::Store*> peers = {});
 
   const server::Storage storage;
   server::Store store;

@@ -1,8 +1,9 @@
 """Collective steps in which all ranks of a job get the same result, or the same error."""
 
+import contextlib
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tensorkeep._state.tensors import imported_torch
@@ -11,6 +12,8 @@ from tensorkeep.errors import Error, InputError, UnavailableError, UsageError
 T = TypeVar("T")
 U = TypeVar("U")
 
+_SIZE_TAG, _MESSAGE_TAG = 1, 2
+
 
 class _Failure:
     """An exception in a form that any rank can unpickle."""
@@ -18,6 +21,14 @@ class _Failure:
     def __init__(self, error: Exception, rank: int) -> None:
         self.rank = rank
         self.error = error if isinstance(error, Error) else InputError(f"rank {rank}: {error!r}")
+
+
+@contextlib.contextmanager
+def _watching_for_lost_ranks() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise UnavailableError(f"another rank of the job was lost: {error}") from error
 
 
 def _first_failure(outcomes: list[Any]) -> _Failure | None:
@@ -57,6 +68,19 @@ class Ranks:
         """
         if self.size == 1:
             return leader([each()])
+        result: U = self._exchange(each, leader, self._broadcast)
+        return result
+
+    def deal(self, each: Callable[[], T], leader: Callable[[list[T]], list[U]]) -> U:
+        """Like `agree`, but `leader` returns one value for each rank, which gets only its own."""
+        if self.size == 1:
+            return leader([each()])[0]
+        result: U = self._exchange(each, leader, self._scatter)
+        return result
+
+    def _exchange(
+        self, each: Callable[[], Any], leader: Callable[..., Any], answer_with: Callable[[Any], Any]
+    ) -> Any:
         own_error: Exception | None = None
 
         def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -68,7 +92,7 @@ class Ranks:
                 return _Failure(error, self.rank)
 
         outcomes = self._gather(attempt(each))
-        answer = self._broadcast(
+        answer = answer_with(
             self.rank == 0 and (_first_failure(outcomes) or attempt(leader, outcomes))
         )
         if isinstance(answer, _Failure):
@@ -79,39 +103,50 @@ class Ranks:
             ):
                 raise own_error
             raise answer.error from own_error
-        result: U = answer
-        return result
-
-    def scatter(self, values: list[T]) -> T:
-        """The leader passes one value for each rank, and each rank gets its own."""
-        if self.size == 1:
-            return values[0]
-        group, messages = self._group, [pickle.dumps(value) for value in values]
-        size = self._number(max(map(len, messages), default=0))
-        self._wait(lambda: group.broadcast(size, 0))
-        padded = [self._bytes(message.ljust(int(size))) for message in messages]
-        received = self._bytes(bytes(int(size)))
-        self._wait(lambda: group.scatter(received, padded, 0))
-        own: T = pickle.loads(received.numpy())
-        return own
+        return answer
 
     def _gather(self, value: Any) -> list[Any]:
         """Returns all ranks' values on the leader, and an empty list on the other ranks."""
-        torch, group = imported_torch(), self._group
-        message = pickle.dumps(value)
-        sizes = [self._number(0) for _ in range(self.size)]
-        self._wait(lambda: group.allgather(sizes, self._number(len(message))))
-        padded = self._bytes(message.ljust(max(map(int, sizes))))
-        received = [torch.empty_like(padded) for _ in range(self.size if self.rank == 0 else 0)]
-        self._wait(lambda: group.gather(received, padded, 0))
-        return [pickle.loads(each.numpy()) for each in received]
+        if self.rank > 0:
+            self._send({0: value})
+            return []
+        return [value, *self._receive(range(1, self.size))]
+
+    def _scatter(self, values: Any) -> Any:
+        """The leader passes a list with one value for each rank, or one failure for all."""
+        if self.rank > 0:
+            return self._receive([0])[0]
+        own, *others = [values] * self.size if isinstance(values, _Failure) else values
+        self._send(dict(enumerate(others, 1)))
+        return own
+
+    # gloo's own gather and scatter would have every rank learn all sizes, and pad to the largest.
+    def _send(self, values: dict[int, Any]) -> None:
+        messages = {rank: self._bytes(pickle.dumps(value)) for rank, value in values.items()}
+        sizes = {rank: self._number(len(message)) for rank, message in messages.items()}
+        self._transfer(self._group.send, sizes, _SIZE_TAG)
+        self._transfer(self._group.send, messages, _MESSAGE_TAG)
+
+    def _receive(self, ranks: Iterable[int]) -> list[Any]:
+        sizes = {rank: self._number(0) for rank in ranks}
+        self._transfer(self._group.recv, sizes, _SIZE_TAG)
+        messages = {rank: self._bytes(bytes(int(size))) for rank, size in sizes.items()}
+        self._transfer(self._group.recv, messages, _MESSAGE_TAG)
+        return [pickle.loads(message.numpy()) for message in messages.values()]
+
+    @staticmethod
+    def _transfer(start: Callable[..., Any], tensors: dict[int, Any], tag: int) -> None:
+        with _watching_for_lost_ranks():
+            for work in [start([tensor], rank, tag) for rank, tensor in tensors.items()]:
+                work.wait()
 
     def _broadcast(self, value: Any) -> Any:
         group, message = self._group, pickle.dumps(value)
         size = self._number(len(message))
-        self._wait(lambda: group.broadcast(size, 0))
-        received = self._bytes(message if self.rank == 0 else bytes(int(size)))
-        self._wait(lambda: group.broadcast(received, 0))
+        with _watching_for_lost_ranks():
+            group.broadcast(size, 0).wait()
+            received = self._bytes(message if self.rank == 0 else bytes(int(size)))
+            group.broadcast(received, 0).wait()
         return pickle.loads(received.numpy())
 
     @staticmethod
@@ -122,10 +157,3 @@ class Ranks:
     def _bytes(message: bytes) -> Any:
         torch = imported_torch()
         return torch.frombuffer(bytearray(message), dtype=torch.uint8)
-
-    @staticmethod
-    def _wait(start: Callable[[], Any]) -> None:
-        try:
-            start().wait()
-        except RuntimeError as error:
-            raise UnavailableError(f"another rank of the job was lost: {error}") from error

@@ -25,10 +25,17 @@ _NodesByRank = dict[int, Node]
 
 
 class Merged(NamedTuple):
-    contents: _native.Contents
+    """The plan of a checkpoint: what it holds, and who writes what."""
+
+    tree: Node
     blobs: list[Blob]
+    views: list[tuple[str, str]]
+    shards: list[WrittenBox]
     # The shards that each rank is to write, by rank.
     tasks: list[list[WriteTask]]
+
+    def contents(self) -> _native.Contents:
+        return _native.Contents(self.blobs, self.views, self.shards, [], self.tree)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +74,15 @@ def merge(offers: list[Offer]) -> Merged:
     for box in sorted(merger.boxes, key=lambda box: (len(box.holders), -math.prod(box.shape))):
         writer = min(box.holders, key=loads.__getitem__)
         loads[writer] += math.prod(box.shape)
-        tasks[writer].append(WriteTask(box.holders[writer], box.blob, box.offset))
-        shards.append((merger.blobs[box.blob].name, box.offset, box.shape, writer))
-    return Merged(
-        _native.Contents(merger.blobs, merger.views, shards, [], tree), merger.blobs, tasks
-    )
+        blob = merger.blobs[box.blob]
+        tasks[writer].append(WriteTask(box.holders[writer], box.blob, blob, box.offset))
+        shards.append((blob.name, box.offset, box.shape, writer))
+    return Merged(tree, merger.blobs, merger.views, shards, tasks)
+
+
+def is_merged_whole(node: Node) -> bool:
+    """Whether `merge` compares the node with other ranks' as one value, and keeps it as it is."""
+    return type(_structure(node)) is bytes and not nodes.has_tensors(node)
 
 
 def _grouped(held: _NodesByRank, key: Callable[[int], Hashable]) -> list[_NodesByRank]:
@@ -147,7 +158,7 @@ class _Merger:
         kind = kind_of(first)
         if kind == nodes.PER_RANK:
             return self._per_rank(held, flags)
-        if type(_structure(first)) is bytes and not nodes.has_tensors(first):
+        if is_merged_whole(first):
             return first
         if kind == nodes.OPTIMIZER:
             held = dict(zip(held, renumber_across_ranks(list(held.values())), strict=True))

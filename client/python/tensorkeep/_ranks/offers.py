@@ -5,7 +5,8 @@ import heapq
 from collections.abc import Container
 from typing import NamedTuple
 
-from tensorkeep._state.nodes import Blob, Node, Shape
+from tensorkeep import _native
+from tensorkeep._state.nodes import Blob, Node, Shape, Span
 from tensorkeep._state.save.snapshot import Piece, Snapshot
 
 # Every rank stages the pieces below this size, since counts and losses often differ between ranks.
@@ -39,10 +40,12 @@ class Offer(NamedTuple):
 
 
 class WriteTask(NamedTuple):
-    """Tells a rank to write one of its pieces as a shard. `piece` and `blob` are indices."""
+    """Tells a rank to write one of its pieces as a shard of a blob."""
 
+    # The piece's index in the rank's snapshot, and the blob's in the checkpoint.
     piece: int
-    blob: int
+    blob_index: int
+    blob: Blob
     offset: Shape
 
 
@@ -93,7 +96,18 @@ def offer_of(
     return Offer(snapshot.tree, blobs, pieces, dict(snapshot.views), snapshot.sharded)
 
 
-def pieces_to_write(snapshot: Snapshot, blobs: list[Blob], tasks: list[WriteTask]) -> list[Piece]:
-    return [
-        Piece(blobs[task.blob], task.offset, snapshot.pieces[task.piece].data) for task in tasks
-    ]
+def pieces_to_write(snapshot: Snapshot, tasks: list[WriteTask]) -> list[Piece]:
+    return [Piece(task.blob, task.offset, snapshot.pieces[task.piece].data) for task in tasks]
+
+
+def write_share(
+    upload: _native.Upload,
+    rank: int,
+    tasks: list[WriteTask],
+    spans: list[Span],
+    options: _native.SaveOptions,
+) -> None:
+    """Writes a rank's shards, whose memory `spans` has, knowing only their blobs."""
+    blobs = {task.blob_index: task.blob for task in tasks}
+    contents = _native.Contents(list(blobs.values()), [], [], spans, None)
+    upload.write(contents, list(blobs), rank, options)

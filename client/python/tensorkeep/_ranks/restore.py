@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._state.nodes import quoted
 from tensorkeep._state.rank_resolver import RankResolver
-from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.loader import Loader, WholeTreeNeededError
 from tensorkeep._state.restore.restorer import Report, Restorer
 from tensorkeep.errors import MismatchError
 
@@ -39,7 +39,11 @@ def restore(
         loader = opened()
         saved_by = loader.checkpoint.world_size or 1
         resolvers.append(RankResolver(loader.entries, ranks.rank, ranks.size, saved_by, elsewhere))
-        return restorer.match(loader, resolvers[-1], doubted)
+        try:
+            return restorer.match(loader, resolvers[-1], doubted)
+        except WholeTreeNeededError:
+            loader.open_whole()
+            return match(doubted)
 
     def judge(reports: list[Report]) -> _Verdict:
         taken = set[str]().union(*(report.taken for report in reports))

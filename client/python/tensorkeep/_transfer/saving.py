@@ -1,14 +1,23 @@
 """Saves one checkpoint, from one rank or from many."""
 
+import collections
+
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
 from tensorkeep._history import History
 from tensorkeep._ranks.fingerprints import fingerprints_of
 from tensorkeep._ranks.group import Ranks, require_same
-from tensorkeep._ranks.merging import merge
-from tensorkeep._ranks.offers import Fingerprints, Offer, ReplicatedPieces, WriteTask, offer_of
+from tensorkeep._ranks.offers import (
+    Fingerprints,
+    Offer,
+    ReplicatedPieces,
+    WriteTask,
+    offer_of,
+    write_share,
+)
+from tensorkeep._ranks.planning import Planner
 from tensorkeep._state.live.gc_pause import gc_paused
-from tensorkeep._state.nodes import Blob, Span
+from tensorkeep._state.nodes import Span
 from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.staging import Staging
 
@@ -43,7 +52,7 @@ class Save:
 
     def _divide_replicated(self, name: str) -> tuple[Fingerprints, list[int]]:
         """Returns all pieces' fingerprints, and the indices of those that this rank stages."""
-        pieces, rank = self._snapshot.pieces, self._ranks.rank
+        pieces = self._snapshot.pieces
         own: list[tuple[Fingerprints, ReplicatedPieces]] = []
 
         def describe() -> tuple[str, bytes]:
@@ -51,16 +60,18 @@ class Save:
             own.append((fingerprints, ReplicatedPieces(pieces, fingerprints)))
             return name, own[0][1].digest
 
-        def compare(described: list[tuple[str, bytes]]) -> list[bytes]:
+        def compare(described: list[tuple[str, bytes]]) -> list[tuple[int, int]]:
+            """Returns each rank's position among those with its digest, and their count."""
             require_same([name for name, _ in described], "saves", "step")
-            return [digest for _, digest in described]
+            counts: collections.Counter[bytes] = collections.Counter()
+            positions = []
+            for _, digest in described:
+                positions.append((counts[digest], digest))
+                counts[digest] += 1
+            return [(position, counts[digest]) for position, digest in positions]
 
-        digests = self._ranks.agree(describe, compare)
+        position, replica_count = self._ranks.deal(describe, compare)
         [(fingerprints, replicated)] = own
-        position, replica_count = (
-            digests[:rank].count(replicated.digest),
-            digests.count(replicated.digest),
-        )
         return fingerprints, sorted(replicated.staged_by(position, replica_count))
 
     @gc_paused()
@@ -78,10 +89,11 @@ class Save:
         options: _native.SaveOptions,
         history: History,
         replace: bool = True,
+        planner: Planner | None = None,
     ) -> Checkpoint:
         """Writes and commits the checkpoint, on the terms of the leader's `history`.
 
-        `replace` is passed to `History.options_for_save`.
+        `replace` is passed to `History.options_for_save`. `planner` is that of earlier saves.
         """
         snapshot, ranks = self._snapshot, self._ranks
         if self._offer is None and self._failure is None:
@@ -91,7 +103,6 @@ class Save:
             return history.record_commit(client, client.save(name, contents, options))
 
         begun: list[_native.Upload] = []
-        tasks_by_rank: list[list[WriteTask]] = []
 
         def offer() -> Offer:
             if self._failure is not None:
@@ -99,25 +110,20 @@ class Save:
             assert self._offer is not None
             return self._offer
 
-        def begin(offers: list[Offer]) -> tuple[str, list[Blob]]:
-            merged = merge(offers)
-            tasks_by_rank.extend(merged.tasks)
+        def begin(contents: _native.Contents, shards_from: str) -> _native.Upload:
             terms = history.options_for_save(client, name, options, replace)
-            begun.append(client.begin(name, merged.contents, terms))
-            return begun[0].id, merged.blobs
+            terms.shards_from = shards_from
+            begun.append(client.begin(name, contents, terms))
+            return begun[0]
 
-        def write(upload_id: str, blobs: list[Blob], tasks: list[WriteTask]) -> None:
-            spans: list[Span] = [
-                (blobs[t.blob].name, t.offset, *self._spans[t.piece][2:]) for t in tasks
-            ]
-            contents = _native.Contents(blobs, [], [], spans, None)
-            client.join(upload_id).write(contents, ranks.rank, options)
+        def write(upload_id: str, tasks: list[WriteTask]) -> None:
+            spans: list[Span] = [(t.blob.name, t.offset, *self._spans[t.piece][2:]) for t in tasks]
+            write_share(client.join(upload_id), ranks.rank, tasks, spans, options)
 
         try:
-            upload_id, blobs = ranks.agree(offer, begin)
-            tasks = ranks.scatter(tasks_by_rank)
+            upload_id, tasks = (planner or Planner()).begin(ranks, offer, begin)
             return ranks.agree(
-                lambda: write(upload_id, blobs, tasks),
+                lambda: write(upload_id, tasks),
                 lambda _: history.record_commit(client, begun[0].commit()),
             )
         finally:

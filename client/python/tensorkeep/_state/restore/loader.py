@@ -7,7 +7,7 @@ import importlib.util
 import math
 import pickle
 import struct
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -49,6 +49,22 @@ _FLOAT4, FLOAT4_PAIRS = "float4_e2m1fn", "float4_e2m1fn_x2"
 _READ_AS_BYTES = {"opaque", "string", *_native.PACKED_DTYPES}
 
 
+class Part(NamedTuple):
+    """The rank that opens a checkpoint. Its tree then lacks other ranks' own values, if a job of
+    the same size saved it."""
+
+    rank: int
+    world_size: int
+    holds_lease: bool
+
+
+_WHOLE = Part(0, 1, holds_lease=True)
+
+
+class WholeTreeNeededError(Exception):
+    """A value is to be built from all ranks' values, of which a part has only one."""
+
+
 def _must_not_cast(composite: nodes.CompositeNode) -> bool:
     """Whether the inner tensors must keep their dtypes. Casting a quantized tensor's scales, for
     example, would change its values and not its type."""
@@ -81,11 +97,13 @@ class Loader:
         framework: Framework | None = None,
         dtype: Any = None,
         device: Any = None,
+        part: Part = _WHOLE,
     ) -> None:
         """If `device` is None, a tensor saved from a GPU goes onto the current GPU, if any."""
-        self.stored = client.open(name)
+        self._client, self._name = client, name
+        self._opened: list[_native.Checkpoint] = []
+        self._open(part)
         self.checkpoint = Checkpoint(**self.stored.info())
-        self.entries = {fields[0]: Entry._make(fields) for fields in self.stored.entries()}
         self._allow_pickle, self._framework, self._device = allow_pickle, framework, device
         self._cast = None if dtype is None else dtype_name(dtype)
         self._tensors: dict[str, Tensor] = {}
@@ -97,6 +115,15 @@ class Loader:
         self._uncast: set[str] = set()
         self._find_class = functools.cache(lambda name: classes.find_class(name, allow_pickle))
 
+    def _open(self, part: Part) -> None:
+        self.stored = self._client.open_part(self._name, *part)
+        self._opened.append(self.stored)
+        self.entries = {fields[0]: Entry._make(fields) for fields in self.stored.entries()}
+
+    def open_whole(self) -> None:
+        """Replaces a rank's part by the whole tree. Call it before any request."""
+        self._open(_WHOLE._replace(holds_lease=False))
+
     def __enter__(self) -> "Loader":
         return self
 
@@ -104,7 +131,8 @@ class Loader:
         self.close()
 
     def close(self) -> None:
-        self.stored.close()
+        for each in self._opened:
+            each.close()
 
     def tree(self) -> Node:
         """Returns the state tree. Tensors that it omits are added at the top, by name."""
@@ -192,6 +220,8 @@ class Loader:
                     self.prepare(key, path)
                 self.prepare(value, join(path, key))
         elif kind is not None:
+            if kind == nodes.PER_RANK and len(node[1]) > 1:
+                raise WholeTreeNeededError
             if kind == nodes.PICKLED and not self._allow_pickle:
                 raise UnsupportedError(
                     f"cannot load {quoted(path)}: it is pickled, and loading that can run any "

@@ -14,7 +14,7 @@ from tensorkeep._state.live.walking import children_of, is_tensor_or_shard, rest
 from tensorkeep._state.nodes import Node, join, kind_of, quoted
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore import replacing
-from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.loader import Loader, WholeTreeNeededError
 from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.module_matching import match_module, whole_on_every_rank
 from tensorkeep._state.restore.object_matching import ObjectMatcher
@@ -343,8 +343,12 @@ class Restorer:
             )
             return lambda: target
         values, rank = node[1][0][1], resolver.rank or 0
-        has_own = rank < len(values) and not is_absent_rank(values[rank])
-        if len(values) != resolver.world_size or not has_own:
+        # In a rank's part of the tree, the list has only that rank's value.
+        saved_by, own = (node[1][1], values) if node[1][1:] else (len(values), values[rank:][:1])
+        has_own = bool(own) and not is_absent_rank(own[0])
+        if saved_by != resolver.world_size or not has_own:
+            if saved_by != len(values):
+                raise WholeTreeNeededError
             has_parameters = is_module(target.value) and any(
                 True for _ in target.value.parameters()
             )
@@ -358,7 +362,7 @@ class Restorer:
         if not has_own:
             return lambda: target
         before, self._is_within_per_rank = self._is_within_per_rank, True
-        step = self._match(target.value, values[rank], join(path, rank))
+        step = self._match(target.value, own[0], join(path, rank))
         self._is_within_per_rank = before
 
         def finish() -> PerRank:

@@ -1,0 +1,99 @@
+// Over PostgreSQL, a segment's transactions run beside all others. Each test holds one of them just
+// short of its commit, and lets a rival do the worst that it can meanwhile.
+#include <future>
+
+#include "server/checkpoints/lifecycle/collector.h"
+#include "tests/faults/harness/cluster.h"
+#include "tests/faults/harness/sample.h"
+#include "tests/support/postgres.h"
+
+namespace tensorkeep {
+namespace {
+
+// The parameter picks the transaction to hold: 1 starts the segment, and 2 records it.
+class SegmentRaces : public testing::TestWithParam<int> {
+ protected:
+  // The writer of a Sample's "frozen", which is the same in all.
+  static constexpr uint32_t kFrozenWriter = 1;
+
+  // Writes one segment while `rival` runs.
+  Status WriteAgainst(const Upload& upload, std::function<void()> rival) {
+    rival_ = std::move(rival);
+    appends_to_go_ = GetParam();
+    Status written = upload.Write(sample_.source(), kFrozenWriter).status();
+    rivalry_.get();
+    return written;
+  }
+
+  void Collect() {
+    for (Node& node : cluster_.nodes()) EXPECT_OK(server::Collect(node.store));
+  }
+
+  void Purge(const std::string& name) {
+    v1::DeleteRequest request;
+    request.set_name(name);
+    request.set_purge(true);
+    EXPECT_OK(client_.Delete(request));
+    Collect();
+  }
+
+  void ExpectCommitsWhole(Upload& upload) {
+    ASSERT_OK(upload.Write(sample_.source()));
+    const std::string name = Must(upload.Commit()).name();
+    Collect();
+    EXPECT_OK(Sample::ReadAndCheck(client_, name));
+  }
+
+  void TearDown() override {
+    Collect();
+    uint64_t bytes = 0;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_ / "objects"))
+      bytes += RoundUp(entry.file_size(), 4096);
+    const v1::Usage usage = Must(client_.GetUsage("p")).projects(0).usage();
+    EXPECT_EQ(usage.stored_bytes(), bytes);
+    EXPECT_EQ(usage.reserved_bytes(), 0);
+  }
+
+  const TempFolder folder_;
+  const Sample sample_{{.number = 2}};
+  std::atomic<int> appends_to_go_ = 0;
+  std::function<void()> rival_;
+  std::future<void> rivalry_;
+  Cluster cluster_{Os::Real(), folder_.path(), {}, [this](server::Access access) {
+                     if (access != server::Access::kAppend || --appends_to_go_ != 0) return;
+                     rivalry_ = std::async(std::launch::async, rival_);
+                     // Where a lock keeps the rival waiting, the segment goes first.
+                     rivalry_.wait_for(std::chrono::milliseconds(700));
+                   }};
+  const Client& client_ = cluster_.front().client;
+};
+
+INSTANTIATE_TEST_SUITE_P(Postgres, SegmentRaces, testing::ValuesIn(IfPostgresRuns({1, 2})));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SegmentRaces);
+
+TEST_P(SegmentRaces, WhatItBorrowsOutlivesItsBase) {
+  ASSERT_OK(client_.Save("p/r@1", Sample({.number = 1}).source()));
+  Upload upload = Must(client_.Begin("p/r@2", sample_.source().manifest()));
+  ASSERT_OK(WriteAgainst(upload, [&] { Purge("p/r@1"); }));
+  ExpectCommitsWhole(upload);
+}
+
+TEST_P(SegmentRaces, AnAbortLeavesNothingStoredOrCharged) {
+  Upload upload = Must(client_.Begin("p/r", sample_.source().manifest()));
+  const Status written = WriteAgainst(upload, [&] {
+    EXPECT_OK(client_.Join(upload.id()).Abort());
+    Collect();
+  });
+  EXPECT_TRUE(written.ok() || absl::IsFailedPrecondition(written)) << written;
+  Collect();
+  EXPECT_TRUE(std::filesystem::is_empty(folder_ / "objects"));
+}
+
+TEST_P(SegmentRaces, OneOfTwoAttemptsCounts) {
+  Upload upload = Must(client_.Begin("p/r", sample_.source().manifest()));
+  ASSERT_OK(WriteAgainst(upload, [&] { EXPECT_OK(upload.Write(sample_.source())); }));
+  ExpectCommitsWhole(upload);
+}
+
+}  // namespace
+}  // namespace tensorkeep
