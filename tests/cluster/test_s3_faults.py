@@ -3,7 +3,9 @@
 import re
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -39,6 +41,45 @@ def unless_reading_chunks(proxy, fault):
         return fault(request) if is_chunks else proxy.forward(request)
 
     return answer
+
+
+def test_readers_share_fetches_and_the_cache_is_checked(start, places, proxy):
+    def fetches():
+        found = [each for each in proxy.requests if each.path.endswith(".segment")]
+        proxy.requests.clear()
+        return len(found)
+
+    def load(_=None):
+        assert torch.equal(tk.load("r", server=server.address)["w"], weights)
+
+    server, weights = start(places), torch.randn(2**22)
+    tk.save({"w": weights}, "r", server=server.address)
+    fetches()
+    load()
+    for_one = fetches()
+    server.stop()
+    server = start(places, data=server.data)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(load, range(8)))
+    assert 0 < fetches() <= 2 * for_one
+
+    descriptors = Path(f"/proc/{server.process.pid}/fd")
+    cache = next(
+        each for each in descriptors.iterdir() if "tensorkeep-cache" in each.readlink().name
+    )
+    wait_until(lambda: cache.stat().st_size >= weights.nbytes, "the cache to be written")
+    load()
+    assert fetches() == 0
+    with cache.open("r+b") as file:
+        file.write(b"rot")
+    load()
+    assert fetches() > 0
+    assert not server.cli.json("ls")[0]["damaged"]
+
+    # Verification judges the bucket, whatever the cache has.
+    [segment] = server.objects("*.segment")
+    segment.write_bytes(flipped(segment.read_bytes()))
+    assert "checksum" in server.cli.output("verify", "r")
 
 
 FAULTS = {

@@ -5,6 +5,7 @@ import pickle
 import signal
 import time
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
 
 import tensorkeep as tk
+from tensorkeep._ranks import planning
 from tests.e2e.tensors import assert_same_values
 from tests.python.jobs import RANK, SIZE, join_job, run_named, whole
 from tests.support.forwarder import Forwarder
@@ -108,6 +110,38 @@ def save_ddp():
     assert torch.equal(loaded["hybrid"], hybrid.full_tensor())
     if RANK == 0:
         assert_same_values(loaded["model"], model.state_dict())
+
+
+def save_steadily():
+    """The plan is made anew only when the state's form changes, or what the ranks agree on."""
+
+    def state_at(step):
+        torch.manual_seed(step)
+        return {
+            "sharded": distribute_tensor(torch.randn(9, 3), MESH, [Shard(0)]),
+            "replica": torch.randn(5) + (step == 5 and RANK == 2),
+            "step": step,
+            "loss": 0.5 if step < 3 else float(RANK + step),
+            "own": tk.PerRank({"seen": step * RANK, "order": torch.randn(4) + RANK}),
+            **({"added": torch.randn(2)} if step >= 8 else {}),
+        }
+
+    run, planned = tk.Run("team/steady"), []
+    with mock.patch.object(planning, "merge", wraps=planning.merge) as merge:
+        for step in range(10):
+            merge.reset_mock()
+            run.save(state_at(step), step=step, wait=step % 2 == 0)
+            run.wait()
+            planned += [step] * merge.call_count
+    assert planned == ([0, 3, 5, 6, 8] if RANK == 0 else [])
+    for step in range(10):
+        state, expected = state_at(step + 100), state_at(step)
+        if step < 8:
+            del state["added"]
+        run.restore(state, version=step)
+        for each in (state, expected):
+            each["own"] = each["own"].value
+        assert_same_values(whole(state), whole(expected))
 
 
 def fail_together():

@@ -10,7 +10,7 @@ from tests.python.jobs import torchrun
 
 
 def test_four_ranks_save_and_any_number_restore(cli):
-    torchrun("ranks_job", 4, "save_fsdp", "save_ddp", "save_dcp", "fail_together")
+    torchrun("ranks_job", 4, "save_fsdp", "save_ddp", "save_dcp", "save_steadily", "fail_together")
     for ranks in (1, 2, 3):
         torchrun("ranks_job", ranks, "restore_fsdp", "load_dcp")
     shards = {blob["name"]: blob["shard_count"] for blob in cli.json("show", "team/fsdp")["blobs"]}

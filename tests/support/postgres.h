@@ -20,7 +20,7 @@ inline server::SqlConnector PostgresFor(const Path& scratch) {
   const std::string name = "t" + HashOf(AsBytes(scratch.string())).Hex();
   const auto connection = Must(server::PostgresDatabase(url)(server::Access::kWrite));
   const server::SqlStatement find = {"SELECT 1 FROM pg_database WHERE datname = $1", {name}};
-  if (Must(connection->Run({.statements = {find}})).results[0].rows.empty())
+  if (Must(connection->Run({server::Access::kRead, {find}, true})).results[0].rows.empty())
     Must(connection->Run({.statements = {{"CREATE DATABASE " + name}}}));
   return server::PostgresDatabase(fmt::format("{}?dbname={}", url, name));
 }

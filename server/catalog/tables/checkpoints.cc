@@ -59,6 +59,14 @@ void PutCheckpoint(Transaction& tx, const CheckpointRow& row) {
   if (row.committed_ms) tx.NoteChange(CheckpointSubject(row.id));
 }
 
+void NoteHeard(Transaction& tx, const CheckpointRow& seen, int64_t heard_ms,
+               int64_t lease_until_ms) {
+  tx.Run(
+      "UPDATE checkpoints SET heard_ms = $4, lease_until_ms = $5 "
+      "WHERE id = $1 AND state = $2 AND heard_ms = $3",
+      seen.id, CheckpointState::kUploading, seen.heard_ms, heard_ms, lease_until_ms);
+}
+
 void NoteChecked(Transaction& tx, const std::string& id) {
   tx.Run("UPDATE checkpoints SET checked_ms = $2 WHERE id = $1", id, tx.now_ms());
 }

@@ -142,6 +142,9 @@ void UpdateCheckpoint(Transaction& tx, const CheckpointRow& row,
   NoteChangeOf(tx, row);
 }
 
+// Sets these two fields if the row is that of an upload, and still has the `heard_ms` of `seen`.
+void NoteHeard(Transaction& tx, const CheckpointRow& seen, int64_t heard_ms,
+               int64_t lease_until_ms);
 // Inserts the row, or writes all of its fields.
 void PutCheckpoint(Transaction& tx, const CheckpointRow& row);
 // Sets `checked_ms` to the current time. The change is not journaled.

@@ -112,14 +112,30 @@ StatusOr<v1::AbortResponse> Abort(Store& store, const v1::AbortRequest& request)
   return v1::AbortResponse();
 }
 
+// This takes no lock. A renewal that an abort overtakes was too late anyway.
+Status RenewIfStale(Store& store, const CheckpointRow& upload, int64_t now_ms,
+                    std::chrono::milliseconds recently) {
+  const std::chrono::milliseconds lease = store.settings().lease;
+  if (std::abs(now_ms - upload.heard_ms) < std::min(recently, lease / 4).count()) return OkStatus();
+  return store.catalog().Append(
+      [&](Transaction& tx) { NoteHeard(tx, upload, now_ms, now_ms + lease.count()); });
+}
+
 StatusOr<v1::RenewResponse> Renew(Store& store, const v1::RenewRequest& request) {
+  int64_t now_ms = 0;
+  TK_ASSIGN_OR_RETURN(const auto row, store.catalog().Read([&](Transaction& tx) {
+    now_ms = tx.now_ms();
+    return FindCheckpoint(tx, request.id());
+  }));
+  if (row) {
+    TK_RETURN_IF_ERROR(RequireUpload(row, request.id(), /*or_committed=*/false).status());
+    TK_RETURN_IF_ERROR(RenewIfStale(store, *row, now_ms, std::chrono::milliseconds(500)));
+    return v1::RenewResponse();
+  }
   return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RenewResponse> {
-    if (const std::optional<std::string> checkpoint = FindLease(tx, request.id())) {
-      PutLease(tx, request.id(), *checkpoint, store.NewLeaseEnd(tx));
-    } else {
-      TK_ASSIGN_OR_RETURN(CheckpointRow upload, RequireUpload(tx, request.id()));
-      store.RenewUpload(tx, upload);
-    }
+    const std::optional<std::string> checkpoint = FindLease(tx, request.id());
+    if (!checkpoint) return NoSuchUpload(request.id());
+    PutLease(tx, request.id(), *checkpoint, store.NewLeaseEnd(tx));
     return v1::RenewResponse();
   });
 }

@@ -12,6 +12,11 @@ namespace tensorkeep::server {
 // so instead of reporting damage.
 StatusOr<std::shared_ptr<const Layout>> LayoutOfUpload(Store& store, const CheckpointRow& upload);
 
+// Renews the lease of an upload, as it was read at `now_ms`, unless that was done within `recently`
+// and within a quarter of a lease. All writers share the upload's row, so they spare it this way.
+Status RenewIfStale(Store& store, const CheckpointRow& upload, int64_t now_ms,
+                    std::chrono::milliseconds recently);
+
 Status ListMissing(Store& store, const v1::ListMissingRequest& request,
                    Reply<v1::ListMissingResponse> reply);
 Status ListUploads(Store& store, const v1::ListUploadsRequest& request,

@@ -15,6 +15,10 @@
 namespace tensorkeep::server {
 namespace {
 
+// A Write renews the lease only if nothing else has for this long. Our own clients' heartbeats come
+// more often.
+constexpr std::chrono::seconds kMostSilence{3};
+
 // The answers to two questions that each of a segment's transactions begins with.
 class UploadLookup {
  public:
@@ -109,18 +113,6 @@ SegmentRow RowOf(const std::string& upload_id, uint32_t number, const WrittenSeg
           .pending_bytes = ChargedSize(location.size)};
 }
 
-// All of an upload's writers share its row, so a Write renews the lease only if nothing else has
-// for a few seconds. Our own clients' heartbeats come more often than that.
-Status RenewIfStale(Store& store, const CheckpointRow& upload, int64_t now_ms) {
-  const std::chrono::milliseconds most_silence =
-      std::min<std::chrono::milliseconds>(std::chrono::seconds(3), store.settings().lease / 4);
-  if (std::abs(now_ms - upload.heard_ms) < most_silence.count()) return OkStatus();
-  return store.catalog().Write([&](Transaction& tx) {
-    if (StatusOr<CheckpointRow> row = RequireUpload(tx, upload.id); row.ok())
-      store.RenewUpload(tx, *row);
-  });
-}
-
 }  // namespace
 
 Status Write(Store& store, wire::Stream& requests) {
@@ -139,7 +131,7 @@ Status Write(Store& store, wire::Stream& requests) {
   }));
   if (!started.upload) return OkStatus();
   const CheckpointRow& upload = *started.upload;
-  TK_RETURN_IF_ERROR(RenewIfStale(store, upload, started.now_ms));
+  TK_RETURN_IF_ERROR(RenewIfStale(store, upload, started.now_ms, kMostSilence));
 
   TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
   TK_ASSIGN_OR_RETURN(
@@ -169,7 +161,7 @@ Status Write(Store& store, wire::Stream& requests) {
     now_ms = tx.now_ms();
     return result;
   }));
-  return recorded_in ? RenewIfStale(store, *recorded_in, now_ms) : OkStatus();
+  return recorded_in ? RenewIfStale(store, *recorded_in, now_ms, kMostSilence) : OkStatus();
 }
 
 }  // namespace tensorkeep::server

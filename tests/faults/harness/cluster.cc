@@ -51,7 +51,9 @@ Cluster::Cluster(Os& os, const Path& folder, server::Settings settings,
     // The folder stands in for a bucket, which has no lock.
     storage.lock.reset();
     storage.catalog = Must(server::Catalog::Open(connect, /*appenders=*/3));
-    storage.journal = std::make_unique<server::Journal>(*storage.catalog, *storage.journal_folder);
+    // Only one DiskStore may replace the files of a folder.
+    const server::Storage& first = nodes_.empty() ? storage : nodes_.back().storage;
+    storage.journal = std::make_unique<server::Journal>(*storage.catalog, *first.journal_folder);
     peers.push_back(&nodes_.emplace_front(std::move(storage), settings, peers).store);
     Must(server::StartUp(*peers.back()));
   }
