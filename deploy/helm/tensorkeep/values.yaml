@@ -61,8 +61,8 @@ cluster:
     keysSecret: ""
     # A Secret whose key `credentials` is an AWS credentials file, which can change while pods run.
     credentialsFileSecret: ""
-  # For segments on their way to the bucket, which take up to about 4 GiB.
-  scratchSize: 5Gi
+  # For segments on their way to the bucket, which take up to about 4 GiB, and for `s3-cache`.
+  scratchSize: 9Gi
 
 # A ServiceMonitor and the alert rules, for the Prometheus operator.
 monitoring:
