@@ -8,8 +8,8 @@
 namespace tensorkeep {
 
 // A rank's part has no shards, since a reader asks for slices. If a job of the same size saved the
-// state, it also lacks the values and tensors that are other ranks' own. docs/protocol.md says what
-// stands in their place.
+// state, it also lacks other ranks' values for the keys that this rank has. docs/protocol.md says
+// what stands in their place.
 struct RankPart {
   v1::Manifest manifest;
   // Empty if the part has all blobs. Otherwise, the index that each has in the whole manifest.

@@ -47,9 +47,7 @@ void Declare(CLI::App& app, Arguments& arguments) {
       arguments.settings[name] = value;
     };
     if (setting.takes.empty()) {
-      app.add_flag_function(
-          "--" + setting.name, [keep](int64_t count) { keep(count > 0 ? "true" : "false"); },
-          setting.help);
+      app.add_flag("--" + setting.name, setting.help)->each(keep);
     } else {
       app.add_option_function<std::string>("--" + setting.name, keep, setting.help)
           ->type_name(setting.takes);

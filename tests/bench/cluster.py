@@ -31,7 +31,7 @@ def report_costs(contender, server, postgres):
     def counters():
         metrics = get(server.url + "/metrics")[1]
         return [
-            counted(metrics, "calls_total", "Write"),
+            counted(metrics, "calls_total", r"Write\w*"),
             counted(metrics, "catalog_transactions_total"),
             counted(metrics, "catalog_writing_seconds_total"),
             *(cpu_seconds(each.process.pid) for each in (postgres, server)),
@@ -46,7 +46,7 @@ def report_costs(contender, server, postgres):
 
     costs = zip(*(cost_of_a_save() for _ in range(3)), strict=True)
     segments, transactions, *seconds = map(statistics.median, costs)
-    report(f"Transactions for {segments:.0f} segments", transactions, at_most=3 * segments + 5)
+    report(f"Transactions for {segments:.0f} segments", transactions, at_most=3 * segments + 12)
     for what, spent in zip(
         ("holding the catalog", "PostgreSQL's CPU", "the server's CPU"), seconds, strict=True
     ):

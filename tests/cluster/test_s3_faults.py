@@ -270,7 +270,7 @@ def ranges_read(proxy):
 
 
 def test_reads_are_merged_and_fetched_ahead_and_a_slice_costs_its_chunks(proxy, places, start):
-    server = start(places)
+    server = start(places, "--s3-cache", "0")
     state = {f"t{i}": torch.randn(2**14) for i in range(256)} | {"w": torch.randn(8, 2**18)}
     tk.save(state, "m", server=server.address)
     together = threading.Barrier(3)

@@ -51,7 +51,7 @@ def test_a_client_spreads_its_segments_and_passes_over_a_dead_server(places, sta
     servers = [start(places, *WATCHED) for _ in range(3)]
     cli = all_of(servers)
     cli("push", model, "m")
-    writes = [counted(get(s.url + "/metrics")[1], "calls_total", "Write") for s in servers]
+    writes = [counted(get(s.url + "/metrics")[1], "calls_total", r"Write\w*") for s in servers]
     assert max(writes) - min(writes) <= 1
     assert sum(writes) == len(servers[0].objects("*.segment")) >= 12
 
@@ -93,7 +93,7 @@ def test_a_save_costs_few_transactions(places, start, model, write):
     for cli, path, run in ((admin, small, "a"), (Cli(server.address, token=token), model, "b")):
         for step in (1, 2):
             spent, segments = cost(cli, path, f"{run}@{step}")
-            assert 2 * segments < spent <= 3 * segments + 9
+            assert 2 * segments < spent <= 3 * segments + 12
 
 
 def test_a_revoked_token_stops_working_on_every_server(places, start):

@@ -11,7 +11,7 @@ from tests.support.programs import SEED, SOAK, Cli, Server, program, wait_until
 ROUNDS = 1000 if SOAK else 40
 SEGMENT = 2**20
 CHECKPOINT = 12 * SEGMENT + 6024  # The tensors of sample.cc.
-IN_FLIGHT = 4 * SEGMENT  # The client's default parallelism.
+IN_FLIGHT = 6 * SEGMENT  # What a client on the server's host sends at once.
 FLAGS = ("--segment-size", str(SEGMENT))
 
 

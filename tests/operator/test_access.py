@@ -138,8 +138,10 @@ def test_each_right_allows_its_calls_and_no_more(secured, call, victim):
             refusal = "NOT_FOUND" if name == "RevokeToken" else "PERMISSION_DENIED"
             assert call(name, lesser, fields)[0] == refusal, name
         # This upload has no segment to write, and is committed before it is aborted.
-        failures = {"Write": "INVALID_ARGUMENT", "Abort": "FAILED_PRECONDITION"}
-        expected = (failures | {"Repair": "NOT_FOUND"}).get(name, "OK")
+        failures = {"Write": "INVALID_ARGUMENT", "WriteShared": "INVALID_ARGUMENT"}
+        expected = (failures | {"Abort": "FAILED_PRECONDITION", "Repair": "NOT_FOUND"}).get(
+            name, "OK"
+        )
         assert call(name, tokens[level], fields)[0] == expected, name
 
 

@@ -131,3 +131,8 @@ def test_the_cli_and_python_share_a_file_whose_secrets_go_to_their_own_servers(
 
     (folder / "client.toml").write_text('\ntokn = "x"\n')
     assert 'client.toml, line 2: unknown key "tokn"' in Cli(server.address).fails(1, "ls")
+
+
+def test_a_switch_with_another_value_is_refused(tmp_path):
+    result = run_server("--data", tmp_path, "--direct-reads=auto")
+    assert (result.returncode, "neither true nor false" in result.stderr) == (2, True)

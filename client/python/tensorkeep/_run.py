@@ -105,7 +105,7 @@ class Run:
             snapshot = Encoder(ranks.rank, self._allow_pickle).take_snapshot(state)
         except Exception as error:
             # The other ranks are waiting for this one's snapshot, so send them the error.
-            ranks.agree(functools.partial(_raise, error), list)
+            ranks.deal(functools.partial(_raise, error), list)
             raise
         name = self._history.name_of(number)
         save = Save(snapshot, ranks, self._staging, copy=not wait, name=name)

@@ -67,8 +67,8 @@ void NoteHeard(Transaction& tx, const CheckpointRow& seen, int64_t heard_ms,
       seen.id, CheckpointState::kUploading, seen.heard_ms, heard_ms, lease_until_ms);
 }
 
-void NoteChecked(Transaction& tx, const std::string& id) {
-  tx.Run("UPDATE checkpoints SET checked_ms = $2 WHERE id = $1", id, tx.now_ms());
+void NoteChecked(Transaction& tx, const std::string& id, int64_t checked_ms) {
+  tx.Run("UPDATE checkpoints SET checked_ms = $2 WHERE id = $1", id, checked_ms);
 }
 
 void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job) {

@@ -147,8 +147,8 @@ void NoteHeard(Transaction& tx, const CheckpointRow& seen, int64_t heard_ms,
                int64_t lease_until_ms);
 // Inserts the row, or writes all of its fields.
 void PutCheckpoint(Transaction& tx, const CheckpointRow& row);
-// Sets `checked_ms` to the current time. The change is not journaled.
-void NoteChecked(Transaction& tx, const std::string& id);
+// Sets `checked_ms`. The change is not journaled.
+void NoteChecked(Transaction& tx, const std::string& id, int64_t checked_ms);
 // Clears `saved_under` in the run's checkpoints that other jobs saved conditionally.
 void ExemptOtherJobsFromTurnover(Transaction& tx, const Name& run, const std::string& job);
 void ForgetReleasedBefore(Transaction& tx, int64_t ended_ms);

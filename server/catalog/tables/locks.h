@@ -27,7 +27,7 @@ inline void LockAllProjects(Transaction& tx) {
   tx.Lock(LockMode::kExclusive, "SELECT name FROM projects");
 }
 
-// Keeps two attempts at one segment from being recorded at once. Lock the project first.
+// Keeps attempts at one segment from being recorded or abandoned at once. Lock the project first.
 inline void LockSegment(Transaction& tx, const std::string& upload, uint32_t number) {
   tx.Lock(LockMode::kExclusive, "SELECT $1", fmt::format("{}/{}", upload, number));
 }

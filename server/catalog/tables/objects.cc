@@ -98,6 +98,12 @@ void AbandonAttempt(Transaction& tx, const Hash& id) {
   KillAttempts(tx, "AND id = $3", id);
 }
 
+void AbandonSegment(Transaction& tx, const ObjectRow& row) {
+  LockProjectOf(tx, row.checkpoint, LockMode::kShared);
+  LockSegment(tx, row.checkpoint, row.number);
+  KillAttempts(tx, "AND id = $3", row.id);
+}
+
 void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint) {
   LockProjectOf(tx, checkpoint, LockMode::kExclusive);
   KillAttempts(tx, "AND checkpoint = $3", checkpoint);

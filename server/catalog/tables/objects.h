@@ -75,6 +75,8 @@ void ExpireTombstonesBefore(Transaction& tx, int64_t tombstoned_ms);
 // These mark unfinished writes dead, whether they are running or were interrupted: those of one
 // object, of one upload, or of every kind but `spared_kind`.
 void AbandonAttempt(Transaction& tx, const Hash& id);
+// This one may run in an Append transaction.
+void AbandonSegment(Transaction& tx, const ObjectRow& row);
 void AbandonAttemptsOf(Transaction& tx, const std::string& checkpoint);
 void AbandonAllAttempts(Transaction& tx, std::string_view spared_kind);
 

@@ -37,24 +37,22 @@ FROM segments WHERE checkpoint = $1)sql",
 
 PendingBytes PendingBytes::Of(Transaction& tx) {
   struct Sum {
-    std::string id;
     std::string project;
     uint64_t bytes = 0;
 
     static auto Columns() {
       using Row = Sum;
-      return std::tuple(TK_COLUMN(id), TK_COLUMN(project), TK_COLUMN(bytes));
+      return std::tuple(TK_COLUMN(project), TK_COLUMN(bytes));
     }
   };
   PendingBytes pending;
   for (const Sum& sum : tx.All<Sum>(R"sql(
-SELECT id, project,
+SELECT project,
   (SELECT COALESCE(SUM(pending_bytes), 0) FROM segments WHERE checkpoint = id) AS bytes
 FROM checkpoints WHERE state = $1)sql",
                                     CheckpointState::kUploading)) {
     pending.total += sum.bytes;
     pending.by_project[sum.project] += sum.bytes;
-    pending.by_upload[sum.id] = sum.bytes;
   }
   return pending;
 }

@@ -62,7 +62,6 @@ struct PendingBytes {
 
   uint64_t total = 0;
   std::map<std::string, uint64_t> by_project;
-  std::map<std::string, uint64_t> by_upload;
 };
 
 }  // namespace tensorkeep::server

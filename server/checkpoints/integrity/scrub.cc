@@ -90,7 +90,6 @@ Status Scrubber::Run() const {
   for (const std::string& id : due) {
     const Status scrubbed = ScrubWithSharers(*this, id, due_before_ms);
     if (absl::IsCancelled(scrubbed)) break;
-    if (absl::IsUnavailable(scrubbed)) return scrubbed;
     first_error.Update(scrubbed);
   }
   return first_error;

@@ -173,6 +173,10 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id, Shar
                                        Reply<v1::VerifyResponse> reply) {
   TK_ASSIGN_OR_RETURN(StoredCheckpoint checkpoint, StoredCheckpoint::Find(store, id));
   checkpoint.BypassCaches();
+  if (!shared.began_ms) {
+    TK_ASSIGN_OR_RETURN(shared.began_ms,
+                        store.catalog().Read([](Transaction& tx) { return tx.now_ms(); }));
+  }
   Verifier verifier(store, checkpoint, shared, reply);
   TK_RETURN_IF_ERROR(verifier.Check());
   const std::string damage = verifier.Summary();
@@ -184,8 +188,8 @@ StatusOr<CheckpointRow> CheckAndRecord(Store& store, const std::string& id, Shar
       row.damage = damage;
       UpdateCheckpoint(tx, row, &CheckpointRow::damage);
     }
-    NoteChecked(tx, id);
-    row.checked_ms = tx.now_ms();
+    row.checked_ms = shared.began_ms.value_or(0);
+    NoteChecked(tx, id, row.checked_ms);
     return row;
   });
 }

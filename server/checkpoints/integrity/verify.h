@@ -19,6 +19,8 @@ struct SharedChunks {
   std::set<std::pair<Hash, uint32_t>> sound;
   // The bytes that were counted as checked without being read again.
   uint64_t skipped_bytes = 0;
+  // When the first verification began. All count as of then, since no chunk was read earlier.
+  std::optional<int64_t> began_ms;
 };
 
 // Like Verify, and also returns the checkpoint's row, updated with the result.

@@ -77,8 +77,8 @@ Status Migrate(Store& from, Store& to,
   TK_RETURN_IF_ERROR(
       Annotate(to.journal().Flush(), "all is copied, and a server will write its journal"));
 
-  SharedChunks none;
   for (const CheckpointRow& row : committed) {
+    SharedChunks none;
     const StatusOr<CheckpointRow> checked =
         CheckAndRecord(to, row.id, none, [](const v1::VerifyResponse&) { return OkStatus(); });
     TK_RETURN_IF_ERROR(Annotate(checked.status(),

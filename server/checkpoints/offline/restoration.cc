@@ -96,11 +96,14 @@ const v1::JournalEntry* Restoration::EntryFor(const std::string& checkpoint) con
   return found == history_->entries.end() ? nullptr : &found->second;
 }
 
-bool Restoration::HasSoundRows(const CheckpointRow& row) const {
+bool Restoration::HasSoundRows(Transaction& tx, const CheckpointRow& row) const {
   if (!HoldsItsObjects(row)) return false;
   if (!history_) return true;
   const bool is_unacknowledged = journal_is_whole_ && row.is_kept() && EntryFor(row.id) == nullptr;
-  return !is_unacknowledged && records_.contains(row.commit_object.value_or(Hash()));
+  const Hash record = row.commit_object.value_or(Hash());
+  // Once its record's row is gone, an ended checkpoint drops its references, a batch at a time.
+  if (row.state == CheckpointState::kEnded && !FindObject(tx, record)) return false;
+  return !is_unacknowledged && records_.contains(record);
 }
 
 std::vector<Hash> Restoration::RecordsToSurvey(Transaction& tx) const {
@@ -109,7 +112,7 @@ std::vector<Hash> Restoration::RecordsToSurvey(Transaction& tx) const {
     const std::optional<CheckpointRow> row = FindCheckpoint(tx, record.checkpoint);
     const bool is_unfinished =
         row && !row->committed_ms && journal_is_whole_ && EntryFor(row->id) == nullptr;
-    if (is_unfinished || (row && HasSoundRows(*row))) wanted.erase(record.id);
+    if (is_unfinished || (row && HasSoundRows(tx, *row))) wanted.erase(record.id);
   }
   return {wanted.begin(), wanted.end()};
 }
@@ -118,7 +121,7 @@ void Restoration::Import(Transaction& tx, const Survey::Checkpoint& found) const
   CheckpointRow row = found.row;
   ObjectRow record = found.objects.at(row.commit_object.value_or(Hash()));
   const std::optional<CheckpointRow> known = FindCheckpoint(tx, row.id);
-  if (known && HasSoundRows(*known)) {
+  if (known && HasSoundRows(tx, *known)) {
     // A commit that was retried leaves two records. The one that the catalog does not use is
     // garbage.
     record.state = ObjectState::kDead;

@@ -33,7 +33,7 @@ class Restoration {
  private:
   const v1::JournalEntry* EntryFor(const std::string& checkpoint) const;
   // Whether the catalog's rows for the checkpoint's objects can stay as they are.
-  bool HasSoundRows(const CheckpointRow& row) const;
+  bool HasSoundRows(Transaction& tx, const CheckpointRow& row) const;
   void Import(Transaction& tx, const Survey::Checkpoint& found) const;
   std::vector<std::string> RestoreCheckpoints(Transaction& tx) const;
   void RestoreScopesAndTokens(Transaction& tx) const;

@@ -14,8 +14,12 @@ Attempt::~Attempt() {
   // A transaction that reported an error may still have committed, so the object is deleted only if
   // the catalog confirms that it was not recorded. If this fails too, the end of the upload cleans
   // up.
-  const StatusOr<bool> recorded = store_.catalog().Write([&](Transaction& tx) {
-    AbandonAttempt(tx, id());
+  const StatusOr<bool> recorded = Transact([&](Transaction& tx) {
+    if (row_.kind == kSegmentKind) {
+      AbandonSegment(tx, row_);
+    } else {
+      AbandonAttempt(tx, id());
+    }
     const std::optional<ObjectRow> row = FindObject(tx, id());
     // Another server has abandoned the object, and may have deleted it before our write arrived.
     // Have it deleted again.

@@ -44,11 +44,17 @@ class Attempt {
   void NoteNotStarted() { row_.checkpoint.clear(); }
   Status MakeLive(Transaction& tx, const std::optional<ObjectRow>& row, uint64_t size);
 
-  // Runs `body` in a transaction, in which it may record the object.
+  // Runs `body` in the kind of transaction that suits the object.
+  template <typename Body>
+  auto Transact(Body body) {
+    Catalog& catalog = store_.catalog();
+    return row_.kind == kSegmentKind ? catalog.Append(body) : catalog.Write(body);
+  }
+
+  // The same, for a body that may record the object.
   template <typename Body>
   auto Conclude(Body body) {
-    Catalog& catalog = store_.catalog();
-    auto result = row_.kind == kSegmentKind ? catalog.Append(body) : catalog.Write(body);
+    auto result = Transact(body);
     if (!result.ok()) recorded_ = false;
     // A complete commit record is not abandoned because of an outage; see settle.h.
     left_open_ = row_.kind == kCommitKind && CodeOf(result) == StatusCode::kUnavailable;
