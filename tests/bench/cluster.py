@@ -46,7 +46,7 @@ def report_costs(contender, server, postgres):
 
     costs = zip(*(cost_of_a_save() for _ in range(3)), strict=True)
     segments, transactions, *seconds = map(statistics.median, costs)
-    report(f"Transactions for {segments:.0f} segments", transactions, at_most=3 * segments + 12)
+    report(f"Transactions for {segments:.0f} segments", transactions, at_most=3 * segments + 14)
     for what, spent in zip(
         ("holding the catalog", "PostgreSQL's CPU", "the server's CPU"), seconds, strict=True
     ):

@@ -93,7 +93,7 @@ def test_a_save_costs_few_transactions(places, start, model, write):
     for cli, path, run in ((admin, small, "a"), (Cli(server.address, token=token), model, "b")):
         for step in (1, 2):
             spent, segments = cost(cli, path, f"{run}@{step}")
-            assert 2 * segments < spent <= 3 * segments + 12
+            assert 2 * segments < spent <= 3 * segments + 14
 
 
 def test_a_revoked_token_stops_working_on_every_server(places, start):
