@@ -59,9 +59,9 @@ class ExtentReader {
     if (!segment || is_locked_out_) return false;
     file_.reset();
     auto opened = RangeReader::Open(Os::Real(), folder_ / ObjectName(*segment, kSegmentKind));
-    if (opened.ok()) file_ = *std::move(opened);
     file_id_ = id;
     is_locked_out_ = !opened.ok();
+    if (opened.ok()) file_ = *std::move(opened);
     return !is_locked_out_;
   }
 

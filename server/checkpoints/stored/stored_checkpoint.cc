@@ -17,15 +17,15 @@ StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, const std::strin
   return StoredCheckpoint(store, std::move(row));
 }
 
-void StoredCheckpoint::AddRows(std::vector<SegmentRow> rows) {
-  for (SegmentRow& row : rows) rows_.try_emplace(row.number, std::move(row));
+void StoredCheckpoint::AddRows(const std::vector<SegmentRow>& rows) {
+  for (const SegmentRow& row : rows) rows_.try_emplace(row.number, row);
 }
 
 Status StoredCheckpoint::LoadAllRows() {
-  TK_ASSIGN_OR_RETURN(std::vector<SegmentRow> rows, store_->catalog().Read([&](Transaction& tx) {
+  TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> rows, store_->catalog().Read([&](Transaction& tx) {
     return ListSegments(tx, row_.id);
   }));
-  AddRows(std::move(rows));
+  AddRows(rows);
   return OkStatus();
 }
 

@@ -38,7 +38,7 @@ class StoredCheckpoint {
   void UseChunkCache() { chunks_ = std::make_unique<ChunkReader>(store_->objects(), Caching::kOn); }
 
   // These supply segments' rows ahead of time. Any other row takes a transaction when it is needed.
-  void AddRows(std::vector<SegmentRow> rows);
+  void AddRows(const std::vector<SegmentRow>& rows);
   Status LoadAllRows();
 
   const CheckpointRow& row() const { return row_; }

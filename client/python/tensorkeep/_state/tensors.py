@@ -54,7 +54,7 @@ def has_memory(tensor: Tensor) -> bool:
     return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
 
 
-def is_dense_tensor(value: object) -> bool:
+def is_dense_tensor(value: Any) -> bool:
     """Whether the value is a plain PyTorch tensor in row-major order, on any device. Most are."""
     torch = sys.modules.get("torch")
     return (
