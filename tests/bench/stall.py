@@ -48,6 +48,7 @@ def alone(work, server):
     state = {name: torch.randn(shape) for name, shape in gpt2_with_adamw().items()}
     copy = copier(list(state.values()))
     run.restore(state)
+    time.sleep(3)  # A job trains before it saves.
     for _ in range(ROUNDS):
         watch.time("copy", copy)
         watch.time("stall", run.save, state, wait=False)

@@ -30,7 +30,9 @@ class SparePages:
 
     def __init__(self, size: int) -> None:
         free_bytes = os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE
-        self._pages = new_pages(min(size, free_bytes // 2))
+        # With room to spare, since growing would move the mapping and split its huge pages.
+        self._pages = new_pages(size + size // 16 + _STEP_BYTES)
+        self._wanted_bytes = min(size, free_bytes // 2)
         self._is_taken = False
         self._thread = threading.Thread(target=self._touch, name="tensorkeep-pages", daemon=True)
         self._thread.start()
@@ -38,7 +40,7 @@ class SparePages:
     def _touch(self) -> None:
         # A kernel that cannot take the pages back gets no more of them touched.
         with contextlib.suppress(OSError):
-            for start in range(0, len(self._pages), _STEP_BYTES):
+            for start in range(0, self._wanted_bytes, _STEP_BYTES):
                 if self._is_taken:
                     return
                 touch(self._pages, start, start + _STEP_BYTES)
@@ -51,5 +53,7 @@ class SparePages:
         """Returns the memory, with this size and undefined contents. Call this only once."""
         self._is_taken = True
         self.wait()
+        if size > len(self._pages):
+            return new_pages(size)
         self._pages.resize(size)
         return self._pages
