@@ -22,9 +22,9 @@ void StoredCheckpoint::AddRows(const std::vector<SegmentRow>& rows) {
 }
 
 Status StoredCheckpoint::LoadAllRows() {
-  TK_ASSIGN_OR_RETURN(const std::vector<SegmentRow> rows, store_->catalog().Read([&](Transaction& tx) {
-    return ListSegments(tx, row_.id);
-  }));
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<SegmentRow> rows,
+      store_->catalog().Read([&](Transaction& tx) { return ListSegments(tx, row_.id); }));
   AddRows(rows);
   return OkStatus();
 }
