@@ -53,7 +53,5 @@ class SparePages:
         """Returns the memory, with this size and undefined contents. Call this only once."""
         self._is_taken = True
         self.wait()
-        if size > len(self._pages):
-            return new_pages(size)
         self._pages.resize(size)
         return self._pages
