@@ -1,6 +1,7 @@
 // Over PostgreSQL, a segment's transactions run beside all others. Each test holds one of them just
 // short of its commit, and lets a rival do the worst that it can meanwhile.
 #include <future>
+#include <map>
 
 #include "server/checkpoints/lifecycle/collector.h"
 #include "tests/faults/harness/cluster.h"
@@ -16,13 +17,27 @@ class SegmentRaces : public testing::TestWithParam<int> {
   // The writer of a Sample's "frozen", which is the same in all.
   static constexpr uint32_t kFrozenWriter = 1;
 
-  // Writes one segment while `rival` runs.
-  Status WriteAgainst(const Upload& upload, std::function<void()> rival) {
-    rival_ = std::move(rival);
-    appends_to_go_ = GetParam();
+  using Rival = std::function<void()>;
+
+  // Writes one segment. `rivals` has what to run during each of its transactions, by number.
+  Status WriteAgainst(const Upload& upload, std::map<int, Rival> rivals) {
+    rivals_ = std::move(rivals);
+    appends_ = 0;
     Status written = upload.Write(sample_.source(), kFrozenWriter).status();
-    rivalry_.get();
+    for (std::future<void>& each : running_) each.get();
     return written;
+  }
+  Status WriteAgainst(const Upload& upload, const Rival& rival) {
+    return WriteAgainst(upload, std::map<int, Rival>{{GetParam(), rival}});
+  }
+
+  void BeforeCommit(server::Access access) {
+    if (access != server::Access::kAppend) return;
+    const auto rival = rivals_.find(++appends_);
+    if (rival == rivals_.end()) return;
+    // Where a lock keeps the rival waiting, the segment goes first.
+    running_.emplace_back(std::async(std::launch::async, rival->second))
+        .wait_for(std::chrono::milliseconds(700));
   }
 
   void Collect() {
@@ -56,15 +71,11 @@ class SegmentRaces : public testing::TestWithParam<int> {
 
   const TempFolder folder_;
   const Sample sample_{{.number = 2}};
-  std::atomic<int> appends_to_go_ = 0;
-  std::function<void()> rival_;
-  std::future<void> rivalry_;
-  Cluster cluster_{Os::Real(), folder_.path(), {}, [this](server::Access access) {
-                     if (access != server::Access::kAppend || --appends_to_go_ != 0) return;
-                     rivalry_ = std::async(std::launch::async, rival_);
-                     // Where a lock keeps the rival waiting, the segment goes first.
-                     rivalry_.wait_for(std::chrono::milliseconds(700));
-                   }};
+  std::atomic<int> appends_ = 0;
+  std::map<int, Rival> rivals_;
+  std::vector<std::future<void>> running_;
+  Cluster cluster_{
+      Os::Real(), folder_.path(), {}, [this](server::Access access) { BeforeCommit(access); }};
   const Client& client_ = cluster_.front().client;
 };
 
@@ -78,7 +89,21 @@ TEST_P(SegmentRaces, WhatItBorrowsOutlivesItsBase) {
   ExpectCommitsWhole(upload);
 }
 
+TEST_P(SegmentRaces, WhatItBorrowsOutlivesTheLastReaderOfItsBase) {
+  ASSERT_OK(client_.Save("p/r@1", Sample({.number = 1}).source()));
+  std::unique_ptr<Checkpoint> reader = Must(client_.Open("p/r@1"));
+  Upload upload = Must(client_.Begin("p/r@2", sample_.source().manifest()));
+  const Rival purge = [&] { Purge("p/r@1"); };
+  const Rival release = [&] {
+    reader.reset();
+    Collect();
+  };
+  ASSERT_OK(WriteAgainst(upload, {{GetParam(), release}, {3 - GetParam(), purge}}));
+  ExpectCommitsWhole(upload);
+}
+
 TEST_P(SegmentRaces, AnAbortLeavesNothingStoredOrCharged) {
+  const uint64_t others = Must(client_.Save("p/other", sample_.source())).checkpoint.stored_bytes();
   Upload upload = Must(client_.Begin("p/r", sample_.source().manifest()));
   const Status written = WriteAgainst(upload, [&] {
     EXPECT_OK(client_.Join(upload.id()).Abort());
@@ -86,7 +111,7 @@ TEST_P(SegmentRaces, AnAbortLeavesNothingStoredOrCharged) {
   });
   EXPECT_TRUE(written.ok() || absl::IsFailedPrecondition(written)) << written;
   Collect();
-  EXPECT_TRUE(std::filesystem::is_empty(folder_ / "objects"));
+  EXPECT_EQ(Must(client_.GetUsage("p")).projects(0).usage().stored_bytes(), others);
 }
 
 TEST_P(SegmentRaces, OneOfTwoAttemptsCounts) {
