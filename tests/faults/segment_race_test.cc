@@ -3,6 +3,7 @@
 #include <future>
 #include <map>
 
+#include "server/catalog/tables/usage.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "tests/faults/harness/cluster.h"
 #include "tests/faults/harness/sample.h"
@@ -67,6 +68,8 @@ class SegmentRaces : public testing::TestWithParam<int> {
     const v1::Usage usage = Must(client_.GetUsage("p")).projects(0).usage();
     EXPECT_EQ(usage.stored_bytes(), bytes);
     EXPECT_EQ(usage.reserved_bytes(), 0);
+    EXPECT_EQ(Must(cluster_.front().store.catalog().Read(server::TotalStoredBytes)), bytes)
+        << "what quotas go by";
   }
 
   const TempFolder folder_;
