@@ -86,7 +86,7 @@ std::vector<Setting> Config::Describe() {
        "The memory for the manifests and indexes of checkpoints in use (default 512MiB)",
        Into(store.cache_bytes, ParseSize)},
       {"recheck-after", "TIME",
-       "A save checks a chunk that it reuses, unless that was done this recently (default 1h)",
+       "A save checks a chunk that it reuses, unless that was done this recently (default 0)",
        Into(store.recheck_after, ParseDuration)},
       {"scrub-every", "TIME", "How often each checkpoint is verified; 0 for never (default 7d)",
        Into(store.scrub_every, ParseDuration)},

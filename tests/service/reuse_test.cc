@@ -100,7 +100,18 @@ TEST_F(ReuseTest, RotIsNotInherited) {
   EXPECT_TRUE(Must(client_.List("r@1"))[0].damaged());
 }
 
+TEST_F(ReuseTest, RotThatFollowsACheckIsNotInheritedEither) {
+  ASSERT_OK(Save("r", model_));
+  const Path shared = Objects("segment")[0];
+  ASSERT_OK(Save("r", model_));
+  FlipBit(shared, 1000);
+  EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 64 * kTensorBytes);
+  EXPECT_TRUE(Must(LoadAll("r@3")) == model_);
+}
+
 TEST_F(ReuseTest, AnUnchangedSaveReadsItsBaseOnlyIfNothingHasLately) {
+  settings_.recheck_after = std::chrono::hours(1);
+  Restart();
   const auto save = [&] { EXPECT_EQ(Must(Save("r", model_)).sent_bytes, 0); };
   ASSERT_OK(Save("r", model_));
   const uint64_t whole = ReadsDuring(save);
@@ -119,6 +130,8 @@ TEST_F(ReuseTest, AnUnchangedSaveReadsItsBaseOnlyIfNothingHasLately) {
 }
 
 TEST_F(ReuseTest, ASaveThatTrustsACheckStillCountsNanByItsOwnDtype) {
+  settings_.recheck_after = std::chrono::hours(1);
+  Restart();
   const Tensors bits = {{"w", RandomBytes(kMiB, 1)}};
   for (int i = 0; i < 2; ++i) ASSERT_OK(client_.Save("r", SourceOf(bits, v1::DTYPE_INT32)));
   const auto as_floats = [&](const std::string& run) {

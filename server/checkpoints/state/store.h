@@ -34,7 +34,7 @@ struct Settings {
   // How long a removed checkpoint can be undeleted. Zero turns the trash off.
   std::chrono::seconds trash_for = std::chrono::days(1);
   // A save that reuses a chunk reads and checks it, unless that was done less than this long ago.
-  std::chrono::seconds recheck_after = std::chrono::hours(1);
+  std::chrono::seconds recheck_after{0};
   // The budget of the MemoryCache.
   uint64_t cache_bytes = 512 * kMiB;
   // Other servers may be using the same catalog.
