@@ -44,7 +44,8 @@ function(tk_install_header header)
 endfunction()
 
 # The public headers, which docs/library.md lists.
-foreach(name lib/builder lib/checkpoint lib/client lib/options lib/registry transfer/file_source transfer/pull)
+foreach(name lib/builder lib/checkpoint lib/client lib/options lib/registry lib/watcher
+    transfer/file_source transfer/pull)
   tk_install_header(client/${name}.h)
 endforeach()
 install(DIRECTORY proto/tensorkeep DESTINATION ${header_root} COMPONENT library)

@@ -1,7 +1,7 @@
 # Only messages are generated. core/wire binds them to gRPC, which keeps its headers out of most files.
 set(protos)
 set(generated)
-foreach(name access checkpoint journal manage manifest read save service)
+foreach(name access checkpoint journal manage manifest read save service watch)
   list(APPEND protos ${CMAKE_CURRENT_SOURCE_DIR}/tensorkeep/v1/${name}.proto)
   list(APPEND generated tensorkeep/v1/${name}.pb.cc tensorkeep/v1/${name}.pb.h)
 endforeach()

@@ -29,7 +29,8 @@ tk_test(client LINK tk_cli SOURCES
 tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
   damage_test.cc fixture.cc health_test.cc job_test.cc local_read_test.cc many_ranks_test.cc quota_test.cc
   recovery_test.cc retention_test.cc reuse_test.cc round_trip_test.cc shards_test.cc
-  shared_write_test.cc sharing_test.cc source_test.cc stored_bytes_test.cc trash_test.cc)
+  shared_write_test.cc sharing_test.cc source_test.cc stored_bytes_test.cc trash_test.cc
+  watch_test.cc)
 
 add_subdirectory(faults)
 add_subdirectory(fuzz)

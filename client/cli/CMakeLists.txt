@@ -1,4 +1,4 @@
-set(commands backup cat cp diff du estimate ls mark metric pull push quota retain rm rollback show tag tokens undelete uploads verify)
+set(commands backup cat cp diff du estimate ls mark metric pull push quota retain rm rollback show tag tokens undelete uploads verify watch)
 list(TRANSFORM commands REPLACE ".+" "commands/\\0.cc")
 
 tk_library(tk_cli

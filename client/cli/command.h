@@ -95,5 +95,6 @@ Command TokensCommand();
 Command UndeleteCommand();
 Command UploadsCommand();
 Command VerifyCommand();
+Command WatchCommand();
 
 }  // namespace tensorkeep::cli

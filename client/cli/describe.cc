@@ -28,6 +28,7 @@ JsonObject ToJson(const v1::CheckpointInfo& info) {
       JsonObject()
           .Add("name", info.name())
           .Add("id", info.id())
+          .Add("cursor", info.cursor())
           .Add("digest", info.digest())
           .Add("committed", FormatUtc(info.committed_unix_ms()))
           .Add("logical_bytes", info.logical_bytes())

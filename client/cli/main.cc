@@ -9,8 +9,10 @@
 
 #include "client/cli/command.h"
 #include "client/cli/errors.h"
+#include "client/cli/near_names.h"
 #include "client/cli/table.h"
 #include "core/base/quantity.h"
+#include "core/base/text.h"
 #include "core/config/token_flags.h"
 #include "core/wire/tuning.h"
 
@@ -110,6 +112,29 @@ Status RunCommand(const Command& command, const CLI::App& parsed, const GlobalFl
   return Invalid("cannot write the output: {}", std::generic_category().message(errno));
 }
 
+// Says what was probably meant by a word that the parser did not know, or else returns `error`.
+std::string ExplainParseError(const CLI::App& app, const std::vector<Command>& commands,
+                              const std::string& error) {
+  const bool has_command = !app.get_subcommands().empty();
+  std::vector<std::string> known;
+  for (const Command& command : commands) {
+    if (!has_command) known.push_back(command.name);
+    if (!app.got_subcommand(command.name)) continue;
+    for (const Parameter& parameter : command.parameters) known.push_back(BareName(parameter));
+  }
+  for (const std::string& word : app.remaining(/*recurse=*/true)) {
+    if (word.starts_with("--") != has_command) continue;
+    const std::string likely = LikelyWord(word, known);
+    if (!likely.empty())
+      return fmt::format("there is no {} {}; did you mean {}?", has_command ? "flag" : "command",
+                         Quoted(word), likely);
+    if (!has_command)
+      return fmt::format("there is no command {}; see `tensorkeep --help`", Quoted(word));
+  }
+  return fmt::format("{}; see `tensorkeep {}--help`", error,
+                     has_command ? app.get_subcommands()[0]->get_name() + " " : "");
+}
+
 int Main(int argc, char** argv) {
   CLI::App app(
       "Stores model checkpoints on a Tensorkeep server, and fetches them in any byte order.",
@@ -150,9 +175,7 @@ int Main(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    const std::string command =
-        app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
-    PrintNote(fmt::format("{}; see `tensorkeep {}--help`", error.what(), command));
+    PrintNote(ExplainParseError(app, commands, error.what()));
     return ExitCodeOf(status);
   }
 

@@ -44,6 +44,27 @@ std::string NearestName(std::string_view typed, std::span<const std::string> kno
   return nearest.second;
 }
 
+std::string LikelyWord(std::string_view typed, std::span<const std::string> known) {
+  // What other programs call our commands.
+  constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
+      {"list", "ls"},       {"delete", "rm"},   {"del", "rm"},    {"remove", "rm"},
+      {"copy", "cp"},       {"upload", "push"}, {"put", "push"},  {"save", "push"},
+      {"download", "pull"}, {"get", "pull"},    {"load", "pull"}, {"info", "show"},
+      {"inspect", "show"},  {"df", "du"},       {"usage", "du"},  {"restore", "undelete"},
+      {"check", "verify"}};
+  for (const auto& [synonym, ours] : kSynonyms) {
+    if (typed == synonym && std::ranges::count(known, ours) > 0) return std::string(ours);
+  }
+  typed = typed.substr(0, kMaxNameBytes);
+  std::pair<size_t, std::string> nearest = {typed.size() > 3 ? 3 : 2, ""};
+  for (const std::string& word : known) {
+    const bool is_near =
+        std::ranges::is_permutation(typed, word) || (typed.size() > 2 && word.starts_with(typed));
+    nearest = std::min(nearest, {is_near ? 1 : EditDistance(typed, word), word});
+  }
+  return nearest.second;
+}
+
 void NoteIfUnknown(const Invocation& call, const std::string& scope) {
   const StatusOr<v1::GetUsageResponse> usage = call.client.GetUsage();
   if (!usage.ok()) return;

@@ -133,7 +133,7 @@ StatusOr<v1::BeginResponse> Client::CallBegin(const std::string& name, const v1:
   first.set_omit_plan(true);
   first.set_resume(resume);
   if (!options.notes.empty())
-    TK_RETURN_IF_ERROR(Until(options.control.stop).RequireHistory("notes"));
+    TK_RETURN_IF_ERROR(Until(options.control.stop).Require(kHistoryFeature, "keep notes"));
   TK_ASSIGN_OR_RETURN(*first.mutable_origin(), OriginOfSave(to_save, options));
   if (!options.shards_from.empty()) {
     TK_ASSIGN_OR_RETURN(const bool can, Until(options.control.stop).Supports(kShardsFromFeature));
@@ -293,16 +293,37 @@ StatusOr<bool> Client::Supports(std::string_view feature) const {
   return std::ranges::count(info->features(), feature) > 0;
 }
 
-Status Client::RequireHistory(std::string_view what) const {
-  TK_ASSIGN_OR_RETURN(const bool supported, Supports(kHistoryFeature));
+Status Client::Require(std::string_view feature, std::string_view to) const {
+  TK_ASSIGN_OR_RETURN(const bool supported, Supports(feature));
   if (supported) return OkStatus();
-  return Error(StatusCode::kFailedPrecondition, "the server is too old to keep {}; upgrade it",
-               what);
+  return Error(StatusCode::kFailedPrecondition, "the server is too old to {}; upgrade it", to);
+}
+
+Status Client::CheckNoOutage() const { return connection_->CheckNoOutage(); }
+
+StatusOr<std::unique_ptr<Watcher>> Client::Watch(const std::string& run,
+                                                 const WatchOptions& options) const {
+  TK_RETURN_IF_ERROR(ParseRunName(run).status());
+  TK_RETURN_IF_ERROR(CheckUtf8(options.after));
+  TK_RETURN_IF_ERROR(Require(kWatchFeature, "let a run be watched"));
+  std::unique_ptr<Watcher> watcher(new Watcher(connection_, run, options));
+  TK_RETURN_IF_ERROR(watcher->Poll(stop_));
+  return watcher;
+}
+
+StatusOr<std::vector<v1::MetricPoint>> Client::ListMetrics(const std::string& run) const {
+  TK_RETURN_IF_ERROR(ParseRunName(run).status());
+  TK_RETURN_IF_ERROR(Require(kWatchFeature, "list a run's metrics"));
+  v1::ListMetricsRequest request;
+  request.set_name(run);
+  TK_ASSIGN_OR_RETURN(const auto response,
+                      connection_->Ask<v1::ListMetricsResponse>(request, stop_));
+  return std::vector(response.points().begin(), response.points().end());
 }
 
 StatusOr<std::vector<v1::CheckpointInfo>> Client::ListDeleted(const std::string& prefix) const {
   TK_RETURN_IF_ERROR(CheckUtf8(prefix));
-  TK_RETURN_IF_ERROR(RequireHistory("a trash"));
+  TK_RETURN_IF_ERROR(Require(kHistoryFeature, "keep a trash"));
   v1::ListRequest request;
   request.set_prefix(prefix);
   request.set_deleted(true);
@@ -316,9 +337,30 @@ StatusOr<v1::DeleteResponse> Client::Delete(const std::string& name) const {
   return Delete(request);
 }
 
+Status Client::SplitOffStepRange(v1::DeleteRequest& request) const {
+  const std::string name = request.name();
+  const size_t at = name.find('@');
+  if (at == std::string::npos || request.rotation()) return OkStatus();
+  const std::optional<StepRange> range = ParseStepRange(std::string_view(name).substr(at + 1));
+  if (!range) return OkStatus();
+  if (CheckName(name).ok()) {
+    Status as_tag = List(name).status();
+    if (!absl::IsNotFound(as_tag)) return as_tag;
+  }
+  if (range->first > range->last)
+    return Invalid("the range in {} goes backwards; give its lower step first", Quoted(name));
+  request.set_name(name.substr(0, at));
+  request.mutable_steps()->set_first(range->first);
+  request.mutable_steps()->set_last(range->last);
+  return OkStatus();
+}
+
 StatusOr<v1::DeleteResponse> Client::Delete(v1::DeleteRequest request) const {
+  TK_RETURN_IF_ERROR(SplitOffStepRange(request));
   TK_RETURN_IF_ERROR(CheckName(request.name()));
-  if (request.only_deleted()) TK_RETURN_IF_ERROR(RequireHistory("a trash"));
+  if (request.has_steps())
+    TK_RETURN_IF_ERROR(Require(kStepRangesFeature, "delete a range of steps"));
+  if (request.only_deleted()) TK_RETURN_IF_ERROR(Require(kHistoryFeature, "keep a trash"));
   if (request.key().empty()) request.set_key(RandomHash().Hex());
   return connection_->Ask<v1::DeleteResponse>(request, stop_);
 }
@@ -331,7 +373,7 @@ StatusOr<v1::UndeleteResponse> Client::Undelete(const std::string& name) const {
 
 StatusOr<v1::UndeleteResponse> Client::Undelete(v1::UndeleteRequest request) const {
   TK_RETURN_IF_ERROR(CheckName(request.name()));
-  TK_RETURN_IF_ERROR(RequireHistory("a trash"));
+  TK_RETURN_IF_ERROR(Require(kHistoryFeature, "keep a trash"));
   if (request.key().empty()) request.set_key(RandomHash().Hex());
   return connection_->Ask<v1::UndeleteResponse>(request, stop_);
 }
@@ -345,6 +387,7 @@ StatusOr<v1::GetResumePointResponse> Client::GetResumePoint(const std::string& n
 
 StatusOr<v1::LabelResponse> Client::Label(const v1::LabelRequest& request) const {
   TK_RETURN_IF_ERROR(CheckName(request.name()));
+  for (const v1::Metric& metric : request.metrics()) TK_RETURN_IF_ERROR(CheckUtf8(metric.name()));
   return connection_->Ask<v1::LabelResponse>(request, stop_);
 }
 

@@ -11,6 +11,7 @@
 #include "client/lib/checkpoint.h"
 #include "client/lib/options.h"
 #include "client/lib/upload.h"
+#include "client/lib/watcher.h"
 #include "core/manifest/source.h"
 #include "core/wire/features.h"
 #include "tensorkeep/v1/access.pb.h"
@@ -98,6 +99,10 @@ class Client {
   StatusOr<std::unique_ptr<Checkpoint>> OpenPart(const std::string& name, const RankOfJob& rank,
                                                  const std::stop_token& stop = {}) const;
 
+  // Starts to watch a run, which need not exist yet.
+  StatusOr<std::unique_ptr<Watcher>> Watch(const std::string& run,
+                                           const WatchOptions& options = {}) const;
+
   // Has the server check every stored byte. Damage is reported in the result, not as an error.
   StatusOr<Verification> Verify(const v1::CheckpointInfo& checkpoint,
                                 const Control& control = {}) const;
@@ -122,12 +127,18 @@ class Client {
   // Whether the server announces `feature`, one of the constants in core/wire/features.h.
   StatusOr<bool> Supports(std::string_view feature) const;
 
+  // Returns the cause if some call of this client has been failing for half a second or more, and
+  // is still being retried. Otherwise returns OK. Does not contact the server.
+  Status CheckNoOutage() const;
+
   // Lists the checkpoints in the trash. `prefix` has the same meaning as in List.
   StatusOr<std::vector<v1::CheckpointInfo>> ListDeleted(const std::string& prefix = "") const;
 
   // Each of the remaining methods makes the call of the same name in service.proto, and merges its
   // streamed responses.
   StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;
+  StatusOr<std::vector<v1::MetricPoint>> ListMetrics(const std::string& run) const;
+  // The version in the name may also be a range of steps, FIRST..LAST, unless a tag has that name.
   StatusOr<v1::DeleteResponse> Delete(const std::string& name) const;
   StatusOr<v1::DeleteResponse> Delete(v1::DeleteRequest request) const;
   StatusOr<v1::UndeleteResponse> Undelete(const std::string& name) const;
@@ -152,9 +163,10 @@ class Client {
   StatusOr<Upload> Resume(const std::string& name, const Source& source,
                           const SaveOptions& options) const;
 
-  // Returns FAILED_PRECONDITION if the server lacks the history feature. `what` names the need for
-  // it in the error.
-  Status RequireHistory(std::string_view what) const;
+  // Returns FAILED_PRECONDITION if the server lacks the feature. `to` completes "it is too old to".
+  Status Require(std::string_view feature, std::string_view to) const;
+  // Moves a range of steps from the request's name to its `steps`.
+  Status SplitOffStepRange(v1::DeleteRequest& request) const;
 
   std::shared_ptr<Connection> connection_;
   std::stop_token stop_;

@@ -24,6 +24,14 @@ struct ScanOptions {
 };
 
 struct OutputOptions {
+  // Leaves these blobs out, and whatever the format cannot hold without them.
+  void LeaveOut(const std::vector<std::string>& names) {
+    if (names.empty()) return;
+    except.insert(names.begin(), names.end());
+    if (only.empty()) only = {"*"};
+    lossy = true;
+  }
+
   // The name of the output format. If empty, the path's extension decides; if that names no format,
   // the files are written as they were pushed.
   std::string format;

@@ -94,6 +94,23 @@ StatusOr<Name> ParseName(std::string_view text) {
   return name;
 }
 
+StatusOr<Name> ParseRunName(std::string_view text) {
+  TK_ASSIGN_OR_RETURN(Name name, ParseName(text));
+  if (name.version == Name::Version::kNone) return name;
+  return Invalid("{} names a checkpoint; name its run, {}", name.ToString(), name.RunName());
+}
+
+std::optional<StepRange> ParseStepRange(std::string_view text) {
+  const size_t dots = text.find("..");
+  if (dots == std::string_view::npos || text == "..") return std::nullopt;
+  const auto parse = [](std::string_view end, uint64_t absent) {
+    return end.empty() ? std::optional(absent) : ParseUnsigned(end);
+  };
+  const std::optional<uint64_t> first = parse(text.substr(0, dots), 0);
+  const std::optional<uint64_t> last = parse(text.substr(dots + 2), INT64_MAX);
+  return first && last ? std::optional(StepRange{*first, *last}) : std::nullopt;
+}
+
 std::string NameById(std::string_view name, std::string_view id) {
   return fmt::format("{}@{}{}", name.substr(0, name.find('@')), kIdPrefix, id);
 }

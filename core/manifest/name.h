@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,6 +28,17 @@ struct Name {
 };
 
 StatusOr<Name> ParseName(std::string_view text);
+// Like ParseName, but refuses a version.
+StatusOr<Name> ParseRunName(std::string_view text);
+
+// Both ends are included.
+struct StepRange {
+  uint64_t first;
+  uint64_t last;
+};
+
+// Parses FIRST..LAST, of which one end may be left out. Returns nullopt for any other text.
+std::optional<StepRange> ParseStepRange(std::string_view text);
 
 // Returns "PROJECT/RUN@id:ID", a name that always refers to the same checkpoint. `name` is
 // PROJECT/RUN, with or without a version.

@@ -39,6 +39,7 @@ inline constexpr std::string_view kRecord = "tensorkeep.Record";
 inline constexpr std::string_view kEnum = "tensorkeep.Enum";
 inline constexpr std::string_view kPart = "tensorkeep.Part";
 inline constexpr std::string_view kComposite = "tensorkeep.Composite";
+inline constexpr std::string_view kRandomKey = "jax.random.key";
 inline constexpr std::string_view kConfig = "omegaconf.Container";
 // An object that can be restored only from its original file. The children are its class and a map
 // of the tensors within it.

@@ -12,6 +12,12 @@ inline constexpr std::string_view kHistoryFeature = "history";
 // The server knows BeginRequest.shards_from.
 inline constexpr std::string_view kShardsFromFeature = "shards-from";
 
+// The server knows DeleteRequest.steps.
+inline constexpr std::string_view kStepRangesFeature = "step-ranges";
+
+// The server answers Watch and ListMetrics.
+inline constexpr std::string_view kWatchFeature = "watch";
+
 // The server answers Locate, so a client on its host can read stored chunks itself.
 inline constexpr std::string_view kLocalReadsFeature = "local-reads";
 

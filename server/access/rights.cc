@@ -2,6 +2,7 @@
 
 #include "core/manifest/name.h"
 #include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/watchers.h"
 #include "server/checkpoints/lifecycle/policies.h"
 #include "server/checkpoints/state/lookups.h"
 
@@ -77,6 +78,8 @@ Status Rights::OnId(v1::Right right, const std::string& id,
 
 StatusOr<bool> Rights::IsLeaseThatMayBeRead(const std::string& lease) const {
   return store_.catalog().Read([&](Transaction& tx) {
+    if (const auto watcher = FindWatcher(tx, lease))
+      return caller_.May(v1::RIGHT_READ, watcher->project);
     const std::optional<CheckpointRow> row = FindCheckpoint(tx, FindLease(tx, lease).value_or(""));
     return row && caller_.May(v1::RIGHT_READ, row->project);
   });

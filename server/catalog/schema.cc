@@ -87,6 +87,10 @@ ALTER TABLE checkpoints ADD COLUMN unwanted BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN unpublished BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN resume_key TEXT NOT NULL DEFAULT '';
 ALTER TABLE checkpoints ADD COLUMN remainder TEXT;
+ALTER TABLE checkpoints ADD COLUMN commit_position BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN commit_number BIGINT NOT NULL DEFAULT 0;
+UPDATE checkpoints SET commit_position = sequence WHERE committed_ms IS NOT NULL;
+CREATE INDEX checkpoints_by_position ON checkpoints (project, run, commit_position);
 ALTER TABLE segments ADD COLUMN remainder_terms TEXT;
 ALTER TABLE segments ADD COLUMN pending_bytes BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE segments ADD COLUMN borrowed_checked_ms BIGINT NOT NULL DEFAULT 0;
@@ -111,6 +115,14 @@ CREATE TABLE branches (
 CREATE TABLE rollbacks (
   head TEXT PRIMARY KEY, target TEXT NOT NULL, former_latest TEXT NOT NULL,
   superseded_count BIGINT NOT NULL, aborted_count BIGINT NOT NULL, made_ms BIGINT NOT NULL);
+CREATE TABLE past_checkpoints (
+  id TEXT PRIMARY KEY, project TEXT NOT NULL, run TEXT NOT NULL, sequence BIGINT NOT NULL,
+  commit_number BIGINT NOT NULL, entry TEXT NOT NULL);
+CREATE INDEX past_by_sequence ON past_checkpoints (project, run, sequence);
+CREATE INDEX past_by_number ON past_checkpoints (project, run, commit_number);
+CREATE TABLE watchers (
+  id TEXT PRIMARY KEY, project TEXT NOT NULL, run TEXT NOT NULL, commit_position BIGINT NOT NULL,
+  until_ms BIGINT NOT NULL);
 
 ALTER TABLE pairing ADD COLUMN store TEXT NOT NULL DEFAULT '';
 CREATE TABLE revisions (number BIGINT PRIMARY KEY, nonce TEXT NOT NULL, made_ms BIGINT NOT NULL);

@@ -10,10 +10,10 @@ namespace tensorkeep::server {
 // The tables that a copy of the catalog must have. The others tie it to its store or to running
 // servers.
 inline constexpr std::string_view kContentTables[] = {
-    "projects",  "usage_history", "policies",  "job_policies", "tokens",
-    "grants",    "checkpoints",   "job_terms", "heads",        "branches",
-    "rollbacks", "trash_clock",   "tags",      "former_tags",  "metrics",
-    "notes",     "leases",        "objects",   "refs",         "segments"};
+    "projects",    "usage_history", "policies",        "job_policies", "tokens",    "grants",
+    "checkpoints", "job_terms",     "heads",           "branches",     "rollbacks", "trash_clock",
+    "tags",        "former_tags",   "metrics",         "notes",        "leases",    "objects",
+    "refs",        "segments",      "past_checkpoints"};
 
 // Applies the migrations that the catalog lacks, and refuses a catalog that a newer server has
 // written. Write transactions are serialized, so several servers may start at once.

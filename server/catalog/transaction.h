@@ -61,7 +61,6 @@ class Transaction {
   // Sends the queued statements along with the commit, after which only their results can be read.
   // The Catalog calls this for a body that has not.
   void Commit();
-  bool is_committed() const { return is_committed_; }
 
   // Makes the transaction end with a rollback, even if all goes well.
   void DiscardChanges() { discarded_ = true; }

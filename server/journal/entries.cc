@@ -2,6 +2,7 @@
 
 #include "server/catalog/tables/history.h"
 #include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/past.h"
 #include "server/catalog/tables/policies.h"
 #include "server/catalog/tables/projects.h"
 #include "server/catalog/tables/revisions.h"
@@ -24,11 +25,7 @@ v1::CheckpointEntry CheckpointEntryOf(Transaction& tx, const CheckpointRow& row)
   *entry.mutable_origin() = OriginOf(tx, row);
   for (const std::string& tag : TagsOf(tx, row.id)) entry.add_tags(tag);
   for (const std::string& tag : FormerTagsOf(tx, row.id)) entry.add_former_tags(tag);
-  for (const MetricValue& value : MetricsOf(tx, row.id)) {
-    v1::Metric& metric = *entry.add_metrics();
-    metric.set_name(value.name);
-    metric.set_value(value.value);
-  }
+  *entry.mutable_metrics() = MetricMessagesOf(tx, row.id);
   entry.set_marked_bad(row.marked_bad);
   entry.set_marked_good(row.marked_good);
   entry.set_superseded(row.superseded);
@@ -46,6 +43,8 @@ v1::CheckpointEntry CheckpointEntryOf(Transaction& tx, const CheckpointRow& row)
   entry.set_removal_reason(row.end_reason);
   entry.set_request_key(row.request_key);
   entry.set_unpublished(row.unpublished);
+  entry.set_position(row.position);
+  entry.set_commit_number(row.commit_number);
   return entry;
 }
 
@@ -74,6 +73,8 @@ void ApplyToRow(const v1::CheckpointEntry& entry, CheckpointRow& row) {
   row.end_reason = entry.removal_reason();
   row.request_key = entry.request_key();
   row.unpublished = entry.unpublished();
+  row.position = entry.position();
+  row.commit_number = entry.commit_number();
 }
 
 v1::ScopeEntry ScopeEntryOf(Transaction& tx, const Name& scope) {
@@ -149,6 +150,8 @@ v1::JournalEntry EntryOf(Transaction& tx, const std::string& subject) {
   if (subject.starts_with(kCheckpointSubject)) {
     const std::optional<CheckpointRow> row = FindCheckpoint(tx, KeyOf(subject));
     if (row && row->is_kept()) *entry.mutable_checkpoint() = CheckpointEntryOf(tx, *row);
+  } else if (subject.starts_with(kPastSubject)) {
+    if (auto past = FindPast(tx, KeyOf(subject))) *entry.mutable_past() = *std::move(past);
   } else if (subject.starts_with(kScopeSubject)) {
     *entry.mutable_scope() = ScopeEntryOf(tx, ScopeOf(subject));
     if (entry.scope().ByteSizeLong() == 0) entry.clear_scope();
@@ -159,9 +162,13 @@ v1::JournalEntry EntryOf(Transaction& tx, const std::string& subject) {
   return entry;
 }
 
-void RestoreScopeOrToken(Transaction& tx, const v1::JournalEntry& entry) {
+void RestoreSubject(Transaction& tx, const v1::JournalEntry& entry) {
   if (entry.subject().starts_with(kScopeSubject))
     return RestoreScope(tx, ScopeOf(entry.subject()), entry.scope());
+  if (entry.subject().starts_with(kPastSubject)) {
+    const std::string id = KeyOf(entry.subject());
+    return entry.has_past() ? InsertPast(tx, id, entry.past()) : ForgetPast(tx, id);
+  }
   RemoveToken(tx, KeyOf(entry.subject()));
   if (!entry.has_token()) return;
   // A client that retried its call may have created a second token with the same secret.

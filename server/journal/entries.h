@@ -13,8 +13,8 @@ namespace tensorkeep::server {
 // or only an upload or an ended row.
 v1::JournalEntry EntryOf(Transaction& tx, const std::string& subject);
 
-// Sets the rows of a run, a project or a token to match the entry.
-void RestoreScopeOrToken(Transaction& tx, const v1::JournalEntry& entry);
+// Sets the rows of any subject but a checkpoint to match the entry.
+void RestoreSubject(Transaction& tx, const v1::JournalEntry& entry);
 
 // Writes `row`, updated from the entry, along with the entry's labels. No other row of its run may
 // have the entry's sequence.

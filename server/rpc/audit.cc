@@ -13,8 +13,10 @@ AuditLine AuditBegin(const v1::BeginRequest& request) {
 
 AuditLine AuditDelete(const v1::DeleteRequest& request) {
   if (request.dry_run()) return std::nullopt;
-  return fmt::format("{} {}{}", request.purge() ? "purge" : "delete",
-                     request.whole_run() ? "all of " : "", Quoted(request.name()));
+  std::string part = request.whole_run() ? "all of " : "";
+  if (request.has_steps())
+    part = fmt::format("the steps {} to {} of ", request.steps().first(), request.steps().last());
+  return fmt::format("{} {}{}", request.purge() ? "purge" : "delete", part, Quoted(request.name()));
 }
 
 AuditLine AuditUndelete(const v1::UndeleteRequest& request) {

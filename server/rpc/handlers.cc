@@ -53,9 +53,9 @@ StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& store,
                                                   const v1::GetServerInfoRequest& /*request*/) {
   v1::GetServerInfoResponse response;
   response.set_version(TENSORKEEP_VERSION);
-  response.add_features(std::string(kHistoryFeature));
-  response.add_features(std::string(kShardsFromFeature));
-  response.add_features(std::string(kSharedWritesFeature));
+  for (const std::string_view feature : {kHistoryFeature, kShardsFromFeature, kSharedWritesFeature,
+                                         kStepRangesFeature, kWatchFeature})
+    response.add_features(std::string(feature));
   if (store.objects().SharedFolder()) response.add_features(std::string(kLocalReadsFeature));
   response.set_host(LocalHostId());
   return response;

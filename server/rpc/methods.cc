@@ -12,10 +12,12 @@
 #include "server/checkpoints/manage/deletion.h"
 #include "server/checkpoints/manage/labels.h"
 #include "server/checkpoints/manage/listing.h"
+#include "server/checkpoints/manage/metrics.h"
 #include "server/checkpoints/manage/retain.h"
 #include "server/checkpoints/manage/rollback.h"
 #include "server/checkpoints/manage/undeletion.h"
 #include "server/checkpoints/manage/usage.h"
+#include "server/checkpoints/manage/watch.h"
 #include "server/checkpoints/save/list_chunks.h"
 #include "server/checkpoints/save/uploads.h"
 #include "server/rpc/audit.h"
@@ -140,6 +142,8 @@ std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache) {
     row(Handle(Inspect),          kReadCheckpoint,      kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Verify),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kFresh),
     row(Handle(List),             &Rights::ToList,      FilterList,   kNoAudit,              kLight,    kFresh),
+    row(Handle(Watch),            kReadName,            kUnfiltered,  kNoAudit,              kLight,    kFresh),
+    row(Handle(ListMetrics),      kReadName,            kUnfiltered,  kNoAudit,              kMetadata, kFresh),
     row(Handle(Delete),           kWriteName,           kUnfiltered,  AuditDelete,           kLight,    kFresh),
     row(Handle(Undelete),         kWriteName,           kUnfiltered,  AuditUndelete,         kLight,    kFresh),
     row(Handle(Label),            kWriteName,           kUnfiltered,  kNoAudit,              kLight,    kFresh),

@@ -1,5 +1,5 @@
 # The page's files go into the program as raw strings.
-set(page_files index.html style.css page.js charts.js text.js)
+set(page_files index.html style.css page.js charts.js curves.js text.js)
 set(PAGE_FILES "")
 foreach(name IN LISTS page_files)
   file(READ page/${name} text)

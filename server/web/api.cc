@@ -5,6 +5,7 @@
 #include "core/base/quantity.h"
 #include "core/manifest/forecast.h"
 #include "core/tensor/dtype.h"
+#include "server/checkpoints/manage/metrics.h"
 #include "server/checkpoints/manage/overview.h"
 #include "server/checkpoints/save/uploads.h"
 #include "server/web/layers.h"
@@ -17,6 +18,8 @@ using Json = nlohmann::json;
 // Longer lists would slow the page, and nobody would read them. The CLI lists everything.
 constexpr size_t kMostRows = 200;
 constexpr size_t kMostLayers = 400;
+// For each metric.
+constexpr size_t kMostPoints = 1000;
 
 std::string Dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -96,7 +99,8 @@ StatusOr<std::string> Spaces(const ApiRequest& request) {
 
 StatusOr<std::string> Runs(const ApiRequest& request) {
   TK_ASSIGN_OR_RETURN(const ProjectFilter projects, ReadableProjects(request));
-  TK_ASSIGN_OR_RETURN(const auto runs, OverviewOfRuns(request.store, projects, kMostRows));
+  TK_ASSIGN_OR_RETURN(const auto runs, OverviewOfRuns(request.store, projects,
+                                                      request.parameter("search"), kMostRows));
   Json listed = Json::array();
   for (const auto& [run, latest] : runs.items) {
     listed.push_back({{"name", Name{run.project, run.run}.RunName()},
@@ -115,6 +119,41 @@ StatusOr<std::string> Checkpoints(const ApiRequest& request) {
   for (size_t i = 0; i < std::min(newest.size(), kMostRows); ++i)
     listed.push_back(InfoAsJson(newest[i]));
   return Dump({{"checkpoints", listed}, {"more", newest.size() > kMostRows}});
+}
+
+// Thins a long run to about `kMostPoints`. Tagged points stay, and so do the ends of branches.
+StatusOr<std::string> MetricsOfRun(const ApiRequest& request) {
+  TK_ASSIGN_OR_RETURN(const Name run, ReadableName(request));
+  TK_ASSIGN_OR_RETURN(const auto points, MetricPointsOf(request.store, run));
+  std::map<std::string, size_t> counts;
+  std::map<std::string, int> children;
+  for (const v1::MetricPoint& point : points) {
+    ++children[point.parent_id()];
+    for (const v1::Metric& metric : point.metrics()) ++counts[metric.name()];
+  }
+  Json listed = Json::array();
+  // For each point, the index of the nearest listed one among itself and its ancestors.
+  std::map<std::string, int64_t> nearest = {{"", -1}};
+  std::map<std::string, size_t> seen;
+  for (const v1::MetricPoint& point : points) {
+    bool is_listed = !point.tags().empty() || children[point.id()] != 1;
+    Json values = Json::array();
+    for (const v1::Metric& metric : point.metrics()) {
+      is_listed |= seen[metric.name()]++ % (1 + counts[metric.name()] / kMostPoints) == 0;
+      values.push_back(Json::array({metric.name(), metric.value()}));
+    }
+    const int64_t parent = nearest[point.parent_id()];
+    nearest[point.id()] = is_listed ? std::ssize(listed) : parent;
+    if (!is_listed) continue;
+    listed.push_back({{"id", point.id()},
+                      {"step", point.step()},
+                      {"parent", parent},
+                      {"metrics", values},
+                      {"tags", std::vector(point.tags().begin(), point.tags().end())},
+                      {"superseded", point.superseded()},
+                      {"removed", point.removed()}});
+  }
+  return Dump({{"points", listed}, {"count", points.size()}});
 }
 
 StatusOr<std::string> Trash(const ApiRequest& request) {
@@ -188,6 +227,7 @@ std::map<std::string, ApiRoute> ApiRoutes() {
           {"/api/runs", Runs},
           {"/api/checkpoints", Checkpoints},
           {"/api/checkpoint", OneCheckpoint},
+          {"/api/metrics", MetricsOfRun},
           {"/api/trash", Trash},
           {"/api/uploads", Uploads},
           {"/api/forecast", ForecastOfRun}};

@@ -57,6 +57,20 @@ class LostCatalogTest : public testing::Test {
   Rig rig_;
 };
 
+TEST_F(LostCatalogTest, TheMetricsOfRemovedCheckpointsComeBack) {
+  KeepLastOne();
+  for (const uint32_t step : {1, 2, 3})
+    Must(rig_.Save(fmt::format("p/m@{}", step), {.number = step},
+                   {.metrics = {{"loss", 0.5 * step}}}));
+  LoseCatalog();
+  Rebuild();
+  Must(rig_.Start());
+  std::vector<double> losses;
+  for (const v1::MetricPoint& point : Must(rig_.client().ListMetrics("p/m")))
+    losses.push_back(point.metrics(0).value());
+  EXPECT_EQ(losses, (std::vector{0.5, 1.0, 1.5}));
+}
+
 TEST_F(LostCatalogTest, ARebuiltCatalogDescribesEveryCheckpointAsBefore) {
   const std::string before = Described(rig_.client());
   LoseCatalog();

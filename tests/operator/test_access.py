@@ -67,6 +67,8 @@ def aimed_at(victim):
         ("read", "Estimate", run),
         ("read", "Open", run),
         ("read", "GetResumePoint", run),
+        ("read", "Watch", run),
+        ("read", "ListMetrics", run),
         ("read", "List", {"prefix": "secret/", "deleted": True}),
         ("read", "Read", checkpoint | {"byte_order": 1}),
         ("read", "Locate", checkpoint),

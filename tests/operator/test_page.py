@@ -162,3 +162,41 @@ def test_it_asks_for_a_token_and_names_stay_text(browser, tmp_path, write):
         assert MARKUP.removesuffix(".weight") in browser.text(".tile")
         assert (browser.all("img"), browser.title) == ([], "Tensorkeep")
         assert ADMIN not in browser.current_url
+
+
+def test_it_plots_metrics_with_branches_and_tags_and_searches(browser, tmp_path, write):
+    with Server(tmp_path / "store", *FLAGS) as server:
+        tk, path = Cli(server.address), write({"w": torch.randn(9)})
+
+        def push(steps, offset=0):
+            for step in steps:
+                tk("push", path, f"team/llama@{step}00", "--metric", f"loss={offset + 9 / step}")
+            tk("metric", "team/llama", "<b>odd</b>=nan")
+
+        tk("push", path, "team/other@golden")
+        tk("retain", "team/llama", "--last", "4")
+        push(range(1, 9), offset=0.5)
+        tk("tag", "team/llama@500", "warm")
+        tk("rollback", "team/llama@500")
+        push(range(6, 13))
+
+        browser.set_width(1280)
+        browser.show(server.url)
+        assert len(browser.all("#curves .dot")) == 15
+        assert len(browser.all("#curves .dot.superseded")) == 3
+        assert len(browser.all("#curves .dot:not(.removed)")) == 5
+        assert len(browser.all("#curves .curve.superseded")) == 1
+        assert all(words in browser.text("#curves") for words in ("warm", "1,200", "<b>odd</b>"))
+        browser.save_screenshot(ROOT / "build/screenshots/metrics.png")
+        browser.all("#curves .dot:not(.removed)")[0].click()
+        wait_until(lambda: "llama@500" in browser.text("#checkpoint-name"), "the tagged one")
+
+        for typed, shown in (("GOLD", "team/other"), ("lam", "team/llama"), ("%", "No run or tag")):
+            browser.all("#search")[0].clear()
+            browser.all("#search")[0].send_keys(typed)
+            wait_until(
+                lambda shown=shown: (
+                    shown in browser.text("#runs") and len(browser.all("#runs a")) < 2
+                ),
+                f"the search for {typed}",
+            )

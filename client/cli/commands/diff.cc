@@ -38,14 +38,16 @@ void PrintDifferenceAsJson(const Difference& difference) {
     lists["changed"].push_back(blob_to_json(change.after)
                                    .Add("before", blob_to_json(change.before))
                                    .Add("differing_count", change.differing)
-                                   .Add("max_difference", change.largest));
+                                   .Add("max_difference", change.largest)
+                                   .Add("relative_change", change.relative));
   }
   for (const OtherChange& change : difference.others) {
     JsonObject item = OtherToJson(change, change.after ? change.after : change.before);
     if (change.before && change.after) {
       item.Add("before", OtherToJson(change, change.before))
           .Add("differing_count", change.differing)
-          .Add("max_difference", std::optional<double>());
+          .Add("max_difference", std::optional<double>())
+          .Add("relative_change", std::optional<double>());
     }
     lists[VerbOf(change)].push_back(std::move(item));
   }
@@ -66,18 +68,19 @@ void PrintOthers(const std::vector<OtherChange>& others) {
 }
 
 void PrintDifference(const Difference& difference) {
-  Table table({"CHANGE", "BLOB", "TYPE", ">DIFFERING", ">LARGEST DIFFERENCE"});
+  Table table({"CHANGE", "BLOB", "TYPE", ">DIFFERING", ">LARGEST DIFFERENCE", ">RELATIVE"});
   for (const Entry& entry : difference.added)
     table.Add({"added", std::string(entry.name), FormatType(entry)});
   for (const Entry& entry : difference.removed)
     table.Add({"removed", std::string(entry.name), FormatType(entry)});
-  for (const auto& [before, after, differing, largest] : difference.changed) {
+  for (const auto& [before, after, differing, largest, relative] : difference.changed) {
     const std::string type = FormatType(before) == FormatType(after)
                                  ? FormatType(after)
                                  : FormatType(before) + " -> " + FormatType(after);
     table.Add({"changed", std::string(after.name), type,
                differing ? std::to_string(*differing) : "",
-               largest ? fmt::format("{:.6g}", *largest) : ""});
+               largest ? fmt::format("{:.6g}", *largest) : "",
+               relative ? fmt::format("{:.3g}", *relative) : ""});
   }
   table.Print();
   PrintOthers(difference.others);
@@ -95,8 +98,14 @@ Status RunDiff(const Invocation& call) {
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> after,
                       call.client.Open(call.Get("B"), call.stop));
   ProgressBar bar(call.stop);
-  TK_ASSIGN_OR_RETURN(const Difference difference, Diff(*before, *after, bar.control()));
+  TK_ASSIGN_OR_RETURN(const Difference difference,
+                      Diff(*before, *after, bar.control(), call.All("--only")));
   bar.Erase();
+  const bool is_empty = difference.added.empty() && difference.removed.empty() &&
+                        difference.changed.empty() && difference.others.empty() &&
+                        difference.unchanged == 0;
+  if (is_empty && call.Has("--only"))
+    PrintNote("--only matches no blob, and no value that differs");
   (call.json ? PrintDifferenceAsJson : PrintDifference)(difference);
   return OkStatus();
 }
@@ -106,8 +115,10 @@ Status RunDiff(const Invocation& call) {
 Command DiffCommand() {
   return {"diff",
           "List the blobs, plain values and other bytes that differ from A to B",
-          {{"A", "The older checkpoint"}, {"B", "The newer"}},
-          {"diff team/llama@1000 team/llama@2000"},
+          {{"A", "The older checkpoint"},
+           {"B", "The newer"},
+           {"--only...", "Compare only what has a name that matches", "GLOB"}},
+          {"diff team/llama@1000 team/llama@2000", "diff team/base team/tuned --only 'model.*'"},
           RunDiff};
 }
 

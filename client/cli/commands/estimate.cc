@@ -70,8 +70,16 @@ uint64_t MissingBytes(const v1::EstimateResponse& estimate) {
   return SaturatingSub(estimate.total().max_stored_bytes(), estimate.available_bytes());
 }
 
+using Notice = std::optional<std::chrono::seconds>;
+
+// Whether the save would end within a notice of preemption, after another that is still in flight.
+std::optional<bool> FitsNotice(const v1::EstimateResponse& estimate, Notice notice) {
+  if (!notice || !estimate.has_expected_seconds()) return std::nullopt;
+  return 2 * estimate.expected_seconds() <= static_cast<double>(notice->count());
+}
+
 void PrintEstimateAsJson(const std::vector<SizedEntry>& entries,
-                         const v1::EstimateResponse& estimate) {
+                         const v1::EstimateResponse& estimate, Notice notice) {
   std::vector<JsonObject> blobs;
   for (const SizedEntry& entry : entries) {
     const v1::Sizes& sizes = entry.sizes;
@@ -99,6 +107,7 @@ void PrintEstimateAsJson(const std::vector<SizedEntry>& entries,
           .Add("limited_by", estimate.limited_by())
           .Add("compressed", estimate.compressed())
           .Add("expected_seconds", If(estimate.has_expected_seconds(), estimate.expected_seconds()))
+          .Add("fits_notice", FitsNotice(estimate, notice))
           .Add("groups", groups)
           .Add("blobs", blobs));
 }
@@ -117,7 +126,8 @@ void PrintLargest(const char* heading, const std::vector<Group>& groups, uint64_
   PrintLine();
 }
 
-void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateResponse& estimate) {
+void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateResponse& estimate,
+                   Notice notice) {
   const v1::Sizes& total = estimate.total();
   PrintLargest("LARGEST BLOBS",
                GroupBy(entries, [](std::string_view name) { return std::string(name); }),
@@ -135,6 +145,9 @@ void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateRes
                          ? fmt::format("about {}, at the rate of recent saves",
                                        FormatDuration(estimate.expected_seconds()))
                          : "unknown until the server has seen a save"});
+  if (const std::optional<bool> fits = FitsNotice(estimate, notice))
+    table.Add({"Fits the notice", *fits ? "yes, even after another save in flight"
+                                        : "NO: that takes time for two saves"});
   table.Add(
       {"Fits",
        IsUnlimited(estimate.available_bytes())
@@ -162,8 +175,11 @@ Status RunEstimate(const Invocation& call) {
     if (call.Has(name))
       return UsageError(Invalid("{} goes with {}", name, call.Has("PATH") ? "--params" : "a PATH"));
   }
+  if (call.Has("--params") && call.Has("--notice"))
+    return UsageError(Invalid("--notice goes with a PATH"));
   if (call.Has("--params")) return PrintForecast(call);
 
+  TK_ASSIGN_OR_RETURN(const Notice notice, call.Parse("--notice", ParseDuration));
   TK_ASSIGN_OR_RETURN(SaveOptions options, SaveOptionsOf(call));
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenInput(call));
   ProgressBar bar(call.stop);
@@ -172,7 +188,7 @@ Status RunEstimate(const Invocation& call) {
                       call.client.Estimate(call.Get("NAME"), *source, options));
   bar.Erase();
   (call.json ? PrintEstimateAsJson : PrintEstimate)(SizeEntries(source->manifest(), estimate),
-                                                    estimate);
+                                                    estimate, notice);
   return OkStatus();
 }
 
@@ -181,7 +197,8 @@ Status RunEstimate(const Invocation& call) {
 Command EstimateCommand() {
   std::vector<Parameter> parameters = WithPushFlags(
       {{"[PATH]", "What would be pushed"},
-       {"[NAME]", "The name that it would be pushed to, which decides the quota and the base"}});
+       {"[NAME]", "The name that it would be pushed to, which decides the quota and the base"},
+       {"--notice", "Tell whether a save would end within this notice of preemption", "TIME"}});
   std::ranges::copy(ForecastFlags(), std::back_inserter(parameters));
   return {"estimate",
           "Tell what a push would take and whether it fits, or forecast a run",

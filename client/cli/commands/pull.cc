@@ -50,12 +50,9 @@ Status LeaveOutDamage(const Invocation& call, const Checkpoint& checkpoint,
   TK_ASSIGN_OR_RETURN(const Verification found,
                       call.client.Verify(checkpoint.info(), bar.control()));
   bar.Erase();
-  if (found.damaged_blobs.empty()) return OkStatus();
   for (const std::string& name : found.damaged_blobs)
     PrintNote("left out " + Quoted(name) + ", which is damaged");
-  options.except.insert(found.damaged_blobs.begin(), found.damaged_blobs.end());
-  if (options.only.empty()) options.only = {"*"};
-  options.lossy = true;
+  options.LeaveOut(found.damaged_blobs);
   return OkStatus();
 }
 

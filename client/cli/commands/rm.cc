@@ -47,12 +47,14 @@ Command RmCommand() {
   return {
       "rm",
       "Move a checkpoint to the trash, which gives up its space when a save needs it",
-      {{"NAME", "Needs a version, unless the run has only one checkpoint"},
+      {{"NAME",
+        "Needs a version, unless the run has only one checkpoint; or steps, as in RUN@FIRST..LAST"},
        {"--all", "Delete every checkpoint of the run"},
        {"--purge", "Delete for good, even if it is in the trash, and free the space now"},
        {"--deleted", "With --purge: take only what is in the trash already"},
        {"--dry-run", "Only say what would go, and what that would free"}},
-      {"rm team/llama@1000", "rm team/scratch --all --dry-run", "rm team/scratch --all --purge"},
+      {"rm team/llama@1000", "rm team/llama@1000..5000 --dry-run", "rm team/llama@..900",
+       "rm team/scratch --all --dry-run", "rm team/scratch --all --purge"},
       RunRm};
 }
 

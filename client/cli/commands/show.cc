@@ -6,6 +6,7 @@
 #include "client/cli/describe.h"
 #include "client/cli/table.h"
 #include "client/formats/format.h"
+#include "client/transfer/diff/state.h"
 #include "core/base/quantity.h"
 #include "core/tensor/dtype.h"
 
@@ -75,7 +76,11 @@ void PrintCheckpointAsJson(const Checkpoint& checkpoint,
   }
   std::vector<JsonObject> files;
   for (const v1::File& file : manifest.files()) files.push_back(FileAsJson(file));
+  std::vector<JsonObject> values;
+  for (const OtherChange& value : ListPlainValues(manifest))
+    values.push_back(JsonObject().Add("name", value.name).Add("text", value.after));
   PrintJson(ToJson(checkpoint.info())
+                .Add("values", values)
                 .Add("files", files)
                 .Add("uninterpreted", ListUninterpreted(manifest))
                 .Add("blobs", blobs));
@@ -94,6 +99,15 @@ std::string RemarksOn(const Entry& entry, const v1::Blob& blob, size_t shard_cou
   });
 }
 
+void PrintPlainValues(const v1::Manifest& manifest) {
+  const std::vector<OtherChange> values = ListPlainValues(manifest);
+  if (values.empty()) return;
+  Table table({"PLAIN VALUE", ""});
+  for (const OtherChange& value : values) table.Add({value.name, value.after.value_or("")});
+  table.Print();
+  PrintLine();
+}
+
 void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobStats>& all_stats) {
   const v1::Manifest& manifest = checkpoint.manifest();
   const ShardsByBlob shards(manifest);
@@ -107,6 +121,7 @@ void PrintCheckpoint(const Checkpoint& checkpoint, const std::vector<v1::BlobSta
   }
   blobs.Print();
   PrintLine();
+  PrintPlainValues(manifest);
 
   const v1::CheckpointInfo& info = checkpoint.info();
   Table summary({"", ""});
@@ -157,7 +172,7 @@ Status RunShow(const Invocation& call) {
 
 Command ShowCommand() {
   return {"show",
-          "Describe a checkpoint and each of its blobs",
+          "Describe a checkpoint, each of its blobs, and its state's plain values",
           {{"NAME", "Without a version, the latest"}},
           {"show team/gpt2", "--json show team/llama@2000"},
           RunShow};

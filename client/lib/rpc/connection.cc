@@ -1,6 +1,10 @@
 #include "client/lib/rpc/connection.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
+
+#include <absl/cleanup/cleanup.h>
 
 #include "client/lib/rpc/config.h"
 #include "core/base/hash.h"
@@ -89,12 +93,17 @@ StatusOr<int> Connection::StreamCount(const std::stop_token& stop) {
 Status Connection::Call(const google::protobuf::Descriptor& request,
                         const Transport::CallOptions& options, Body body) {
   TK_RETURN_IF_ERROR(transport_.status());
-  Clock::time_point failing_since = Clock::time_point::max();
+  // One failure says little, since another server may answer the next attempt.
+  constexpr milliseconds kLeastOutage(500);
+  std::optional<Clock::time_point> failing_since;
+  const auto forget_failures = [&] {
+    if (std::exchange(failing_since, std::nullopt)) NoteFailing(&failing_since, OkStatus());
+  };
+  const absl::Cleanup at_end = forget_failures;
   for (milliseconds backoff(10);; backoff = std::min(2 * backoff, milliseconds(1000))) {
     const uint64_t done_before = options.progress ? options.progress() : 0;
     Status status = (*transport_)->Call(request, options, body);
-    if (options.progress && options.progress() > done_before)
-      failing_since = Clock::time_point::max();
+    if (options.progress && options.progress() > done_before) forget_failures();
     TK_RETURN_IF_ERROR(status.ok() ? OkStatus() : CheckStop(options.stop));
     if (!absl::IsUnavailable(status)) {
       ever_answered_ = true;
@@ -102,17 +111,33 @@ Status Connection::Call(const google::protobuf::Descriptor& request,
     }
     if (wire::IsBusy(status)) {
       ever_answered_ = true;
-      failing_since = Clock::time_point::max();
+      forget_failures();
       TK_RETURN_IF_ERROR(SleepFor(WaitAfterBusy(), options.stop));
       continue;
     }
 
     if (status.GetPayload(Transport::kAnsweredByServerPayload)) ever_answered_ = true;
-    failing_since = std::min(failing_since, Clock::now());
-    const milliseconds patience = ever_answered_ ? options_.retry_for : options_.connect_for;
-    if (Clock::now() - failing_since >= patience) return Unreachable(status);
+    if (!failing_since) failing_since = Clock::now();
+    const Clock::duration failing_for = Clock::now() - *failing_since;
+    if (failing_for >= (ever_answered_ ? options_.retry_for : options_.connect_for))
+      return Unreachable(status);
+    if (failing_for >= kLeastOutage) NoteFailing(&failing_since, Unreachable(status));
     TK_RETURN_IF_ERROR(SleepFor(WithJitter(backoff), options.stop));
   }
+}
+
+void Connection::NoteFailing(const void* call, Status error) {
+  const std::scoped_lock lock(mutex_);
+  if (error.ok()) {
+    failing_calls_.erase(call);
+  } else {
+    failing_calls_[call] = std::move(error);
+  }
+}
+
+Status Connection::CheckNoOutage() {
+  const std::scoped_lock lock(mutex_);
+  return failing_calls_.empty() ? OkStatus() : failing_calls_.begin()->second;
 }
 
 // Returns how long to wait after a busy answer. All of a client's threads share one slow schedule

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <stop_token>
@@ -68,6 +69,9 @@ class Connection {
   // calls whose loss a lease makes up for, such as Renew, Abort and Close.
   Status CallBestEffort(const Message& request, const std::stop_token& stop = {});
 
+  // See Client::CheckNoOutage.
+  Status CheckNoOutage();
+
   // Whether the server runs on this host and announces the feature, and the options allow
   // shortcuts.
   StatusOr<bool> OffersShortcut(std::string_view feature, const std::stop_token& stop);
@@ -86,6 +90,8 @@ class Connection {
   StatusOr<std::unique_ptr<Transport>> Connect();
   Status Unreachable(const Status& last) const;
   std::chrono::milliseconds WaitAfterBusy();
+  // Records the call as failing with that error or, if it is OK, as not failing.
+  void NoteFailing(const void* call, Status error);
   // Learns the server's shortcuts, at most once a minute. The call also measures the link.
   Status RefreshServerInfo(const std::stop_token& stop);
 
@@ -94,6 +100,8 @@ class Connection {
   std::atomic<bool> ever_answered_ = false;
   std::mutex mutex_;
   Clock::time_point next_try_;
+  // The latest error of each call that has been failing for a while, by an address on its stack.
+  std::map<const void*, Status> failing_calls_;
   std::vector<std::string> shortcuts_;
   Clock::time_point shortcuts_expiry_;
 };

@@ -12,6 +12,7 @@
 #include "core/base/buffer_pool.h"
 #include "core/base/parallel.h"
 #include "core/base/stop.h"
+#include "core/base/text.h"
 #include "core/manifest/view.h"
 #include "core/tensor/cast.h"
 #include "core/tensor/dtype.h"
@@ -58,6 +59,19 @@ class Numbers {
     return static_cast<long double>(static_cast<int64_t>(bits << unused) >> unused);
   }
 
+  // Leaves out the values that are not finite.
+  long double SumOfSquares() const {
+    const bool has_doubles = !doubles_.bytes().empty();
+    const uint64_t count =
+        has_doubles ? doubles_.bytes().size() / sizeof(double) : values_.size() / info_.unit_bytes;
+    long double sum = 0;
+    for (uint64_t i = 0; i < count; ++i) {
+      const long double value = has_doubles ? DoubleAt(i) : (*this)[i].real();
+      if (std::isfinite(value)) sum += value * value;
+    }
+    return sum;
+  }
+
  private:
   double DoubleAt(uint64_t i) const {
     return std::bit_cast<double>(LoadLittle<uint64_t>(&doubles_.bytes()[i * sizeof(double)]));
@@ -78,11 +92,21 @@ double Distance(Number a, Number b) {
                         : std::hypot(along(a.real(), b.real()), imaginary);
 }
 
-void CompareWindow(Bytes before, Bytes after, Change& change) {
+struct SumsOfSquares {
+  long double before = 0;
+  long double difference = 0;
+
+  double Relative() const {
+    return difference == 0 ? 0 : static_cast<double>(std::sqrt(difference / before));
+  }
+};
+
+void CompareWindow(Bytes before, Bytes after, Change& change, SumsOfSquares& sums) {
   const DtypeInfo& before_info = InfoOf(change.before.dtype);
   const bool same_dtype = change.before.dtype == change.after.dtype;
-  if (same_dtype && AsText(before) == AsText(after)) return;
   const Numbers a(before_info, before);
+  if (change.largest) sums.before += a.SumOfSquares();
+  if (same_dtype && AsText(before) == AsText(after)) return;
   const Numbers b(InfoOf(change.after.dtype), after);
   uint64_t differing = 0;
   double largest = change.largest.value_or(0);
@@ -91,6 +115,7 @@ void CompareWindow(Bytes before, Bytes after, Change& change) {
     const double distance = change.largest ? Distance(a[i], b[i]) : 0;
     if (same_dtype || distance != 0) ++differing;
     if (distance > largest || std::isnan(distance)) largest = distance;
+    sums.difference += static_cast<long double>(distance) * distance;
   }
   change.differing = change.differing.value_or(0) + differing;
   if (change.largest) change.largest = largest;
@@ -113,6 +138,7 @@ Status CompareValues(const Checkpoint& before, const Checkpoint& after, Change& 
   const uint64_t step = 4 * kMiB / std::max({a.unit_bytes, b.unit_bytes, 4U});
   const formats::EntryReader old_reader(before, change.before);
   const formats::EntryReader new_reader(after, change.after);
+  SumsOfSquares sums;
   for (uint64_t done = 0; done < units; done += step) {
     const auto read = [&](const formats::EntryReader& reader,
                           const Entry& entry) -> StatusOr<PooledBuffer> {
@@ -124,9 +150,10 @@ Status CompareValues(const Checkpoint& before, const Checkpoint& after, Change& 
     TK_RETURN_IF_ERROR(CheckStop(stop));
     TK_ASSIGN_OR_RETURN(const PooledBuffer old_values, read(old_reader, change.before));
     TK_ASSIGN_OR_RETURN(const PooledBuffer new_values, read(new_reader, change.after));
-    CompareWindow(old_values.bytes(), new_values.bytes(), change);
+    CompareWindow(old_values.bytes(), new_values.bytes(), change, sums);
     meter.Add(old_values.bytes().size());
   }
+  if (numeric) change.relative = sums.Relative();
   return OkStatus();
 }
 
@@ -139,20 +166,32 @@ bool HaveSameForm(const Checkpoint& before, const Entry& a, const Checkpoint& af
              StoredDtype(BlobAt(after.manifest(), b.blob));
 }
 
+// Returns a key that sorts the largest change first.
+std::pair<bool, double> SortKeyOf(const Change& change) {
+  const double relative = change.relative.value_or(NAN);
+  return std::isnan(relative) ? std::pair(false, 0.0) : std::pair(true, -relative);
+}
+
 }  // namespace
 
-StatusOr<Difference> Diff(const Checkpoint& before, const Checkpoint& after,
-                          const Control& control) {
+StatusOr<Difference> Diff(const Checkpoint& before, const Checkpoint& after, const Control& control,
+                          const std::vector<std::string>& only) {
+  const auto is_chosen = [&](std::string_view name) {
+    return only.empty() || std::ranges::any_of(only, [&](const std::string& glob) {
+             return MatchesGlob(glob, name);
+           });
+  };
   TK_ASSIGN_OR_RETURN(const std::vector<v1::BlobStats> old_stats, before.Inspect());
   TK_ASSIGN_OR_RETURN(const std::vector<v1::BlobStats> new_stats, after.Inspect());
   Difference difference;
   for (const Entry& entry : ListEntries(after.manifest())) {
-    if (!before.Find(entry.name).ok()) difference.added.push_back(entry);
+    if (is_chosen(entry.name) && !before.Find(entry.name).ok()) difference.added.push_back(entry);
   }
 
   std::vector<Change> suspects;
   uint64_t total_bytes = 0;
   for (const Entry& entry : ListEntries(before.manifest())) {
+    if (!is_chosen(entry.name)) continue;
     const StatusOr<Entry> other = after.Find(entry.name);
     if (!other.ok()) {
       difference.removed.push_back(entry);
@@ -179,9 +218,14 @@ StatusOr<Difference> Diff(const Checkpoint& before, const Checkpoint& after,
       difference.changed.push_back(std::move(change));
     }
   }
+  std::ranges::stable_sort(difference.changed, {}, SortKeyOf);
   difference.others = DiffStates(before.manifest(), after.manifest());
   TK_RETURN_IF_ERROR(
       DiffBytes({before, old_stats}, {after, new_stats}, control.stop, difference.others));
+  // A value's name may go on, as in "lr (rank 1)".
+  std::erase_if(difference.others, [&](const OtherChange& change) {
+    return !is_chosen(change.name) && !is_chosen(change.name.substr(0, change.name.find(" (")));
+  });
   return difference;
 }
 

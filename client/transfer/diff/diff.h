@@ -20,6 +20,9 @@ struct Change {
   // The largest absolute difference, where the values are numbers. NaN if one became or stopped
   // being NaN.
   std::optional<double> largest;
+  // The Euclidean norm of the difference, over that of the finite values before. Infinite if those
+  // were all zero, and NaN along with `largest`.
+  std::optional<double> relative;
 };
 
 // A change in something that is no blob: a plain value of the state, or bytes that are not
@@ -41,6 +44,7 @@ struct OtherChange {
 struct Difference {
   std::vector<Entry> added;
   std::vector<Entry> removed;
+  // Sorted by `relative`, the largest first. Those for which it is absent or NaN come before all.
   std::vector<Change> changed;
   std::vector<OtherChange> others;
   // The number of blobs and views that are equal in both.
@@ -48,8 +52,9 @@ struct Difference {
 };
 
 // Compares two checkpoints, ignoring sharding and compression. Blobs whose checksums agree are not
-// read.
+// read. If `only` has any globs, only the blobs and other things whose names match one are
+// compared.
 StatusOr<Difference> Diff(const Checkpoint& before, const Checkpoint& after,
-                          const Control& control = {});
+                          const Control& control = {}, const std::vector<std::string>& only = {});
 
 }  // namespace tensorkeep

@@ -118,8 +118,9 @@ std::string DescribeRanks(const std::vector<size_t>& ranks) {
 // In each method, either state may be null, for a part that only the other tree has.
 class StateComparison {
  public:
-  StateComparison(const v1::Manifest& before, const v1::Manifest& after)
-      : before_(before), after_(after) {}
+  // With `opens_dicts`, a dict that only one tree has is reported key by key.
+  StateComparison(const v1::Manifest& before, const v1::Manifest& after, bool opens_dicts = false)
+      : before_(before), after_(after), opens_dicts_(opens_dicts) {}
 
   void Compare(const State* old_state, const State* new_state, const std::string& path) {
     const auto differs = [](const State* state) {
@@ -129,7 +130,8 @@ class StateComparison {
     if (old_state != nullptr && new_state != nullptr)
       return CompareBoth(*old_state, *new_state, path);
     const State& only = old_state != nullptr ? *old_state : *new_state;
-    if (HasTensor(only) || (path.empty() && TypeOf(only) == "dict")) {
+    const bool is_opened = opens_dicts_ && HasMap(only) && !only.children().empty();
+    if (HasTensor(only) || is_opened || (path.empty() && TypeOf(only) == "dict")) {
       CompareParts(old_state, new_state, path);
     } else {
       Report(old_state, new_state, path);
@@ -227,6 +229,7 @@ class StateComparison {
 
   const v1::Manifest& before_;
   const v1::Manifest& after_;
+  const bool opens_dicts_;
   // The ranks whose values are being compared. Empty where all ranks agree.
   std::vector<size_t> ranks_;
   std::vector<OtherChange> changes_;
@@ -242,6 +245,14 @@ std::vector<OtherChange> DiffStates(const v1::Manifest& before, const v1::Manife
   comparison.Compare(before.state().empty() ? nullptr : &old_state,
                      after.state().empty() ? nullptr : &new_state, "");
   return comparison.Take();
+}
+
+std::vector<OtherChange> ListPlainValues(const v1::Manifest& manifest) {
+  if (manifest.state().empty()) return {};
+  const State state = WithoutRestoreHints(State::Of(manifest));
+  StateComparison listing(manifest, manifest, /*opens_dicts=*/true);
+  listing.Compare(nullptr, &state, "");
+  return listing.Take();
 }
 
 }  // namespace tensorkeep

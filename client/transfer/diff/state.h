@@ -11,4 +11,7 @@ namespace tensorkeep {
 // not listed, since the comparison of blobs finds those.
 std::vector<OtherChange> DiffStates(const v1::Manifest& before, const v1::Manifest& after);
 
+// Lists all plain values of the state, each as if it had been added. A dict is listed key by key.
+std::vector<OtherChange> ListPlainValues(const v1::Manifest& manifest);
+
 }  // namespace tensorkeep

@@ -26,6 +26,7 @@ constexpr Roles kRoles[] = {
      {"", "class", "form", "inner names", "dtype", "shape", "requires_grad", "context"}},
     {tags::kPart, {"", "dtype", "shape", "offsets"}},
     {tags::kConfig, {"", "flags", "root", "path"}},
+    {tags::kRandomKey, {"", "generator"}},
     {tags::kUninterpreted, {"class", ""}},
     {"collections.deque", {"", "maxlen"}},
 };

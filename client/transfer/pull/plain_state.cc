@@ -13,8 +13,8 @@ namespace {
 using Names = absl::flat_hash_set<std::string_view>;
 
 // The first child of each of these is a value, and the others only describe it.
-constexpr std::array kDescriptions = {tags::kOptimizer, tags::kPlaced, tags::kStrided,
-                                      tags::kKeyOrder, tags::kStateOf};
+constexpr std::array kDescriptions = {tags::kOptimizer, tags::kPlaced,  tags::kStrided,
+                                      tags::kKeyOrder,  tags::kStateOf, tags::kRandomKey};
 // The first child of each of these is what an instance of some class holds.
 constexpr std::array kInstances = {tags::kSubtype, tags::kConfig, tags::kRecord, tags::kEnum};
 

@@ -237,13 +237,33 @@ std::vector<CheckpointRow> ListRecentCommits(Transaction& tx, uint64_t limit) {
       CheckpointState::kCommitted, limit);
 }
 
+std::optional<CheckpointRow> FindLastPublished(Transaction& tx, const Name& run) {
+  const std::vector<CheckpointRow> rows = ListPublishedBetween(tx, run, 0, INT64_MAX, 1);
+  return rows.empty() ? std::nullopt : std::optional(rows[0]);
+}
+
+std::optional<CheckpointRow> FindPublishedAfter(Transaction& tx, const Name& run,
+                                                uint64_t position) {
+  return tx.First<CheckpointRow>(InRun("AND commit_position > $4 ORDER BY commit_position LIMIT 1"),
+                                 run.project, run.run, CheckpointState::kCommitted, position);
+}
+
+std::vector<CheckpointRow> ListPublishedBetween(Transaction& tx, const Name& run, uint64_t after,
+                                                uint64_t before, uint64_t limit) {
+  return tx.All<CheckpointRow>(
+      Where("project = $1 AND run = $2 AND commit_position > $3 AND commit_position < $4 "
+            "ORDER BY commit_position DESC LIMIT $5"),
+      run.project, run.run, after, before, limit);
+}
+
 uint64_t LastSequence(Transaction& tx, const Name& run) {
-  // A branch may outlast the rows whose sequence numbers it holds.
-  return std::max(
-      tx.Number("SELECT MAX(sequence) FROM checkpoints WHERE project = $1 AND run = $2",
-                run.project, run.run),
-      tx.Number("SELECT MAX(after_sequence) FROM branches WHERE project = $1 AND run = $2",
-                run.project, run.run));
+  return tx.Number(R"sql(
+SELECT MAX(sequence) FROM (
+  SELECT MAX(sequence) AS sequence FROM checkpoints WHERE project = $1 AND run = $2
+  UNION ALL SELECT MAX(after_sequence) FROM branches WHERE project = $1 AND run = $2
+  UNION ALL SELECT MAX(sequence) FROM past_checkpoints WHERE project = $1 AND run = $2
+) AS used)sql",
+                   run.project, run.run);
 }
 
 std::optional<uint64_t> HighestStep(Transaction& tx, const Name& run, CheckpointState state) {

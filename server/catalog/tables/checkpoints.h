@@ -63,6 +63,13 @@ struct CheckpointRow {
   int64_t lease_until_ms = 0;
   int64_t heard_ms = 0;  // When the upload's writer was last heard from.
   std::optional<int64_t> committed_ms;
+  // Its place in the order in which the run's checkpoints were published, or 0 if it never was.
+  // This is the time in milliseconds, raised to exceed the run's last. So it goes on rising after
+  // the run is emptied, or the store is restored from a backup. If the time is not known, it is
+  // `sequence`.
+  uint64_t position = 0;
+  // How many checkpoints the run had published with this one, or 0 if that is not known.
+  uint64_t commit_number = 0;
   Hash digest;
   // See core/format/remainder.h. Absent if it is not known, as for a checkpoint that version 1
   // committed.
@@ -125,7 +132,8 @@ struct CheckpointRow {
         TK_COLUMN(parent_id), TK_COLUMN(heard_ms), TK_COLUMN(new_inf_in), TK_COLUMN(marked_good),
         TK_COLUMN(saved_under), TK_COLUMN(overwritten_as), TK_COLUMN(undeleted),
         TK_COLUMN(moved_us), TK_COLUMN(fate), TK_COLUMN(conditional), TK_COLUMN(unwanted),
-        TK_COLUMN(unpublished), TK_COLUMN(resume_key), TK_COLUMN(remainder));
+        TK_COLUMN(unpublished), TK_COLUMN(resume_key), TK_COLUMN(remainder),
+        Column("commit_position", &Row::position), TK_COLUMN(commit_number));
   }
 };
 
@@ -211,7 +219,17 @@ std::vector<Name> ListRuns(Transaction& tx, CheckpointState state);
 // Returns up to `limit` committed checkpoints of any run, the most recently committed first.
 std::vector<CheckpointRow> ListRecentCommits(Transaction& tx, uint64_t limit);
 
-// Returns the highest sequence number that the run's rows or branches use, or 0.
+// Returns the row that the run published last, in any state.
+std::optional<CheckpointRow> FindLastPublished(Transaction& tx, const Name& run);
+// Returns the committed checkpoint that was published first after `position`.
+std::optional<CheckpointRow> FindPublishedAfter(Transaction& tx, const Name& run,
+                                                uint64_t position);
+// Returns the last `limit` rows, in any state, that were published strictly between two positions.
+// The last comes first.
+std::vector<CheckpointRow> ListPublishedBetween(Transaction& tx, const Name& run, uint64_t after,
+                                                uint64_t before, uint64_t limit);
+
+// Returns the highest sequence number that the run's rows, branches or past checkpoints use, or 0.
 uint64_t LastSequence(Transaction& tx, const Name& run);
 // Returns the highest step among the run's rows that are in this state and not superseded.
 std::optional<uint64_t> HighestStep(Transaction& tx, const Name& run, CheckpointState state);

@@ -2,6 +2,7 @@
 
 #include <absl/strings/escaping.h>
 
+#include "server/catalog/tables/past.h"
 #include "server/catalog/tables/revisions.h"
 
 namespace tensorkeep::server {
@@ -62,8 +63,10 @@ void ForgetEmptyRuns(Transaction& tx) {
   };
   for (const EmptyRun& run : tx.All<EmptyRun>(R"sql(
 SELECT project, run FROM (SELECT project, run FROM heads UNION SELECT project, run FROM branches) AS known
-WHERE NOT EXISTS (SELECT 1 FROM checkpoints WHERE project = known.project AND run = known.run))sql"))
+WHERE NOT EXISTS (SELECT 1 FROM checkpoints WHERE project = known.project AND run = known.run))sql")) {
     ForgetHistory(tx, run);
+    ForgetPastOfRun(tx, run);
+  }
 }
 
 // The terms are stored serialized, since they matter only until the upload ends and no query looks

@@ -70,7 +70,7 @@ void ForgetRollbacksBefore(Transaction& tx, int64_t made_ms);
 
 // Forgets the run's head and branches.
 void ForgetHistory(Transaction& tx, const Name& run);
-// Calls ForgetHistory for every run that has no checkpoint row in any state.
+// Forgets the history and the past metrics of every run that has no checkpoint row in any state.
 void ForgetEmptyRuns(Transaction& tx);
 
 void InsertJobTerms(Transaction& tx, const std::string& upload, const v1::Job& terms);

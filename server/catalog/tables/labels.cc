@@ -16,6 +16,12 @@ struct NamedBits {
   }
 };
 
+void AddMessage(const MetricValue& value, MetricMessages& messages) {
+  v1::Metric& metric = *messages.Add();
+  metric.set_name(value.name);
+  metric.set_value(value.value);
+}
+
 }  // namespace
 
 void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag) {
@@ -40,6 +46,14 @@ std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint) 
 std::vector<std::string> ListTagged(Transaction& tx, const Name& run) {
   return tx.All<std::string>("SELECT checkpoint FROM tags WHERE project = $1 AND run = $2",
                              run.project, run.run);
+}
+
+std::vector<std::string> ListRunsWithTagLike(Transaction& tx, const std::string& part) {
+  // Unlike LIKE, this gives no character a special meaning.
+  return tx.All<std::string>(
+      "SELECT DISTINCT project || '/' || run FROM tags WHERE REPLACE(LOWER(tag), $1, '') <> "
+      "LOWER(tag)",
+      part);
 }
 
 void RetireTag(Transaction& tx, const std::string& checkpoint, const std::string& tag) {
@@ -75,6 +89,31 @@ std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoin
     metrics.push_back({std::move(row.name), std::bit_cast<double>(row.bits)});
   }
   return metrics;
+}
+
+MetricMessages MetricMessagesOf(Transaction& tx, const std::string& checkpoint) {
+  MetricMessages messages;
+  for (const MetricValue& value : MetricsOf(tx, checkpoint)) AddMessage(value, messages);
+  return messages;
+}
+
+std::map<std::string, MetricMessages> MetricsInRun(Transaction& tx, const Name& run) {
+  struct OfCheckpoint {
+    std::string id;
+    std::string name;
+    int64_t value_bits = 0;
+    static auto Columns() {
+      using Row = OfCheckpoint;
+      return std::tuple(TK_COLUMN(id), TK_COLUMN(name), TK_COLUMN(value_bits));
+    }
+  };
+  std::map<std::string, MetricMessages> by_checkpoint;
+  for (const OfCheckpoint& row : tx.All<OfCheckpoint>(
+           "SELECT id, name, value_bits FROM checkpoints JOIN metrics ON checkpoint = id "
+           "WHERE project = $1 AND run = $2 ORDER BY name",
+           run.project, run.run))
+    AddMessage({row.name, std::bit_cast<double>(row.value_bits)}, by_checkpoint[row.id]);
+  return by_checkpoint;
 }
 
 std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,

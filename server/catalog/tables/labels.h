@@ -19,6 +19,10 @@ void SetTag(Transaction& tx, const CheckpointRow& row, const std::string& tag);
 void RemoveTag(Transaction& tx, const std::string& checkpoint, const std::string& tag);
 std::vector<std::string> TagsOf(Transaction& tx, const std::string& checkpoint);
 
+// The names (PROJECT/RUN) of the runs that have a tag with `part` in it, ignoring case. `part` is
+// in lower case.
+std::vector<std::string> ListRunsWithTagLike(Transaction& tx, const std::string& part);
+
 // The ids of the run's checkpoints that have a tag.
 std::vector<std::string> ListTagged(Transaction& tx, const Name& run);
 
@@ -31,6 +35,11 @@ void ForgetFormerTags(Transaction& tx, const std::string& checkpoint);
 // committed checkpoint, the caller must also update its row or call NoteChangeOf.
 void SetMetric(Transaction& tx, const std::string& checkpoint, const MetricValue& metric);
 std::vector<MetricValue> MetricsOf(Transaction& tx, const std::string& checkpoint);
+// The same, as messages.
+using MetricMessages = google::protobuf::RepeatedPtrField<v1::Metric>;
+MetricMessages MetricMessagesOf(Transaction& tx, const std::string& checkpoint);
+// The metrics of all the run's checkpoints that have any, by the checkpoint's id.
+std::map<std::string, MetricMessages> MetricsInRun(Transaction& tx, const Name& run);
 // One metric's values in a run, by the checkpoint's id.
 std::map<std::string, double> MetricInRun(Transaction& tx, const Name& run,
                                           const std::string& metric);

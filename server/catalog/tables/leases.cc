@@ -16,14 +16,19 @@ void RemoveLease(Transaction& tx, const std::string& id) {
 
 void RemoveExpiredLeases(Transaction& tx) {
   tx.Run("DELETE FROM leases WHERE until_ms <= $1", tx.now_ms());
+  tx.Run("DELETE FROM watchers WHERE until_ms <= $1", tx.now_ms());
 }
 
 bool HasExpiredLease(Transaction& tx) {
-  return tx.Number("SELECT 1 FROM leases WHERE until_ms <= $1 LIMIT 1", tx.now_ms()) != 0;
+  return tx.Number(
+             "SELECT 1 FROM leases WHERE until_ms <= $1 "
+             "UNION ALL SELECT 1 FROM watchers WHERE until_ms <= $1 LIMIT 1",
+             tx.now_ms()) != 0;
 }
 
 void ExtendAllLeases(Transaction& tx, int64_t until_ms) {
   tx.Run("UPDATE leases SET until_ms = $1", until_ms);
+  tx.Run("UPDATE watchers SET until_ms = $1", until_ms);
 }
 
 std::optional<std::string> FindLease(Transaction& tx, const std::string& id) {

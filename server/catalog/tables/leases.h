@@ -15,6 +15,7 @@ namespace tensorkeep::server {
 void PutLease(Transaction& tx, const std::string& id, const std::string& checkpoint,
               int64_t until_ms);
 void RemoveLease(Transaction& tx, const std::string& id);
+// These three cover the watchers of watchers.h too.
 void RemoveExpiredLeases(Transaction& tx);
 bool HasExpiredLease(Transaction& tx);
 void ExtendAllLeases(Transaction& tx, int64_t until_ms);

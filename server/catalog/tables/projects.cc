@@ -1,7 +1,7 @@
 #include "server/catalog/tables/projects.h"
 
 #include "server/catalog/tables/revisions.h"
-#include "server/catalog/tables/segments.h"
+#include "server/catalog/tables/usage.h"
 
 namespace tensorkeep::server {
 namespace {

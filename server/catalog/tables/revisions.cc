@@ -16,6 +16,8 @@ std::string CheckpointSubject(std::string_view id) {
   return fmt::format("{}{}", kCheckpointSubject, id);
 }
 
+std::string PastSubject(std::string_view id) { return fmt::format("{}{}", kPastSubject, id); }
+
 std::string ScopeSubject(const Name& scope) {
   return fmt::format("{}{}/{}", kScopeSubject, scope.project, scope.run);
 }
@@ -70,9 +72,10 @@ UNION SELECT $2 || project || '/' || run FROM job_policies
 UNION SELECT $2 || project || '/' || run FROM heads
 UNION SELECT $2 || project || '/' || run FROM branches
 UNION SELECT $3 || id FROM tokens
+UNION SELECT $6 || id FROM past_checkpoints
 ORDER BY 1)sql",
                              kCheckpointSubject, kScopeSubject, kTokenSubject,
-                             CheckpointState::kCommitted, CheckpointState::kTrashed);
+                             CheckpointState::kCommitted, CheckpointState::kTrashed, kPastSubject);
 }
 
 void ForgetOldRevisions(Transaction& tx, uint64_t number, int64_t made_ms) {

@@ -1,7 +1,8 @@
 // The catalog's side of the store's journal: which subjects have changed, and in which revision.
 //
-// A subject is a checkpoint, a run, a project or a token. The functions that write their rows call
-// Transaction::NoteChange, and each transaction in which that happened makes a revision.
+// A subject is a checkpoint, a past checkpoint, a run, a project or a token. The functions that
+// write their rows call Transaction::NoteChange, and each transaction in which that happened makes
+// a revision.
 #pragma once
 
 #include <cstdint>
@@ -15,10 +16,12 @@
 namespace tensorkeep::server {
 
 inline constexpr std::string_view kCheckpointSubject = "checkpoint:";
+inline constexpr std::string_view kPastSubject = "past:";
 inline constexpr std::string_view kScopeSubject = "scope:";
 inline constexpr std::string_view kTokenSubject = "token:";
 
 std::string CheckpointSubject(std::string_view id);
+std::string PastSubject(std::string_view id);
 // A scope whose run is empty stands for its project.
 std::string ScopeSubject(const Name& scope);
 std::string TokenSubject(std::string_view id);

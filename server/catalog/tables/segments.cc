@@ -1,7 +1,5 @@
 #include "server/catalog/tables/segments.h"
 
-#include "server/catalog/tables/checkpoints.h"
-
 namespace tensorkeep::server {
 
 void InsertSegment(Transaction& tx, const SegmentRow& row) { tx.Insert("segments", row); }
@@ -33,28 +31,6 @@ SELECT COUNT(*) AS count, COALESCE(SUM(inf_count), 0) AS inf_count,
 FROM segments WHERE checkpoint = $1)sql",
                             checkpoint)
       .value_or(SegmentTotals());
-}
-
-PendingBytes PendingBytes::Of(Transaction& tx) {
-  struct Sum {
-    std::string project;
-    uint64_t bytes = 0;
-
-    static auto Columns() {
-      using Row = Sum;
-      return std::tuple(TK_COLUMN(project), TK_COLUMN(bytes));
-    }
-  };
-  PendingBytes pending;
-  for (const Sum& sum : tx.All<Sum>(R"sql(
-SELECT project,
-  (SELECT COALESCE(SUM(pending_bytes), 0) FROM segments WHERE checkpoint = id) AS bytes
-FROM checkpoints WHERE state = $1)sql",
-                                    CheckpointState::kUploading)) {
-    pending.total += sum.bytes;
-    pending.by_project[sum.project] += sum.bytes;
-  }
-  return pending;
 }
 
 }  // namespace tensorkeep::server

@@ -56,12 +56,4 @@ struct SegmentTotals {
 
 SegmentTotals TotalsOfSegments(Transaction& tx, const std::string& checkpoint);
 
-// The bytes that uploads have stored, but that their rows and their projects' count as reserved.
-struct PendingBytes {
-  static PendingBytes Of(Transaction& tx);
-
-  uint64_t total = 0;
-  std::map<std::string, uint64_t> by_project;
-};
-
 }  // namespace tensorkeep::server

@@ -4,6 +4,24 @@
 #include "server/catalog/tables/objects.h"
 
 namespace tensorkeep::server {
+namespace {
+
+struct ProjectBytes {
+  std::string project;
+  uint64_t bytes = 0;
+  static auto Columns() {
+    using Row = ProjectBytes;
+    return std::tuple(TK_COLUMN(project), TK_COLUMN(bytes));
+  }
+};
+
+std::map<std::string, uint64_t> SumByProject(const std::vector<ProjectBytes>& rows) {
+  std::map<std::string, uint64_t> sums;
+  for (const ProjectBytes& row : rows) sums[row.project] += row.bytes;
+  return sums;
+}
+
+}  // namespace
 
 uint64_t TotalStoredBytes(Transaction& tx) {
   return tx.Number("SELECT SUM(stored_bytes) FROM projects");
@@ -22,17 +40,8 @@ uint64_t ReservedBytes(Transaction& tx, const std::string& project) {
 }
 
 std::map<std::string, uint64_t> CollectableBytes(Transaction& tx, bool with_trash) {
-  struct Sum {
-    std::string project;
-    uint64_t bytes = 0;
-    static auto Columns() {
-      using Row = Sum;
-      return std::tuple(TK_COLUMN(project), TK_COLUMN(bytes));
-    }
-  };
-  std::map<std::string, uint64_t> by_project;
-  for (const Sum& sum :
-       tx.All<Sum>(R"sql(
+  return SumByProject(
+      tx.All<ProjectBytes>(R"sql(
 SELECT project, SUM(bytes) AS bytes FROM (
   SELECT id, project, bytes FROM objects WHERE state = $1
   UNION
@@ -44,11 +53,19 @@ SELECT project, SUM(bytes) AS bytes FROM (
     WHERE other.object = objects.id AND (+holder.state NOT IN ($2, $3)
       OR EXISTS (SELECT 1 FROM leases WHERE leases.checkpoint = holder.id)))
 ) AS unheld GROUP BY project)sql",
-                   ObjectState::kDead, CheckpointState::kEnded,
-                   with_trash ? CheckpointState::kTrashed : CheckpointState::kEnded)) {
-    by_project[sum.project] = sum.bytes;
-  }
-  return by_project;
+                           ObjectState::kDead, CheckpointState::kEnded,
+                           with_trash ? CheckpointState::kTrashed : CheckpointState::kEnded));
+}
+
+PendingBytes PendingBytes::Of(Transaction& tx) {
+  PendingBytes pending;
+  pending.by_project = SumByProject(tx.All<ProjectBytes>(R"sql(
+SELECT project,
+  (SELECT COALESCE(SUM(pending_bytes), 0) FROM segments WHERE checkpoint = id) AS bytes
+FROM checkpoints WHERE state = $1)sql",
+                                                         CheckpointState::kUploading));
+  for (const auto& [project, bytes] : pending.by_project) pending.total += bytes;
+  return pending;
 }
 
 uint64_t TrashCount(Transaction& tx) {

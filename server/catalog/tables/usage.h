@@ -61,4 +61,12 @@ std::vector<RunSummaryRow> SummarizeRuns(Transaction& tx);
 // sorted by run.
 std::vector<RunUsageRow> UsageByRun(Transaction& tx, const std::string& project);
 
+// The bytes that uploads have stored, but that their rows and their projects' count as reserved.
+struct PendingBytes {
+  static PendingBytes Of(Transaction& tx);
+
+  uint64_t total = 0;
+  std::map<std::string, uint64_t> by_project;
+};
+
 }  // namespace tensorkeep::server

@@ -7,6 +7,7 @@
 #include "server/catalog/tables/history.h"
 #include "server/catalog/tables/labels.h"
 #include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/watchers.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
 
 namespace tensorkeep::server {
@@ -43,12 +44,13 @@ RunSnapshot RunSnapshot::Take(const Store& store, Transaction& tx, const Name& r
   const std::set<std::string> tagged = as_set(ListTagged(tx, run));
   const std::set<std::string> being_read = as_set(ListBeingRead(tx));
   const int64_t cutoff_us = TrashCutoff(store, tx);
+  const uint64_t awaited_after = AwaitedAfter(tx, run);
 
   RunSnapshot snapshot = {.just_rolled_back = FindHead(tx, run).value_or(HeadRow()).is_rollback,
                           .now_ms = tx.now_ms()};
   for (const CheckpointRow& row : ListRun(tx, run, CheckpointState::kCommitted)) {
-    snapshot.checkpoints.push_back(
-        {row, tagged.contains(row.id), being_read.contains(row.id), row.moved_us > cutoff_us});
+    snapshot.checkpoints.push_back({row, tagged.contains(row.id), being_read.contains(row.id),
+                                    row.moved_us > cutoff_us, row.position > awaited_after});
   }
   std::ranges::reverse(snapshot.checkpoints);
   return snapshot;
@@ -72,7 +74,8 @@ std::vector<Protection> FindProtections(const RunSnapshot& run) {
         (run.just_rolled_back || latest == nullptr || row.sequence > latest->sequence))
       return Protection::kAwaitingCommit;
     if (checkpoint.recently_undeleted) return Protection::kRecentlyUndeleted;
-    return checkpoint.being_read ? Protection::kBeingRead : Protection::kNone;
+    if (checkpoint.being_read) return Protection::kBeingRead;
+    return checkpoint.awaited ? Protection::kAwaited : Protection::kNone;
   };
   std::vector<Protection> protections(run.checkpoints.size());
   std::ranges::transform(run.checkpoints, protections.begin(), protection_of);
@@ -97,6 +100,7 @@ Protection ProtectionOf(const Store& store, Transaction& tx, const CheckpointRow
   checkpoint.tagged = !TagsOf(tx, row.id).empty();
   checkpoint.being_read = IsBeingRead(tx, row.id);
   checkpoint.recently_undeleted = checkpoint.row.moved_us > TrashCutoff(store, tx);
+  checkpoint.awaited = checkpoint.row.position > AwaitedAfter(tx, run);
   return FindProtections(snapshot)[place];
 }
 
@@ -118,6 +122,8 @@ std::string_view DescribeProtection(Protection protection) {
       return "recently undeleted";
     case Protection::kBeingRead:
       return "being read";
+    case Protection::kAwaited:
+      return "waiting for a watcher";
     case Protection::kNone:
       break;
   }

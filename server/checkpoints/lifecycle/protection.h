@@ -18,6 +18,7 @@ struct RunSnapshot {
     bool tagged = false;
     bool being_read = false;
     bool recently_undeleted = false;
+    bool awaited = false;
     // Holds only the metrics that a policy ranks by.
     std::map<std::string, double> metrics;
   };
@@ -46,6 +47,8 @@ enum class Protection : uint8_t {
   kAwaitingCommit,
   kRecentlyUndeleted,
   kBeingRead,
+  // A watcher has yet to be given it. This one protection gives way to a save that needs the room.
+  kAwaited,
   kNone,
 };
 

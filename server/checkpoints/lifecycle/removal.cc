@@ -7,6 +7,7 @@
 #include "server/catalog/tables/labels.h"
 #include "server/catalog/tables/locks.h"
 #include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/past.h"
 #include "server/catalog/tables/projects.h"
 #include "server/catalog/tables/trash.h"
 #include "server/checkpoints/lifecycle/trash_clock.h"
@@ -52,6 +53,19 @@ void WriteRemoval(Transaction& tx, const CheckpointRow& row) {
                    &Row::reserved_bytes);
 }
 
+void KeepMetrics(Transaction& tx, const CheckpointRow& row) {
+  v1::PastEntry past;
+  *past.mutable_metrics() = MetricMessagesOf(tx, row.id);
+  if (past.metrics().empty() || row.unpublished) return;
+  past.set_project(row.project);
+  past.set_run(row.run);
+  past.set_step(row.step);
+  past.set_sequence(row.sequence);
+  past.set_commit_number(row.commit_number);
+  past.set_committed_unix_ms(row.committed_ms.value_or(0));
+  InsertPast(tx, row.id, past);
+}
+
 // Removes a checkpoint or an upload for good. The collector frees its objects later.
 void End(Store& store, Transaction& tx, CheckpointRow& row) {
   row.state = CheckpointState::kEnded;
@@ -78,7 +92,10 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
   const bool to_trash = row.fate == v1::Removal::FATE_IN_TRASH;
   store.Audit(tx, fmt::format("removed {}, which was {}; its id is {}, and it is {}", row.name(),
                               row.end_reason, row.id, to_trash ? "in the trash" : "gone for good"));
-  if (!to_trash) return End(store, tx, row);
+  if (!to_trash) {
+    if (cause != Cause::kPurged) KeepMetrics(tx, row);
+    return End(store, tx, row);
+  }
 
   // A name that one job overwrites again and again keeps one predecessor of that job's.
   if (cause == Cause::kDeleted || row.undeleted) row.overwritten_as.clear();
@@ -109,6 +126,7 @@ void Purge(Store& store, Transaction& tx, CheckpointRow row, Fate fate) {
   store.Audit(tx, fmt::format("purged {} from the trash{}; its id was {}", row.name(),
                               fate == v1::Removal::FATE_NO_ROOM ? ", to make room" : "", row.id));
   row.fate = fate;
+  KeepMetrics(tx, row);
   End(store, tx, row);
 }
 

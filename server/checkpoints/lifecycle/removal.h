@@ -30,7 +30,7 @@ enum class Cause : uint8_t {
 
 // Removes a committed checkpoint. Its name stops resolving at once, but current readers can finish.
 // It goes to the trash unless it is purged or the removal is routine turnover. `request_key`
-// identifies the call that removes it, if any.
+// identifies the call that removes it, if any. Its metrics stay with its run, unless it is purged.
 void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
             const std::string& request_key);
 
@@ -39,7 +39,7 @@ void Remove(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
 v1::Removal PreviewRemoval(const Store& store, Transaction& tx, const CheckpointRow& row,
                            Cause cause);
 
-// Removes a checkpoint from the trash for good.
+// Removes a checkpoint from the trash for good. Its metrics stay with its run.
 void Purge(Store& store, Transaction& tx, CheckpointRow row, v1::Removal::Fate fate);
 
 // Whether a commit of the upload has begun and not ended. Its record may be complete, so a timeout

@@ -25,7 +25,6 @@ void EnforceVerdicts(Store& store, Transaction& tx, const std::vector<Verdict>& 
                      RetentionTrigger trigger, const std::string& request_key) {
   for (const Verdict& verdict : verdicts) {
     if (!verdict.is_due()) continue;
-    const bool kept_for_readers = verdict.protection == Protection::kBeingRead;
     CheckpointRow row = verdict.row;
     const bool routine = verdict.routine && trigger == RetentionTrigger::kProgress;
     if (trigger == RetentionTrigger::kOrder) {
@@ -34,7 +33,7 @@ void EnforceVerdicts(Store& store, Transaction& tx, const std::vector<Verdict>& 
       row.overwritten_as.clear();
       UpdateCheckpoint(tx, row, &CheckpointRow::saved_under, &CheckpointRow::overwritten_as);
     }
-    if (!kept_for_readers)
+    if (verdict.kept_because.empty())
       Remove(store, tx, row, routine ? Cause::kPushedOut : Cause::kRetention, request_key);
   }
 }

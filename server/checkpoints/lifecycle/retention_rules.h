@@ -10,8 +10,12 @@
 namespace tensorkeep::server {
 
 struct Verdict {
-  // Whether the checkpoint is to be removed, at once or when its readers have finished.
-  bool is_due() const { return kept_because.empty() || protection == Protection::kBeingRead; }
+  // Whether the checkpoint is to be removed, at once or when its readers and watchers have
+  // finished.
+  bool is_due() const {
+    return kept_because.empty() || protection == Protection::kBeingRead ||
+           protection == Protection::kAwaited;
+  }
 
   CheckpointRow row;
   // Why the checkpoint is kept. Empty if it is to be removed.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/catalog/tables/labels.h"
+#include "server/catalog/tables/watchers.h"
 #include "server/checkpoints/lifecycle/retention.h"
 
 namespace tensorkeep::server {
@@ -10,6 +11,10 @@ namespace {
 
 bool IsNeededToResume(const Store& store, Transaction& tx, const CheckpointRow& row) {
   return ProtectionOf(store, tx, row) <= Protection::kNewestWithoutNan;
+}
+
+bool IsWatched(Transaction& tx, const CheckpointRow& row) {
+  return row.position > AwaitedAfter(tx, RunOf(row));
 }
 
 bool IsKeptBySomeoneElse(const Store& store, Transaction& tx, const CheckpointRow& row) {
@@ -27,7 +32,8 @@ bool IsKeptBySomeoneElse(const Store& store, Transaction& tx, const CheckpointRo
 void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
                     const std::string& request_key) {
   if (!IsKeptBySomeoneElse(store, tx, row)) {
-    if (!IsNeededToResume(store, tx, row)) return Remove(store, tx, row, cause, request_key);
+    if (!IsNeededToResume(store, tx, row) && !IsWatched(tx, row))
+      return Remove(store, tx, row, cause, request_key);
     row.unwanted = true;
   }
   row.overwritten_as.clear();
@@ -35,10 +41,17 @@ void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause caus
   ForgetFormerTags(tx, row.id);
 }
 
+std::vector<CheckpointRow> ListUnneeded(const Store& store, Transaction& tx, const Name& run) {
+  std::vector<CheckpointRow> rows = ListUnwanted(tx, run);
+  std::erase_if(rows, [&](const CheckpointRow& row) {
+    return IsNeededToResume(store, tx, row) || IsKeptBySomeoneElse(store, tx, row);
+  });
+  return rows;
+}
+
 void SweepUnwanted(Store& store, Transaction& tx, const Name& run, const std::string& request_key) {
-  for (const CheckpointRow& row : ListUnwanted(tx, run)) {
-    if (!IsNeededToResume(store, tx, row) && !IsKeptBySomeoneElse(store, tx, row))
-      Remove(store, tx, row, Cause::kDeleted, request_key);
+  for (const CheckpointRow& row : ListUnneeded(store, tx, run)) {
+    if (!IsWatched(tx, row)) Remove(store, tx, row, Cause::kDeleted, request_key);
   }
 }
 

@@ -3,7 +3,9 @@
 #include "core/manifest/rank_parts.h"
 #include "core/manifest/splitting.h"
 #include "server/catalog/tables/leases.h"
+#include "server/catalog/tables/watchers.h"
 #include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/state/describe.h"
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
@@ -62,6 +64,10 @@ Status EndLease(Store& store, const std::string& lease) {
   return store.catalog().Write([&](Transaction& tx) {
     const std::optional<CheckpointRow> row = FindCheckpoint(tx, FindLease(tx, lease).value_or(""));
     RemoveLease(tx, lease);
+    if (const std::optional<WatcherRow> watcher = FindWatcher(tx, lease)) {
+      RemoveWatcher(tx, lease);
+      ReleaseWatched(store, tx, {watcher->project, watcher->run});
+    }
     if (!row || IsBeingRead(tx, row->id)) return;
     if (row->state == CheckpointState::kEnded) store.WakeCollector(tx);
     ApplyRetention(store, tx, RunOf(*row), RetentionTrigger::kProgress, "");

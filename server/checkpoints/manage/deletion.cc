@@ -5,6 +5,7 @@
 #include "server/catalog/tables/labels.h"
 #include "server/catalog/tables/leases.h"
 #include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/past.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/removal_report.h"
@@ -17,6 +18,8 @@ namespace {
 Status CheckDeleteRequest(const v1::DeleteRequest& request, const Name& name) {
   if (request.whole_run() && name.version != Name::Version::kNone)
     return Invalid("to delete all of {}, leave out the version", name.RunName());
+  if (request.has_steps() && (request.whole_run() || name.version != Name::Version::kNone))
+    return Invalid("a range of steps cannot go with a version, or with all of {}", name.RunName());
   if (request.only_deleted() && !request.purge())
     return Invalid("what is in the trash can only be purged");
   if (request.rotation() &&
@@ -24,6 +27,15 @@ Status CheckDeleteRequest(const v1::DeleteRequest& request, const Name& name) {
     return Invalid(
         "a rotation names its checkpoint by a tag, and is neither a purge nor a dry run");
   return CheckRequestKey(request.key());
+}
+
+StatusOr<std::vector<CheckpointRow>> RowsAtSteps(std::vector<CheckpointRow> rows, const Name& run,
+                                                 const v1::DeleteRequest::Steps& steps) {
+  std::erase_if(rows, [&](const CheckpointRow& row) {
+    return row.step < steps.first() || row.step > steps.last();
+  });
+  if (rows.empty()) return NotFound("{} has no checkpoint in that range of steps", run.RunName());
+  return rows;
 }
 
 // The committed checkpoints that the request names and, if it purges, those in the trash.
@@ -43,6 +55,7 @@ StatusOr<std::vector<CheckpointRow>> FindRowsToDelete(Transaction& tx, const Nam
   if (request.purge() && (request.only_deleted() || !relative))
     std::ranges::move(FindInTrash(tx, name), std::back_inserter(rows));
 
+  if (request.has_steps()) return RowsAtSteps(std::move(rows), name, request.steps());
   if (rows.empty()) {
     return request.only_deleted() ? NotFound("the trash has nothing of {}", name.ToString())
                                   : RequireNamed(tx, name).status();
@@ -80,10 +93,15 @@ Status RemoveNamed(Store& store, Transaction& tx, const Name& name,
     } else if (row.state == CheckpointState::kTrashed) {
       row.request_key = key;
       Purge(store, tx, row, v1::Removal::FATE_PURGED);
+      ForgetPast(tx, row.id);
     } else {
       Remove(store, tx, row, request.purge() ? Cause::kPurged : Cause::kDeleted, key);
     }
   }
+  const bool is_run_purged = request.purge() && ListNewest(tx, name, 1).empty() &&
+                             ListRun(tx, name, CheckpointState::kTrashed).empty();
+  if (is_run_purged && !request.has_steps() && name.version == Name::Version::kNone)
+    ForgetPastOfRun(tx, name);
   return OkStatus();
 }
 

@@ -1,9 +1,15 @@
 #include "server/checkpoints/manage/overview.h"
 
 #include <algorithm>
+#include <set>
 
-#include "server/catalog/tables/segments.h"
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+
+#include "core/base/text.h"
+#include "server/catalog/tables/labels.h"
 #include "server/catalog/tables/trash.h"
+#include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/manage/listing.h"
 #include "server/checkpoints/state/describe.h"
@@ -30,7 +36,7 @@ std::vector<v1::BlobStats> StatsOfBlobs(Store& store, const std::string& id) {
 
 StatusOr<SpaceOverview> OverviewOfSpace(Store& store, const ProjectFilter& includes) {
   return store.catalog().Read([&](Transaction& tx) -> StatusOr<SpaceOverview> {
-    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
+    TK_ASSIGN_OR_RETURN(const Space space, MeasureSpaceForSaves(store, tx));
     PendingBytes pending = PendingBytes::Of(tx);
     SpaceOverview overview = {.now_ms = tx.now_ms(),
                               .store = {.stored_bytes = TotalStoredBytes(tx) + pending.total,
@@ -56,11 +62,18 @@ StatusOr<SpaceOverview> OverviewOfSpace(Store& store, const ProjectFilter& inclu
 }
 
 StatusOr<Excerpt<RunOverview>> OverviewOfRuns(Store& store, const ProjectFilter& includes,
-                                              size_t limit) {
+                                              const std::string& search, size_t limit) {
+  const std::string part = absl::AsciiStrToLower(Printable(search));
   return store.catalog().Read([&](Transaction& tx) {
+    std::set<std::string> tagged;
+    if (!part.empty())
+      std::ranges::move(ListRunsWithTagLike(tx, part), std::inserter(tagged, tagged.end()));
     Excerpt<RunOverview> runs;
     for (const RunSummaryRow& run : SummarizeRuns(tx)) {
-      if (!includes(run.project) || runs.total_count++ >= limit) continue;
+      const std::string name = Name{run.project, run.run}.RunName();
+      const bool matches =
+          absl::StrContains(absl::AsciiStrToLower(name), part) || tagged.contains(name);
+      if (!includes(run.project) || !matches || runs.total_count++ >= limit) continue;
       runs.items.push_back({run});
       if (const auto latest = ResolveName(tx, {run.project, run.run}))
         runs.items.back().latest = DescribeCheckpoint(tx, *latest);

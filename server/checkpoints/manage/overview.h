@@ -53,8 +53,9 @@ struct RunOverview {
 };
 
 // OverviewOfRuns and OverviewOfTrash return at most `limit` items, the most recently changed first.
+// A run is listed if its name or one of its tags contains `search`, ignoring case.
 StatusOr<Excerpt<RunOverview>> OverviewOfRuns(Store& store, const ProjectFilter& includes,
-                                              size_t limit);
+                                              const std::string& search, size_t limit);
 StatusOr<Excerpt<v1::CheckpointInfo>> OverviewOfTrash(Store& store, const ProjectFilter& includes,
                                                       size_t limit);
 

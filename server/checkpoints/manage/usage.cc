@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "server/catalog/tables/usage.h"
+#include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/state/space.h"
 
 namespace tensorkeep::server {
@@ -58,7 +59,7 @@ StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
   }
   v1::GetUsageResponse usage;
   TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) -> Status {
-    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
+    TK_ASSIGN_OR_RETURN(const Space space, MeasureSpaceForSaves(store, tx));
     AddProject(tx, space, GetProject(tx, request.project()), TotalGrowth(tx), usage);
     return OkStatus();
   }));
@@ -72,7 +73,7 @@ Status GetUsage(Store& store, const v1::GetUsageRequest& request,
   if (!request.project().empty()) TK_RETURN_IF_ERROR(CheckProject(request.project()));
   v1::GetUsageResponse all;
   TK_RETURN_IF_ERROR(store.catalog().Read([&](Transaction& tx) -> Status {
-    TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store, tx));
+    TK_ASSIGN_OR_RETURN(const Space space, MeasureSpaceForSaves(store, tx));
     const double total_growth = TotalGrowth(tx);
     const std::vector<ProjectRow> projects = request.project().empty()
                                                  ? ListProjects(tx)

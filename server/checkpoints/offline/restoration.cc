@@ -151,7 +151,12 @@ void Restoration::Import(Transaction& tx, const Survey::Checkpoint& found) const
              holder && holder->id != row.id) {
     row.sequence = LastSequence(tx, RunOf(row)) + 1;
   }
-  if (is_unacknowledged) Reopen(tx, row, record);
+  if (is_unacknowledged) {
+    Reopen(tx, row, record);
+  } else {
+    // The entry, if there is one, has the true position.
+    row.position = row.sequence;
+  }
   if (entry != nullptr && entry->has_checkpoint())
     return RestoreCheckpoint(tx, row, entry->checkpoint());
   PutCheckpoint(tx, row);
@@ -190,7 +195,7 @@ std::vector<std::string> Restoration::RestoreCheckpoints(Transaction& tx) const 
   return lost;
 }
 
-void Restoration::RestoreScopesAndTokens(Transaction& tx) const {
+void Restoration::RestoreOtherSubjects(Transaction& tx) const {
   std::map<std::string, v1::JournalEntry> entries = history_->entries;
   for (const std::string& subject : ListAllSubjects(tx)) entries[subject].set_subject(subject);
   // A revocation stays in force even if it never reached the journal.
@@ -199,7 +204,7 @@ void Restoration::RestoreScopesAndTokens(Transaction& tx) const {
       entries.erase(subject);
   }
   for (const auto& [subject, entry] : entries) {
-    if (!subject.starts_with(kCheckpointSubject)) RestoreScopeOrToken(tx, entry);
+    if (!subject.starts_with(kCheckpointSubject)) RestoreSubject(tx, entry);
   }
 }
 
@@ -210,7 +215,7 @@ std::vector<std::string> Restoration::Apply(Transaction& tx, const Survey& surve
   if (!history_) return {};
   // A retry of a rollback that is now undone must not be answered as done.
   ForgetRollbacksBefore(tx, INT64_MAX);
-  RestoreScopesAndTokens(tx);
+  RestoreOtherSubjects(tx);
   return RestoreCheckpoints(tx);
 }
 

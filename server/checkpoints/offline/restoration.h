@@ -36,7 +36,7 @@ class Restoration {
   bool HasSoundRows(Transaction& tx, const CheckpointRow& row) const;
   void Import(Transaction& tx, const Survey::Checkpoint& found) const;
   std::vector<std::string> RestoreCheckpoints(Transaction& tx) const;
-  void RestoreScopesAndTokens(Transaction& tx) const;
+  void RestoreOtherSubjects(Transaction& tx) const;
 
   Store& store_;
   const std::optional<JournalContents>& history_;

@@ -9,6 +9,7 @@
 #include "core/format/objects.h"
 #include "core/manifest/manifest.h"
 #include "core/tensor/dtype.h"
+#include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/save/begin.h"
 #include "server/checkpoints/save/claims.h"
 #include "server/checkpoints/state/space.h"
@@ -152,10 +153,10 @@ Status Estimator::Answer(Reply<v1::EstimateResponse> reply) {
   total.set_max_stored_bytes(layout_->MaxStoredBytes());
   TK_RETURN_IF_ERROR(store_->catalog().Read([&](Transaction& tx) -> Status {
     const ProjectRow project = GetProject(tx, name_.project);
-    TK_ASSIGN_OR_RETURN(Space space, Space::Measure(*store_, tx));
+    TK_ASSIGN_OR_RETURN(Space space, MeasureSpaceForSaves(*store_, tx));
     if (request_.without_own_uploads()) {
       for (const CheckpointRow& upload : ListRun(tx, name_, CheckpointState::kUploading))
-        space.LeaveOut(upload);
+        space.CountAsFree(upload.project, upload.reserved_bytes + upload.stored_bytes);
     }
     const Room room = space.RoomFor(project);
     first.set_trash_bytes(std::min(room.available_bytes, space.TrashBytes(project.name)));

@@ -10,6 +10,7 @@
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
 #include "server/checkpoints/lifecycle/trash.h"
+#include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/state/job_lease.h"
 
 namespace tensorkeep::server {
@@ -55,20 +56,29 @@ class RoomMaker {
   }
 
  private:
-  // Reclaim and EmptyTrashAsNeeded return whether the upload now fits.
+  // Returns whether the upload now fits.
   StatusOr<bool> Reclaim(Transaction& tx) {
     AbortOtherUploads(store_, tx, run_, request_);
     if (const Policies policies = Policies::Of(tx, run_); policies.can_remove())
       EnforceVerdicts(store_, tx, JudgeRun(store_, tx, run_, policies), RetentionTrigger::kProgress,
                       upload_.id);
-    return EmptyTrashAsNeeded(tx);
+    TK_ASSIGN_OR_RETURN(Shortfall shortfall, EmptyTrashAsNeeded(tx));
+    if (!shortfall.any()) return true;
+    for (const auto& [row, cause] : ListOnlyAwaited(store_, tx)) {
+      if (row.project != run_.project && shortfall.shared_bytes == 0) continue;
+      Remove(store_, tx, row, cause, upload_.id);
+      TK_ASSIGN_OR_RETURN(shortfall, EmptyTrashAsNeeded(tx));
+      if (!shortfall.any()) return true;
+    }
+    return false;
   }
 
-  StatusOr<bool> EmptyTrashAsNeeded(Transaction& tx) {
+  // Returns what the upload still lacks.
+  StatusOr<Shortfall> EmptyTrashAsNeeded(Transaction& tx) {
     TK_ASSIGN_OR_RETURN(const Space space, Space::Measure(store_, tx, Reclaiming::kGarbage));
     const Shortfall shortfall =
         space.ShortfallOf(GetProject(tx, run_.project), upload_.reserved_bytes);
-    return !PurgeOldestTrash(store_, tx, run_.project, shortfall).any();
+    return PurgeOldestTrash(store_, tx, run_.project, shortfall);
   }
 
   // Nothing may be removed for space that the collector cannot free yet. The error is "busy", which
@@ -121,9 +131,11 @@ class RoomMaker {
     Policies policies = {FindPolicy(tx, PolicyOwner::kOperator, run_)};
     TK_ASSIGN_OR_RETURN(policies.jobs, ParsePolicy(request_.job().policy()));
     for (const Verdict& verdict : JudgeRun(store_, tx, run_, policies)) {
-      if (!verdict.kept_because.empty() || verdict.row.id == request_.job().branch_from()) continue;
-      TK_ASSIGN_OR_RETURN(const bool enough, EmptyTrashAsNeeded(tx));
-      if (enough) return OkStatus();
+      const bool may_go =
+          verdict.kept_because.empty() || verdict.protection == Protection::kAwaited;
+      if (!may_go || verdict.row.id == request_.job().branch_from()) continue;
+      TK_ASSIGN_OR_RETURN(const Shortfall shortfall, EmptyTrashAsNeeded(tx));
+      if (!shortfall.any()) return OkStatus();
       Remove(store_, tx, verdict.row, Cause::kRetention, upload_.id);
     }
     return EmptyTrashAsNeeded(tx).status();

@@ -26,8 +26,9 @@ Status CheckFits(Store& store, Transaction& tx, const CheckpointRow& upload, Rec
 //
 //   1. the uploads that the request asks to abort, and what retention is due to remove;
 //   2. the trash, oldest first;
-//   3. the run's uploads that turn out to be dead, which takes up to ten seconds;
-//   4. checkpoints that the job's own policy is about to remove with its first commit.
+//   3. checkpoints of any run that stay only for a watcher, oldest first;
+//   4. the run's uploads that turn out to be dead, which takes up to ten seconds;
+//   5. checkpoints that the job's own policy is about to remove with its first commit.
 Status MakeRoom(Store& store, const CheckpointRow& upload, const v1::BeginRequest& request);
 
 }  // namespace tensorkeep::server

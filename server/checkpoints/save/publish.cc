@@ -136,7 +136,11 @@ Status Publish(Store& store, Transaction& tx, CheckpointRow row, v1::CommitRespo
 
   row.state = CheckpointState::kCommitted;
   row.saved_under = Policies::Of(tx, run).Fingerprint();
-  UpdateCheckpoint(tx, row, &CheckpointRow::state, &CheckpointRow::saved_under);
+  const CheckpointRow previous = FindLastPublished(tx, run).value_or(CheckpointRow());
+  row.position = std::max<uint64_t>(previous.position + 1, tx.now_ms());
+  row.commit_number = previous.commit_number + 1;
+  UpdateCheckpoint(tx, row, &CheckpointRow::state, &CheckpointRow::saved_under,
+                   &CheckpointRow::position, &CheckpointRow::commit_number);
   RemoveJobTerms(tx, row.id);
   PutHead(tx, run,
           {.head = row.id,

@@ -2,6 +2,7 @@
 
 #include "server/catalog/tables/leases.h"
 #include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/watchers.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/begin.h"
@@ -134,8 +135,13 @@ StatusOr<v1::RenewResponse> Renew(Store& store, const v1::RenewRequest& request)
   }
   return store.catalog().Write([&](Transaction& tx) -> StatusOr<v1::RenewResponse> {
     const std::optional<std::string> checkpoint = FindLease(tx, request.id());
-    if (!checkpoint) return NoSuchUpload(request.id());
-    PutLease(tx, request.id(), *checkpoint, store.NewLeaseEnd(tx));
+    std::optional<WatcherRow> watcher = FindWatcher(tx, request.id());
+    if (!checkpoint && !watcher) return NoSuchUpload(request.id());
+    if (checkpoint) PutLease(tx, request.id(), *checkpoint, store.NewLeaseEnd(tx));
+    if (watcher) {
+      watcher->until_ms = store.NewLeaseEnd(tx);
+      PutWatcher(tx, *watcher);
+    }
     return v1::RenewResponse();
   });
 }

@@ -1,6 +1,7 @@
 #include "server/checkpoints/state/describe.h"
 
 #include "server/catalog/tables/labels.h"
+#include "server/checkpoints/state/cursor.h"
 #include "server/journal/entries.h"
 
 namespace tensorkeep::server {
@@ -27,11 +28,8 @@ v1::CheckpointInfo DescribeCheckpoint(Transaction& tx, const CheckpointRow& row)
   *info.mutable_origin() = OriginOf(tx, row);
   const bool committed = row.state == CheckpointState::kCommitted;
   for (const std::string& tag : (committed ? TagsOf : FormerTagsOf)(tx, row.id)) info.add_tags(tag);
-  for (const MetricValue& value : MetricsOf(tx, row.id)) {
-    v1::Metric& metric = *info.add_metrics();
-    metric.set_name(value.name);
-    metric.set_value(value.value);
-  }
+  *info.mutable_metrics() = MetricMessagesOf(tx, row.id);
+  info.set_cursor(Cursor::At(row).ToString());
   const std::optional<CheckpointRow> previous = FindPrevious(tx, row);
   if (previous && row.has_tensors && previous->digest == row.digest && row.remainder &&
       previous->remainder == row.remainder) {

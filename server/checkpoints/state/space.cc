@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "core/base/quantity.h"
-#include "server/catalog/tables/segments.h"
 #include "server/catalog/tables/usage.h"
 
 namespace tensorkeep::server {
@@ -68,9 +67,9 @@ uint64_t Space::TrashBytes(const std::string& project) const {
   return SaturatingSub(BytesOf(reclaimed_, project), BytesOf(garbage_, project));
 }
 
-void Space::LeaveOut(const CheckpointRow& upload) {
-  for (auto* bytes : {&garbage_, &reclaimed_})
-    (*bytes)[upload.project] += upload.reserved_bytes + upload.stored_bytes;
+void Space::CountAsFree(const std::string& project, uint64_t bytes) {
+  garbage_[project] += bytes;
+  reclaimed_[project] += bytes;
 }
 
 std::optional<Space::Bound> Space::SharedBound() const {

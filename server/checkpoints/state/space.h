@@ -55,8 +55,8 @@ class Space {
   // Returns the part of ReclaimedBytes that only the trash holds.
   uint64_t TrashBytes(const std::string& project = "") const;
 
-  // Counts the reservation and the stored bytes of this upload as free too.
-  void LeaveOut(const CheckpointRow& upload);
+  // Counts these stored or reserved bytes of the project as free too.
+  void CountAsFree(const std::string& project, uint64_t bytes);
 
  private:
   struct Bound {

@@ -1,5 +1,6 @@
 // The part of the address after "#" says which project and which checkpoint are shown.
 import { drawTreemap, plotUsage } from "./charts.js";
+import { plotMetrics } from "./curves.js";
 import { counted, day, duration, element, muted, size, table } from "./text.js";
 
 const REFRESH_MS = 15e3;
@@ -12,6 +13,7 @@ const link = (text, changes) => element("a", { href: address(changes) }, text);
 // A step can come to mean another checkpoint, and an id cannot.
 const pinned = (name, id) => `${name.split("@")[0]}@id:${id}`;
 const linkTo = (text, { name, id }) => link(text, { name: pinned(name, id) });
+const searched = () => byId("search").value.trim();
 
 let now = Date.now(); // By the server's clock, once that is known.
 let available = Infinity;
@@ -89,8 +91,9 @@ function showRuns({ runs, count }, shown) {
     ["Saved", (run) => ago(run.last_commit_ms), "number"],
     ["Health", state],
   ];
+  const none = searched() ? "No run or tag matches." : "None yet. Try: tensorkeep push ./model team/model";
   byId("runs").replaceChildren(
-    runs.length ? table(columns, runs, (run) => shown?.startsWith(`${run.name}@`)) : muted("None yet. Try: tensorkeep push ./model team/model"),
+    runs.length ? table(columns, runs, (run) => shown?.startsWith(`${run.name}@`)) : muted(none),
     count > runs.length ? muted(`The ${runs.length} most recent of ${count.toLocaleString()}; tensorkeep ls has all.`) : "",
   );
 }
@@ -165,6 +168,17 @@ function showCheckpoint(checkpoint, { checkpoints, more }) {
   );
 }
 
+function showMetrics({ name, id }, { points, count }) {
+  byId("metrics").hidden = count === 0;
+  byId("metrics-name").textContent = `Metrics of ${name.split("@")[0]}, by step`;
+  const leftOut = plotMetrics(byId("curves"), points, id, (clicked) => (location.hash = address({ name: pinned(name, clicked) })));
+  byId("metrics-legend").textContent = [
+    "A hollow dot is a checkpoint that has been removed, and a dashed line a branch that was left behind.",
+    count > points.length ? `These are ${points.length.toLocaleString()} of ${count.toLocaleString()} points.` : [],
+    leftOut ? `tensorkeep metric has the other ${counted(leftOut, "metric")}.` : [],
+  ].flat().join(" ");
+}
+
 async function showForecast() {
   const query = () => String(new URLSearchParams(new FormData(byId("forecast-form"))));
   const asked = query();
@@ -187,7 +201,8 @@ async function showForecast() {
 
 async function load(turn) {
   const scope = { project: chosen("project") };
-  const [space, runs, uploads, trash] = await Promise.all([ask("space"), ask("runs", scope), ask("uploads"), ask("trash", scope)]);
+  const search = searched();
+  const [space, runs, uploads, trash] = await Promise.all([ask("space"), ask("runs", { ...scope, search }), ask("uploads"), ask("trash", scope)]);
   if (turn !== latestRefresh) return;
   now = space.now_ms;
   for (const part of [document.querySelector("main"), byId("scope-label")]) part.hidden = false;
@@ -199,8 +214,12 @@ async function load(turn) {
   showUploads(uploads);
   showTrash(trash);
   byId("checkpoint").hidden = !name;
-  const parts = await Promise.all([showForecast(), name && ask("checkpoint", { name }), name && ask("checkpoints", { name })]);
-  if (name && turn === latestRefresh) showCheckpoint(parts[1], parts[2]);
+  if (!name) byId("metrics").hidden = true;
+  const routes = name ? ["checkpoint", "checkpoints", "metrics"] : [];
+  const [, checkpoint, checkpoints, metrics] = await Promise.all([showForecast(), ...routes.map((route) => ask(route, { name }))]);
+  if (!name || turn !== latestRefresh) return;
+  showCheckpoint(checkpoint, checkpoints);
+  showMetrics(checkpoint, metrics);
 }
 
 async function refresh() {
@@ -210,7 +229,7 @@ async function refresh() {
   const needsToken = error?.status === 401;
   byId("sign-in").hidden = !needsToken;
   if (needsToken) document.querySelector("main").hidden = true;
-  if (error?.status === 404) byId("checkpoint").hidden = true;
+  if (error?.status === 404) byId("checkpoint").hidden = byId("metrics").hidden = true;
   byId("problem").hidden = !error || (needsToken && !sessionStorage.getItem("token"));
   byId("problem").textContent = error?.message ?? "";
   document.body.dataset.shown = location.hash;
@@ -223,6 +242,11 @@ byId("sign-in").addEventListener("submit", (event) => {
   refresh();
 });
 byId("scope").addEventListener("change", (event) => (location.hash = address({ project: event.target.value })));
+let typing;
+byId("search").addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(refresh, 150);
+});
 byId("forecast-form").addEventListener("input", showForecast);
 byId("forecast-form").addEventListener("submit", (event) => event.preventDefault());
 addEventListener("hashchange", async () => {

@@ -1,7 +1,7 @@
 // Elements and the words in them. Strings only ever become text nodes, never markup.
 
 export function element(tag, attributes = {}, ...children) {
-  const svgTags = ["svg", "line", "path", "circle", "text"];
+  const svgTags = ["svg", "line", "path", "circle", "text", "title"];
   const made = svgTags.includes(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
