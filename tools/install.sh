@@ -177,7 +177,7 @@ install_python_environment() {
 install_peers() {
   install_cluster_tools
   local pip=("$ROOT/build/venv/bin/pip" install --quiet --root-user-action=ignore)
-  "${pip[@]}" pyarrow 's3torchconnector[dcp]' tensorstore
+  "${pip[@]}" orbax-checkpoint pyarrow 's3torchconnector[dcp]' tensorstore
   # Its dependencies are there already, and PyPI's PyTorch would bring CUDA.
   "${pip[@]}" --no-deps zipnn
 }

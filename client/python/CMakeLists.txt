@@ -2,7 +2,7 @@ find_package(Python REQUIRED COMPONENTS Development.Module)
 set(PYBIND11_NOPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 
-Python_add_library(tk_python MODULE calls.cc files.cc manifests.cc memory.cc messages.cc module.cc)
+Python_add_library(tk_python MODULE calls.cc files.cc manage.cc manifests.cc memory.cc messages.cc module.cc)
 add_dependencies(tk_python tensorkeep tensorkeep-server)
 target_link_libraries(tk_python PRIVATE tk_transfer tk_options absl::flat_hash_map pybind11::headers)
 # Debian keeps each architecture's pyconfig.h beside Python's headers.

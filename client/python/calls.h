@@ -11,6 +11,7 @@
 #include <absl/functional/function_ref.h>
 #include <pybind11/pybind11.h>
 
+#include "client/lib/client.h"
 #include "core/base/status.h"
 
 namespace tensorkeep::python {
@@ -27,6 +28,18 @@ T Unwrap(StatusOr<T> result) {
 // Raises an exception if this process was forked from one that had used gRPC, whose threads and
 // locks do not survive a fork.
 void CheckNotForked();
+
+// Cancels the calls that a Python thread makes between Enter and Exit. They raise CancelledError.
+class Cancellation {
+ public:
+  void Enter() const;
+  static void Exit();
+  // Any thread may call this.
+  void Cancel() const { source_.request_stop(); }
+
+ private:
+  mutable std::stop_source source_;
+};
 
 // Runs `work` on another thread. If a signal handler raises meanwhile, stops the work, waits for
 // it, and passes that exception on.
@@ -68,5 +81,15 @@ class Held {
   std::unique_ptr<T> object_;
   const pid_t process_ = getpid();
 };
+
+using HeldClient = Held<Client>;
+
+// Calls a Client method that takes no stop token of its own, so that Ctrl-C can still cancel it.
+template <typename Method, typename... Arguments>
+auto CallInterruptibly(const HeldClient& self, Method method, const Arguments&... arguments) {
+  return Call([&](const std::stop_token& stop) {
+    return std::invoke(method, self.get().Until(stop), arguments...);
+  });
+}
 
 }  // namespace tensorkeep::python

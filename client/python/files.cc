@@ -1,12 +1,16 @@
 #include "client/python/files.h"
 
+#include <pybind11/stl.h>
+
 #include "client/formats/torch/torch.h"
 #include "client/formats/uninterpreted.h"
 #include "client/python/messages.h"
 #include "client/transfer/file_source.h"
 #include "client/transfer/files/unread.h"
 #include "client/transfer/pull.h"
+#include "core/base/quantity.h"
 #include "core/base/text.h"
+#include "core/tensor/dtype.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -26,12 +30,37 @@ bool HasPlaceholders(const v1::File& file) {
   return format == &torch::kZip || format == &torch::kLegacy || format == &torch::kDistributed;
 }
 
+template <typename T>
+T ValueOr(const py::dict& given, const char* key, T absent) {
+  return given.contains(key) ? given[key].cast<T>() : std::move(absent);
+}
+
+OutputOptions OutputOptionsOf(const py::dict& given) {
+  OutputOptions options = {.format = ValueOr<std::string>(given, "format", ""),
+                           .only = ValueOr<std::vector<std::string>>(given, "only", {}),
+                           .lossy = ValueOr(given, "lossy", false),
+                           .strip_prefix = ValueOr<std::string>(given, "strip_prefix", ""),
+                           .little_pickles = ValueOr(given, "little_pickles", false),
+                           .order_is_asked = given.contains("byte_order")};
+  if (given.contains("cast")) options.cast = Unwrap(ParseDtype(given["cast"].cast<std::string>()));
+  if (given.contains("max_shard_size")) {
+    options.max_shard_bytes = Unwrap(ParseSize(given["max_shard_size"].cast<std::string>()));
+    if (options.max_shard_bytes == 0) Check(Invalid("max_shard_size must be more than 0"));
+  }
+  const auto order = ValueOr<std::string>(given, "byte_order", "native");
+  if (order == "source") options.order = v1::BYTE_ORDER_UNSPECIFIED;
+  if (order == "little") options.order = v1::BYTE_ORDER_LITTLE;
+  if (order == "big") options.order = v1::BYTE_ORDER_BIG;
+  return options;
+}
+
 }  // namespace
 
 py::dict PushPath(const Held<Client>& client, const std::string& path, const std::string& name,
                   const SaveOptions& options, const std::string& source_order,
-                  const std::vector<std::string>& source_dtypes) {
+                  const std::vector<std::string>& source_dtypes, bool opaque) {
   ScanOptions scan;
+  scan.opaque = opaque;
   if (!source_order.empty())
     scan.source_order = source_order == "big" ? v1::BYTE_ORDER_BIG : v1::BYTE_ORDER_LITTLE;
   for (const std::string& rule : source_dtypes)
@@ -56,14 +85,24 @@ py::dict PushPath(const Held<Client>& client, const std::string& path, const std
   }));
 }
 
-std::string PullToPath(const Held<Client>& client, const std::string& name,
-                       const std::string& path) {
+std::string PullToPath(const Held<Client>& client, const std::string& name, const std::string& path,
+                       const py::dict& given) {
+  OutputOptions options = OutputOptionsOf(given);
+  const bool skips_damaged = ValueOr(given, "skip_damaged", false);
+  Verification found;
   const PullResult pulled =
       Call([&, &connected = client.get()](const std::stop_token& stop) -> StatusOr<PullResult> {
         TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> checkpoint,
                             connected.Open(name, stop));
-        return Pull(*checkpoint, path, {}, {.stop = stop});
+        if (skips_damaged) {
+          TK_ASSIGN_OR_RETURN(found, connected.Verify(checkpoint->info(), {.stop = stop}));
+          options.LeaveOut(found.damaged_blobs);
+        }
+        return Pull(*checkpoint, path, options, {.stop = stop});
       });
+  for (const std::string& blob : found.damaged_blobs)
+    WarnCaller("left out " + Quoted(blob) + ", which is damaged");
+  for (const std::string& item : pulled.left_out) WarnCaller("left out " + item);
   for (const std::string& note : pulled.notes) WarnCaller(note);
   return pulled.path;
 }

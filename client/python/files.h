@@ -16,11 +16,11 @@ namespace tensorkeep::python {
 pybind11::dict PushPath(const Held<Client>& client, const std::string& path,
                         const std::string& name, const SaveOptions& options,
                         const std::string& source_order,
-                        const std::vector<std::string>& source_dtypes);
+                        const std::vector<std::string>& source_dtypes, bool opaque);
 
-// Returns the path that was written.
-std::string PullToPath(const Held<Client>& client, const std::string& name,
-                       const std::string& path);
+// Returns the path that was written. `given` has some of the keyword arguments of tensorkeep.pull.
+std::string PullToPath(const Held<Client>& client, const std::string& name, const std::string& path,
+                       const pybind11::dict& given);
 
 // Returns a tuple for each array that pushed files list as uninterpreted: its name, its
 // description, and whether the state has a placeholder for it.

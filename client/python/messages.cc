@@ -54,9 +54,18 @@ SaveOptions WithTerms(SaveOptions options, const py::handle& terms) {
 
 }  // namespace
 
+std::chrono::milliseconds MillisecondsOf(double seconds) {
+  constexpr double kCenturySeconds = 3.2e9;
+  return std::chrono::milliseconds(static_cast<int64_t>(1000 * std::min(seconds, kCenturySeconds)));
+}
+
+py::dict MetricsAsDict(const google::protobuf::RepeatedPtrField<v1::Metric>& metrics) {
+  py::dict values;
+  for (const v1::Metric& metric : metrics) values[py::str(metric.name())] = metric.value();
+  return values;
+}
+
 py::dict InfoAsDict(const v1::CheckpointInfo& info) {
-  py::dict metrics;
-  for (const v1::Metric& metric : info.metrics()) metrics[py::str(metric.name())] = metric.value();
   const v1::Origin& origin = info.origin();
   py::dict notes;
   for (const v1::Origin::Note& note : origin.notes()) notes[py::str(note.name())] = note.value();
@@ -65,10 +74,11 @@ py::dict InfoAsDict(const v1::CheckpointInfo& info) {
       "logical_bytes"_a = info.logical_bytes(), "stored_bytes"_a = info.stored_bytes(),
       "nan_count"_a = info.nan_count(), "healthy"_a = info.healthy(),
       "superseded"_a = info.superseded(),
-      "tags"_a = std::vector(info.tags().begin(), info.tags().end()), "metrics"_a = metrics,
-      "marked_bad"_a = info.marked_bad(), "damaged"_a = info.damaged(),
-      "new_inf_in"_a = UnlessEmpty(info.new_inf_in()), "host"_a = UnlessEmpty(origin.host()),
-      "user"_a = UnlessEmpty(origin.user()),
+      "tags"_a = std::vector(info.tags().begin(), info.tags().end()),
+      "metrics"_a = MetricsAsDict(info.metrics()), "cursor"_a = info.cursor(),
+      "committed_unix_ms"_a = info.committed_unix_ms(), "marked_bad"_a = info.marked_bad(),
+      "damaged"_a = info.damaged(), "new_inf_in"_a = UnlessEmpty(info.new_inf_in()),
+      "host"_a = UnlessEmpty(origin.host()), "user"_a = UnlessEmpty(origin.user()),
       "world_size"_a = origin.world_size() > 0 ? std::optional(origin.world_size()) : std::nullopt,
       "parent"_a = UnlessEmpty(origin.parent()), "parent_id"_a = UnlessEmpty(origin.parent_id()),
       "notes"_a = notes);

@@ -10,8 +10,12 @@ namespace tensorkeep::python {
 
 // Returns the fields of a tensorkeep.Checkpoint.
 pybind11::dict InfoAsDict(const v1::CheckpointInfo& info);
+pybind11::dict MetricsAsDict(const google::protobuf::RepeatedPtrField<v1::Metric>& metrics);
 pybind11::list RemovalsAsList(const v1::Removals& removed);
 pybind11::dict ResultAsDict(const SaveResult& result);
+
+// Infinity becomes a century.
+std::chrono::milliseconds MillisecondsOf(double seconds);
 
 // Converts a tensorkeep._history.Policy.
 v1::RetentionPolicy PolicyOf(const pybind11::handle& policy);

@@ -2,13 +2,16 @@
 #include <pybind11/stl.h>
 
 #include "client/lib/client.h"
+#include "client/lib/rpc/config.h"
 #include "client/python/calls.h"
 #include "client/python/files.h"
+#include "client/python/manage.h"
 #include "client/python/manifests.h"
 #include "client/python/memory.h"
 #include "client/python/messages.h"
+#include "core/base/quantity.h"
+#include "core/base/text.h"
 #include "core/tensor/dtype.h"
-#include "core/wire/features.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -34,6 +37,13 @@ void BindUpload(py::module_& module) {
                TK_ASSIGN_OR_RETURN(const MemorySource source, contents.Build());
                return upload.WritePart(source, blob_indexes, writer, Stoppable(options, stop))
                    .status();
+             });
+           })
+      .def("write_all",
+           [](const Self& self, const CheckpointBuilder& contents, const SaveOptions& options) {
+             Call([&, &upload = self.get()](const stop_token& stop) -> Status {
+               TK_ASSIGN_OR_RETURN(const MemorySource source, contents.Build());
+               return upload.Write(source, std::nullopt, Stoppable(options, stop)).status();
              });
            })
       .def("commit",
@@ -79,8 +89,6 @@ void BindCheckpoint(py::module_& module) {
       .def("close", &Self::Close, py::call_guard<py::gil_scoped_release>());
 }
 
-using HeldClient = Held<Client>;
-
 py::dict Estimate(const HeldClient& self, const std::string& name,
                   const CheckpointBuilder& contents, const SaveOptions& options) {
   const v1::EstimateResponse estimate =
@@ -91,7 +99,10 @@ py::dict Estimate(const HeldClient& self, const std::string& name,
   return py::dict("logical_bytes"_a = estimate.total().logical_bytes(),
                   "max_stored_bytes"_a = estimate.total().max_stored_bytes(),
                   "available_bytes"_a = estimate.available_bytes(),
-                  "limited_by"_a = estimate.limited_by());
+                  "limited_by"_a = estimate.limited_by(),
+                  "expected_seconds"_a = estimate.has_expected_seconds()
+                                             ? std::optional(estimate.expected_seconds())
+                                             : std::nullopt);
 }
 
 py::dict Save(const HeldClient& self, const std::string& name, const CheckpointBuilder& contents,
@@ -111,74 +122,36 @@ Held<Upload> Begin(const HeldClient& self, const std::string& name,
   }));
 }
 
-// Calls a Client method that takes no stop token of its own, so that Ctrl-C can still cancel it.
-template <typename Method, typename... Arguments>
-auto CallInterruptibly(const HeldClient& self, Method method, const Arguments&... arguments) {
-  return Call([&](const stop_token& stop) {
-    return std::invoke(method, self.get().Until(stop), arguments...);
-  });
+HeldClient NewClient(const std::string& server, double retry_seconds,
+                     bool waits_for_first_contact) {
+  CheckNotForked();
+  ClientOptions options = {.server = server, .retry_for = MillisecondsOf(retry_seconds)};
+  if (waits_for_first_contact) options.connect_for = options.retry_for;
+  return Held(std::make_unique<Client>(options));
 }
 
-py::list InfosAsList(const auto& infos) {
-  py::list list;
-  for (const v1::CheckpointInfo& info : infos) list.append(InfoAsDict(info));
-  return list;
+py::dict Copy(const HeldClient& self, const std::string& from, const std::string& to,
+              const std::string& to_server, const SaveOptions& options) {
+  return ResultAsDict(Call([&](const stop_token& stop) -> StatusOr<SaveResult> {
+    TK_ASSIGN_OR_RETURN(const std::unique_ptr<Checkpoint> source, self.get().Open(from, stop));
+    if (to_server.empty()) return self.get().Copy(*source, to, Stoppable(options, stop));
+    TK_ASSIGN_OR_RETURN(const Credentials credentials, CredentialsInFile("", to_server));
+    return Client({.server = to_server, .credentials = credentials})
+        .Copy(*source, to, Stoppable(options, stop));
+  }));
 }
 
-py::tuple ResumePoint(const HeldClient& self, const std::string& name) {
-  const v1::GetResumePointResponse point = CallInterruptibly(self, &Client::GetResumePoint, name);
-  const py::object chosen =
-      point.has_checkpoint() ? py::object(InfoAsDict(point.checkpoint())) : py::none();
-  return py::make_tuple(chosen, point.head(), InfosAsList(point.passed_over()));
-}
-
-std::vector<std::string> TensorsWithNan(const HeldClient& self, const std::string& id) {
-  v1::CheckpointInfo info;
-  info.set_id(id);
-  std::vector<std::string> names;
-  for (const v1::BlobStats& blob : CallInterruptibly(self, &Client::FindNonFinite, info)) {
-    if (blob.nan_count() > 0) names.push_back(blob.name());
-  }
-  return names;
-}
-
-void Retain(const HeldClient& self, const std::string& run, const py::handle& policy) {
-  v1::RetainRequest request;
-  request.set_scope(run);
-  *request.mutable_policy() = PolicyOf(policy);
-  CallInterruptibly(self, &Client::Retain, request);
-}
-
-py::tuple Rollback(const HeldClient& self, const std::string& name, const std::string& job_id) {
-  const v1::RollbackResponse response = CallInterruptibly(self, &Client::Rollback, name, job_id);
-  return py::make_tuple(response.head(), RemovalsAsList(response.removed()));
-}
-
-py::list Delete(const HeldClient& self, const std::string& name, bool rotation) {
-  v1::DeleteRequest request;
-  request.set_name(name);
-  request.set_rotation(rotation);
-  const auto method = py::overload_cast<v1::DeleteRequest>(&Client::Delete, py::const_);
-  return RemovalsAsList(CallInterruptibly(self, method, request).removed());
-}
-
-py::list Retag(const HeldClient& self, const std::string& name, const std::vector<std::string>& add,
-               const std::vector<std::string>& remove) {
-  v1::LabelRequest request;
-  request.set_name(name);
-  request.mutable_add_tags()->Assign(add.begin(), add.end());
-  request.mutable_remove_tags()->Assign(remove.begin(), remove.end());
-  return RemovalsAsList(CallInterruptibly(self, &Client::Label, request).removed());
+std::optional<std::string> OutageOf(const HeldClient& self) {
+  const Status outage = self.get().CheckNoOutage();
+  return outage.ok() ? std::nullopt : std::optional(Printable(MessageOf(outage)));
 }
 
 void BindClient(py::module_& module) {
-  py::class_<HeldClient>(module, "Client")
-      .def(py::init([](const std::string& server, double retry_seconds) {
-        CheckNotForked();
-        const std::chrono::milliseconds retry_for(static_cast<int64_t>(1000 * retry_seconds));
-        return Held(
-            std::make_unique<Client>(ClientOptions{.server = server, .retry_for = retry_for}));
-      }))
+  py::class_<HeldClient> client(module, "Client");
+  BindManagement(module, client);
+  client.def(py::init(&NewClient))
+      .def("outage", OutageOf)
+      .def("copy", Copy)
       .def("estimate", Estimate)
       .def("save", Save)
       .def("begin", Begin)
@@ -198,22 +171,8 @@ void BindClient(py::module_& module) {
              }));
            })
       .def("push", PushPath, "path"_a, "name"_a, "options"_a, py::kw_only(), "source_order"_a = "",
-           "source_dtypes"_a = py::list())
-      .def("pull", PullToPath)
-      .def("checkpoints",
-           [](const HeldClient& self, const std::string& prefix) {
-             return InfosAsList(CallInterruptibly(self, &Client::List, prefix));
-           })
-      .def("keeps_history",
-           [](const HeldClient& self) {
-             return CallInterruptibly(self, &Client::Supports, kHistoryFeature);
-           })
-      .def("resume_point", ResumePoint)
-      .def("tensors_with_nan", TensorsWithNan)
-      .def("retain", Retain)
-      .def("rollback", Rollback)
-      .def("retag", Retag, "name"_a, py::kw_only(), "add"_a, "remove"_a)
-      .def("delete", Delete, "name"_a, py::kw_only(), "rotation"_a);
+           "source_dtypes"_a = py::list(), "opaque"_a = false)
+      .def("pull", PullToPath, "name"_a, "path"_a, "options"_a = py::dict());
 }
 
 }  // namespace
@@ -226,6 +185,7 @@ PYBIND11_MODULE(_native, module) {
     (info.unit_elements == 1 ? dtypes : packed_dtypes).add(info.name);
   module.attr("PACKED_DTYPES") = packed_dtypes;
   module.attr("DTYPES") = dtypes;
+  module.def("format_size", [](uint64_t bytes) { return FormatSize(bytes); });
   module.def("copy_memory", CopyMemory, py::call_guard<py::gil_scoped_release>());
   module.def("hash_memory", [](const std::vector<std::pair<uintptr_t, size_t>>& ranges) {
     std::vector<Hash> hashes;
@@ -239,6 +199,11 @@ PYBIND11_MODULE(_native, module) {
   });
   BindSaveOptions(module);
   py::class_<CheckpointBuilder>(module, "Contents").def(py::init(&BuilderOf));
+  py::class_<Cancellation>(module, "Cancellation")
+      .def(py::init())
+      .def("__enter__", &Cancellation::Enter)
+      .def("__exit__", [](const Cancellation&, const py::args&) { Cancellation::Exit(); })
+      .def("cancel", &Cancellation::Cancel, py::call_guard<py::gil_scoped_release>());
   BindUpload(module);
   BindCheckpoint(module);
   BindClient(module);

@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections import defaultdict
 
 import torch
@@ -13,7 +15,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 import tensorkeep as tk
-from tests.bench.report import ROUNDS, report
+from tests.bench.report import ROUNDS, report, seconds_of
 from tests.bench.workloads import gpt2_with_adamw
 from tests.support.programs import Server
 
@@ -62,6 +64,21 @@ def alone(work, server):
     report("Stall / dcp.async_save's", median["stall"] / median["dcp"], at_most=1)
 
 
+def in_an_outage(server):
+    watch, run = Stopwatch(), tk.Run("outage", server=server.address, keep_last=1)
+    state = {name: torch.randn(shape) for name, shape in gpt2_with_adamw().items()}
+    run.save(state, wait=False)
+    run.wait()
+    server.process.send_signal(signal.SIGSTOP)
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(ROUNDS + 2):
+            watch.time("stall", run.save, state, wait=False)
+    server.process.send_signal(signal.SIGCONT)
+    run.wait()
+    report("Seconds of stall while the server hangs", watch.medians()["stall"])
+    report("  the longest, which finds that out", max(watch.times["stall"]))
+
+
 def under_ddp(work, server):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", __name__, server.address, f"file://{work}/ranks"]
@@ -73,11 +90,14 @@ def under_ddp(work, server):
     stall, copy = (max(median[name] for median in medians) for name in ("stall", "copy"))
     report(f"Seconds of stall under DDP, on {DDP_RANKS} ranks", stall)
     report("  / one copy of the whole state", stall / copy, at_most=1.2)
+    polling = max(median["preempted"] for median in medians)
+    report("Milliseconds for a call of preempted()", 1000 * polling, at_most=1)
 
 
 def stall(work):
     with Server(work / "store") as server:
         alone(work, server)
+        in_an_outage(server)
         under_ddp(work, server)
 
 
@@ -100,6 +120,11 @@ def serve_as_rank(server, meeting, rank):
         watch.time("copy", copy)
         watch.time("stall", run.save, state, wait=False)
         run.wait()
+    for _ in range(200):
+        # This stands for a step, in which the ranks wait for each other.
+        time.sleep(0.005)
+        dist.barrier()
+        watch.times["preempted"].append(seconds_of(run.preempted))
     print(json.dumps(watch.medians()))
     dist.destroy_process_group()
 

@@ -8,6 +8,7 @@ import grpc
 import pytest
 import torch
 
+import tensorkeep
 from tests.support.places import Places
 from tests.support.programs import Cli, run_server, wait_until
 from tests.support.secured import ADMIN, ADMIN_FLAGS, counted, get
@@ -161,3 +162,16 @@ def test_a_database_that_cannot_be_used_is_named_but_not_its_password(
     assert message in error
     assert error.count("\n") == 1
     assert SECRET not in error
+
+
+def test_a_watch_goes_on_through_another_server(places, start, write):
+    first, second = start(places), start(places)
+    first.cli("retain", "team/m", "--last", "1")
+    with tensorkeep.Run("team/m", server=f"{first.address},{second.address}").watch() as watch:
+        for step, server in enumerate([first, second, first], 1):
+            server.cli("push", write({"w": torch.randn(9)}), "team/m", "--metric", f"loss={step}")
+        assert next(watch).step == 1
+        first.kill()
+        assert [next(watch).step, next(watch).step, watch.missed] == [2, 3, []]
+    assert [each["name"] for each in second.cli.json("ls")] == ["team/m@3"]
+    assert [each["metrics"]["loss"] for each in second.cli.json("metric", "team/m")] == [1, 2, 3]

@@ -60,6 +60,12 @@ def run_page(page, folder, conda="release"):
 RUNNABLE = [page for page in PAGES if page.stem != "installing" and script_of(page)]
 SHOWN = {
     "training": ["starting after step 0", "starting after step 100", "starting after step 150"],
+    "recipes": [
+        "preempted after step",
+        "its parent is team/base@",
+        "its parent is team/tuned@1",
+        *(f"saved team/{run}@2" for run in ("accelerate", "lora", "jax", "stages", "zero")),
+    ],
     "operator": ["tensorkeep_stored_bytes 10"],
 }
 

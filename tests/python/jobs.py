@@ -1,5 +1,6 @@
 """Starts real torchrun jobs on gloo, and holds what their ranks share."""
 
+import datetime
 import os
 import subprocess
 import sys
@@ -39,7 +40,8 @@ def torchrun(module, ranks, *functions, succeeds=True):
 
 def join_job():
     """Returns a mesh of all ranks."""
-    dist.init_process_group("gloo", sys.argv[1], rank=RANK, world_size=SIZE)
+    timeout = datetime.timedelta(seconds=float(os.environ.get("JOB_TIMEOUT", "1800")))
+    dist.init_process_group("gloo", sys.argv[1], timeout, rank=RANK, world_size=SIZE)
     return init_device_mesh("cpu", (SIZE,))
 
 

@@ -143,6 +143,21 @@ def test_the_wheel_carries_its_libraries(elsewhere):
     assert all(f"===== {name}: " in licences for name in ("libgrpc", "openssl", "pybind11"))
 
 
+@pytest.mark.slow
+def test_the_command_for_cuda_runs_from_the_wheel_and_needs_a_gpu():
+    def check(*flags, **environment):
+        environment = os.environ | environment | {"PYTHON": sys.executable}
+        command = [ROOT / "dev", "cuda", wheel(), *flags]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    rehearsed = check("--rehearse")
+    assert rehearsed.returncode == 0, rehearsed.stderr
+    assert "OK (skipped=2)" in rehearsed.stderr
+    assert "Stall / one copy" in rehearsed.stdout
+    refused = check(CUDA_VISIBLE_DEVICES="")
+    assert (refused.returncode, "sees no GPU" in refused.stderr) == (1, True)
+
+
 @pytest.fixture(scope="module")
 def unpacked_wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")

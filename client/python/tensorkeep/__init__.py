@@ -7,15 +7,19 @@ import importlib
 import pkgutil
 from types import ModuleType
 
-from tensorkeep._client import Checkpoint
+from tensorkeep._client import Checkpoint, MetricPoint
 from tensorkeep._estimate import Estimate
 from tensorkeep._functions import load, pull, push, save
+from tensorkeep._manage import copy, delete, ls, mark, metric, tag, undelete
 from tensorkeep._native import VERSION
+from tensorkeep._notices import Removal
 from tensorkeep._programs import Server, serve
+from tensorkeep._ranks.restore import RestoreReport
 from tensorkeep._run import Run
 from tensorkeep._state.codecs import Uninterpreted, register_codec
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import RNG, PerRank
+from tensorkeep._watch import Watch
 from tensorkeep.errors import (
     ConflictError,
     DamagedError,
@@ -42,10 +46,13 @@ __all__ = [
     "Error",
     "Estimate",
     "InputError",
+    "MetricPoint",
     "MismatchError",
     "NoSpaceError",
     "NotFoundError",
     "PerRank",
+    "Removal",
+    "RestoreReport",
     "Run",
     "Server",
     "Shard",
@@ -53,12 +60,20 @@ __all__ = [
     "Uninterpreted",
     "UnsupportedError",
     "UsageError",
+    "Watch",
+    "copy",
+    "delete",
     "load",
+    "ls",
+    "mark",
+    "metric",
     "pull",
     "push",
     "register_codec",
     "save",
     "serve",
+    "tag",
+    "undelete",
 ]
 
 

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from tensorkeep import _native
+from tensorkeep._native import format_size
 from tensorkeep._state.tensors import dtype_name
 from tensorkeep.errors import UsageError
 
 RETRY_SECONDS = 60.0
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Checkpoint:
     """A committed checkpoint."""
 
@@ -39,6 +40,22 @@ class Checkpoint:
     parent: str | None
     parent_id: str | None
     notes: dict[str, str]
+    committed_unix_ms: int
+    # Its place among the run's commits. `Run.watch(after=cursor)` goes on from there.
+    cursor: str
+
+    def __repr__(self) -> str:
+        marks = {
+            f"{self.nan_count:,} NaN": self.nan_count,
+            f"new Inf in {self.new_inf_in!r}": self.new_inf_in,
+            "marked bad": self.marked_bad,
+            "damaged": self.damaged,
+            "superseded": self.superseded,
+            f"tags={self.tags}": self.tags,
+            f"metrics={self.metrics}": self.metrics,
+        }
+        parts = [self.name, format_size(self.logical_bytes), *filter(marks.get, marks)]
+        return f"<Checkpoint {', '.join(parts)}>"
 
     @property
     def name_by_id(self) -> str:
@@ -50,16 +67,40 @@ class Checkpoint:
         return int(self.name.rpartition("@")[2])
 
 
+@dataclasses.dataclass(frozen=True)
+class MetricPoint:
+    """The metrics of one checkpoint, which may have been removed since."""
+
+    step: int
+    metrics: dict[str, float]
+    tags: list[str]
+    # The run's latest checkpoint does not descend from this one.
+    superseded: bool
+    removed: bool
+    id: str = dataclasses.field(repr=False)
+
+
+def exact_name(checkpoint: "str | Checkpoint") -> str:
+    return checkpoint.name_by_id if isinstance(checkpoint, Checkpoint) else checkpoint
+
+
 @functools.cache
-def _client(server: str, retry_seconds: float, _environment: frozenset[str]) -> _native.Client:
-    return _native.Client(server, retry_seconds)
+def _client(
+    server: str, retry_seconds: float, is_patient: bool, _environment: frozenset[str]
+) -> _native.Client:
+    return _native.Client(server, retry_seconds, is_patient)
 
 
-def connect(server: str | None, retry_seconds: float = RETRY_SECONDS) -> _native.Client:
-    """Returns the process's shared client. It connects on its first call to the server."""
+def connect(
+    server: str | None, retry_seconds: float = RETRY_SECONDS, is_patient: bool = False
+) -> _native.Client:
+    """Returns the process's shared client. It connects on its first call to the server.
+
+    Unless it `is_patient`, it gives up after two seconds on a server that has never answered.
+    """
     # The C++ client reads its settings from these variables, so they are part of the cache's key.
     variables = (f"{k}={v}" for k, v in os.environ.items() if k.startswith("TENSORKEEP_"))
-    return _client(server or "", retry_seconds, frozenset(variables))
+    return _client(server or "", retry_seconds, is_patient, frozenset(variables))
 
 
 def save_options(
@@ -79,10 +120,20 @@ def save_options(
         compress=compress,
         store_as={glob: dtype_name(dtype) for glob, dtype in (store_as or {}).items()},
         reuse=reuse,
-        metrics={name: _number(value) for name, value in (metrics or {}).items()},
+        metrics=numbers_of(metrics or {}),
         notes={_text(name): _text(value) for name, value in (notes or {}).items()},
         world_size=world_size,
     )
+
+
+def numbers_of(metrics: Mapping[str, SupportsFloat]) -> dict[str, float]:
+    numbers = {}
+    for name, value in metrics.items():
+        try:
+            numbers[_text(name)] = _number(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise UsageError(f"the metric {name!r} must be one number, not {value!r}") from None
+    return numbers
 
 
 def _text(value: object) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkeep._native import format_size
 from tensorkeep._state.live.optimizers import Param, innermost
 from tensorkeep._state.nodes import Blob
 from tensorkeep._state.save.encoder import Encoder
@@ -19,7 +20,7 @@ from tensorkeep.errors import NoSpaceError
 _SAME_ON_ALL_RANKS = np.zeros(1)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Estimate:
     """The space that a run's checkpoints need, and the space that is available to them."""
 
@@ -32,6 +33,20 @@ class Estimate:
     checkpoint_count: int
     available_bytes: int
     limited_by: str
+    # How long one save takes at the rate of the server's recent saves. None until it has seen one.
+    expected_seconds: float | None
+
+    def __repr__(self) -> str:
+        needed = f"{self.checkpoint_count} x {format_size(self.max_stored_bytes)}"
+        room = f"{format_size(self.available_bytes)} available under {self.limited_by}"
+        time = "" if self.expected_seconds is None else f", {self.expected_seconds:.3g} s a save"
+        verdict = "fits" if self.fits else "does NOT fit"
+        return f"<Estimate for {self.name}: {needed} {verdict} in the {room}{time}>"
+
+    def fits_notice(self, seconds: float) -> bool | None:
+        """Whether a save would be durable within a notice of preemption, even after waiting for
+        another that is still in flight. None until the server has seen a save."""
+        return None if self.expected_seconds is None else 2 * self.expected_seconds <= seconds
 
     @property
     def needed_bytes(self) -> int:

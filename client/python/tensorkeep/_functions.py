@@ -2,17 +2,18 @@
 
 import fnmatch
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
 from tensorkeep import _native
-from tensorkeep._client import Checkpoint, connect, save_options
+from tensorkeep._client import Checkpoint, connect, exact_name, save_options
 from tensorkeep._history import History
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._state.nodes import Node, elements_of, items_of, map_of, tensor_names
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.loader import Framework, Loader
+from tensorkeep._state.restore.slices import slice_of
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.tensors import dtype_name
 from tensorkeep._transfer.saving import Save
@@ -89,11 +90,29 @@ def _select(loader: Loader, resolver: RankResolver, select: str) -> Node:
     return map_of([(name, ("tensor", name)) for name in names])
 
 
+def _choose_slices(loader: Loader, node: Node, slices: Any) -> None:
+    names = list(dict.fromkeys(tensor_names(node)))
+    if not isinstance(slices, Mapping):
+        if len(names) != 1:
+            raise UsageError(
+                f"one index needs one tensor, and {len(names)} are selected; narrow `select`, or "
+                "pass `slices` a dict from names or globs to indexes"
+            )
+        slices = {names[0]: slices}
+    for glob, index in slices.items():
+        matching = [glob] if glob in names else [n for n in names if fnmatch.fnmatchcase(n, glob)]
+        if not matching:
+            raise NotFoundError(f"{glob!r} in `slices` matches none of the selected tensors")
+        for name in matching:
+            loader.slices.setdefault(name, slice_of(loader.entries[name], index))
+
+
 def load(
-    name: str,
+    name: str | Checkpoint,
     *,
     server: str | None = None,
     select: str | None = None,
+    slices: Any = None,
     dtype: Any = None,
     device: Any = "cpu",
     framework: Framework | None = None,
@@ -102,26 +121,31 @@ def load(
     """Returns a checkpoint's state, in new tensors; only those that are selected are fetched.
 
     `select` is a dotted path, for what lies there, or a glob, for a dict of the tensors whose names
-    match. `dtype` has the server cast the floating-point tensors. Arrays come back as arrays, and
-    all else as PyTorch's tensors if that is installed, unless `framework` says otherwise. Where
-    the ranks that saved had different values, these are rank 0's, with a warning.
+    match. `slices` is an index such as `np.s_[:8, -4:]` for the one selected tensor, or a dict from
+    names or globs to indexes. `dtype` has the server cast the floating-point tensors. NumPy's
+    arrays come back as arrays, and all else as PyTorch's tensors if that is installed, unless
+    `framework` says otherwise. Where the ranks that saved had different values, these are rank 0's,
+    with a warning.
     """
-    if framework not in (None, "torch", "numpy"):
-        raise UsageError(f"the framework is 'torch' or 'numpy', not {framework!r}")
+    if framework not in (None, "torch", "numpy", "jax"):
+        raise UsageError(f"the framework is 'torch', 'numpy' or 'jax', not {framework!r}")
     if dtype is not None and not (
         "float" in dtype_name(dtype) and dtype_name(dtype) in _native.DTYPES
     ):
         raise UsageError(
             f"tensors are cast only to floating-point types, such as 'bfloat16', not to {dtype!r}"
         )
+    device = "cpu" if device is None else device
     with Loader(
-        connect(server), name, allow_pickle, framework, dtype, "cpu" if device is None else device
+        connect(server), exact_name(name), allow_pickle, framework, dtype, device
     ) as loader:
         check_nothing_is_omitted(loader.stored, select)
         resolver = RankResolver(loader.entries)
         node = loader.tree() if select is None else _select(loader, resolver, select)
         node = resolver.resolve(node, select or "")
         resolver.warn(loader.checkpoint.name, [*resolver.refusals, *resolver.fallbacks])
+        if slices is not None:
+            _choose_slices(loader, node, slices)
         loader.prepare(node, select or "")
         loader.fill()
         return loader.build(node)
@@ -138,11 +162,13 @@ def push(
     compress: bool | None = None,
     source_order: Literal["little", "big"] | None = None,
     source_dtype: Any = None,
+    opaque: bool = False,
 ) -> Checkpoint:
     """Stores a file or a folder, as `tensorkeep push` does, and warns of weights it cannot read.
 
     `source_order` is the byte order of files that do not state theirs. `source_dtype` is the dtype
     of NumPy arrays that state only a size, or a mapping from globs over their names to dtypes.
+    `opaque` stores the files as plain bytes, without reading them.
     """
     if source_order not in (None, "little", "big"):
         raise UsageError(f"the source order is 'little' or 'big', not {source_order!r}")
@@ -153,14 +179,49 @@ def push(
     client, history = connect(server), History.unconditional(name)
     options = history.options_for_save(client, name, options)
     pushed = client.push(
-        os.fsencode(path), name, options, source_order=source_order or "", source_dtypes=rules
+        os.fsencode(path),
+        name,
+        options,
+        source_order=source_order or "",
+        source_dtypes=rules,
+        opaque=opaque,
     )
     return history.record_commit(client, pushed)
 
 
-def pull(name: str, path: str | os.PathLike[str], *, server: str | None = None) -> Path:
+def pull(
+    name: str | Checkpoint,
+    path: str | os.PathLike[str],
+    *,
+    server: str | None = None,
+    format: str | None = None,
+    byte_order: Literal["native", "little", "big", "source"] | None = None,
+    only: str | Sequence[str] = (),
+    strip_prefix: str = "",
+    cast: Any = None,
+    max_shard_size: int | str | None = None,
+    little_pickles: bool = False,
+    skip_damaged: bool = False,
+    lossy: bool = False,
+) -> Path:
     """Writes a checkpoint to `path`, as `tensorkeep pull` does, and returns the path written.
 
-    What the command would print as notes becomes warnings.
+    The arguments are that command's flags. What it would print as notes becomes warnings.
     """
-    return Path(connect(server).pull(name, os.fsencode(path)))
+    if byte_order not in (None, "native", "little", "big", "source"):
+        raise UsageError(
+            f"the byte order is 'native', 'little', 'big' or 'source', not {byte_order!r}"
+        )
+    options = {
+        "format": format,
+        "byte_order": byte_order,
+        "only": [only] if isinstance(only, str) else list(only),
+        "strip_prefix": strip_prefix,
+        "cast": None if cast is None else dtype_name(cast),
+        "max_shard_size": None if max_shard_size is None else str(max_shard_size),
+        "little_pickles": little_pickles,
+        "skip_damaged": skip_damaged,
+        "lossy": lossy,
+    }
+    given = {key: value for key, value in options.items() if value is not None}
+    return Path(connect(server).pull(exact_name(name), os.fsencode(path), given))

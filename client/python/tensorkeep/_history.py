@@ -120,6 +120,16 @@ class History:
     def name_of(self, version: int | str | None) -> str:
         return self.run if version is None else f"{self.run}@{str(version).removeprefix('@')}"
 
+    def locate(self, source: int | str | Checkpoint | None) -> tuple["History", int | str | None]:
+        """Splits what a job asks to restore into the history of its run, which may be this one, and
+        a version. A name with "/" or "@" in it starts with a run."""
+        if isinstance(source, Checkpoint):
+            source = source.name_by_id
+        if not isinstance(source, str) or source.startswith("@") or not {"/", "@"} & set(source):
+            return self, source
+        version = source.partition("@")[2] if "@" in source else None
+        return self if run_of(source) == self.run else History.unconditional(source), version
+
     def checkpoints(self, client: _native.Client) -> list[Checkpoint]:
         """Lists the run's checkpoints, the oldest first, including the superseded ones."""
         return [Checkpoint(**info) for info in client.checkpoints(f"{self.run}@")]
@@ -173,6 +183,12 @@ class History:
         self.descend_from(point.checkpoint)
         if whole:
             self._own_names.add(point.checkpoint.name)
+
+    def record_restore_from(self, parent: Checkpoint) -> None:
+        """Updates the terms after a restore from another run. What the job saves next does not
+        continue any checkpoint of its own run, so it may only add steps above the highest."""
+        self._change(branch_from="", must_advance=True, replace_any=False)
+        self.descend_from(parent)
 
     def branch_after(self, client: _native.Client, base: Checkpoint) -> None:
         """Makes the job's first commit supersede the checkpoints after `base`. This is for a job
@@ -242,13 +258,14 @@ class History:
         remove: Sequence[str] = (),
     ) -> None:
         """Changes a checkpoint's tags. A tag that is added leaves the checkpoint that had it."""
-        removed = client.retag(self.exact_name(client, checkpoint), add=add, remove=remove)
+        name = self.exact_name(client, checkpoint)
+        _, removed = client.label(name, add_tags=add, remove_tags=remove)
         _notices.log_removed(removed, self._own_ids)
 
     def discard(self, client: _native.Client, checkpoint: Checkpoint) -> None:
         """Moves a checkpoint to the trash, unless it is gone already."""
         with contextlib.suppress(NotFoundError):
-            removed = client.delete(self.exact_name(client, checkpoint), rotation=False)
+            removed = client.delete(self.exact_name(client, checkpoint))
             _notices.log_removed(removed, self._own_ids)
 
     def exact_name(self, client: _native.Client, checkpoint: Checkpoint) -> str:
@@ -298,4 +315,4 @@ class History:
         if self._terms.replace_tag_holder:
             for checkpoint in self.checkpoints(client):
                 if checkpoint.id in self._own_ids and not checkpoint.tags:
-                    client.delete(checkpoint.name, rotation=False)
+                    client.delete(checkpoint.name)

@@ -13,11 +13,19 @@ PACKED_DTYPES: set[str]
 
 _Info: TypeAlias = dict[str, Any]
 
+def format_size(size_bytes: int, /) -> str: ...
 def copy_memory(copies: Sequence[tuple[int, int, int]], /) -> None:
     """Each is from an address, to an address, and of a size."""
 
 def hash_memory(ranges: Sequence[tuple[int, int]], /) -> list[bytes]:
     """Each is an address and a size."""
+
+class Cancellation:
+    """The calls that a thread makes within `with` raise CancelledError once `cancel` is called."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+    def cancel(self) -> None: ...
 
 class SaveOptions:
     overwrite: bool
@@ -57,6 +65,7 @@ class Upload:
         self, contents: Contents, blob_indexes: list[int], writer: int, options: SaveOptions, /
     ) -> None:
         """`contents` has only this writer's blobs, whose indexes in the upload are given."""
+    def write_all(self, contents: Contents, options: SaveOptions, /) -> None: ...
     def commit(self) -> _Info: ...
     def abort(self) -> None:
         """Tries to; the lease ends an upload that is left."""
@@ -75,8 +84,18 @@ class Checkpoint:
     def load(self, spans: list[Span], dtypes: list[str], /) -> None: ...
     def close(self) -> None: ...
 
+class Watcher:
+    def next(self, timeout: float | None, /) -> tuple[_Info, int, list[str]] | None:
+        """The checkpoint, how many were missed before it, and their names."""
+    def close(self) -> None: ...
+
 class Client:
-    def __init__(self, server: str, retry_seconds: float, /) -> None: ...
+    def __init__(self, server: str, retry_seconds: float, is_patient: bool, /) -> None: ...
+    def outage(self) -> str | None:
+        """Why some call has been failing for a while, if it is still being retried."""
+    def copy(self, name: str, to: str, to_server: str, options: SaveOptions, /) -> _Info: ...
+    def watch(self, run: str, after: str, existing: bool, /) -> Watcher: ...
+    def metrics(self, run: str, /) -> list[_Info]: ...
     def estimate(self, name: str, contents: Contents, options: SaveOptions, /) -> _Info: ...
     def save(self, name: str, contents: Contents, options: SaveOptions, /) -> _Info: ...
     def begin(self, name: str, contents: Contents, options: SaveOptions, /) -> Upload: ...
@@ -92,11 +111,12 @@ class Client:
         *,
         source_order: str = "",
         source_dtypes: Sequence[str] = (),
+        opaque: bool = False,
     ) -> _Info:
         """Warns of the weights that it could not read."""
-    def pull(self, name: str, path: bytes, /) -> str:
+    def pull(self, name: str, path: bytes, options: dict[str, Any] = ..., /) -> str:
         """Warns of the weights that it could not convert."""
-    def checkpoints(self, prefix: str, /) -> list[_Info]: ...
+    def checkpoints(self, prefix: str, /, *, deleted: bool = False) -> list[_Info]: ...
     def keeps_history(self) -> bool:
         """False for a server without a trash, ids as versions and conditional commits."""
     def resume_point(self, name: str, /) -> tuple[_Info | None, str, list[_Info]]:
@@ -105,6 +125,28 @@ class Client:
     def retain(self, run: str, policy: Policy, /) -> None: ...
     def rollback(self, name: str, job_id: str, /) -> tuple[str, list[_Info]]:
         """The run's new head, and what was removed."""
-    def retag(self, name: str, *, add: Sequence[str], remove: Sequence[str]) -> list[_Info]:
-        """Adds and removes tags in one step. Returns what retention then removed."""
-    def delete(self, name: str, *, rotation: bool) -> list[_Info]: ...
+    def label(
+        self,
+        name: str,
+        *,
+        add_tags: Sequence[str] = (),
+        remove_tags: Sequence[str] = (),
+        marked_bad: bool | None = None,
+        metrics: Mapping[str, float] = ...,
+    ) -> tuple[_Info, list[_Info]]:
+        """Makes all changes in one step. Returns the checkpoint, and what retention then
+        removed."""
+    def delete(
+        self,
+        name: str,
+        *,
+        rotation: bool = False,
+        whole_run: bool = False,
+        purge: bool = False,
+        only_deleted: bool = False,
+        dry_run: bool = False,
+    ) -> list[_Info]: ...
+    def undelete(
+        self, name: str, *, whole_run: bool, overwrite: bool
+    ) -> tuple[list[_Info], list[str], list[_Info]]:
+        """The checkpoints, the tags that they did not get back, and what was removed."""

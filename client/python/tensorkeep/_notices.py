@@ -29,26 +29,36 @@ def warn(message: str) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Removal:
-    """The fields of the protocol's Removal message."""
+class Removal:
+    """A checkpoint that a call removed. As a string, it says why, and how to undo that."""
 
     name: str
     id: str
     tags: list[str]
     reason: str
-    fate: str
-    name_taken: bool
+    # The name of a value of the protocol's Removal.Fate.
+    fate: str = dataclasses.field(repr=False)
+    name_taken: bool = dataclasses.field(repr=False)
+
+    @property
+    def in_trash(self) -> bool:
+        return self.fate == "FATE_IN_TRASH"
+
+    @property
+    def name_by_id(self) -> str:
+        return f"{self.name.partition('@')[0]}@id:{self.id}"
 
     def __str__(self) -> str:
         tags = f" (tagged {', '.join(self.tags)})" if self.tags else ""
-        by_id = f"{self.name.partition('@')[0]}@id:{self.id}"
-        undo = f"tensorkeep undelete {by_id}{' --overwrite' if self.name_taken else ''}"
+        undo = f"tensorkeep undelete {self.name_by_id}{' --overwrite' if self.name_taken else ''}"
         outcome = {
             "FATE_IN_TRASH": f"to undo: {undo}",
             "FATE_TURNOVER": "routine turnover skips the trash",
             "FATE_NO_ROOM": "there is no room to keep it in the trash",
         }
-        return f"{self.name}{tags} was {self.reason}; {outcome.get(self.fate, 'there is no trash')}"
+        return (
+            f"{self.name}{tags} was {self.reason}; {outcome.get(self.fate, 'it is gone for good')}"
+        )
 
 
 def log_removed(
@@ -56,7 +66,7 @@ def log_removed(
 ) -> None:
     """Logs each removal as a WARNING, or as INFO if it is routine turnover, or the job replaced or
     deleted a checkpoint of its own."""
-    for removal in (_Removal(**fields) for fields in removed):
+    for removal in (Removal(**fields) for fields in removed):
         expected = (removal.name_taken or by_request) and removal.id in own_ids
         routine = expected or removal.fate == "FATE_TURNOVER"
         _log.log(logging.INFO if routine else logging.WARNING, "%s", removal)
@@ -72,6 +82,15 @@ def log_branched(checkpoint: Checkpoint, superseded_count: int, former_latest_id
         checkpoint.name.partition("@")[0],
         former_latest_id,
     )
+
+
+def log_waiting(outage: str, retry_seconds: float) -> None:
+    _log.warning("%s; retrying for up to %g seconds", outage, retry_seconds)
+
+
+def warn_missed(before: Checkpoint, count: int, names: list[str]) -> None:
+    which = f": {listed(names)}" if names else ""
+    warn(f"the watch missed {count} before {before.name}, which had been removed{which}")
 
 
 def warn_overruled(run: str, operators_policy: str) -> None:

@@ -60,6 +60,9 @@ class Server:
         os.environ["TENSORKEEP_SERVER"] = self.address
         _running.add(self)
 
+    def __repr__(self) -> str:
+        return f"<Server at {self.address}{'' if self in _running else ', closed'}>"
+
     def close(self) -> None:
         self._process.terminate()
         if self in _running:

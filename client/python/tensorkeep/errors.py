@@ -57,6 +57,14 @@ class ConflictError(InputError):
     """Someone else has committed to the run, or rolled it back. The message says who."""
 
 
+class PreconditionError(InputError):
+    """The server cannot do that as things stand. For example, the upload has ended."""
+
+
+class CancelledError(InputError):
+    """A background save was given up for a newer one. It is never raised to the job."""
+
+
 class MismatchError(InputError):
     """The checkpoint does not match the state. The state is unchanged."""
 

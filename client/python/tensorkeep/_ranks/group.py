@@ -1,18 +1,26 @@
 """Collective steps in which all ranks of a job get the same result, or the same error."""
 
+import concurrent.futures
 import contextlib
 import pickle
-import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from tensorkeep._state.tensors import imported_torch
+from tensorkeep._ranks.coordinator import jax_job
+from tensorkeep._ranks.gloo import torch_job
+from tensorkeep._ranks.link import Link
 from tensorkeep.errors import Error, InputError, UnavailableError, UsageError
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_SIZE_TAG, _MESSAGE_TAG = 1, 2
+# How long a rank waits for another that is at work, as on a large write. Retries come on top.
+_WORK_SECONDS = 1800.0
+# gloo and JAX take timeouts in 32 bits of milliseconds.
+_MOST_SECONDS = 2e6
+# In a broadcast, each rank passes the message on to this many others.
+_FAN_OUT = 8
 
 
 class _Failure:
@@ -23,12 +31,34 @@ class _Failure:
         self.error = error if isinstance(error, Error) else InputError(f"rank {rank}: {error!r}")
 
 
+def _interruptibly(wait: Callable[[], T]) -> T:
+    """Calls `wait` so that Ctrl-C ends the call, though it leaves the wait itself running."""
+    if threading.current_thread() is not threading.main_thread():
+        return wait()
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(wait())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="tensorkeep-ranks", daemon=True).start()
+    except RuntimeError:
+        # No thread can start in an exit handler.
+        return wait()
+    return outcome.result()
+
+
 @contextlib.contextmanager
 def _watching_for_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise UnavailableError(f"another rank of the job was lost: {error}") from error
+        raise UnavailableError(
+            f"another rank of the job was lost, or did not make this call in time: {error}"
+        ) from error
 
 
 def _first_failure(outcomes: list[Any]) -> _Failure | None:
@@ -46,19 +76,31 @@ def require_same(names: list[str], verb: str, argument: str) -> None:
 
 
 class Ranks:
-    """All ranks of torch.distributed or, without it, this process alone. Rank 0 is the *leader*.
+    """All ranks of torch.distributed or jax.distributed or, without those, this process alone. Rank
+    0 is the *leader*. For one thread at a time; a background save has a Ranks of its own.
 
-    The ranks communicate over a gloo group of their own. So a background save can use it while the
-    job uses its other groups, and after the job has destroyed those.
+    A step may wait for a server for `retry_seconds`. With `raises_own_errors`, an exception that is
+    not one of ours is raised unchanged on the rank where it occurred.
     """
 
-    def __init__(self, distributed: bool = True) -> None:
-        dist = sys.modules.get("torch.distributed")
-        self.rank, self.size = 0, 1
-        self._group: Any = None
-        if distributed and dist is not None and dist.is_available() and dist.is_initialized():
-            self.rank, self.size = dist.get_rank(), dist.get_world_size()
-            self._group = dist.new_group(backend="gloo") if self.size > 1 else None
+    def __init__(
+        self, distributed: bool = True, retry_seconds: float = 0, raises_own_errors: bool = True
+    ) -> None:
+        job = (torch_job() or jax_job()) if distributed else None
+        self.rank, self.size, self._job_timeout = job[:3] if job else (0, 1, 0.0)
+        self._link = _interruptibly(job.connect) if job and job.size > 1 else None
+        self._patience = min(max(self._job_timeout, _WORK_SECONDS) + retry_seconds, _MOST_SECONDS)
+        self._raises_own_errors = raises_own_errors
+        self._is_out_of_step = False
+
+    def meet(self, each: Callable[[], T], leader: Callable[[list[T]], U]) -> U:
+        """Like `agree`, for the quick first step of a call. It waits for a rank that is late only
+        as long as the job itself would."""
+        if self.size == 1:
+            return leader([each()])
+        timeout = min(self._job_timeout, _MOST_SECONDS)
+        result: U = self._exchange(each, leader, self._broadcast, timeout)
+        return result
 
     def agree(self, each: Callable[[], T], leader: Callable[[list[T]], U]) -> U:
         """Runs `each` on every rank and `leader` on all their results, and returns its result to
@@ -68,19 +110,35 @@ class Ranks:
         """
         if self.size == 1:
             return leader([each()])
-        result: U = self._exchange(each, leader, self._broadcast)
+        result: U = self._exchange(each, leader, self._broadcast, self._patience)
         return result
 
     def deal(self, each: Callable[[], T], leader: Callable[[list[T]], list[U]]) -> U:
         """Like `agree`, but `leader` returns one value for each rank, which gets only its own."""
         if self.size == 1:
             return leader([each()])[0]
-        result: U = self._exchange(each, leader, self._scatter)
+        result: U = self._exchange(each, leader, self._scatter, self._patience)
         return result
 
+    def start_vote(self, vote: bool) -> Callable[[], bool]:
+        """See `Link.start_vote`. Requires several ranks."""
+        assert self._link is not None
+        with _watching_for_lost_ranks():
+            result = self._link.start_vote(vote)
+        return lambda: self._wait(lambda _: result())
+
     def _exchange(
-        self, each: Callable[[], Any], leader: Callable[..., Any], answer_with: Callable[[Any], Any]
+        self,
+        each: Callable[[], Any],
+        leader: Callable[..., Any],
+        answer_with: Callable[[Any, float], Any],
+        timeout: float,
     ) -> Any:
+        if self._is_out_of_step:
+            raise UsageError(
+                "an earlier call of this Run was interrupted, or lost a rank, so the ranks are out "
+                "of step; make a new Run on all of them"
+            )
         own_error: Exception | None = None
 
         def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -91,69 +149,48 @@ class Ranks:
                 own_error = error
                 return _Failure(error, self.rank)
 
-        outcomes = self._gather(attempt(each))
-        answer = answer_with(
-            self.rank == 0 and (_first_failure(outcomes) or attempt(leader, outcomes))
-        )
-        if isinstance(answer, _Failure):
-            # An exception from the job's own code is raised unchanged on the rank where it
-            # occurred.
-            if own_error is not None and (
-                answer.rank == self.rank or not isinstance(own_error, Error)
-            ):
-                raise own_error
-            raise answer.error from own_error
-        return answer
+        self._is_out_of_step = True
+        outcomes = self._gather(attempt(each), timeout)
+        decided = self.rank == 0 and (_first_failure(outcomes) or attempt(leader, outcomes))
+        answer = answer_with(decided, timeout)
+        self._is_out_of_step = False
+        if not isinstance(answer, _Failure):
+            return answer
+        is_own = answer.rank == self.rank or not isinstance(own_error, Error)
+        if own_error is not None and is_own and self._raises_own_errors:
+            raise own_error
+        raise answer.error from (None if answer.error is own_error else own_error)
 
-    def _gather(self, value: Any) -> list[Any]:
+    def _gather(self, value: Any, timeout: float) -> list[Any]:
         """Returns all ranks' values on the leader, and an empty list on the other ranks."""
         if self.rank > 0:
-            self._send({0: value})
+            self._send({0: pickle.dumps(value)}, timeout)
             return []
-        return [value, *self._receive(range(1, self.size))]
+        return [value, *map(pickle.loads, self._receive(range(1, self.size), timeout))]
 
-    def _scatter(self, values: Any) -> Any:
+    def _scatter(self, values: Any, timeout: float) -> Any:
         """The leader passes a list with one value for each rank, or one failure for all."""
         if self.rank > 0:
-            return self._receive([0])[0]
+            return pickle.loads(*self._receive([0], timeout))
         own, *others = [values] * self.size if isinstance(values, _Failure) else values
-        self._send(dict(enumerate(others, 1)))
+        self._send(dict(enumerate(map(pickle.dumps, others), 1)), timeout)
         return own
 
-    # gloo's own gather and scatter would have every rank learn all sizes, and pad to the largest.
-    def _send(self, values: dict[int, Any]) -> None:
-        messages = {rank: self._bytes(pickle.dumps(value)) for rank, value in values.items()}
-        sizes = {rank: self._number(len(message)) for rank, message in messages.items()}
-        self._transfer(self._group.send, sizes, _SIZE_TAG)
-        self._transfer(self._group.send, messages, _MESSAGE_TAG)
+    def _broadcast(self, value: Any, timeout: float) -> Any:
+        parent, first_child = (self.rank - 1) // _FAN_OUT, self.rank * _FAN_OUT + 1
+        [message] = self._receive([parent], timeout) if self.rank > 0 else [pickle.dumps(value)]
+        if children := range(first_child, min(first_child + _FAN_OUT, self.size)):
+            self._send(dict.fromkeys(children, message), timeout)
+        return pickle.loads(message)
 
-    def _receive(self, ranks: Iterable[int]) -> list[Any]:
-        sizes = {rank: self._number(0) for rank in ranks}
-        self._transfer(self._group.recv, sizes, _SIZE_TAG)
-        messages = {rank: self._bytes(bytes(int(size))) for rank, size in sizes.items()}
-        self._transfer(self._group.recv, messages, _MESSAGE_TAG)
-        return [pickle.loads(message.numpy()) for message in messages.values()]
+    def _send(self, messages: dict[int, bytes], timeout: float) -> None:
+        self._wait(lambda link: link.send(messages, timeout))
 
-    @staticmethod
-    def _transfer(start: Callable[..., Any], tensors: dict[int, Any], tag: int) -> None:
+    def _receive(self, ranks: Iterable[int], timeout: float) -> list[bytes]:
+        return self._wait(lambda link: link.receive(ranks, timeout))
+
+    def _wait(self, wait: Callable[[Link], T]) -> T:
+        link = self._link
+        assert link is not None
         with _watching_for_lost_ranks():
-            for work in [start([tensor], rank, tag) for rank, tensor in tensors.items()]:
-                work.wait()
-
-    def _broadcast(self, value: Any) -> Any:
-        group, message = self._group, pickle.dumps(value)
-        size = self._number(len(message))
-        with _watching_for_lost_ranks():
-            group.broadcast(size, 0).wait()
-            received = self._bytes(message if self.rank == 0 else bytes(int(size)))
-            group.broadcast(received, 0).wait()
-        return pickle.loads(received.numpy())
-
-    @staticmethod
-    def _number(number: int) -> Any:
-        return imported_torch().tensor([number], device="cpu")
-
-    @staticmethod
-    def _bytes(message: bytes) -> Any:
-        torch = imported_torch()
-        return torch.frombuffer(bytearray(message), dtype=torch.uint8)
+            return _interruptibly(lambda: wait(link))

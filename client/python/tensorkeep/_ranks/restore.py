@@ -1,29 +1,90 @@
 """Restores on all ranks. Either all succeed, or all refuse with their states unchanged."""
 
+import dataclasses
 import hashlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
+from tensorkeep import _notices
+from tensorkeep._client import Checkpoint
 from tensorkeep._ranks.group import Ranks
 from tensorkeep._state.nodes import quoted
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.loader import Loader, WholeTreeNeededError
+from tensorkeep._state.restore.matching import Missing, Surgery
 from tensorkeep._state.restore.restorer import Report, Restorer
 from tensorkeep.errors import MismatchError
 
 
+@dataclasses.dataclass(frozen=True)
+class RestoreReport:
+    """What a restore loaded, and what it left, on all ranks together."""
+
+    checkpoint: Checkpoint
+    # The paths of the state that the checkpoint lacks. They keep their values.
+    missing: list[str]
+    # The paths of the checkpoint that the state lacks.
+    unexpected: list[str]
+    # For each other value that was left as it was, its path and how it differs.
+    mismatched: list[str]
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.missing or self.unexpected or self.mismatched)
+
+    def __str__(self) -> str:
+        lists = {
+            "not in the checkpoint": list(map(quoted, self.missing)),
+            "not in the state": list(map(quoted, self.unexpected)),
+            "different": self.mismatched,
+        }
+        lines = [f"{title}: {_notices.listed(items)}" for title, items in lists.items() if items]
+        extent = "all" if self.is_whole else "part"
+        return "\n  ".join([f"restored {extent} of {self.checkpoint.name}", *lines])
+
+
 class _Verdict(NamedTuple):
-    # Whether the ranks together restore the whole checkpoint.
-    is_whole: bool
+    # What a partial restore, or one that is not strict, leaves.
+    mismatches: list[str]
+    unexpected: list[str]
     # The paths of the objects that need a trial on any rank, and whether all ranks listed the same.
     doubted: set[str]
     is_unanimous: bool
+    unused_rules: list[str]
+
+
+def _distinct(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(line for each in lists for line in each))
+
+
+def _judge(reports: list[Report], name: str, surgery: Surgery) -> _Verdict:
+    taken = set[str]().union(*(report.taken for report in reports))
+    within = [path for path in _distinct(r.unplaced for r in reports) if path not in taken]
+    at_top = [path for path in _distinct(r.unplaced_at_top for r in reports) if path not in taken]
+    mismatches = _distinct(report.mismatches for report in reports)
+    unused_rules = sorted(set.intersection(*(report.unused_rules for report in reports)))
+
+    refusals = _distinct(report.refusals for report in reports)
+    # If no tensor at all matches, the names are wrong, and the job would train from scratch.
+    if not (surgery.partial and any(report.loads_tensors for report in reports)):
+        unplaced = within + at_top * (surgery.strict and (bool(mismatches) or not surgery.partial))
+        refusals += [*mismatches, *(f"{quoted(path)}: not in the state" for path in unplaced)]
+    if refusals:
+        doubts = (lines for report in reports for lines in report.doubts.values())
+        raise MismatchError(name, _distinct([refusals, *doubts, map(_unused, unused_rules)]))
+    doubted = {path for report in reports for path in report.doubts}
+    is_unanimous = all(report.doubts.keys() == doubted for report in reports)
+    return _Verdict(mismatches, within + at_top, doubted, is_unanimous, unused_rules)
+
+
+def _unused(rule: str) -> str:
+    return f"{rule!r} in `rename` matches no name of the checkpoint"
 
 
 def restore(
-    state: Any, name: str, opened: Callable[[], Loader], ranks: Ranks, strict: bool
-) -> bool:
-    """Restores the state, and returns whether the ranks together restored the whole checkpoint.
+    state: Any, checkpoint: Checkpoint, opened: Callable[[], Loader], ranks: Ranks, surgery: Surgery
+) -> RestoreReport:
+    """Restores the state.
 
     1. If the ranks' states have different keys, as pipeline stages do, each learns the others'.
     2. Each rank matches its state with the checkpoint, and the leader checks all their reports.
@@ -31,7 +92,7 @@ def restore(
        runs a trial load, and then gives the object its former state back.
     4. Each rank fills its tensors, and passes its objects their states.
     """
-    restorer = Restorer(state)
+    name, restorer = checkpoint.name, Restorer(state, surgery)
     elsewhere = _paths_elsewhere(restorer, ranks) if ranks.size > 1 else None
     resolvers: list[RankResolver] = []
 
@@ -46,33 +107,31 @@ def restore(
             return match(doubted)
 
     def judge(reports: list[Report]) -> _Verdict:
-        taken = set[str]().union(*(report.taken for report in reports))
-        unplaced = [path for each in reports for path in each.unplaced if path not in taken]
-        at_top = [path for each in reports for path in each.unplaced_at_top if path not in taken]
-        mismatches = [line for report in reports for line in report.mismatches]
-        mismatches += (f"{quoted(path)}: not in the state" for path in unplaced + at_top * strict)
-        if mismatches:
-            refuse([mismatches, *(lines for each in reports for lines in each.doubts.values())])
-        doubted = {path for report in reports for path in report.doubts}
-        return _Verdict(not at_top, doubted, all(each.doubts.keys() == doubted for each in reports))
+        return _judge(reports, name, surgery)
 
-    def refuse(mismatches: list[list[str]]) -> None:
-        if lines := list(dict.fromkeys(line for each in mismatches for line in each)):
+    def judge_trials(outcomes: list[dict[str, list[str]]]) -> tuple[set[str], list[str]]:
+        lines = _distinct(lines for each in outcomes for lines in each.values())
+        if lines and not surgery.partial:
             raise MismatchError(name, lines)
+        return {path for each in outcomes for path in each}, lines
 
-    verdict = ranks.agree(match, judge)
+    verdict, failed_trials = ranks.agree(match, judge), list[str]()
     if not verdict.is_unanimous:
         ranks.agree(lambda: match(verdict.doubted), judge)
     if verdict.doubted:
         will_load = False
         try:
-            ranks.agree(restorer.run_trials, refuse)
+            restorer.refused, failed_trials = ranks.agree(restorer.run_trials, judge_trials)
             will_load = True
         finally:
             restorer.undo_trials(will_load)
     ranks.agree(restorer.finish, len)
     resolvers[-1].warn(name)
-    return verdict.is_whole
+    for rule in verdict.unused_rules:
+        _notices.warn(_unused(rule))
+    missing = [line.path for line in verdict.mismatches if isinstance(line, Missing)]
+    others = [line for line in verdict.mismatches if not isinstance(line, Missing)]
+    return RestoreReport(checkpoint, missing, verdict.unexpected, others + failed_trials)
 
 
 def _paths_elsewhere(restorer: Restorer, ranks: Ranks) -> set[str] | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorkeep._state import classes, composites, configs, nodes
+from tensorkeep._state import classes, composites, configs, jax_arrays, nodes
 from tensorkeep._state.tensors import (
     Tensor,
     dtype_name,
@@ -117,6 +117,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     nodes.STATE_OF: lambda state, _: state,
     nodes.KEY_ORDER: lambda items, keys: {key: items[key] for key in keys if key in items} | items,
     nodes.STRIDED: in_memory_order,
+    nodes.RANDOM_KEY: jax_arrays.random_key,
     nodes.PART: lambda values, *_: values[0] if len(values) == 1 else values,
     nodes.SUBTYPE: classes.make_subtype,
     nodes.RECORD: classes.make_record,

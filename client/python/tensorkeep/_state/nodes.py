@@ -38,6 +38,7 @@ PLACED = "tensorkeep.Placed"
 STRIDED = "tensorkeep.Strided"
 KEY_ORDER = "tensorkeep.KeyOrder"
 STATE_OF = "tensorkeep.StateOf"
+RANDOM_KEY = "jax.random.key"
 
 # The tags of wrappers. A wrapper's first child is a tensor or a container, and its other children
 # are metadata about that child.
@@ -53,6 +54,7 @@ WRAPPERS = frozenset(
         STRIDED,
         KEY_ORDER,
         STATE_OF,
+        RANDOM_KEY,
     }
 )
 

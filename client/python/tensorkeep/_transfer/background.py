@@ -1,55 +1,290 @@
-"""Runs a save in a background thread. A failure that nobody collects fails the process at exit."""
+"""A Run's background saves, which one thread sends in order.
 
+Usually there is one at most, and the next call waits for it. While the server is away:
+
+1. A new save cancels the last one, and takes its buffer.
+2. But a milestone stays, and the new save queues behind it with a buffer of its own.
+
+All ranks take these decisions together, so their queues are alike. A cancelled save keeps its
+place, and fails on all ranks at its next collective step. A failure that the job never collects
+fails the process at exit.
+"""
+
+import collections
 import contextlib
+import dataclasses
 import functools
 import multiprocessing.util
 import os
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-T = TypeVar("T")
+from tensorkeep import _native, _notices
+from tensorkeep._client import Checkpoint
+from tensorkeep._ranks.group import Ranks, require_same
+from tensorkeep._transfer.free_memory import free_memory_bytes
+from tensorkeep._transfer.outages import Probe
+from tensorkeep._transfer.saving import Save
+from tensorkeep._transfer.staging import Staging
+from tensorkeep.errors import (
+    CancelledError,
+    Error,
+    InputError,
+    NotFoundError,
+    PreconditionError,
+    UnavailableError,
+)
+
+# How often a call that waits for a save checks for an outage.
+_LOOK_SECONDS = 0.1
+# How long to wait for a cancelled save to let go of its buffer, before taking another.
+_RELEASE_SECONDS = 0.25
 
 
-class Background(Generic[T]):
-    def __init__(self, work: Callable[[], T]) -> None:
-        self._work = work
-        self._error: BaseException | None = None
-        self._done = threading.Event()
+@dataclasses.dataclass
+class QueuedSave:
+    # Such as "team/llama@200".
+    label: str
+    save: Save
+    send: Callable[[], Checkpoint]
+    is_milestone: bool
+    queued_at: float = dataclasses.field(default_factory=time.monotonic)
+
+
+class _View(NamedTuple):
+    """What one rank sees."""
+
+    name: str
+    finished_count: int
+    outage: str | None
+    has_spare_memory: bool
+
+
+class Turn(NamedTuple):
+    """What the ranks have agreed before a new save."""
+
+    # How many of the Run's background saves have finished on all ranks.
+    finished_count: int
+    # Why some are unfinished, if an outage is the reason.
+    outage: str | None
+    may_go_on: bool
+    # The outage has lasted for longer than the limit.
+    is_overdue: bool
+
+
+def named_error(label: str, error: BaseException) -> Error:
+    """Returns an error of the same class, or else an InputError, that says which save failed."""
+    is_ours = isinstance(error, Error)
+    kind = type(error) if isinstance(error, Error) else InputError
+    named = kind(f"saving {label} failed: {error if is_ours else repr(error)}")
+    named.__cause__ = None if is_ours else error
+    return named
+
+
+class BackgroundSaves:
+    """The methods are for the job's thread. `retry_seconds` is that of `client`."""
+
+    def __init__(self, client: Callable[[], _native.Client], retry_seconds: float) -> None:
+        self._client, self._retry_seconds = client, retry_seconds
+        # The buffer of the newest save.
+        self.staging = Staging()
+        self._away_since: float | None = None
+        self._notices: list[str] = []
+        self._forget_saves()
+
+    def _forget_saves(self) -> None:
+        # Guards the other members here, and is notified when a save finishes.
+        self._changed = threading.Condition()
+        self._queue: collections.deque[QueuedSave] = collections.deque()
+        self._finished_count = 0
+        self._last_stored: Checkpoint | None = None
+        # Each has the `_finished_count` from which it is known.
+        self._failures: list[tuple[int, Error]] = []
+        self._probe: Probe | None = None
+        self._is_in_turn = False
+
+    @contextlib.contextmanager
+    def take_turn(self, ranks: Ranks, name: Callable[[], str], may_jump: bool) -> Iterator[Turn]:
+        """Waits, with all ranks, until a new save may use `staging`: until the earlier ones have
+        finished or, if `may_jump`, the server is away. `name` returns the new save's name; if it
+        raises on any rank, this raises on all. Submit the save within the `with`."""
+        while True:
+            turn = ranks.meet(lambda: self._look(ranks, name()), self._decide)
+            if turn.may_go_on and (may_jump or not turn.outage):
+                break
+            self._pause_in(turn.outage)
+        self._is_in_turn = True
+        try:
+            if turn.outage:
+                self._jump(turn, name())
+            else:
+                self._away_since = self._last_stored = None
+            yield turn
+        finally:
+            self._is_in_turn = False
+            self._end_probe_if_idle()
+
+    def submit(self, queued: QueuedSave) -> None:
         _unclaimed.add(self)
         _watch_exit(os.getpid())
-        threading.Thread(target=self._run, name="tensorkeep-save", daemon=False).start()
+        with self._changed:
+            self._queue.append(queued)
+            if len(self._queue) == 1:
+                threading.Thread(target=self._send_all, name="tensorkeep-save").start()
 
-    def _run(self) -> None:
-        try:
-            self._result = self._work()
-        except BaseException as error:
-            self._error = error
-        finally:
-            del self._work
-            self._done.set()
+    def conclude(self, turn: Turn, own_failure: Error | None = None) -> None:
+        """Tells the job what became of its earlier saves. Call it once the new save is safe."""
+        notices, self._notices = self._notices, []
+        for notice in notices:
+            _notices.warn(notice)
+        self._raise_failures(turn.finished_count, own_failure)
 
-    def wait(self) -> None:
-        self._done.wait()
+    def wait(self) -> Checkpoint | None:
+        """Waits for all saves, and raises their failures. Involves no other rank."""
+        while not self._wait_until_idle(_LOOK_SECONDS):
+            self._pause_in(self._outage(probes=False))
+        stored, self._last_stored = self._last_stored, None
+        self._raise_failures(self._finished_count)
+        return stored
 
-    def result(self) -> T:
-        self.wait()
-        _unclaimed.discard(self)
-        if self._error is not None:
-            raise self._error
-        return self._result
+    def _wait_until_idle(self, seconds: float | None) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._queue, seconds)
+
+    def _outage(self, probes: bool) -> str | None:
+        with self._changed:
+            if not self._queue:
+                return None
+            if probes and (self._probe is None or self._probe.is_over()):
+                self._probe = Probe(self._client())
+            return self._client().outage() or (self._probe.outage() if self._probe else None)
+
+    def _end_probe_if_idle(self) -> None:
+        """The probe outlasts a save that is replaced, or each new one would wait for another."""
+        with self._changed:
+            if self._probe and not (self._queue or self._is_in_turn):
+                self._probe.cancel()
+                self._probe = None
+
+    def _look(self, ranks: Ranks, name: str) -> _View:
+        outage = self._outage(probes=False)
+        if not outage and not self._wait_until_idle(_LOOK_SECONDS):
+            outage = self._outage(probes=ranks.rank == 0)
+        with self._changed:
+            needs_buffer = bool(self._queue) and self._queue[-1].is_milestone
+            finished_count = self._finished_count
+        has_spare_memory = not needs_buffer or self._has_spare_memory()
+        return _View(name, finished_count, outage, has_spare_memory)
+
+    def _has_spare_memory(self) -> bool:
+        """Whether all ranks on this host can take another buffer, and leave as much again."""
+        ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        return free_memory_bytes() > 2 * ranks_here * self.staging.size
+
+    def _decide(self, views: list[_View]) -> Turn:
+        require_same([view.name for view in views], "saves", "step")
+        counts = [view.finished_count for view in views]
+        with self._changed:
+            submitted_count = self._finished_count + len(self._queue)
+        outage = next((view.outage for view in views if view.outage), None)
+        if outage is None or max(counts) == submitted_count:
+            return Turn(min(counts), None, min(counts) == submitted_count, is_overdue=False)
+        away_seconds = 0.0 if self._away_since is None else time.monotonic() - self._away_since
+        may_go_on = all(view.has_spare_memory for view in views)
+        return Turn(min(counts), outage, may_go_on, away_seconds >= self._retry_seconds)
+
+    def _pause_in(self, outage: str | None) -> None:
+        """Sleeps briefly if there is an outage, and logs one that is new."""
+        if outage is None:
+            return
+        if self._away_since is None:
+            self._away_since = time.monotonic()
+            _notices.log_waiting(outage, self._retry_seconds)
+        time.sleep(_LOOK_SECONDS)
+
+    def _jump(self, turn: Turn, name: str) -> None:
+        """Makes `staging` free for a new save, although the earlier ones are unfinished."""
+        if self._away_since is None or turn.is_overdue:
+            self._away_since = time.monotonic()
+        with self._changed:
+            if not self._queue:
+                return
+            last = self._queue[-1]
+        notice = f"{turn.outage}; {name} waits in memory until the server is back"
+        if last.is_milestone:
+            self.staging = Staging()
+            self._notices.append(f"{notice}, after the milestone {last.label}")
+            return
+        if not last.save.cancel(_RELEASE_SECONDS if self._has_spare_memory() else None):
+            self.staging = Staging()
+        if turn.is_overdue:
+            with self._changed:
+                self._failures.append((0, named_error(last.label, UnavailableError(turn.outage))))
+        else:
+            self._notices.append(f"{notice}, in place of {last.label}, which is given up")
+
+    def _raise_failures(self, finished_count: int, own_failure: Error | None = None) -> None:
+        with self._changed:
+            errors = [error for count, error in self._failures if count <= finished_count]
+            self._failures = [each for each in self._failures if each[0] > finished_count]
+            if not self._queue and not self._failures:
+                _unclaimed.discard(self)
+        errors += [own_failure] if own_failure else []
+        if len(errors) > 1:
+            raise type(errors[-1])("\n".join(map(str, errors)))
+        if errors:
+            raise errors[0]
+
+    def _send_all(self) -> None:
+        queued: QueuedSave | None = self._queue[0]
+        outcome: Checkpoint | BaseException | None = None
+        while queued is not None:
+            # After one save has timed out, those that have waited for as long do not start over.
+            is_overdue = time.monotonic() - queued.queued_at >= self._retry_seconds
+            if isinstance(outcome, UnavailableError) and is_overdue:
+                queued.save.fail(outcome)
+            try:
+                outcome = _send(queued)
+            except BaseException as error:
+                outcome = error
+            queued = self._finish(outcome)
+
+    def _finish(self, outcome: Checkpoint | BaseException) -> QueuedSave | None:
+        """Records the outcome of the first save, and returns the next."""
+        with self._changed:
+            label = self._queue.popleft().label
+            self._finished_count += 1
+            if isinstance(outcome, Checkpoint):
+                self._last_stored, self._away_since = outcome, None
+            elif not isinstance(outcome, CancelledError):
+                self._failures.append((self._finished_count, named_error(label, outcome)))
+            self._end_probe_if_idle()
+            self._changed.notify_all()
+            return self._queue[0] if self._queue else None
 
 
-_unclaimed: set[Background] = set()  # type: ignore[type-arg]
-os.register_at_fork(after_in_child=_unclaimed.clear)
+def _send(queued: QueuedSave) -> Checkpoint:
+    # An upload's lease may run out during an outage, or the catalog may lose it in a failover.
+    with contextlib.suppress(PreconditionError, NotFoundError):
+        return queued.send()
+    return queued.send()
 
 
-def is_ours(work: Background[T]) -> bool:
-    """Whether the result is still to be collected. False in a forked child, which lacks the
-    thread."""
-    return work in _unclaimed
+# Those that have unfinished saves, or failures that the job has not been given.
+_unclaimed: set[BackgroundSaves] = set()
+
+
+def _forget_in_child() -> None:
+    """A forked child lacks the threads, and the failures are its parent's."""
+    while _unclaimed:
+        _unclaimed.pop()._forget_saves()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
 
 
 @functools.cache
@@ -60,10 +295,10 @@ def _watch_exit(process: int) -> None:
 
 def _fail_if_a_save_failed() -> None:
     failed = False
-    for work in list(_unclaimed):
+    for saves in list(_unclaimed):
         try:
-            work.result()
-        except Exception:
+            saves.wait()
+        except (Exception, KeyboardInterrupt):
             failed = True
             print("A checkpoint was not saved:", file=sys.stderr)
             traceback.print_exc()

@@ -27,6 +27,12 @@ class Staging:
         self._buffer: Any = np.empty(0, np.uint8)
         self._pinned = False
         self._spare: SparePages | None = None
+        # A CUDA stream for each GPU.
+        self._streams: dict[Any, Any] = {}
+
+    @property
+    def size(self) -> int:
+        return int(self._buffer.size)
 
     def prepare(self, size: int, wait: bool) -> None:
         """Has about `size` bytes touched for the first save, so that it does not stall for that."""
@@ -50,6 +56,8 @@ class Staging:
             if addresses[i] is None and _is_on_gpu(pieces[i].data)
         }
         start = self._reserve(end, pinned=bool(gpus))
+        for gpu in gpus:
+            self._start_stream(gpu)
 
         spans: list[Span] = []
         copies = []
@@ -66,8 +74,15 @@ class Staging:
             spans.append((blob.name, offset, data.shape, address or 0, size))
         _native.copy_memory(copies)
         for gpu in gpus:
-            imported_torch().cuda.current_stream(gpu).synchronize()
+            self._streams[gpu].synchronize()
         return spans
+
+    def _start_stream(self, gpu: Any) -> None:
+        """Has our stream wait for the work that the job has queued, which makes the values."""
+        cuda = imported_torch().cuda
+        if gpu not in self._streams:
+            self._streams[gpu] = cuda.Stream(gpu)
+        self._streams[gpu].wait_stream(cuda.current_stream(gpu))
 
     def _reserve(self, size: int, pinned: bool) -> int:
         if size > self._buffer.size or pinned > self._pinned:
@@ -79,12 +94,15 @@ class Staging:
             self._pinned = pinned
         return int(self._buffer.ctypes.data)
 
-    @staticmethod
-    def _convert(data: Tensor, destination: Any) -> None:
+    def _convert(self, data: Tensor, destination: Any) -> None:
         if isinstance(data, np.ndarray):
             destination.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
+            return
+        torch = imported_torch()
+        target = torch.from_numpy(destination).view(data.dtype).view(data.shape)
+        # Resolve first: a non-blocking copy would conjugate on the host before the values arrive.
+        if data.is_cuda:
+            with torch.cuda.stream(self._streams[data.device]):
+                target.copy_(resolved(data), non_blocking=True)
         else:
-            target = imported_torch().from_numpy(destination).view(data.dtype).view(data.shape)
-            # Resolve first: a non-blocking copy would conjugate on the host before the values
-            # arrive.
-            target.copy_(resolved(data), non_blocking=data.is_cuda)
+            target.copy_(resolved(data))

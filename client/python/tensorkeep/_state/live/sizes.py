@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tensorkeep._state.jax_arrays import is_jax_array
 from tensorkeep._state.live.survey import parameters_of
 from tensorkeep._state.live.walking import MAX_DEPTH, children_of
 from tensorkeep._state.sharding import Shard
@@ -36,6 +37,8 @@ def _sizes_within(
         yield id(value.tensor), _size_of(value.tensor)
     elif is_tensor(value):
         yield id(value), _size_of(value) // world_size
+    elif is_jax_array(value):
+        yield id(value), value.size * value.dtype.itemsize // world_size
     elif is_module(value):
         for tensor in (*value.parameters(), *value.buffers()):
             yield id(tensor), _size_of(tensor) // world_size

@@ -4,13 +4,16 @@ The nodes passed in must be resolved for this rank, and so contain no ByRank nod
 returned are for `Loader.prepare` and `Loader.build`.
 """
 
+import copy
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkeep import _native
-from tensorkeep._state import classes, composites, nodes
+from tensorkeep._state import classes, composites, jax_arrays, nodes
 from tensorkeep._state.composites import take_apart
+from tensorkeep._state.jax_arrays import is_jax_array
 from tensorkeep._state.nodes import (
     CompositeNode,
     Node,
@@ -20,7 +23,7 @@ from tensorkeep._state.nodes import (
     computed,
     kind_of,
 )
-from tensorkeep._state.restore.loader import Loader
+from tensorkeep._state.restore.loader import Loader, is_castable
 from tensorkeep._state.sharding import (
     Shard,
     UnknownLayoutError,
@@ -55,6 +58,8 @@ class _InPlaceFill(NamedTuple):
 
 
 def spec_of(target: Any) -> TensorSpec:
+    if is_jax_array(target):
+        return jax_arrays.spec_of_array(target)
     tensor = target.tensor if isinstance(target, Shard) else target
     return TensorSpec(dtype_name(tensor.dtype), tuple(target.shape))
 
@@ -101,17 +106,26 @@ def _copy_or_replace(target: Any, built: Any) -> Any:
 
 
 class Binder:
-    def __init__(self, loader: Loader) -> None:
-        self.loader = loader
+    def __init__(self, loader: Loader, casts: bool = False) -> None:
+        """With `casts`, a floating-point tensor can go to a target of any floating-point dtype."""
+        self.loader, self.casts = loader, casts
         # The stored tensor that each live tensor is bound to, by the live tensor's `identity_of`.
         self._bound: dict[object, str] = {}
+
+    def without_casts(self) -> "Binder":
+        """Returns a binder that shares this one's loader, and its record of what is bound."""
+        other = copy.copy(self)
+        other.casts = False
+        return other
 
     def spec(self, node: Node, dtype: str = "") -> TensorSpec | None:
         """Returns the saved dtype and shape as a target of `dtype` would hold them, or None if the
         node is not a tensor."""
         node = nodes.unwrapped(node)
         if kind_of(node) == "tensor":
-            return self.loader.spec(node[1], dtype)
+            spec = self.loader.spec(node[1], dtype)
+            is_cast = self.casts and is_castable(spec.dtype) and is_castable(dtype)
+            return spec._replace(dtype=dtype) if is_cast else spec
         if kind_of(node) not in (nodes.COMPOSITE, nodes.PART):
             return None
         whole = (CompositeNode if node[0] == nodes.COMPOSITE else PartNode)(*node[1])
@@ -119,6 +133,8 @@ class Binder:
 
     def obstacle(self, target: Any, node: Node) -> str | None:
         """Returns why the target cannot take a saved tensor of its dtype and shape, or None."""
+        if is_jax_array(target):
+            return jax_arrays.why_unlike(target, node)
         try:
             boxes = _boxes_of(target)
         except UnknownLayoutError as error:
@@ -140,7 +156,9 @@ class Binder:
 
     def reserve(self, target: Any, node: Node) -> None:
         """Claims the target's memory for a tensor that the target's owner will copy in."""
-        if fill := self._in_place_fill(target, nodes.unwrapped(node)):
+        if not is_jax_array(target) and (
+            fill := self._in_place_fill(target, nodes.unwrapped(node))
+        ):
             self._claim(fill)
 
     def _claim(self, fill: _InPlaceFill) -> bool:
@@ -193,8 +211,10 @@ class Binder:
         """Arranges for the target to be filled in place. `obstacle` must have returned None.
 
         If the target is already bound to a tensor that the checkpoint does not tie to this one, a
-        new tensor receives the values.
+        new tensor receives the values. So it does for a JAX array, which cannot be filled.
         """
+        if is_jax_array(target):
+            return self.bind_new(target, node)
         node = nodes.unwrapped(node)
         if self.bind_alike(target, node):
             return target
@@ -214,6 +234,9 @@ class Binder:
     def bind_new(self, like: Any, node: Node) -> Node:
         """Arranges for a new tensor to be filled, with the device and the sharding of `like`, and
         the saved dtype and class."""
+        if is_jax_array(like):
+            request = functools.partial(self.loader.request, nodes.unwrapped(node)[1])
+            return jax_arrays.array_like(like, node, request)
         node = nodes.unwrapped(node)
         if isinstance(like, Shard):
             local = self._bind_new_box(*_boxes_of(like)[0], node)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._client import Checkpoint
-from tensorkeep._state import classes, nodes
+from tensorkeep._state import classes, jax_arrays, nodes
 from tensorkeep._state.codecs import DECODERS, TAGS_WITH_CLASS
 from tensorkeep._state.live.gc_pause import gc_paused
 from tensorkeep._state.nodes import (
@@ -27,6 +27,7 @@ from tensorkeep._state.nodes import (
     kind_of,
     quoted,
 )
+from tensorkeep._state.restore.slices import Slice
 from tensorkeep._state.tensors import (
     Tensor,
     address_of,
@@ -39,7 +40,7 @@ from tensorkeep._state.tensors import (
 )
 from tensorkeep.errors import UnsupportedError
 
-Framework: TypeAlias = Literal["torch", "numpy"]
+Framework: TypeAlias = Literal["torch", "numpy", "jax"]
 
 # Tensors that the C++ client cannot fill directly, such as a GPU's, pass through bounce buffers in
 # host memory. A batch of reads ends when its buffers reach this size.
@@ -63,6 +64,10 @@ _WHOLE = Part(0, 1, holds_lease=True)
 
 class WholeTreeNeededError(Exception):
     """A value is to be built from all ranks' values, of which a part has only one."""
+
+
+def is_castable(dtype: str) -> bool:
+    return "float" in dtype and dtype in _native.DTYPES and not dtype.startswith(_NOT_CAST)
 
 
 def _must_not_cast(composite: nodes.CompositeNode) -> bool:
@@ -113,6 +118,10 @@ class Loader:
         self._direct_targets: list[Tensor] = []
         self._requested_memory: set[object] = set()
         self._uncast: set[str] = set()
+        # The part to load of some of the tensors that `prepare` allocates, by name.
+        self.slices: dict[str, Slice] = {}
+        # Each buffer that `build` is to turn into a JAX array, by its id, and then that array.
+        self._for_jax: dict[int, Any] = {}
         self._find_class = functools.cache(lambda name: classes.find_class(name, allow_pickle))
 
     def _open(self, part: Part) -> None:
@@ -155,9 +164,13 @@ class Loader:
     def fork(self) -> "Loader":
         """Returns a loader of the same open checkpoint, which fills only its own requests."""
         forked = copy.copy(self)
-        forked._tensors, forked._requested_memory = {}, set()
+        forked._tensors, forked._requested_memory, forked._for_jax = {}, set(), {}
         forked._requests, forked._direct_spans, forked._direct_targets = [], [], []
         return forked
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._requests or self._direct_spans)
 
     def spec(self, name: str, dtype: str = "") -> TensorSpec:
         """Returns a stored tensor's dtype and shape, as a target of `dtype` would hold it.
@@ -292,6 +305,10 @@ class Loader:
             entry, tensor = self.entries[node[1]], self._tensors[node[1]]
             if entry.dtype == "string":
                 return _split_strings(tensor.tobytes(), entry.shape)
+            if id(tensor) in self._for_jax:
+                if self._for_jax[id(tensor)] is None:
+                    self._for_jax[id(tensor)] = jax_arrays.from_host(tensor)
+                return self._for_jax[id(tensor)]
             return tensor.tobytes() if entry.dtype == "opaque" else tensor
         children = [self.build(child) for child in node[1]]
         if kind in TAGS_WITH_CLASS:
@@ -299,30 +316,45 @@ class Loader:
         return pickle.loads(*children) if kind == nodes.PICKLED else DECODERS[kind](*children)
 
     def _default_framework(self) -> Framework:
-        if self._framework != "numpy" and imported_torch() is None:
+        if self._framework in (None, "torch") and imported_torch() is None:
             if self._framework is None and importlib.util.find_spec("torch") is None:
                 return "numpy"
             importlib.import_module("torch")
         return self._framework or "torch"
 
     def _allocate(self, entry: Entry, as_array: bool) -> None:
-        first = self._tensors.get(entry.first_name)
+        if part := self.slices.get(entry.name):
+            tensor = self._new_tensor(entry._replace(shape=part.result_shape), as_array)
+            self._tensors[entry.name] = tensor
+            self.request(entry.name, part.offset, tensor.reshape(part.shape))
+            return
+        tie = entry.name if entry.first_name in self.slices else entry.first_name
+        first = self._tensors.get(tie)
         if first is None:
-            first = self._tensors[entry.first_name] = self._new_tensor(entry, as_array)
+            first = self._tensors[tie] = self._new_tensor(entry, as_array)
             self.request(entry.name, None, first)
         self._tensors[entry.name] = first
 
     def _new_tensor(self, entry: Entry, as_array: bool) -> Tensor:
         if entry.dtype in ("opaque", "string"):
             return np.empty(entry.size, np.uint8)
-        is_cast = "float" in entry.dtype and not entry.dtype.startswith(_NOT_CAST)
-        name = (self._cast if is_cast and entry.name not in self._uncast else None) or entry.dtype
+        is_cast = is_castable(entry.dtype) and entry.name not in self._uncast
+        name = (self._cast if is_cast else None) or entry.dtype
         shape = entry.shape
         if entry.dtype in _native.PACKED_DTYPES:
             name, shape = self.spec(entry.name, "uint8")
-        if (as_array and self._framework != "torch") or self._default_framework() == "numpy":
+        # A restore gives a JAX program its own arrays back, even where the state has none yet.
+        is_restored_to_jax = self._device is None and entry.device == jax_arrays.JAX_DEVICE
+        is_for_jax = self._framework == "jax" or (is_restored_to_jax and jax_arrays.imported_jax())
+        is_array = as_array and self._framework != "torch"
+        if is_array or is_for_jax or self._default_framework() == "numpy":
             try:
-                return np.empty(shape, name)
+                if not is_for_jax:
+                    return np.empty(shape, name)
+                importlib.import_module("jax")
+                buffer = jax_arrays.aligned_empty(shape, name)
+                self._for_jax[id(buffer)] = None
+                return buffer
             except TypeError:
                 raise UnsupportedError(
                     f"cannot load {entry.name!r}: NumPy has no {name}; pass dtype='float32'"

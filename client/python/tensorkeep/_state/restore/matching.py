@@ -5,7 +5,7 @@ for that value. Matching changes nothing in the live state.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorkeep._state import nodes
 from tensorkeep._state.live.survey import Survey
@@ -16,6 +16,21 @@ from tensorkeep._state.restore.loader import Loader
 from tensorkeep._state.sharding import empty_dtensor
 
 
+class Surgery(NamedTuple):
+    """How far a checkpoint may differ from the state. These are the arguments of `Run.restore`."""
+
+    strict: bool = True
+    partial: bool = False
+    rename: Mapping[str, str] | Callable[[str], str] | None = None
+    cast: bool = False
+
+
+class Missing(str):
+    """The description of a mismatch that is a path which the checkpoint lacks."""
+
+    path: str
+
+
 class MatchContext:
     def __init__(
         self,
@@ -23,14 +38,20 @@ class MatchContext:
         resolver: RankResolver,
         survey: Survey,
         match_nested: Callable[[Any, Node, str], None],
+        surgery: Surgery,
     ) -> None:
         """`match_nested` matches a stateful object that is part of another object's state."""
         self.resolver, self.survey, self.match_nested = resolver, survey, match_nested
         # This binder fills live tensors, so its loader runs only once every rank has matched.
-        self.in_place = Binder(loader.fork())
+        self.in_place = Binder(loader.fork(), surgery.cast)
         # This binder fills only new tensors, so its loader may run before a trial.
-        self.into_new = Binder(loader.fork())
+        self.into_new = Binder(loader.fork(), surgery.cast)
+        self.is_partial = surgery.partial
+        # In a partial restore, a value with a mismatch is left as it is. So is a stateful object,
+        # unless its matcher has left out only the part that differs, and has added that to
+        # `skipped`.
         self.mismatches: list[str] = []
+        self.skipped: list[str] = []
         # The saved paths that no rank's state has.
         self.unplaced: list[str] = []
         # Callbacks to run once every object has loaded its state.
@@ -50,7 +71,9 @@ class MatchContext:
 
     @staticmethod
     def describe_missing(path: str) -> str:
-        return f"{quoted(path)}: not in the checkpoint"
+        line = Missing(f"{quoted(path)}: not in the checkpoint")
+        line.path = path
+        return line
 
     def note_unplaced(self, node: Node, path: str) -> None:
         """Records a saved key that this rank's state lacks, unless another rank will restore it."""

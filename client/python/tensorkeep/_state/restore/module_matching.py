@@ -1,6 +1,7 @@
 """Matches a saved `state_dict` with a module, whose hooks may resize or rename as it loads."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from tensorkeep._state.restore.binding import Binder, spec_of
 from tensorkeep._state.restore.load_hooks import LoadHooks
 from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.object_matching import ObjectMatcher
-from tensorkeep._state.restore.trials import Doubts
+from tensorkeep._state.restore.trials import Doubts, cloned
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import plain_name
 from tensorkeep._state.tensors import is_lazy
@@ -56,19 +57,27 @@ def match_module(
         )
         return context.into_new, None, doubts
 
-    def add_difference(line: str, may_be_accepted: bool) -> None:
-        (doubts.lines if may_be_accepted else context.mismatches).append(line)
+    # The keys for which a partial restore gives the module its own values.
+    kept = []
+
+    def add_difference(key: Any, line: str, may_be_accepted: bool) -> None:
+        if context.is_partial:
+            context.skipped.append(line)
+            kept.append(key)
+        else:
+            (doubts.lines if may_be_accepted else context.mismatches).append(line)
 
     for key in template:
         if key not in saved:
-            add_difference(context.describe_missing(join(path, key)), hooks.may_rename(key))
+            add_difference(key, context.describe_missing(join(path, key)), hooks.may_rename(key))
     parameters = {plain_name(name) for name, _ in module.named_parameters(remove_duplicate=False)}
     values, matched = {}, set()
     for key, inner in saved.items():
         place, target = join(path, key), template.get(key)
         if key not in template:
             if (
-                place in resolver.elsewhere
+                context.is_partial
+                or place in resolver.elsewhere
                 or resolver.is_foreign(inner)
                 or not hooks.may_rename(key)
             ):
@@ -88,20 +97,22 @@ def match_module(
         was, live = context.in_place.spec(inner), spec_of(target)
         if was and was.shape == live.shape and 0 not in live.shape:
             # `load_state_dict` would silently cast the tensor.
-            context.mismatches.append(difference)
+            add_difference(key, difference, may_be_accepted=False)
         elif (was, live.shape) != ((live.dtype, (1,)), ()):
             # The one difference let through is a vector of one element, which PyTorch loads into a
             # scalar.
-            add_difference(difference, hooks.may_resize(key))
+            add_difference(key, difference, hooks.may_resize(key))
 
     needs_trial = is_doubted or bool(doubts.lines)
     binder = context.into_new if needs_trial else context.in_place
     others = ObjectMatcher(context, binder, None)
+    for key in kept:
+        values.pop(key, None)
     for key, inner in values.items():
         target = template.get(key)
         if key not in matched:
-            kept = None if is_tensor_or_shard(target) else target
-            values[key] = others.match(kept, inner, join(path, key))
+            like = None if is_tensor_or_shard(target) else target
+            values[key] = others.match(like, inner, join(path, key))
             continue
         is_third_party = hooks.is_third_party(key)
         if needs_trial or is_third_party:
@@ -111,4 +122,15 @@ def match_module(
             values[key] = binder.bind(target, inner)
         if isinstance(target, Shard) and not is_third_party:
             values[key] = computed(lambda shard: shard.tensor, values[key])
+    for key in kept:
+        values[key] = computed(
+            functools.partial(_own_value, template[key], hooks.is_third_party(key))
+        )
     return binder, context.with_entries(node, path, values), doubts
+
+
+def _own_value(value: Any, is_for_third_party: bool) -> Any:
+    """Returns a value of a module's own `state_dict`, in the form that the module loads."""
+    if is_for_third_party:
+        return cloned(value)
+    return value.tensor if isinstance(value, Shard) else value

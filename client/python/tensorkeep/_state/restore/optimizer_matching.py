@@ -12,6 +12,7 @@ from tensorkeep._state.live.optimizers import Param, innermost, undo_casts
 from tensorkeep._state.nodes import Node, computed, constant, join, kind_of, map_of, quoted
 from tensorkeep._state.restore.binding import Binder, spec_of
 from tensorkeep._state.restore.load_hooks import LoadHooks
+from tensorkeep._state.restore.loader import is_castable
 from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.optimizer_pairing import Pairing
 from tensorkeep._state.sharding import empty_dtensor, is_dtensor
@@ -55,13 +56,31 @@ def check_same_class(
         )
 
 
+def match_scheduler(
+    context: MatchContext, scheduler: object, template: Mapping[Any, Any], node: Node, path: str
+) -> Node:
+    saved = context.entries(node, path) or {}
+    check_same_class(context, scheduler, template, saved, path)
+    # A whole restore reports this for the optimizer, and a partial one would go on.
+    rates = context.elements(saved.get("base_lrs"), path) if context.is_partial else None
+    if rates is not None and len(rates) != (count := len(template.get("base_lrs", rates))):
+        saved_groups = f"rates for {len(rates)} groups of parameters"
+        context.mismatches.append(context.describe_difference(path, saved_groups, count))
+    return context.resolver.resolve(node, path)
+
+
+def _describe_change(param: Param, was: str, path: str) -> str:
+    saved = f"the state of a parameter of {was}"
+    return MatchContext.describe_difference(path, saved, f"one of {param.spec}")
+
+
 class OptimizerMatcher:
     def __init__(
         self, context: MatchContext, binder: Binder, optimizer: Any, params: list[Param], path: str
     ) -> None:
         self._context, self._resolver, self._binder = context, context.resolver, binder
         self._optimizer, self._params, self._path = optimizer, params, path
-        self._holder = innermost(optimizer)
+        self._holder, self._exact_binder = innermost(optimizer), binder.without_casts()
         self._slots_path = join(path, "state")
         # The saved parameters' names and specs, by their saved numbers. Both are empty if the
         # checkpoint has only the optimizer's `state_dict`.
@@ -104,7 +123,7 @@ class OptimizerMatcher:
         self._check_order(paired.numbers, others)
 
         values = {
-            "state": self._state(state, paired.numbers, paired.saved_numbers),
+            "state": self._state(state, paired.numbers, paired.saved_numbers, template["state"]),
             "param_groups": (
                 "list",
                 [map_of((constant(k), v) for k, v in g.items()) for g in paired.groups],
@@ -146,20 +165,35 @@ class OptimizerMatcher:
                 f"{type(self._optimizer).__name__}'s state depends"
             )
 
-    def _state(self, saved: dict[Any, Node], paired: dict[int, Any], numbers: set[Any]) -> Node:
+    def _state(
+        self,
+        saved: dict[Any, Node],
+        paired: dict[int, Any],
+        numbers: set[Any],
+        live: Mapping[Any, Any],
+    ) -> Node:
+        """In a partial restore, a parameter that is new or has changed keeps its `live` state."""
+        context = self._context
         # torch.distributed.checkpoint turns every key into text.
         by_text = {str(number): number for number in numbers}
         saved = {by_text.get(key, key): slots for key, slots in saved.items()}
         state, resized = {}, []
         for param in self._params:
-            number = paired[param.number]
+            number = paired.get(param.number)
             path = join(self._slots_path, param.name if param.in_state else param.number)
             was = self._resolver.pick(self._specs.get(number), path, essential=True)
-            if was is not None and param.spec and was != str(param.spec):
+            is_changed = self._has_changed(param, was)
+            if number is None or (is_changed and context.is_partial):
+                context.skipped += [_describe_change(param, was, path)] if is_changed else []
+                if param.number in live:
+                    state[param.number] = constant(live[param.number])
+                continue
+            if is_changed:
                 resized.append((param, was, path))
             if number in saved and self._is_for_this_rank(param, saved[number], number):
                 slots = self._resolver.resolve(saved[number], path, essential=True)
-                state[param.number] = self._slots(param, slots, path)
+                saved_dtype = was.partition(" ")[0] if was else ""
+                state[param.number] = self._slots(param, saved_dtype, slots, path)
         self._check_resized_params(resized)
         for key in saved.keys() - numbers:
             if not self._resolver.is_foreign(saved[key]):
@@ -168,6 +202,14 @@ class OptimizerMatcher:
                     saved[key], place, self._binder, essential=True
                 )
         return map_of((constant(key), value) for key, value in state.items())
+
+    def _has_changed(self, param: Param, was: str | None) -> bool:
+        """Whether the parameter's spec differs from the saved one, by more than a cast."""
+        if was is None or param.spec is None:
+            return False
+        dtype = was.partition(" ")[0]
+        is_cast = self._binder.casts and is_castable(dtype) and is_castable(param.spec.dtype)
+        return was != str(param.spec._replace(dtype=dtype) if is_cast else param.spec)
 
     def _check_resized_params(self, resized: list[tuple[Param, str, str]]) -> None:
         """Adds a mismatch for each parameter whose spec has changed, unless its module has
@@ -178,9 +220,7 @@ class OptimizerMatcher:
             if id(module) not in may_resize:
                 may_resize[id(module)] = LoadHooks(module).has_third_party
             if not may_resize[id(module)]:
-                self._add_mismatch(
-                    f"the state of a parameter of {was}", f"one of {param.spec}", path
-                )
+                self._context.mismatches.append(_describe_change(param, was, path))
 
     def _is_for_this_rank(self, param: Param, slots: Node, number: Any) -> bool:
         if is_zero_redundancy(self._optimizer):
@@ -193,17 +233,20 @@ class OptimizerMatcher:
             self._names.get(number)
         )
 
-    def _slots(self, param: Param, node: Node, path: str) -> Node:
+    def _slots(self, param: Param, saved_dtype: str, node: Node, path: str) -> Node:
+        """`saved_dtype` is that of the saved parameter. Only slots that had it follow its cast."""
         live = self._holder.state.get(param.tensor)
         items = nodes.items_of(node)
         if kind_of(node) not in ("map", nodes.KEY_ORDER) or items is None:
-            return self._bind_slot(param, node, None, path)
+            return self._bind_slot(self._exact_binder, param, node, None, path)
         values = []
         for key, value in items:
             slot = live.get(key) if type(live) is dict and type(key) is str else None
             self._check_slot(param, key, value, join(path, key))
             if key != "step":
-                value = self._bind_slot(param, value, slot, join(path, key))
+                spec = self._binder.spec(value)
+                binder = self._binder if spec and spec.dtype == saved_dtype else self._exact_binder
+                value = self._bind_slot(binder, param, value, slot, join(path, key))
             values.append((key, value))
         return map_of(values)
 
@@ -215,17 +258,20 @@ class OptimizerMatcher:
         if saved.shape != live.shape and type(self._holder).__module__.startswith("torch.optim."):
             self._add_mismatch(list(saved.shape), f"a parameter of {list(live.shape)}", path)
 
-    def _bind_slot(self, param: Param, node: Node, slot: Any, path: str) -> Node:
+    def _bind_slot(self, binder: Binder, param: Param, node: Node, slot: Any, path: str) -> Node:
         """Binds a saved slot. A tensor of the parameter's shape gets its device and its sharding.
 
         `slot` is the optimizer's current value, which is filled in place if it is suitable.
         """
-        binder, parameter, live = self._binder, param.tensor, param.spec
+        parameter, live = param.tensor, param.spec
         saved = binder.spec(node)
         if saved is None:
             if kind_of(node) in (None, nodes.STATE_OF):
                 return self._context.without_template(node, path, binder)
-            return (node[0], [self._bind_slot(param, child, None, path) for child in node[1]])
+            return (
+                node[0],
+                [self._bind_slot(binder, param, child, None, path) for child in node[1]],
+            )
         like: Any = param.shard or parameter
         if live is None or saved.shape != live.shape or (is_dtensor(like) and not saved.shape):
             cuts = nodes.elements_of(node[1][1]) if kind_of(node) == nodes.PLACED else None
@@ -236,17 +282,18 @@ class OptimizerMatcher:
                 mesh, saved.shape, cuts if len(cuts) == mesh.ndim else [None] * mesh.ndim
             )
         elif kind_of(node) == nodes.STRIDED and is_plain(parameter) and not param.shard:
-            return node
+            is_cast = binder.spec(node, live.dtype) != saved
+            return binder.bind_new(like, node) if is_cast else node
         if obstacle := binder.obstacle(like, node):
             self._context.mismatches.append(f"{quoted(path)}: {obstacle}")
             return node
         if param.shard:
             return computed(lambda shard: shard.tensor, binder.bind_new(like, node))
         can_fill = (
-            binder is self._context.in_place
+            binder.loader is self._context.in_place.loader
             and nodes.tensor_name(node)
             and type(slot) is type(like.detach())
-            and spec_of(slot) == saved
+            and spec_of(slot) == binder.spec(node, live.dtype if live else "")
             and is_plain(slot._local_tensor if is_dtensor(slot) else slot)
         )
         if can_fill:

@@ -13,7 +13,8 @@ from tensorkeep._state.restore.matching import MatchContext
 
 
 class Paired(NamedTuple):
-    # For each live parameter's number, its number in the checkpoint.
+    # For each live parameter's number, its number in the checkpoint. In a partial restore, some
+    # may have none.
     numbers: dict[int, Any]
     # The numbers of all saved parameters, paired or not.
     saved_numbers: set[Any]
@@ -107,13 +108,17 @@ class Pairing:
                 name in live or self._place(name) in self._resolver.elsewhere for name in names
             )
         ]
-        if lacking and len(lacking) == len(unplaced) and self._may_be_renamed(lacking):
+        context = self._context
+        may_guess = not context.is_partial and len(lacking) == len(unplaced)
+        if lacking and may_guess and self._may_be_renamed(lacking):
             numbers |= zip((param.number for param in lacking), unplaced, strict=True)
             return {param.number: numbers[param.number] for param in self._params}
-        self._context.unplaced += (self._place(self._saved_names[n][0]) for n in unplaced)
-        self._context.mismatches += (
-            self._context.describe_missing(self._place(m.name)) for m in lacking
-        )
+        context.unplaced += (self._place(self._saved_names[n][0]) for n in unplaced)
+        missing = [context.describe_missing(self._place(param.name)) for param in lacking]
+        if context.is_partial and numbers:
+            context.skipped += missing
+            return numbers
+        context.mismatches += missing
         return None if lacking else numbers
 
     @staticmethod
@@ -147,7 +152,8 @@ class Pairing:
         held = [group for group in groups if self._resolver.is_saved_by_this_rank(group.node)]
         is_scheduled = any("initial_lr" in group.fields for group in groups)
         is_in_stages = self._resolver.keys_differ or any(map(is_partial, self._names.values()))
-        if len(held) != len(live_groups) and (is_scheduled or not is_in_stages):
+        may_regroup = not is_scheduled and (is_in_stages or self._context.is_partial)
+        if len(held) != len(live_groups) and not may_regroup:
             self._add_mismatch(f"{len(held)} groups of parameters", len(live_groups))
             return None
 
@@ -165,8 +171,10 @@ class Pairing:
         sources: dict[int, _SavedGroup] = {}
         own = collections.defaultdict(list)
         for param in self._params:
-            was = group_of[numbers[param.number]]
             own[param.group].append(param.number)
+            if param.number not in numbers:
+                continue
+            was = group_of[numbers[param.number]]
             rates = (
                 (g.fields.get("initial_lr") for g in (was, held[param.group]))
                 if is_scheduled
@@ -184,11 +192,15 @@ class Pairing:
         paired = []
         for index, live_group in enumerate(live_groups):
             # An empty group has no parameter to pair by, so it is paired by position.
-            saved = sources.get(index) or (held[index] if len(held) == len(live_groups) else None)
+            # One that has only new parameters keeps its settings, unless a scheduler sets them.
+            by_position = len(held) == len(live_groups) and (is_scheduled or not own[index])
+            saved = sources.get(index) or (held[index] if by_position else None)
             fields = dict(saved.fields) if saved else _as_nodes(live_group)
             fields["params"] = ("list", own[index])
             if "param_names" in fields:
-                fields["param_names"] = ("list", [labels.get(numbers[n]) for n in own[index]])
+                own_names = dict(zip(own[index], live_group.get("param_names", ()), strict=False))
+                names = [labels.get(numbers.get(n), own_names.get(n)) for n in own[index]]
+                fields["param_names"] = ("list", names)
             paired.append(fields)
         return paired
 

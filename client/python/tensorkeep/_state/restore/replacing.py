@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorkeep._state import classes
 from tensorkeep._state.live.walking import children_of
+from tensorkeep._state.pytrees import is_pytree, pytree_with
 
 
 def replace(target: Any, value: Any) -> Any:
@@ -55,6 +56,8 @@ def changed_values(target: Any, values: dict[Any, Any]) -> dict[Any, Any]:
 
 def with_values(target: Any, changed: dict[Any, Any]) -> Any:
     """Sets the changed values and returns the container, or a copy if it is immutable."""
+    if is_pytree(target):
+        return pytree_with(target, changed)
     if isinstance(target, list | MutableMapping):
         for key, value in changed.items():
             target[key] = value

@@ -15,10 +15,11 @@ from tensorkeep._state.nodes import Node, join, kind_of, quoted
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore import replacing
 from tensorkeep._state.restore.loader import Loader, WholeTreeNeededError
-from tensorkeep._state.restore.matching import MatchContext
+from tensorkeep._state.restore.matching import MatchContext, Surgery
 from tensorkeep._state.restore.module_matching import match_module, whole_on_every_rank
 from tensorkeep._state.restore.object_matching import ObjectMatcher
-from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher, check_same_class
+from tensorkeep._state.restore.optimizer_matching import OptimizerMatcher, match_scheduler
+from tensorkeep._state.restore.renaming import Renaming
 from tensorkeep._state.restore.trials import Trial
 from tensorkeep._state.stateful import (
     RNG,
@@ -46,6 +47,8 @@ class Report(NamedTuple):
     """What one rank found when it matched its state with the checkpoint."""
 
     mismatches: list[str]
+    # The values that need other ranks than the job has. Even a partial restore refuses those.
+    refusals: list[str]
     # For each object that needs a trial, by its path, the differences that call for one.
     doubts: dict[str, list[str]]
     # The saved paths that no rank's state has. Those at the top level are listed separately,
@@ -54,14 +57,19 @@ class Report(NamedTuple):
     unplaced_at_top: list[str]
     # The paths that this rank restores, although another rank may report them as unplaced.
     taken: set[str]
+    loads_tensors: bool
+    # The keys of `rename` that matched no name.
+    unused_rules: set[str]
 
 
 class Restorer:
     """Restores one rank's state. Call `match`, then `run_trials` and `undo_trials` if there are
     doubts, and then `finish`. Only `finish` changes the state permanently."""
 
-    def __init__(self, state: Any) -> None:
-        self._state = state
+    def __init__(self, state: Any, surgery: Surgery) -> None:
+        self._state, self._surgery = state, surgery
+        # The paths of the objects that a partial restore leaves as they are, after a failed trial.
+        self.refused: Container[str] = ()
         # Each stateful object and its current state, by the object's id. A second call of
         # `state_dict` may be slow, as it is under FSDP1.
         self._templates: dict[int, tuple[Any, Any]] = {}
@@ -97,7 +105,11 @@ class Restorer:
 
         The objects at the `doubted` paths get a trial even if they match.
         """
-        self._context = context = MatchContext(loader, resolver, self._survey, self._match_nested)
+        context = MatchContext(loader, resolver, self._survey, self._match_nested, self._surgery)
+        self._context, tree, displaced, unused_rules = context, loader.tree(), [], set()
+        if self._surgery.rename is not None:
+            renaming = Renaming(self._surgery.rename, tree, self._state, self._children_to_rename)
+            tree, displaced, unused_rules = renaming.tree, renaming.displaced, renaming.unused_rules
         self._resolver, self._doubted = resolver, doubted
         self._trials: list[Trial] = []
         self._nested_steps: list[_Finish] = []
@@ -109,7 +121,7 @@ class Restorer:
         # memory is bound for its object, and a replaced value can be tied to a live tensor.
         self._bare_tensors: list[Callable[[], None] | _DenseTensor] = []
         self._replacements: list[Callable[[], None]] = []
-        self._finish = self._match(self._state, loader.tree(), "")
+        self._finish = self._match(self._state, tree, "")
         bind_alike = context.in_place.bind_alike
         for step in (*self._bare_tensors, *self._replacements):
             if not isinstance(step, tuple):
@@ -119,26 +131,37 @@ class Restorer:
             if not bind_alike(target, node):
                 steps[key] = self._match_tensor(target, node, join(path, key))
         return Report(
-            [*resolver.refusals.values(), *context.mismatches],
+            [*context.skipped, *context.mismatches],
+            list(resolver.refusals.values()),
             {trial.path: trial.doubts.lines for trial in self._trials},
             [path for path in context.unplaced if path not in self._top_keys],
-            [path for path in context.unplaced if path in self._top_keys],
+            [path for path in context.unplaced if path in self._top_keys] + displaced,
             resolver.taken,
+            context.in_place.loader.has_requests or context.into_new.loader.has_requests,
+            unused_rules,
         )
 
-    def run_trials(self) -> list[str]:
-        """Runs every trial, and returns the mismatches of the objects that refuse their states.
+    def _children_to_rename(self, value: Any) -> Mapping[Any, Any] | None:
+        value = unwrap(value)
+        if is_optimizer(value):
+            return None
+        return children_of(self._template(value) if accessors_of(value) else value)
+
+    def run_trials(self) -> dict[str, list[str]]:
+        """Runs every trial, and returns the mismatches of each object that refuses its state.
 
         It goes on after a refusal, since other ranks may wait for this one inside
         `load_state_dict`.
         """
         loader = self._context.into_new.loader
         loader.fill()
-        return [line for trial in self._trials for line in trial.run(loader.build(trial.node))]
+        outcomes = {trial.path: trial.run(loader.build(trial.node)) for trial in self._trials}
+        return {path: lines for path, lines in outcomes.items() if lines}
 
     def undo_trials(self, will_load: bool) -> None:
         while self._trials:
-            self._trials.pop().undo(will_load)
+            trial = self._trials.pop()
+            trial.undo(will_load and trial.path not in self.refused)
 
     def finish(self) -> None:
         self._context.into_new.loader.fill()
@@ -266,17 +289,19 @@ class Restorer:
         return None
 
     def _match_replacement(self, target: Any, node: Node, path: str) -> _Finish:
-        context = self._context
+        context, mismatch_count = self._context, len(self._context.mismatches)
         node = context.without_template(node, path, context.in_place)
+        # The top-level container cannot be replaced, only refilled.
+        kind = {"list": list, "map": dict}.get(kind_of(nodes.unwrapped(node)) or "", ())
+        if not path and not isinstance(target, kind):
+            what = f"a {type(target).__name__}"
+            context.mismatches.append(
+                context.describe_difference(path, context.describe(node), what)
+            )
+        if len(context.mismatches) > mismatch_count:
+            return lambda: target
         build = _builder(context.in_place.loader, node, path)
         if not path:
-            # The top-level container cannot be replaced, only refilled.
-            kind = kind_of(nodes.unwrapped(node))
-            if not isinstance(target, {"list": list, "map": dict}.get(kind or "", ())):
-                what = f"a {type(target).__name__}"
-                context.mismatches.append(
-                    context.describe_difference(path, context.describe(node), what)
-                )
             return lambda: replacing.fill(target, build())
         if not isinstance(target, dict | list) and not classes.is_record(target):
             return build
@@ -303,24 +328,27 @@ class Restorer:
         if kind_of(node) == nodes.STATE_OF:
             node = node[1][0]
         template: Any = self._template(target) if self._needs_template(target, node) else None
-        binder, doubts = context.into_new, None
+        binder, doubts, mismatch_count = context.into_new, None, len(context.mismatches)
         if is_optimizer(target) and could_be_state_of(target, template):
-            binder, params = context.in_place, params_of(target, template, self._survey)
+            # A partial restore may yet leave the optimizer as it is, so it must not fill its
+            # tensors.
+            binder = context.into_new if context.is_partial else context.in_place
+            params = params_of(target, template, self._survey)
             node = OptimizerMatcher(context, binder, target, params, path).match(node, template)
         elif is_module(target) and isinstance(template, Mapping):
             binder, node, doubts = match_module(context, target, template, node, path, is_doubted)
         elif is_scheduler(target):
-            check_same_class(
-                context, target, template or {}, context.entries(node, path) or {}, path
-            )
-            node = self._resolver.resolve(node, path)
+            node = match_scheduler(context, target, template or {}, node, path)
         else:
             matcher = ObjectMatcher(context, binder, target)
             node, doubts = matcher.match(template, node, path), matcher.doubts
+        if context.is_partial and len(context.mismatches) > mismatch_count:
+            context.skipped.append(f"{quoted(path)}: left as it was, as a whole")
+            return lambda: None
         if doubts and (doubts.lines or is_doubted):
             self._trials.append(Trial(path, target, accessors, template, node, doubts))
         build = _builder(binder.loader, node, path)
-        return lambda: accessors.set(build())
+        return lambda: None if path in self.refused else accessors.set(build())
 
     def _needs_template(self, target: Any, node: Node) -> bool:
         """Whether to ask the object for its current state. Inside a PerRank that is avoided if

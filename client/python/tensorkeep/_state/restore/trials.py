@@ -39,10 +39,10 @@ class Trial:
 
     def run(self, state: Any) -> list[str]:
         """Loads the state into the object, and returns any mismatches. Call `undo` afterwards."""
-        self._backup = _cloned(self.template)
+        self._backup = cloned(self.template)
         self._attributes = dict(getattr(self.target, "__dict__", {}))
         try:
-            self.accessors.set(_cloned(state))
+            self.accessors.set(cloned(state))
         except Exception as error:
             return [*self.doubts.lines, f"{quoted(self.path)} refuses that: {error!r}"]
         if not self.doubts.dtypes:
@@ -74,7 +74,7 @@ class Trial:
             vars(self.target).update(self._attributes)
 
 
-def _cloned(value: Any) -> Any:
+def cloned(value: Any) -> Any:
     """Copies the containers and the tensors in a value. All other objects are shared."""
     if isinstance(value, np.ndarray):
         return value.copy()
@@ -85,13 +85,13 @@ def _cloned(value: Any) -> Any:
             else value.detach().clone()
         )
     if isinstance(value, Shard):
-        return Shard(_cloned(value.tensor), value.offset, value.shape)
+        return Shard(cloned(value.tensor), value.offset, value.shape)
     if type(value) in (list, tuple):
-        return type(value)(map(_cloned, value))
+        return type(value)(map(cloned, value))
     if not isinstance(value, dict):
         return value
     clone = copy.copy(value)
-    clone.update({key: _cloned(inner) for key, inner in value.items()})
+    clone.update({key: cloned(inner) for key, inner in value.items()})
     return clone
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensorkeep._native import DTYPES
-from tensorkeep._state import classes, nodes
+from tensorkeep._state import classes, jax_arrays, nodes
 from tensorkeep._state.codecs import codec_for
 from tensorkeep._state.composites import Composite, take_apart
 from tensorkeep._state.live.gc_pause import gc_paused
@@ -27,6 +27,7 @@ from tensorkeep._state.live.optimizers import (
 from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.live.walking import MAX_DEPTH
 from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
+from tensorkeep._state.pytrees import children_of_pytree, is_pytree
 from tensorkeep._state.save.snapshot import FutureTensor, Snapshot, SnapshotBuilder
 from tensorkeep._state.sharding import (
     Box,
@@ -147,9 +148,13 @@ class Encoder:
             return self._placed(value, path, depth)
         if isinstance(value, FutureTensor):
             return self._tensors.add_future(path, value)
+        if jax_arrays.is_jax_array(value):
+            return self._tensors.add_jax_array(path, value)
         value = unwrap(value)
         if accessors_of(value):
             return self._stateful(value, path, depth)
+        if is_pytree(value):
+            return self._map(children_of_pytree(value), path, depth)
         return self._instance(value, path, depth)
 
     @contextlib.contextmanager

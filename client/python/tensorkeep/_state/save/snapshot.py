@@ -1,11 +1,12 @@
 """One rank's snapshot of a state, in which each tensor has a unique name and ties become views."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkeep._state import nodes
+from tensorkeep._native import DTYPES
+from tensorkeep._state import jax_arrays, nodes
 from tensorkeep._state.nodes import Blob, Node, Shape, quoted
 from tensorkeep._state.sharding import Sharded
 from tensorkeep._state.tensors import Tensor, dtype_name, has_memory, identity_of
@@ -72,13 +73,29 @@ class SnapshotBuilder:
         blob = future.blob._replace(name=self._claim(path))
         return self._add_whole(blob, future.like, blob.name)
 
-    def add_boxes(self, path: str, sharded: Sharded) -> Node:
-        """The boxes' tensors must be plain."""
+    def add_jax_array(self, path: str, array: Any) -> Node:
+        if obstacle := jax_arrays.why_without_values(array):
+            raise UnsupportedError(f"cannot save {quoted(path)}: {obstacle}")
+        if jax_arrays.is_random_key(array):
+            random = jax_arrays.imported_jax().random
+            integers = self.add_jax_array(path, random.key_data(array))
+            return (nodes.RANDOM_KEY, [integers, str(random.key_impl(array))])
+        if array.dtype.name not in DTYPES:
+            raise UnsupportedError(f"cannot save {quoted(path)}: it is an array of {array.dtype}")
+        values = jax_arrays.host_values_of(array)
+        if isinstance(values, Sharded):
+            return nodes.unwrapped(self.add_boxes(path, values, jax_arrays.JAX_DEVICE))
+        blob = self._blob(path, values, values)._replace(device=jax_arrays.JAX_DEVICE)
+        return self._add_whole(blob, values, identity_of(values))
+
+    def add_boxes(self, path: str, sharded: Sharded, device: str = "") -> Node:
+        """The boxes' tensors must be plain. `device` is recorded in place of theirs."""
         boxes = sharded.boxes
         for box in boxes:
             _require_values(box.values, path)
         first = boxes[0].values if boxes else None
         blob = self._blob(path, sharded, first)
+        blob = blob._replace(device=device or blob.device)
         identity = (sharded.shape, *((b.offset, identity_of(b.values)) for b in boxes))
         if self._add_blob_or_view(blob, identity if boxes else blob.name):
             self.snapshot.sharded.add(blob.name)
