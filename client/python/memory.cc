@@ -20,9 +20,17 @@ void CopyNonTemporal(Bytes from, MutableBytes to) {
 #ifdef __x86_64__
   // NOLINTBEGIN(portability-simd-intrinsics)
   if (reinterpret_cast<uintptr_t>(to.data()) % sizeof(__m128i) == 0) {
-    for (; done + sizeof(__m128i) <= from.size(); done += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(&to[done]),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(&from[done])));
+    constexpr size_t kLineBytes = 64;
+    constexpr size_t kPageBytes = 4096;
+    for (; done + 3 * kPageBytes <= from.size(); done += kLineBytes) {
+      // The CPU's own prefetcher stops at the end of a page. For the target, only the page's
+      // address needs looking up ahead of time.
+      __builtin_prefetch(&from[done + kPageBytes]);
+      if (done % kPageBytes == 0) __builtin_prefetch(&to[done + 3 * kPageBytes - 1], 0, 0);
+      for (size_t at = done; at < done + kLineBytes; at += sizeof(__m128i)) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(&to[at]),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(&from[at])));
+      }
     }
     _mm_sfence();
   }

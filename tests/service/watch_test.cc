@@ -138,16 +138,37 @@ TEST_F(WatchTest, AWatcherThatDiesHoldsNothingAfterItsLease) {
   EXPECT_EQ(Next(*watcher).value_or(v1::WatchResponse()).missed_count(), 3);
 }
 
-TEST_F(WatchTest, ATrainersRotationWaitsForAWatcher) {
+TEST_F(WatchTest, ATrainersRotationWaitsForAWatcherWhileItLivesAndStaysRoutine) {
+  const auto save_and_drop = [&](const std::string& tag, const std::string& former) {
+    Must(SaveNew("r@" + tag));
+    v1::DeleteRequest rotation;
+    rotation.set_name("r@" + former);
+    rotation.set_rotation(true);
+    Must(client_.Delete(rotation));
+  };
   const auto watcher = Must(client_.Watch("r"));
   Must(SaveNew("r@a"));
-  Must(SaveNew("r@b"));
-  v1::DeleteRequest rotation;
-  rotation.set_name("r@a");
-  rotation.set_rotation(true);
-  Must(client_.Delete(rotation));
+  save_and_drop("b", "a");
   EXPECT_EQ(Drain(*watcher), (Names{"default/r@1", "default/r@2"}));
   EXPECT_EQ(Listed(), Names{"default/r@2"});
+
+  save_and_drop("c", "b");
+  save_and_drop("d", "c");
+  EXPECT_EQ(Listed(), (Names{"default/r@3", "default/r@4"}));
+  Wait(settings_.lease + std::chrono::seconds(1));
+  EXPECT_EQ(Listed(), Names{"default/r@4"});
+  EXPECT_EQ(Trashed(), Names{});
+}
+
+TEST_F(WatchTest, AWatchOfExistingCheckpointsMissesOnlyWhatIsRemovedAfterItBegan) {
+  SaveSteps(1, 5);
+  Must(client_.Delete("r@2"));
+  Wait(std::chrono::seconds(1));
+  const auto watcher = Must(client_.Watch("r", {.existing = true}));
+  Must(client_.Delete("r@4"));
+  std::vector<uint64_t> missed;
+  while (const auto next = Next(*watcher)) missed.push_back(next->missed_count());
+  EXPECT_EQ(missed, (std::vector<uint64_t>{0, 0, 1}));
 }
 
 TEST_F(WatchTest, EveryCommitIsGivenOrReportedAsMissedOnceAndInOrder) {

@@ -14,6 +14,7 @@ from tensorkeep._manage import copy, delete, ls, mark, metric, tag, undelete
 from tensorkeep._native import VERSION
 from tensorkeep._notices import Removal
 from tensorkeep._programs import Server, serve
+from tensorkeep._ranks.preemption import shield_worker
 from tensorkeep._ranks.restore import RestoreReport
 from tensorkeep._run import Run
 from tensorkeep._state.codecs import Uninterpreted, register_codec
@@ -72,6 +73,7 @@ __all__ = [
     "register_codec",
     "save",
     "serve",
+    "shield_worker",
     "tag",
     "undelete",
 ]

@@ -77,10 +77,7 @@ class Run:
         )
         self._allow_pickle, self._distributed = allow_pickle, distributed
         self._planner, self._preemption = Planner(), Preemption()
-        self._patient_client = functools.cache(
-            functools.partial(connect, server, self._long_retry_seconds, is_patient=True)
-        )
-        self._background = BackgroundSaves(self._patient_client, self._long_retry_seconds)
+        self._background = BackgroundSaves(self._long_retry_seconds)
 
     def __repr__(self) -> str:
         return f"<Run {self.name}{f' on {self._server}' if self._server else ''}>"
@@ -88,6 +85,10 @@ class Run:
     @functools.cached_property
     def _client(self) -> _native.Client:
         return connect(self._server, self._retry_seconds, is_patient=True)
+
+    @functools.cached_property
+    def _patient_client(self) -> _native.Client:
+        return connect(self._server, self._long_retry_seconds, is_patient=True)
 
     @functools.cached_property
     def _ranks(self) -> Ranks:
@@ -143,11 +144,11 @@ class Run:
             return self._history.name_of(encode()[0])
 
         is_urgent = self._preemption.is_due
-        with background.take_turn(ranks, name, may_jump=is_urgent or not wait) as turn:
+        with background.cleared_for_save(ranks, name, may_queue=is_urgent or not wait) as clearance:
             number, options, snapshot = encode()
             label = f"the next step of {name()}" if number is None else name()
-            is_queued = not wait or turn.outage is not None
-            client = self._patient_client() if is_queued else self._client
+            is_queued = not wait or clearance.outage is not None
+            client = self._patient_client if is_queued else self._client
             save = Save(snapshot, ranks, background.staging, copy=is_queued)
             send = functools.partial(
                 save.send,
@@ -160,10 +161,10 @@ class Run:
                 ranks=self._background_ranks if is_queued else ranks,
             )
             if is_queued:
-                background.submit(QueuedSave(label, save, send, self._is_milestone(number)))
+                background.submit(QueuedSave(label, save, client, send, self._is_milestone(number)))
         if is_queued:
             stored = background.wait() if is_urgent else None
-            background.conclude(turn)
+            background.conclude(clearance)
             return stored
         stored, failure = None, None
         try:
@@ -171,7 +172,7 @@ class Run:
                 stored = send()
         except Error as error:
             failure = named_error(label, error)
-        background.conclude(turn, failure)
+        background.conclude(clearance, failure)
         return stored
 
     def _is_milestone(self, step: int | None) -> bool:
@@ -285,7 +286,7 @@ class Run:
         if not isinstance(after, str | Checkpoint | None) or (after is not None and existing):
             raise UsageError("pass either `existing`, or `after` with a Checkpoint or its cursor")
         cursor = after.cursor if isinstance(after, Checkpoint) else after or ""
-        ranks, client = self._start_call(), self._patient_client()
+        ranks, client = self._start_call(), self._patient_client
         with logging_outage(client, self._long_retry_seconds):
             return Watch(client, ranks, self.name, cursor, existing, timeout)
 

@@ -184,7 +184,7 @@ std::vector<CheckpointRow> ListAfter(Transaction& tx, const Name& run, uint64_t 
 }
 
 std::vector<CheckpointRow> ListUnwanted(Transaction& tx, const Name& run) {
-  return tx.All<CheckpointRow>(InRun("AND unwanted = 1"), run.project, run.run,
+  return tx.All<CheckpointRow>(InRun("AND unwanted = 1 ORDER BY +sequence"), run.project, run.run,
                                CheckpointState::kCommitted);
 }
 

@@ -93,6 +93,9 @@ struct CheckpointRow {
   bool undeleted = false;
   // Its trainer has dropped it, and it stays only while something protects it.
   bool unwanted = false;
+  // It is unwanted, and only a watcher has delayed its removal as routine turnover. This is not
+  // journaled: without it, the checkpoint goes to the trash.
+  bool rotated = false;
   // Its commit was interrupted and could not be finished, so it went straight to the trash.
   bool unpublished = false;
   // When it last entered or left the trash, by the trash's clock.
@@ -132,7 +135,7 @@ struct CheckpointRow {
         TK_COLUMN(parent_id), TK_COLUMN(heard_ms), TK_COLUMN(new_inf_in), TK_COLUMN(marked_good),
         TK_COLUMN(saved_under), TK_COLUMN(overwritten_as), TK_COLUMN(undeleted),
         TK_COLUMN(moved_us), TK_COLUMN(fate), TK_COLUMN(conditional), TK_COLUMN(unwanted),
-        TK_COLUMN(unpublished), TK_COLUMN(resume_key), TK_COLUMN(remainder),
+        TK_COLUMN(rotated), TK_COLUMN(unpublished), TK_COLUMN(resume_key), TK_COLUMN(remainder),
         Column("commit_position", &Row::position), TK_COLUMN(commit_number));
   }
 };

@@ -31,14 +31,20 @@ bool IsKeptBySomeoneElse(const Store& store, Transaction& tx, const CheckpointRo
 
 void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
                     const std::string& request_key) {
-  if (!IsKeptBySomeoneElse(store, tx, row)) {
-    if (!IsNeededToResume(store, tx, row) && !IsWatched(tx, row))
-      return Remove(store, tx, row, cause, request_key);
-    row.unwanted = true;
-  }
-  row.overwritten_as.clear();
-  UpdateCheckpoint(tx, row, &CheckpointRow::unwanted, &CheckpointRow::overwritten_as);
+  row.unwanted = !IsKeptBySomeoneElse(store, tx, row);
+  const bool may_go = row.unwanted && !IsNeededToResume(store, tx, row);
+  if (may_go && !IsWatched(tx, row)) return Remove(store, tx, row, cause, request_key);
+  // A watcher only delays a removal. After any other delay, it is no longer routine.
+  row.rotated = may_go && cause == Cause::kRotated;
+  if (!may_go) row.overwritten_as.clear();
+  UpdateCheckpoint(tx, row, &CheckpointRow::unwanted, &CheckpointRow::rotated,
+                   &CheckpointRow::overwritten_as);
   ForgetFormerTags(tx, row.id);
+}
+
+Cause CauseOfUnwanted(const CheckpointRow& row) {
+  if (row.rotated) return Cause::kRotated;
+  return row.overwritten_as.empty() ? Cause::kDeleted : Cause::kOverwritten;
 }
 
 std::vector<CheckpointRow> ListUnneeded(const Store& store, Transaction& tx, const Name& run) {
@@ -51,7 +57,7 @@ std::vector<CheckpointRow> ListUnneeded(const Store& store, Transaction& tx, con
 
 void SweepUnwanted(Store& store, Transaction& tx, const Name& run, const std::string& request_key) {
   for (const CheckpointRow& row : ListUnneeded(store, tx, run)) {
-    if (!IsWatched(tx, row)) Remove(store, tx, row, Cause::kDeleted, request_key);
+    if (!IsWatched(tx, row)) Remove(store, tx, row, CauseOfUnwanted(row), request_key);
   }
 }
 

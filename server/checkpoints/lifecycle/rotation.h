@@ -15,6 +15,8 @@ namespace tensorkeep::server {
 void RemoveUnwanted(Store& store, Transaction& tx, CheckpointRow row, Cause cause,
                     const std::string& request_key);
 
+Cause CauseOfUnwanted(const CheckpointRow& row);
+
 // Returns the run's unwanted checkpoints that nothing keeps any more, unless a watcher does.
 std::vector<CheckpointRow> ListUnneeded(const Store& store, Transaction& tx, const Name& run);
 

@@ -4,10 +4,12 @@
 #include "server/catalog/tables/history.h"
 #include "server/catalog/tables/leases.h"
 #include "server/catalog/tables/objects.h"
+#include "server/catalog/tables/watchers.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/health.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/lifecycle/retention.h"
+#include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/state/job_lease.h"
 
 namespace tensorkeep::server {
@@ -53,7 +55,12 @@ Status ExpireLeases(Store& store) {
   }));
   if (due) {
     TK_RETURN_IF_ERROR(store.catalog().Write([&](Transaction& tx) {
+      const std::vector<WatcherRow> watchers = ListWatchers(tx);
       RemoveExpiredLeases(tx);
+      for (const WatcherRow& watcher : watchers) {
+        if (watcher.until_ms <= tx.now_ms())
+          ReleaseWatched(store, tx, {watcher.project, watcher.run});
+      }
       for (const CheckpointRow& upload : ListExpiredUploads(tx))
         AbortUpload(store, tx, upload, "aborted when its lease ran out");
     }));

@@ -18,7 +18,7 @@ namespace {
 void FindInRun(const Store& store, Transaction& tx, const Name& run,
                std::map<std::string, OnlyAwaited>& found) {
   for (const CheckpointRow& row : ListUnneeded(store, tx, run)) {
-    if (!IsBeingRead(tx, row.id)) found.insert({row.id, {row, Cause::kDeleted}});
+    if (!IsBeingRead(tx, row.id)) found.insert({row.id, {row, CauseOfUnwanted(row)}});
   }
   const Policies policies = Policies::Of(tx, run);
   if (!policies.can_remove()) return;

@@ -86,7 +86,9 @@ StatusOr<v1::LabelResponse> Label(Store& store, const v1::LabelRequest& request)
       if (row.marked_good) to_reassess = ListLaterWithNewInf(tx, row);
       UpdateCheckpoint(tx, row, &CheckpointRow::marked_bad, &CheckpointRow::marked_good);
     }
-    NoteChangeOf(tx, row);
+    // Once a tag has kept it, its removal is due to that tag, and must be reversible.
+    row.rotated &= request.add_tags().empty();
+    UpdateCheckpoint(tx, row, &CheckpointRow::rotated);
     *response.mutable_checkpoint() = DescribeCheckpoint(tx, row);
     if (revises) {
       ApplyRetention(store, tx, name, RetentionTrigger::kOrder, key);

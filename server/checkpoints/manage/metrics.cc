@@ -11,6 +11,13 @@ namespace tensorkeep::server {
 
 namespace {
 
+// Returns the entry with the greatest key below `limit`, or the map's end.
+template <typename Map>
+Map::const_iterator LastBelow(const Map& map, uint64_t limit) {
+  const auto next = map.lower_bound(limit);
+  return next == map.begin() ? map.end() : std::prev(next);
+}
+
 // A run's points, and how they descend from one another. Checkpoints are known by their sequence.
 class PointTree {
  public:
@@ -51,18 +58,17 @@ class PointTree {
     return parent;
   }
 
+  // Each save descends from the one before it, unless a branch lies between them. It then descends
+  // from that branch's base.
   uint64_t NearestAncestorOf(uint64_t sequence) const {
-    // `top` is on the path from the root, and `below` bounds the next candidate.
-    for (uint64_t top = sequence, below = sequence;;) {
-      const auto after_point = points_.lower_bound(below);
-      if (after_point == points_.begin()) return kNone;
-      const uint64_t candidate = std::prev(after_point)->first;
-      const auto after_branch = bases_.lower_bound(top);
-      if (after_branch == bases_.begin() || candidate > std::prev(after_branch)->first)
-        return candidate;
-      top = std::min(std::prev(after_branch)->second, std::prev(after_branch)->first);
-      below = top + 1;
+    auto point = LastBelow(points_, sequence);
+    auto branch = LastBelow(bases_, sequence);
+    while (point != points_.end() && branch != bases_.end() && point->first <= branch->first) {
+      const uint64_t base = std::min(branch->second, branch->first);
+      point = LastBelow(points_, base + 1);
+      branch = LastBelow(bases_, base);
     }
+    return point == points_.end() ? kNone : point->first;
   }
 
   // The `base_sequence` of each branch, by its `after_sequence`.

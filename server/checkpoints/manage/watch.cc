@@ -1,6 +1,7 @@
 #include "server/checkpoints/manage/watch.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/catalog/tables/leases.h"
 #include "server/catalog/tables/watchers.h"
@@ -19,7 +20,7 @@ constexpr uint64_t kMostMissedNames = 1000;
 Cursor StartOf(Transaction& tx, const Name& run, bool existing) {
   const std::optional<CheckpointRow> oldest =
       existing ? FindPublishedAfter(tx, run, 0) : std::nullopt;
-  if (oldest) return {oldest->position - 1, SaturatingSub(oldest->commit_number, 1)};
+  if (oldest) return {oldest->position - 1, SaturatingSub(oldest->commit_number, 1), tx.now_ms()};
   return Cursor::At(FindLastPublished(tx, run).value_or(CheckpointRow()));
 }
 
@@ -27,10 +28,12 @@ void DescribeMissed(Transaction& tx, const Cursor& cursor, const CheckpointRow& 
                     v1::WatchResponse& response) {
   std::vector<CheckpointRow> missed =
       ListPublishedBetween(tx, RunOf(next), cursor.position, next.position, kMostMissedNames);
+  std::erase_if(missed, [&](const CheckpointRow& row) { return row.ended_ms < cursor.began_ms; });
   std::ranges::reverse(missed);
   for (const CheckpointRow& row : missed) response.add_missed(row.name());
-  response.set_missed_count(std::max<uint64_t>(
-      missed.size(), SaturatingSub(next.commit_number, cursor.commit_number + 1)));
+  const uint64_t gap =
+      cursor.began_ms > 0 ? 0 : SaturatingSub(next.commit_number, cursor.commit_number + 1);
+  response.set_missed_count(std::max<uint64_t>(missed.size(), gap));
 }
 
 // Whether the catalog already has all that this call would write, as it does for most calls of a
@@ -54,7 +57,9 @@ void Advance(Store& store, Transaction& tx, const Name& run, const Cursor& curso
   if (const std::optional<CheckpointRow> next = FindPublishedAfter(tx, run, cursor.position)) {
     PutLease(tx, id, next->id, store.NewLeaseEnd(tx));
     *response.mutable_checkpoint() = DescribeCheckpoint(tx, *next);
-    response.set_cursor(response.checkpoint().cursor());
+    Cursor after = Cursor::At(*next);
+    if (std::cmp_less_equal(next->position, cursor.began_ms)) after.began_ms = cursor.began_ms;
+    response.set_cursor(after.ToString());
     DescribeMissed(tx, cursor, *next, response);
   }
   if (!had_checkpoint) return;
@@ -88,7 +93,7 @@ StatusOr<v1::WatchResponse> Watch(Store& store, const v1::WatchRequest& request)
       cursor = StartOf(tx, run, request.existing());
       // A retry of the first call must not start later than that call did.
       const std::optional<WatcherRow> known = FindWatcher(tx, response.lease_id());
-      if (known && known->position < cursor->position) {
+      if (known && !request.existing()) {
         const auto first = ListPublishedBetween(tx, run, 0, known->position + 1, 1);
         cursor = Cursor::At(first.empty() ? CheckpointRow() : first[0]);
       }

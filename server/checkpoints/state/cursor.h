@@ -17,6 +17,9 @@ struct Cursor {
   // As in CheckpointRow. The position orders commits, and the number counts those in between.
   uint64_t position = 0;
   uint64_t commit_number = 0;
+  // When a watch of the existing checkpoints began, for as long as it is among those. What had been
+  // removed by then is not missed.
+  int64_t began_ms = 0;
 };
 
 }  // namespace tensorkeep::server

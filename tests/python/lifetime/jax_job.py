@@ -133,6 +133,9 @@ def keep_kinds_of_arrays():
         tk.Run("kinds").restore({"keys": other}, strict=False)
     with pytest.raises(tk.UsageError, match="pass a dict"):
         tk.Run("kinds").restore(new_job(0)["train"])
+    tk.save({"n": np.array([2**40])}, "wide")
+    with pytest.raises(tk.MismatchError, match="would narrow int64"):
+        tk.Run("wide").restore({"n": jax.ShapeDtypeStruct((1,), np.int64)})
     saved["w"].delete()
     with pytest.raises(tk.UnsupportedError, match="'w': it has been deleted"):
         tk.save(saved, "kinds")

@@ -1,7 +1,9 @@
 """What each rank does in test_on_ranks.py."""
 
+import gc
 import os
 import signal
+import threading
 import time
 import warnings
 
@@ -108,9 +110,18 @@ def be_interrupted():
             run.save({})
         with pytest.raises(tk.UsageError, match="make a new Run"):
             run.save({})
+        assert "tensorkeep-ranks" not in [thread.name for thread in threading.enumerate()]
     dist.barrier()
-    # Rank 0's thread is still waiting, and must not wake while Python shuts down.
-    os._exit(0)
+
+
+def leave_during_a_vote():
+    run = tk.Run("left")
+    run.restore({})
+    if RANK == 0:
+        run.preempted()
+        del run
+        gc.collect()
+    dist.barrier()
 
 
 def name_the_interface():
@@ -122,7 +133,7 @@ def name_the_interface():
         patch.delenv("GLOO_SOCKET_IFNAME")
         patch.setenv("NCCL_SOCKET_IFNAME", "=lo")
         link = tk._ranks.gloo.GlooLink(dist, dist.default_pg_timeout, job_uses_gloo=False)
-        assert link.start_vote(RANK == 1)()
+        assert link.start_vote(RANK == 1)(60)
 
 
 run_named(globals())

@@ -13,7 +13,9 @@ def _server_pid(server, monkeypatch):
 
 def test_all_ranks_agree_through_a_jobs_life():
     steps = "outlast_an_outage", "watch_together", "operate_on_shards", "name_the_interface"
-    torchrun("lifetime.ranks_job", 3, *steps, "be_preempted", "be_interrupted")
+    torchrun(
+        "lifetime.ranks_job", 3, *steps, "be_preempted", "be_interrupted", "leave_during_a_vote"
+    )
 
 
 def test_the_jobs_timeout_applies_to_a_late_rank_and_not_to_the_server(monkeypatch):

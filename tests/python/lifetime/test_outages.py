@@ -11,8 +11,9 @@ import torch
 import tensorkeep as tk
 from tensorkeep._transfer import background
 from tensorkeep._transfer.free_memory import free_memory_bytes
+from tests.python import scripts
 from tests.python.test_run import resident_bytes
-from tests.support.programs import Server, wait_until
+from tests.support.programs import Relay, Server, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*waits in memory")
 
@@ -61,10 +62,32 @@ def test_a_server_that_hangs_holds_up_no_save_and_costs_one_buffer_more_at_most(
     assert stored() == {1: 1, 8: 8}
 
 
-def test_a_server_that_is_only_slow_loses_no_save():
-    with tk.Run("m") as run:
-        save_steps(run, range(1, 7), 2**25)
-    assert stored() == {step: step for step in range(1, 7)}
+def test_a_server_that_is_only_slow_loses_no_save(server, monkeypatch):
+    monkeypatch.setenv("TENSORKEEP_TRANSPORT", "grpc")
+    with Relay(server, bytes_per_second=3e6) as link, tk.Run("m", server=link.address) as run:
+        save_steps(run, [1], 2**21)
+        save_steps(run, [2])
+    assert stored() == {1: 1, 2: 2}
+
+
+def test_a_snapshot_that_made_way_in_vain_is_reported(server, monkeypatch):
+    server.kill()
+    run = tk.Run("m")
+    save_steps(run, [1])
+    monkeypatch.setattr(background.Staging, "spans", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        save_steps(run, [2])
+    with pytest.raises(tk.UnavailableError, match="m@1 failed: it made way"):
+        run.wait()
+
+
+def test_an_exit_says_what_it_waits_for_and_ctrl_c_ends_it(server):
+    server.kill()
+    job = scripts.start("import tensorkeep as tk; tk.Run('m').save(1, 7, wait=False)")
+    assert "retrying for up to 1800 seconds" in job.stderr.readline()
+    job.send_signal(signal.SIGINT)
+    assert "m@7 failed" in job.communicate(timeout=60)[1]
+    assert job.returncode == 1
 
 
 def test_the_limit_covers_the_first_contact(server, caplog):

@@ -41,6 +41,26 @@ def test_the_save_after_a_signal_is_durable_when_it_returns(number):
     assert ("own handler" in output) == (number == signal.SIGUSR1)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_shielded_workers_outlive_a_signal_to_the_whole_job(number):
+    code = f"""
+        import os, time, torch, tensorkeep as tk
+
+        run = tk.Run("m")
+        workers = dict(num_workers=1, worker_init_fn=tk.shield_worker)
+        for step, _ in enumerate(torch.utils.data.DataLoader(range(9), **workers)):
+            if run.preempted():
+                run.save(step, step)
+            if step == 2:
+                os.killpg(0, {number:d})
+                time.sleep(0.3)
+    """
+    job = scripts.start(code, start_new_session=True)
+    errors = job.communicate(timeout=120)[1]
+    assert job.returncode == 0, errors
+    assert [each.step for each in tk.ls()] == list(range(3, 9))
+
+
 def test_an_estimate_says_whether_a_save_fits_a_notice(cli, write):
     state, run = {"w": torch.randn(10**6)}, tk.Run("m")
     assert run.estimate(state).fits_notice(30) is None

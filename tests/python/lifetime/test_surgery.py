@@ -131,8 +131,8 @@ def test_an_object_that_refuses_its_state_is_left_as_it_was():
 
 
 def test_a_partial_restore_that_matches_no_tensor_is_refused():
-    tk.save({"model": model_of(body=4), "epoch": 3}, "base")
-    state = {"net": model_of(body=4), "epoch": 0}
+    tk.save({"model": model_of(body=4), "epoch": 3, "rng": tk.RNG()}, "base")
+    state = {"net": model_of(body=4), "epoch": 0, "rng": tk.RNG()}
     with pytest.raises(tk.MismatchError, match="'modle' in `rename` matches no name"):
         tk.Run("m").restore(state, "base@1", partial=True, rename={"modle": "net"})
     assert state["epoch"] == 0
@@ -158,6 +158,26 @@ def test_renamed_layers_take_their_optimizer_state_along(rename):
     assert job["config"] == {"a": {"x": 1}}
 
 
+def test_a_layer_that_is_renamed_onto_another_brings_its_own_optimizer_state():
+    base = job_of(model_of(a=4, b=4), steps=1)
+    tk.save(base, "base")
+    job = job_of(model_of(b=4))
+    with pytest.warns(UserWarning, match="not in the state"):
+        tk.Run("m").restore(job, "base@1", rename={"a.": "b."}, partial=True)
+    assert_same_values(job["model"].b.state_dict(), base["model"].a.state_dict())
+    assert_same_values(slots(job, "b.weight"), slots(base, "a.weight"))
+
+
+def test_a_tied_weight_that_the_checkpoint_lacks_follows_its_twin():
+    base, tied = model_of(embed=4), model_of(embed=4, head=4)
+    tied.head.weight = tied.embed.weight
+    tied.register_load_state_dict_pre_hook(lambda *_: None)
+    tk.save(base, "base")
+    with pytest.warns(UserWarning, match="head.bias"):
+        tk.Run("m").restore(tied, "base@1", partial=True)
+    assert torch.equal(tied.head.weight, base.embed.weight)
+
+
 def test_a_rename_moves_values_between_containers(write):
     model, average = model_of(body=4), model_of(body=4)
     tk.save({"model": model, "ema": average}, "base")
@@ -174,7 +194,7 @@ def test_a_rename_moves_values_between_containers(write):
     from_file = restored({"model": model_of(body=4)}, "file@1", {"": "model."})["model"]
     for loaded in (wrapped.backbone, bare, from_file):
         assert_same_values(loaded.state_dict(), model.state_dict())
-    swapped = restored({"model": model_of(body=4)}, "base@1", {"ema.": "model."}, strict=False)
+    swapped = restored({"model": model_of(body=4)}, "base@1", {"ema.": "model."})
     assert_same_values(swapped["model"].state_dict(), average.state_dict())
     with pytest.raises(tk.UsageError, match=r"both 'model\.body\.weight' and 'ema\.body"):
         restored({"net": model_of(body=4)}, "base@1", {"ema.": "net.", "model.": "net."})

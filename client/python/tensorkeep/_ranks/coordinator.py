@@ -29,6 +29,7 @@ class CoordinatorLink:
         self._prefix = f"tensorkeep/{next(_link_numbers)}"
         # How many messages each pair of a sender and a receiver has had.
         self._counts: collections.Counter[tuple[int, int]] = collections.Counter()
+        self._awaited: list[str] = []
         self._vote_numbers = itertools.count()
         self._voter = concurrent.futures.ThreadPoolExecutor(1, "tensorkeep-vote")
 
@@ -42,13 +43,18 @@ class CoordinatorLink:
 
     def receive(self, ranks: Iterable[int], timeout: float) -> list[bytes]:
         messages = []
-        for key in [self._next_key(rank, self._rank) for rank in ranks]:
+        self._awaited = [self._next_key(rank, self._rank) for rank in ranks]
+        for key in self._awaited:
             messages.append(self._client.blocking_key_value_get_bytes(key, int(1000 * timeout)))
             self._client.key_value_delete(key)
         return messages
 
-    def start_vote(self, vote: bool) -> Callable[[], bool]:
+    def start_vote(self, vote: bool) -> Callable[[float], bool]:
         return self._voter.submit(self._vote, vote, next(self._vote_numbers)).result
+
+    def abort(self) -> None:
+        for key in self._awaited:
+            self._client.key_value_set_bytes(key, b"", allow_overwrite=True)
 
     def _vote(self, vote: bool, number: int) -> bool:
         folder = f"{self._prefix}/votes/{number}/"

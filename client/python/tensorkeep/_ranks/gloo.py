@@ -18,7 +18,7 @@ from tensorkeep._ranks.link import Job
 from tensorkeep._state.tensors import imported_torch
 from tensorkeep.errors import UnavailableError
 
-_SIZE_TAG, _MESSAGE_TAG = 1, 2
+_SIZE_TAG, _MESSAGE_TAG, _UNUSED_TAG = 1, 2, 3
 _group_numbers = itertools.count()
 
 
@@ -96,15 +96,21 @@ class GlooLink:
         _transfer(self._group.recv, contents, _MESSAGE_TAG, timeout)
         return list(map(bytes, messages.values()))
 
-    def start_vote(self, vote: bool) -> Callable[[], bool]:
+    def start_vote(self, vote: bool) -> Callable[[float], bool]:
         count = _number(vote)
         work = self._group.allreduce([count])
 
-        def result() -> bool:
-            work.wait()
+        def result(timeout: float) -> bool:
+            work.wait(datetime.timedelta(seconds=timeout))
             return bool(count)
 
         return result
+
+    def abort(self) -> None:
+        # gloo closes all of a group's connections when any wait times out.
+        with contextlib.suppress(RuntimeError):
+            other = int(self._group.rank() == 0)
+            _transfer(self._group.recv, {other: _number(0)}, _UNUSED_TAG, timeout=0.001)
 
 
 def _transfer(start: Callable[..., Any], tensors: dict[int, Any], tag: int, timeout: float) -> None:

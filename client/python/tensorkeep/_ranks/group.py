@@ -19,6 +19,7 @@ U = TypeVar("U")
 _WORK_SECONDS = 1800.0
 # gloo and JAX take timeouts in 32 bits of milliseconds.
 _MOST_SECONDS = 2e6
+_ABORT_SECONDS = 1.0
 # In a broadcast, each rank passes the message on to this many others.
 _FAN_OUT = 8
 
@@ -31,8 +32,9 @@ class _Failure:
         self.error = error if isinstance(error, Error) else InputError(f"rank {rank}: {error!r}")
 
 
-def _interruptibly(wait: Callable[[], T]) -> T:
-    """Calls `wait` so that Ctrl-C ends the call, though it leaves the wait itself running."""
+def _interruptibly(wait: Callable[[], T], abort: Callable[[], None] | None = None) -> T:
+    """Calls `wait` on another thread, so that Ctrl-C ends the call. `abort` then ends the wait
+    itself, which must not return while Python shuts down."""
     if threading.current_thread() is not threading.main_thread():
         return wait()
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
@@ -43,19 +45,25 @@ def _interruptibly(wait: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
+    thread = threading.Thread(target=run, name="tensorkeep-ranks", daemon=True)
     try:
-        threading.Thread(target=run, name="tensorkeep-ranks", daemon=True).start()
+        thread.start()
     except RuntimeError:
         # No thread can start in an exit handler.
         return wait()
-    return outcome.result()
+    try:
+        return outcome.result()
+    finally:
+        if abort and not outcome.done():
+            abort()
+            thread.join(_ABORT_SECONDS)
 
 
 @contextlib.contextmanager
 def _watching_for_lost_ranks() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, concurrent.futures.TimeoutError) as error:
         raise UnavailableError(
             f"another rank of the job was lost, or did not make this call in time: {error}"
         ) from error
@@ -120,12 +128,21 @@ class Ranks:
         result: U = self._exchange(each, leader, self._scatter, self._patience)
         return result
 
-    def start_vote(self, vote: bool) -> Callable[[], bool]:
-        """See `Link.start_vote`. Requires several ranks."""
-        assert self._link is not None
+    def start_vote(self, vote: bool) -> Callable[[float | None], bool]:
+        """See `Link.start_vote`. Requires several ranks. If a vote fails, the link is aborted."""
+        link = self._link
+        assert link is not None
         with _watching_for_lost_ranks():
-            result = self._link.start_vote(vote)
-        return lambda: self._wait(lambda _: result())
+            count = link.start_vote(vote)
+
+        def result(timeout: float | None) -> bool:
+            try:
+                return self._wait(lambda _: count(timeout or self._patience))
+            except UnavailableError:
+                link.abort()
+                raise
+
+        return result
 
     def _exchange(
         self,
@@ -193,4 +210,4 @@ class Ranks:
         link = self._link
         assert link is not None
         with _watching_for_lost_ranks():
-            return _interruptibly(lambda: wait(link))
+            return _interruptibly(lambda: wait(link), link.abort)

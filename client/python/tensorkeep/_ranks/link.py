@@ -14,8 +14,12 @@ class Link(Protocol):
     def receive(self, ranks: Iterable[int], timeout: float) -> list[bytes]:
         """Returns the next message from each of these ranks."""
 
-    def start_vote(self, vote: bool) -> Callable[[], bool]:
-        """Returns at once. The result waits for all ranks' votes, and says whether any was true."""
+    def start_vote(self, vote: bool) -> Callable[[float], bool]:
+        """Returns at once. The result takes a timeout, waits for all ranks' votes, and says whether
+        any was true."""
+
+    def abort(self) -> None:
+        """Ends another thread's wait on this link, and makes the link useless."""
 
 
 class Job(NamedTuple):

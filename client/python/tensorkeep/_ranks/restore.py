@@ -65,16 +65,17 @@ def _judge(reports: list[Report], name: str, surgery: Surgery) -> _Verdict:
     unused_rules = sorted(set.intersection(*(report.unused_rules for report in reports)))
 
     refusals = _distinct(report.refusals for report in reports)
-    # If no tensor at all matches, the names are wrong, and the job would train from scratch.
-    if not (surgery.partial and any(report.loads_tensors for report in reports)):
-        unplaced = within + at_top * (surgery.strict and (bool(mismatches) or not surgery.partial))
+    # If no weights at all match, the names are wrong, and the job would train from scratch.
+    if not (surgery.partial and any(report.loads_weights for report in reports)):
+        unplaced = within + at_top if surgery.strict or surgery.partial else within
         refusals += [*mismatches, *(f"{quoted(path)}: not in the state" for path in unplaced)]
     if refusals:
         doubts = (lines for report in reports for lines in report.doubts.values())
         raise MismatchError(name, _distinct([refusals, *doubts, map(_unused, unused_rules)]))
     doubted = {path for report in reports for path in report.doubts}
     is_unanimous = all(report.doubts.keys() == doubted for report in reports)
-    return _Verdict(mismatches, within + at_top, doubted, is_unanimous, unused_rules)
+    unexpected = within + at_top + _distinct(report.displaced for report in reports)
+    return _Verdict(mismatches, unexpected, doubted, is_unanimous, unused_rules)
 
 
 def _unused(rule: str) -> str:

@@ -101,9 +101,10 @@ def why_unlike(like: Any, node: Node) -> str | None:
     """Returns why `like` cannot stand for a saved tensor of its spec, or None."""
     if kind_of(nodes.unwrapped(node)) != "tensor":
         return "it was not saved as a plain tensor"
-    if not is_random_key(like):
-        return None
     jax, generator = imported_jax(), _generator_in(node)
+    if not is_random_key(like):
+        is_exact = jax.dtypes.canonicalize_dtype(like.dtype) == like.dtype
+        return None if is_exact else f"JAX would narrow {like.dtype}, unless jax_enable_x64 is set"
     saved = jax.eval_shape(lambda: jax.random.key(0, impl=generator)).dtype
     return None if saved == like.dtype else f"it was saved as a {saved}, and is a {like.dtype}"
 

@@ -50,6 +50,7 @@ class QueuedSave:
     # Such as "team/llama@200".
     label: str
     save: Save
+    client: _native.Client
     send: Callable[[], Checkpoint]
     is_milestone: bool
     queued_at: float = dataclasses.field(default_factory=time.monotonic)
@@ -64,7 +65,7 @@ class _View(NamedTuple):
     has_spare_memory: bool
 
 
-class Turn(NamedTuple):
+class Clearance(NamedTuple):
     """What the ranks have agreed before a new save."""
 
     # How many of the Run's background saves have finished on all ranks.
@@ -86,15 +87,19 @@ def named_error(label: str, error: BaseException) -> Error:
 
 
 class BackgroundSaves:
-    """The methods are for the job's thread. `retry_seconds` is that of `client`."""
+    """The methods are for the job's thread. `retry_seconds` is that of the saves' client."""
 
-    def __init__(self, client: Callable[[], _native.Client], retry_seconds: float) -> None:
-        self._client, self._retry_seconds = client, retry_seconds
+    def __init__(self, retry_seconds: float) -> None:
+        self._retry_seconds = retry_seconds
         # The buffer of the newest save.
         self.staging = Staging()
         self._away_since: float | None = None
         self._notices: list[str] = []
         self._forget_saves()
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        """A copy has no saves."""
+        return BackgroundSaves, (self._retry_seconds,)
 
     def _forget_saves(self) -> None:
         # Guards the other members here, and is notified when a save finishes.
@@ -105,27 +110,35 @@ class BackgroundSaves:
         # Each has the `_finished_count` from which it is known.
         self._failures: list[tuple[int, Error]] = []
         self._probe: Probe | None = None
-        self._is_in_turn = False
+        self._is_replacing = False
 
     @contextlib.contextmanager
-    def take_turn(self, ranks: Ranks, name: Callable[[], str], may_jump: bool) -> Iterator[Turn]:
+    def cleared_for_save(
+        self, ranks: Ranks, name: Callable[[], str], may_queue: bool
+    ) -> Iterator[Clearance]:
         """Waits, with all ranks, until a new save may use `staging`: until the earlier ones have
-        finished or, if `may_jump`, the server is away. `name` returns the new save's name; if it
+        finished or, if `may_queue`, the server is away. `name` returns the new save's name; if it
         raises on any rank, this raises on all. Submit the save within the `with`."""
+        pause = self._pauser()
         while True:
-            turn = ranks.meet(lambda: self._look(ranks, name()), self._decide)
-            if turn.may_go_on and (may_jump or not turn.outage):
+            clearance = ranks.meet(lambda: self._observe(ranks, name()), self._decide)
+            if clearance.may_go_on and (may_queue or not clearance.outage):
                 break
-            self._pause_in(turn.outage)
-        self._is_in_turn = True
+            pause(clearance.outage)
+        self._is_replacing, replaced = True, None
         try:
-            if turn.outage:
-                self._jump(turn, name())
+            if clearance.outage:
+                replaced = self._make_way(clearance, name())
             else:
                 self._away_since = self._last_stored = None
-            yield turn
+            yield clearance
+        except BaseException:
+            if replaced:
+                self._notices.clear()
+                self._note_given_up(replaced, "it made way for a later save, which then failed")
+            raise
         finally:
-            self._is_in_turn = False
+            self._is_replacing = False
             self._end_probe_if_idle()
 
     def submit(self, queued: QueuedSave) -> None:
@@ -136,20 +149,36 @@ class BackgroundSaves:
             if len(self._queue) == 1:
                 threading.Thread(target=self._send_all, name="tensorkeep-save").start()
 
-    def conclude(self, turn: Turn, own_failure: Error | None = None) -> None:
+    def conclude(self, clearance: Clearance, own_failure: Error | None = None) -> None:
         """Tells the job what became of its earlier saves. Call it once the new save is safe."""
         notices, self._notices = self._notices, []
         for notice in notices:
             _notices.warn(notice)
-        self._raise_failures(turn.finished_count, own_failure)
+        self._raise_failures(clearance.finished_count, own_failure)
 
     def wait(self) -> Checkpoint | None:
         """Waits for all saves, and raises their failures. Involves no other rank."""
-        while not self._wait_until_idle(_LOOK_SECONDS):
-            self._pause_in(self._outage(probes=False))
+        self._wait_through_outages()
         stored, self._last_stored = self._last_stored, None
         self._raise_failures(self._finished_count)
         return stored
+
+    def _wait_through_outages(self) -> None:
+        pause = self._pauser()
+        while not self._wait_until_idle(_LOOK_SECONDS):
+            pause(self._outage(probes=False))
+
+    def _give_up_all(self, why: str) -> None:
+        with self._changed:
+            for queued in self._queue:
+                queued.save.cancel(timeout=0)
+            if self._queue:
+                self._note_given_up(self._queue[-1], why)
+
+    def _note_given_up(self, queued: QueuedSave, why: str | None) -> None:
+        """Records a failure that the next call raises, however many saves have finished."""
+        with self._changed:
+            self._failures.append((0, named_error(queued.label, UnavailableError(why))))
 
     def _wait_until_idle(self, seconds: float | None) -> bool:
         with self._changed:
@@ -159,18 +188,19 @@ class BackgroundSaves:
         with self._changed:
             if not self._queue:
                 return None
+            client = self._queue[0].client
             if probes and (self._probe is None or self._probe.is_over()):
-                self._probe = Probe(self._client())
-            return self._client().outage() or (self._probe.outage() if self._probe else None)
+                self._probe = Probe(client)
+            return client.outage() or (self._probe.outage() if self._probe else None)
 
     def _end_probe_if_idle(self) -> None:
         """The probe outlasts a save that is replaced, or each new one would wait for another."""
         with self._changed:
-            if self._probe and not (self._queue or self._is_in_turn):
+            if self._probe and not (self._queue or self._is_replacing):
                 self._probe.cancel()
                 self._probe = None
 
-    def _look(self, ranks: Ranks, name: str) -> _View:
+    def _observe(self, ranks: Ranks, name: str) -> _View:
         outage = self._outage(probes=False)
         if not outage and not self._wait_until_idle(_LOOK_SECONDS):
             outage = self._outage(probes=ranks.rank == 0)
@@ -185,47 +215,56 @@ class BackgroundSaves:
         ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         return free_memory_bytes() > 2 * ranks_here * self.staging.size
 
-    def _decide(self, views: list[_View]) -> Turn:
+    def _decide(self, views: list[_View]) -> Clearance:
         require_same([view.name for view in views], "saves", "step")
         counts = [view.finished_count for view in views]
         with self._changed:
             submitted_count = self._finished_count + len(self._queue)
         outage = next((view.outage for view in views if view.outage), None)
         if outage is None or max(counts) == submitted_count:
-            return Turn(min(counts), None, min(counts) == submitted_count, is_overdue=False)
+            return Clearance(min(counts), None, min(counts) == submitted_count, is_overdue=False)
         away_seconds = 0.0 if self._away_since is None else time.monotonic() - self._away_since
         may_go_on = all(view.has_spare_memory for view in views)
-        return Turn(min(counts), outage, may_go_on, away_seconds >= self._retry_seconds)
+        return Clearance(min(counts), outage, may_go_on, away_seconds >= self._retry_seconds)
 
-    def _pause_in(self, outage: str | None) -> None:
-        """Sleeps briefly if there is an outage, and logs one that is new."""
-        if outage is None:
-            return
-        if self._away_since is None:
-            self._away_since = time.monotonic()
-            _notices.log_waiting(outage, self._retry_seconds)
-        time.sleep(_LOOK_SECONDS)
+    def _pauser(self) -> Callable[[str | None], None]:
+        """Returns a function that sleeps briefly if there is an outage, and logs the first."""
+        is_logged = False
 
-    def _jump(self, turn: Turn, name: str) -> None:
-        """Makes `staging` free for a new save, although the earlier ones are unfinished."""
-        if self._away_since is None or turn.is_overdue:
+        def pause(outage: str | None) -> None:
+            nonlocal is_logged
+            if outage is None:
+                return
+            self._away_since = self._away_since or time.monotonic()
+            if not is_logged:
+                is_logged = True
+                _notices.log_waiting(outage, self._retry_seconds)
+            time.sleep(_LOOK_SECONDS)
+
+        return pause
+
+    def _make_way(self, clearance: Clearance, name: str) -> QueuedSave | None:
+        """Makes `staging` free for a new save, although the earlier ones are unfinished. Returns
+        the save that it has cancelled for that, if any."""
+        if self._away_since is None or clearance.is_overdue:
             self._away_since = time.monotonic()
         with self._changed:
             if not self._queue:
-                return
+                return None
             last = self._queue[-1]
-        notice = f"{turn.outage}; {name} waits in memory until the server is back"
+        notice = f"{clearance.outage}; {name} waits in memory until the server is back"
         if last.is_milestone:
             self.staging = Staging()
             self._notices.append(f"{notice}, after the milestone {last.label}")
-            return
+            return None
         if not last.save.cancel(_RELEASE_SECONDS if self._has_spare_memory() else None):
             self.staging = Staging()
-        if turn.is_overdue:
-            with self._changed:
-                self._failures.append((0, named_error(last.label, UnavailableError(turn.outage))))
-        else:
-            self._notices.append(f"{notice}, in place of {last.label}, which is given up")
+        if clearance.is_overdue:
+            self._note_given_up(last, clearance.outage)
+            return None
+        # It may have been in the middle of its commit.
+        self._notices.append(f"{notice}, in place of {last.label}, which may never be stored")
+        return last
 
     def _raise_failures(self, finished_count: int, own_failure: Error | None = None) -> None:
         with self._changed:
@@ -291,6 +330,18 @@ os.register_at_fork(after_in_child=_forget_in_child)
 def _watch_exit(process: int) -> None:
     # Unlike a plain exit handler, this also runs in a process that multiprocessing forked.
     multiprocessing.util.Finalize(None, _fail_if_a_save_failed, exitpriority=0)
+    # This one runs before Python waits, in silence, for the threads that are still sending.
+    with contextlib.suppress(RuntimeError):
+        threading._register_atexit(_wait_at_exit)  # type: ignore[attr-defined]
+
+
+def _wait_at_exit() -> None:
+    try:
+        for saves in list(_unclaimed):
+            saves._wait_through_outages()
+    except KeyboardInterrupt:
+        for saves in list(_unclaimed):
+            saves._give_up_all("the wait for it at exit was interrupted")
 
 
 def _fail_if_a_save_failed() -> None:

@@ -49,7 +49,7 @@ class Survey:
 
     def find(self, parameter: Tensor) -> Appearances | None:
         self._walk_once()
-        return self._found.get(_key_of(parameter))
+        return self._found.get(memory_key_of(parameter))
 
     def meshes(self) -> list[Any]:
         """Returns the distinct device meshes of the state's DTensors."""
@@ -63,7 +63,7 @@ class Survey:
     def _note(self, tensor: Tensor) -> Appearances:
         if is_dtensor(tensor) and tensor.device_mesh not in self._meshes:
             self._meshes.append(tensor.device_mesh)
-        return self._found.setdefault(_key_of(tensor), Appearances())
+        return self._found.setdefault(memory_key_of(tensor), Appearances())
 
     def _walk(self, value: Any, path: str, depth: int, looks_within: bool) -> None:
         value = unwrap(value)
@@ -107,7 +107,7 @@ def parameters_of(optimizer: Any) -> Iterator[Tensor]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
 
 
-def _key_of(tensor: Tensor) -> object:
+def memory_key_of(tensor: Tensor) -> object:
     """Identifies a tensor by its memory, which a parameter shares with its copy in a
     `state_dict`."""
     local = tensor._local_tensor if is_dtensor(tensor) else tensor

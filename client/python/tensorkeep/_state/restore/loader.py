@@ -168,9 +168,8 @@ class Loader:
         forked._requests, forked._direct_spans, forked._direct_targets = [], [], []
         return forked
 
-    @property
-    def has_requests(self) -> bool:
-        return bool(self._requests or self._direct_spans)
+    def requested_names(self) -> set[str]:
+        return {each[0] for each in self._requests} | {each[0] for each in self._direct_spans}
 
     def spec(self, name: str, dtype: str = "") -> TensorSpec:
         """Returns a stored tensor's dtype and shape, as a target of `dtype` would hold it.

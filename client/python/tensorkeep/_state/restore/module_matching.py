@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorkeep._state import nodes
+from tensorkeep._state.live.survey import memory_key_of
 from tensorkeep._state.live.walking import is_tensor_or_shard
 from tensorkeep._state.nodes import Node, computed, join, kind_of
 from tensorkeep._state.restore.binding import Binder, spec_of
@@ -16,7 +17,7 @@ from tensorkeep._state.restore.object_matching import ObjectMatcher
 from tensorkeep._state.restore.trials import Doubts, cloned
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import plain_name
-from tensorkeep._state.tensors import is_lazy
+from tensorkeep._state.tensors import is_lazy, is_tensor
 
 
 @contextlib.contextmanager
@@ -122,11 +123,17 @@ def match_module(
             values[key] = binder.bind(target, inner)
         if isinstance(target, Shard) and not is_third_party:
             values[key] = computed(lambda shard: shard.tensor, values[key])
+    loaded = {_memory_of(template[key]): values[key] for key in matched} if kept else {}
     for key in kept:
-        values[key] = computed(
-            functools.partial(_own_value, template[key], hooks.is_third_party(key))
-        )
+        # A key that is tied to a loaded one must not bring the old values back.
+        own = functools.partial(_own_value, template[key], hooks.is_third_party(key))
+        values[key] = loaded.get(_memory_of(template[key]), computed(own))
     return binder, context.with_entries(node, path, values), doubts
+
+
+def _memory_of(value: Any) -> object:
+    tensor = value.tensor if isinstance(value, Shard) else value
+    return memory_key_of(tensor) if is_tensor(tensor) and not is_lazy(tensor) else id(tensor)
 
 
 def _own_value(value: Any, is_for_third_party: bool) -> Any:

@@ -3,6 +3,10 @@
 A name is a path, joined with dots. It does not say which dots lie between containers and which
 within a key, as in a module's `state_dict`. So the tree is cut into pieces that move as a whole,
 and those are put together again in the shape of the live state.
+
+For example, the rule {"model.body": "net.trunk"} cuts {"model": {"body.w": A, "head.w": B}} into A
+at net.trunk.w, and B at model.head.w. If the live state is {"net": module}, whose `state_dict` has
+the key "trunk.w", the result is {"net": {"trunk.w": A}, "model.head.w": B}.
 """
 
 from collections.abc import Callable, Mapping
@@ -45,6 +49,21 @@ def _with_children(like: Node, children: dict[Any, Node]) -> Node:
     if kind_of(like) in ("list", "tuple") and children.keys() == set(range(len(children))):
         return (like[0], [children[index] for index in range(len(children))])
     return nodes.map_of(children.items())
+
+
+def _names_in(node: Node) -> list[str]:
+    """Returns the names in an optimizer's map of parameters, whichever ranks saved them."""
+    if type(node) is str:
+        return node.split(NAME_SEPARATOR)
+    return [name for child in node[1] for name in _names_in(child)] if type(node) is tuple else []
+
+
+def _with_names(node: Node, new: Mapping[str, str]) -> Node:
+    if type(node) is str:
+        return NAME_SEPARATOR.join(new[name] for name in _names_in(node))
+    return (
+        (node[0], [_with_names(child, new) for child in node[1]]) if type(node) is tuple else node
+    )
 
 
 class _Rules:
@@ -164,12 +183,11 @@ class Renaming:
         if kind != nodes.OPTIMIZER:
             return (kind, [self._with_new_parameters(child) for child in node[1]])
         state, names, *others = node[1]
-        return (kind, [state, self._with_new_names(names), *others])
-
-    def _with_new_names(self, node: Node) -> Node:
-        if type(node) is str:
-            return NAME_SEPARATOR.join(map(self._new_path, node.split(NAME_SEPARATOR)))
-        return (node[0], list(map(self._with_new_names, node[1]))) if type(node) is tuple else node
+        new = {old: self._new_path(old) for old in _names_in(names)}
+        taken = {path for old, path in new.items() if path != old}
+        # A parameter that is renamed onto another takes its own state along, and not the other's.
+        new |= {old: f"{old} (replaced)" for old in taken if new.get(old) == old}
+        return (kind, [state, _with_names(names, new), *others])
 
     def _assemble(self, pieces: list[_Piece], live: Any, path: str) -> Node:
         children = self._live_children(live) or {}

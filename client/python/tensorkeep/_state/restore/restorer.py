@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -57,7 +58,10 @@ class Report(NamedTuple):
     unplaced_at_top: list[str]
     # The paths that this rank restores, although another rank may report them as unplaced.
     taken: set[str]
-    loads_tensors: bool
+    # The saved paths onto which `rename` has moved others.
+    displaced: list[str]
+    # False if the checkpoint has weights, and this rank loads none of them.
+    loads_weights: bool
     # The keys of `rename` that matched no name.
     unused_rules: set[str]
 
@@ -135,11 +139,20 @@ class Restorer:
             list(resolver.refusals.values()),
             {trial.path: trial.doubts.lines for trial in self._trials},
             [path for path in context.unplaced if path not in self._top_keys],
-            [path for path in context.unplaced if path in self._top_keys] + displaced,
+            [path for path in context.unplaced if path in self._top_keys],
             resolver.taken,
-            context.in_place.loader.has_requests or context.into_new.loader.has_requests,
+            displaced,
+            not context.is_partial or self._loads_weights(loader),
             unused_rules,
         )
+
+    def _loads_weights(self, loader: Loader) -> bool:
+        """Counters and random generators do not count, since those match in any job."""
+        weights = {
+            n for n, e in loader.entries.items() if "float" in e.dtype and math.prod(e.shape) > 1
+        }
+        binders = self._context.in_place, self._context.into_new
+        return not weights or any(weights & each.loader.requested_names() for each in binders)
 
     def _children_to_rename(self, value: Any) -> Mapping[Any, Any] | None:
         value = unwrap(value)
