@@ -60,7 +60,10 @@ MUTATIONS = [
         "a tag", "checkpoints/lifecycle/protection.cc", r"if \(checkpoint.tagged\)", "if (false)"
     ),
     Mutation(
-        "a reader", "checkpoints/lifecycle/protection.cc", r"checkpoint.being_read \?", "false ?"
+        "a reader",
+        "checkpoints/lifecycle/protection.cc",
+        r"if \(checkpoint.being_read\)",
+        "if (false)",
     ),
     Mutation(
         "a rollback",

@@ -8,6 +8,7 @@
 #include "client/lib/save/estimate.h"
 #include "client/lib/save/origin.h"
 #include "client/lib/save/request.h"
+#include "client/lib/step_ranges.h"
 #include "core/base/hash.h"
 #include "core/base/secret.h"
 #include "core/manifest/check.h"
@@ -337,26 +338,16 @@ StatusOr<v1::DeleteResponse> Client::Delete(const std::string& name) const {
   return Delete(request);
 }
 
-Status Client::SplitOffStepRange(v1::DeleteRequest& request) const {
-  const std::string name = request.name();
-  const size_t at = name.find('@');
-  if (at == std::string::npos || request.rotation()) return OkStatus();
-  const std::optional<StepRange> range = ParseStepRange(std::string_view(name).substr(at + 1));
-  if (!range) return OkStatus();
-  if (CheckName(name).ok()) {
-    Status as_tag = List(name).status();
-    if (!absl::IsNotFound(as_tag)) return as_tag;
-  }
-  if (range->first > range->last)
-    return Invalid("the range in {} goes backwards; give its lower step first", Quoted(name));
-  request.set_name(name.substr(0, at));
-  request.mutable_steps()->set_first(range->first);
-  request.mutable_steps()->set_last(range->last);
-  return OkStatus();
-}
-
 StatusOr<v1::DeleteResponse> Client::Delete(v1::DeleteRequest request) const {
-  TK_RETURN_IF_ERROR(SplitOffStepRange(request));
+  if (!request.rotation()) {
+    TK_ASSIGN_OR_RETURN(const auto steps,
+                        StepsNamedBy(*this, request.name(), request.only_deleted()));
+    if (steps) {
+      request.mutable_name()->resize(request.name().find('@'));
+      request.mutable_steps()->set_first(steps->first);
+      request.mutable_steps()->set_last(steps->last);
+    }
+  }
   TK_RETURN_IF_ERROR(CheckName(request.name()));
   if (request.has_steps())
     TK_RETURN_IF_ERROR(Require(kStepRangesFeature, "delete a range of steps"));
@@ -372,6 +363,8 @@ StatusOr<v1::UndeleteResponse> Client::Undelete(const std::string& name) const {
 }
 
 StatusOr<v1::UndeleteResponse> Client::Undelete(v1::UndeleteRequest request) const {
+  TK_ASSIGN_OR_RETURN(const auto steps, StepsNamedBy(*this, request.name(), /*in_trash=*/true));
+  if (steps) return UndeleteSteps(*this, request, *steps);
   TK_RETURN_IF_ERROR(CheckName(request.name()));
   TK_RETURN_IF_ERROR(Require(kHistoryFeature, "keep a trash"));
   if (request.key().empty()) request.set_key(RandomHash().Hex());

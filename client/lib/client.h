@@ -138,7 +138,8 @@ class Client {
   // streamed responses.
   StatusOr<std::vector<v1::CheckpointInfo>> List(const std::string& prefix = "") const;
   StatusOr<std::vector<v1::MetricPoint>> ListMetrics(const std::string& run) const;
-  // The version in the name may also be a range of steps, FIRST..LAST, unless a tag has that name.
+  // For Delete and Undelete, the version in the name may also be a range of steps, FIRST..LAST,
+  // unless a tag has that name.
   StatusOr<v1::DeleteResponse> Delete(const std::string& name) const;
   StatusOr<v1::DeleteResponse> Delete(v1::DeleteRequest request) const;
   StatusOr<v1::UndeleteResponse> Undelete(const std::string& name) const;
@@ -165,8 +166,6 @@ class Client {
 
   // Returns FAILED_PRECONDITION if the server lacks the feature. `to` completes "it is too old to".
   Status Require(std::string_view feature, std::string_view to) const;
-  // Moves a range of steps from the request's name to its `steps`.
-  Status SplitOffStepRange(v1::DeleteRequest& request) const;
 
   std::shared_ptr<Connection> connection_;
   std::stop_token stop_;

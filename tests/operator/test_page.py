@@ -187,7 +187,8 @@ def test_it_plots_metrics_with_branches_and_tags_and_searches(browser, tmp_path,
         assert len(browser.all("#curves .dot:not(.removed)")) == 5
         assert len(browser.all("#curves .curve.superseded")) == 1
         assert all(words in browser.text("#curves") for words in ("warm", "1,200", "<b>odd</b>"))
-        browser.save_screenshot(ROOT / "build/screenshots/metrics.png")
+        (ROOT / "build/screenshots").mkdir(exist_ok=True)
+        browser.all("#metrics")[0].screenshot(str(ROOT / "build/screenshots/metrics.png"))
         browser.all("#curves .dot:not(.removed)")[0].click()
         wait_until(lambda: "llama@500" in browser.text("#checkpoint-name"), "the tagged one")
 

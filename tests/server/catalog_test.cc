@@ -227,8 +227,8 @@ TEST_P(CatalogTest, ACopyLeavesOutNoTableByMistake) {
   const std::string bytes = Must(catalog_->Read(CopyCatalogToFile));
   WriteWholeFile(scratch_ / "copy/catalog.db", bytes);
   const auto copy = Must(Catalog::Open(Sqlite(scratch_ / "copy")));
-  std::vector<std::string> expected = {"changes",         "lineage", "pairing",      "revisions",
-                                       "schema_versions", "turns",   "whole_catalog"};
+  std::vector<std::string> expected = {"changes",         "lineage", "pairing",  "revisions",
+                                       "schema_versions", "turns",   "watchers", "whole_catalog"};
   expected.insert(expected.end(), std::begin(kContentTables), std::end(kContentTables));
   std::ranges::sort(expected);
   EXPECT_EQ(Must(copy->Read([](Transaction& tx) {

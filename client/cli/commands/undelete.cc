@@ -2,6 +2,7 @@
 #include "client/cli/describe.h"
 #include "client/cli/removals.h"
 #include "client/cli/table.h"
+#include "client/lib/step_ranges.h"
 #include "core/base/quantity.h"
 #include "core/base/text.h"
 #include "core/manifest/name.h"
@@ -19,11 +20,7 @@ v1::UndeleteResponse UndeleteEach(const Invocation& call, Status& status) {
     request.set_name(name);
     StatusOr<v1::UndeleteResponse> one = call.client.Undelete(request);
     status.Update(one.status());
-    if (!one.ok()) continue;
-    one->set_unkept_count(all.unkept_count() + one->unkept_count());
-    one->mutable_removed()->set_count(all.removed().count() + one->removed().count());
-    one->mutable_removed()->clear_is_whole_trash();
-    all.MergeFrom(*one);
+    if (one.ok()) AddUndeleted(*std::move(one), all);
   }
   return all;
 }
@@ -65,13 +62,14 @@ Status RunUndelete(const Invocation& call) {
 }  // namespace
 
 Command UndeleteCommand() {
-  return {"undelete",
-          "Bring checkpoints back from the trash, with their labels",
-          {{"NAME...", "A name from `ls --deleted`; if several share a step, the one removed last"},
-           {"--all", "Bring back all that the trash has of the run"},
-           {"--overwrite", "Take back its step and its tags, if others have them now"}},
-          {"undelete team/llama@1000", "undelete team/llama --all"},
-          RunUndelete};
+  return {
+      "undelete",
+      "Bring checkpoints back from the trash, with their labels",
+      {{"NAME...", "A name from `ls --deleted`; if several share a step, the one removed last"},
+       {"--all", "Bring back all that the trash has of the run"},
+       {"--overwrite", "Take back its step and its tags, if others have them now"}},
+      {"undelete team/llama@1000", "undelete team/llama@1000..5000", "undelete team/llama --all"},
+      RunUndelete};
 }
 
 }  // namespace tensorkeep::cli

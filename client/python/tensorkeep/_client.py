@@ -80,8 +80,11 @@ class MetricPoint:
     id: str = dataclasses.field(repr=False)
 
 
-def exact_name(checkpoint: "str | Checkpoint") -> str:
-    return checkpoint.name_by_id if isinstance(checkpoint, Checkpoint) else checkpoint
+def exact_name(checkpoint: object) -> str:
+    """Also takes anything else that has a `name_by_id`."""
+    if not isinstance(name := getattr(checkpoint, "name_by_id", checkpoint), str):
+        raise UsageError(f"pass one name or one Checkpoint, not a {type(checkpoint).__name__}")
+    return name
 
 
 @functools.cache

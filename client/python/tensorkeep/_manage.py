@@ -16,7 +16,10 @@ from tensorkeep.errors import UsageError
 def ls(prefix: str = "", *, server: str | None = None, deleted: bool = False) -> list[Checkpoint]:
     """Lists the checkpoints whose PROJECT/RUN starts with `prefix`. End it with "@" for one run
     alone. With `deleted`, lists the trash."""
-    return [Checkpoint(**info) for info in connect(server).checkpoints(prefix, deleted=deleted)]
+    return [
+        Checkpoint(**info)
+        for info in connect(server).checkpoints(exact_name(prefix), deleted=deleted)
+    ]
 
 
 def _label(name: str | Checkpoint, server: str | None, **changes: Any) -> Checkpoint:
@@ -110,11 +113,11 @@ def undelete(
     all: bool = False,
     overwrite: bool = False,
 ) -> list[Checkpoint]:
-    """Brings a checkpoint or, with `all`, a run back from the trash.
+    """Brings a checkpoint, the steps RUN@FIRST..LAST or, with `all`, a run back from the trash.
 
     `overwrite` takes back its step and its tags, if other checkpoints have them now.
     """
-    name = name if isinstance(name, str) else name.name_by_id
+    name = exact_name(name)
     infos, tags_left, removed = connect(server).undelete(name, whole_run=all, overwrite=overwrite)
     _notices.log_removed(removed, own_ids=())
     for left in tags_left:

@@ -223,6 +223,8 @@ class Run:
                 raise UsageError(
                     f"a {type(state).__name__} cannot be changed in place; pass a dict"
                 )
+            if not isinstance(cast, bool):
+                raise UsageError(f"`cast` is True or False, not {cast!r}; the state has the dtypes")
             return history.name_of(own_version)
 
         def open_checkpoint(point: ResumePoint) -> None:

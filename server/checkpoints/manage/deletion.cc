@@ -29,12 +29,19 @@ Status CheckDeleteRequest(const v1::DeleteRequest& request, const Name& name) {
   return CheckRequestKey(request.key());
 }
 
-StatusOr<std::vector<CheckpointRow>> RowsAtSteps(std::vector<CheckpointRow> rows, const Name& run,
-                                                 const v1::DeleteRequest::Steps& steps) {
+StatusOr<std::vector<CheckpointRow>> RowsAtSteps(Transaction& tx, std::vector<CheckpointRow> rows,
+                                                 const Name& run,
+                                                 const v1::DeleteRequest& request) {
   std::erase_if(rows, [&](const CheckpointRow& row) {
-    return row.step < steps.first() || row.step > steps.last();
+    return row.step < request.steps().first() || row.step > request.steps().last();
   });
   if (rows.empty()) return NotFound("{} has no checkpoint in that range of steps", run.RunName());
+  // A range takes checkpoints that its caller may not have in mind, and a purge cannot be undone.
+  for (const CheckpointRow& row : rows) {
+    if (request.purge() && !TagsOf(tx, row.id).empty())
+      return Invalid("{} is tagged, so a range does not purge it; name it alone, or leave it out",
+                     row.name());
+  }
   return rows;
 }
 
@@ -55,7 +62,7 @@ StatusOr<std::vector<CheckpointRow>> FindRowsToDelete(Transaction& tx, const Nam
   if (request.purge() && (request.only_deleted() || !relative))
     std::ranges::move(FindInTrash(tx, name), std::back_inserter(rows));
 
-  if (request.has_steps()) return RowsAtSteps(std::move(rows), name, request.steps());
+  if (request.has_steps()) return RowsAtSteps(tx, std::move(rows), name, request);
   if (rows.empty()) {
     return request.only_deleted() ? NotFound("the trash has nothing of {}", name.ToString())
                                   : RequireNamed(tx, name).status();

@@ -128,6 +128,13 @@ def keep_kinds_of_arrays():
     assert (state["keys"] == keys).all()
     assert state["later"][0] == keys[0]
 
+    with jax.set_mesh(jax.make_mesh((4,), ("x",))):
+        real = {"w": jax.device_put(0 * values, PartitionSpec("x"))}
+        state = jax.eval_shape(lambda each: each, real)
+        tk.Run("kinds").restore(state, strict=False)
+    assert state["w"].sharding.is_equivalent_to(real["w"].sharding, 2)
+    assert np.array_equal(state["w"], values)
+
     other = jax.random.split(jax.random.key(5, impl="unsafe_rbg"), 4)
     with pytest.raises(tk.MismatchError, match="saved as a key<rbg>"):
         tk.Run("kinds").restore({"keys": other}, strict=False)

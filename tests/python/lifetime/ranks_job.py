@@ -49,6 +49,8 @@ def outlast_an_outage():
 
 def be_preempted():
     run = tk.Run("preempted")
+    with pytest.raises(tk.UsageError, match="the same `wait`"):
+        run.save({}, wait=RANK == 1)
     for step in range(1, 100):
         if step == 5 and RANK == SIZE - 1:
             os.kill(os.getpid(), signal.SIGTERM)

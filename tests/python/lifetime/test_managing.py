@@ -50,6 +50,7 @@ def test_labels_copies_and_the_trash(cli, tmp_path):
         lambda: tk.metric("m"),
         lambda: tk.metric("m", loss=torch.ones(2)),
         lambda: tk.tag("m", 5),
+        lambda: tk.delete(["m"]),
         lambda: tk.pull("m", "out", byte_order="middle"),
         lambda: tk.Run("m").watch(after=5),
     ],
@@ -70,6 +71,10 @@ def test_a_range_of_steps_is_deleted_and_a_tag_is_never_taken_for_one(cli):
     assert "no checkpoint in that range" in cli.fails(3, "rm", "m@3..4")
     assert "lower step first" in cli.fails(1, "rm", "m@5..2")
     assert names(tk.ls()) == ["m@2", "m@5"]
+    assert names(tk.undelete("m@..3")) == ["m@1", "m@3"]
+    tk.tag("m@3", "release")
+    assert "m@3 is tagged" in cli.fails(1, "rm", "m@1..5", "--purge")
+    assert names(tk.ls()) == ["m@1", "m@2", "m@3", "m@5"]
 
 
 def test_pull_has_the_commands_options(cli, tmp_path):

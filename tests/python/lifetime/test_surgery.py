@@ -178,6 +178,16 @@ def test_a_tied_weight_that_the_checkpoint_lacks_follows_its_twin():
     assert torch.equal(tied.head.weight, base.embed.weight)
 
 
+def test_values_that_a_tie_or_a_cast_loses_are_named():
+    tk.save({"model": model_of(embed=4, head=4), "w": torch.tensor([1e6, 1.0])}, "base")
+    tied, run = model_of(embed=4, head=4), tk.Run("base")
+    tied.head.weight = tied.embed.weight
+    with pytest.warns(UserWarning, match=r"'model\.head\.weight' is tied"):
+        run.restore({"model": tied}, strict=False)
+    with pytest.warns(UserWarning, match="Inf in 'w' after the cast"):
+        run.restore({"w": torch.zeros(2).half()}, strict=False, cast=True)
+
+
 def test_a_rename_moves_values_between_containers(write):
     model, average = model_of(body=4), model_of(body=4)
     tk.save({"model": model, "ema": average}, "base")

@@ -21,6 +21,8 @@ class _Handler:
     """Counts a signal, and passes it on to the program's own handler, if it had one."""
 
     count = 0
+    # How many of the signals some Run has told its job of. A new Run reports only the others.
+    reported_count = 0
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous
@@ -65,7 +67,7 @@ class Preemption:
 
     def __init__(self) -> None:
         self.is_due = False
-        self._signals_before = _Handler.count
+        self._signals_before = _Handler.reported_count
         self._has_handlers = False
         # The vote that is being counted, if any.
         self._votes: list[Callable[[float | None], bool]] = []
@@ -88,6 +90,8 @@ class Preemption:
             self.is_due = bool(self._votes) and self._votes.pop()(None)
             if not self.is_due:
                 self._votes.append(ranks.start_vote(is_signalled))
+        if self.is_due:
+            _Handler.reported_count = _Handler.count
         return self.is_due
 
 

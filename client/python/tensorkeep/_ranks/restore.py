@@ -23,7 +23,7 @@ class RestoreReport:
     checkpoint: Checkpoint
     # The paths of the state that the checkpoint lacks. They keep their values.
     missing: list[str]
-    # The paths of the checkpoint that the state lacks.
+    # The paths of the checkpoint that the state lacks, or onto which `rename` has moved others.
     unexpected: list[str]
     # For each other value that was left as it was, its path and how it differs.
     mismatched: list[str]

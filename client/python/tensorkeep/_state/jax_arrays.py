@@ -13,6 +13,7 @@ import numpy as np
 from tensorkeep._state import nodes
 from tensorkeep._state.nodes import Node, Shape, TensorSpec, kind_of
 from tensorkeep._state.sharding import Box, Sharded
+from tensorkeep.errors import UsageError
 
 # The `device` of a blob that was saved from JAX.
 JAX_DEVICE = "jax"
@@ -109,14 +110,31 @@ def why_unlike(like: Any, node: Node) -> str | None:
     return None if saved == like.dtype else f"it was saved as a {saved}, and is a {like.dtype}"
 
 
+def _sharding_of(like: Any) -> Any:
+    """Returns None for an array that JAX is free to move. It must stay so, or it could not be used
+    beside sharded ones."""
+    sharding, types = like.sharding, imported_jax().sharding
+    if not getattr(like, "committed", True):
+        return None
+    if not isinstance(getattr(sharding, "mesh", None), types.AbstractMesh):
+        return sharding
+    # `jax.eval_shape` gives a mesh without devices, which stands for the current one.
+    if sharding.mesh.empty:
+        return None
+    if (current := types.get_mesh()).shape != sharding.mesh.shape:
+        raise UsageError(
+            "a sharding in the state has an abstract mesh; restore within jax.set_mesh"
+        )
+    return types.NamedSharding(current, sharding.spec)
+
+
 def array_like(like: Any, node: Node, request: Callable[[Shape | None, Any], None]) -> Node:
     """Returns a node that builds an array with the dtype and the sharding of `like`.
 
     `request` is called with the offset of each box that this process holds, and a buffer to fill.
     """
     jax, spec = imported_jax(), spec_of_array(like)
-    # An array that JAX is free to move must stay so, or it could not be used beside sharded ones.
-    sharding = like.sharding if getattr(like, "committed", True) else None
+    sharding = _sharding_of(like)
     boxes = {((0,) * len(spec.shape), spec.shape)}
     if sharding is not None:
         indices = sharding.addressable_devices_indices_map(spec.shape).values()

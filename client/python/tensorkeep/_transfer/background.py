@@ -37,6 +37,7 @@ from tensorkeep.errors import (
     NotFoundError,
     PreconditionError,
     UnavailableError,
+    UsageError,
 )
 
 # How often a call that waits for a save checks for an outage.
@@ -60,6 +61,7 @@ class _View(NamedTuple):
     """What one rank sees."""
 
     name: str
+    may_queue: bool
     finished_count: int
     outage: str | None
     has_spare_memory: bool
@@ -121,7 +123,7 @@ class BackgroundSaves:
         raises on any rank, this raises on all. Submit the save within the `with`."""
         pause = self._pauser()
         while True:
-            clearance = ranks.meet(lambda: self._observe(ranks, name()), self._decide)
+            clearance = ranks.meet(lambda: self._observe(ranks, name(), may_queue), self._decide)
             if clearance.may_go_on and (may_queue or not clearance.outage):
                 break
             pause(clearance.outage)
@@ -200,7 +202,7 @@ class BackgroundSaves:
                 self._probe.cancel()
                 self._probe = None
 
-    def _observe(self, ranks: Ranks, name: str) -> _View:
+    def _observe(self, ranks: Ranks, name: str, may_queue: bool) -> _View:
         outage = self._outage(probes=False)
         if not outage and not self._wait_until_idle(_LOOK_SECONDS):
             outage = self._outage(probes=ranks.rank == 0)
@@ -208,7 +210,7 @@ class BackgroundSaves:
             needs_buffer = bool(self._queue) and self._queue[-1].is_milestone
             finished_count = self._finished_count
         has_spare_memory = not needs_buffer or self._has_spare_memory()
-        return _View(name, finished_count, outage, has_spare_memory)
+        return _View(name, may_queue, finished_count, outage, has_spare_memory)
 
     def _has_spare_memory(self) -> bool:
         """Whether all ranks on this host can take another buffer, and leave as much again."""
@@ -217,6 +219,8 @@ class BackgroundSaves:
 
     def _decide(self, views: list[_View]) -> Clearance:
         require_same([view.name for view in views], "saves", "step")
+        if len({view.may_queue for view in views}) > 1:
+            raise UsageError(f"all ranks must pass the same `wait` to save {views[0].name}")
         counts = [view.finished_count for view in views]
         with self._changed:
             submitted_count = self._finished_count + len(self._queue)

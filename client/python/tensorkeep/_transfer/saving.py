@@ -37,7 +37,7 @@ class Save:
     def __init__(self, snapshot: Snapshot, ranks: Ranks, staging: Staging, copy: bool) -> None:
         self._snapshot, self._ranks, self._staging, self._is_copy = snapshot, ranks, staging, copy
         self._failure: Exception | None = None
-        self._cancellation = _native.Cancellation()
+        self._cancellation, self._is_cancelled = _native.Cancellation(), False
         # Held while the C++ client may read the staged memory.
         self._reading = threading.Lock()
         self._offer: Offer | None = None
@@ -89,14 +89,17 @@ class Save:
     def cancel(self, timeout: float | None) -> bool:
         """Makes `send` raise CancelledError, unless it commits first. Returns whether it has
         stopped reading the staging buffer within `timeout` seconds."""
+        self._is_cancelled = True
         self._cancellation.cancel()
         if has_stopped := self._reading.acquire(timeout=-1 if timeout is None else timeout):
             self._reading.release()
         return has_stopped
 
     def fail(self, error: Exception) -> None:
-        """Makes `send` raise this on all ranks, without contacting the server."""
-        self._failure = error
+        """Makes `send` raise this on all ranks, without contacting the server, unless the save has
+        been cancelled."""
+        if not self._is_cancelled:
+            self._failure = error
 
     def send(
         self,

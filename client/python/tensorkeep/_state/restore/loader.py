@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorkeep import _native
+from tensorkeep import _native, _notices
 from tensorkeep._client import Checkpoint
 from tensorkeep._state import classes, jax_arrays, nodes
 from tensorkeep._state.codecs import DECODERS, TAGS_WITH_CLASS
@@ -293,7 +293,19 @@ class Loader:
                 bounce_bytes = 0
         if spans:
             load()
+        self._warn_of_overflow()
         self._requests, self._direct_spans, self._direct_targets = [], [], []
+
+    def _warn_of_overflow(self) -> None:
+        """float16 ends at 65,504, which real values exceed."""
+        names = [
+            repr(name)
+            for name, _, target in self._requests
+            if dtype_name(target.dtype) == "float16" != self.entries[name].dtype
+            and (abs(target) == math.inf).any()
+        ]
+        if names:
+            _notices.warn(f"there is Inf in {_notices.listed(names)} after the cast to float16")
 
     def build(self, node: Node) -> Any:
         """Returns the object for a prepared node. Its tensors have values only after `fill`."""

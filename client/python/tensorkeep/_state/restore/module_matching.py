@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from tensorkeep._state.restore.object_matching import ObjectMatcher
 from tensorkeep._state.restore.trials import Doubts, cloned
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import plain_name
-from tensorkeep._state.tensors import is_lazy, is_tensor
+from tensorkeep._state.tensors import is_dense_tensor, is_lazy, is_tensor
 
 
 @contextlib.contextmanager
@@ -120,7 +121,10 @@ def match_module(
             context.in_place.reserve(target, inner)
             values[key] = binder.bind_new(target, inner)
         else:
-            values[key] = binder.bind(target, inner)
+            values[key] = bound = binder.bind(target, inner)
+            if bound is not target and is_dense_tensor(target):
+                check = functools.partial(_warn_if_untied, join(path, key), target)
+                values[key] = computed(check, bound)
         if isinstance(target, Shard) and not is_third_party:
             values[key] = computed(lambda shard: shard.tensor, values[key])
     loaded = {_memory_of(template[key]): values[key] for key in matched} if kept else {}
@@ -129,6 +133,21 @@ def match_module(
         own = functools.partial(_own_value, template[key], hooks.is_third_party(key))
         values[key] = loaded.get(_memory_of(template[key]), computed(own))
     return binder, context.with_entries(node, path, values), doubts
+
+
+def _warn_if_untied(path: str, target: Any, loaded: Any) -> Any:
+    """`target` has been filled under another key that it is tied to, and is about to get
+    `loaded`."""
+    is_comparable = (
+        is_dense_tensor(loaded) and loaded is not target and loaded.dtype == target.dtype
+    )
+    if is_comparable and not target.detach().equal(loaded):
+        warnings.warn(
+            f"{nodes.quoted(path)} is tied to another tensor in the state, but the checkpoint has "
+            "different values for the two; both now have the same, and the others are lost",
+            stacklevel=1,
+        )
+    return loaded
 
 
 def _memory_of(value: Any) -> object:
