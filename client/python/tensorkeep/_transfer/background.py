@@ -174,8 +174,8 @@ class BackgroundSaves:
         with self._changed:
             for queued in self._queue:
                 queued.save.cancel(timeout=0)
-            if self._queue:
-                self._note_given_up(self._queue[-1], why)
+                if queued.is_milestone or queued is self._queue[-1]:
+                    self._note_given_up(queued, why)
 
     def _note_given_up(self, queued: QueuedSave, why: str | None) -> None:
         """Records a failure that the next call raises, however many saves have finished."""
