@@ -19,18 +19,18 @@ function(tk_test folder)
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 PROPERTIES ${properties})
 endfunction()
 
-tk_test(core LINK tk_wire tk_kernels SOURCES
-  box_test.cc framing_test.cc kernels_test.cc manifest_test.cc range_reader_test.cc
+tk_test(core LINK tk_format tk_wire tk_kernels SOURCES
+  box_test.cc delta_test.cc framing_test.cc kernels_test.cc manifest_test.cc range_reader_test.cc
   typed_text_test.cc values_test.cc)
 tk_test(server LINK tk_app SOURCES
   caches_test.cc catalog_test.cc guard_test.cc object_store_test.cc s3_test.cc segments_test.cc)
 tk_test(client LINK tk_cli SOURCES
   cli_text_test.cc damaged_files_test.cc diff_ranks_test.cc pull_test.cc safetensors_test.cc)
 tk_test(service LINK tk_app tk_transfer spdlog::spdlog SOURCES
-  damage_test.cc fixture.cc health_test.cc job_test.cc local_read_test.cc many_ranks_test.cc quota_test.cc
-  recovery_test.cc retention_test.cc reuse_test.cc round_trip_test.cc shards_test.cc
-  shared_write_test.cc sharing_test.cc source_test.cc stored_bytes_test.cc trash_test.cc
-  watch_test.cc)
+  damage_test.cc deltas_test.cc fixture.cc health_test.cc job_test.cc local_read_test.cc
+  many_ranks_test.cc quota_test.cc recovery_test.cc retention_test.cc reuse_test.cc
+  round_trip_test.cc shards_test.cc shared_write_test.cc sharing_test.cc source_test.cc
+  stored_bytes_test.cc trash_test.cc update_test.cc watch_test.cc)
 
 add_subdirectory(faults)
 add_subdirectory(fuzz)

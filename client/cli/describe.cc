@@ -75,7 +75,8 @@ JsonObject ToJson(const v1::ProjectUsage& project) {
       .Add("available_bytes", project.available_bytes())
       .Add("limited_by", project.limited_by())
       .Add("seconds_until_full", If(project.has_seconds_until_full(), project.seconds_until_full()))
-      .Add("compress", project.compress());
+      .Add("compress", project.compress())
+      .Add("delta", project.delta());
 }
 
 JsonObject ToJson(const Entry& entry) {

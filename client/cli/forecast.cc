@@ -1,5 +1,7 @@
 #include "client/cli/forecast.h"
 
+#include <absl/strings/numbers.h>
+
 #include "client/cli/json.h"
 #include "client/cli/table.h"
 #include "core/base/quantity.h"
@@ -23,6 +25,7 @@ void PrintForecastAsJson(const RunDescription& run, const Forecast& forecast) {
                 .Add("parameters", run.parameters)
                 .Add("keep", run.keep)
                 .Add("logical_bytes", forecast.checkpoint_bytes)
+                .Add("delta_weights_bytes", forecast.delta_weights_bytes)
                 .Add("kept_bytes", forecast.kept_bytes)
                 .Add("peak_bytes", forecast.peak_bytes)
                 .Add("bytes_per_second", forecast.bytes_per_second)
@@ -43,9 +46,19 @@ void PrintArithmetic(const RunDescription& run, const Forecast& forecast,
   }
   const std::string each = FormatSize(forecast.checkpoint_bytes);
   table.Add({"Each checkpoint", per_parameter(sum), "=", each});
-  table.Add({"Kept", fmt::format("{} x {}", run.keep, each), "=", FormatSize(forecast.kept_bytes)});
-  table.Add({"Peak, with a save in flight", fmt::format("({} + 1) x {}", run.keep, each), "=",
-             FormatSize(forecast.peak_bytes)});
+  const std::string stored = FormatSize(forecast.kept_bytes / run.keep);
+  const std::string kept = FormatSize(forecast.kept_bytes);
+  if (const std::optional<uint64_t> weights = forecast.delta_weights_bytes) {
+    const uint64_t plain = forecast.terms[0].bytes;
+    table.Add({"Each, with the weights as deltas",
+               fmt::format("{} - {} + {}", each, FormatSize(plain), FormatSize(*weights)), "=",
+               stored});
+  }
+  table.Add({"Kept", fmt::format("{} x {}", run.keep, stored), "=", kept});
+  table.Add({"Peak, with a save in flight",
+             run.changed_share ? fmt::format("{} + {}", kept, each)
+                               : fmt::format("({} + 1) x {}", run.keep, each),
+             "=", FormatSize(forecast.peak_bytes)});
   if (run.every && forecast.bytes_per_second) {
     table.Add(
         {"Bandwidth, at least",
@@ -54,9 +67,20 @@ void PrintArithmetic(const RunDescription& run, const Forecast& forecast,
   }
   table.Print();
   PrintLine();
-  PrintLine(
-      "Before compression and reuse. Metadata adds about 0.01%, and tagged checkpoints come on "
-      "top.");
+  PrintLine(fmt::format("{} Metadata adds about 0.01%, and tagged checkpoints come on top.",
+                        run.changed_share
+                            ? fmt::format("A rough figure, if {:g}% of the weights change between "
+                                          "saves; all else is at its plain size.",
+                                          100 * *run.changed_share)
+                            : "Before compression and reuse."));
+}
+
+StatusOr<double> ParsePercentage(std::string_view text) {
+  double percent = 0;
+  if (text.ends_with('%') &&
+      absl::SimpleAtod(std::string(text.substr(0, text.size() - 1)), &percent))
+    return percent / 100;
+  return Invalid("{} is not a percentage, such as 1%", Quoted(text));
 }
 
 }  // namespace
@@ -71,6 +95,8 @@ std::vector<Parameter> ForecastFlags() {
        "With --params: the optimizer keeps no float32 copy of narrower weights"},
       {"--keep", "With --params: how many checkpoints stay (default 1)", "N"},
       {"--every", "With --params: the time between saves, such as 30m", "TIME"},
+      {"--changed", "With --params and --delta: how many weights change between saves (default 1%)",
+       "PERCENT"},
   };
 }
 
@@ -85,6 +111,10 @@ Status PrintForecast(const Invocation& call) {
   run.keep = keep.value_or(run.keep);
   run.optimizer = call.Get("--optimizer", run.optimizer);
   run.master_weights = !call.Has("--no-master-weights");
+  TK_ASSIGN_OR_RETURN(run.changed_share, call.Parse("--changed", ParsePercentage));
+  if (run.changed_share && !call.Has("--delta"))
+    return UsageError(Invalid("--changed goes with --delta"));
+  if (call.Has("--delta")) run.changed_share = run.changed_share.value_or(0.01);
 
   const StatusOr<Forecast> forecast = ForecastRun(run);
   if (!forecast.ok()) return UsageError(forecast.status());

@@ -40,10 +40,11 @@ std::vector<Parameter> WithSaveFlags(std::vector<Parameter> parameters) {
            "Replace the checkpoint at this step, which goes to the trash, or move this tag"},
           {"--compress", "Compress, without loss"},
           {"--no-compress", "Do not compress, whatever the project's default"},
+          {"--delta", "Store only differences from the base, and compress, without loss"},
+          {"--no-delta", "Store no differences, whatever the project's default"},
           {"--store-as...", "Keep the float32 tensors that match as bfloat16, losing precision",
            "GLOB=bf16"},
-          {"--base", "Reuse unchanged chunks of this checkpoint; by default, of the run's latest",
-           "NAME"},
+          {"--base", "The checkpoint for reuse and deltas; by default, the run's latest", "NAME"},
           {"--no-reuse", "Send and store every chunk"},
           {"--metric...", "Record a number with the checkpoint", "NAME=VALUE"},
           {"--note...", "Record a text with the checkpoint", "NAME=TEXT"},
@@ -74,14 +75,18 @@ StatusOr<std::pair<std::string, double>> ParseMetric(const std::string& text) {
 }
 
 StatusOr<SaveOptions> SaveOptionsOf(const Invocation& call) {
-  if (call.Has("--compress") && call.Has("--no-compress"))
-    return UsageError(Invalid("--compress contradicts --no-compress"));
-  if (call.Has("--base") && call.Has("--no-reuse"))
-    return UsageError(Invalid("--base contradicts --no-reuse"));
+  for (const auto& [one, other] : {std::pair("--compress", "--no-compress"),
+                                   {"--delta", "--no-delta"},
+                                   {"--base", "--no-reuse"},
+                                   {"--delta", "--no-reuse"}}) {
+    if (call.Has(one) && call.Has(other))
+      return UsageError(Invalid("{} contradicts {}", one, other));
+  }
   SaveOptions options = {
       .overwrite = call.Has("--overwrite"),
       .abort_older = call.Has("--abort-older"),
       .compress = If(call.Has("--compress") || call.Has("--no-compress"), call.Has("--compress")),
+      .delta = If(call.Has("--delta") || call.Has("--no-delta"), call.Has("--delta")),
       .reuse = !call.Has("--no-reuse"),
       .base = call.Get("--base"),
   };

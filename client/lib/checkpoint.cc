@@ -2,11 +2,24 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "client/lib/load/differences.h"
 #include "client/lib/load/fetch.h"
 #include "client/lib/rpc/lease_keeper.h"
 #include "core/manifest/view.h"
+#include "core/wire/features.h"
 
 namespace tensorkeep {
+namespace {
+
+StatusOr<Region> ResolveTarget(const v1::Manifest& manifest, const EntrySelection& from,
+                               const LoadTarget& target) {
+  TK_ASSIGN_OR_RETURN(Region region, Resolve(manifest, from, std::nullopt));
+  if (region.bytes() == target.into.size()) return region;
+  return Invalid("{} needs {} bytes, but its target has {}", Quoted(target.name), region.bytes(),
+                 target.into.size());
+}
+
+}  // namespace
 
 // The checkpoint as a Source whose reads report progress and can be cancelled.
 class Checkpoint::Controlled final : public Source {
@@ -103,15 +116,11 @@ Status Checkpoint::Load(std::span<const LoadTarget> targets, const LoadOptions& 
   for (const LoadTarget& target : targets) {
     TK_ASSIGN_OR_RETURN(Entry entry, Find(target.name));
     EntrySelection from = {std::move(entry), target.box, target.dtype};
-    TK_ASSIGN_OR_RETURN(const Region region, Resolve(manifest(), from, std::nullopt));
+    TK_ASSIGN_OR_RETURN(const Region region, ResolveTarget(manifest(), from, target));
     if (from.entry.view == nullptr) {
       of_blobs.push_back({{from.entry.blob, std::move(from.box), target.dtype}, target.into});
     } else {
       of_views.push_back({std::move(from), target.into});
-    }
-    if (region.bytes() != target.into.size()) {
-      return Invalid("{} needs {} bytes, but its target has {}", Quoted(target.name),
-                     region.bytes(), target.into.size());
     }
     total_bytes += region.bytes();
   }
@@ -120,6 +129,78 @@ Status Checkpoint::Load(std::span<const LoadTarget> targets, const LoadOptions& 
   // Report completion explicitly, since a view may fetch fewer bytes than it fills.
   source.meter().Add(total_bytes);
   return OkStatus();
+}
+
+Status Checkpoint::FetchChanges(std::span<const HeldRange> ranges,
+                                std::optional<std::string>& base_id, const LoadOptions& options,
+                                std::vector<Update::Change>& changes) const {
+  const Control control = {.stop =
+                               options.control.stop.stop_possible() ? options.control.stop : stop_};
+  const DifferenceFetcher fetcher = {*connection_, opened_, options.order, control.stop};
+  TK_RETURN_IF_ERROR(CheckByteOrder(options.order));
+  for (const HeldRange& range : ranges)
+    TK_RETURN_IF_ERROR(CheckDtypeSupportsOrder(range.from.dtype, options.order));
+  if (!base_id) {
+    TK_ASSIGN_OR_RETURN(base_id, fetcher.FindBase(ranges));
+  }
+  TK_ASSIGN_OR_RETURN(auto fetched, fetcher.Fetch(ranges, base_id.value_or("")));
+
+  std::vector<Fill> whole;
+  for (size_t i = 0; std::optional<Update::Change>& change : fetched) {
+    const HeldRange& range = ranges[i++];
+    if (!change || change->is_delta) continue;
+    change->bytes.resize(change->size);
+    whole.push_back({range.from, AsMutableBytes(change->bytes)});
+  }
+  TK_RETURN_IF_ERROR(Controlled(*this, control, 0).Read(whole, options.order));
+  for (std::optional<Update::Change>& change : fetched) {
+    if (change) changes.push_back(*std::move(change));
+  }
+  return OkStatus();
+}
+
+StatusOr<Update> Checkpoint::FetchUpdate(std::span<const LoadTarget> targets,
+                                         const std::string& base_id,
+                                         const LoadOptions& options) const {
+  std::vector<HeldRange> ranges;
+  std::vector<Update::Change> changes;
+  std::vector<MutableBytes> memory(targets.size());
+  std::ranges::transform(targets, memory.begin(), &LoadTarget::into);
+  const std::vector<bool> overlaps = FindOverlaps(memory);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const LoadTarget& target = targets[i];
+    TK_ASSIGN_OR_RETURN(Entry entry, Find(target.name));
+    const EntrySelection from = {std::move(entry), target.box, target.dtype};
+    TK_ASSIGN_OR_RETURN(const Region region, ResolveTarget(manifest(), from, target));
+    if (const std::optional<Selection> of_blob = AsSelectionOfBlob(manifest(), from);
+        of_blob && !overlaps[i]) {
+      TK_RETURN_IF_ERROR(AddHeldRanges(manifest(), i, {*of_blob, target.into}, ranges));
+      continue;
+    }
+    // These come whole. A strided view has no place in the store from which to take a difference.
+    std::string bytes(region.bytes(), '\0');
+    TK_RETURN_IF_ERROR(Load({target.name, AsMutableBytes(bytes), target.box, target.dtype},
+                            {options.order, {.stop = options.control.stop}}));
+    changes.push_back({i, 0, region.bytes(), region.dtype, /*is_delta=*/false, std::move(bytes)});
+  }
+  std::optional<std::string> base = base_id.empty() ? std::nullopt : std::optional(base_id);
+  TK_RETURN_IF_ERROR(FetchChanges(ranges, base, options, changes));
+  return Update(std::move(changes), options.order, base.value_or(""));
+}
+
+StatusOr<Update> Checkpoint::FetchUpdate(std::span<const Fill> fills,
+                                         std::optional<std::string>& base_id,
+                                         const LoadOptions& options) const {
+  std::vector<HeldRange> ranges;
+  for (size_t i = 0; i < fills.size(); ++i)
+    TK_RETURN_IF_ERROR(AddHeldRanges(manifest(), i, fills[i], ranges));
+  std::vector<Update::Change> changes;
+  TK_RETURN_IF_ERROR(FetchChanges(ranges, base_id, options, changes));
+  return Update(std::move(changes), options.order, base_id.value_or(""));
+}
+
+StatusOr<bool> Checkpoint::IsNearby() const {
+  return connection_->OffersShortcut(kLocalReadsFeature, stop_);
 }
 
 StatusOr<std::string> Checkpoint::LoadBytes(const std::string& name) const {

@@ -11,6 +11,7 @@
 
 #include "client/lib/options.h"
 #include "client/lib/registry.h"
+#include "client/lib/update.h"
 #include "core/manifest/manifest.h"
 #include "core/manifest/source.h"
 #include "core/manifest/state.h"
@@ -20,6 +21,7 @@
 namespace tensorkeep {
 
 class Connection;
+struct HeldRange;
 
 // Where to load a blob or a view, or a box of one.
 struct LoadTarget {
@@ -58,6 +60,22 @@ class Checkpoint final : public Source {
     return Load({&target, 1}, options);
   }
 
+  // Fetches and checks what it takes to turn the targets' present bytes into this checkpoint's, and
+  // leaves them untouched. Where they are those of the checkpoint `base_id`, that is only their
+  // difference; other bytes come whole. With no `base_id`, it looks for one among the run's recent
+  // checkpoints. Of the options' `control`, only `stop` applies.
+  StatusOr<Update> FetchUpdate(std::span<const LoadTarget> targets, const std::string& base_id = "",
+                               const LoadOptions& options = {}) const;
+
+  // The same for parts of blobs, whose memory must not overlap. If `base_id` is unset, this sets
+  // it, unless the fills are current already: to an id, or to "" if none gives differences.
+  StatusOr<Update> FetchUpdate(std::span<const Fill> fills, std::optional<std::string>& base_id,
+                               const LoadOptions& options) const;
+
+  // Whether loads read the server's files directly, so that fetching differences would save
+  // nothing.
+  StatusOr<bool> IsNearby() const;
+
   // Returns all bytes of a blob or a view, in this machine's byte order.
   StatusOr<std::string> LoadBytes(const std::string& name) const;
   StatusOr<std::vector<std::string>> LoadStrings(const std::string& name) const;
@@ -86,6 +104,10 @@ class Checkpoint final : public Source {
   Checkpoint(std::shared_ptr<Connection> connection, v1::OpenResponse opened, bool is_part,
              std::stop_token stop);
 
+  // Adds the changes for these ranges to `changes`. Sets `base_id`, if it is unset and can be
+  // found.
+  Status FetchChanges(std::span<const HeldRange> ranges, std::optional<std::string>& base_id,
+                      const LoadOptions& options, std::vector<Update::Change>& changes) const;
   Status CheckTypeName(const std::string& name, const std::string& type_name) const;
 
   const std::shared_ptr<Connection> connection_;

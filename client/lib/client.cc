@@ -8,6 +8,7 @@
 #include "client/lib/save/estimate.h"
 #include "client/lib/save/origin.h"
 #include "client/lib/save/request.h"
+#include "client/lib/save/reuse.h"
 #include "client/lib/step_ranges.h"
 #include "core/base/hash.h"
 #include "core/base/secret.h"
@@ -86,8 +87,8 @@ StatusOr<SaveResult> Client::Copy(const Checkpoint& from, const std::string& nam
   options.parent_id = info.id();
   options.first_step = source.step;
 
-  const bool as_it_is =
-      options.reuse && options.base.empty() && !options.compress && options.store_as.empty();
+  const bool as_it_is = options.reuse && options.base.empty() && !options.compress &&
+                        !options.delta && options.store_as.empty();
   // Looking up the source by its id shows whether it is on this server.
   const std::string original = NameById(info.name(), info.id());
   const bool shares = as_it_is && !from.is_part_ && source.project == target.project &&
@@ -131,6 +132,13 @@ StatusOr<v1::BeginResponse> Client::CallBegin(const std::string& name, const v1:
   first.set_overwrite(options.overwrite);
   first.set_abort_older(options.abort_older);
   first.set_compression(CompressionOf(options));
+  TK_ASSIGN_OR_RETURN(const v1::Deltas deltas, DeltasOf(options));
+  first.set_deltas(deltas);
+  if (deltas == v1::DELTAS_ON)
+    TK_RETURN_IF_ERROR(Until(options.control.stop).Require(kDeltasFeature, "store deltas"));
+  if (deltas != v1::DELTAS_OFF && !options.base.empty()) {
+    TK_ASSIGN_OR_RETURN(*first.mutable_base_id(), IdOfBase(*connection_, options));
+  }
   first.set_omit_plan(true);
   first.set_resume(resume);
   if (!options.notes.empty())

@@ -64,7 +64,7 @@ class Client {
 
   // Estimates how much space a save would take, and whether it fits. `name` may be empty. The
   // overload that takes a Source reads about 1% of the data if the save would be compressed, and
-  // all of it if there is a base to reuse.
+  // all of it if there is a base to reuse. For deltas, it sends up to 256 MiB of it.
   StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const v1::Manifest& manifest,
                                           const SaveOptions& options = {}) const;
   StatusOr<v1::EstimateResponse> Estimate(const std::string& name, const Source& source,
@@ -80,7 +80,7 @@ class Client {
   // Saves a copy of `from`, with its metrics and notes. Any client may have opened `from`. The copy
   // keeps the original's step if `name` has none and the target run is empty. Within one project of
   // one server, no data is transferred and the two checkpoints share their stored bytes, unless the
-  // options turn off `reuse` or set `base`, `compress` or `store_as`.
+  // options turn off `reuse` or set `base`, `compress`, `delta` or `store_as`.
   StatusOr<SaveResult> Copy(const Checkpoint& from, const std::string& name,
                             SaveOptions options = {}) const;
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -14,6 +15,8 @@
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep {
+
+class Source;
 
 struct Credentials {
   // The bearer token, or the path of a file that holds it. `token` takes precedence.
@@ -92,6 +95,9 @@ struct SaveOptions {
   bool abort_older = false;
   // Whether to compress the data. If unset, the project's setting applies.
   std::optional<bool> compress;
+  // Whether to store chunks as their differences from those of the base, where that is smaller.
+  // This also compresses, unless `compress` is false. If unset, the project's setting applies.
+  std::optional<bool> delta;
   // Stores the matching float32 tensors as bfloat16, which loses precision. A pattern that matches
   // no float32 tensor is an error.
   std::vector<StoreAs> store_as;
@@ -123,6 +129,9 @@ struct SaveOptions {
   // The id of a checkpoint of the same project whose shards the manifest has too, and leaves out.
   // The save fails with NOT_FOUND if that checkpoint is gone, or the server is too old for this.
   std::string shards_from;
+  // The values that this writer saved last, under the same names. With them, a save that stores
+  // deltas sends only differences. Any that are not the base's are noticed, and merely not used.
+  std::shared_ptr<const Source> previous;
 };
 
 // One process of a job, which opens a checkpoint to restore its own state.

@@ -37,11 +37,13 @@ StatusOr<uint64_t> Upload::Write(const Source& source, std::optional<uint32_t> w
 
 StatusOr<uint64_t> Upload::WritePart(const Source& source, std::span<const uint32_t> blob_indexes,
                                      uint32_t writer, const SaveOptions& options) const {
-  return Write(RenumberedSource(source, blob_indexes), writer, options);
+  return Send(RenumberedSource(source, blob_indexes), writer, options, /*copies_base=*/false,
+              blob_indexes);
 }
 
 StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> writer,
-                                const SaveOptions& options, bool copies_base) const {
+                                const SaveOptions& options, bool copies_base,
+                                std::span<const uint32_t> blob_indexes) const {
   auto request = RequestForUpload<v1::ListMissingRequest>(id_);
   if (writer) request.set_writer(*writer);
   TK_ASSIGN_OR_RETURN(const auto missing,
@@ -56,20 +58,31 @@ StatusOr<uint64_t> Upload::Send(const Source& source, std::optional<uint32_t> wr
           ? std::jthread()
           : KeepLease(connection_, id_, missing.lease_seconds(), longest_period);
   v1::ListChunksRequest for_writer;
+  for_writer.set_checkpoint_id(missing.delta_base_id());
   if (writer) {
     for_writer.set_upload_id(id_);
     for_writer.set_writer(*writer);
   }
   TK_ASSIGN_OR_RETURN(Base base,
                       Base::Fetch(*connection_, options, missing.latest_id(), for_writer));
-  if (copies_base) base.MarkAsOriginalOfCopy(missing.segments());
+  std::optional<RenumberedSource> previous;
+  if (options.previous && !missing.delta_base_id().empty() && !base.empty())
+    previous.emplace(*options.previous, source.manifest(), blob_indexes);
+  if (copies_base && (missing.delta_base_id().empty() || options.parent_id == base.id()))
+    base.MarkAsOriginalOfCopy(missing.segments());
 
   uint64_t total_bytes = 0;
   for (const v1::Segment& segment : missing.segments()) total_bytes += BytesOf(segment);
   ProgressMeter meter(options.control, total_bytes);
   SharedWriter shared_writer(*connection_);
-  const SegmentSender sender = {*connection_,        id_, source, base, meter, shared_writer,
-                                missing.compressed()};
+  const SegmentSender sender = {*connection_,
+                                id_,
+                                source,
+                                base,
+                                meter,
+                                shared_writer,
+                                missing.compressed(),
+                                previous ? &*previous : nullptr};
   TK_ASSIGN_OR_RETURN(int streams, connection_->StreamCount(options.control.stop));
   TK_ASSIGN_OR_RETURN(const bool is_nearby,
                       connection_->OffersShortcut(kSharedWritesFeature, options.control.stop));

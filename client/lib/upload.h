@@ -33,7 +33,8 @@ class Upload {
 
   // Sends the segments of `writer`, or of all writers, that the server still lacks. The source must
   // have the upload's blobs at the same indexes, and the bytes of that writer's shards. Of the
-  // options, `reuse`, `base` and `control` apply. Returns the bytes of data that were sent.
+  // options, `reuse`, `base`, `previous` and `control` apply. Returns the bytes of data that were
+  // sent.
   StatusOr<uint64_t> Write(const Source& source, std::optional<uint32_t> writer = std::nullopt,
                            const SaveOptions& options = {}) const;
 
@@ -61,8 +62,10 @@ class Upload {
          std::optional<uint32_t> lease_seconds);
 
   // `copies_base` promises that the upload has the manifest and the values of its base.
+  // `blob_indexes` is as for WritePart, or empty if the source has the upload's blobs.
   StatusOr<uint64_t> Send(const Source& source, std::optional<uint32_t> writer,
-                          const SaveOptions& options, bool copies_base) const;
+                          const SaveOptions& options, bool copies_base,
+                          std::span<const uint32_t> blob_indexes = {}) const;
 
   std::shared_ptr<Connection> connection_;
   std::string id_;

@@ -2,6 +2,7 @@
 
 #include <pybind11/stl.h>
 
+#include "client/lib/builder.h"
 #include "client/lib/policy_text.h"
 #include "client/python/calls.h"
 #include "core/tensor/dtype.h"
@@ -17,13 +18,15 @@ std::optional<std::string> UnlessEmpty(const std::string& text) {
   return text.empty() ? std::nullopt : std::optional(text);
 }
 
-SaveOptions MakeSaveOptions(bool overwrite, std::optional<bool> compress,
-                            const std::map<std::string, std::string>& store_as, bool reuse,
-                            std::map<std::string, double> metrics,
+SaveOptions MakeSaveOptions(bool overwrite, std::optional<bool> compress, std::optional<bool> delta,
+                            std::string base, const std::map<std::string, std::string>& store_as,
+                            bool reuse, std::map<std::string, double> metrics,
                             std::map<std::string, std::string> notes, uint32_t world_size) {
   SaveOptions options = {.overwrite = overwrite,
                          .compress = compress,
+                         .delta = delta,
                          .reuse = reuse,
+                         .base = std::move(base),
                          .metrics = std::move(metrics),
                          .notes = std::move(notes),
                          .world_size = world_size};
@@ -117,12 +120,16 @@ v1::RetentionPolicy PolicyOf(const py::handle& policy) {
 
 void BindSaveOptions(py::module_& module) {
   py::class_<SaveOptions>(module, "SaveOptions")
-      .def(py::init(&MakeSaveOptions), py::kw_only(), "overwrite"_a, "compress"_a, "store_as"_a,
-           "reuse"_a, "metrics"_a, "notes"_a, "world_size"_a)
+      .def(py::init(&MakeSaveOptions), py::kw_only(), "overwrite"_a, "compress"_a, "delta"_a,
+           "base"_a, "store_as"_a, "reuse"_a, "metrics"_a, "notes"_a, "world_size"_a)
       .def_readwrite("overwrite", &SaveOptions::overwrite)
       .def_readwrite("abort_older", &SaveOptions::abort_older)
       .def_readwrite("shards_from", &SaveOptions::shards_from)
-      .def("with_terms", WithTerms);
+      .def("with_terms", WithTerms)
+      .def("with_previous", [](SaveOptions options, const CheckpointBuilder& contents) {
+        options.previous = std::make_shared<MemorySource>(Unwrap(contents.Build()));
+        return options;
+      });
 }
 
 }  // namespace tensorkeep::python

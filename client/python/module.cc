@@ -62,6 +62,30 @@ void BindUpload(py::module_& module) {
       .def("close", &Self::Close, py::call_guard<py::gil_scoped_release>());
 }
 
+std::vector<LoadTarget> TargetsOf(const py::list& spans, const std::vector<std::string>& dtypes) {
+  std::vector<LoadTarget> targets;
+  targets.reserve(spans.size());
+  for (const py::handle given : spans) {
+    NamedSpan span(given);
+    const std::string& dtype = dtypes.at(targets.size());
+    targets.push_back({std::move(span.name), span.bytes, std::move(span.box),
+                       dtype.empty() ? v1::DTYPE_UNSPECIFIED : Unwrap(ParseDtype(dtype))});
+  }
+  return targets;
+}
+
+void BindUpdate(py::module_& module) {
+  py::class_<Update>(module, "Update")
+      .def_property_readonly("base_id", &Update::base_id)
+      .def_property_readonly("fetched_bytes", &Update::fetched_bytes)
+      .def("apply", [](Update& self, const py::list& spans) {
+        std::vector<MutableBytes> targets;
+        targets.reserve(spans.size());
+        for (const py::handle span : spans) targets.push_back(NamedSpan(span).bytes);
+        Call([&](const stop_token& /*stop*/) { return self.Apply(targets); });
+      });
+}
+
 void BindCheckpoint(py::module_& module) {
   using Self = Held<Checkpoint>;
   py::class_<Self>(module, "Checkpoint")
@@ -73,17 +97,17 @@ void BindCheckpoint(py::module_& module) {
       .def("unread_files", UnreadFilesOf)
       .def("load",
            [](const Self& self, const py::list& spans, const std::vector<std::string>& dtypes) {
-             std::vector<LoadTarget> targets;
-             targets.reserve(spans.size());
-             for (const py::handle given : spans) {
-               NamedSpan span(given);
-               const std::string& dtype = dtypes.at(targets.size());
-               targets.push_back(
-                   {std::move(span.name), span.bytes, std::move(span.box),
-                    dtype.empty() ? v1::DTYPE_UNSPECIFIED : Unwrap(ParseDtype(dtype))});
-             }
+             const std::vector<LoadTarget> targets = TargetsOf(spans, dtypes);
              Call([&, &checkpoint = self.get()](const stop_token& stop) {
                return checkpoint.Load(targets, {.control = {.stop = stop}});
+             });
+           })
+      .def("fetch_update",
+           [](const Self& self, const py::list& spans, const std::vector<std::string>& dtypes,
+              const std::string& base_id) {
+             const std::vector<LoadTarget> targets = TargetsOf(spans, dtypes);
+             return Call([&, &checkpoint = self.get()](const stop_token& stop) {
+               return checkpoint.FetchUpdate(targets, base_id, {.control = {.stop = stop}});
              });
            })
       .def("close", &Self::Close, py::call_guard<py::gil_scoped_release>());
@@ -205,6 +229,7 @@ PYBIND11_MODULE(_native, module) {
       .def("__exit__", [](const Cancellation&, const py::args&) { Cancellation::Exit(); })
       .def("cancel", &Cancellation::Cancel, py::call_guard<py::gil_scoped_release>());
   BindUpload(module);
+  BindUpdate(module);
   BindCheckpoint(module);
   BindClient(module);
 }

@@ -3,10 +3,9 @@ tk_library(tk_transfer
     file_source.cc pull.cc
     files/local_files.cc files/unread.cc
     push/join_chunks.cc push/scan.cc
-    pull/conversion.cc pull/file_set.cc pull/folder_model.cc pull/new_files.cc pull/plain_state.cc
-    pull/reassembly.cc pull/recipe.cc pull/recipe_builder.cc pull/staging_folder.cc
-    pull/stream_output.cc
-    pull/write_files.cc
+    pull/conversion.cc pull/file_set.cc pull/folder_model.cc pull/new_files.cc pull/old_copy.cc
+    pull/plain_state.cc pull/reassembly.cc pull/recipe.cc pull/recipe_builder.cc
+    pull/staging_folder.cc pull/stream_output.cc pull/write_files.cc
     diff/bytes.cc diff/diff.cc diff/state.cc diff/state_text.cc diff/tags.cc
     backup/backup.cc backup/repair.cc backup/sums.cc
   PUBLIC tk_client tk_formats

@@ -4,8 +4,10 @@
 #include <set>
 
 #include "client/lib/progress_meter.h"
+#include "client/transfer/file_source.h"
 #include "client/transfer/files/local_files.h"
 #include "client/transfer/pull/file_set.h"
+#include "client/transfer/pull/old_copy.h"
 #include "client/transfer/pull/recipe.h"
 #include "client/transfer/pull/staging_folder.h"
 #include "client/transfer/pull/write_files.h"
@@ -89,6 +91,19 @@ Status MakeFolders(Os& os, const Path& path) {
   return AsLocalError(MakeDirectories(os, path, DirectorySync::kIfSupported));
 }
 
+// Returns null unless the source is a distant checkpoint, and the destination a readable file.
+StatusOr<std::unique_ptr<OverOldCopy>> UseOldCopy(Os& os, const Source& source,
+                                                  const Path& destination,
+                                                  const OutputOptions& options) {
+  const auto* const checkpoint = dynamic_cast<const Checkpoint*>(&source);
+  if (checkpoint == nullptr || !os.Stat(destination).ok()) return nullptr;
+  TK_ASSIGN_OR_RETURN(const bool is_nearby, checkpoint->IsNearby());
+  if (is_nearby) return nullptr;
+  StatusOr<std::unique_ptr<Source>> old = OpenPath(destination, {}, os);
+  if (!old.ok()) return nullptr;
+  return std::make_unique<OverOldCopy>(*checkpoint, *std::move(old), options.strip_prefix);
+}
+
 // Moves a folder into place, with the mode of any empty one that it replaces.
 Status MoveFolder(Os& os, const Path& from, const Path& destination) {
   constexpr uint32_t kOwnerWrites = 0200;
@@ -133,7 +148,9 @@ StatusOr<PullResult> Pull(const Source& source, const Path& path, const OutputOp
                      is_main ? *destination : folder / file.file.path()});
   }
   if (!is_one_file) TK_RETURN_IF_ERROR(MakeFolders(os, partial));
-  TK_RETURN_IF_ERROR(WriteFiles(os, source, files, meter, control.stop));
+  TK_ASSIGN_OR_RETURN(const auto over_old, UseOldCopy(os, source, *destination, options));
+  TK_RETURN_IF_ERROR(WriteFiles(os, over_old ? *over_old : source, files, meter, control.stop));
+  if (over_old) result.spared_bytes = over_old->spared_bytes();
   if (is_one_file) {
     TK_RETURN_IF_ERROR(AsLocalError(os.Rename(partial, *destination)));
   } else {

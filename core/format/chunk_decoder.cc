@@ -4,19 +4,21 @@
 
 namespace tensorkeep {
 
+Status ChunkDecoder::Decode(Codec codec, Bytes stored, MutableBytes into) {
+  if (codec == Codec::kDelta) return (deltas_ ? *deltas_ : deltas_.emplace()).Apply(stored, into);
+  return (planes_ ? *planes_ : planes_.emplace()).Decode(stored, into);
+}
+
 StatusOr<bool> ChunkDecoder::Read(const ChunkEntry& chunk,
                                   absl::FunctionRef<Status(MutableBytes)> read_stored,
                                   MutableBytes into) {
   if (chunk.codec == Codec::kRaw) {
     TK_RETURN_IF_ERROR(read_stored(into));
   } else {
-    if (!planes_) {
-      planes_.emplace();
-      encoded_ = PooledBuffer(kMaxChunkBytes);
-    }
+    if (encoded_.bytes().empty()) encoded_ = PooledBuffer(kMaxChunkBytes);
     const MutableBytes stored = encoded_.bytes().first(chunk.stored_size);
     TK_RETURN_IF_ERROR(read_stored(stored));
-    if (!planes_->Decode(stored, into).ok()) return false;
+    if (!Decode(chunk.codec, stored, into).ok()) return false;
   }
   return HashOf(into) == chunk.checksum;
 }

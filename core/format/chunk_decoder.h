@@ -6,7 +6,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "core/base/buffer_pool.h"
-#include "core/format/codec.h"
+#include "core/format/delta.h"
 #include "core/format/index.h"
 
 namespace tensorkeep {
@@ -16,13 +16,16 @@ class ChunkDecoder {
  public:
   // Fills `into`, which has the chunk's size, and returns whether it matches the checksum.
   // `read_stored` must fill its argument with the chunk's stored bytes. For an uncompressed chunk
-  // that is `into` itself, so nothing is copied.
+  // that is `into` itself, so nothing is copied. For a delta, `into` must hold its base on entry.
   StatusOr<bool> Read(const ChunkEntry& chunk, absl::FunctionRef<Status(MutableBytes)> read_stored,
                       MutableBytes into);
 
  private:
-  // Both are created for the first compressed chunk.
+  Status Decode(Codec codec, Bytes stored, MutableBytes into);
+
+  // Each is created for the first chunk that needs it.
   std::optional<PlaneDecoder> planes_;
+  std::optional<DeltaDecoder> deltas_;
   PooledBuffer encoded_;
 };
 

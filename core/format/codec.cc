@@ -38,6 +38,15 @@ bool LooksLikeNoise(Bytes plane) {
 
 }  // namespace
 
+WordForm WordForm::Of(v1::Dtype dtype) {
+  const DtypeInfo& info = InfoOf(dtype);
+  const bool words = info.kind != DtypeInfo::Kind::kBlock && info.fields[0].count != 0;
+  const size_t width = words ? info.fields[0].width : 1;
+  // Moving the sign to the bottom leaves an 8-bit exponent alone in the top byte.
+  const int rotation = width > 1 && info.format && info.format->exponent_bits == 8 ? 1 : 0;
+  return {width, rotation, info.format.has_value()};
+}
+
 PlaneEncoder::PlaneEncoder()
     : zstd_(ZSTD_createCCtx(), ZSTD_freeCCtx), planes_(kMaxChunkBytes), coded_(kMaxChunkBytes) {
   ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
@@ -62,15 +71,16 @@ std::optional<uint64_t> PlaneEncoder::EncodePlane(Bytes plane, bool numbers, Mut
   // is both faster and smaller. But Huffman coding spends at least one bit per byte, so a plane
   // that comes near that floor (a mask, a sparse tensor) is compressed again with matches.
   const std::optional<uint64_t> size = Compress(ZSTD_minCLevel(), plane, out);
-  return size && *size < plane.size() / 4 ? Compress(kWithMatches, plane, out) : size;
+  if (!size || *size >= plane.size() / 4) return size;
+  const MutableBytes spare = out.subspan(*size);
+  const std::optional<uint64_t> with_matches = Compress(kWithMatches, plane, spare);
+  if (!with_matches || *with_matches >= *size) return size;
+  CopyBytes(spare.first(*with_matches), out);
+  return with_matches;
 }
 
-std::optional<uint64_t> PlaneEncoder::Encode(v1::Dtype dtype, Bytes chunk, MutableBytes out) {
-  const DtypeInfo& info = InfoOf(dtype);
-  const bool words = info.kind != DtypeInfo::Kind::kBlock && info.fields[0].count != 0;
-  const size_t width = words ? info.fields[0].width : 1;
-  // Moving the sign to the bottom leaves an 8-bit exponent alone in the top byte.
-  const int rotation = width > 1 && info.format && info.format->exponent_bits == 8 ? 1 : 0;
+std::optional<uint64_t> PlaneEncoder::Encode(const WordForm& form, Bytes chunk, MutableBytes out) {
+  const auto [width, rotation, is_numeric] = form;
   const size_t count = chunk.size() / width;
   BestKernels().split_planes(chunk.data(), count, width, rotation, planes_.bytes().data());
 
@@ -79,8 +89,7 @@ std::optional<uint64_t> PlaneEncoder::Encode(v1::Dtype dtype, Bytes chunk, Mutab
   for (size_t k = 0; k < width; ++k) {
     planes[k] = planes_.bytes().subspan(k * count, count);
     const MutableBytes coded = coded_.bytes().subspan(k * count, count);
-    if (const auto size = EncodePlane(planes[k], info.format.has_value(), coded))
-      planes[k] = coded.first(*size);
+    if (const auto size = EncodePlane(planes[k], is_numeric, coded)) planes[k] = coded.first(*size);
     total += planes[k].size();
   }
   if (total >= chunk.size()) return std::nullopt;

@@ -17,7 +17,18 @@ struct ZSTD_DCtx_s;
 
 namespace tensorkeep {
 
-enum class Codec : uint8_t { kRaw = 0, kPlanes = 1 };
+enum class Codec : uint8_t { kRaw = 0, kPlanes = 1, kDelta = 2 };
+
+// How the codecs take bytes as words.
+struct WordForm {
+  static WordForm Of(v1::Dtype dtype);
+
+  size_t width = 1;
+  // The number of bits by which each word is rotated left before it is split.
+  int rotation = 0;
+  // Whether the words are like measurements, in which no sequence is likely to repeat.
+  bool is_numeric = false;
+};
 
 // Compresses chunks. Not thread-safe.
 class PlaneEncoder {
@@ -27,7 +38,10 @@ class PlaneEncoder {
   // Encodes a chunk of canonical bytes into `out`, which must be as large as the chunk and may be
   // the same memory. Returns the encoded size. If the chunk would not shrink, returns nullopt and
   // leaves `out` untouched.
-  std::optional<uint64_t> Encode(v1::Dtype dtype, Bytes chunk, MutableBytes out);
+  std::optional<uint64_t> Encode(const WordForm& form, Bytes chunk, MutableBytes out);
+  std::optional<uint64_t> Encode(v1::Dtype dtype, Bytes chunk, MutableBytes out) {
+    return Encode(WordForm::Of(dtype), chunk, out);
+  }
 
  private:
   // Compresses a plane into `out`, which is as large as the plane. Returns the compressed size, or

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include "core/tensor/nonfinite.h"
 
 namespace tensorkeep {
+
+struct DeltaLink;
 
 struct ChunkEntry {
   // The checksum and size of the chunk's canonical bytes, before any compression.
@@ -22,7 +25,27 @@ struct ChunkEntry {
   uint32_t offset;
   uint32_t stored_size;
   Codec codec;
+  // Set if, and only if, the codec is kDelta.
+  std::shared_ptr<const DeltaLink> link;
 };
+
+// What the index says about a delta, beyond its entry.
+struct DeltaLink {
+  // The chunk that the delta is the difference from. It is never a delta itself, and its counts of
+  // NaN and Inf are not kept.
+  ChunkEntry base;
+  // The checksum of the delta's stored bytes, by which they can be checked without the base.
+  Hash stored_checksum;
+  // How many saves in a row have stored a delta from this base, this one included, and the bytes
+  // that they and the base have taken. These decide when a new base is cheaper.
+  uint32_t delta_count = 0;
+  uint64_t total_bytes = 0;
+};
+
+// Returns the chunk itself or, for a delta, its base.
+inline const ChunkEntry& BaseOrSelf(const ChunkEntry& chunk) {
+  return chunk.link ? chunk.link->base : chunk;
+}
 
 // All that is needed to find a segment's index and to trust it.
 struct SegmentLocation {
@@ -34,10 +57,13 @@ struct SegmentLocation {
 
 struct SegmentIndex {
   static constexpr uint64_t kEntryBytes = 40;
+  static constexpr uint64_t kLinkBytes = 56;
   static constexpr uint64_t kFooterBytes = 40;
+  // The most that a delta adds to an index: its link, its base's id, and the count of links.
+  static constexpr uint64_t kMostDeltaBytes = kLinkBytes + Hash::kSize + sizeof(uint32_t);
 
-  // Returns the size of an index that borrows from no other object. Each borrowed object adds a
-  // 16-byte id, but saves far more than that in data.
+  // Returns the size of an index that has no delta, and borrows from no other object. Those add to
+  // it, but save more than that in data.
   static constexpr uint64_t EncodedSize(uint64_t chunk_count) {
     return chunk_count * kEntryBytes + kFooterBytes;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include <absl/strings/ascii.h>
 
@@ -31,6 +32,32 @@ constexpr Optimizer kOptimizers[] = {
     {"none"},
 };
 
+// Returns the size of a delta of 16-bit weights, as a share of their plain size, after this many
+// saves that each change `changed_share` of them. The constants are fitted to AdamW's steps on a
+// transformer; `./dev bench deltas` compares the result with a real run.
+double DeltaShare(double changed_share, uint64_t saves) {
+  // Later steps often move the same weights again, so the share that differs grows ever slower.
+  const double odds = changed_share / (1.0001 - changed_share) * std::pow(saves, 0.8);
+  const double differing = odds / (1 + odds);
+  const double gap_bits = -std::log2(differing) + (1 - 1 / differing) * std::log2(1 - differing);
+  const double step_bits = 3.2 + 1.5 * differing;
+  return differing * (gap_bits + step_bits) / 16;
+}
+
+// Returns the average share of their plain size that `keep` consecutive saves of the weights take.
+double KeptShare(double changed_share, uint64_t keep) {
+  constexpr double kCompressed = 0.68;
+  constexpr uint64_t kMostSavesInCycle = 100'000;
+  // Follow the server's rule: a new base starts once a delta is above the average so far.
+  double total = kCompressed;
+  uint64_t count = 1;
+  for (double last = 0; count < std::min(keep, kMostSavesInCycle); total += last, ++count) {
+    if (last > total / static_cast<double>(count)) break;
+    last = std::min(kCompressed, DeltaShare(changed_share, count));
+  }
+  return total / static_cast<double>(count);
+}
+
 }  // namespace
 
 std::string OptimizerNames() {
@@ -57,6 +84,10 @@ StatusOr<Forecast> ForecastRun(const RunDescription& run) {
   if (run.keep == 0) return Invalid("at least one checkpoint must be kept");
   if (run.every && run.every->count() <= 0)
     return Invalid("the time between saves must be at least 1s");
+  if (run.changed_share && !(*run.changed_share > 0 && *run.changed_share <= 1))
+    return Invalid("the share of weights that change must be above 0% and at most 100%");
+  if (run.changed_share && !(weights->format && weights->unit_bytes == 2))
+    return Invalid("deltas can be forecast only for bfloat16 and float16 weights");
 
   Forecast forecast;
   const auto add = [&](std::string_view what, v1::Dtype dtype) {
@@ -78,6 +109,13 @@ StatusOr<Forecast> ForecastRun(const RunDescription& run) {
   if (run.keep >= kMostBytes / forecast.checkpoint_bytes)
     return Invalid("keeping {} of these would exceed 4 EiB", run.keep);
   forecast.kept_bytes = run.keep * forecast.checkpoint_bytes;
+  if (run.changed_share) {
+    const uint64_t plain = forecast.terms[0].bytes;
+    const uint64_t each =
+        std::llround(KeptShare(*run.changed_share, run.keep) * static_cast<double>(plain));
+    forecast.delta_weights_bytes = each;
+    forecast.kept_bytes -= run.keep * (plain - each);
+  }
   forecast.peak_bytes = forecast.kept_bytes + forecast.checkpoint_bytes;
   if (run.every)
     forecast.bytes_per_second =

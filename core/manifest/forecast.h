@@ -21,6 +21,9 @@ struct RunDescription {
   bool master_weights = true;
   uint64_t keep = 1;
   std::optional<std::chrono::seconds> every;
+  // Set if the run stores deltas: the share of its weights that change between two saves, above 0
+  // and at most 1.
+  std::optional<double> changed_share;
 };
 
 struct Forecast {
@@ -33,6 +36,8 @@ struct Forecast {
 
   std::vector<Term> terms;
   uint64_t checkpoint_bytes = 0;
+  // With deltas: what the weights of each kept checkpoint take on average, their bases included.
+  std::optional<uint64_t> delta_weights_bytes;
   uint64_t kept_bytes = 0;
   // The kept checkpoints plus one upload: the oldest is removed only after the newest is committed.
   uint64_t peak_bytes = 0;

@@ -192,6 +192,19 @@ StatusOr<Region> Resolve(const v1::Manifest& manifest, const EntrySelection& fro
   return Resolve(materialized, Selection{0, from.box, from.dtype, from.offset}, size);
 }
 
+std::optional<Selection> AsSelectionOfBlob(const v1::Manifest& manifest,
+                                           const EntrySelection& from) {
+  const v1::View* view = from.entry.view;
+  const v1::Blob& blob = BlobAt(manifest, from.entry.blob);
+  if (view == nullptr || IsAlias(*view, blob))
+    return Selection{from.entry.blob, from.box, from.dtype, from.offset};
+  const DtypeInfo* dtype =
+      FindDtype(from.dtype == v1::DTYPE_UNSPECIFIED ? view->dtype() : from.dtype);
+  if (from.box || dtype == nullptr || !IsPlainRun(*view, blob)) return std::nullopt;
+  return Selection{from.entry.blob, std::nullopt, from.dtype,
+                   view->offset() * dtype->unit_bytes + from.offset};
+}
+
 Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order,
                    std::vector<Fill> direct) {
   TK_RETURN_IF_ERROR(CheckByteOrder(order));
@@ -207,9 +220,8 @@ Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::B
     }
     TK_ASSIGN_OR_RETURN(const Region region, Resolve(source.manifest(), from, into.size()));
     if (into.empty()) continue;
-    if (!from.box && IsPlainRun(*view, blob)) {
-      const uint64_t start = view->offset() * InfoOf(region.dtype).unit_bytes;
-      direct.push_back({{from.entry.blob, std::nullopt, from.dtype, start + from.offset}, into});
+    if (std::optional<Selection> run = AsSelectionOfBlob(source.manifest(), from)) {
+      direct.push_back({*std::move(run), into});
     } else if (region.dtype == view->dtype()) {
       reads.Add(*view, region.units, region.first, into);
       strided.emplace_back(view, into);

@@ -35,6 +35,10 @@ struct EntryFill {
 StatusOr<Region> Resolve(const v1::Manifest& manifest, const EntrySelection& from,
                          std::optional<uint64_t> size);
 
+// Returns the same bytes as a selection of the entry's blob, if they lie there as they are.
+std::optional<Selection> AsSelectionOfBlob(const v1::Manifest& manifest,
+                                           const EntrySelection& from);
+
 // Like Source::Read, for blobs and views. A view is read as its logical values in row-major order.
 // Uses a bounded amount of scratch memory. The fills in `direct` are carried out along with these.
 Status ReadEntries(const Source& source, std::span<const EntryFill> fills, v1::ByteOrder order,

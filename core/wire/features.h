@@ -9,6 +9,9 @@ namespace tensorkeep {
 // conditional commits.
 inline constexpr std::string_view kHistoryFeature = "history";
 
+// The server stores deltas, and answers ReadDifferences.
+inline constexpr std::string_view kDeltasFeature = "deltas";
+
 // The server knows BeginRequest.shards_from.
 inline constexpr std::string_view kShardsFromFeature = "shards-from";
 

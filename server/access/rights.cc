@@ -58,8 +58,8 @@ Status Rights::ToRetain(const v1::RetainRequest& request) const {
 }
 
 Status Rights::ToConfigure(const v1::ConfigureProjectRequest& request) const {
-  const bool changes =
-      request.has_quota_bytes() || request.remove_quota() || request.has_compress();
+  const bool changes = request.has_quota_bytes() || request.remove_quota() ||
+                       request.has_compress() || request.has_delta();
   return caller_.Require(changes ? v1::RIGHT_ADMIN : v1::RIGHT_READ, request.project());
 }
 

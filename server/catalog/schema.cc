@@ -90,6 +90,8 @@ ALTER TABLE checkpoints ADD COLUMN resume_key TEXT NOT NULL DEFAULT '';
 ALTER TABLE checkpoints ADD COLUMN remainder TEXT;
 ALTER TABLE checkpoints ADD COLUMN commit_position BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE checkpoints ADD COLUMN commit_number BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN delta_base TEXT NOT NULL DEFAULT '';
+ALTER TABLE projects ADD COLUMN delta BIGINT NOT NULL DEFAULT 0;
 UPDATE checkpoints SET commit_position = sequence WHERE committed_ms IS NOT NULL;
 CREATE INDEX checkpoints_by_position ON checkpoints (project, run, commit_position);
 ALTER TABLE segments ADD COLUMN remainder_terms TEXT;

@@ -85,6 +85,7 @@ v1::ScopeEntry ScopeEntryOf(Transaction& tx, const Name& scope) {
     const ProjectRow project = GetProject(tx, scope.project);
     if (project.quota_bytes) entry.set_quota_bytes(*project.quota_bytes);
     entry.set_compress(project.compress);
+    entry.set_delta(project.delta);
     return entry;
   }
   if (const std::optional<Policy> policy = FindPolicy(tx, PolicyOwner::kJob, scope))
@@ -113,11 +114,12 @@ void RestoreScope(Transaction& tx, const Name& scope, const v1::ScopeEntry& entr
     PutPolicy(tx, PolicyOwner::kJob, scope, PolicyOf(entry.jobs_policy()));
   if (scope.run.empty()) {
     ProjectRow project = GetProject(tx, scope.project);
-    const bool was_set = project.quota_bytes || project.compress;
+    const bool was_set = project.has_settings();
     project.quota_bytes =
         entry.has_quota_bytes() ? std::optional(entry.quota_bytes()) : std::nullopt;
     project.compress = entry.compress();
-    if (was_set || project.quota_bytes || project.compress) PutProjectSettings(tx, project);
+    project.delta = entry.delta();
+    if (was_set || project.has_settings()) PutProjectSettings(tx, project);
     return;
   }
   ForgetHistory(tx, scope);

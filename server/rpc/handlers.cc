@@ -53,8 +53,8 @@ StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& store,
                                                   const v1::GetServerInfoRequest& /*request*/) {
   v1::GetServerInfoResponse response;
   response.set_version(TENSORKEEP_VERSION);
-  for (const std::string_view feature : {kHistoryFeature, kShardsFromFeature, kSharedWritesFeature,
-                                         kStepRangesFeature, kWatchFeature})
+  for (const std::string_view feature : {kDeltasFeature, kHistoryFeature, kShardsFromFeature,
+                                         kSharedWritesFeature, kStepRangesFeature, kWatchFeature})
     response.add_features(std::string(feature));
   if (store.objects().SharedFolder()) response.add_features(std::string(kLocalReadsFeature));
   response.set_host(LocalHostId());
@@ -80,7 +80,8 @@ Handler<v1::EstimateRequest, v1::EstimateResponse> HandleEstimate() {
     v1::EstimateRequest next;
     TK_RETURN_IF_ERROR(
         ReceiveManifest(call.stream, first, next, [](const v1::EstimateRequest& message) {
-          return !message.samples().empty() || !message.reuse().empty();
+          return !message.samples().empty() || !message.reuse().empty() ||
+                 !message.chunk_samples().empty();
         }));
     TK_ASSIGN_OR_RETURN(Estimator estimator, Estimator::Create(call.store, std::move(first)));
     while (true) {

@@ -5,6 +5,7 @@
 
 #include "server/access/filters.h"
 #include "server/checkpoints/integrity/verify.h"
+#include "server/checkpoints/load/differences.h"
 #include "server/checkpoints/load/inspect.h"
 #include "server/checkpoints/load/locate.h"
 #include "server/checkpoints/load/open.h"
@@ -137,6 +138,7 @@ std::vector<Method> CheckpointMethods(Store& store, AccessCache& cache) {
     row(Handle(GetResumePoint),   kReadName,            kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Open),             kReadName,            kUnfiltered,  kNoAudit,              kMetadata, kFresh),
     row(HandleRead(),             kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kCached),
+    row(Handle(ReadDifferences),  kReadCheckpoint,      kUnfiltered,  kNoAudit,              kDataOut,  kCached),
     row(Handle(Locate),           kReadCheckpoint,      kUnfiltered,  kNoAudit,              kMetadata, kCached),
     row(Handle(Close),            &Rights::ToClose,     kUnfiltered,  kNoAudit,              kLight,    kFresh),
     row(Handle(Inspect),          kReadCheckpoint,      kUnfiltered,  kNoAudit,              kLight,    kFresh),

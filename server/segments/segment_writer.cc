@@ -18,16 +18,15 @@ StatusOr<SegmentWriter> SegmentWriter::Create(ObjectStore& objects, const Hash& 
                                               uint32_t number, bool compress) {
   const uint64_t max_size = MaxSizeOf(layout.plan.segments()[number]);
   TK_ASSIGN_OR_RETURN(auto out, objects.Create(ObjectName(object, kSegmentKind), max_size));
-  SegmentWriter writer(std::move(out), object, layout, {checkpoint, number});
-  if (compress) writer.encoder_.emplace();
-  return writer;
+  return SegmentWriter(std::move(out), object, layout, {checkpoint, number}, compress);
 }
 
 SegmentWriter::SegmentWriter(std::unique_ptr<ObjectWriter> out, const Hash& object,
-                             const Layout& layout, SegmentIndex index)
+                             const Layout& layout, SegmentIndex index, bool compress)
     : out_(std::move(out)),
       layout_(&layout),
       planned_(layout.plan.ChunksOf(index.number)),
+      encoder_(compress),
       index_(std::move(index)) {
   written_.location.object = object;
 }
@@ -55,6 +54,14 @@ Status SegmentWriter::AddCompressed(Bytes coded, const Hash& checksum) {
   return OkStatus();
 }
 
+Status SegmentWriter::AddDifference(Bytes delta, const Hash& checksum) {
+  if (!delta_decoder_) delta_decoder_.emplace();
+  if (!delta_decoder_->Apply(delta, buffer_).ok() || HashOf(buffer_) != checksum)
+    return NotAsSent();
+  Store(checksum);
+  return OkStatus();
+}
+
 Status SegmentWriter::AddReceived(v1::ByteOrder order, const Hash& wire_checksum) {
   if (HashOf(buffer_) != wire_checksum) return NotAsSent();
   const v1::Dtype dtype = StoredDtype(NextBlob());
@@ -76,26 +83,26 @@ void SegmentWriter::AddBorrowed(ChunkEntry older) {
 
 void SegmentWriter::Store(const Hash& checksum, Bytes coded) {
   const v1::Dtype dtype = StoredDtype(NextBlob());
-  const NonFinite non_finite = CountNonFinite(dtype, buffer_);
-  std::optional<uint64_t> encoded;
-  if (encoder_ && coded.empty()) {
-    encoded = encoder_->Encode(dtype, buffer_, buffer_);
-  } else if (encoder_) {
-    CopyBytes(coded, buffer_);
-    encoded = coded.size();
+  ChunkEntry entry = {.checksum = checksum,
+                      .size = static_cast<uint32_t>(buffer_.size()),
+                      .non_finite = CountNonFinite(dtype, buffer_),
+                      .holder = written_.location.object,
+                      .offset = written_.location.size};
+  std::optional<ChunkEncoder::Base> base;
+  if (offer_) base = {&offer_->link.base, offer_->bytes};
+  const ChunkEncoder::Encoded encoded = encoder_.Encode(dtype, buffer_, base, coded);
+  entry.codec = encoded.codec;
+  entry.stored_size = encoded.size;
+  if (offer_ && encoded.codec == Codec::kDelta) {
+    DeltaLink& link = offer_->link;
+    link.stored_checksum = HashOf(buffer_.first(encoded.size));
+    link.delta_count += 1;
+    link.total_bytes += encoded.size;
+    entry.link = std::make_shared<const DeltaLink>(link);
   }
-  const auto stored_size = static_cast<uint32_t>(encoded.value_or(buffer_.size()));
-  Record({
-      .checksum = checksum,
-      .size = static_cast<uint32_t>(buffer_.size()),
-      .non_finite = non_finite,
-      .holder = written_.location.object,
-      .offset = written_.location.size,
-      .stored_size = stored_size,
-      .codec = encoded ? Codec::kPlanes : Codec::kRaw,
-  });
-  out_->Advance(stored_size);
-  written_.location.size += stored_size;
+  Record(entry);
+  out_->Advance(encoded.size);
+  written_.location.size += encoded.size;
 }
 
 void SegmentWriter::Record(const ChunkEntry& entry) {
@@ -106,6 +113,7 @@ void SegmentWriter::Record(const ChunkEntry& entry) {
   written_.remainder_terms += layout_->remainder.OfChunk(chunk.shard->blob, placed);
   written_.non_finite += entry.non_finite;
   index_.chunks.push_back(entry);
+  offer_.reset();
 }
 
 StatusOr<WrittenSegment> SegmentWriter::Finish() {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/format/index.h"
+#include "core/format/chunk_encoder.h"
 #include "core/format/layout.h"
 #include "server/objects/object_store.h"
 
@@ -31,9 +31,15 @@ class SegmentWriter {
 
   uint32_t position() const { return index_.chunks.size(); }
   uint32_t chunk_count() const { return planned_.size(); }
+  std::span<const Plan::Chunk> planned() const { return planned_; }
+  std::span<const ChunkEntry> added() const { return index_.chunks; }
 
   // Returns a buffer of the next chunk's size. Requires position() < chunk_count().
   StatusOr<MutableBytes> NextBuffer();
+
+  // Lets the next chunk be stored as a delta. `link` has the counts of the deltas before this one.
+  // `bytes` are its base's, already checked, and must stay valid until the chunk is added.
+  void OfferBase(const DeltaLink& link, Bytes bytes) { offer_ = {link, bytes}; }
 
   // Adds a chunk that a client sent. Returns DATA_LOSS unless the buffer matches the checksum.
   Status AddReceived(v1::ByteOrder order, const Hash& wire_checksum);
@@ -41,6 +47,9 @@ class SegmentWriter {
   // The same for a chunk that a client has compressed, which this decodes into the buffer. `coded`
   // must be shorter than the chunk, and must not change meanwhile.
   Status AddCompressed(Bytes coded, const Hash& checksum);
+
+  // The same for a chunk that a client has sent as its difference from what the buffer holds.
+  Status AddDifference(Bytes delta, const Hash& checksum);
 
   // For these, the buffer holds an older chunk's canonical bytes, already checked. AddCopy stores
   // the bytes again; AddBorrowed only records a reference to the older chunk.
@@ -53,8 +62,13 @@ class SegmentWriter {
   StatusOr<WrittenSegment> Finish();
 
  private:
+  struct Offer {
+    DeltaLink link;
+    Bytes bytes;
+  };
+
   SegmentWriter(std::unique_ptr<ObjectWriter> out, const Hash& object, const Layout& layout,
-                SegmentIndex index);
+                SegmentIndex index, bool compress);
 
   const v1::Blob& NextBlob() const;
   Status NotAsSent() const;
@@ -65,8 +79,10 @@ class SegmentWriter {
   std::unique_ptr<ObjectWriter> out_;
   const Layout* layout_;
   std::vector<Plan::Chunk> planned_;
-  std::optional<PlaneEncoder> encoder_;
+  ChunkEncoder encoder_;
   std::optional<PlaneDecoder> decoder_;
+  std::optional<DeltaDecoder> delta_decoder_;
+  std::optional<Offer> offer_;
   MutableBytes buffer_;
   SegmentIndex index_;
   WrittenSegment written_{};

@@ -192,6 +192,8 @@ StatusOr<std::string> Metrics::Scrape(bool ready) {
     readings.Add("converted_bytes_total", "Values that changed their byte order or type",
                  {{"kind", kind}}, bytes->load());
   }
+  readings.Add("compared_slices_total", "Differences of up to 1 MiB that were computed for readers",
+               {}, converted.compared_slices.load());
   const Status read = store_.catalog().Read([&](Transaction& tx) {
     ReadRuns(tx, readings);
     ReadUploads(tx, readings);

@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 from tests.bench.cluster import cluster
+from tests.bench.deltas import deltas
 from tests.bench.formats import formats
 from tests.bench.growth import growth
 from tests.bench.jax_race import jax
@@ -21,7 +22,7 @@ from tests.support.programs import ROOT
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    each = [race, speed, pull, links, cluster, ranks, stall, jax]
+    each = [race, speed, pull, links, cluster, ranks, stall, jax, deltas]
     each += [memory, size, formats, growth, page, tls]
     groups = {group.__name__: group for group in each}
     if not set(sys.argv[1:]) <= set(groups):

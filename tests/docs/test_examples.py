@@ -66,6 +66,7 @@ SHOWN = {
         "its parent is team/tuned@1",
         *(f"saved team/{run}@2" for run in ("accelerate", "lora", "jax", "stages", "zero")),
     ],
+    "publishing": ["waiting worker has step 20", "busy worker has step 20", "from the old file"],
     "operator": ["tensorkeep_stored_bytes 10"],
 }
 

@@ -39,21 +39,50 @@ def decode_planes(stored, size):
     return (words >> 1 | words << (8 * width - 1) if rotation else words).tobytes()
 
 
+def apply_delta(delta, base):
+    width, gap_count, step_count, gap_bytes = struct.unpack_from("<BIII", delta)
+    lists = (delta[13:][:gap_bytes], gap_count), (delta[13 + gap_bytes :], width * step_count)
+    gaps, steps = (got if len(got) == size else decode_planes(got, size) for got, size in lists)
+    words, steps, at = (
+        np.frombuffer(base, f"<u{width}").copy(),
+        iter(np.frombuffer(steps, f"<u{width}")),
+        0,
+    )
+    for gap in gaps:
+        at += gap
+        if gap < 255:
+            folded = int(next(steps))
+            step = -(folded + 1) // 2 if folded % 2 else folded // 2
+            words[at] = (int(words[at]) + step) % 256**width
+            at += 1
+    return words.tobytes()
+
+
 def chunks_of(objects, checkpoint, number, location):
     own, size, index_size, index_checksum = struct.unpack("<16sII16s", location)
     segment = (objects / f"{own.hex()}.segment").read_bytes()
     index = segment[-index_size:]
     assert (len(segment), checksum(index)) == (size, index_checksum)
-    owner, stored_number, count, borrowed, *signature = struct.unpack("<16sIII8sI", index[-40:])
-    assert (owner, stored_number, signature) == (checkpoint, number, [b"TKSEGMNT", 1])
-    holders = [own, *struct.unpack_from("16s" * borrowed, index, 40 * count)]
+    *identity, count, borrowed, magic, version = struct.unpack("<16sIII8sI", index[-40:])
+    assert (identity, magic) == ([checkpoint, number], b"TKSEGMNT")
+    link_count = {1: 0, 2: int.from_bytes(index[-44:-40], "little")}[version]
+    links = struct.iter_unpack("<16sIIHH16sIQ", index[40 * count :][: 56 * link_count])
+    holders = [own, *struct.unpack_from("16s" * borrowed, index, 40 * count + 56 * link_count)]
 
-    for entry in struct.iter_unpack("<16sIIIIIHH", index[: 40 * count]):
-        expected, size, _nan, _inf, offset, stored_size, holder, codec = entry
+    def read(expected, size, offset, stored_size, holder, codec):
         stored = (objects / f"{holders[holder].hex()}.segment").read_bytes()[offset:][:stored_size]
         chunk = decode_planes(stored, size) if codec == 1 else stored
+        if codec == 2:
+            base_checksum, *extent, stored_checksum, _count, _total = next(links)
+            assert checksum(stored) == stored_checksum
+            chunk = apply_delta(stored, read(base_checksum, size, *extent))
         assert checksum(chunk) == expected
-        yield chunk
+        return chunk
+
+    for expected, size, _nan, _inf, *extent in struct.iter_unpack(
+        "<16sIIIIIHH", index[: 40 * count]
+    ):
+        yield read(expected, size, *extent)
 
 
 def digest_of(name, tensor):
@@ -70,12 +99,15 @@ def digest_of(name, tensor):
     return checksum(sum_of([identity]), sum_of(terms))
 
 
-def test_a_compressed_checkpoint_that_borrows_is_read_from_its_commit_record(tk, server, write):
+@pytest.mark.parametrize("flag", ["--compress", "--delta"])
+def test_a_checkpoint_that_borrows_is_read_from_its_commit_record(tk, server, write, flag):
     weights = torch.randn(1000, 1000)
     tk("push", write({"w": weights}), "team/m@7", "--compress")
+    weights[:200, ::37] *= 1 + 1e-6 * torch.randn(200, 28)
     weights[0, 0] += 1
     path = write({"w": weights})
-    info = tk.json("push", path, "team/m@9", "--compress")
+    info = tk.json("push", path, "team/m@9", flag)
+    assert (info["stored_bytes"] < 50_000) == (flag == "--delta")
     tk("rm", "team/m@7", "--purge")
     assert len(server.objects("*.segment")) == 2
 

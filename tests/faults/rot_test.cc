@@ -182,6 +182,55 @@ TEST_F(RotTest, AReaderThatFindsASegmentGoneMarksThoseThatBorrowFromIt) {
   EXPECT_EQ(Must(rig.client().Open("p/r@healthy"))->info().name(), NameOf(1));
 }
 
+TEST(Rot, InABaseItReachesEveryDeltaAndInADeltaOnlyItsOwnCheckpoint) {
+  Rig sound;
+  Must(sound.Start());
+  // The object that holds each step's weights. Only the first has them as they are.
+  std::map<uint32_t, Path> holders;
+  std::set<std::string> known;
+  for (const uint32_t step : {1, 2, 3}) {
+    Must(sound.Save(fmt::format("p/r@{}", step), {step}, {.delta = true}));
+    for (const std::string& name : Must(sound.disk->List(kStorePath / "objects"))) {
+      const std::string object = sound.disk->Get(kStorePath / "objects" / name);
+      const bool has_delta = object.ends_with(std::string("TKSEGMNT\2\0\0\0", 12));
+      if (known.insert(name).second &&
+          (step == 1 ? object.starts_with(Sample({1}).tensors().at("weights")) : has_delta))
+        holders[step] = kStorePath / "objects" / name;
+    }
+  }
+  sound.Stop();
+  ASSERT_EQ(holders.size(), 3);
+
+  int cases = 0;
+  for (const auto& [step, path] : holders) {
+    const std::string object = sound.disk->Get(path);
+    for (size_t at = 0; at < object.size() && !HasFailure();
+         at += step == 1 && at < 2900 ? 97 : 1) {
+      if (!IsSampled(cases++)) continue;
+      SCOPED_TRACE(fmt::format("byte {} of step {}", at, step));
+      Rig rig(sound.disk->AfterKill());
+      std::string flipped = object;
+      flipped[at] = static_cast<char>(flipped[at] ^ (1 << (at % 8)));
+      rig.disk->Put(path, flipped);
+      Must(rig.Start());
+      // One verification must mark all that the rot reaches.
+      const auto own = Must(rig.client().List(fmt::format("p/r@{}", step)))[0];
+      EXPECT_EQ(Must(rig.client().Verify(own)).damaged_blobs, std::vector<std::string>{"weights"});
+      for (uint32_t other = 1; const v1::CheckpointInfo& info : Must(rig.client().List())) {
+        const bool is_reached = other++ == step || (step == 1 && at < 3000);
+        EXPECT_EQ(info.damaged(), is_reached) << info.name();
+        const Status read = Sample::ReadAndCheck(rig.client(), info.name()).status();
+        // A flip in a bit that zstd ignores leaves a delta readable.
+        EXPECT_TRUE(read.ok() ? !is_reached || step > 1 : is_reached && absl::IsDataLoss(read))
+            << read;
+      }
+      ASSERT_OK(rig.Save("p/r@4", {4}, {.delta = true}));
+      EXPECT_EQ(Must(Sample::ReadAndCheck(rig.client(), "p/r@4")).number, 4);
+    }
+  }
+  RecordProperty("cases", DivideUp(cases, Stride()));
+}
+
 TEST(Rot, TwoChunksThatChangePlacesAreNotServed) {
   Rig rig;
   Must(rig.Start());

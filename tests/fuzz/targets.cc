@@ -6,6 +6,7 @@
 #include "client/formats/torch/state_reader.h"
 #include "core/base/limits.h"
 #include "core/format/commit_record.h"
+#include "core/format/delta.h"
 #include "core/wire/framing.h"
 #include "tensorkeep/v1/save.pb.h"
 #include "tests/fuzz/files.h"
@@ -79,7 +80,7 @@ bool StretchVarint(std::string& input, std::mt19937_64& random) {
   return true;
 }
 
-enum class Stored : uint8_t { kIndex, kCommitRecord, kPlanes, kCount };
+enum class Stored : uint8_t { kIndex, kCommitRecord, kPlanes, kDelta, kCount };
 
 Status FuzzIndex(Bytes encoded) {
   TK_ASSIGN_OR_RETURN(const auto index, SegmentIndex::Decode(Hash(), encoded));
@@ -98,9 +99,10 @@ Status FuzzCommitRecord(Bytes body) {
   return Finding("a commit record is read as it was written");
 }
 
+constexpr v1::Dtype kByWidth[] = {v1::DTYPE_UINT8, v1::DTYPE_BFLOAT16, v1::DTYPE_FLOAT32,
+                                  v1::DTYPE_INT64};
+
 Status FuzzPlanes(ByteReader reader) {
-  constexpr v1::Dtype kByWidth[] = {v1::DTYPE_UINT8, v1::DTYPE_BFLOAT16, v1::DTYPE_FLOAT32,
-                                    v1::DTYPE_INT64};
   static PlaneEncoder encoder;
   static PlaneDecoder decoder;
   std::vector<std::byte> chunk(reader.TakeLittle<uint32_t>() % (2 * kMaxChunkBytes));
@@ -117,15 +119,38 @@ Status FuzzPlanes(ByteReader reader) {
   return Finding("planes are decoded as they were encoded");
 }
 
+Status FuzzDelta(ByteReader reader) {
+  static DeltaEncoder encoder;
+  static DeltaDecoder decoder;
+  static const std::string kNoise = RandomBytes(2 * kMaxChunkBytes, 1);
+  const Bytes before = AsBytes(kNoise).first(reader.TakeLittle<uint32_t>() % kNoise.size());
+  std::vector<std::byte> after(before.begin(), before.end());
+  TK_RETURN_IF_ERROR(decoder.Apply(reader.rest(), after));
+
+  const v1::Dtype dtype = kByWidth[std::countr_zero(std::to_integer<uint8_t>(reader.rest()[0]))];
+  std::vector<std::byte> delta(after.size());
+  const std::optional<uint64_t> size = encoder.Encode(dtype, before, after, delta);
+  if (!size) return OkStatus();
+  std::vector<std::byte> again(before.begin(), before.end());
+  if (decoder.Apply(Bytes(delta).first(*size), again).ok() && AsText(again) == AsText(after))
+    return OkStatus();
+  return Finding("a delta is applied as it was taken");
+}
+
 std::vector<std::string> SegmentSeeds() {
   const auto as = [](Stored kind) { return std::string(1, static_cast<char>(kind)); };
   const SegmentIndex index = {
       .chunks = {{.size = 8, .stored_size = 8},
                  {.size = 9, .holder = {1, 2}, .stored_size = 3, .codec = Codec::kPlanes}}};
+  SegmentIndex with_delta = index;
+  with_delta.chunks.push_back({.size = 9,
+                               .stored_size = 2,
+                               .codec = Codec::kDelta,
+                               .link = std::make_shared<DeltaLink>(DeltaLink{index.chunks[1]})});
   const std::string record =
       CommitRecord{.project = "team", .run = "run", .segments = {{.size = 9}}}.Encode();
   std::vector<std::string> seeds = {
-      as(Stored::kIndex) + index.Encode(Hash()),
+      as(Stored::kIndex) + index.Encode(Hash()), as(Stored::kIndex) + with_delta.Encode(Hash()),
       as(Stored::kCommitRecord) + record.substr(0, record.size() - Hash::kSize)};
   for (const v1::Dtype dtype : {v1::DTYPE_INT8, v1::DTYPE_BFLOAT16, v1::DTYPE_FLOAT64}) {
     std::string chunk = RandomBytes(16, 1) + std::string(1000, 'x');
@@ -133,6 +158,17 @@ std::vector<std::string> SegmentSeeds() {
     AppendLittle(static_cast<uint32_t>(chunk.size()), seed);
     const auto size = PlaneEncoder().Encode(dtype, AsBytes(chunk), AsMutableBytes(chunk));
     seed += chunk.substr(0, size.value());
+  }
+  for (const v1::Dtype dtype : kByWidth) {
+    const std::string before = RandomBytes(4000, 1);
+    std::string after = before;
+    for (size_t at = 400; at < after.size(); at += 16) ++after[at];
+    std::string delta(after.size(), '\0');
+    const auto size =
+        DeltaEncoder().Encode(dtype, AsBytes(before), AsBytes(after), AsMutableBytes(delta));
+    std::string& seed = seeds.emplace_back(as(Stored::kDelta));
+    AppendLittle(static_cast<uint32_t>(after.size()), seed);
+    seed += delta.substr(0, size.value());
   }
   return seeds;
 }
@@ -169,6 +205,7 @@ Status FuzzSegment(std::string_view input) {
   const auto kind =
       static_cast<Stored>(reader.TakeLittle<uint8_t>() % static_cast<uint8_t>(Stored::kCount));
   if (kind == Stored::kIndex) return FuzzIndex(reader.rest());
+  if (kind == Stored::kDelta) return FuzzDelta(reader);
   return kind == Stored::kCommitRecord ? FuzzCommitRecord(reader.rest()) : FuzzPlanes(reader);
 }
 

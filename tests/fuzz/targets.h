@@ -37,7 +37,7 @@ Status FuzzPickle(std::string_view input);
 // The first byte says how the rest is cut into pieces.
 Status FuzzFraming(std::string_view input);
 // The first byte says what the rest is: an index, a commit record without its checksum, or a size
-// and then planes.
+// and then planes or a delta.
 Status FuzzSegment(std::string_view input);
 
 Status FuzzManifest(std::string_view input);

@@ -194,7 +194,7 @@ TEST_P(CatalogTest, AValueOfTheWrongTypeIsAnError) {
 
 TEST_P(CatalogTest, AnUpdateWritesOnlyTheFieldsThatItNames) {
   ASSERT_OK(catalog_->Write([](Transaction& tx) {
-    tx.Run("INSERT INTO projects VALUES ('a', 100, 200, 0), ('b', 300, 400, 0)");
+    tx.Run("INSERT INTO projects VALUES ('a', 100, 200, 0, 0), ('b', 300, 400, 0, 0)");
     tx.Update("projects", ProjectRow{"a", 1, 2, true}, &ProjectRow::name, &ProjectRow::quota_bytes);
     EXPECT_EQ(tx.Number("SELECT SUM(quota_bytes) FROM projects"), 402);
     EXPECT_EQ(tx.Number("SELECT SUM(stored_bytes + compress) FROM projects"), 400);

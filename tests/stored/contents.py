@@ -38,6 +38,13 @@ def state_at(step):
     }
 
 
+def drifted_to(step):
+    """Nearly the same at each step, so that the later ones are stored as deltas."""
+    weights = tensor("drifting", torch.bfloat16, 64, 128)
+    weights[:, : 3 * step : 3] *= 1.01
+    return {"weights": weights}
+
+
 def pushed_files():
     header = b'{"w":{"dtype":"I16","shape":[2,50],"data_offsets":[0,200]}}     '
     model = len(header).to_bytes(8, "little") + header + noise("w", 200)
@@ -54,6 +61,10 @@ def fill(server):
     tk.save(state_at(9), "team/old@9", notes={"commit": "4f2a"})
     cli("tag", "team/old@9", "release")
     cli("rm", "team/old@9")
+    cli("quota", "steps", "--delta", "on")
+    for step in (1, 2, 3):
+        tk.save(drifted_to(step), f"steps/policy@{step}")
+    cli("rm", "steps/policy@1", "--purge")
     cli("quota", "team", "1GB")
     cli("retain", "team/run", "--last", 5)
     cli("tokens", "--create", "reader", "--grant", "team=read")

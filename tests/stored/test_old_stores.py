@@ -1,5 +1,6 @@
 """A data folder of each stored format opens whole. Those folders never change."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
-from tests.stored.contents import ADMIN, FLAGS, pushed_files, state_at
+from tests.stored.contents import ADMIN, FLAGS, drifted_to, pushed_files, state_at
 from tests.support.programs import Cli, Server, run_server
 
 FOLDERS = sorted(Path(__file__).parent.glob("version-*"))
@@ -22,7 +23,15 @@ def old(request, tmp_path, monkeypatch):
 def assert_checkpoints_are_whole(server, tmp_path):
     cli = Cli(server.address)
     verified = {each["name"] for each in cli.json("verify")}
-    assert verified - {"team/old@9"} == {"default/files@1", "team/run@2", "team/run@3"}
+    with_deltas = {name for name in verified if name.startswith("steps/")}
+    assert verified - with_deltas - {"team/old@9"} == {
+        "default/files@1",
+        "team/run@2",
+        "team/run@3",
+    }
+    assert len(with_deltas) == (0 if "version-1" in os.environ["PYTEST_CURRENT_TEST"] else 2)
+    for name in with_deltas:
+        assert_same_values(tk.load(name, server=server.address), drifted_to(int(name[-1])))
     for step in (2, 3):
         loaded = tk.load(f"team/run@{step}", server=server.address)
         assert_same_values(loaded, state_at(step))

@@ -55,6 +55,19 @@ void TestOs::SetHook(Hook hook) {
   has_hook_ = hook_ != nullptr;
 }
 
+void TestOs::SetWaitingHook(Hook hook) {
+  SetHook([this, shared = std::make_shared<Hook>(std::move(hook))](std::string_view operation,
+                                                                   const Path& path) {
+    // SetHook may destroy this closure while the lock is released.
+    const std::shared_ptr<Hook> running = shared;
+    std::recursive_mutex& mutex = mutex_;
+    mutex.unlock();
+    Status result = (*running)(operation, path);
+    mutex.lock();
+    return result;
+  });
+}
+
 Status TestOs::Before(std::string_view operation, const Path& path) {
   if (!has_hook_) return OkStatus();
   const std::scoped_lock lock(mutex_);

@@ -24,6 +24,8 @@ class TestOs final : public Os {
   explicit TestOs(Os& base = Real()) : base_(base) {}
 
   void SetHook(Hook hook);
+  // Like SetHook, but other threads' operations go on while it runs, so it may wait for them.
+  void SetWaitingHook(Hook hook);
   Status Before(std::string_view operation, const Path& path);
   void Advance(std::chrono::milliseconds time) { ahead_ms_ += time.count(); }
   void SetSpace(DiskSpace space);

@@ -106,6 +106,7 @@ void PrintEstimateAsJson(const std::vector<SizedEntry>& entries,
           .Add("missing_bytes", MissingBytes(estimate))
           .Add("limited_by", estimate.limited_by())
           .Add("compressed", estimate.compressed())
+          .Add("deltas", estimate.deltas())
           .Add("expected_seconds", If(estimate.has_expected_seconds(), estimate.expected_seconds()))
           .Add("fits_notice", FitsNotice(estimate, notice))
           .Add("groups", groups)
@@ -140,7 +141,8 @@ void PrintEstimate(const std::vector<SizedEntry>& entries, const v1::EstimateRes
                                     Counted(entries.size(), "blob"))});
   table.Add({"Stored, at most", FormatExactSize(total.max_stored_bytes())});
   table.Add({"Stored, expected", FormatSize(total.expected_stored_bytes()) +
-                                     (estimate.compressed() ? ", compressed" : "")});
+                                     (estimate.compressed() ? ", compressed" : "") +
+                                     (estimate.deltas() ? ", with deltas" : "")});
   table.Add({"Time", estimate.has_expected_seconds()
                          ? fmt::format("about {}, at the rate of recent saves",
                                        FormatDuration(estimate.expected_seconds()))
@@ -172,7 +174,7 @@ Status RunEstimate(const Invocation& call) {
     return UsageError(Invalid("give either a PATH or --params; see `tensorkeep estimate --help`"));
   for (const Parameter& flag : call.Has("PATH") ? ForecastFlags() : WithPushFlags({})) {
     const std::string name = flag.name.substr(0, flag.name.find('.'));
-    if (call.Has(name))
+    if (call.Has(name) && name != "--delta")
       return UsageError(Invalid("{} goes with {}", name, call.Has("PATH") ? "--params" : "a PATH"));
   }
   if (call.Has("--params") && call.Has("--notice"))
@@ -204,7 +206,8 @@ Command EstimateCommand() {
           "Tell what a push would take and whether it fits, or forecast a run",
           parameters,
           {"estimate ./gpt2 team/gpt2 --compress",
-           "estimate --params 70B --dtype bf16 --optimizer adamw --keep 5 --every 30m"},
+           "estimate --params 70B --dtype bf16 --optimizer adamw --keep 5 --every 30m",
+           "estimate --params 8B --optimizer none --keep 50 --delta --changed 1%"},
           RunEstimate};
 }
 

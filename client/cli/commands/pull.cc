@@ -75,12 +75,17 @@ Status RunPull(const Invocation& call) {
                   .Add("path", pulled.path.string())
                   .Add("file_count", pulled.file_count)
                   .Add("bytes", pulled.bytes)
+                  .Add("spared_bytes", pulled.spared_bytes)
                   .Add("left_out", pulled.left_out)
                   .Add("notes", pulled.notes)
                   .Add("seconds", bar.seconds()));
   } else {
-    Say("pulled {} to {}: {}, {}", checkpoint->info().name(), pulled.path.string(),
-        Counted(pulled.file_count, "file"), rate);
+    Say("pulled {} to {}: {}, {}{}", checkpoint->info().name(), pulled.path.string(),
+        Counted(pulled.file_count, "file"), rate,
+        pulled.spared_bytes == 0
+            ? ""
+            : fmt::format("; fetched {}, and took the rest from the old file",
+                          FormatSize(SaturatingSub(pulled.bytes, pulled.spared_bytes))));
   }
   return OkStatus();
 }

@@ -24,10 +24,14 @@ Status RunQuota(const Invocation& call) {
   }
   TK_ASSIGN_OR_RETURN(const auto compress, call.Parse("--compress", ParseOnOff));
   if (compress) request.set_compress(*compress);
+  TK_ASSIGN_OR_RETURN(const auto delta, call.Parse("--delta", ParseOnOff));
+  if (delta) request.set_delta(*delta);
 
   TK_ASSIGN_OR_RETURN(const v1::ConfigureProjectResponse response,
                       call.client.ConfigureProject(request));
   const v1::ProjectUsage& project = response.project();
+  if (delta == true && !project.delta())
+    return Error(StatusCode::kFailedPrecondition, "the server is too old to store deltas");
   if (project.usage().ByteSizeLong() == 0) NoteIfUnknown(call, project.project() + "/");
   if (call.json) {
     PrintJson(ToJson(project));
@@ -45,6 +49,7 @@ Status RunQuota(const Invocation& call) {
                               : fmt::format("{}, under {}", FormatSize(project.available_bytes()),
                                             project.limited_by())});
   table.Add({"Compression", project.compress() ? "on by default" : "off by default"});
+  table.Add({"Deltas", project.delta() ? "on by default" : "off by default"});
   table.Print();
   return OkStatus();
 }
@@ -53,10 +58,11 @@ Status RunQuota(const Invocation& call) {
 
 Command QuotaCommand() {
   return {"quota",
-          "Show or set a project's hard quota, and its default for compression",
+          "Show or set a project's hard quota, and its defaults for compression and deltas",
           {{"PROJECT", "It exists from its first use"},
            {"[SIZE]", "Such as 500G or 1.5TiB, or none"},
-           {"--compress", "Whether saves are compressed unless they say otherwise", "on|off"}},
+           {"--compress", "Whether saves are compressed unless they say otherwise", "on|off"},
+           {"--delta", "Whether saves store deltas unless they say otherwise", "on|off"}},
           {"quota team 2TB", "quota team --compress on", "quota team none"},
           RunQuota};
 }

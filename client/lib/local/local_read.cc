@@ -52,24 +52,30 @@ class ExtentReader {
   }
 
  private:
-  // Keeps one segment open, so that a load needs few descriptors.
-  bool OpenSegment(const std::string& id) {
-    if (file_ && file_id_ == id) return true;
+  struct OpenFile {
+    std::optional<RangeReader> reader;
+    std::string id;
+  };
+
+  bool OpenSegment(const std::string& id, OpenFile& file) {
+    if (file.reader && file.id == id) return true;
     const std::optional<Hash> segment = Hash::Decode(id);
     if (!segment || is_locked_out_) return false;
-    file_.reset();
+    file.reader.reset();
     auto opened = RangeReader::Open(Os::Real(), folder_ / ObjectName(*segment, kSegmentKind));
-    file_id_ = id;
+    file.id = id;
     is_locked_out_ = !opened.ok();
-    if (opened.ok()) file_ = *std::move(opened);
+    if (opened.ok()) file.reader = *std::move(opened);
     return !is_locked_out_;
   }
 
-  bool ReadChunk(const v1::Extent& extent, MutableBytes into) {
+  // For a delta, `into` must hold its base.
+  bool Decode(const v1::Extent& extent, OpenFile& file, MutableBytes into) {
     const std::optional<Hash> checksum = Hash::Decode(extent.checksum());
     // A codec that is newer than this client is left to the server.
-    if (!checksum || extent.stored_size() > extent.size() ||
-        extent.codec() > static_cast<uint32_t>(Codec::kPlanes) || !OpenSegment(extent.segment())) {
+    if (!checksum || extent.size() != into.size() || extent.stored_size() > extent.size() ||
+        extent.codec() > static_cast<uint32_t>(Codec::kDelta) ||
+        !OpenSegment(extent.segment(), file)) {
       return false;
     }
     const ChunkEntry chunk = {.checksum = *checksum,
@@ -77,18 +83,26 @@ class ExtentReader {
                               .stored_size = extent.stored_size(),
                               .codec = static_cast<Codec>(extent.codec())};
     const auto read_stored = [&](MutableBytes stored) {
-      return file_->ReadAt(extent.offset(), stored,
-                           extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill);
+      return file.reader->ReadAt(extent.offset(), stored,
+                                 extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill);
     };
-    if (decoder_.Read(chunk, read_stored, into).value_or(false)) return true;
+    return decoder_.Read(chunk, read_stored, into).value_or(false);
+  }
+
+  bool ReadChunk(const v1::Extent& extent, MutableBytes into) {
+    if ((!extent.has_base() || Decode(extent.base(), base_file_, into)) &&
+        Decode(extent, file_, into)) {
+      return true;
+    }
     // Damaged bytes are never left in the caller's memory.
     std::ranges::fill(into, std::byte{0});
     return false;
   }
 
   const Path folder_;
-  std::optional<RangeReader> file_;
-  std::string file_id_;
+  // Only these two segments stay open, so that a load needs few descriptors.
+  OpenFile file_;
+  OpenFile base_file_;
   bool is_locked_out_ = false;
   ChunkDecoder decoder_;
   PooledBuffer scratch_;

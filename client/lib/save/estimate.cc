@@ -45,6 +45,8 @@ StatusOr<v1::EstimateResponse> EstimateSave(Connection& connection, const std::s
   v1::EstimateRequest first;
   first.set_name(name);
   first.set_compression(CompressionOf(options));
+  TK_ASSIGN_OR_RETURN(const v1::Deltas deltas, DeltasOf(options));
+  first.set_deltas(deltas);
   first.set_without_own_uploads(options.abort_older || (options.job && options.job->abort_dead()));
   first.set_want_plan(source != nullptr && options.reuse && !name.empty());
   v1::EstimateResponse response;
@@ -63,14 +65,24 @@ StatusOr<v1::EstimateResponse> EstimateSave(Connection& connection, const std::s
   TK_ASSIGN_OR_RETURN(const Base base, Base::Fetch(connection, options, response.latest_id()));
   TK_ASSIGN_OR_RETURN(const auto reuse,
                       FindReuse(connection, response, *source, base, options.control));
-  response.clear_segments();
+  google::protobuf::RepeatedPtrField<v1::Segment> plan;
+  plan.Swap(response.mutable_segments());
   const bool compressed = response.compressed();
-  if (!compressed && reuse.empty()) return response;
+  const bool has_deltas = response.deltas() && !base.empty();
+  if (!compressed && !has_deltas && reuse.empty()) return response;
 
   first.set_want_plan(false);
   first.set_base_id(base.id());
   TK_RETURN_IF_ERROR(ask([&](wire::Stream& stream) -> Status {
     for (const v1::EstimateRequest& message : reuse) TK_RETURN_IF_ERROR(stream.Send(message));
+    if (has_deltas) {
+      TK_RETURN_IF_ERROR(
+          DrawChunkSamples(*source, plan, [&](v1::EstimateRequest::ChunkSample& sample) {
+            v1::EstimateRequest message;
+            message.add_chunk_samples()->Swap(&sample);
+            return stream.Send(message);
+          }));
+    }
     if (!compressed) return OkStatus();
     return DrawSamples(*source, manifest, [&](v1::EstimateRequest::Sample& sample) {
       v1::EstimateRequest message;

@@ -16,6 +16,21 @@ class RenumberedSource final : public Source {
     for (uint32_t own = 0; own < indexes.size(); ++own) own_indexes_.emplace(indexes[own], own);
   }
 
+  // Lets `source` answer to the indexes that its blobs' names have in `numbered`, or to the indexes
+  // in `renumbered` at those positions.
+  RenumberedSource(const Source& source, const v1::Manifest& numbered,
+                   std::span<const uint32_t> renumbered)
+      : source_(source) {
+    absl::flat_hash_map<std::string_view, uint32_t> by_name;
+    for (uint32_t own = 0; const v1::Blob& blob : source.manifest().blobs())
+      by_name.emplace(blob.name(), own++);
+    for (uint32_t index = 0; const v1::Blob& blob : numbered.blobs()) {
+      if (const auto own = by_name.find(blob.name()); own != by_name.end())
+        own_indexes_.emplace(index < renumbered.size() ? renumbered[index] : index, own->second);
+      ++index;
+    }
+  }
+
   const v1::Manifest& manifest() const override { return source_.manifest(); }
   v1::ByteOrder natural_order() const override { return source_.natural_order(); }
 

@@ -42,6 +42,13 @@ StatusOr<v1::Manifest> ManifestToSave(v1::Manifest manifest, const SaveOptions& 
   return manifest;
 }
 
+StatusOr<v1::Deltas> DeltasOf(const SaveOptions& options) {
+  if (options.delta == true && !options.reuse)
+    return Invalid("deltas need a base, so reuse cannot be turned off with them");
+  if (options.delta == false || !options.reuse) return v1::DELTAS_OFF;
+  return options.delta ? v1::DELTAS_ON : v1::DELTAS_UNSPECIFIED;
+}
+
 v1::Compression CompressionOf(const SaveOptions& options) {
   if (!options.compress) return v1::COMPRESSION_UNSPECIFIED;
   return *options.compress ? v1::COMPRESSION_ON : v1::COMPRESSION_OFF;

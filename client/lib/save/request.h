@@ -14,6 +14,7 @@ namespace tensorkeep {
 StatusOr<v1::Manifest> ManifestToSave(v1::Manifest manifest, const SaveOptions& options);
 
 v1::Compression CompressionOf(const SaveOptions& options);
+StatusOr<v1::Deltas> DeltasOf(const SaveOptions& options);
 
 // Sends `first` with the manifest's first part, and then the other parts.
 template <typename Request>

@@ -10,7 +10,6 @@
 #include "tensorkeep/v1/manage.pb.h"
 
 namespace tensorkeep {
-namespace {
 
 StatusOr<std::string> IdOfBase(Connection& connection, const SaveOptions& options) {
   TK_ASSIGN_OR_RETURN(Name name, ParseName(options.base));
@@ -22,13 +21,14 @@ StatusOr<std::string> IdOfBase(Connection& connection, const SaveOptions& option
   return found.checkpoints().empty() ? "" : found.checkpoints(0).id();
 }
 
-}  // namespace
-
 StatusOr<Base> Base::Fetch(Connection& connection, const SaveOptions& options,
                            const std::string& latest_id, v1::ListChunksRequest request) {
   Base base;
   if (!options.reuse) return base;
-  TK_ASSIGN_OR_RETURN(base.id_, options.base.empty() ? latest_id : IdOfBase(connection, options));
+  base.id_ = request.checkpoint_id();
+  if (base.id_.empty()) {
+    TK_ASSIGN_OR_RETURN(base.id_, options.base.empty() ? latest_id : IdOfBase(connection, options));
+  }
   if (base.id_.empty()) return base;
 
   request.set_checkpoint_id(base.id_);

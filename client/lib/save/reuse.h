@@ -18,12 +18,19 @@ namespace tensorkeep {
 
 using Claims = google::protobuf::RepeatedPtrField<v1::Claim>;
 
+// Returns the id of the checkpoint that `options.base` names, or "" if its run is empty.
+StatusOr<std::string> IdOfBase(Connection& connection, const SaveOptions& options);
+
 // The chunk checksums of a base checkpoint. The const methods are safe to call from several
 // threads.
 class Base {
  public:
+  // A segment's number, and a position among its chunks.
+  using Place = std::pair<uint32_t, uint32_t>;
+
   // Fetches the base that the options name, or else the checkpoint `latest_id`. Returns an empty
-  // Base if there is none. `request` may name the writer for which to fetch it.
+  // Base if there is none. `request` may name the writer for which to fetch it, and the checkpoint
+  // too, which then takes precedence.
   static StatusOr<Base> Fetch(Connection& connection, const SaveOptions& options,
                               const std::string& latest_id, v1::ListChunksRequest request = {});
 
@@ -46,12 +53,10 @@ class Base {
   StatusOr<Comparison> Compare(const v1::Segment& segment, const Source& source,
                                const std::stop_token& stop) const;
 
- private:
-  // A segment's number, and a position among its chunks.
-  using Place = std::pair<uint32_t, uint32_t>;
-
+  // Returns the place of a chunk with this checksum: `same` or `following`, if it is there.
   std::optional<Place> Find(const Hash& checksum, Place same, Place following) const;
 
+ private:
   std::string id_;
   bool is_original_ = false;
   absl::flat_hash_map<Place, Hash> checksums_;

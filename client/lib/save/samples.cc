@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <random>
 
+#include "core/format/planned_segment.h"
 #include "core/manifest/manifest.h"
 #include "core/tensor/byte_order.h"
 #include "core/tensor/dtype.h"
@@ -52,6 +53,34 @@ Status SampleBlob(const Source& source, uint32_t index, const v1::Blob& blob, ui
 }
 
 }  // namespace
+
+Status DrawChunkSamples(const Source& source,
+                        const google::protobuf::RepeatedPtrField<v1::Segment>& plan,
+                        absl::FunctionRef<Status(v1::EstimateRequest::ChunkSample&)> send) {
+  uint64_t total = 0;
+  for (const v1::Segment& segment : plan) total += BytesOf(segment);
+  // One chunk is taken from each run of this many, at random, since even spacing could line up with
+  // the layers.
+  const uint64_t thinning = DivideUp(std::max<uint64_t>(total, 1), kMostSampledBytes);
+  std::minstd_rand random(total);
+  uint64_t seen = 0;
+  uint64_t chosen = 0;
+  for (const v1::Segment& segment : plan) {
+    TK_ASSIGN_OR_RETURN(const std::vector<PlannedChunk> chunks, ChunksOf(segment));
+    for (uint32_t position = 0; position < chunks.size(); ++position, ++seen) {
+      if (seen % thinning == 0) chosen = seen + random() % thinning;
+      if (seen != chosen) continue;
+      v1::EstimateRequest::ChunkSample sample;
+      sample.set_segment(segment.number());
+      sample.set_chunk(position);
+      sample.mutable_data()->resize(chunks[position].size);
+      TK_RETURN_IF_ERROR(source.ReadOne(chunks[position].from,
+                                        AsMutableBytes(*sample.mutable_data()), kCanonicalOrder));
+      TK_RETURN_IF_ERROR(send(sample));
+    }
+  }
+  return OkStatus();
+}
 
 Status DrawSamples(const Source& source, const v1::Manifest& manifest,
                    absl::FunctionRef<Status(v1::EstimateRequest::Sample&)> send) {

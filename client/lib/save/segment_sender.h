@@ -26,6 +26,8 @@ struct SegmentSender {
   SharedWriter& shared_writer;
   // Whether the server takes compressed chunks for this upload.
   bool may_compress;
+  // What the writer saved before, or null unless the server takes differences from `base`.
+  const Source* previous;
 };
 
 }  // namespace tensorkeep

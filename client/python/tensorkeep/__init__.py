@@ -9,6 +9,7 @@ from types import ModuleType
 
 from tensorkeep._client import Checkpoint, MetricPoint
 from tensorkeep._estimate import Estimate
+from tensorkeep._follow import Follower, follow
 from tensorkeep._functions import load, pull, push, save
 from tensorkeep._manage import copy, delete, ls, mark, metric, tag, undelete
 from tensorkeep._native import VERSION
@@ -46,6 +47,7 @@ __all__ = [
     "DeniedError",
     "Error",
     "Estimate",
+    "Follower",
     "InputError",
     "MetricPoint",
     "MismatchError",
@@ -64,6 +66,7 @@ __all__ = [
     "Watch",
     "copy",
     "delete",
+    "follow",
     "load",
     "ls",
     "mark",

@@ -12,6 +12,8 @@ from tensorkeep._state.tensors import dtype_name
 from tensorkeep.errors import UsageError
 
 RETRY_SECONDS = 60.0
+# For the calls that hold up no training: background saves, watches and followers.
+LONG_RETRY_SECONDS = 1800.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -110,6 +112,8 @@ def save_options(
     *,
     overwrite: bool = False,
     compress: bool | None = None,
+    delta: bool | None = None,
+    base: str | Checkpoint | None = None,
     store_as: Mapping[str, Any] | None = None,
     reuse: bool = True,
     metrics: Mapping[str, SupportsFloat] | None = None,
@@ -118,9 +122,13 @@ def save_options(
 ) -> _native.SaveOptions:
     if not isinstance(notes, Mapping | None):
         raise UsageError(f"notes map names to text, as in {{'commit': '4f2a'}}; not {notes!r}")
+    if not reuse and (delta or base is not None):
+        raise UsageError("`delta` and `base` need `reuse`, which is turned off")
     return _native.SaveOptions(
         overwrite=overwrite,
         compress=compress,
+        delta=delta,
+        base="" if base is None else exact_name(base),
         store_as={glob: dtype_name(dtype) for glob, dtype in (store_as or {}).items()},
         reuse=reuse,
         metrics=numbers_of(metrics or {}),

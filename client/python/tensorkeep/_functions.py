@@ -31,14 +31,22 @@ def save(
     notes: Mapping[str, object] | None = None,
     overwrite: bool = False,
     compress: bool | None = None,
+    delta: bool | None = None,
+    base: str | Checkpoint | None = None,
     store_as: Mapping[str, Any] | None = None,
     reuse: bool = True,
     allow_pickle: bool = False,
 ) -> Checkpoint:
-    """Saves a tensor, or any state that a Run could, as [PROJECT/]RUN[@VERSION]."""
+    """Saves a tensor, or any state that a Run could, as [PROJECT/]RUN[@VERSION].
+
+    With `delta`, only the differences from `base` are stored. That is a checkpoint of the same
+    project, and by default the run's latest.
+    """
     options = save_options(
         overwrite=overwrite,
         compress=compress,
+        delta=delta,
+        base=base,
         store_as=store_as,
         reuse=reuse,
         metrics=metrics,
@@ -160,6 +168,8 @@ def push(
     notes: Mapping[str, object] | None = None,
     overwrite: bool = False,
     compress: bool | None = None,
+    delta: bool | None = None,
+    base: str | Checkpoint | None = None,
     source_order: Literal["little", "big"] | None = None,
     source_dtype: Any = None,
     opaque: bool = False,
@@ -175,7 +185,9 @@ def push(
     if not isinstance(source_dtype, Mapping):
         source_dtype = {} if source_dtype is None else {"*": source_dtype}
     rules = [f"{glob}={dtype_name(dtype)}" for glob, dtype in source_dtype.items()]
-    options = save_options(overwrite=overwrite, compress=compress, metrics=metrics, notes=notes)
+    options = save_options(
+        overwrite=overwrite, compress=compress, delta=delta, base=base, metrics=metrics, notes=notes
+    )
     client, history = connect(server), History.unconditional(name)
     options = history.options_for_save(client, name, options)
     pushed = client.push(

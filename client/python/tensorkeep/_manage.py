@@ -72,6 +72,8 @@ def copy(
     notes: Mapping[str, object] | None = None,
     overwrite: bool = False,
     compress: bool | None = None,
+    delta: bool | None = None,
+    base: str | Checkpoint | None = None,
     store_as: Mapping[str, Any] | None = None,
 ) -> Checkpoint:
     """Copies a checkpoint, with its metrics and notes, to another run, project or server.
@@ -79,7 +81,13 @@ def copy(
     Without a step, `to` takes its run's next or, in an empty run, that of the original.
     """
     options = save_options(
-        overwrite=overwrite, compress=compress, store_as=store_as, metrics=metrics, notes=notes
+        overwrite=overwrite,
+        compress=compress,
+        delta=delta,
+        base=base,
+        store_as=store_as,
+        metrics=metrics,
+        notes=notes,
     )
     result = connect(server).copy(exact_name(name), to, to_server or "", options)
     _notices.log_removed(result["removed"], own_ids=())

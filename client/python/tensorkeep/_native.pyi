@@ -36,6 +36,8 @@ class SaveOptions:
         *,
         overwrite: bool,
         compress: bool | None,
+        delta: bool | None,
+        base: str,
         store_as: Mapping[str, str],
         reuse: bool,
         metrics: Mapping[str, float],
@@ -44,6 +46,8 @@ class SaveOptions:
     ) -> None: ...
     def with_terms(self, terms: Terms, /) -> SaveOptions:
         """A copy."""
+    def with_previous(self, contents: Contents, /) -> SaveOptions:
+        """A copy, for a writer that saved these values last. The caller keeps them alive."""
 
 class Contents:
     """The caller keeps the memory of `values` alive. A view is its name and its blob's."""
@@ -72,6 +76,16 @@ class Upload:
     def close(self) -> None:
         """Aborts it, if `begin` returned it and it is not committed."""
 
+class Update:
+    """What turns some memory's values into a checkpoint's. It has been fetched and checked."""
+
+    @property
+    def base_id(self) -> str: ...
+    @property
+    def fetched_bytes(self) -> int: ...
+    def apply(self, spans: list[Span], /) -> None:
+        """The spans must hold the values that it was fetched for."""
+
 class Checkpoint:
     def info(self) -> _Info: ...
     def entries(self) -> list[tuple[str, str, Shape, int, bool, bool, str, str, str]]: ...
@@ -82,6 +96,8 @@ class Checkpoint:
     def unread_files(self) -> list[str]:
         """Describes the pushed files that were not read and may hold weights."""
     def load(self, spans: list[Span], dtypes: list[str], /) -> None: ...
+    def fetch_update(self, spans: list[Span], dtypes: list[str], base_id: str, /) -> Update:
+        """Changes no memory. Without `base_id`, it looks for the checkpoint that the spans hold."""
     def close(self) -> None: ...
 
 class Watcher:

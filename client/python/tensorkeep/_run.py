@@ -6,7 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat, SupportsIndex
 
 from tensorkeep import _native, _notices
-from tensorkeep._client import RETRY_SECONDS, Checkpoint, MetricPoint, connect, save_options
+from tensorkeep._client import (
+    LONG_RETRY_SECONDS,
+    RETRY_SECONDS,
+    Checkpoint,
+    MetricPoint,
+    connect,
+    save_options,
+)
 from tensorkeep._estimate import Estimate, LookaheadEncoder
 from tensorkeep._history import History, ResumePoint, policy_of
 from tensorkeep._ranks.fingerprints import fingerprints_of
@@ -24,12 +31,10 @@ from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.background import BackgroundSaves, QueuedSave, named_error
 from tensorkeep._transfer.outages import logging_outage
+from tensorkeep._transfer.previous import Previous
 from tensorkeep._transfer.saving import Save
 from tensorkeep._watch import Watch
 from tensorkeep.errors import Error, InputError, NotFoundError, UsageError
-
-# For the calls that hold up no training: background saves, and watches.
-_LONG_RETRY_SECONDS = 1800.0
 
 
 class Run:
@@ -42,6 +47,10 @@ class Run:
     operator's policy for the run does. `keep_best` is a count and a metric. `store_as` maps globs
     over names to "bfloat16". A server that cannot be reached is waited for `retry_seconds`: by
     default 30 minutes in a background save or a watch, and one minute in any other call.
+
+    With `delta`, a save sends and stores only differences, and this object keeps a copy of the last
+    saved values in host memory. `base` is a checkpoint of the same project, such as a base model,
+    for the first save to be stored against, unless the job has restored one of its own.
     """
 
     def __init__(
@@ -54,6 +63,8 @@ class Run:
         keep_best: tuple[int, str] | None = None,
         higher_is_better: bool = False,
         compress: bool | None = None,
+        delta: bool | None = None,
+        base: str | Checkpoint | None = None,
         store_as: Mapping[str, Any] | None = None,
         reuse: bool = True,
         allow_pickle: bool = False,
@@ -71,10 +82,11 @@ class Run:
             raise UsageError(f"retry_seconds counts from 0, and this is {retry_seconds}")
         self._server = server
         self._retry_seconds = RETRY_SECONDS if retry_seconds is None else retry_seconds
-        self._long_retry_seconds = _LONG_RETRY_SECONDS if retry_seconds is None else retry_seconds
+        self._long_retry_seconds = LONG_RETRY_SECONDS if retry_seconds is None else retry_seconds
         self._options = functools.partial(
-            save_options, compress=compress, store_as=store_as, reuse=reuse
+            save_options, compress=compress, delta=delta, store_as=store_as, reuse=reuse
         )
+        self._base, self._previous = base, Previous() if delta else None
         self._allow_pickle, self._distributed = allow_pickle, distributed
         self._planner, self._preemption = Planner(), Preemption()
         self._background = BackgroundSaves(self._long_retry_seconds)
@@ -136,7 +148,11 @@ class Run:
             if number is not None and number < 0:
                 raise UsageError(f"a step is not negative, and this is {number}")
             options = self._options(
-                overwrite=bool(overwrite), metrics=metrics, notes=notes, world_size=ranks.size
+                base=self._base,
+                overwrite=bool(overwrite),
+                metrics=metrics,
+                notes=notes,
+                world_size=ranks.size,
             )
             return number, options, Encoder(ranks.rank, self._allow_pickle).take_snapshot(state)
 
@@ -150,15 +166,9 @@ class Run:
             is_queued = not wait or clearance.outage is not None
             client = self._patient_client if is_queued else self._client
             save = Save(snapshot, ranks, background.staging, copy=is_queued)
+            senders = self._background_ranks if is_queued else ranks
             send = functools.partial(
-                save.send,
-                client,
-                name(),
-                options,
-                self._history,
-                replace=overwrite is None,
-                planner=self._planner,
-                ranks=self._background_ranks if is_queued else ranks,
+                self._send, save, client, name(), options, overwrite is None, senders
             )
             if is_queued:
                 background.submit(QueuedSave(label, save, client, send, self._is_milestone(number)))
@@ -173,6 +183,21 @@ class Run:
         except Error as error:
             failure = named_error(label, error)
         background.conclude(clearance, failure)
+        return stored
+
+    def _send(
+        self,
+        save: Save,
+        client: _native.Client,
+        name: str,
+        options: _native.SaveOptions,
+        replace: bool,
+        ranks: Ranks,
+    ) -> Checkpoint:
+        stored = save.send(
+            client, name, options, self._history, replace, self._planner, ranks, self._previous
+        )
+        self._base = None
         return stored
 
     def _is_milestone(self, step: int | None) -> bool:
@@ -262,6 +287,7 @@ class Run:
                 each.close()
         if history is self._history:
             history.record_restore(point, report.is_whole)
+            self._base = None
         else:
             self._history.record_restore_from(point.checkpoint)
         if report.is_whole:

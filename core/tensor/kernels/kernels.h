@@ -8,6 +8,18 @@
 
 namespace tensorkeep {
 
+// The words in which two arrays differ. A gap is the number of equal words before the next that
+// differs, except that kLongGap only skips that many. A step is the difference of the two words as
+// integers, with its sign folded into the lowest bit.
+struct Changes {
+  static constexpr uint8_t kLongGap = 255;
+
+  std::byte* gaps;
+  size_t gap_count;
+  std::byte* steps;
+  size_t step_count;
+};
+
 struct Kernels {
   const char* instruction_set;
 
@@ -24,6 +36,12 @@ struct Kernels {
                        std::byte* planes);
   void (*join_planes)(const std::byte* planes, size_t count, size_t width, int rotation,
                       std::byte* words);
+
+  // Fills in `changes`, which needs room for `count` gaps and `count` steps.
+  void (*find_changes)(const std::byte* before, const std::byte* after, size_t count, size_t width,
+                       Changes& changes);
+  // Turns `before` into `after`, in place. Returns false if the changes do not fit these words.
+  bool (*apply_changes)(const Changes& changes, std::byte* words, size_t count, size_t width);
 
   // Rounds to nearest even. A NaN stays a NaN.
   void (*float32_to_bfloat16)(const std::byte* from, size_t count, std::byte* to);

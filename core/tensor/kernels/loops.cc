@@ -86,6 +86,61 @@ void Join(const std::byte* __restrict planes, size_t count, std::byte* __restric
   }
 }
 
+// Returns a bit for each of up to 64 words, which is set if they differ.
+template <typename Word>
+[[gnu::always_inline]] inline uint64_t MarkChanged(const std::byte* before, const std::byte* after,
+                                                   size_t count) {
+  std::byte flags[64] = {};
+  for (size_t i = 0; i < count; ++i)
+    flags[i] = static_cast<std::byte>(Load<Word>(before, i) != Load<Word>(after, i));
+  uint64_t marks = 0;
+  // The product gathers the lowest bits of eight bytes in its highest byte.
+  for (size_t k = 0; k < 8; ++k)
+    marks |= (Load<uint64_t>(flags, k) * 0x0102'0408'1020'4080 >> 56) << (8 * k);
+  return marks;
+}
+
+template <typename Word>
+void FindChanges(const std::byte* before, const std::byte* after, size_t count, Changes& changes) {
+  Changes found = {changes.gaps, 0, changes.steps, 0};
+  size_t next = 0;
+  for (size_t block = 0; block < count; block += 64) {
+    const size_t start = block * sizeof(Word);
+    // A constant count lets the compiler unroll the comparison.
+    uint64_t marks = count - block >= 64
+                         ? MarkChanged<Word>(before + start, after + start, 64)
+                         : MarkChanged<Word>(before + start, after + start, count - block);
+    for (; marks != 0; marks &= marks - 1) {
+      const size_t i = block + __builtin_ctzll(marks);
+      for (; i - next >= Changes::kLongGap; next += Changes::kLongGap)
+        found.gaps[found.gap_count++] = std::byte{Changes::kLongGap};
+      found.gaps[found.gap_count++] = static_cast<std::byte>(i - next);
+      next = i + 1;
+      const Word step = Load<Word>(after, i) - Load<Word>(before, i);
+      const Word sign = Word{0} - (step >> (8 * sizeof step - 1));
+      Store(static_cast<Word>(step << 1 ^ sign), found.steps, found.step_count++);
+    }
+  }
+  changes = found;
+}
+
+template <typename Word>
+bool ApplyChanges(const Changes changes, std::byte* words, size_t count) {
+  size_t next = 0;
+  size_t taken = 0;
+  for (size_t k = 0; k < changes.gap_count; ++k) {
+    const auto gap = static_cast<uint8_t>(changes.gaps[k]);
+    next += gap;
+    if (gap == Changes::kLongGap) continue;
+    if (next >= count || taken == changes.step_count) return false;
+    const Word folded = Load<Word>(changes.steps, taken++);
+    const Word step = folded >> 1 ^ (Word{0} - (folded & 1));
+    Store(static_cast<Word>(Load<Word>(words, next) + step), words, next);
+    ++next;
+  }
+  return taken == changes.step_count;
+}
+
 void ReverseWords(std::byte* words, size_t count, size_t width) {
   WithWord(width, [=]<typename Word>(Word) { Reverse<Word>(words, count); });
 }
@@ -109,6 +164,16 @@ void JoinPlanes(const std::byte* planes, size_t count, size_t width, int rotatio
   WithWord(width, [=]<typename Word>(Word) {
     (rotation == 0 ? Join<Word, 0> : Join<Word, 1>)(planes, count, words);
   });
+}
+
+void FindChangedWords(const std::byte* before, const std::byte* after, size_t count, size_t width,
+                      Changes& changes) {
+  WithWord(width, [&]<typename Word>(Word) { FindChanges<Word>(before, after, count, changes); });
+}
+
+bool ApplyChangedWords(const Changes& changes, std::byte* words, size_t count, size_t width) {
+  return WithWord(width,
+                  [&]<typename Word>(Word) { return ApplyChanges<Word>(changes, words, count); });
 }
 
 void Narrow(const std::byte* __restrict from, size_t count, std::byte* __restrict to) {
@@ -135,6 +200,8 @@ extern const Kernels kKernels = {
     .count_at_least = CountWords,
     .split_planes = SplitPlanes,
     .join_planes = JoinPlanes,
+    .find_changes = FindChangedWords,
+    .apply_changes = ApplyChangedWords,
     .float32_to_bfloat16 = Narrow,
     .bfloat16_to_float32 = Widen,
 };

@@ -35,6 +35,8 @@ struct CheckpointRow {
   std::string tag;  // The tag that the checkpoint gets when it commits.
   bool overwrite = false;
   bool compress = false;
+  // The id of the checkpoint that the upload takes deltas from. Empty if it stores none.
+  std::string delta_base;
   bool lossy = false;
   bool has_tensors = false;
   uint64_t manifest_size = 0;
@@ -136,7 +138,7 @@ struct CheckpointRow {
         TK_COLUMN(saved_under), TK_COLUMN(overwritten_as), TK_COLUMN(undeleted),
         TK_COLUMN(moved_us), TK_COLUMN(fate), TK_COLUMN(conditional), TK_COLUMN(unwanted),
         TK_COLUMN(rotated), TK_COLUMN(unpublished), TK_COLUMN(resume_key), TK_COLUMN(remainder),
-        Column("commit_position", &Row::position), TK_COLUMN(commit_number));
+        Column("commit_position", &Row::position), TK_COLUMN(commit_number), TK_COLUMN(delta_base));
   }
 };
 

@@ -18,7 +18,8 @@ ProjectRow GetProject(Transaction& tx, const std::string& name) {
 
 void PutProjectSettings(Transaction& tx, const ProjectRow& row) {
   AddProjectIfNew(tx, row.name);
-  tx.Update("projects", row, &ProjectRow::name, &ProjectRow::quota_bytes, &ProjectRow::compress);
+  tx.Update("projects", row, &ProjectRow::name, &ProjectRow::quota_bytes, &ProjectRow::compress,
+            &ProjectRow::delta);
   tx.NoteChange(ScopeSubject({row.name}));
 }
 

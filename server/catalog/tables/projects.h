@@ -17,11 +17,14 @@ struct ProjectRow {
   uint64_t stored_bytes = 0;
   std::optional<uint64_t> quota_bytes;
   bool compress = false;
+  bool delta = false;
+
+  bool has_settings() const { return quota_bytes || compress || delta; }
 
   static auto Columns() {
     using Row = ProjectRow;
     return std::tuple(TK_COLUMN(name), TK_COLUMN(stored_bytes), TK_COLUMN(quota_bytes),
-                      TK_COLUMN(compress));
+                      TK_COLUMN(compress), TK_COLUMN(delta));
   }
 };
 

@@ -1,5 +1,6 @@
 #include "server/checkpoints/integrity/object_check.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/base/buffer_pool.h"
@@ -19,16 +20,23 @@ class ChunkChecker {
 
   Status CheckThoseOf(const SegmentIndex& index) {
     for (const ChunkEntry& chunk : index.chunks) {
-      if (chunk.holder != id_ || !checked_.insert(chunk.offset).second || IsSound(chunk)) continue;
-      return Damaged("the chunk at byte {} does not match its checksum", chunk.offset);
+      TK_RETURN_IF_ERROR(Check(chunk));
+      if (chunk.link) TK_RETURN_IF_ERROR(Check(chunk.link->base));
     }
     return OkStatus();
   }
 
  private:
+  Status Check(const ChunkEntry& chunk) {
+    if (chunk.holder != id_ || !checked_.insert(chunk.offset).second || IsSound(chunk))
+      return OkStatus();
+    return Damaged("the chunk at byte {} does not match its checksum", chunk.offset);
+  }
+
   bool IsSound(const ChunkEntry& chunk) {
     if (!FitsWithin(chunk.offset, chunk.stored_size, segment_.size())) return false;
     const Bytes stored = segment_.subspan(chunk.offset, chunk.stored_size);
+    if (chunk.link) return HashOf(stored) == chunk.link->stored_checksum;
     if (chunk.codec == Codec::kRaw) return HashOf(stored) == chunk.checksum;
     const MutableBytes decoded = buffer_.bytes().first(chunk.size);
     return decoder_.Decode(stored, decoded).ok() && HashOf(decoded) == chunk.checksum;
@@ -101,7 +109,10 @@ Status ExpectedObject::CheckBorrowedChunks(Store& store, Bytes bytes) const {
     // A damaged index is the borrower's damage, not this object's.
     if (absl::IsDataLoss(index.status())) continue;
     TK_RETURN_IF_ERROR(index.ok() ? checker.CheckThoseOf(*index) : index.status());
-    if (std::ranges::count(index->chunks, row_.id, &ChunkEntry::holder) > 0) result = OkStatus();
+    const auto needs_it = [this](const ChunkEntry& chunk) {
+      return chunk.holder == row_.id || BaseOrSelf(chunk).holder == row_.id;
+    };
+    if (std::ranges::any_of(index->chunks, needs_it)) result = OkStatus();
   }
   // A segment that nobody borrows from any more is about to be collected.
   return segments.empty() ? OkStatus() : result;

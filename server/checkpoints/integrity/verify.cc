@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <utility>
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
@@ -76,48 +77,68 @@ class Verifier {
     return !checkpoint_.row().damaged() && shared_.sound.contains({chunk.holder, chunk.offset});
   }
 
+  void EvictOnce(const Hash& object) {
+    if (evicted_.insert(object).second) store_.objects().Evict(ObjectName(object, kSegmentKind));
+  }
+
+  // Calls `check` unless the stored bytes are known to be sound, and blames their object for
+  // damage.
+  Status CheckOnce(const ChunkEntry& stored, std::set<std::string>& damaged,
+                   absl::FunctionRef<Status()> check) {
+    if (IsKnownSound(stored)) return OkStatus();
+    EvictOnce(stored.holder);
+    Status status = check();
+    if (!status.ok()) damaged.insert(ObjectName(stored.holder, kSegmentKind));
+    if (status.ok() && shared_.holders.contains(stored.holder))
+      shared_.sound.emplace(stored.holder, stored.offset);
+    return status;
+  }
+
+  Status CheckChunk(const ChunkEntry& chunk, std::set<std::string>& damaged) {
+    const ChunkEntry& base = BaseOrSelf(chunk);
+    const bool reads_base = !IsKnownSound(base);
+    if (!reads_base)
+      shared_.skipped_bytes += chunk.size - (IsKnownSound(chunk) ? 0 : chunk.stored_size);
+    Status of_base = CheckOnce(base, damaged, [&] { return checkpoint_.ReadBase(base).status(); });
+    if (!chunk.link || absl::IsUnavailable(of_base)) return of_base;
+    // A delta is applied if its base is at hand. Otherwise only its own bytes are checked.
+    Status of_delta = CheckOnce(chunk, damaged, [&] {
+      return reads_base && of_base.ok()
+                 ? checkpoint_.ReadChunk(chunk, buffer_.bytes().first(chunk.size))
+                 : checkpoint_.CheckDelta(chunk);
+    });
+    return of_base.ok() || absl::IsUnavailable(of_delta) ? of_delta : of_base;
+  }
+
   Status CheckSegment(const SegmentRow& segment) {
     const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(segment.number);
-    std::set<Hash> objects;
-    const auto evict_once = [&](const Hash& object) {
-      if (objects.insert(object).second) store_.objects().Evict(ObjectName(object, kSegmentKind));
-    };
-    evict_once(segment.object);
+    EvictOnce(segment.object);
     StatusOr<const SegmentIndex*> index = checkpoint_.IndexOf(segment.number);
     if (index.ok() && (*index)->chunks.size() != planned.size())
       index = Damaged("segment {} has the wrong index", segment.number);
 
+    std::set<std::string> damaged;
     if (index.ok()) {
       for (const ChunkEntry& chunk : (*index)->chunks) {
-        if (!IsKnownSound(chunk)) checkpoint_.Expect(chunk);
+        if (!IsKnownSound(BaseOrSelf(chunk))) checkpoint_.ExpectBase(BaseOrSelf(chunk));
+        if (chunk.link && !IsKnownSound(chunk)) checkpoint_.ExpectStored(chunk);
       }
+    } else {
+      damaged.insert(ObjectName(segment.object, kSegmentKind));
     }
 
     Status first_error;
     std::set<uint32_t> blobs;
-    std::set<std::string> damaged;
     for (size_t i = 0; i < planned.size(); ++i) {
-      Status status = index.status();
-      if (status.ok() && IsKnownSound((*index)->chunks[i])) {
-        shared_.skipped_bytes += planned[i].size();
-      } else if (status.ok()) {
-        const ChunkEntry& chunk = (*index)->chunks[i];
-        evict_once(chunk.holder);
-        status = checkpoint_.ReadChunk(chunk, buffer_.bytes().first(planned[i].size()));
-        if (status.ok() && shared_.holders.contains(chunk.holder))
-          shared_.sound.emplace(chunk.holder, chunk.offset);
-      }
+      Status status = index.ok() ? CheckChunk((*index)->chunks[i], damaged) : index.status();
       if (absl::IsUnavailable(status)) return status;
-      if (!status.ok()) {
-        blobs.insert(planned[i].shard->blob);
-        damaged.insert(
-            ObjectName(index.ok() ? (*index)->chunks[i].holder : segment.object, kSegmentKind));
-      }
+      if (!status.ok()) blobs.insert(planned[i].shard->blob);
       first_error.Update(status);
       checked_bytes_ += planned[i].size();
     }
     // Evict as we go, so that a scrub does not fill the page cache.
-    for (const Hash& object : objects) store_.objects().Evict(ObjectName(object, kSegmentKind));
+    for (const Hash& object : std::exchange(evicted_, {}))
+      store_.objects().Evict(ObjectName(object, kSegmentKind));
     return Report(first_error, damaged, blobs);
   }
 
@@ -161,6 +182,8 @@ class Verifier {
   std::map<uint32_t, std::vector<std::string_view>> names_;
 
   const PooledBuffer buffer_{kMaxChunkBytes};
+  // The objects that the current segment has read from.
+  std::set<Hash> evicted_;
   uint64_t checked_bytes_ = 0;
   uint64_t total_bytes_ = 0;
   Status first_damage_;

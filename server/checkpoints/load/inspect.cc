@@ -22,6 +22,7 @@ Status AddToTotals(Store& store, const Plan& plan, const SegmentRow& segment,
     BlobTotals& blob = blobs[planned[i].shard->blob];
     blob.stored_bytes +=
         SegmentIndex::kEntryBytes + (chunk.holder == segment.object ? chunk.stored_size : 0);
+    if (chunk.link) blob.stored_bytes += SegmentIndex::kLinkBytes;
     blob.non_finite += chunk.non_finite;
     blob.values +=
         HashChunkAtPosition(plan.BoxOf(*planned[i].shard), planned[i].in_shard, chunk.checksum);

@@ -49,18 +49,23 @@ class SliceLocator {
       TK_RETURN_IF_ERROR(EndExtent());
       chunk_ = run.chunk;
       extent_ = pager_.page().add_extents();
-      extent_->set_segment(run.extent.holder.Encode());
-      extent_->set_offset(run.extent.offset);
-      extent_->set_stored_size(run.extent.stored_size);
-      extent_->set_codec(static_cast<uint32_t>(run.extent.codec));
-      extent_->set_size(run.extent.size);
-      extent_->set_checksum(run.extent.checksum.Encode());
       extent_->set_slice(slice);
-      extent_->set_bypass_cache(NoteRead(run.extent) == CacheUse::kBypass);
+      DescribeExtent(run.extent, *extent_);
+      if (run.extent.link) DescribeExtent(run.extent.link->base, *extent_->mutable_base());
     }
     for (const uint64_t number : {uint64_t{run.offset}, uint64_t{run.size}, run.position})
       extent_->add_runs(number);
     return OkStatus();
+  }
+
+  void DescribeExtent(const ChunkEntry& chunk, v1::Extent& extent) {
+    extent.set_segment(chunk.holder.Encode());
+    extent.set_offset(chunk.offset);
+    extent.set_stored_size(chunk.stored_size);
+    extent.set_codec(static_cast<uint32_t>(chunk.codec));
+    extent.set_size(chunk.size);
+    extent.set_checksum(chunk.checksum.Encode());
+    extent.set_bypass_cache(NoteRead(chunk) == CacheUse::kBypass);
   }
 
   CacheUse NoteRead(const ChunkEntry& chunk) {

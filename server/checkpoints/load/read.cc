@@ -128,7 +128,8 @@ class RegionSender {
     TK_ASSIGN_OR_RETURN(const auto leading, reader_.FindLeadingRun(part.region));
     if (!leading) return part;
     part.region.count = leading->size / unit;
-    if (leading->size == leading->chunk.size && leading->size >= kLeastBytesAsStored)
+    if (leading->size == leading->chunk.size && leading->size >= kLeastBytesAsStored &&
+        !leading->chunk.link)
       part.as_stored = leading->chunk;
     return part;
   }

@@ -26,6 +26,7 @@ void AddProject(Transaction& tx, const Space& space, const ProjectRow& project, 
   usage.set_project(project.name);
   if (project.quota_bytes) usage.set_quota_bytes(*project.quota_bytes);
   usage.set_compress(project.compress);
+  usage.set_delta(project.delta);
   for (const RunUsageRow& row : UsageByRun(tx, project.name)) {
     v1::RunUsage& run = *all.add_runs();
     run.set_name(Name{project.name, row.run}.RunName());
@@ -47,12 +48,14 @@ StatusOr<v1::ConfigureProjectResponse> ConfigureProject(
   TK_RETURN_IF_ERROR(CheckProject(request.project()));
   if (request.quota_bytes() > std::numeric_limits<int64_t>::max())
     return Invalid("the quota exceeds the limit of 2^63 - 1 bytes");
-  if (request.has_quota_bytes() || request.remove_quota() || request.has_compress()) {
+  if (request.has_quota_bytes() || request.remove_quota() || request.has_compress() ||
+      request.has_delta()) {
     TK_RETURN_IF_ERROR(store.journal().Write([&](Transaction& tx) {
       ProjectRow project = GetProject(tx, request.project());
       if (request.has_quota_bytes()) project.quota_bytes = request.quota_bytes();
       if (request.remove_quota()) project.quota_bytes.reset();
       if (request.has_compress()) project.compress = request.compress();
+      if (request.has_delta()) project.delta = request.delta();
       PutProjectSettings(tx, project);
       return OkStatus();
     }));

@@ -73,7 +73,7 @@ class Surveyor {
     SegmentRow& segment = found_.segments.back();
     TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(objects_, location));
     for (const ChunkEntry& chunk : index.chunks) {
-      holders_.insert(chunk.holder);
+      holders_.insert({chunk.holder, BaseOrSelf(chunk).holder});
       segment.nan_count += chunk.non_finite.nan;
       segment.inf_count += chunk.non_finite.inf;
     }

@@ -7,6 +7,7 @@
 #include "server/checkpoints/lifecycle/policies.h"
 #include "server/checkpoints/lifecycle/removal.h"
 #include "server/checkpoints/save/attempt.h"
+#include "server/checkpoints/save/encoding.h"
 #include "server/checkpoints/save/make_room.h"
 #include "server/checkpoints/save/place.h"
 #include "server/checkpoints/save/resumption.h"
@@ -31,7 +32,7 @@ Status CheckBeginRequest(const v1::BeginRequest& request, const Name& name) {
   TK_RETURN_IF_ERROR(CheckJobId(terms.id()));
   if (terms.conditional() && terms.id().empty())
     return Invalid("a conditional save needs a job's id");
-  for (const std::string& id : {terms.head(), terms.branch_from()}) {
+  for (const std::string& id : {terms.head(), terms.branch_from(), request.base_id()}) {
     if (!id.empty() && !Hash::FromHex(id)) return Invalid("{} is not 32 hex digits", Quoted(id));
   }
   return ParsePolicy(terms.policy()).status();
@@ -104,7 +105,12 @@ Status Admit(Store& store, Transaction& tx, const v1::BeginRequest& request, con
   TK_RETURN_IF_ERROR(terms.branch_from().empty() ? find_place() : tx.Rehearse(find_place));
 
   const ProjectRow project = GetProject(tx, name.project);
-  TK_ASSIGN_OR_RETURN(upload.compress, ShouldCompress(request.compression(), project.compress));
+  TK_ASSIGN_OR_RETURN(const SaveEncoding encoding,
+                      SaveEncoding::Of(request.compression(), request.deltas(), project));
+  upload.compress = encoding.compress;
+  if (encoding.deltas) {
+    TK_ASSIGN_OR_RETURN(upload.delta_base, ChooseDeltaBase(tx, name, request));
+  }
   TK_RETURN_IF_ERROR(SetMetrics(tx, upload.id, request.metrics()));
   // Check this last, so that room is made only for a save that passes every other check.
   TK_RETURN_IF_ERROR(CheckFits(store, tx, upload, Reclaiming::kNothing));
@@ -142,13 +148,6 @@ StatusOr<CheckpointRow> StoreManifest(Store& store, Attempt& attempt, const std:
 }
 
 }  // namespace
-
-StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default) {
-  if (!v1::Compression_IsValid(requested))
-    return Invalid("unknown compression {}", static_cast<int>(requested));
-  return requested == v1::COMPRESSION_UNSPECIFIED ? project_default
-                                                  : requested == v1::COMPRESSION_ON;
-}
 
 Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply) {
   TK_ASSIGN_OR_RETURN(const Name name, ParseName(request.name()));

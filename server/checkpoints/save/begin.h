@@ -11,8 +11,6 @@ namespace tensorkeep::server {
 // `request` must hold the whole manifest, with its parts already joined.
 Status Begin(Store& store, v1::BeginRequest request, Reply<v1::BeginResponse> reply);
 
-StatusOr<bool> ShouldCompress(v1::Compression requested, bool project_default);
-
 // Adds one segment of the plan to any response that has a list of `segments`.
 template <typename Response>
 Status AddSegment(const Plan& plan, uint32_t number, Pager<Response>& pager) {

@@ -11,17 +11,31 @@ namespace tensorkeep::server {
 namespace {
 
 StatusOr<ChunkEntry> FindClaimed(StoredCheckpoint& base, const v1::Claim& claim, uint32_t size) {
-  if (claim.base_segment() >= base.row().segment_count)
-    return ClaimFailed("the base has no such segment");
-  const StatusOr<const SegmentIndex*> index = base.IndexOf(claim.base_segment());
-  if (!index.ok()) return ClaimFailed(MessageOf(base.Report(index.status())));
-  if (claim.base_chunk() >= (*index)->chunks.size())
-    return ClaimFailed("the base has no such chunk");
-  const ChunkEntry& older = (*index)->chunks[claim.base_chunk()];
-  if (older.size != size || older.checksum != Hash::Decode(claim.checksum())) {
-    return ClaimFailed("the base's chunk has other bytes");
+  TK_ASSIGN_OR_RETURN(ChunkEntry older,
+                      FindBaseChunk(base, {claim.base_segment(), claim.base_chunk()}, size));
+  if (older.checksum == Hash::Decode(claim.checksum())) return older;
+  return ClaimFailed("the base's chunk has other bytes");
+}
+
+// A borrowed delta keeps its base alive too. Those whose bases are not worth that are copied.
+Status DecideWhichDeltasToBorrow(Store& store, const DeltaBases* deltas,
+                                 std::vector<ResolvedClaim>& claims) {
+  std::map<Hash, uint64_t> used_bytes;
+  uint64_t plain_bytes = 0;
+  for (const ResolvedClaim& claim : claims) {
+    plain_bytes += claim.older.size;
+    if (claim.borrow && claim.older.link)
+      used_bytes[claim.older.link->base.holder] += claim.older.size;
   }
-  return older;
+  std::set<Hash> own_choice;
+  if (deltas == nullptr) {
+    TK_ASSIGN_OR_RETURN(own_choice, ChooseHolders(store.objects(), used_bytes, plain_bytes));
+  }
+  const std::set<Hash>& allowed = deltas == nullptr ? own_choice : deltas->holders();
+  for (ResolvedClaim& claim : claims) {
+    if (claim.older.link && !allowed.contains(claim.older.link->base.holder)) claim.borrow = false;
+  }
+  return OkStatus();
 }
 
 Status DecideWhatToBorrow(Store& store, std::vector<ResolvedClaim>& claims) {
@@ -66,8 +80,20 @@ v1::Dtype DtypeOf(const Layout& layout, const Plan::Chunk& chunk) {
 }  // namespace
 
 Status ClaimFailed(std::string_view why) {
-  return Error(StatusCode::kAborted, "a claim does not hold ({}); send the segment without claims",
-               why);
+  return Error(StatusCode::kAborted,
+               "a claim does not hold ({}); send the segment without claims or differences", why);
+}
+
+StatusOr<ChunkEntry> FindBaseChunk(StoredCheckpoint& base, const Plan::Address& address,
+                                   uint32_t size) {
+  if (address.segment >= base.row().segment_count)
+    return ClaimFailed("the base has no such segment");
+  const StatusOr<const SegmentIndex*> index = base.IndexOf(address.segment);
+  if (!index.ok()) return ClaimFailed(MessageOf(base.Report(index.status())));
+  if (address.position >= (*index)->chunks.size()) return ClaimFailed("the base has no such chunk");
+  const ChunkEntry& older = (*index)->chunks[address.position];
+  if (older.size != size) return ClaimFailed("the base's chunk has other bytes");
+  return older;
 }
 
 StatusOr<StoredCheckpoint> FindBase(Store& store, Transaction& tx, const std::string& project,
@@ -90,7 +116,7 @@ StatusOr<StoredCheckpoint> BaseLookup::Find(Store& store, const std::string& pro
 
 StatusOr<std::vector<ResolvedClaim>> ResolveClaims(
     Store& store, StoredCheckpoint& base, std::span<const Plan::Chunk> planned,
-    const google::protobuf::RepeatedPtrField<v1::Claim>& claims) {
+    const google::protobuf::RepeatedPtrField<v1::Claim>& claims, const DeltaBases* deltas) {
   std::vector<ResolvedClaim> resolved;
   for (const v1::Claim& claim : claims) {
     if (claim.chunk() >= planned.size() ||
@@ -103,7 +129,7 @@ StatusOr<std::vector<ResolvedClaim>> ResolveClaims(
     resolved.push_back({claim.chunk(), {claim.base_segment(), claim.base_chunk()}, older});
   }
   TK_RETURN_IF_ERROR(DecideWhatToBorrow(store, resolved));
-
+  TK_RETURN_IF_ERROR(DecideWhichDeltasToBorrow(store, deltas, resolved));
   return resolved;
 }
 

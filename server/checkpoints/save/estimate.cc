@@ -12,6 +12,7 @@
 #include "server/checkpoints/lifecycle/watching.h"
 #include "server/checkpoints/save/begin.h"
 #include "server/checkpoints/save/claims.h"
+#include "server/checkpoints/save/encoding.h"
 #include "server/checkpoints/state/space.h"
 
 namespace tensorkeep::server {
@@ -59,10 +60,13 @@ StatusOr<Estimator> Estimator::Create(Store& store, v1::EstimateRequest request)
 
 Status Estimator::Refine(const v1::EstimateRequest& message) {
   for (const auto& sample : message.samples()) TK_RETURN_IF_ERROR(AddSample(sample));
-  for (const auto& reuse : message.reuse()) {
-    // A failed claim is not an error here, since a real save would just send the chunks.
-    if (const Status status = AddReuse(reuse); !absl::IsAborted(status)) TK_RETURN_IF_ERROR(status);
-  }
+  // A failed claim or a missing base is not an error here, since a real save would do without.
+  const auto unless_aborted = [](const Status& status) {
+    return absl::IsAborted(status) ? OkStatus() : status;
+  };
+  for (const auto& reuse : message.reuse()) TK_RETURN_IF_ERROR(unless_aborted(AddReuse(reuse)));
+  for (const auto& sample : message.chunk_samples())
+    TK_RETURN_IF_ERROR(unless_aborted(AddChunkSample(sample)));
   return OkStatus();
 }
 
@@ -82,20 +86,41 @@ Status Estimator::AddSample(const v1::EstimateRequest::Sample& sample) {
   return OkStatus();
 }
 
+Status Estimator::LoadBase() {
+  if (base_) return OkStatus();
+  return store_->catalog().Read([this](Transaction& tx) -> Status {
+    TK_ASSIGN_OR_RETURN(
+        const SaveEncoding encoding,
+        SaveEncoding::Of(request_.compression(), request_.deltas(), GetProject(tx, name_.project)));
+    TK_ASSIGN_OR_RETURN(base_, FindBase(*store_, tx, name_.project, request_.base_id()));
+    if (encoding.deltas) {
+      deltas_ = std::make_unique<DeltaEstimator>(*store_, StoredCheckpoint(*store_, base_->row()),
+                                                 *layout_, encoding.compress);
+    }
+    return OkStatus();
+  });
+}
+
+Status Estimator::AddChunkSample(const v1::EstimateRequest::ChunkSample& sample) {
+  TK_RETURN_IF_ERROR(LoadBase());
+  return deltas_ ? deltas_->AddSample(sample) : OkStatus();
+}
+
 Status Estimator::AddReuse(const v1::EstimateRequest::Reuse& reuse) {
-  if (reuse.segment() >= layout_->plan.segments().size())
+  const Plan& plan = layout_->plan;
+  if (reuse.segment() >= plan.segments().size())
     return Invalid("the plan has no segment {}", reuse.segment());
-  if (!base_) {
-    TK_ASSIGN_OR_RETURN(base_, store_->catalog().Read([this](Transaction& tx) {
-      return FindBase(*store_, tx, name_.project, request_.base_id());
-    }));
+  TK_RETURN_IF_ERROR(LoadBase());
+  const Plan::Segment& segment = plan.segments()[reuse.segment()];
+  const DeltaBases* bases = nullptr;
+  if (deltas_) {
+    TK_ASSIGN_OR_RETURN(bases, deltas_->BasesOf(segment.writer));
   }
-  const std::vector<Plan::Chunk> planned = layout_->plan.ChunksOf(reuse.segment());
-  TK_ASSIGN_OR_RETURN(const std::vector<ResolvedClaim> claims,
-                      ResolveClaims(*store_, *base_, planned, reuse.claims()));
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<ResolvedClaim> claims,
+      ResolveClaims(*store_, *base_, plan.ChunksOf(reuse.segment()), reuse.claims(), bases));
   for (const ResolvedClaim& claim : claims) {
-    if (claim.borrow)
-      borrowed_[{reuse.segment(), planned[claim.position].shard}] += claim.older.size;
+    if (claim.borrow) borrowed_[segment.first_chunk + claim.position] = claim.older.link != nullptr;
   }
   return OkStatus();
 }
@@ -121,6 +146,21 @@ std::vector<double> Estimator::Ratios(bool compressed) const {
   return ratios;
 }
 
+double Estimator::ExpectedBytesOf(const Plan::Piece& piece, double ratio) const {
+  if (!base_) return static_cast<double>(piece.bytes) * ratio;
+  double bytes = 0;
+  for (uint64_t i = 0; i < piece.chunk_count; ++i) {
+    const Plan::Chunk chunk = {piece.shard, piece.first_in_shard + i};
+    const auto borrowed = borrowed_.find(piece.shard->first_chunk + chunk.in_shard);
+    if (borrowed != borrowed_.end()) {
+      bytes += borrowed->second ? double{SegmentIndex::kLinkBytes} : 0;
+    } else {
+      bytes += (deltas_ ? deltas_->Predict(chunk) : std::nullopt).value_or(chunk.size() * ratio);
+    }
+  }
+  return bytes;
+}
+
 uint64_t Estimator::AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const {
   const Plan& plan = layout_->plan;
   const std::vector<double> ratios = Ratios(compressed);
@@ -129,12 +169,9 @@ uint64_t Estimator::AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const 
   for (uint32_t segment = 0; segment < plan.segments().size(); ++segment) {
     uint64_t segment_size = SegmentIndex::kFooterBytes;
     for (const Plan::Piece& piece : plan.PiecesOf(segment)) {
-      const auto borrowed = borrowed_.find({segment, piece.shard});
-      const uint64_t written =
-          SaturatingSub(piece.bytes, borrowed == borrowed_.end() ? 0 : borrowed->second);
       const uint64_t entries = piece.chunk_count * SegmentIndex::kEntryBytes;
       const uint64_t expected =
-          entries + std::llround(static_cast<double>(written) * ratios[piece.shard->blob]);
+          entries + std::llround(ExpectedBytesOf(piece, ratios[piece.shard->blob]));
       v1::Sizes& sizes = blobs[piece.shard->blob];
       sizes.set_max_stored_bytes(sizes.max_stored_bytes() + entries + piece.bytes);
       sizes.set_expected_stored_bytes(sizes.expected_stored_bytes() + expected);
@@ -160,18 +197,22 @@ Status Estimator::Answer(Reply<v1::EstimateResponse> reply) {
     }
     const Room room = space.RoomFor(project);
     first.set_trash_bytes(std::min(room.available_bytes, space.TrashBytes(project.name)));
-    TK_ASSIGN_OR_RETURN(const bool compressed,
-                        ShouldCompress(request_.compression(), project.compress));
+    TK_ASSIGN_OR_RETURN(const SaveEncoding encoding,
+                        SaveEncoding::Of(request_.compression(), request_.deltas(), project));
     first.set_fits(total.max_stored_bytes() <= room.available_bytes);
     first.set_available_bytes(room.available_bytes);
     first.set_limited_by(room.limited_by);
-    first.set_compressed(compressed);
+    first.set_compressed(encoding.compress);
+    first.set_deltas(encoding.deltas);
     if (const auto rate = RecentBytesPerSecond(tx))
       first.set_expected_seconds(static_cast<double>(total.logical_bytes()) / *rate);
     if (const auto latest = ResolveName(tx, {name_.project, name_.run}))
       first.set_latest_id(latest->id);
     return OkStatus();
   }));
+  for (const Plan::Segment& segment : layout_->plan.segments()) {
+    if (deltas_) TK_RETURN_IF_ERROR(deltas_->BasesOf(segment.writer).status());
+  }
   std::vector<v1::Sizes> blobs(BlobCount(layout_->manifest));
   total.set_expected_stored_bytes(AddUp(first.compressed(), blobs));
 

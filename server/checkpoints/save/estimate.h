@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "server/checkpoints/save/delta_estimate.h"
 #include "server/checkpoints/state/reply.h"
-#include "server/checkpoints/stored/stored_checkpoint.h"
 #include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep::server {
@@ -40,11 +40,16 @@ class Estimator {
         layout_(std::move(layout)) {}
 
   Status AddSample(const v1::EstimateRequest::Sample& sample);
+  // Looks up the base, unless that has been done.
+  Status LoadBase();
+  Status AddChunkSample(const v1::EstimateRequest::ChunkSample& sample);
   Status AddReuse(const v1::EstimateRequest::Reuse& reuse);
   // Returns each blob's expected ratio of stored size to raw size.
   std::vector<double> Ratios(bool compressed) const;
   // Fills in each blob's sizes, and returns the expected total of stored bytes.
   uint64_t AddUp(bool compressed, std::vector<v1::Sizes>& blobs) const;
+  // Returns the expected size of a piece's data and links.
+  double ExpectedBytesOf(const Plan::Piece& piece, double ratio) const;
 
   Store* store_;
   v1::EstimateRequest request_;
@@ -53,8 +58,11 @@ class Estimator {
   std::optional<PlaneEncoder> encoder_;
   std::optional<StoredCheckpoint> base_;
   std::map<uint32_t, Shrinkage> sampled_;  // By blob.
-  // The bytes that would be borrowed from the base instead of stored, by segment and shard.
-  std::map<std::pair<uint32_t, const Plan::Shard*>, uint64_t> borrowed_;
+  // Set once the base is loaded, if the save would store deltas.
+  std::unique_ptr<DeltaEstimator> deltas_;
+  // The chunks that would be borrowed from the base, by their numbers in the plan, and whether each
+  // is a delta.
+  absl::flat_hash_map<uint64_t, bool> borrowed_;
 };
 
 }  // namespace tensorkeep::server

@@ -2,28 +2,15 @@
 
 #include <algorithm>
 
-#include <absl/container/flat_hash_map.h>
-
 #include "core/manifest/manifest.h"
 #include "server/checkpoints/save/uploads.h"
 #include "server/checkpoints/state/lookups.h"
+#include "server/checkpoints/stored/blob_matcher.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 
 namespace tensorkeep::server {
 
 namespace {
-
-// The indexes of a checkpoint's blobs, by the hashes of their names.
-struct BlobNames {
-  explicit BlobNames(const v1::Manifest& manifest) {
-    for (uint32_t blob = 0; blob < BlobCount(manifest); ++blob)
-      blobs.emplace(HashOf(AsBytes(BlobAt(manifest, blob).name())), blob);
-  }
-
-  uint64_t MemoryBytes() const { return blobs.capacity() * (sizeof(Hash) + 8); }
-
-  absl::flat_hash_map<Hash, uint32_t> blobs;
-};
 
 // Consecutive chunks of one segment. `end` may lie past its last.
 struct ChunkRange {
@@ -36,11 +23,12 @@ struct ChunkRange {
 class Counterparts {
  public:
   Counterparts(Store& store, const std::string& base_id, const Layout& base)
-      : store_(store), base_id_(base_id), base_(base) {}
+      : base_(base), matcher_(store, base_id, base.manifest) {}
 
   Status Add(const Layout& upload, const Plan::Shard& shard) {
     const v1::Blob& blob = BlobAt(upload.manifest, shard.blob);
-    TK_ASSIGN_OR_RETURN(const std::optional<uint32_t> older, FindBlob(shard.blob, blob.name()));
+    TK_ASSIGN_OR_RETURN(const std::optional<uint32_t> older,
+                        matcher_.Find(upload.manifest, shard.blob));
     if (!older) return OkStatus();
     TK_ASSIGN_OR_RETURN(const Box own, UnitsOf(blob, upload.plan.BoxOf(shard)));
     if (own.rank() != UnitsOf(BlobAt(base_.manifest, *older)).rank()) return OkStatus();
@@ -73,22 +61,8 @@ class Counterparts {
   }
 
  private:
-  StatusOr<std::optional<uint32_t>> FindBlob(uint32_t index, const std::string& name) {
-    if (index < BlobCount(base_.manifest) && BlobAt(base_.manifest, index).name() == name)
-      return index;
-    if (!names_) {
-      TK_ASSIGN_OR_RETURN(names_, store_.cache().Get<BlobNames>("names " + base_id_, [&] {
-        return std::make_shared<const BlobNames>(base_.manifest);
-      }));
-    }
-    const auto found = names_->blobs.find(HashOf(AsBytes(name)));
-    return found == names_->blobs.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  Store& store_;
-  const std::string& base_id_;
   const Layout& base_;
-  std::shared_ptr<const BlobNames> names_;
+  BlobMatcher matcher_;
   std::vector<Plan::Address> addresses_;
 };
 

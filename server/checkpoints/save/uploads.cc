@@ -51,6 +51,7 @@ Status ListMissing(Store& store, const v1::ListMissingRequest& request,
   }));
   if (upload.committed_ms) return pager.Send();
   pager.page().set_compressed(upload.compress);
+  pager.page().set_delta_base_id(upload.delta_base);
 
   TK_ASSIGN_OR_RETURN(const auto layout, LayoutOfUpload(store, upload));
   const std::pair<uint32_t, uint32_t> numbers =

@@ -73,6 +73,23 @@ StatusOr<StartedSegment> StartSegment(Store& store, Transaction& tx, Attempt& at
   return started;
 }
 
+// Does nothing if the base has been removed since the upload began.
+Status UseDeltaBase(Store& store, const CheckpointRow& upload, const Layout& layout,
+                    uint32_t segment, ChunkFeeder& feeder) {
+  StatusOr<StoredCheckpoint> base = store.catalog().Read(
+      [&](Transaction& tx) { return FindBase(store, tx, upload.project, upload.delta_base); });
+  if (absl::IsAborted(base.status())) return OkStatus();
+  TK_RETURN_IF_ERROR(base.status());
+  const uint32_t writer = layout.plan.segments()[segment].writer;
+  auto bases = store.cache().Get<DeltaBases>(fmt::format("bases {} {}", upload.id, writer), [&] {
+    return DeltaBases::Choose(store, *base, layout, writer);
+  });
+  if (absl::IsNotFound(bases.status())) return OkStatus();
+  TK_RETURN_IF_ERROR(bases.status());
+  feeder.UseDeltas(*std::move(base), *std::move(bases));
+  return OkStatus();
+}
+
 // Takes two round trips. Returns the upload, unless another attempt has been recorded first.
 StatusOr<std::optional<CheckpointRow>> RecordSegment(Transaction& tx, Attempt& attempt,
                                                      const SegmentRow& segment,
@@ -139,6 +156,8 @@ Status Write(Store& store, wire::Stream& requests) {
       SegmentWriter::Create(store.objects(), attempt.id(), *layout,
                             Hash::FromHex(upload.id).value_or(Hash()), number, upload.compress));
   ChunkFeeder feeder(store, writer, request.byte_order());
+  if (!upload.delta_base.empty())
+    TK_RETURN_IF_ERROR(UseDeltaBase(store, upload, *layout, number, feeder));
   if (started.base)
     TK_RETURN_IF_ERROR(feeder.Claim(*std::move(started.base), *layout, request, started.now_ms));
   while (more) {
@@ -156,12 +175,17 @@ Status Write(Store& store, wire::Stream& requests) {
   SegmentRow segment = RowOf(upload.id, number, written);
   segment.borrowed_checked_ms = feeder.borrowed_checked_ms();
   int64_t now_ms = 0;
-  TK_ASSIGN_OR_RETURN(const auto recorded_in, attempt.Conclude([&](Transaction& tx) {
-    auto result = RecordSegment(tx, attempt, segment, feeder.borrowed());
+  const std::set<Hash> borrowed = feeder.BorrowedBy(attempt.id());
+  const auto recorded_in = attempt.Conclude([&](Transaction& tx) {
+    auto result = RecordSegment(tx, attempt, segment, borrowed);
     now_ms = tx.now_ms();
     return result;
-  }));
-  return recorded_in ? RenewIfStale(store, *recorded_in, now_ms, kMostSilence) : OkStatus();
+  });
+  // A client that made no claim knows nothing of the base, and only has to try again.
+  if (absl::IsAborted(recorded_in.status()) && !started.base)
+    return Error(StatusCode::kUnavailable, "the base of its deltas was deleted; send it again");
+  TK_RETURN_IF_ERROR(recorded_in.status());
+  return *recorded_in ? RenewIfStale(store, **recorded_in, now_ms, kMostSilence) : OkStatus();
 }
 
 }  // namespace tensorkeep::server

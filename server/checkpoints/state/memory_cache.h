@@ -1,4 +1,5 @@
-// What a server remembers about the checkpoints in use: their layouts and their segments' indexes.
+// What a server remembers about the checkpoints in use: their layouts, their segments' indexes,
+// and the differences between them that readers have asked for.
 #pragma once
 
 #include <chrono>

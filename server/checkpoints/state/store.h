@@ -41,11 +41,13 @@ struct Settings {
   bool shared = false;
 };
 
-// Counts the bytes that were byte-swapped or cast since the server started.
+// Counts the bytes that were byte-swapped or cast since the server started, and the slices that it
+// has compared for ReadDifferences.
 struct Conversions {
   std::atomic<uint64_t> swapped_on_save = 0;
   std::atomic<uint64_t> swapped_on_load = 0;
   std::atomic<uint64_t> cast_on_load = 0;
+  std::atomic<uint64_t> compared_slices = 0;
 };
 
 // Safe to use from several threads. The catalog, the object store and the journal must outlive it.

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "core/base/limits.h"
 #include "server/checkpoints/stored/stored_checkpoint.h"
 #include "server/segments/object_io.h"
 
@@ -19,20 +18,25 @@ class SuspectSegment {
     for (const SegmentRow& segment : segments) {
       TK_ASSIGN_OR_RETURN(const SegmentIndex index, ReadIndex(objects_, LocationOf(segment)));
       for (const ChunkEntry& chunk : index.chunks) {
-        if (chunk.holder != id_) continue;
-        const auto [result, is_new] = by_offset_.try_emplace(chunk.offset);
-        if (is_new) result->second = reader_.Read(chunk, buffer_.bytes().first(chunk.size));
-        TK_RETURN_IF_ERROR(result->second);
+        TK_RETURN_IF_ERROR(Check(BaseOrSelf(chunk)));
+        if (chunk.link) TK_RETURN_IF_ERROR(Check(chunk));
       }
     }
     return OkStatus();
   }
 
  private:
+  Status Check(const ChunkEntry& chunk) {
+    if (chunk.holder != id_) return OkStatus();
+    const auto [result, is_new] = by_offset_.try_emplace(chunk.offset);
+    if (is_new)
+      result->second = chunk.link ? reader_.CheckDelta(chunk) : reader_.ReadBase(chunk).status();
+    return result->second;
+  }
+
   ObjectStore& objects_;
   const Hash id_;
   ChunkReader reader_{objects_};
-  const PooledBuffer buffer_{kMaxChunkBytes};
   std::map<uint32_t, Status> by_offset_;
 };
 

@@ -1,5 +1,7 @@
 #include "server/checkpoints/stored/stored_checkpoint.h"
 
+#include <algorithm>
+
 #include "server/checkpoints/state/lookups.h"
 #include "server/checkpoints/stored/damage.h"
 #include "server/segments/object_io.h"
@@ -8,6 +10,11 @@ namespace tensorkeep::server {
 
 SegmentLocation LocationOf(const SegmentRow& row) {
   return {row.object, row.size, row.index_size, row.index_checksum};
+}
+
+uint64_t StoredSegment::MemoryBytes() const {
+  const uint64_t link_count = std::ranges::count(index.chunks, Codec::kDelta, &ChunkEntry::codec);
+  return sizeof(*this) + index.chunks.size() * sizeof(ChunkEntry) + link_count * sizeof(DeltaLink);
 }
 
 StatusOr<StoredCheckpoint> StoredCheckpoint::Find(Store& store, const std::string& id) {
@@ -83,7 +90,19 @@ StatusOr<const SegmentIndex*> StoredCheckpoint::IndexOf(uint32_t segment) {
 
 Status StoredCheckpoint::ReadChunk(const ChunkEntry& chunk, MutableBytes into) {
   Status status = chunks_->Read(chunk, into);
-  SuspectIfDamaged(status, chunk.holder);
+  SuspectIfDamaged(status, chunks_->last_holder());
+  return status;
+}
+
+StatusOr<Bytes> StoredCheckpoint::ReadBase(const ChunkEntry& base) {
+  StatusOr<Bytes> bytes = chunks_->ReadBase(base);
+  SuspectIfDamaged(bytes.status(), base.holder);
+  return bytes;
+}
+
+Status StoredCheckpoint::CheckDelta(const ChunkEntry& delta) {
+  Status status = chunks_->CheckDelta(delta);
+  SuspectIfDamaged(status, delta.holder);
   return status;
 }
 

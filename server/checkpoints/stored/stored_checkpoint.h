@@ -16,7 +16,7 @@ namespace tensorkeep::server {
 SegmentLocation LocationOf(const SegmentRow& row);
 
 struct StoredSegment {
-  uint64_t MemoryBytes() const { return sizeof(*this) + index.chunks.size() * sizeof(ChunkEntry); }
+  uint64_t MemoryBytes() const;
 
   SegmentRow row;
   SegmentIndex index;
@@ -30,12 +30,14 @@ class StoredCheckpoint {
   StoredCheckpoint(Store& store, CheckpointRow row)
       : store_(&store),
         row_(std::move(row)),
-        chunks_(std::make_unique<ChunkReader>(store.objects())) {}
+        chunks_(std::make_shared<ChunkReader>(store.objects())) {}
 
   // Call these before any read. Verification reads even the indexes from the store, and a client's
   // load may take chunks from the cache of a remote one.
   void BypassCaches() { caches_indexes_ = false; }
-  void UseChunkCache() { chunks_ = std::make_unique<ChunkReader>(store_->objects(), Caching::kOn); }
+  void UseChunkCache() { chunks_ = std::make_shared<ChunkReader>(store_->objects(), Caching::kOn); }
+  // Reads through the other's reader, so that a base that both need in turn is read once.
+  void ShareReaderOf(const StoredCheckpoint& other) { chunks_ = other.chunks_; }
 
   // These supply segments' rows ahead of time. Any other row takes a transaction when it is needed.
   void AddRows(const std::vector<SegmentRow>& rows);
@@ -54,10 +56,13 @@ class StoredCheckpoint {
   StatusOr<const SegmentIndex*> IndexOf(uint32_t segment);
   Status ReadChunk(const ChunkEntry& chunk, MutableBytes into);
 
-  // See ChunkReader::ReadUnchecked.
+  // See the methods of ChunkReader.
+  StatusOr<Bytes> ReadBase(const ChunkEntry& base);
+  Status CheckDelta(const ChunkEntry& delta);
   Status ReadChunkUnchecked(const ChunkEntry& chunk, MutableBytes into);
-  // Announces a ReadChunk; see ReadAhead.
   void Expect(const ChunkEntry& chunk) { chunks_->Expect(chunk); }
+  void ExpectBase(const ChunkEntry& base) { chunks_->ExpectBase(base); }
+  void ExpectStored(const ChunkEntry& chunk) { chunks_->ExpectStored(chunk); }
 
   // Translates a read error for the client. On DATA_LOSS it also marks the checkpoint as damaged,
   // unless the bytes are gone because the checkpoint was deleted meanwhile.
@@ -70,7 +75,7 @@ class StoredCheckpoint {
 
   Store* store_;
   CheckpointRow row_;
-  std::unique_ptr<ChunkReader> chunks_;
+  std::shared_ptr<ChunkReader> chunks_;
 
   bool caches_indexes_ = true;
   std::map<uint32_t, SegmentRow> rows_;

@@ -75,7 +75,8 @@ Sample::Seed RunDriver::NewSeed() {
 
 Orders RunDriver::Push() {
   const std::optional<uint64_t> step = Pick(2) == 0 ? std::optional(Pick(8)) : std::nullopt;
-  return Begin(step, {.overwrite = Pick(2) == 0, .compress = Pick(2) == 0}, nullptr);
+  return Begin(step, {.overwrite = Pick(2) == 0, .compress = Pick(2) == 0, .delta = Pick(2) == 0},
+               nullptr);
 }
 
 Orders RunDriver::RestoreJob() {

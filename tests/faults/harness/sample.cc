@@ -9,7 +9,9 @@ namespace tensorkeep {
 
 Sample::Sample(Seed seed) {
   tensors_["frozen"] = RandomBytes(6000, 0);
-  tensors_["weights"] = RandomBytes(seed.weights_bytes, seed.number + 1);
+  std::string& weights = tensors_["weights"] = RandomBytes(seed.weights_bytes, 1);
+  const std::string own = RandomBytes(DivideUp(weights.size(), 32), seed.number + 2);
+  for (size_t i = 0; i < own.size(); ++i) weights[32 * i] = own[i];
   for (const uint32_t field : {seed.number, seed.has_nan, seed.weights_bytes, seed.has_inf})
     AppendLittle(field, tensors_["seed"]);
   const float finite_or_inf = seed.has_inf != 0 ? INFINITY : static_cast<float>(seed.number);

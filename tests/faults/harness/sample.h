@@ -12,7 +12,7 @@
 namespace tensorkeep {
 
 // Three writers, and so at least three segments: "frozen" is the same for all seeds and "weights"
-// is not; "loss" holds a NaN, or Inf, if the seed says so.
+// differs in a few bytes of each chunk; "loss" holds a NaN, or Inf, if the seed says so.
 class Sample {
  public:
   struct Seed {

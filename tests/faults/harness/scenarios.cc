@@ -19,6 +19,24 @@ std::unique_ptr<Rig> ThreeCheckpoints() {
   return rig;
 }
 
+// The weights of the second and third are deltas from the first's.
+std::unique_ptr<Rig> ThreeWithDeltas() {
+  std::unique_ptr<Rig> rig = EmptyDisk();
+  Must(rig->Start());
+  for (const uint32_t step : {1, 2, 3})
+    Must(rig->Save(fmt::format("p/kept@{}", step), {step}, {.delta = true}));
+  return rig;
+}
+
+// Sends a step as its difference from the third, and then purges all that it builds on.
+Status SaveDeltaAndPurgeBases(Rig& rig) {
+  const Sample third({3});
+  const auto previous = std::make_shared<MemorySource>(third.source());
+  TK_RETURN_IF_ERROR(rig.Save("p/kept@4", {4}, {.delta = true, .previous = previous}));
+  for (const char* name : {"p/kept@1", "p/kept@2", "p/kept@3"}) TK_RETURN_IF_ERROR(rig.Purge(name));
+  return OkStatus();
+}
+
 // With the first two in the trash, and no room for a fourth.
 std::unique_ptr<Rig> FullTrash() {
   std::unique_ptr<Rig> rig = ThreeCheckpoints();
@@ -147,6 +165,7 @@ std::vector<Scenario> AllScenarios() {
        [](Rig& rig) {
          return rig.Save("p/large@1", {.number = 4, .weights_bytes = 4 * kMiB + 1});
        }},
+      {"Deltas", ThreeWithDeltas, SaveDeltaAndPurgeBases},
       {"Overwrite", ThreeCheckpoints,
        [](Rig& rig) {
          rig.ledger.recoverable = {{1}};

@@ -15,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 import tensorkeep as tk
 from tests.python.jobs import RANK, SIZE, join_job, of_all_ranks, run_named, whole
 from tests.python.lifetime.test_surgery import model_of
+from tests.support.forwarder import Forwarder
 
 MESH = join_job()
 
@@ -45,6 +46,31 @@ def outlast_an_outage():
     assert of_all_ranks(messages) == [messages] * SIZE
     assert run.wait().step == 7
     assert [tk.load(each)["w"].unique().tolist() for each in run.checkpoints()] == [[1], [4], [7]]
+
+
+def publish_and_follow():
+    """The trainer is sharded by rows, and the worker by columns."""
+    torch.manual_seed(0)
+    weights, columns = (
+        torch.randn(SIZE * 1024, SIZE * 256).bfloat16(),
+        slice(RANK * 256, RANK * 256 + 256),
+    )
+    trained = {"w": tk.Shard(weights[RANK * 1024 :][:1024], [RANK * 1024, 0], weights.shape)}
+    held = torch.zeros_like(weights[:, columns]).contiguous()
+    with pytest.MonkeyPatch.context() as patch, Forwarder(os.environ["TENSORKEEP_SERVER"]) as link:
+        patch.setenv("TENSORKEEP_TRANSPORT", "grpc")
+        run = tk.Run("policy", server=link.address, delta=True, keep_last=1)
+        into = {"w": tk.Shard(held, [0, columns.start], weights.shape)}
+        with tk.follow("policy", into, server=link.address, distributed=True) as follower:
+            for step in (1, 2, 3):
+                link.take_counts()
+                weights[:, ::100] *= 1.01
+                run.save(trained, wait=step == 2)
+                run.wait()
+                assert next(follower).step == step
+                assert torch.equal(held, weights[:, columns])
+                assert (max(link.take_counts()) < held.nbytes / 30) == (step > 1)
+            assert follower.poll(timeout=0.1) is None
 
 
 def be_preempted():

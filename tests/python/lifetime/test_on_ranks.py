@@ -13,6 +13,7 @@ def _server_pid(server, monkeypatch):
 
 def test_all_ranks_agree_through_a_jobs_life():
     steps = "outlast_an_outage", "watch_together", "operate_on_shards", "name_the_interface"
+    steps += ("publish_and_follow",)
     torchrun(
         "lifetime.ranks_job", 3, *steps, "be_preempted", "be_interrupted", "leave_during_a_vote"
     )

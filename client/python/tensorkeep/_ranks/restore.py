@@ -91,7 +91,8 @@ def restore(
     2. Each rank matches its state with the checkpoint, and the leader checks all their reports.
     3. An object whose state does not match may still accept it. So every rank that has the object
        runs a trial load, and then gives the object its former state back.
-    4. Each rank fills its tensors, and passes its objects their states.
+    4. Followers fetch and check all they need, so that either all ranks change or none does.
+    5. Each rank fills its tensors, and passes its objects their states.
     """
     name, restorer = checkpoint.name, Restorer(state, surgery)
     elsewhere = _paths_elsewhere(restorer, ranks) if ranks.size > 1 else None
@@ -119,12 +120,15 @@ def restore(
     verdict, failed_trials = ranks.agree(match, judge), list[str]()
     if not verdict.is_unanimous:
         ranks.agree(lambda: match(verdict.doubted), judge)
-    if verdict.doubted:
-        will_load = False
-        try:
+    will_load = False
+    try:
+        if verdict.doubted:
             restorer.refused, failed_trials = ranks.agree(restorer.run_trials, judge_trials)
-            will_load = True
-        finally:
+        if opened().updater:
+            ranks.agree(restorer.fetch, len)
+        will_load = True
+    finally:
+        if verdict.doubted:
             restorer.undo_trials(will_load)
     ranks.agree(restorer.finish, len)
     resolvers[-1].warn(name)

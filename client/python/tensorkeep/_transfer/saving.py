@@ -21,8 +21,9 @@ from tensorkeep._ranks.offers import (
 )
 from tensorkeep._ranks.planning import Planner
 from tensorkeep._state.live.gc_pause import gc_paused
-from tensorkeep._state.nodes import Span
+from tensorkeep._state.nodes import Blob, Span
 from tensorkeep._state.save.snapshot import Snapshot
+from tensorkeep._transfer.previous import Previous
 from tensorkeep._transfer.staging import Staging
 
 
@@ -43,6 +44,8 @@ class Save:
         self._offer: Offer | None = None
         # The staged memory of each piece, by the piece's index.
         self._spans: dict[int, Span] = {}
+        # The blobs that this rank has written, and the memory of its shards.
+        self._written: tuple[list[Blob], list[Span]] = [], []
         if ranks.size == 1:
             self._stage([None] * len(snapshot.pieces), list(range(len(snapshot.pieces))), copy)
         else:
@@ -110,11 +113,13 @@ class Save:
         replace: bool = True,
         planner: Planner | None = None,
         ranks: Ranks | None = None,
+        previous: Previous | None = None,
     ) -> Checkpoint:
         """Writes and commits the checkpoint, on the terms of the leader's `history`.
 
         `replace` is passed to `History.options_for_save`. `planner` is that of earlier saves.
-        Another thread than the constructor's must pass `ranks` of its own.
+        Another thread than the constructor's must pass `ranks` of its own. With `previous`, only
+        the differences from that are sent, and it then takes a copy of this save's values.
         """
 
         def terms() -> _native.SaveOptions:
@@ -123,17 +128,26 @@ class Save:
         def record(result: dict[str, Any]) -> Checkpoint:
             return history.record_commit(client, result)
 
+        if previous:
+            options = previous.added_to(options)
         with self._cancellation:
             if self._offer is None and self._failure is None:
-                return record(self._send_whole(client, name, terms()))
-            ranks, planner = ranks or self._ranks, planner or Planner()
-            return self._send_shards(client, name, options, terms, record, planner, ranks)
+                stored = record(self._send_whole(client, name, terms()))
+            else:
+                ranks, planner = ranks or self._ranks, planner or Planner()
+                stored = self._send_shards(client, name, options, terms, record, planner, ranks)
+        # The checkpoint is stored, so a lack of memory only makes the next save send more.
+        with self._reading, contextlib.suppress(MemoryError, OSError):
+            if previous and not self._is_cancelled:
+                previous.keep(*self._written)
+        return stored
 
     def _send_whole(
         self, client: _native.Client, name: str, options: _native.SaveOptions
     ) -> dict[str, Any]:
         snapshot, spans = self._snapshot, list(self._spans.values())
         contents = _native.Contents(snapshot.blobs, snapshot.views, [], spans, snapshot.tree)
+        self._written = snapshot.blobs, spans
         if not self._is_copy:
             return client.save(name, contents, options)
         # In steps, so that `cancel` need not wait while the upload is aborted.
@@ -168,6 +182,7 @@ class Save:
 
         def write(upload_id: str, tasks: list[WriteTask]) -> None:
             spans: list[Span] = [(t.blob.name, t.offset, *self._spans[t.piece][2:]) for t in tasks]
+            self._written = list({t.blob_index: t.blob for t in tasks}.values()), spans
             with self._reading:
                 write_share(client.join(upload_id), ranks.rank, tasks, spans, options)
 

@@ -1,5 +1,6 @@
 """Gives the C++ client the addresses of tensors, and copies those that it cannot read in place."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,15 @@ class Staging:
         for gpu in gpus:
             self._streams[gpu].synchronize()
         return spans
+
+    def copies_of(self, spans: list[Span]) -> list[Span]:
+        """Copies memory that is staged already. The result is valid until the next call."""
+        sizes = [-(-span[4] // _ALIGNMENT) * _ALIGNMENT for span in spans]
+        start = self._reserve(sum(sizes), pinned=False)
+        addresses = itertools.accumulate(sizes, initial=start)
+        pairs = list(zip(spans, addresses, strict=False))
+        _native.copy_memory([(span[3], to, span[4]) for span, to in pairs])
+        return [(*span[:3], to, span[4]) for span, to in pairs]
 
     def _start_stream(self, gpu: Any) -> None:
         """Has our stream wait for the work that the job has queued, which makes the values."""

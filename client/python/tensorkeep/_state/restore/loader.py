@@ -27,24 +27,19 @@ from tensorkeep._state.nodes import (
     kind_of,
     quoted,
 )
+from tensorkeep._state.restore.batches import Batch, Read, Updater, batches_of
 from tensorkeep._state.restore.slices import Slice
 from tensorkeep._state.tensors import (
     Tensor,
-    address_of,
-    assign,
     dtype_name,
     identity_of,
     imported_torch,
     is_plain,
-    plain_like,
 )
 from tensorkeep.errors import UnsupportedError
 
 Framework: TypeAlias = Literal["torch", "numpy", "jax"]
 
-# Tensors that the C++ client cannot fill directly, such as a GPU's, pass through bounce buffers in
-# host memory. A batch of reads ends when its buffers reach this size.
-_BOUNCE_BYTES = 2**30
 _NOT_CAST = ("float4", "float8_e8m0")
 _FLOAT4, FLOAT4_PAIRS = "float4_e2m1fn", "float4_e2m1fn_x2"
 _READ_AS_BYTES = {"opaque", "string", *_native.PACKED_DTYPES}
@@ -111,6 +106,8 @@ class Loader:
         self.checkpoint = Checkpoint(**self.stored.info())
         self._allow_pickle, self._framework, self._device = allow_pickle, framework, device
         self._cast = None if dtype is None else dtype_name(dtype)
+        # If set, the tensors that are filled in place get only their differences.
+        self.updater: Updater | None = None
         self._tensors: dict[str, Tensor] = {}
         self._requests: list[tuple[str, Shape | None, Tensor]] = []
         # The requests whose memory is known already, and their targets.
@@ -120,6 +117,7 @@ class Loader:
         self._uncast: set[str] = set()
         # The part to load of some of the tensors that `prepare` allocates, by name.
         self.slices: dict[str, Slice] = {}
+        self._is_in_place = False
         # Each buffer that `build` is to turn into a JAX array, by its id, and then that array.
         self._for_jax: dict[int, Any] = {}
         self._find_class = functools.cache(lambda name: classes.find_class(name, allow_pickle))
@@ -161,9 +159,10 @@ class Loader:
             else tree
         )
 
-    def fork(self) -> "Loader":
+    def fork(self, in_place: bool = False) -> "Loader":
         """Returns a loader of the same open checkpoint, which fills only its own requests."""
         forked = copy.copy(self)
+        forked._is_in_place = in_place
         forked._tensors, forked._requested_memory, forked._for_jax = {}, set(), {}
         forked._requests, forked._direct_spans, forked._direct_targets = [], [], []
         return forked
@@ -253,48 +252,41 @@ class Loader:
                     self.prepare(child, inner, as_array=kind == nodes.ARRAY)
 
     @gc_paused()
+    def fetch(self) -> None:
+        """With an updater, does all of `fill` that can fail, and changes no tensor yet."""
+        if self.updater and self._is_in_place:
+            self.updater.fetch(self.stored, self._batches())
+
+    @gc_paused()
     def fill(self) -> None:
-        spans: list[Span] = []
+        """With an updater, `fetch` must come first."""
+        if self.updater and self._is_in_place:
+            self.updater.apply()
+        else:
+            for batch in self._batches():
+                batch.load(self.stored)
+                if self.updater:
+                    self.updater.fetched_bytes += batch.size()
+        self._warn_of_overflow()
+        self._requests, self._direct_spans, self._direct_targets = [], [], []
+
+    def _batches(self) -> list[Batch]:
+        direct: list[Span] = []
         for span, target in zip(self._direct_spans, self._direct_targets, strict=True):
             # An object's own code may have run since the request, and moved the tensor.
             if target.data_ptr() == span[3]:
-                spans.append(span)
+                direct.append(span)
             else:
                 self._requests.append((span[0], None, target))
-        # An empty name stands for the stored dtype.
-        dtypes = [""] * len(spans)
-        bounces: list[tuple[Tensor, Tensor]] = []
-        bounce_bytes = 0
-
-        def load() -> None:
-            self.stored.load(spans, dtypes)
-            for bounce in bounces:
-                assign(*bounce)
-            for done in (spans, dtypes, bounces):
-                done.clear()
-
+        reads = []
         for name, offset, target in self._requests:
-            address = address_of(target)
-            if address is None:
-                bounces.append((target, plain_like(target)))
-                address, size = address_of(bounces[-1][1]), bounces[-1][1].nbytes
-                bounce_bytes += size
-            else:
-                size = target.nbytes
             entry, shape, dtype = self.entries[name], target.shape, dtype_name(target.dtype)
             if entry.dtype in _READ_AS_BYTES:
                 if offset is not None:
                     offset, shape = _in_elements(entry, offset), _in_elements(entry, shape)
                 dtype = entry.dtype
-            spans.append((name, offset, shape, address or 0, size))
-            dtypes.append(dtype)
-            if bounce_bytes >= _BOUNCE_BYTES:
-                load()
-                bounce_bytes = 0
-        if spans:
-            load()
-        self._warn_of_overflow()
-        self._requests, self._direct_spans, self._direct_targets = [], [], []
+            reads.append(Read(name, offset, shape, dtype, target))
+        return batches_of(direct, reads)
 
     def _warn_of_overflow(self) -> None:
         """float16 ends at 65,504, which real values exceed."""

@@ -43,7 +43,7 @@ class MatchContext:
         """`match_nested` matches a stateful object that is part of another object's state."""
         self.resolver, self.survey, self.match_nested = resolver, survey, match_nested
         # This binder fills live tensors, so its loader runs only once every rank has matched.
-        self.in_place = Binder(loader.fork(), surgery.cast)
+        self.in_place = Binder(loader.fork(in_place=True), surgery.cast)
         # This binder fills only new tensors, so its loader may run before a trial.
         self.into_new = Binder(loader.fork(), surgery.cast)
         self.is_partial = surgery.partial

@@ -176,6 +176,11 @@ class Restorer:
             trial = self._trials.pop()
             trial.undo(will_load and trial.path not in self.refused)
 
+    def fetch(self) -> None:
+        """For a loader with an updater: gets all values, so that `finish` needs no server."""
+        self._context.into_new.loader.fill()
+        self._context.in_place.loader.fetch()
+
     def finish(self) -> None:
         self._context.into_new.loader.fill()
         self._context.in_place.loader.fill()
