@@ -1,6 +1,7 @@
 add_subdirectory(lib)
 add_subdirectory(formats)
 add_subdirectory(transfer)
+add_subdirectory(gateway)
 add_subdirectory(cli)
 if(TENSORKEEP_BUILD_PYTHON)
   add_subdirectory(python)

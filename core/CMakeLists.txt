@@ -15,5 +15,6 @@ tk_library(tk_core
 
 add_subdirectory(config)
 add_subdirectory(format)
+add_subdirectory(http)
 add_subdirectory(os)
 add_subdirectory(wire)

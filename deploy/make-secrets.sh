@@ -29,7 +29,7 @@ openssl req -x509 -key server.key -out server.pem -days 825 -subj /CN=tensorkeep
   -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext extendedKeyUsage=serverAuth \
   -addext "subjectAltName=$names"
 
-token=tk_$(openssl rand -hex 32)
+token=hf_tk$(openssl rand -hex 32)
 echo "$token" >admin.token
 printf %s "$token" | sha256sum | cut -c1-64 >admin.sha256
 echo "TENSORKEEP_SERVER_ADMIN_TOKEN_SHA256=$(<admin.sha256)" >server.env

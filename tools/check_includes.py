@@ -13,6 +13,7 @@ BELOW: dict[str, list[str]] = {
     "core/manifest": ["core/tensor"],
     "core/os": ["core/base"],
     "core/config": ["core/os"],
+    "core/http": ["core/config"],
     "core/wire": ["core/base"],
     "core/format": ["core/manifest", "core/os"],
     "server/objects": ["core/config"],
@@ -28,8 +29,8 @@ BELOW: dict[str, list[str]] = {
     "server/checkpoints/integrity": ["server/checkpoints/manage"],
     "server/checkpoints/offline": ["server/checkpoints/integrity"],
     "server/access": ["server/checkpoints/offline"],
-    "server/rpc": ["server/access", "core/config"],
-    "server/web": ["server/access", "core/config"],
+    "server/rpc": ["server/access", "core/http"],
+    "server/web": ["server/access", "core/http"],
     "server/rpc/grpc": ["server/rpc"],
     "server/app": ["server/rpc/grpc", "server/web"],
     "client/lib/options": ["core/manifest"],
@@ -48,7 +49,8 @@ BELOW: dict[str, list[str]] = {
     "client/transfer/diff": ["client/transfer/files"],
     "client/transfer/backup": ["client/transfer/files"],
     "client/transfer": [f"client/transfer/{part}" for part in ("push", "pull", "diff", "backup")],
-    "client/cli": ["client/transfer"],
+    "client/gateway": ["client/transfer", "core/http"],
+    "client/cli": ["client/gateway"],
     "client/python": ["client/transfer"],
 }
 GRPC_WRAPPERS = ("core/wire/byte_buffer.", "core/wire/raw_calls.")

@@ -154,6 +154,11 @@ install_operator_tools() {
   unpack_debian_packages "$ROOT/build/tools" prometheus
 }
 
+# build/llama: llama.cpp, which the tests point at the gateway.
+install_llama() {
+  create_conda_environment "$ROOT/build/llama" 'llama.cpp=*=cpu*'
+}
+
 # build/venv: PyTorch without CUDA and a current clang-tidy come from conda-forge, the rest from PyPI.
 install_python_environment() {
   install_debian_packages ca-certificates git jq openssl time
@@ -176,6 +181,7 @@ install_python_environment() {
 # What the benchmark compares with.
 install_peers() {
   install_cluster_tools
+  unpack_debian_packages "$ROOT/build/tools" nginx
   local pip=("$ROOT/build/venv/bin/pip" install --quiet --root-user-action=ignore)
   "${pip[@]}" orbax-checkpoint pyarrow 's3torchconnector[dcp]' tensorstore
   # Its dependencies are there already, and PyPI's PyTorch would bring CUDA.

@@ -73,6 +73,7 @@ prepare_slow_python_tests() {
   build_debs s390x
   build_wheel
   install_conda_grpcio
+  install_llama
 }
 
 check_image() {

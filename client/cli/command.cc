@@ -11,11 +11,11 @@ constexpr char kUsageMark[] = "tensorkeep/usage";
 }  // namespace
 
 std::vector<Command> AllCommands() {
-  return {EstimateCommand(), PushCommand(),   PullCommand(),  CatCommand(),    LsCommand(),
-          WatchCommand(),    ShowCommand(),   DiffCommand(),  CpCommand(),     RmCommand(),
-          UndeleteCommand(), VerifyCommand(), TagCommand(),   MarkCommand(),   MetricCommand(),
-          RollbackCommand(), DuCommand(),     QuotaCommand(), RetainCommand(), UploadsCommand(),
-          BackupCommand(),   TokensCommand()};
+  return {EstimateCommand(), PushCommand(),   PullCommand(),   CatCommand(),    LsCommand(),
+          WatchCommand(),    ShowCommand(),   DiffCommand(),   CpCommand(),     RmCommand(),
+          UndeleteCommand(), VerifyCommand(), TagCommand(),    MarkCommand(),   MetricCommand(),
+          RollbackCommand(), DuCommand(),     QuotaCommand(),  RetainCommand(), UploadsCommand(),
+          BackupCommand(),   TokensCommand(), GatewayCommand()};
 }
 
 Status UsageError(Status status) {

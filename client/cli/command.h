@@ -43,7 +43,8 @@ struct Invocation {
   Client client;
   bool json;
   std::stop_token stop;
-  std::string config_file;
+  // Those that `client` was made with.
+  ClientOptions client_options;
 };
 
 struct Command {
@@ -80,6 +81,7 @@ Command CpCommand();
 Command DiffCommand();
 Command DuCommand();
 Command EstimateCommand();
+Command GatewayCommand();
 Command LsCommand();
 Command MarkCommand();
 Command MetricCommand();

@@ -27,6 +27,8 @@ std::string_view FlagsFor(Remedy remedy) {
              "--lossy";
     case Remedy::kKeepSourceOrder:
       return "--byte-order source gives the file as it was pushed";
+    case Remedy::kNameModel:
+      return "name one with --model";
     case Remedy::kConvertToTorch:
       return "--format torch converts it, with --lossy if something must be left out, and "
              "--byte-order source gives the file as it was pushed";

@@ -97,12 +97,12 @@ Status RunCommand(const Command& command, const CLI::App& parsed, const GlobalFl
                   std::stop_token stop) {
   const StatusOr<std::chrono::seconds> retry_for = ParseDuration(flags.retry_for);
   if (!retry_for.ok()) return UsageError(Annotate(retry_for.status(), "--retry-for"));
-  Invocation call = {
-      .client = Client(
-          {.server = flags.server, .retry_for = *retry_for, .config_file = flags.config_file}),
-      .json = flags.json,
-      .stop = std::move(stop),
-      .config_file = flags.config_file};
+  const ClientOptions options = {
+      .server = flags.server, .retry_for = *retry_for, .config_file = flags.config_file};
+  Invocation call = {.client = Client(options),
+                     .json = flags.json,
+                     .stop = std::move(stop),
+                     .client_options = options};
   for (const Parameter& parameter : command.parameters) {
     const CLI::Option* option = parsed.get_option(BareName(parameter));
     if (option->count() > 0) call.arguments[BareName(parameter)] = option->results();

@@ -17,15 +17,13 @@
 #include "client/formats/dtype_rule.h"
 #include "client/formats/pushed_file.h"
 #include "client/formats/remedy.h"
+#include "core/manifest/attachments.h"
 #include "core/manifest/state.h"
 
 namespace tensorkeep::formats {
 
 // How much of the start of a file is needed to recognise it.
 inline constexpr uint64_t kHeadBytes = 2048;
-
-// The type name of a blob that is a whole file in no known format.
-inline constexpr std::string_view kPlainFile = "file";
 
 // The bytes of a file that belong to no blob, view or state, as named parts.
 using Leftovers = std::map<std::string, InputPtr>;

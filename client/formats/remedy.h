@@ -30,6 +30,8 @@ enum class Remedy : uint8_t {
   // Set OutputOptions::format to "torch", and OutputOptions::lossy if that must leave something
   // out.
   kConvertToTorch,
+  // Set OutputOptions::model.
+  kNameModel,
 };
 
 Status Suggest(Remedy remedy, Status error);

@@ -35,6 +35,8 @@ std::string_view ArgumentsFor(Remedy remedy) {
       return R"(widen it with cast="float32", choose tensors with `only`, or leave it out with lossy=True)";
     case Remedy::kKeepSourceOrder:
       return R"(byte_order="source" gives the file as it was pushed)";
+    case Remedy::kNameModel:
+      return "name one with `model`";
     case Remedy::kConvertToTorch:
       return R"(format="torch" converts it, with lossy=True if something must be left out, and )"
              R"(byte_order="source" gives the file as it was pushed)";

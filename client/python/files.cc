@@ -8,6 +8,7 @@
 #include "client/transfer/file_source.h"
 #include "client/transfer/files/unread.h"
 #include "client/transfer/pull.h"
+#include "client/transfer/virtual_folder.h"
 #include "core/base/quantity.h"
 #include "core/base/text.h"
 #include "core/tensor/dtype.h"
@@ -41,7 +42,9 @@ OutputOptions OutputOptionsOf(const py::dict& given) {
                            .lossy = ValueOr(given, "lossy", false),
                            .strip_prefix = ValueOr<std::string>(given, "strip_prefix", ""),
                            .little_pickles = ValueOr(given, "little_pickles", false),
-                           .order_is_asked = given.contains("byte_order")};
+                           .order_is_asked = given.contains("byte_order"),
+                           .as_model = ValueOr(given, "as_model", false) || given.contains("model"),
+                           .model = ValueOr<std::string>(given, "model", "")};
   if (given.contains("cast")) options.cast = Unwrap(ParseDtype(given["cast"].cast<std::string>()));
   if (given.contains("max_shard_size")) {
     options.max_shard_bytes = Unwrap(ParseSize(given["max_shard_size"].cast<std::string>()));
@@ -105,6 +108,33 @@ std::string PullToPath(const Held<Client>& client, const std::string& name, cons
   for (const std::string& item : pulled.left_out) WarnCaller("left out " + item);
   for (const std::string& note : pulled.notes) WarnCaller(note);
   return pulled.path;
+}
+
+void BindVirtualFolder(py::module_& module, py::class_<HeldClient>& client) {
+  using Self = Held<VirtualFolder>;
+  py::class_<Self>(module, "VirtualFolder")
+      .def("sizes",
+           [](const Self& self) {
+             py::dict sizes;
+             for (const auto& [path, file] : self.get().files()) sizes[py::str(path)] = file.size();
+             return sizes;
+           })
+      .def("read", [](const Self& self, const std::string& path, uint64_t offset, size_t size) {
+        const OutputReader* file = Unwrap(self.get().Find(path));
+        py::bytes data(nullptr, size);
+        const MutableBytes into =
+            std::as_writable_bytes(std::span(PyBytes_AsString(data.ptr()), size));
+        Call([&](const std::stop_token& /*stop*/) { return file->ReadAt(offset, into); });
+        return data;
+      });
+  client.def("open_folder", [](const HeldClient& self, const std::string& name,
+                               const py::dict& given) {
+    const OutputOptions options = OutputOptionsOf(given);
+    return Held(Call([&](const std::stop_token& stop) -> StatusOr<std::unique_ptr<VirtualFolder>> {
+      TK_ASSIGN_OR_RETURN(auto checkpoint, self.get().Open(name, stop));
+      return VirtualFolder::Of(std::move(checkpoint), options);
+    }));
+  });
 }
 
 py::list UnreadArraysOf(const Held<Checkpoint>& checkpoint) {

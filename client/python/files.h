@@ -22,6 +22,9 @@ pybind11::dict PushPath(const Held<Client>& client, const std::string& path,
 std::string PullToPath(const Held<Client>& client, const std::string& name, const std::string& path,
                        const pybind11::dict& given);
 
+// Adds the class VirtualFolder, and the client's method that opens one.
+void BindVirtualFolder(pybind11::module_& module, pybind11::class_<HeldClient>& client);
+
 // Returns a tuple for each array that pushed files list as uninterpreted: its name, its
 // description, and whether the state has a placeholder for it.
 pybind11::list UnreadArraysOf(const Held<Checkpoint>& checkpoint);

@@ -147,6 +147,7 @@ CheckpointBuilder BuilderOf(const py::list& blobs, const py::list& aliases, cons
     blob.set_device(fields[3].cast<std::string>());
     blob.set_requires_grad(fields[4].cast<bool>());
     blob.set_is_buffer(fields[5].cast<bool>());
+    blob.set_type_name(fields[6].cast<std::string>());
     leaves.emplace(name, State::Blob(index));
   }
   for (const py::handle alias : aliases) {

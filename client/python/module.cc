@@ -173,6 +173,7 @@ std::optional<std::string> OutageOf(const HeldClient& self) {
 void BindClient(py::module_& module) {
   py::class_<HeldClient> client(module, "Client");
   BindManagement(module, client);
+  BindVirtualFolder(module, client);
   client.def(py::init(&NewClient))
       .def("outage", OutageOf)
       .def("copy", Copy)

@@ -159,7 +159,7 @@ class ManifestAssembler {
       rest.set_role(v1::BLOB_ROLE_FRAMING);
     } else {
       rest.set_name(namer_.Unique(file.relative));
-      rest.set_type_name(std::string(formats::kPlainFile));
+      rest.set_type_name(std::string(kFileTypeName));
     }
 
     std::vector<formats::InputPtr> gaps;

@@ -58,6 +58,11 @@ struct OutputOptions {
   // Whether the user explicitly asked for `order`. If so, weights that cannot be converted to it
   // are an error instead of a note. An order other than this machine's always counts as asked for.
   bool order_is_asked = false;
+  // Writes the folder that Hugging Face's `from_pretrained` loads: one model's weights under its
+  // own names, with its configuration and the attached files.
+  bool as_model = false;
+  // With `as_model`, the model's path in the state. It is needed if there are several.
+  std::string model;
 };
 
 }  // namespace tensorkeep

@@ -8,7 +8,9 @@
 
 namespace tensorkeep {
 
-std::string NewSecret() { return "tk_" + RandomHash().Hex() + RandomHash().Hex(); }
+std::string NewSecret() {
+  return std::string(kSecretPrefix) + RandomHash().Hex() + RandomHash().Hex();
+}
 
 std::string HashOfSecret(std::string_view secret) {
   std::string hash(SHA256_DIGEST_LENGTH, '\0');

@@ -18,6 +18,9 @@ inline constexpr std::string_view kShardsFromFeature = "shards-from";
 // The server knows DeleteRequest.steps.
 inline constexpr std::string_view kStepRangesFeature = "step-ranges";
 
+// Every call needs a token.
+inline constexpr std::string_view kTokensFeature = "tokens";
+
 // The server answers Watch and ListMetrics.
 inline constexpr std::string_view kWatchFeature = "watch";
 

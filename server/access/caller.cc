@@ -36,7 +36,11 @@ Status Caller::Require(v1::Right right, std::string_view project) const {
 StatusOr<Caller> Authenticate(Store& store, AccessCache& cache, std::string_view admin_token_sha256,
                               std::string_view authorization) {
   constexpr char kScheme[] = "Bearer ";
-  if (admin_token_sha256.empty()) return Caller::Administrator("anyone");
+  if (admin_token_sha256.empty()) {
+    Caller anyone = Caller::Administrator("anyone");
+    anyone.has_token = false;
+    return anyone;
+  }
   if (!absl::StartsWithIgnoreCase(std::string(authorization), kScheme))
     return Error(StatusCode::kUnauthenticated, "the server needs a token; set TENSORKEEP_TOKEN");
 

@@ -27,6 +27,8 @@ struct Caller {
   // Identifies the caller in logs and errors.
   std::string name;
   google::protobuf::RepeatedPtrField<v1::Grant> grants;
+  // False only on a server that asks for none.
+  bool has_token = true;
 };
 
 // `authorization` is the header's value. If `admin_token_sha256` is empty, no token is needed and

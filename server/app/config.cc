@@ -113,13 +113,9 @@ StatusOr<Config> Config::Load(const std::string& file,
       TK_RETURN_IF_ERROR(Annotate(setting.set(flag->second), "--" + setting.name));
   }
 
-  const TlsFiles& tls = config.rpc.tls;
   if (config.places.data.empty()) return Invalid("name the store's folder with --data DIR");
   if (!config.places.has_local_objects()) TK_RETURN_IF_ERROR(aws_variables);
-  if (tls.certificate.empty() != tls.key.empty())
-    return Invalid("tls-cert and tls-key go together");
-  if (!tls.in_use() && !tls.client_authorities.empty())
-    return Invalid("tls-client-ca needs tls-cert and tls-key");
+  TK_RETURN_IF_ERROR(config.rpc.tls.CheckIsComplete());
   return config;
 }
 

@@ -98,7 +98,7 @@ Status Server::Listen(const Config& config) {
                               .own_user_only = config.admits_own_user_only(),
                               .authenticate = authenticate,
                               .is_ready = [this] { return ready_.load(); }};
-  TK_ASSIGN_OR_RETURN(web_, WebServer::Start(options, store_, metrics_));
+  TK_ASSIGN_OR_RETURN(web_, StartWebServer(options, store_, metrics_));
   spdlog::info("the page and the metrics are at {}", web_->url());
   return OkStatus();
 }

@@ -48,7 +48,7 @@ class Server {
   Status announced_;
   PauseDetector pauses_;
   Metrics metrics_{store_};
-  std::unique_ptr<WebServer> web_;
+  std::unique_ptr<HttpServer> web_;
   std::unique_ptr<RpcServer> rpc_;
   std::vector<std::jthread> jobs_;
 };

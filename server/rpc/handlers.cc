@@ -49,14 +49,14 @@ StatusOr<v1::CommitResponse> CommitAndLog(Store& store, const v1::CommitRequest&
   return response;
 }
 
-StatusOr<v1::GetServerInfoResponse> GetServerInfo(Store& store,
-                                                  const v1::GetServerInfoRequest& /*request*/) {
+v1::GetServerInfoResponse ServerInfoFor(Store& store, const Caller& caller) {
   v1::GetServerInfoResponse response;
   response.set_version(TENSORKEEP_VERSION);
   for (const std::string_view feature : {kDeltasFeature, kHistoryFeature, kShardsFromFeature,
                                          kSharedWritesFeature, kStepRangesFeature, kWatchFeature})
     response.add_features(std::string(feature));
   if (store.objects().SharedFolder()) response.add_features(std::string(kLocalReadsFeature));
+  if (caller.has_token) response.add_features(std::string(kTokensFeature));
   response.set_host(LocalHostId());
   return response;
 }
@@ -71,7 +71,10 @@ std::string DescribeToken(const v1::TokenInfo& token) {
 }  // namespace
 
 Handler<v1::GetServerInfoRequest, v1::GetServerInfoResponse> HandleGetServerInfo() {
-  return Handle(GetServerInfo);
+  return {[](const CallContext& call) -> Status {
+    TK_RETURN_IF_ERROR(ReceiveFirst<v1::GetServerInfoRequest>(call.stream).status());
+    return call.stream.Send(ServerInfoFor(call.store, call.caller));
+  }};
 }
 
 Handler<v1::EstimateRequest, v1::EstimateResponse> HandleEstimate() {

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "core/http/tls_files.h"
 #include "core/wire/stream.h"
 #include "server/access/caller.h"
-#include "server/access/tls_files.h"
 
 namespace tensorkeep::server {
 

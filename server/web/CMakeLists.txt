@@ -9,6 +9,6 @@ endforeach()
 configure_file(page_files.cc.in page_files.cc @ONLY)
 
 tk_library(tk_web
-  SOURCES api.cc connection_threads.cc layers.cc metrics.cc web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc
-  PUBLIC tk_access tk_config
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::openssl PkgConfig::prometheus)
+  SOURCES api.cc layers.cc metrics.cc web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc
+  PUBLIC tk_access tk_http
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::prometheus)

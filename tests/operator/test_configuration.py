@@ -60,7 +60,7 @@ def test_a_mistake_names_its_line(tmp_path, line, message):
     assert result.returncode == 2
     assert f"{config}, line 3: " in result.stderr
     assert message in result.stderr
-    assert "tk_" not in result.stderr
+    assert "hf_tk" not in result.stderr
 
 
 @pytest.mark.parametrize(

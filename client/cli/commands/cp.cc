@@ -11,7 +11,8 @@ Status RunCp(const Invocation& call) {
                       call.client.Open(call.Get("FROM"), call.stop));
   Client to = call.client;
   if (const std::string server = call.Get("--to-server"); !server.empty()) {
-    TK_ASSIGN_OR_RETURN(const Credentials credentials, CredentialsInFile(call.config_file, server));
+    TK_ASSIGN_OR_RETURN(const Credentials credentials,
+                        CredentialsInFile(call.client_options.config_file, server));
     to = Client({.server = server, .credentials = credentials});
   }
   return SaveAndReport(call, "copied to", std::move(options), [&](const SaveOptions& watched) {

@@ -41,7 +41,9 @@ StatusOr<OutputOptions> OutputOptionsOf(const Invocation& call) {
                        .strip_prefix = call.Get("--strip-prefix"),
                        .max_shard_bytes = max_shard_bytes.value_or(0),
                        .little_pickles = call.Has("--little-pickles"),
-                       .order_is_asked = order.has_value()};
+                       .order_is_asked = order.has_value(),
+                       .as_model = call.Has("--as-model") || call.Has("--model"),
+                       .model = call.Get("--model")};
 }
 
 Status LeaveOutDamage(const Invocation& call, const Checkpoint& checkpoint,
@@ -98,6 +100,9 @@ Command PullCommand() {
       "Write a checkpoint out as it was pushed, or in another format or byte order",
       {{"NAME", "Without a version, the latest"},
        {"PATH", "A file, a new folder, or - for standard output"},
+       {"--as-model",
+        "Write the folder that from_pretrained loads: weights, configuration and files"},
+       {"--model", "The same, for the model at this path of the state", "PATH"},
        {"--format",
         "safetensors, torch, npz, npy, gguf or caffe2; by default, that of PATH's extension, "
         "or else as pushed",
@@ -111,7 +116,8 @@ Command PullCommand() {
        {"--skip-damaged", "Verify first; if any tensor is damaged, write the others to a new file"},
        {"--lossy",
         "Leave out what the format cannot hold, copy what cannot be converted, and list both"}},
-      {"pull team/gpt2 ./gpt2", "pull team/resnet resnet.pt --byte-order big",
+      {"pull team/gpt2 ./gpt2", "pull team/llama@2000 ./llama --as-model",
+       "pull team/resnet resnet.pt --byte-order big",
        "pull team/llama@healthy weights.safetensors --only 'model.*' --strip-prefix model. "
        "--cast bf16"},
       RunPull};

@@ -135,7 +135,7 @@ class MinidbWriter {
 
 Status CheckHolds(const WantedTensor& tensor, const v1::Blob& blob) {
   const bool is_opaque = tensor.dtype == v1::DTYPE_OPAQUE;
-  if (is_opaque ? blob.type_name().empty() || blob.type_name() == kPlainFile
+  if (is_opaque ? blob.type_name().empty() || blob.type_name() == kFileTypeName
                 : FindDataType(tensor.dtype) == nullptr) {
     return NoSuchDtype(tensor.dtype);
   }

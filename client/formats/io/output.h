@@ -78,6 +78,14 @@ class Output {
   }
   void AddCrc(uint64_t number) { AddStep(Step::Kind::kWriteCrc, number, sizeof(uint32_t)); }
 
+  // Returns how many bytes one of this output's steps writes.
+  uint64_t SizeOf(const Step& step) const {
+    if (step.kind == Step::Kind::kWriteCrc) return sizeof(uint32_t);
+    if (step.kind != Step::Kind::kValues) return step.argument;
+    const Values& values = values_[step.argument];
+    return values.packing ? values.packing->size() : values.size;
+  }
+
   uint64_t size() const { return size_; }
   const std::vector<Step>& steps() const { return steps_; }
   std::string_view text() const { return text_; }

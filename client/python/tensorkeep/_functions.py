@@ -14,6 +14,7 @@ from tensorkeep._state.nodes import Node, elements_of, items_of, map_of, tensor_
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore.loader import Framework, Loader
 from tensorkeep._state.restore.slices import slice_of
+from tensorkeep._state.save.attachments import ATTACHMENT_PREFIXES, Files
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.tensors import dtype_name
 from tensorkeep._transfer.saving import Save
@@ -35,12 +36,13 @@ def save(
     base: str | Checkpoint | None = None,
     store_as: Mapping[str, Any] | None = None,
     reuse: bool = True,
+    files: Files = (),
     allow_pickle: bool = False,
 ) -> Checkpoint:
     """Saves a tensor, or any state that a Run could, as [PROJECT/]RUN[@VERSION].
 
     With `delta`, only the differences from `base` are stored. That is a checkpoint of the same
-    project, and by default the run's latest.
+    project, and by default the run's latest. `files` are as for `Run.save`.
     """
     options = save_options(
         overwrite=overwrite,
@@ -52,7 +54,7 @@ def save(
         metrics=metrics,
         notes=notes,
     )
-    snapshot = Encoder(allow_pickle=allow_pickle).take_snapshot(state)
+    snapshot = Encoder(allow_pickle=allow_pickle).take_snapshot(state, files)
     return Save(snapshot, Ranks(distributed=False), Staging(), copy=False).send(
         connect(server), name, options, History.unconditional(name)
     )
@@ -84,11 +86,13 @@ def _select(loader: Loader, resolver: RankResolver, select: str) -> Node:
     names = [name for name in loader.entries if fnmatch.fnmatchcase(name, select)]
     if select in loader.entries:
         names = [select]
-    # Other ranks' tensors, named rankN:NAME, match only a selection that contains a colon.
+    # Attached files, and other ranks' tensors, named rankN:NAME, match only a selection that
+    # contains a colon.
     if ":" not in select:
         plain = set(tensor_names(RankResolver(loader.entries).resolve(loader.tree(), "")))
         others = set(tensor_names(loader.tree())) - plain
         differing = {name.partition(":")[2] for name in others}
+        others.update(n for n in names if n.startswith(ATTACHMENT_PREFIXES) and n not in plain)
         names = [name for name in names if name not in others]
         resolver.fallbacks += (name for name in names if name in differing)
     if not names:
@@ -206,6 +210,8 @@ def pull(
     path: str | os.PathLike[str],
     *,
     server: str | None = None,
+    as_model: bool = False,
+    model: str | None = None,
     format: str | None = None,
     byte_order: Literal["native", "little", "big", "source"] | None = None,
     only: str | Sequence[str] = (),
@@ -225,6 +231,8 @@ def pull(
             f"the byte order is 'native', 'little', 'big' or 'source', not {byte_order!r}"
         )
     options = {
+        "as_model": as_model,
+        "model": model,
         "format": format,
         "byte_order": byte_order,
         "only": [only] if isinstance(only, str) else list(only),

@@ -27,6 +27,7 @@ from tensorkeep._state.live.sizes import staged_bytes_of
 from tensorkeep._state.live.walking import can_change_in_place
 from tensorkeep._state.restore.loader import Loader, Part
 from tensorkeep._state.restore.matching import Surgery
+from tensorkeep._state.save.attachments import Files
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.background import BackgroundSaves, QueuedSave, named_error
@@ -123,6 +124,7 @@ class Run:
         *,
         metrics: Mapping[str, SupportsFloat] | None = None,
         notes: Mapping[str, object] | None = None,
+        files: Files = (),
         wait: bool = True,
         overwrite: bool | None = None,
     ) -> Checkpoint | None:
@@ -132,7 +134,8 @@ class Run:
         save, unless the server is away: this one then takes that one's place, with a warning, but
         never a `keep_every` milestone's. A failure is raised by the next call, or at exit; a `save`
         raises it only after doing its own work. Once `preempted` is true, every save waits.
-        `notes` are kept as text.
+        `notes` are kept as text. `files` are paths, such as a tokenizer's folder, which rank 0 reads
+        and which go beside the weights when the checkpoint is read as a model.
 
         After a restore of an older checkpoint, the first save supersedes the later ones. A step
         that exists is replaced, and goes to the trash, if this object saved it or has restored the
@@ -154,7 +157,7 @@ class Run:
                 notes=notes,
                 world_size=ranks.size,
             )
-            return number, options, Encoder(ranks.rank, self._allow_pickle).take_snapshot(state)
+            return number, options, Encoder(ranks.rank, self._allow_pickle).take_snapshot(state, files)
 
         def name() -> str:
             return self._history.name_of(encode()[0])

@@ -12,13 +12,15 @@ from lightning.fabric.plugins import CheckpointIO as _CheckpointIO
 from tensorkeep._lightning import hooks
 from tensorkeep._lightning.files import Files
 from tensorkeep._lightning.tags import AnyPath
+from tensorkeep._state.save import attachments
 from tensorkeep.errors import UsageError
 
 
 class CheckpointIO(_CheckpointIO):
     """Each file that Lightning would write becomes the run's next checkpoint, tagged with the
     file's name. Lightning finds it under its path as it would find the file, so ModelCheckpoint
-    decides which stay. RUN@VERSION also works as a path, and a file on the disk loads as usual."""
+    decides which stay. RUN@VERSION also works as a path, and a file on the disk loads as usual.
+    `files` are as for `Run.save`."""
 
     def __init__(
         self,
@@ -27,9 +29,10 @@ class CheckpointIO(_CheckpointIO):
         server: str | None = None,
         compress: bool | None = None,
         allow_pickle: bool = False,
+        files: attachments.Files = (),
     ) -> None:
         super().__init__()
-        self._files = Files(name, server, compress, allow_pickle)
+        self._files = Files(name, server, compress, allow_pickle, files)
         hooks.install(self._files)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -36,15 +36,26 @@ Path CommonFolderOf(std::span<const v1::File* const> files) {
   return agree && !files.empty() ? folder_of(files[0]) : Path();
 }
 
+Status CheckPathsAreFree(const Recipe& recipe, std::span<const PushedFilePtr> kept) {
+  for (const PushedFilePtr& pushed : kept) {
+    const std::string& path = pushed->file().path();
+    if (std::ranges::any_of(recipe.files,
+                            [&](const OutputFile& made) { return made.file.path() == path; }))
+      return Invalid("the folder already has a {}; give a file's path", Quoted(path));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
 Status AddShards(RecipeBuilder& builder, const Format& format, const Composition& whole,
-                 const Path& folder, const ModelFileName& name) {
+                 const Path& folder, const ModelFileName& name, uint64_t max_shard_bytes) {
   std::vector<Composition> shards = {whole};
   shards[0].tensors.clear();
   uint64_t total_bytes = 0;
   for (uint64_t filled = 0; const formats::WantedTensor& tensor : whole.tensors) {
     const uint64_t size = tensor.Whole(whole.order).size;
-    if (builder.options.max_shard_bytes != 0 && filled > 0 &&
-        filled + size > builder.options.max_shard_bytes) {
+    if (max_shard_bytes != 0 && filled > 0 && filled + size > max_shard_bytes) {
       shards.push_back({whole.source, {}, std::nullopt, whole.original, whole.order});
       filled = 0;
     }
@@ -76,18 +87,6 @@ Status AddShards(RecipeBuilder& builder, const Format& format, const Composition
   return OkStatus();
 }
 
-Status CheckPathsAreFree(const Recipe& recipe, std::span<const PushedFilePtr> kept) {
-  for (const PushedFilePtr& pushed : kept) {
-    const std::string& path = pushed->file().path();
-    if (std::ranges::any_of(recipe.files,
-                            [&](const OutputFile& made) { return made.file.path() == path; }))
-      return Invalid("the folder already has a {}; give a file's path", Quoted(path));
-  }
-  return OkStatus();
-}
-
-}  // namespace
-
 Status AddNewFiles(RecipeBuilder& builder, const Format& format) {
   const bool may_be_folder = builder.MayBeFolder();
   const bool keeps_other_files = may_be_folder && builder.manifest.folder();
@@ -100,7 +99,7 @@ Status AddNewFiles(RecipeBuilder& builder, const Format& format) {
     builder.Note(std::move(note));
   std::erase_if(candidates.entries, [&](const Entry& entry) {
     // The new file has no use for the index of the shards that it replaces.
-    return BlobAt(builder.manifest, entry.blob).type_name() == formats::kPlainFile &&
+    return BlobAt(builder.manifest, entry.blob).type_name() == kFileTypeName &&
            builder.options.only.empty() && formats::IsShardIndexName(entry.name);
   });
   TK_ASSIGN_OR_RETURN(Composition composition,
@@ -108,6 +107,13 @@ Status AddNewFiles(RecipeBuilder& builder, const Format& format) {
                                      builder.recipe.left_out));
   composition.order = builder.OrderFor(builder.pushed_files);
   builder.NoteIfAlwaysLittle(format, v1::BYTE_ORDER_UNSPECIFIED);
+
+  const auto is_attached_file = [&](const v1::Blob& blob) {
+    return IsAttachment(builder.manifest, blob) && blob.name() != kModelsBlobName;
+  };
+  if (builder.options.only.empty() &&
+      std::ranges::any_of(builder.manifest.blobs(), is_attached_file))
+    builder.Note("the files that were saved with the state are written only by a pull as a model");
 
   builder.recipe.folder = may_be_folder && (!kept.empty() || builder.options.max_shard_bytes != 0);
   const std::vector<const v1::File*> origins = FilesOf(builder.manifest, composition);
@@ -117,7 +123,8 @@ Status AddNewFiles(RecipeBuilder& builder, const Format& format) {
     TK_ASSIGN_OR_RETURN(name, NameInFolder(builder, origins, format));
   }
   const Path folder = builder.recipe.folder && !kept.empty() ? CommonFolderOf(origins) : Path();
-  TK_RETURN_IF_ERROR(AddShards(builder, format, composition, folder, name));
+  TK_RETURN_IF_ERROR(
+      AddShards(builder, format, composition, folder, name, builder.options.max_shard_bytes));
   TK_RETURN_IF_ERROR(CheckPathsAreFree(builder.recipe, kept));
   return AddReassembled(builder, kept, &format);
 }

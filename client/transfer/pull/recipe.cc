@@ -4,6 +4,7 @@
 #include <set>
 
 #include "client/formats/safetensors/safetensors.h"
+#include "client/transfer/pull/as_model.h"
 #include "client/transfer/pull/recipe_builder.h"
 #include "core/base/text.h"
 #include "core/tensor/cast.h"
@@ -108,23 +109,34 @@ void NoteDtypesNotCast(RecipeBuilder& builder) {
   }
 }
 
-}  // namespace
+Status AddAskedFiles(RecipeBuilder& builder) {
+  const FormatChooser chooser(builder);
+  TK_ASSIGN_OR_RETURN(const Format* asked, chooser.AskedFormat());
+  if (chooser.KeepsFiles(asked))
+    return AddAllReassembled(builder, builder.options.format.empty() ? nullptr : asked);
+  TK_ASSIGN_OR_RETURN(const Format* format, chooser.NewFormat(asked));
+  return AddNewFiles(builder, *format);
+}
 
-StatusOr<Recipe> MakeRecipe(const Source& source, const Path& path, const OutputOptions& options) {
+StatusOr<Recipe> BuildRecipe(const Source& source, const Path& path, const OutputOptions& options,
+                             Status (*add_files)(RecipeBuilder&)) {
   RecipeBuilder builder(source, path, options);
   if (builder.Casts() && !IsCastable(options.cast))
     return Invalid("tensors can be cast only to real floating-point types");
-  const FormatChooser chooser(builder);
-  TK_ASSIGN_OR_RETURN(const Format* asked, chooser.AskedFormat());
-  if (chooser.KeepsFiles(asked)) {
-    TK_RETURN_IF_ERROR(AddAllReassembled(builder, options.format.empty() ? nullptr : asked));
-  } else {
-    TK_ASSIGN_OR_RETURN(const Format* format, chooser.NewFormat(asked));
-    TK_RETURN_IF_ERROR(AddNewFiles(builder, *format));
-  }
+  TK_RETURN_IF_ERROR(add_files(builder));
   TK_RETURN_IF_ERROR(builder.AccountForUnconverted());
   if (builder.Casts()) NoteDtypesNotCast(builder);
   return std::move(builder.recipe);
+}
+
+}  // namespace
+
+StatusOr<Recipe> MakeRecipe(const Source& source, const Path& path, const OutputOptions& options) {
+  return BuildRecipe(source, path, options, options.as_model ? AddModelFolder : AddAskedFiles);
+}
+
+StatusOr<Recipe> MakeServedRecipe(const Source& source, const OutputOptions& options) {
+  return BuildRecipe(source, "", options, AddServedFolder);
 }
 
 }  // namespace tensorkeep

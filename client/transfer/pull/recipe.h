@@ -36,4 +36,7 @@ struct Recipe {
 // Decides what a pull to `path` writes. An empty path stands for a stream.
 StatusOr<Recipe> MakeRecipe(const Source& source, const Path& path, const OutputOptions& options);
 
+// Decides which files the gateway and fsspec show for a checkpoint; see AddServedFolder.
+StatusOr<Recipe> MakeServedRecipe(const Source& source, const OutputOptions& options);
+
 }  // namespace tensorkeep

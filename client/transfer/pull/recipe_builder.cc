@@ -67,6 +67,9 @@ Status RecipeBuilder::AccountForUnconverted() {
 
 Candidates RecipeBuilder::AllCandidates() const {
   Candidates candidates = {ListEntries(manifest), std::nullopt, pushed_files};
+  std::erase_if(candidates.entries, [&](const Entry& entry) {
+    return IsAttachment(manifest, BlobAt(manifest, entry.blob));
+  });
   if (!manifest.state().empty()) candidates.state = State::Of(manifest);
   return candidates;
 }

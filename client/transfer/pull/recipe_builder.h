@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/formats/format.h"
+#include "client/formats/shard_index.h"
 #include "client/transfer/pull/conversion.h"
 #include "client/transfer/pull/recipe.h"
 
@@ -64,6 +65,12 @@ Status AddAllReassembled(RecipeBuilder& builder, const formats::Format* asked);
 // Adds some of the pushed files to the recipe, as AddAllReassembled does with all.
 Status AddReassembled(RecipeBuilder& builder, std::span<const formats::PushedFilePtr> files,
                       const formats::Format* asked);
+
+// Adds a new file to `folder` or, if its tensors exceed `max_shard_bytes` and that is not 0, its
+// shards and their index.
+Status AddShards(RecipeBuilder& builder, const formats::Format& format,
+                 const formats::Composition& whole, const Path& folder,
+                 const formats::ModelFileName& name, uint64_t max_shard_bytes);
 
 // Adds one new file, or its shards, that holds all tensors. A folder's other files go beside it,
 // unless the path names that one file.

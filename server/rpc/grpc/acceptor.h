@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/base/status.h"
-#include "server/access/local_peer.h"
+#include "core/http/local_peer.h"
 
 namespace tensorkeep::server {
 

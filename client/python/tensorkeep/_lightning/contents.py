@@ -9,6 +9,8 @@ from tensorkeep._lightning.tags import folder_path
 from tensorkeep.errors import UnsupportedError
 
 _WEIGHTS_ONLY_NOTE = "lightning.weights_only"
+# Carries the description of the module's models from the Trainer to the plug-in.
+MODELS_KEY = "tensorkeep_models"
 
 # Beside hyper-parameters that are an OmegaConf container, Lightning puts the container's class.
 # Only pickle could store a class, so it is left out, and taken from the container on loading.
@@ -30,6 +32,8 @@ class _ForcePickle:
 
 def to_store(checkpoint: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:
     stored = checkpoint
+    if MODELS_KEY in checkpoint:
+        stored = {name: value for name, value in stored.items() if name != MODELS_KEY}
     for class_key, key in _CLASS_KEYS.items():
         values = checkpoint.get(key)
         if _is_omegaconf(values) and checkpoint.get(class_key) is type(values):

@@ -16,6 +16,7 @@ from tensorkeep._history import History, ResumePoint, run_of
 from tensorkeep._lightning import contents, devices, tags
 from tensorkeep._lightning.tags import AnyPath
 from tensorkeep._ranks.group import Ranks
+from tensorkeep._state.save import attachments
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.save.snapshot import Snapshot
 from tensorkeep._transfer.saving import Save
@@ -44,10 +45,11 @@ class Files:
     """
 
     def __init__(
-        self, name: str, server: str | None, compress: bool | None, allow_pickle: bool
+        self, name: str, server: str | None, compress: bool | None, allow_pickle: bool, attached: attachments.Files = ()
     ) -> None:
         self._history, self.server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle
+        self._attached = attached
         # Whether a load counts as resuming the run. A Trainer also loads just to evaluate.
         self.resumes_on_load = True
         # The tags of links whose targets were removed, each with the id of that checkpoint. The tag
@@ -112,7 +114,8 @@ class Files:
     def encode(self, checkpoint: dict[str, Any]) -> Snapshot:
         """Raises UnsupportedError, which names the value, if something cannot be saved."""
         stored = contents.to_store(checkpoint, self._allow_pickle)
-        return Encoder(allow_pickle=self._allow_pickle).take_snapshot(stored)
+        encoder = Encoder(allow_pickle=self._allow_pickle)
+        return encoder.take_snapshot(stored, self._attached, checkpoint.get(contents.MODELS_KEY))
 
     def save(self, checkpoint: dict[str, Any], path: AnyPath) -> None:
         full = tags.full_path(path)

@@ -25,10 +25,11 @@ from lightning.pytorch.trainer.connectors.callback_connector import _CallbackCon
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.states import TrainerFn
 
-from tensorkeep._lightning import refusals, resuming
+from tensorkeep._lightning import contents, refusals, resuming
 from tensorkeep._lightning.files import Files, is_checkpoint_name
 from tensorkeep._lightning.tags import AnyPath, on_disk, saved_path
 from tensorkeep._lightning.wrappers import after_saves, files_of, wait_for_saves
+from tensorkeep._state.save.models import describe_models
 from tensorkeep.errors import UnsupportedError, UsageError
 
 _Original = Callable[..., Any]
@@ -48,6 +49,16 @@ def _attach_model_callbacks(original: _Original, connector: Any) -> None:
         refusals.check_fit(files, trainer)
     # `hpc_save_path` is a static method, so a wrapper on the class could not find the Trainer.
     trainer._checkpoint_connector.hpc_save_path = functools.partial(_hpc_save_path, files)
+
+
+def _dump_checkpoint(original: _Original, connector: Any, *args: Any, **kwargs: Any) -> Any:
+    """The plug-in gets only tensors, so the module's models are described here."""
+    checkpoint, trainer = original(connector, *args, **kwargs), connector.trainer
+    if files_of(trainer.strategy) is not None and trainer.is_global_zero:
+        names = [f"state_dict.{name}" for name in checkpoint.get("state_dict") or ()]
+        if models := describe_models([("state_dict", trainer.lightning_module)], names):
+            checkpoint[contents.MODELS_KEY] = models
+    return checkpoint
 
 
 def _set_up_fabric(original: _Original, connector: Any) -> None:
@@ -208,6 +219,7 @@ _WRAPPERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (_Connector, "_lazy_init_strategy", _set_up_fabric),
     (ModelCheckpoint, "file_exists", _file_exists),
     (ModelCheckpoint, "_link_checkpoint", _link_checkpoint),
+    (_CheckpointConnector, "dump_checkpoint", _dump_checkpoint),
     (_CheckpointConnector, "_parse_ckpt_path", _parse_ckpt_path),
     (_CheckpointConnector, "_hpc_resume_path", _hpc_resume_path),
     (_CheckpointConnector, "resume_start", _resume_start),

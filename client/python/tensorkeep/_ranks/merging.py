@@ -65,6 +65,7 @@ def merge(offers: list[Offer]) -> Merged:
     merger = _Merger(offers)
     trees = {rank: offer.tree for rank, offer in enumerate(offers)}
     tree = merger.merge(trees, mask_of(trees), _Flags())
+    merger.add_attachments()
 
     # Balance the load: each box goes to its least loaded holder. Boxes with the fewest holders are
     # assigned first, and among those the largest.
@@ -133,6 +134,13 @@ class _Merger:
                 values.append(make(_Flags(flags.is_secondary or bool(values), may_have_gaps)))
                 holders.append(mask_of(ranks))
         return Alternatives(values, holders, scope, len(self._offers)).node()
+
+    def add_attachments(self) -> None:
+        """Adds rank 0's files, which its tree does not mention."""
+        offer = self._offers[0]
+        for blob in offer.blobs.values():
+            if blob.type_name == nodes.FILE_TYPE:
+                self._add(blob, {(p.offset, p.shape): {0: p} for p in offer.pieces[blob.name]})
 
     def _grouping_key(self, rank: int, node: Node) -> Hashable:
         if kind_of(node) != "tensor":

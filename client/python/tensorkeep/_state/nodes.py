@@ -62,6 +62,10 @@ WRAPPERS = frozenset(
 COMPUTED: Any = object()
 
 
+# The type name of a blob that is a whole file. No state holds one.
+FILE_TYPE = "file"
+
+
 class Blob(NamedTuple):
     """Describes a blob that is about to be saved."""
 
@@ -72,6 +76,7 @@ class Blob(NamedTuple):
     device: str = ""
     requires_grad: bool = False
     is_buffer: bool = False
+    type_name: str = ""
 
 
 class Entry(NamedTuple):

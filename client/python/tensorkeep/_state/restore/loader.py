@@ -150,7 +150,7 @@ class Loader:
         others = [
             (name, ("tensor", name))
             for name, entry in self.entries.items()
-            if name not in reached and entry.type_name != "file"
+            if name not in reached and entry.type_name != nodes.FILE_TYPE
         ]
         items = items_of(tree) if others else None
         return (

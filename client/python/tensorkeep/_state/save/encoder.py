@@ -28,6 +28,8 @@ from tensorkeep._state.live.survey import Survey
 from tensorkeep._state.live.walking import MAX_DEPTH
 from tensorkeep._state.nodes import Node, Shape, join, map_of, quoted, tuple_of
 from tensorkeep._state.pytrees import children_of_pytree, is_pytree
+from tensorkeep._state.save.attachments import Files, attach
+from tensorkeep._state.save.models import describe_models
 from tensorkeep._state.save.snapshot import FutureTensor, Snapshot, SnapshotBuilder
 from tensorkeep._state.sharding import (
     Box,
@@ -89,6 +91,7 @@ class Encoder:
         self._survey = Survey(None, self._state_of)
         # Each stateful object and its state, by the object's id.
         self._states: dict[int, tuple[Any, Any]] = {}
+        self._modules: list[tuple[str, Any]] = []
         self._scope = _Scope()
         # The ids of the container subclass instances that are being encoded, to detect cycles.
         self._in_progress: set[int] = set()
@@ -96,9 +99,14 @@ class Encoder:
         self._at_end: list[Callable[[], None]] = []
 
     @gc_paused()
-    def take_snapshot(self, state: Any) -> Snapshot:
+    def take_snapshot(self, state: Any, files: Files = (), models: bytes | None = None) -> Snapshot:
+        """Rank 0 attaches the files, and a description of the state's models unless `models` is
+        one."""
         self._survey = Survey(state, self._state_of)
-        return self.finish(self.encode(state, ""))
+        snapshot = self.finish(self.encode(state, ""))
+        if self._rank == 0:
+            attach(snapshot, files, models or describe_models(self._modules, self._tensors.names))
+        return snapshot
 
     def finish(self, tree: Node) -> Snapshot:
         """Returns the snapshot with this tree, which is made of nodes that `encode` returned."""
@@ -229,6 +237,7 @@ class Encoder:
         state, is_within_another = self._state_of(value), self._scope.is_in_object
         depth += is_within_another
         if is_module(value):
+            self._modules.append((path, value))
             buffers = value.named_buffers(remove_duplicate=False)
             self._tensors.buffer_paths.update(join(path, plain_name(name)) for name, _ in buffers)
         with self._scoped(

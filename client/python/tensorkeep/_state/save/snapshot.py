@@ -57,7 +57,7 @@ class SnapshotBuilder:
         # Ranks may tie different tensors within a PerRank, so those are never tied to any outside
         # it.
         self.is_within_per_rank = False
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._tied: dict[object, str] = {}
 
     def add_tensor(self, path: str, tensor: Tensor) -> Node:
@@ -138,7 +138,7 @@ class SnapshotBuilder:
         return first_name == blob.name
 
     def _claim(self, path: str) -> str:
-        return nodes.claim_name(path or "tensor", self._names)
+        return nodes.claim_name(path or "tensor", self.names)
 
 
 def _require_values(tensor: Tensor, path: str) -> None:

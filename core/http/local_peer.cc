@@ -1,4 +1,4 @@
-#include "server/access/local_peer.h"
+#include "core/http/local_peer.h"
 
 #include <arpa/inet.h>
 #include <linux/inet_diag.h>
@@ -17,7 +17,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
-namespace tensorkeep::server {
+namespace tensorkeep {
 namespace {
 
 // An IPv6 address in network order, or an IPv4 address mapped into one.
@@ -131,4 +131,4 @@ Status NotOwnUser() {
                "admit others with tokens, or everyone with `insecure`");
 }
 
-}  // namespace tensorkeep::server
+}  // namespace tensorkeep

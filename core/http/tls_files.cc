@@ -1,4 +1,4 @@
-#include "server/access/tls_files.h"
+#include "core/http/tls_files.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -6,7 +6,7 @@
 #include <memory>
 #include <system_error>
 
-namespace tensorkeep::server {
+namespace tensorkeep {
 namespace {
 
 Status CheckOpenSsl(int result, std::string_view what, const std::string& path) {
@@ -21,6 +21,13 @@ Status CheckOpenSsl(int result, std::string_view what, const std::string& path) 
 }
 
 }  // namespace
+
+Status TlsFiles::CheckIsComplete() const {
+  if (certificate.empty() != key.empty()) return Invalid("tls-cert and tls-key go together");
+  if (!in_use() && !client_authorities.empty())
+    return Invalid("tls-client-ca needs tls-cert and tls-key");
+  return OkStatus();
+}
 
 Status TlsFiles::Check() const {
   const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(SSL_CTX_new(TLS_server_method()),
@@ -38,4 +45,4 @@ Status TlsFiles::Check() const {
                       "PEM certificates of authorities", client_authorities);
 }
 
-}  // namespace tensorkeep::server
+}  // namespace tensorkeep

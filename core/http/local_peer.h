@@ -6,7 +6,7 @@
 
 #include "core/base/status.h"
 
-namespace tensorkeep::server {
+namespace tensorkeep {
 
 struct TcpEnd {
   // Numeric, IPv4 or IPv6.
@@ -21,4 +21,4 @@ Status CheckIsOwnUser(const TcpEnd& client, const TcpEnd& server);
 // Returns the error that CheckIsOwnUser gives for any other user.
 Status NotOwnUser();
 
-}  // namespace tensorkeep::server
+}  // namespace tensorkeep

@@ -5,12 +5,14 @@
 
 #include "core/base/status.h"
 
-namespace tensorkeep::server {
+namespace tensorkeep {
 
 // Paths of PEM files.
 struct TlsFiles {
   bool in_use() const { return !certificate.empty(); }
 
+  // Checks that no path is given without another that it needs.
+  Status CheckIsComplete() const;
   // Checks that the files are usable. gRPC and httplib would start with unusable files, and then
   // fail every handshake silently.
   Status Check() const;
@@ -22,4 +24,4 @@ struct TlsFiles {
   std::string client_authorities;
 };
 
-}  // namespace tensorkeep::server
+}  // namespace tensorkeep
