@@ -27,7 +27,8 @@ ENV TENSORKEEP_SERVER_DATA=/var/lib/tensorkeep \
     TENSORKEEP_SERVER_HTTP=0.0.0.0:7471
 USER 7470:7470
 VOLUME /var/lib/tensorkeep
-EXPOSE 7470 7471
+# The last is for `tensorkeep gateway`, in a container of its own.
+EXPOSE 7470 7471 7472
 # The certificate need not be for loopback, and the request holds no secret.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
     CMD curl --fail --silent --show-error --insecure --noproxy '*' \

@@ -43,6 +43,9 @@ set(copyright ${debian}/copyright DESTINATION)
 install(FILES ${copyright} share/doc/tensorkeep COMPONENT cli EXCLUDE_FROM_ALL)
 install(FILES ${copyright} share/doc/tensorkeep-server COMPONENT server EXCLUDE_FROM_ALL)
 install(FILES ${copyright} share/doc/libtensorkeep-dev COMPONENT library EXCLUDE_FROM_ALL)
+set(cli_only COMPONENT cli EXCLUDE_FROM_ALL)
+install(FILES ${debian}/gateway.env DESTINATION /etc/tensorkeep ${cli_only})
+install(FILES deploy/systemd/tensorkeep-gateway.service DESTINATION /lib/systemd/system ${cli_only})
 set(server_only COMPONENT server EXCLUDE_FROM_ALL)
 install(FILES ${debian}/server.toml DESTINATION /etc/tensorkeep ${server_only})
 install(FILES deploy/systemd/tensorkeep.service DESTINATION /lib/systemd/system ${server_only})
@@ -68,8 +71,11 @@ endif()
 
 set(CPACK_DEBIAN_CLI_PACKAGE_NAME tensorkeep)
 set(CPACK_DEBIAN_CLI_DESCRIPTION
-  "The command-line client. It estimates, pushes and pulls checkpoints in either\nbyte order, and manages a server's quotas, retention and tokens.")
+  "The command-line client. It estimates, pushes and pulls checkpoints in either\nbyte order, and manages a server's quotas, retention and tokens. Its\ngateway for Hugging Face clients has a systemd unit that is not enabled.")
+set(CPACK_DEBIAN_CLI_PACKAGE_DEPENDS adduser)
 set(CPACK_DEBIAN_CLI_PACKAGE_RECOMMENDS ca-certificates)
+set(CPACK_DEBIAN_CLI_PACKAGE_CONTROL_EXTRA
+  ${debian}/cli/conffiles ${debian}/cli/postinst ${debian}/cli/postrm ${debian}/cli/prerm)
 
 set(CPACK_DEBIAN_SERVER_PACKAGE_NAME tensorkeep-server)
 set(CPACK_DEBIAN_SERVER_DESCRIPTION
@@ -106,7 +112,7 @@ if(TENSORKEEP_CONDA_PREFIX)
   set(system_libraries "libc6 (>= 2.28), libgcc-s1")
   set(all_libraries "${system_libraries}, tensorkeep-libs (= ${PROJECT_VERSION})")
   set(CPACK_DEBIAN_CARRIED_PACKAGE_DEPENDS "${system_libraries}")
-  set(CPACK_DEBIAN_CLI_PACKAGE_DEPENDS "${all_libraries}")
+  string(APPEND CPACK_DEBIAN_CLI_PACKAGE_DEPENDS ", ${all_libraries}")
   string(APPEND CPACK_DEBIAN_SERVER_PACKAGE_DEPENDS ", ${all_libraries}")
 endif()
 

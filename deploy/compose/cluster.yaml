@@ -1,5 +1,6 @@
 # Three stateless servers over PostgreSQL and SeaweedFS, at HOST:7470,HOST:7480,HOST:7490.
 #   docker compose -f compose.yaml -f cluster.yaml up --detach
+# The gateway of compose.yaml uses all three, since each has the alias "tensorkeep".
 name: tensorkeep-cluster
 
 x-stateless: &stateless

@@ -23,6 +23,35 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
 
+  # For Hugging Face clients: docker compose --profile gateway up --detach
+  # It has no token, and passes each caller's on.
+  gateway:
+    profiles: [gateway]
+    image: tensorkeep
+    pull_policy: never
+    restart: unless-stopped
+    depends_on:
+      server: {condition: service_healthy}
+    entrypoint: [tensorkeep, gateway]
+    command: >-
+      --listen=0.0.0.0:7472 --tls-cert=/run/secrets/server.pem --tls-key=/run/secrets/server.key
+      ${GATEWAY_FLAGS:-}
+    environment:
+      TENSORKEEP_SERVER: tensorkeep:7470
+      TENSORKEEP_TLS_CA: /run/secrets/ca.pem
+      # The shortcuts need the server's files.
+      TENSORKEEP_TRANSPORT: grpc
+    secrets: [ca.pem, server.pem, server.key]
+    ports: ["7472:7472"]
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, --show-error, --noproxy, "*",
+             --cacert, /run/secrets/ca.pem, "https://127.0.0.1:7472/healthz"]
+    ulimits: {nofile: 65536}
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+
   # Runs once, so that Prometheus holds a token that can only read.
   prometheus-token:
     image: tensorkeep

@@ -68,6 +68,8 @@ def test_a_model_passes_through_it(buildah, image, tmp_path, write):
     model = write({f"layer{n}": torch.randn(1024, 1024) for n in range(20)})
     assert run(*inside, "id", "-u") == "7470\n"
     assert run(*inside, "stat", "--format=%a", "/var/lib/tensorkeep") == "700\n"
+    assert "--listen" in run(*inside, "tensorkeep", "gateway", "--help")
+    assert set(image["ExposedPorts"]) == {"7470/tcp", "7471/tcp", "7472/tcp"}
     assert "/lib/tensorkeep/libgrpc-" in run(*inside, "ldd", "/usr/bin/tensorkeep-server")
     assert "Failed to connect" in run(*IN_A_NEW_NETWORK, *health_check, code=1)
 
@@ -97,13 +99,14 @@ def test_the_debian_packages_install_work_and_purge_on_a_bare_system(buildah):
     run(*container, script)
 
     script = """
-        install -d -o tensorkeep -g tensorkeep /var/lib/tensorkeep
+        install -d -o tensorkeep -g tensorkeep -m 700 /var/lib/tensorkeep
         export TENSORKEEP_SERVER_CONFIG=/etc/tensorkeep/server.toml
         {
             until tensorkeep ls >/dev/null 2>&1; do sleep 0.1; done
             /build/save-and-load 3>&1 >&2  # It holds the pipe, and so the server, open.
         } | runuser -u tensorkeep -- tensorkeep-server --until-eof
-        apt-get purge -qq -y tensorkeep-server >/dev/null
+        runuser -u tensorkeep-gateway -- test ! -r /var/lib/tensorkeep
+        apt-get purge -qq -y tensorkeep tensorkeep-server >/dev/null
         test ! -e /etc/tensorkeep
         stat --format=%U /var/lib/tensorkeep/objects
     """

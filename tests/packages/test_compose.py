@@ -4,17 +4,20 @@ import ssl
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+import torch
 
 from tests.packages.support import (
     ROOT,
     TOOLS,
+    Sandbox,
     make_secrets,
     run,
     variables_that_the_server_ignores,
     with_variables,
 )
 from tests.support import secured
-from tests.support.programs import Server
+from tests.support.programs import Listener, Server
 
 pytestmark = pytest.mark.slow
 
@@ -30,8 +33,8 @@ def folder(tmp_path):
     return compose
 
 
-def services(folder, files):
-    flags = [f"--file={name}" for name in files]
+def services(folder, files, *flags):
+    flags = [*flags, *(f"--file={name}" for name in files)]
     text = run(TOOLS / "docker-compose", *flags, "config", "--format=json", cwd=folder)
     return json.loads(text)["services"]
 
@@ -91,6 +94,49 @@ def test_a_cluster_has_three_secured_servers_and_keeps_its_storage_private(folde
     assert all(set(server["networks"]) == {"default", "storage"} for server in servers)
     for name in ("postgres", "seaweedfs"):
         assert (list(found[name]["networks"]), found[name].get("ports")) == (["storage"], None)
+
+
+def test_the_gateway_serves_a_model_to_callers_with_a_token(folder, write, monkeypatch):
+    monkeypatch.setenv("GATEWAY_FLAGS", "--cast bf16")
+    found = services(folder, SINGLE, "--profile=gateway")
+    server, gateway = found["server"], found["gateway"]
+    token = (folder / "secrets/admin.token").read_text().strip()
+    (folder / "run/secrets").mkdir(parents=True)
+    for secret in gateway["secrets"]:
+        shutil.copy(folder / "secrets" / secret["source"], folder / secret["target"].lstrip("/"))
+    [port] = gateway["ports"]
+    url = f"https://localhost:{port['target']}/team/model/resolve/main/model.safetensors"
+    trust = ["--cacert", folder / "secrets/ca.pem"]
+    weight = torch.randn(64, 64)
+
+    names = server["networks"]["default"]["aliases"]
+    with Sandbox(folder / "run", server["environment"], names) as network:
+        inside = network.inside(gateway["environment"])
+        model = write({"weight": weight})
+        run(*inside, f"TENSORKEEP_TOKEN={token}", "tensorkeep", "push", model, "team/model")
+        health_check = [*inside, *gateway["healthcheck"]["test"][1:]]
+        assert "Failed to connect" in run(*health_check, code=7)
+        with Listener([*inside, *gateway["entrypoint"], *gateway["command"]]):
+            run(*health_check)
+            assert network.get(url, *trust)[0] == 401
+            status, body = network.get(url, *trust, token=token)
+    assert status == 200, body
+    assert torch.equal(safetensors.torch.load(body)["weight"], weight.bfloat16())
+
+
+@pytest.mark.parametrize("files", [SINGLE, CLUSTER])
+def test_the_gateway_is_optional_finds_every_server_and_has_only_certificates(files, folder):
+    assert "gateway" not in services(folder, files)
+    found = services(folder, files, "--profile=gateway")
+    gateway = found["gateway"]
+    host = gateway["environment"]["TENSORKEEP_SERVER"].removesuffix(":7470")
+    for server in (found[name] for name in found if name.startswith("server")):
+        assert host in server["networks"]["default"]["aliases"]
+        assert all(gateway[key] == server[key] for key in ("read_only", "cap_drop", "security_opt"))
+    assert (list(gateway["networks"]), gateway.get("volumes")) == (["default"], None)
+    assert {each["source"] for each in gateway["secrets"]} == {"ca.pem", "server.key", "server.pem"}
+    settings = ("SERVER", "TLS_CA", "TRANSPORT")
+    assert set(gateway["environment"]) == {f"TENSORKEEP_{name}" for name in settings}
 
 
 def test_secrets_are_closed_to_others_and_never_overwritten(folder):

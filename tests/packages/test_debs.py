@@ -61,5 +61,17 @@ def test_the_packaged_programs_serve_with_the_packaged_configuration(
 def test_an_upgrade_keeps_the_operators_configuration(unpacked):
     root = unpacked["amd64"]
     files = [f"/{path.relative_to(root)}" for path in (root / "etc").rglob("*") if path.is_file()]
-    kept = run("dpkg-deb", "--info", deb("tensorkeep-server"), "conffiles").split()
-    assert files == kept == ["/etc/tensorkeep/server.toml"]
+    packages = [deb("tensorkeep"), deb("tensorkeep-server")]
+    kept = [run("dpkg-deb", "--info", package, "conffiles").strip() for package in packages]
+    assert sorted(files) == kept == ["/etc/tensorkeep/gateway.env", "/etc/tensorkeep/server.toml"]
+
+
+@pytest.mark.parametrize("arch", EMULATORS)
+def test_the_gateways_unit_comes_with_its_program_and_is_not_enabled(arch):
+    package = deb("tensorkeep", arch)
+    units = re.findall(r"\S+\.service\b", run("dpkg-deb", "--contents", package))
+    assert units == ["./lib/systemd/system/tensorkeep-gateway.service"]
+    assert "adduser" in dependencies("tensorkeep", arch)
+    for script in ("postinst", "postrm", "prerm"):
+        source = ROOT / "deploy/debian/cli" / script
+        assert run("dpkg-deb", "--info", package, script) == source.read_text()

@@ -1,19 +1,23 @@
 import json
+import shutil
 import ssl
 
 import pytest
+import safetensors.torch
+import torch
 import yaml
 
 from tests.packages.support import (
     ROOT,
     TOOLS,
+    Sandbox,
     make_secrets,
     run,
     variables_that_the_server_ignores,
     with_variables,
 )
-from tests.support.programs import Cli, Server
-from tests.support.secured import get
+from tests.support.programs import Cli, Listener, Server
+from tests.support.secured import ADMIN, ADMIN_FLAGS, certify, get
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +31,8 @@ CLUSTER = [
 ]
 KEYS = "cluster.s3.keysSecret=keys"
 MONITORING = ["monitoring.enabled=true", "monitoring.tokenSecret=reader"]
+GATEWAY = "gateway.enabled=true"
+MUTUAL = ["tls.requireClientCertificates=true", "gateway.clientCertificateSecret=client"]
 ROLE = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/store"}
 ACCOUNT = ["serviceAccount.create=true", {"serviceAccount.annotations": ROLE}]
 EXTRAS = {
@@ -69,6 +75,7 @@ def pod_of(workload):
         SECURED + MONITORING,
         [*SECURED, *CLUSTER, KEYS],
         [*SECURED, *CLUSTER, *ACCOUNT, EXTRAS],
+        [*SECURED, *CLUSTER, *ACCOUNT, *MUTUAL, GATEWAY, EXTRAS],
     ],
 )
 def test_the_chart_passes_lint(values):
@@ -83,6 +90,9 @@ def test_the_chart_passes_lint(values):
         ([*SECURED, "cluster.enabled=true"], "set cluster.catalog"),
         (SECURED + CLUSTER, "set cluster.s3.keysSecret"),
         ([*SECURED, "monitoring.enabled=true"], "set monitoring.tokenSecret"),
+        ([*SECURED, GATEWAY, "gateway.port=7471"], "set gateway.port"),
+        ([*SECURED, GATEWAY, "gateway.port=web"], "set gateway.port"),
+        ([*SECURED, GATEWAY, MUTUAL[0]], "set gateway.clientCertificateSecret"),
     ],
 )
 def test_a_missing_value_is_named(values, complaint):
@@ -110,6 +120,101 @@ def test_a_server_with_the_pods_variables_is_secured_and_answers_its_probes(tmp_
             assert get(server.url + probe["path"], context=context)[0] == 200
         Cli(server.address, tls_ca=secrets / "ca.pem").fails(7, "ls")
         Cli(server.address, tls_ca=secrets / "ca.pem", token_file=secrets / "admin.token")("ls")
+
+
+def variables_of(container):
+    return {each["name"]: each["value"] for each in container["env"]}
+
+
+@pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        ([], "release-name-tensorkeep.default.svc"),
+        (["gateway.serverName=models.example.com", "gateway.port=8443"], "models.example.com"),
+        (MUTUAL, "release-name-tensorkeep.default.svc"),
+        (["insecure=true", "tls.secret=", "adminTokenSha256="], None),
+    ],
+    ids=["default", "named", "mutual", "insecure"],
+)
+def test_the_pods_gateway_serves_a_model_from_its_server(values, name, tmp_path, write):
+    """The certificate has only `name`, and not loopback."""
+    secured = [SECURED[0], f"adminTokenSha256={ADMIN_FLAGS[1]}"]
+    rendered = render(*secured, GATEWAY, "gateway.cast=bf16", "gateway.byteOrder=little", *values)
+    spec = rendered["StatefulSet"]["spec"]["template"]["spec"]
+    server, gateway = spec["containers"]
+    [port] = gateway["ports"]
+    exposed = {"name": "gateway", "port": port["containerPort"], "targetPort": port["name"]}
+    assert exposed in rendered["Service"]["spec"]["ports"]
+
+    authority = certify(tmp_path / "keys", "authority")
+    for mount in (each for each in gateway["volumeMounts"] if each["name"].endswith("tls")):
+        folder = tmp_path / mount["mountPath"].removeprefix("/run/")
+        certify(folder, "tls", authority, f"DNS:{name}").rename(folder / "tls.crt")
+        shutil.copy(authority, folder / "ca.crt")
+    aliases = {each["ip"]: each["hostnames"] for each in spec.get("hostAliases", [])}
+    assert aliases == ({"127.0.0.1": [name]} if name else {})
+    url = (f"https://{name}" if name else "http://127.0.0.1") + f":{exposed['port']}"
+    trust = ["--cacert", authority]
+    caller = certify(tmp_path / "keys", "caller", authority)
+    flags = [*trust, "--cert", caller, "--key", caller.with_suffix(".key")]
+    weight = torch.randn(64, 64)
+
+    with Sandbox(tmp_path, variables_of(server), aliases.get("127.0.0.1", [])) as pod:
+        admin = pod.inside(variables_of(gateway) | {"TENSORKEEP_TOKEN": ADMIN if name else ""})
+        run(*admin, "tensorkeep", "push", write({"weight": weight}), "team/model")
+        with Listener([*pod.inside(variables_of(gateway)), *gateway["command"], *gateway["args"]]):
+            file = f"{url}/team/model/resolve/main/model.safetensors"
+            status, body = pod.get(file, *flags, token=ADMIN if name else None)
+            assert status == 200, body
+            assert torch.equal(safetensors.torch.load(body)["weight"], weight.bfloat16())
+            assert pod.get(file, *flags)[0] == (401 if name else 200)
+            for probe in (gateway["startupProbe"], gateway["livenessProbe"]):
+                if values == MUTUAL:
+                    assert probe["tcpSocket"] == {"port": port["name"]}
+                    assert pod.get(file, *trust, token=ADMIN) == (0, b"")
+                else:
+                    request = probe["httpGet"]
+                    assert request["port"] == port["name"]
+                    assert url.startswith(request["scheme"].lower() + "://")
+                    assert pod.get(url + request["path"], *trust)[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (SECURED, "StatefulSet"),
+        ([*SECURED, *CLUSTER, KEYS, "cluster.s3.credentialsFileSecret=file"], "Deployment"),
+    ],
+)
+def test_the_gateway_is_confined_like_the_server_and_has_only_its_certificate(values, kind):
+    plain = render(*values, EXTRAS)
+    assert [port["name"] for port in plain["Service"]["spec"]["ports"]] == ["grpc", "http"]
+    own = ["gateway.model=ema: a", "gateway.publicAuthority=true", "gateway.resources.limits.cpu=2"]
+    spec = render(*values, EXTRAS, GATEWAY, *own)[kind]["spec"]["template"]["spec"]
+    gateway = spec["containers"].pop(1)
+    del spec["hostAliases"]
+    spec["volumes"].remove({"name": "gateway-tmp", "emptyDir": {}})
+    assert spec == plain[kind]["spec"]["template"]["spec"]
+
+    server = spec["containers"][0]
+    assert all(gateway[key] == server[key] for key in ("image", "securityContext"))
+    assert [mount["name"] for mount in gateway["volumeMounts"]] == ["gateway-tmp", "tls"]
+    assert not {"envFrom", "readinessProbe"} & set(gateway)
+    assert variables_of(gateway) == {
+        "TENSORKEEP_SERVER": "release-name-tensorkeep.default.svc:7470",
+        "TENSORKEEP_TLS": "true",
+        "TENSORKEEP_TRANSPORT": "grpc",
+    }
+    assert "--model=ema: a" in gateway["args"]
+    assert gateway["resources"]["limits"] == {"cpu": 2}
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "gateway"), ("logs", "logs,gateway")])
+def test_eks_is_told_to_keep_the_accounts_role_from_the_gateway(given, expected):
+    key = "eks.amazonaws.com/skip-containers"
+    annotations = {"podAnnotations": {key: given} if given else {}}
+    deployment = render(*SECURED, *CLUSTER, *ACCOUNT, GATEWAY, annotations)["Deployment"]
+    assert deployment["spec"]["template"]["metadata"]["annotations"] == {key: expected}
 
 
 def test_a_cluster_is_stateless_behind_a_headless_service():

@@ -64,6 +64,27 @@ cluster:
   # For segments on their way to the bucket, which take up to about 4 GiB, and for `s3-cache`.
   scratchSize: 9Gi
 
+# A second container in each server's pod, which serves checkpoints to Hugging Face clients.
+# It has the server's certificate, and no token: it passes each caller's on.
+gateway:
+  enabled: false
+  # In the pod and on the Service.
+  port: 7472
+  # The flags --byte-order, --cast and --model of `tensorkeep gateway`.
+  byteOrder: ""
+  cast: ""
+  model: ""
+  # A DNS name in the certificate; by default the Service's, SERVICE.NAMESPACE.svc.
+  # Inside the pod, it resolves to loopback.
+  serverName: ""
+  # Verify that certificate with the system's authorities, and not with ca.crt in tls.secret.
+  publicAuthority: false
+  # Required with tls.requireClientCertificates: a Secret with the tls.crt and tls.key that the
+  # gateway presents to the server. Its own callers then need certificates too.
+  clientCertificateSecret: ""
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+
 # A ServiceMonitor and the alert rules, for the Prometheus operator.
 monitoring:
   enabled: false
@@ -87,7 +108,7 @@ podLabels: {}
 extraEnv: []
 extraEnvFrom: []
 extraVolumeMounts: []
-# For the pod. The names data, tmp, tls and s3 are taken.
+# For the pod. The names data, tmp, tls, s3, gateway-tmp and gateway-tls are taken.
 extraVolumes: []
 # Containers beside the server. Like it, they run as user 7470 unless they say otherwise.
 sidecars: []

@@ -17,3 +17,6 @@ spec:
   ports:
     - {name: grpc, port: 7470, targetPort: grpc}
     - {name: http, port: 7471, targetPort: http}
+    {{- if .Values.gateway.enabled }}
+    - {name: gateway, port: {{ int .Values.gateway.port }}, targetPort: gateway}
+    {{- end }}
