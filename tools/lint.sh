@@ -15,7 +15,8 @@ clang-format --dry-run --Werror "${formatted[@]}"
 ruff format --check
 ruff check
 mypy
-shellcheck --external-sources dev .ci/run tools/*.sh deploy/*.sh deploy/debian/p* tests/docs/*.sh
+shellcheck --external-sources dev .ci/run tools/*.sh deploy/*.sh deploy/debian/p* \
+  deploy/debian/cli/p* tests/docs/*.sh
 build/tools/bin/buf lint proto
 python tools/check_includes.py
 python tools/run_clang_tidy.py build/release

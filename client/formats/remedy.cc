@@ -13,9 +13,9 @@ namespace {
 constexpr const char* kRemedyPayload = "tensorkeep/remedy";
 
 // Status::ToString shows the payload, so it names the options. In the order of Remedy.
-constexpr std::array<std::string_view, 9> kOptions = {
-    "opaque", "source_order", "only",        "only=*", "only or lossy", "cast, only or lossy",
-    "lossy",  "order",        "format=torch"};
+constexpr auto kOptions = std::to_array<std::string_view>(
+    {"opaque", "source_order", "only", "only=*", "only or lossy", "cast, only or lossy", "lossy",
+     "order", "format=torch", "model"});
 
 }  // namespace
 

@@ -34,7 +34,6 @@ StatusOr<std::shared_ptr<const GatewayCaller>> GatewayCallers::Admit(const HttpR
     ClientOptions options = server_;
     Credentials credentials = options.credentials.value_or(Credentials());
     credentials.token = token;
-    credentials.token_file.clear();
     options.credentials = std::move(credentials);
     return std::make_shared<const GatewayCaller>(GatewayCaller{key, Client(options).Until(stop_)});
   }));

@@ -20,7 +20,7 @@ struct GatewayCaller {
 
 class GatewayCallers {
  public:
-  // `server` must have its credentials, whose token is ignored. With `admits_anyone`, other Unix
+  // `server` must have its credentials, without a token. With `admits_anyone`, other Unix
   // users and hosts may read a server that asks for no token.
   GatewayCallers(ClientOptions server, bool admits_anyone, std::stop_token stop)
       : server_(std::move(server)), admits_anyone_(admits_anyone), stop_(std::move(stop)) {}

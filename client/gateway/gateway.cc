@@ -6,6 +6,7 @@
 #include "client/gateway/download.h"
 #include "client/gateway/hub_json.h"
 #include "client/lib/rpc/config.h"
+#include "client/lib/rpc/transport.h"
 #include "core/config/address.h"
 #include "core/manifest/name.h"
 
@@ -55,6 +56,18 @@ HttpResponse HubError(const Status& error, const char* missing) {
 
 HttpResponse HubJson(std::string json) {
   return {.media_type = "application/json", .body = std::move(json)};
+}
+
+// Also reads the client's certificates, so that a mistake in them stops the start.
+StatusOr<ClientOptions> WithoutToken(const ClientOptions& given) {
+  TK_ASSIGN_OR_RETURN(ClientOptions options, Configured(given));
+  Credentials credentials = options.credentials.value_or(Credentials());
+  credentials.token.clear();
+  credentials.token_file.clear();
+  const Status usable = Transport::Create(options.server, 1, credentials).status();
+  if (!usable.ok()) return Invalid("{}", MessageOf(usable));
+  options.credentials = std::move(credentials);
+  return options;
 }
 
 class Gateway {
@@ -145,7 +158,7 @@ StatusOr<std::unique_ptr<HttpServer>> StartGateway(GatewayOptions options) {
         "that you trust",
         options.listen);
   }
-  TK_ASSIGN_OR_RETURN(options.server, Configured(options.server));
+  TK_ASSIGN_OR_RETURN(options.server, WithoutToken(options.server));
   HttpOptions http = {options.listen, options.tls, kMostDownloads};
   // No stored file may run as a page in a browser, and no proxy may share one.
   http.headers = {{"Content-Security-Policy", "sandbox"},

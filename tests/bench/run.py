@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.bench.cluster import cluster
 from tests.bench.deltas import deltas
 from tests.bench.formats import formats
+from tests.bench.gateway import gateway
 from tests.bench.growth import growth
 from tests.bench.jax_race import jax
 from tests.bench.links import links, tls
@@ -22,7 +23,7 @@ from tests.support.programs import ROOT
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    each = [race, speed, pull, links, cluster, ranks, stall, jax, deltas]
+    each = [race, speed, pull, links, cluster, ranks, stall, jax, deltas, gateway]
     each += [memory, size, formats, growth, page, tls]
     groups = {group.__name__: group for group in each}
     if not set(sys.argv[1:]) <= set(groups):

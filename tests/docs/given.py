@@ -46,6 +46,17 @@ def trainers():
     }
 
 
+def language_model():
+    import tokenizers
+    import transformers
+
+    from tests.gateway.networks import llama
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
+    return {"tk": tk, "llama": llama(), "tokenizer": tokenizer}
+
+
 def prepare(page, names):
     model = torch.nn.Linear(4, 4)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -54,6 +65,8 @@ def prepare(page, names):
     names |= {"tensors": model.state_dict()}
     if page == "trainers":
         names |= trainers()
+    elif page == "models":
+        names |= language_model()
     elif page not in ("README", "python"):
         Path("bin-model").mkdir()
         for path in ("resnet.pt", "bin-model/pytorch_model.bin"):

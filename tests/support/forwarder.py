@@ -17,6 +17,10 @@ class Forwarder:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
+    @property
+    def is_holding_back(self):
+        return self._left < 0
+
     def take_counts(self):
         """Bytes received and sent by clients since the last call."""
         counts = sum(self._received), sum(self._sent)

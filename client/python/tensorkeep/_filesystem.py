@@ -62,7 +62,9 @@ class TensorkeepFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> None:
         super().__init__(**options)
         if byte_order not in (None, "native", "little", "big", "source"):
-            raise ValueError(f"the byte order is 'native', 'little', 'big' or 'source', not {byte_order!r}")
+            raise ValueError(
+                f"the byte order is 'native', 'little', 'big' or 'source', not {byte_order!r}"
+            )
         variant = {"byte_order": byte_order, "cast": cast and dtype_name(cast), "model": model}
         self._variant = {key: value for key, value in variant.items() if value is not None}
         self._server = server
@@ -121,14 +123,18 @@ class TensorkeepFileSystem(AbstractFileSystem):  # type: ignore[misc]
         # fsspec's caches tell by a file's details whether it has changed.
         return entry | {"checkpoint_id": self._last.id} if is_file and self._last else entry
 
-    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+    def cat_file(
+        self, path: str, start: int | None = None, end: int | None = None, **_: Any
+    ) -> bytes:
         with self.open(path, cache_type="none") as file:
             wanted = range(file.size)[start:end]
             file.seek(wanted.start)
             data: bytes = file.read(len(wanted))
         return data
 
-    def _open(self, path: str, mode: str = "rb", block_size: int | None = None, **options: Any) -> "_File":
+    def _open(
+        self, path: str, mode: str = "rb", block_size: int | None = None, **options: Any
+    ) -> "_File":
         if mode != "rb":
             raise OSError(errno.EROFS, "checkpoints cannot be changed; use save or push", path)
         options.pop("size", None)
@@ -136,11 +142,21 @@ class TensorkeepFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if folder is None or inner not in folder.sizes:
             self.ls(path)
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-        return _File(self, path, folder.files, inner, folder.sizes[inner], block_size=block_size, **options)
+        return _File(
+            self, path, folder.files, inner, folder.sizes[inner], block_size=block_size, **options
+        )
 
 
 class _File(AbstractBufferedFile):  # type: ignore[misc]
-    def __init__(self, fs: Any, path: str, files: _native.VirtualFolder, inner: str, size: int, **options: Any) -> None:
+    def __init__(
+        self,
+        fs: Any,
+        path: str,
+        files: _native.VirtualFolder,
+        inner: str,
+        size: int,
+        **options: Any,
+    ) -> None:
         self._files: _native.VirtualFolder | None = files
         self._inner = inner
         super().__init__(fs, path, size=size, **options)

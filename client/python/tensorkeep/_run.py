@@ -134,8 +134,8 @@ class Run:
         save, unless the server is away: this one then takes that one's place, with a warning, but
         never a `keep_every` milestone's. A failure is raised by the next call, or at exit; a `save`
         raises it only after doing its own work. Once `preempted` is true, every save waits.
-        `notes` are kept as text. `files` are paths, such as a tokenizer's folder, which rank 0 reads
-        and which go beside the weights when the checkpoint is read as a model.
+        `notes` are kept as text. `files` are paths, such as a tokenizer's folder, which rank 0
+        reads and which go beside the weights when the checkpoint is read as a model.
 
         After a restore of an older checkpoint, the first save supersedes the later ones. A step
         that exists is replaced, and goes to the trash, if this object saved it or has restored the
@@ -157,7 +157,11 @@ class Run:
                 notes=notes,
                 world_size=ranks.size,
             )
-            return number, options, Encoder(ranks.rank, self._allow_pickle).take_snapshot(state, files)
+            return (
+                number,
+                options,
+                Encoder(ranks.rank, self._allow_pickle).take_snapshot(state, files),
+            )
 
         def name() -> str:
             return self._history.name_of(encode()[0])

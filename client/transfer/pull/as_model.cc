@@ -222,6 +222,19 @@ std::map<std::string, Entry> EntriesOfFiles(const v1::Manifest& manifest,
   return weights;
 }
 
+Status AddPushedFiles(RecipeBuilder& builder, const std::vector<PushedFilePtr>& files) {
+  std::vector<PushedFilePtr> others;
+  for (const PushedFilePtr& pushed : files) {
+    const Path path = pushed->file().path();
+    if (path.filename() == kConfigFile && pushed->ranges().size() == 1) {
+      TK_RETURN_IF_ERROR(AddBlobAsFile(builder, path, pushed->ranges()[0]->blob()));
+    } else {
+      others.push_back(pushed);
+    }
+  }
+  return AddReassembled(builder, others, nullptr);
+}
+
 Status AddModelOfFolder(RecipeBuilder& builder) {
   const auto by_stem = WeightFilesOf(builder.manifest);
   for (const auto& [stem, files] : by_stem) {
@@ -235,18 +248,14 @@ Status AddModelOfFolder(RecipeBuilder& builder) {
   std::vector<PushedFilePtr> kept;
   for (const PushedFilePtr& pushed : builder.pushed_files) {
     const std::string& path = pushed->file().path();
-    if (path == kConfigFile && pushed->ranges().size() == 1) {
-      TK_RETURN_IF_ERROR(AddBlobAsFile(builder, path, pushed->ranges()[0]->blob()));
-    } else if (!IsTrainingFile(path) && !by_stem.contains(WeightsStemOf(path))) {
-      kept.push_back(pushed);
-    }
+    if (!IsTrainingFile(path) && !by_stem.contains(WeightsStemOf(path))) kept.push_back(pushed);
   }
   if (by_stem.empty() && std::ranges::none_of(kept, [](const PushedFilePtr& pushed) {
         return pushed->file().blob_count() > 0;
       }))
     return Invalid(
         "the folder has no model's weights, such as model.safetensors or pytorch_model.bin");
-  return AddReassembled(builder, kept, nullptr);
+  return AddPushedFiles(builder, kept);
 }
 
 // The paths come from names and from JSON that any writer may have chosen.
@@ -283,7 +292,7 @@ Status AddServedFolder(RecipeBuilder& builder) {
   const bool is_trainers = builder.manifest.folder() &&
                            std::ranges::count(files, "trainer_state.json", &v1::File::path) > 0 &&
                            !WeightFilesOf(builder.manifest).empty();
-  if (!files.empty() && !is_trainers) return AddAllReassembled(builder, nullptr);
+  if (!files.empty() && !is_trainers) return AddPushedFiles(builder, builder.pushed_files);
   TK_RETURN_IF_ERROR(is_trainers ? AddModelOfFolder(builder)
                                  : AddModelsOfState(builder, /*may_add_several=*/true));
   return CheckMadePaths(builder.recipe);

@@ -45,7 +45,12 @@ class Files:
     """
 
     def __init__(
-        self, name: str, server: str | None, compress: bool | None, allow_pickle: bool, attached: attachments.Files = ()
+        self,
+        name: str,
+        server: str | None,
+        compress: bool | None,
+        allow_pickle: bool,
+        attached: attachments.Files = (),
     ) -> None:
         self._history, self.server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle

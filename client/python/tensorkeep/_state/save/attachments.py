@@ -28,6 +28,11 @@ def attach(snapshot: Snapshot, files: Files, models: bytes | None) -> None:
             raise UsageError(f"two of the `files` would be named {name!r}")
     if not contents:
         return
+    for name in contents:
+        for folder in map(str, PurePosixPath(name).parents):
+            if folder in contents:
+                clash = folder.removeprefix(_FILE_PREFIX)
+                raise UsageError(f"among the `files`, {clash!r} would be both a file and a folder")
     taken = {blob.name for blob in snapshot.blobs} | {name for name, _ in snapshot.views}
     for name, data in sorted(contents.items()):
         if name in taken:

@@ -46,7 +46,9 @@ def _describe(path: str, model: Any, names: Collection[str]) -> Iterator[dict[st
             if adapter is None:
                 details = _of_whole_model(model)
             else:
-                own = [each.removeprefix(prefix) for each in sorted(names) if each.startswith(prefix)]
+                own = [
+                    each.removeprefix(prefix) for each in sorted(names) if each.startswith(prefix)
+                ]
                 details = _of_adapter(model, adapter, own)
         except Exception as error:
             # The checkpoint is worth more than its description, so only the export fails.
@@ -88,10 +90,15 @@ def _of_adapter(model: Any, adapter: str, state_names: list[str]) -> dict[str, A
         model, names, adapter, save_embedding_layers=_has_resized_embeddings(base)
     )
     settings = config.to_dict() | {"inference_mode": True}
-    settings["base_model_name_or_path"] = config.base_model_name_or_path or getattr(base, "name_or_path", None) or None
+    settings["base_model_name_or_path"] = (
+        config.base_model_name_or_path or getattr(base, "name_or_path", None) or None
+    )
     if config.task_type is None:
         library = next(k for k in type(base).__mro__ if k.__name__ == _class_name(base)).__module__
-        settings["auto_mapping"] = {"base_model_class": _class_name(base), "parent_library": library}
+        settings["auto_mapping"] = {
+            "base_model_class": _class_name(base),
+            "parent_library": library,
+        }
     return {
         "files": {"adapter_config.json": _as_text(settings)},
         "weights": {("" if is_wrapped else "base_model.model.") + k: v for k, v in weights.items()},
