@@ -35,10 +35,13 @@ StatusOr<std::shared_ptr<const GatewayCaller>> GatewayCallers::Admit(const HttpR
     Credentials credentials = options.credentials.value_or(Credentials());
     credentials.token = token;
     options.credentials = std::move(credentials);
-    return std::make_shared<const GatewayCaller>(GatewayCaller{key, Client(options).Until(stop_)});
+    ClientOptions hasty = options;
+    hasty.retry_for = std::min(options.retry_for, options.connect_for);
+    return std::make_shared<const GatewayCaller>(
+        GatewayCaller{key, Client(hasty).Until(stop_), Client(options).Until(stop_)});
   }));
   // Ask each time: the token may have been revoked, or the server restarted without tokens.
-  const StatusOr<bool> needs_tokens = caller->client.Supports(kTokensFeature);
+  const StatusOr<bool> needs_tokens = caller->for_lookups.Supports(kTokensFeature);
   if (absl::IsUnauthenticated(needs_tokens.status())) {
     by_token_.Forget(key);
     if (token.empty())

@@ -15,7 +15,10 @@ namespace tensorkeep {
 struct GatewayCaller {
   // The hash of the caller's token, under which its open checkpoints are cached.
   std::string key;
-  Client client;
+  // Gives up soon, since the Hub's clients wait only ten seconds for an answer to begin.
+  Client for_lookups;
+  // Waits out a restart of the server.
+  Client for_downloads;
 };
 
 class GatewayCallers {

@@ -48,7 +48,8 @@ StatusOr<HubRoute> ParseRoute(const std::string& url_path) {
 HttpResponse HubError(const Status& error, const char* missing) {
   HttpResponse response = HttpResponse::OfError(error);
   // After a 5xx, clients silently use the copy in their cache. That suits only an outage.
-  if (response.status == 500) response.status = 422;
+  const bool is_passing = absl::IsCancelled(error) || absl::IsDeadlineExceeded(error);
+  if (response.status == 500) response.status = is_passing ? 503 : 422;
   if (absl::IsNotFound(error)) response.headers["X-Error-Code"] = missing;
   response.headers["X-Error-Message"] = MessageOf(error);
   return response;
@@ -83,7 +84,7 @@ class Gateway {
     if (!route.ok()) return HubError(route.status(), "RepoNotFound");
     const auto caller = callers_.Admit(request);
     if (!caller.ok()) return HubError(caller.status(), "RepoNotFound");
-    const Client& client = (*caller)->client;
+    const Client& client = (*caller)->for_lookups;
     if (route->kind == HubRoute::Kind::kRefs) {
       const StatusOr<std::string> refs = RefsJson(client, repositories_, route->run);
       return refs.ok() ? HubJson(*refs) : HubError(refs.status(), "RepoNotFound");

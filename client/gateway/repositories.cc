@@ -53,7 +53,7 @@ StatusOr<std::shared_ptr<const Snapshot>> Repositories::Open(const GatewayCaller
   // Retention may remove the latest checkpoint between the two calls.
   constexpr int kAttempts = 3;
   for (int attempt = 1;; ++attempt) {
-    TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> found, caller.client.List(name));
+    TK_ASSIGN_OR_RETURN(const std::vector<v1::CheckpointInfo> found, caller.for_lookups.List(name));
     if (found.empty()) return NotFound("there is no {}", name);
     auto snapshot = OpenById(caller, run, found.back().id());
     if (!absl::IsNotFound(snapshot.status()) || attempt == kAttempts) return snapshot;
@@ -64,7 +64,7 @@ StatusOr<std::shared_ptr<const Snapshot>> Repositories::OpenById(const GatewayCa
                                                                  const std::string& run,
                                                                  const std::string& id) {
   return open_.Get(CacheKeyOf(caller, run, id), [&]() -> StatusOr<std::shared_ptr<const Snapshot>> {
-    TK_ASSIGN_OR_RETURN(auto checkpoint, caller.client.Open(NameById(run, id), stop_));
+    TK_ASSIGN_OR_RETURN(auto checkpoint, caller.for_downloads.Open(NameById(run, id), stop_));
     TK_ASSIGN_OR_RETURN(auto folder, VirtualFolder::Of(std::move(checkpoint), variant_));
     return std::make_shared<const Snapshot>(Snapshot{id + variant_mark_, std::move(folder)});
   });

@@ -8,10 +8,12 @@ namespace tensorkeep {
 StatusOr<std::unique_ptr<VirtualFolder>> VirtualFolder::Of(std::unique_ptr<Checkpoint> checkpoint,
                                                            const OutputOptions& options) {
   StatusOr<Recipe> recipe = MakeServedRecipe(*checkpoint, options);
-  // The new status drops any remedy, which would name an option of a pull.
-  if (!recipe.ok())
-    return Error(recipe.status().code(), "{}: {}", checkpoint->info().name(),
-                 MessageOf(recipe.status()));
+  if (const Status& error = recipe.status(); !error.ok()) {
+    // The new status drops any remedy, which would name an option of a pull.
+    const bool is_refusal = absl::IsInvalidArgument(error) || absl::IsNotFound(error);
+    return Error(is_refusal ? StatusCode::kFailedPrecondition : error.code(), "{}: {}",
+                 checkpoint->info().name(), MessageOf(error));
+  }
   std::unique_ptr<VirtualFolder> folder(new VirtualFolder());
   for (OutputFile& made : recipe->files) {
     if (!made.file.directory())

@@ -18,7 +18,8 @@ class VirtualFolder {
   using Files = std::map<std::string, OutputReader, std::less<>>;
 
   // Lays out the files that AddServedFolder describes, without reading any tensor. Of the options,
-  // `order`, `order_is_asked`, `cast` and `model` apply.
+  // `order`, `order_is_asked`, `cast` and `model` apply. Returns FAILED_PRECONDITION if the
+  // checkpoint has no such folder.
   static StatusOr<std::unique_ptr<VirtualFolder>> Of(std::unique_ptr<Checkpoint> checkpoint,
                                                      const OutputOptions& options);
 

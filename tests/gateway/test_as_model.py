@@ -5,14 +5,17 @@ import json
 import lightning
 import peft
 import pytest
+import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 import transformers
 from safetensors.torch import load_file
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values
 from tests.gateway.networks import PROMPT, assert_same_logits, llama, load
-from tests.support.gateway import contents_of
+from tests.python.jobs import torchrun
+from tests.support.gateway import Gateway, contents_of
 
 
 def trained_state(model):
@@ -81,6 +84,38 @@ def test_one_of_several_models_must_be_named(cli, tmp_path):
         assert_same_logits(load(tmp_path / name), model)
 
 
+def test_a_module_beside_a_model_of_transformers_is_a_model_too(cli, tmp_path):
+    own = torch.nn.Linear(2, 2)
+    tk.save({"unet": own, "teacher": llama(), "loss": torch.nn.MSELoss()}, "team/m")
+    assert '"unet", "teacher";' in cli.fails(1, "pull", "team/m", tmp_path / "out", "--as-model")
+    with Gateway(cli, "--model", "unet") as gateway:
+        assert safetensors.torch.load(gateway.folder("team/m")["model.safetensors"]).keys() == {
+            "weight",
+            "bias",
+        }
+    with Gateway(cli, "--model", "mistyped") as gateway:
+        assert gateway.status("/api/models/team/m") == 422
+
+
+def test_parameters_that_differ_between_ranks_are_refused(tmp_path):
+    torchrun("model_job", 2, "save_differing_values")
+    with pytest.raises(tk.InputError, match='different values for "weight"'):
+        tk.pull("team/differing@1", tmp_path / "out", as_model=True)
+    tk.pull("team/differing@2", tmp_path / "out", as_model=True)
+    assert load_file(tmp_path / "out/model.safetensors")["running_mean"].item() == 10
+
+
+def test_a_trainers_folder_with_sharded_weights(cli, tmp_path):
+    """As Accelerate writes it for FSDP."""
+    model = llama()
+    model.config.save_pretrained(tmp_path / "in")
+    (tmp_path / "in/trainer_state.json").write_text("{}")
+    dcp.save({"model": model.state_dict()}, checkpoint_id=tmp_path / "in/pytorch_model_fsdp_0")
+    cli("push", tmp_path / "in", "team/m")
+    cli("pull", "team/m", tmp_path / "out", "--as-model")
+    assert_same_logits(load(tmp_path / "out"), model)
+
+
 def test_a_plain_state_dict_is_a_model_once_its_configuration_is_attached(tmp_path):
     model = llama()
     state = {"weights": model.state_dict(), "optim": trained_state(model)["optim"].state_dict()}
@@ -103,8 +138,31 @@ def test_an_adapter_is_the_one_that_peft_saves(tmp_path, task):
     assert_same_logits(peft.PeftModel.from_pretrained(llama(), tmp_path / "pulled"), model)
 
 
-def test_a_model_that_cannot_be_described_is_still_saved(tmp_path):
-    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+def test_an_adapter_keeps_embeddings_that_were_resized(tmp_path):
+    base = llama(name_or_path="nobody/knows")
+    base.resize_token_embeddings(70)
+    model = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False))
+    tk.save(model, "team/lora")
+    tk.pull("team/lora", tmp_path / "out", as_model=True)
+    fresh = llama()
+    fresh.resize_token_embeddings(70, mean_resizing=False)
+    assert_same_logits(peft.PeftModel.from_pretrained(fresh, tmp_path / "out"), model)
+
+
+def test_a_base_models_folder_can_be_attached_to_an_adapter(tmp_path):
+    llama().save_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(load(tmp_path / "base"), peft.LoraConfig(init_lora_weights=False))
+    tk.save(model, "team/lora", files=[tmp_path / "base"])
+    tk.pull("team/lora", tmp_path / "out", as_model=True)
+    assert_same_logits(load(tmp_path / "out"), model)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), peft.ShiraConfig(r=2)],
+    ids=["prompt", "shira"],
+)
+def test_a_model_that_cannot_be_described_is_still_saved(tmp_path, config):
     model = peft.get_peft_model(llama(), config)
     tk.save({"model": model}, "team/prompt")
     assert_same_values(dict(tk.load("team/prompt")["model"]), dict(model.state_dict()))
@@ -140,7 +198,8 @@ class Module(lightning.LightningModule):
 
 def test_a_lightning_checkpoint_gives_the_model_inside_its_module(tmp_path):
     module = Module()
-    plugin = tk.lightning.CheckpointIO("team/llama", files={"notes.txt": b"hello"})
+    (tmp_path / "notes.txt").write_text("hello")
+    plugin = tk.lightning.CheckpointIO("team/llama", files=tmp_path.glob("*.txt"))
     trainer = lightning.Trainer(
         max_steps=2, plugins=[plugin], logger=False, default_root_dir=tmp_path
     )

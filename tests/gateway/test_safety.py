@@ -146,5 +146,15 @@ def test_a_download_keeps_its_checkpoint_though_someone_deletes_it(gateway):
 
 
 def test_an_outage_is_a_503_so_that_clients_use_their_caches(server, gateway):
+    assert gateway.status(INFO) == 404
     server.kill()
     assert gateway.status(INFO) == 503
+
+
+def test_a_checkpoint_that_is_no_model_is_refused_with_the_cause(gateway):
+    tk.save({"step": 3}, "team/m")
+    with gateway.open(INFO) as answer:
+        assert (answer.status, "looks like a model" in answer.headers["X-Error-Message"]) == (
+            422,
+            True,
+        )

@@ -28,6 +28,13 @@ def train_and_save():
         tk.save(expected, "team/expected")
 
 
+def save_differing_values():
+    for step, name in enumerate(["weight", "running_mean"], 1):
+        model = torch.nn.BatchNorm1d(1)
+        getattr(model, name).data.fill_(10 + RANK)
+        tk.Run("team/differing").save({"model": model}, step)
+
+
 if __name__ == "__main__":
     MESH = join_job()
     run_named(globals())

@@ -11,7 +11,7 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from tensorkeep import _native
 from tensorkeep._client import connect
 from tensorkeep._state.tensors import dtype_name
-from tensorkeep.errors import DeniedError, NotFoundError
+from tensorkeep.errors import DeniedError, NotFoundError, PreconditionError
 
 
 class _Folder(NamedTuple):
@@ -30,6 +30,8 @@ def _as_os_errors(path: str) -> Iterator[None]:
         raise FileNotFoundError(errno.ENOENT, str(error), path) from None
     except DeniedError as error:
         raise PermissionError(errno.EACCES, str(error), path) from None
+    except PreconditionError as error:
+        raise OSError(errno.ENOTSUP, str(error), path) from None
 
 
 def _not_found(path: str) -> FileNotFoundError:

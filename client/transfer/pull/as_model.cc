@@ -29,6 +29,8 @@ constexpr uint64_t kMostConfigBytes = 16 * kMiB;
 constexpr char kConfigFile[] = "config.json";
 constexpr char kAdapterConfigFile[] = "adapter_config.json";
 constexpr char kAdapterStem[] = "adapter_model";
+constexpr char kLacksConfig[] =
+    "the checkpoint has no config.json, which from_pretrained needs beside the weights";
 // Where the Trainer keeps an FSDP model that it has not gathered.
 constexpr std::string_view kShardedModelFolder = "pytorch_model_fsdp_0/";
 
@@ -138,16 +140,32 @@ Status AddModelOfState(RecipeBuilder& builder, const ModelInState& model,
   TK_RETURN_IF_ERROR(AddWeights(builder, folder, is_adapter ? kAdapterStem : "model", weights));
   for (const auto& [name, text] : model.files) AddConfiguration(builder, folder / name, text);
   for (const auto& [path, blob] : attached) {
-    // Such files come along when a job attaches its base model's folder for the tokenizer.
-    if (!WeightsStemOf(path).empty() || model.files.contains(path)) {
+    // Such files come along when a job attaches another model's folder for the tokenizer. Loaders
+    // tell an adapter from a whole model by which configuration file there is.
+    const bool is_configuration = path == kConfigFile || path == kAdapterConfigFile;
+    if (!WeightsStemOf(path).empty() || model.files.contains(path) ||
+        (is_configuration && !model.files.empty())) {
       builder.Note(fmt::format("the attached {} gives way to the saved model's own", Quoted(path)));
     } else {
       TK_RETURN_IF_ERROR(AddBlobAsFile(builder, folder / path, blob));
     }
   }
   if (model.files.empty() && !is_adapter && !attached.contains(kConfigFile))
-    builder.Note(
-        "the checkpoint has no config.json, which from_pretrained needs beside the weights");
+    builder.Note(kLacksConfig);
+  return OkStatus();
+}
+
+// A model that cannot be written is left out, with a note.
+Status AddEachInItsSubfolder(RecipeBuilder& builder, const std::vector<ModelInState>& models,
+                             const Candidates& candidates) {
+  for (const ModelInState& model : models) {
+    const Status added = AddModelOfState(builder, model, candidates, model.name);
+    if (!absl::IsInvalidArgument(added) && !absl::IsNotFound(added)) {
+      TK_RETURN_IF_ERROR(added);
+    } else {
+      builder.Note(fmt::format("{} is left out: {}", Quoted(model.name), MessageOf(added)));
+    }
+  }
   return OkStatus();
 }
 
@@ -156,12 +174,11 @@ Status AddModelsOfState(RecipeBuilder& builder, bool may_add_several) {
   SimplifyState(builder.manifest, {}, candidates);
   TK_ASSIGN_OR_RETURN(const std::vector<ModelInState> models,
                       FindModels(builder.source, candidates));
-  const std::string& wanted = builder.options.model;
-  if (const auto named = std::ranges::find(models, wanted, &ModelInState::name);
-      named != models.end() && !wanted.empty())
-    return AddModelOfState(builder, *named, candidates, "");
-  if (!wanted.empty() && (!may_add_several || models.empty()))
-    return AddModelOfState(builder, ModelAt(wanted), candidates, "");
+  if (const std::string& wanted = builder.options.model; !wanted.empty()) {
+    const auto named = std::ranges::find(models, wanted, &ModelInState::name);
+    return AddModelOfState(builder, named != models.end() ? *named : ModelAt(wanted), candidates,
+                           "");
+  }
   if (models.size() == 1) return AddModelOfState(builder, models[0], candidates, "");
   if (models.empty())
     return Suggest(Remedy::kNameModel,
@@ -173,11 +190,11 @@ Status AddModelsOfState(RecipeBuilder& builder, bool may_add_several) {
       fmt::format("the checkpoint holds several models: {}", fmt::join(names, ", "));
   if (!may_add_several) return Suggest(Remedy::kNameModel, Invalid("{}", several));
   builder.Note(several + "; each is in the subfolder of its name");
-  for (const ModelInState& model : models) {
-    if (model.obstacle.empty())
-      TK_RETURN_IF_ERROR(AddModelOfState(builder, model, candidates, model.name));
-  }
-  return OkStatus();
+  return AddEachInItsSubfolder(builder, models, candidates);
+}
+
+bool HasFile(const v1::Manifest& manifest, std::string_view path) {
+  return std::ranges::count(manifest.files(), path, &v1::File::path) > 0;
 }
 
 // The files of a pushed folder that hold weights, by the stem that the weights are to get.
@@ -196,9 +213,10 @@ std::map<std::string, std::vector<const v1::File*>> WeightFilesOf(const v1::Mani
     const auto best = rank_of(std::ranges::min(files, {}, rank_of));
     std::erase_if(files, [&](const v1::File* file) { return rank_of(file) != best; });
   }
+  const bool is_adapter = HasFile(manifest, kAdapterConfigFile);
   for (const bool lacks_weights = by_stem.empty(); const v1::File& file : manifest.files()) {
     if (lacks_weights && file.path().starts_with(kShardedModelFolder) && file.blob_count() > 0)
-      by_stem["model"].push_back(&file);
+      by_stem[is_adapter ? kAdapterStem : "model"].push_back(&file);
   }
   return by_stem;
 }
@@ -255,6 +273,8 @@ Status AddModelOfFolder(RecipeBuilder& builder) {
       }))
     return Invalid(
         "the folder has no model's weights, such as model.safetensors or pytorch_model.bin");
+  if (by_stem.contains("model") && !HasFile(builder.manifest, kConfigFile))
+    builder.Note(kLacksConfig);
   return AddPushedFiles(builder, kept);
 }
 
@@ -290,7 +310,7 @@ Status AddModelFolder(RecipeBuilder& builder) {
 Status AddServedFolder(RecipeBuilder& builder) {
   const auto& files = builder.manifest.files();
   const bool is_trainers = builder.manifest.folder() &&
-                           std::ranges::count(files, "trainer_state.json", &v1::File::path) > 0 &&
+                           HasFile(builder.manifest, "trainer_state.json") &&
                            !WeightFilesOf(builder.manifest).empty();
   if (!files.empty() && !is_trainers) return AddPushedFiles(builder, builder.pushed_files);
   TK_RETURN_IF_ERROR(is_trainers ? AddModelOfFolder(builder)

@@ -90,6 +90,18 @@ void FindPartialBlobs(const State& state, bool is_in_part, std::set<uint32_t>& b
     FindPartialBlobs(child, is_in_part || state.node().tagged().tag() == tags::kPart, blobs);
 }
 
+// Returns the names of the tensors of which some rank has a version of its own, as rankN:NAME.
+std::set<std::string_view> NamesThatDifferByRank(const v1::Manifest& manifest) {
+  std::set<std::string_view> names;
+  for (const v1::Blob& blob : manifest.blobs()) {
+    const std::string_view name = blob.name();
+    const size_t colon = name.find(':');
+    if (name.starts_with("rank") && colon != std::string_view::npos)
+      names.insert(name.substr(colon + 1));
+  }
+  return names;
+}
+
 void RemoveTiedWeights(const v1::Manifest& manifest, const std::vector<std::string>& tied,
                        std::map<std::string, Entry>& weights) {
   const auto is_whole = [&](const Entry& entry) {
@@ -165,7 +177,11 @@ StatusOr<std::map<std::string, Entry>> WeightsOf(const v1::Manifest& manifest,
   RemoveTiedWeights(manifest, model.tied, weights);
   std::set<uint32_t> partial;
   if (candidates.state) FindPartialBlobs(*candidates.state, false, partial);
+  const std::set<std::string_view> differing = NamesThatDifferByRank(manifest);
   for (const auto& [name, entry] : weights) {
+    // For buffers, such as batch norm's statistics, rank 0's stand for all, as they do in DDP.
+    if (differing.contains(entry.name) && !BlobAt(manifest, entry.blob).is_buffer())
+      return Invalid("the ranks saved different values for {}", Quoted(name));
     if (partial.contains(entry.blob))
       return Invalid("the ranks saved {} in parts that do not join into one tensor", Quoted(name));
   }

@@ -104,8 +104,11 @@ Status ChunkFeeder::OfferBase() {
   const std::span<const Plan::Chunk> planned = writer_.planned();
   const DeltaBases::Candidate* candidate = delta_bases_->Find(planned[position]);
   if (candidate == nullptr) return OkStatus();
-  if (!std::exchange(has_expected_bases_, true)) ExpectBases(*delta_base_);
-  const bool follows_miss = last_offer_ && !writer_.added()[*last_offer_].link &&
+  const bool has_paid = last_offer_ && writer_.added()[*last_offer_].link;
+  // Read ahead only once there is a sign that deltas pay.
+  if ((has_paid || candidate->last_delta_bytes > 0) && !std::exchange(has_expected_bases_, true))
+    ExpectBases(*delta_base_);
+  const bool follows_miss = last_offer_ && !has_paid &&
                             planned[*last_offer_].shard == planned[position].shard &&
                             position - *last_offer_ <= kChunksAfterMiss;
   if (follows_miss && candidate->last_delta_bytes == 0) return OkStatus();

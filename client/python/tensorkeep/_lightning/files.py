@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -54,7 +55,7 @@ class Files:
     ) -> None:
         self._history, self.server = History.of_job(name, as_files=True), server
         self._compress, self._allow_pickle = compress, allow_pickle
-        self._attached = attached
+        self._attached = list(attached) if isinstance(attached, Iterator) else attached
         # Whether a load counts as resuming the run. A Trainer also loads just to evaluate.
         self.resumes_on_load = True
         # The tags of links whose targets were removed, each with the id of that checkpoint. The tag
@@ -116,11 +117,11 @@ class Files:
         saved = tags.saved_path(holder)
         return saved in (None, tags.full_path(path)) or self.find(str(saved)) is not None
 
-    def encode(self, checkpoint: dict[str, Any]) -> Snapshot:
+    def encode(self, checkpoint: dict[str, Any], attached: attachments.Files = ()) -> Snapshot:
         """Raises UnsupportedError, which names the value, if something cannot be saved."""
         stored = contents.to_store(checkpoint, self._allow_pickle)
         encoder = Encoder(allow_pickle=self._allow_pickle)
-        return encoder.take_snapshot(stored, self._attached, checkpoint.get(contents.MODELS_KEY))
+        return encoder.take_snapshot(stored, attached, checkpoint.get(contents.MODELS_KEY))
 
     def save(self, checkpoint: dict[str, Any], path: AnyPath) -> None:
         full = tags.full_path(path)
@@ -136,7 +137,8 @@ class Files:
             notes=notes | contents.notes_for(checkpoint) | devices.notes_for(checkpoint),
             world_size=torch.distributed.get_world_size() if distributed else 1,
         )
-        save = Save(self.encode(checkpoint), Ranks(distributed=False), Staging(), copy=False)
+        snapshot = self.encode(checkpoint, self._attached)
+        save = Save(snapshot, Ranks(distributed=False), Staging(), copy=False)
         former = self._claim_plain_tag(full)
         name = self._history.name_of(tags.plain_tag(full))
         saved = save.send(self._client, name, options, self._history)

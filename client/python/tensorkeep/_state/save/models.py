@@ -1,7 +1,9 @@
 """Describes the transformers and PEFT models within a state, so that a checkpoint can be read as
 the folder that `from_pretrained` loads. docs/stored-format.md has the form of the description."""
 
+import bisect
 import functools
+import itertools
 import json
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -14,47 +16,57 @@ from tensorkeep._state.tensors import is_instance
 
 def describe_models(modules: Iterable[tuple[str, Any]], names: Collection[str]) -> bytes | None:
     """Takes modules with their paths in the state, and the names of all its tensors. Returns JSON,
-    or None if the modules hold no model."""
+    or None if the modules hold no model of those libraries."""
     if "transformers" not in sys.modules:
         return None
-    models = [
-        description
-        for path, module in modules
-        for inner_path, model in _outermost_models(path, module)
-        for description in _describe(inner_path, model, names)
-    ]
-    return json.dumps(models).encode() if models else None
+    parts = [part for path, module in modules for part in _parts_of(path, module)]
+    if not any(_is_model(module) for _, module in parts):
+        return None
+    ordered = sorted(names)
+    descriptions = [text for path, module in parts for text in _describe(path, module, ordered)]
+    return f"[{', '.join(descriptions)}]".encode()
 
 
-def _outermost_models(path: str, module: Any) -> Iterator[tuple[str, Any]]:
-    if is_instance(module, "peft.peft_model", "PeftModel") or is_instance(
+def _is_model(module: Any) -> bool:
+    return is_instance(module, "peft.peft_model", "PeftModel") or is_instance(
         module, "transformers.modeling_utils", "PreTrainedModel"
-    ):
+    )
+
+
+def _parts_of(path: str, module: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the outermost models, and the other modules with parameters that lie beside them."""
+    if _is_model(module):
         yield path, module
-        return
-    for name, child in module.named_children():
-        yield from _outermost_models(plain_name(join(path, name)), child)
+    elif any(map(_is_model, module.modules())):
+        for name, child in module.named_children():
+            yield from _parts_of(plain_name(join(path, name)), child)
+    elif next(module.parameters(), None) is not None:
+        yield path, module
 
 
-def _describe(path: str, model: Any, names: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Each adapter is a model of its own."""
-    adapters = list(getattr(model, "peft_config", None) or [None])
-    name = ".".join(step for step in path.split(".") if step != "_orig_mod")
+def _describe(path: str, module: Any, sorted_names: list[str]) -> Iterator[str]:
+    """Each adapter is a model of its own. A module whose tensors were not saved is none."""
     prefix = f"{path}." if path else ""
+    later = itertools.islice(sorted_names, bisect.bisect_left(sorted_names, prefix), None)
+    own = [
+        n.removeprefix(prefix) for n in itertools.takewhile(lambda n: n.startswith(prefix), later)
+    ]
+    if not own:
+        return
+    adapters = list((_is_model(module) and getattr(module, "peft_config", None)) or [None])
+    name = ".".join(step for step in path.split(".") if step != "_orig_mod")
     for adapter in adapters:
+        place = {"name": join(name, adapter) if len(adapters) > 1 else name, "prefix": prefix}
         try:
-            if adapter is None:
-                details = _of_whole_model(model)
+            if adapter is not None:
+                details = _of_adapter(module, adapter, own)
             else:
-                own = [
-                    each.removeprefix(prefix) for each in sorted(names) if each.startswith(prefix)
-                ]
-                details = _of_adapter(model, adapter, own)
+                details = _of_whole_model(module) if _is_model(module) else {"files": {}}
+            yield json.dumps(place | details)
         except Exception as error:
             # The checkpoint is worth more than its description, so only the export fails.
-            details = {"files": {}, "obstacle": f"the job could not describe its model: {error}"}
-        own_name = join(name, adapter) if len(adapters) > 1 else name
-        yield {"name": own_name, "prefix": prefix, **details}
+            obstacle = f"the job could not describe its model ({error}); use `save_pretrained`"
+            yield json.dumps(place | {"files": {}, "obstacle": obstacle})
 
 
 def _class_name(model: Any) -> str:
@@ -67,6 +79,10 @@ def _as_text(config: dict[str, Any]) -> str:
 
 
 def _of_whole_model(model: Any) -> dict[str, Any]:
+    if quantizer := getattr(model, "hf_quantizer", None):
+        default = sys.modules["transformers.quantizers.base"].HfQuantizer
+        if type(quantizer).get_state_dict_and_metadata is not default.get_state_dict_and_metadata:
+            raise ValueError("its quantizer has a layout of its own for the weights")
     config = json.loads(model.config.to_json_string())
     config.pop("transformers_weights", None)
     config["architectures"] = [_class_name(model)]
@@ -81,14 +97,20 @@ def _of_whole_model(model: Any) -> dict[str, Any]:
 def _of_adapter(model: Any, adapter: str, state_names: list[str]) -> dict[str, Any]:
     peft, config = sys.modules["peft"], model.peft_config[adapter]
     if config.is_prompt_learning:
-        raise ValueError("PEFT computes a prompt's embeddings as it saves; use `save_pretrained`")
+        raise ValueError("PEFT computes a prompt's embeddings as it saves")
     is_wrapped = isinstance(model, peft.PeftModel)
     base = model.get_base_model() if is_wrapped else model
     # With names in place of tensors, PEFT picks and renames them without gathering any.
     names = {name: name for name in state_names}
-    weights = peft.get_peft_model_state_dict(
-        model, names, adapter, save_embedding_layers=_has_resized_embeddings(base)
-    )
+    embeddings = _may_have_own_embeddings(base, config)
+    try:
+        weights = peft.get_peft_model_state_dict(
+            model, names, adapter, save_embedding_layers=embeddings
+        )
+    except (AttributeError, TypeError):
+        weights = None
+    if weights is None or not all(isinstance(each, str) for each in weights.values()):
+        raise ValueError("PEFT computes this kind of adapter's weights as it saves")
     settings = config.to_dict() | {"inference_mode": True}
     settings["base_model_name_or_path"] = (
         config.base_model_name_or_path or getattr(base, "name_or_path", None) or None
@@ -105,15 +127,24 @@ def _of_adapter(model: Any, adapter: str, state_names: list[str]) -> dict[str, A
     }
 
 
-def _has_resized_embeddings(base: Any) -> bool:
-    """PEFT's own check of this would ask the Hub at every save."""
+def _may_have_own_embeddings(base: Any, config: Any) -> bool:
+    """Whether the adapter needs the base's embeddings as they are in the job: it adapts them, or
+    they may have been resized. PEFT's own check would ask the Hub at every save."""
+    if not hasattr(base, "get_input_embeddings"):
+        return False
+    layers = base.get_input_embeddings(), base.get_output_embeddings()
+    if any(hasattr(layer, "base_layer") for layer in layers) and not getattr(
+        config, "trainable_token_indices", None
+    ):
+        return True
     size = getattr(getattr(base, "config", None), "vocab_size", None)
     name = getattr(base, "name_or_path", "")
-    return bool(size and name) and _published_vocabulary_size(name) not in (None, size)
+    return bool(size and name) and _published_vocabulary_size(name) != size
 
 
 @functools.cache
 def _published_vocabulary_size(name: str) -> object:
+    """Returns None unless the configuration is in a folder, or is `main` in the default cache."""
     configs = sys.modules["transformers"].PretrainedConfig
     try:
         return configs.get_config_dict(name, local_files_only=True)[0].get("vocab_size")
