@@ -139,9 +139,10 @@ def publishing(server, trainer):
 
 def unrelated(server, trainer):
     times, sizes = {"delta": [], "compress": []}, {}
-    for _ in range(1 + 2 * ROUNDS):
+    for number in range(1 + 2 * ROUNDS):
         noise = {n: (0.02 * torch.randn(w.shape)).bfloat16() for n, w in trainer.weights.items()}
-        for option, seconds in times.items():
+        # Each goes first in turn.
+        for option, seconds in sorted(times.items(), reverse=number % 2 == 0):
             os.sync()
             start = time.perf_counter()
             saved = tk.save(noise, f"noise-{option}", server=server.address, **{option: True})
