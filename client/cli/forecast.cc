@@ -27,6 +27,7 @@ void PrintForecastAsJson(const RunDescription& run, const Forecast& forecast) {
                 .Add("logical_bytes", forecast.checkpoint_bytes)
                 .Add("delta_weights_bytes", forecast.delta_weights_bytes)
                 .Add("kept_bytes", forecast.kept_bytes)
+                .Add("older_base_bytes", forecast.older_base_bytes)
                 .Add("peak_bytes", forecast.peak_bytes)
                 .Add("bytes_per_second", forecast.bytes_per_second)
                 .Add("terms", terms));
@@ -55,8 +56,10 @@ void PrintArithmetic(const RunDescription& run, const Forecast& forecast,
                stored});
   }
   table.Add({"Kept", fmt::format("{} x {}", run.keep, stored), "=", kept});
+  const std::string older = FormatSize(forecast.older_base_bytes);
+  if (run.changed_share) table.Add({"An older base, at times", "", "", older});
   table.Add({"Peak, with a save in flight",
-             run.changed_share ? fmt::format("{} + {}", kept, each)
+             run.changed_share ? fmt::format("{} + {} + {}", kept, older, each)
                                : fmt::format("({} + 1) x {}", run.keep, each),
              "=", FormatSize(forecast.peak_bytes)});
   if (run.every && forecast.bytes_per_second) {

@@ -23,7 +23,8 @@ struct HubRoute {
   std::string path;
 };
 
-// Knows /NS/NAME/resolve/REV/PATH and /api/models/NS/NAME[/revision/REV|/tree/REV[/PATH]|/refs].
+// Knows /NS/NAME/resolve/REV/PATH and /api/models/NS/NAME, which may be followed by /revision/REV,
+// /tree/REV[/PATH], /refs or /auth-check.
 StatusOr<HubRoute> ParseRoute(const std::string& url_path) {
   using enum HubRoute::Kind;
   std::vector<std::string> parts = absl::StrSplit(url_path, '/', absl::SkipEmpty());
@@ -41,7 +42,9 @@ StatusOr<HubRoute> ParseRoute(const std::string& url_path) {
   if (is_api && (count == 2 || (count == 4 && parts[2] == "revision"))) return route(kInfo);
   if (is_api && count >= 4 && parts[2] == "tree") return route(kTree);
   if (is_api && count == 3 && parts[2] == "refs") return route(kRefs);
-  return NotFound("this gateway serves only the files of models, which are named PROJECT/RUN");
+  if (is_api && count == 3 && parts[2] == "auth-check") return route(kInfo);
+  return NotFound(
+      "this gateway only lists and serves the files of models, which are named PROJECT/RUN");
 }
 
 // `missing` is the Hub's word for what a NOT_FOUND means.
@@ -75,13 +78,15 @@ class Gateway {
  public:
   explicit Gateway(const GatewayOptions& options)
       : callers_(options.server, options.insecure, options.stop),
-        repositories_(options.variant, options.stop),
-        on_failure_(options.on_failure) {}
+        repositories_(options.variant, options.log, options.stop),
+        log_(options.log) {}
 
   HttpResponse Answer(const HttpRequest& request) {
     if (request.path == "/healthz") return {.body = "ok\n"};
     const StatusOr<HubRoute> route = ParseRoute(request.path);
-    if (!route.ok()) return HubError(route.status(), "RepoNotFound");
+    // An unknown call of the API says nothing about a repository.
+    if (!route.ok())
+      return HubError(route.status(), request.path.starts_with("/api/") ? "" : "RepoNotFound");
     const auto caller = callers_.Admit(request);
     if (!caller.ok()) return HubError(caller.status(), "RepoNotFound");
     const Client& client = (*caller)->for_lookups;
@@ -133,8 +138,8 @@ class Gateway {
       Status sent = Download(*file, offset, size, write);
       if (!sent.ok() && !absl::IsCancelled(sent)) {
         repositories_.Forget(*caller, *snapshot);
-        on_failure_(
-            Annotate(sent, fmt::format("cut off {} of {}", path, snapshot->folder->info().name())));
+        log_(fmt::format("cut off {} of {}: {}", path, snapshot->folder->info().name(),
+                         MessageOf(sent)));
       }
       return sent;
     };
@@ -143,7 +148,7 @@ class Gateway {
 
   GatewayCallers callers_;
   Repositories repositories_;
-  const std::function<void(const Status&)> on_failure_;
+  const std::function<void(const std::string&)> log_;
 };
 
 }  // namespace

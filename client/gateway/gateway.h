@@ -21,8 +21,9 @@ struct GatewayOptions {
   ClientOptions server;
   // See VirtualFolder::Of.
   OutputOptions variant;
-  // Called, from any thread, with the cause of each download that is cut off.
-  std::function<void(const Status&)> on_failure;
+  // Called, from any thread, with the cause of each download that is cut off, and with the notes on
+  // each checkpoint that is opened. The Hub's clients show their users neither.
+  std::function<void(const std::string&)> log;
   // Cancels the calls to the server. Request it before destroying the gateway.
   std::stop_token stop;
 };

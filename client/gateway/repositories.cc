@@ -34,8 +34,12 @@ std::string Snapshot::TagOf(std::string_view path) const {
   return HashOfSecret(fmt::format("{}/{}", commit, path)).substr(0, kCommitDigits);
 }
 
-Repositories::Repositories(OutputOptions variant, std::stop_token stop)
-    : variant_(std::move(variant)), variant_mark_(MarkOf(variant_)), stop_(std::move(stop)) {}
+Repositories::Repositories(OutputOptions variant, std::function<void(const std::string&)> log,
+                           std::stop_token stop)
+    : variant_(std::move(variant)),
+      variant_mark_(MarkOf(variant_)),
+      log_(std::move(log)),
+      stop_(std::move(stop)) {}
 
 StatusOr<std::shared_ptr<const Snapshot>> Repositories::Open(const GatewayCaller& caller,
                                                              const std::string& run,
@@ -66,6 +70,8 @@ StatusOr<std::shared_ptr<const Snapshot>> Repositories::OpenById(const GatewayCa
   return open_.Get(CacheKeyOf(caller, run, id), [&]() -> StatusOr<std::shared_ptr<const Snapshot>> {
     TK_ASSIGN_OR_RETURN(auto checkpoint, caller.for_downloads.Open(NameById(run, id), stop_));
     TK_ASSIGN_OR_RETURN(auto folder, VirtualFolder::Of(std::move(checkpoint), variant_));
+    for (const std::string& note : folder->notes())
+      log_(fmt::format("{}: {}", folder->info().name(), note));
     return std::make_shared<const Snapshot>(Snapshot{id + variant_mark_, std::move(folder)});
   });
 }

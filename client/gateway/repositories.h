@@ -1,6 +1,7 @@
 // Runs as the Hub's repositories, and their checkpoints as its commits.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -23,7 +24,8 @@ struct Snapshot {
 class Repositories {
  public:
   // `variant` has the byte order, the cast and the model to serve.
-  Repositories(OutputOptions variant, std::stop_token stop);
+  Repositories(OutputOptions variant, std::function<void(const std::string&)> log,
+               std::stop_token stop);
 
   // Returns 40 hex digits: the checkpoint's id, and then a mark of the variant.
   std::string CommitOf(const v1::CheckpointInfo& checkpoint) const {
@@ -44,6 +46,7 @@ class Repositories {
 
   const OutputOptions variant_;
   const std::string variant_mark_;
+  const std::function<void(const std::string&)> log_;
   const std::stop_token stop_;
   IdleCache<Snapshot> open_;
 };

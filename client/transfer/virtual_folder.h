@@ -27,6 +27,9 @@ class VirtualFolder {
   // By path. A subfolder exists only through the files within it.
   const Files& files() const { return files_; }
 
+  // What a pull of the same folder would tell its user.
+  const std::vector<std::string>& notes() const { return notes_; }
+
   // Returns NOT_FOUND, with whatever may explain it, if there is no such file.
   StatusOr<const OutputReader*> Find(std::string_view path) const;
 

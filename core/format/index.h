@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <absl/base/attributes.h>
+
 #include "core/base/hash.h"
 #include "core/format/codec.h"
 #include "core/tensor/nonfinite.h"
@@ -43,7 +45,7 @@ struct DeltaLink {
 };
 
 // Returns the chunk itself or, for a delta, its base.
-inline const ChunkEntry& BaseOrSelf(const ChunkEntry& chunk) {
+inline const ChunkEntry& BaseOrSelf(const ChunkEntry& chunk ABSL_ATTRIBUTE_LIFETIME_BOUND) {
   return chunk.link ? chunk.link->base : chunk;
 }
 

@@ -158,8 +158,9 @@ class LibraryServer final : public HttpServer {
  private:
   HttpResponse CallHandler(const httplib::Request& request) const {
     if (request.method != "GET" && request.method != "HEAD")
-      return {
-          .status = 405, .body = "this server only reads\n", .headers = {{"Allow", "GET, HEAD"}}};
+      return {.status = 405,
+              .body = "this server answers only GET and HEAD\n",
+              .headers = {{"Allow", "GET, HEAD"}}};
     return handler_({request.path,
                      [&](const char* name) { return request.get_header_value(name); },
                      [&](const char* name) { return request.get_param_value(name); },

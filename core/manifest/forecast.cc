@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+#include <span>
 
 #include <absl/strings/ascii.h>
 
@@ -44,18 +46,31 @@ double DeltaShare(double changed_share, uint64_t saves) {
   return differing * (gap_bits + step_bits) / 16;
 }
 
-// Returns the average share of their plain size that `keep` consecutive saves of the weights take.
-double KeptShare(double changed_share, uint64_t keep) {
+// Returns the shares of their plain size that a base and its deltas take, in order. This follows
+// the server's rule: a new base starts once a delta is above the average so far.
+std::vector<double> SharesInCycle(double changed_share) {
   constexpr double kCompressed = 0.68;
-  constexpr uint64_t kMostSavesInCycle = 100'000;
-  // Follow the server's rule: a new base starts once a delta is above the average so far.
-  double total = kCompressed;
-  uint64_t count = 1;
-  for (double last = 0; count < std::min(keep, kMostSavesInCycle); total += last, ++count) {
-    if (last > total / static_cast<double>(count)) break;
-    last = std::min(kCompressed, DeltaShare(changed_share, count));
+  constexpr size_t kMostSavesInCycle = 100'000;
+  std::vector<double> shares = {kCompressed};
+  for (double total = kCompressed; shares.size() < kMostSavesInCycle;) {
+    total += shares.emplace_back(std::min(kCompressed, DeltaShare(changed_share, shares.size())));
+    if (shares.back() > total / static_cast<double>(shares.size())) break;
   }
-  return total / static_cast<double>(count);
+  return shares;
+}
+
+// Returns the most that `keep` consecutive saves take, with the base that the oldest needs.
+double MostHeld(const std::vector<double>& cycle, uint64_t keep) {
+  std::vector<double> sums = {0};
+  std::partial_sum(cycle.begin(), cycle.end(), std::back_inserter(sums));
+  const auto sum_before = [&](uint64_t save) {
+    const uint64_t whole_cycles = save / cycle.size();
+    return static_cast<double>(whole_cycles) * sums.back() + sums[save % cycle.size()];
+  };
+  double most = 0;
+  for (uint64_t first = 0; first < cycle.size(); ++first)
+    most = std::max(most, sum_before(first + keep) - sums[first] + (first > 0 ? cycle[0] : 0));
+  return most;
 }
 
 }  // namespace
@@ -84,9 +99,10 @@ StatusOr<Forecast> ForecastRun(const RunDescription& run) {
   if (run.keep == 0) return Invalid("at least one checkpoint must be kept");
   if (run.every && run.every->count() <= 0)
     return Invalid("the time between saves must be at least 1s");
-  if (run.changed_share && !(*run.changed_share > 0 && *run.changed_share <= 1))
+  if (run.changed_share &&
+      (std::isnan(*run.changed_share) || *run.changed_share <= 0 || *run.changed_share > 1))
     return Invalid("the share of weights that change must be above 0% and at most 100%");
-  if (run.changed_share && !(weights->format && weights->unit_bytes == 2))
+  if (run.changed_share && (!weights->format || weights->unit_bytes != 2))
     return Invalid("deltas can be forecast only for bfloat16 and float16 weights");
 
   Forecast forecast;
@@ -111,12 +127,16 @@ StatusOr<Forecast> ForecastRun(const RunDescription& run) {
   forecast.kept_bytes = run.keep * forecast.checkpoint_bytes;
   if (run.changed_share) {
     const uint64_t plain = forecast.terms[0].bytes;
-    const uint64_t each =
-        std::llround(KeptShare(*run.changed_share, run.keep) * static_cast<double>(plain));
+    const std::vector<double> cycle = SharesInCycle(*run.changed_share);
+    const auto first = std::span(cycle).first(std::min<uint64_t>(run.keep, cycle.size()));
+    const double mean = std::reduce(first.begin(), first.end()) / static_cast<double>(first.size());
+    const uint64_t each = std::llround(mean * static_cast<double>(plain));
+    const uint64_t most = std::llround(MostHeld(cycle, run.keep) * static_cast<double>(plain));
     forecast.delta_weights_bytes = each;
     forecast.kept_bytes -= run.keep * (plain - each);
+    forecast.older_base_bytes = SaturatingSub(most, run.keep * each);
   }
-  forecast.peak_bytes = forecast.kept_bytes + forecast.checkpoint_bytes;
+  forecast.peak_bytes = forecast.kept_bytes + forecast.older_base_bytes + forecast.checkpoint_bytes;
   if (run.every)
     forecast.bytes_per_second =
         static_cast<double>(forecast.checkpoint_bytes) / static_cast<double>(run.every->count());

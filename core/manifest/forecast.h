@@ -39,7 +39,9 @@ struct Forecast {
   // With deltas: what the weights of each kept checkpoint take on average, their bases included.
   std::optional<uint64_t> delta_weights_bytes;
   uint64_t kept_bytes = 0;
-  // The kept checkpoints plus one upload: the oldest is removed only after the newest is committed.
+  // With deltas: the most that comes on top of that, while the oldest of them need an older base.
+  uint64_t older_base_bytes = 0;
+  // All of that, plus one upload: the oldest is removed only after the newest is committed.
   uint64_t peak_bytes = 0;
   // The lowest throughput at which each save ends before the next begins. Set only with `every`.
   std::optional<double> bytes_per_second;

@@ -97,6 +97,15 @@ def test_a_module_beside_a_model_of_transformers_is_a_model_too(cli, tmp_path):
         assert gateway.status("/api/models/team/m") == 422
 
 
+def test_a_wrappers_own_parameter_is_not_dropped_in_silence(cli, tmp_path):
+    wrapper = torch.nn.Module()
+    wrapper.backbone, wrapper.scale = llama(), torch.nn.Parameter(torch.ones(1))
+    tk.save(wrapper, "team/m")
+    assert '"whole", "backbone";' in cli.fails(1, "pull", "team/m", tmp_path / "out", "--as-model")
+    cli("pull", "team/m", tmp_path / "out", "--model", "whole")
+    assert set(load_file(tmp_path / "out/model.safetensors")) == set(wrapper.state_dict())
+
+
 def test_parameters_that_differ_between_ranks_are_refused(tmp_path):
     torchrun("model_job", 2, "save_differing_values")
     with pytest.raises(tk.InputError, match='different values for "weight"'):

@@ -83,11 +83,11 @@ def test_a_real_model_with_its_tokenizer_writes_the_same_text(gpt2, hub, tmp_pat
 
 def test_peft_finds_the_adapter_and_its_base(hub, steps):
     config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
-    model = peft.get_peft_model(load("team/llama"), config)
+    model = peft.get_peft_model(load("team/llama", revision="2000"), config, revision="2000")
     tk.Run("team/lora").save({"model": model}, 10)
-    assert not torch.equal(logits_of(model), logits_of(steps[3000]))
+    assert not torch.equal(logits_of(model), logits_of(steps[2000]))
     assert_same_logits(peft.AutoPeftModelForCausalLM.from_pretrained("team/lora"), model)
-    base = load("team/llama")
+    base = load("team/llama", revision="2000")
     assert_same_logits(peft.PeftModel.from_pretrained(base, "team/lora", revision="10"), model)
 
 
@@ -96,6 +96,7 @@ def test_several_models_are_subfolders(hub):
     tk.save(models, "team/rl")
     for name, model in models.items():
         assert_same_logits(load("team/rl", subfolder=name), model)
+    assert "each is in the subfolder of its name" in hub.log()
 
 
 def test_a_model_from_an_fsdp2_job_gives_the_jobs_logits(hub):
@@ -124,6 +125,7 @@ def test_hf_download(hub, pushed, tmp_path):
 def test_listings(hub, pushed):
     tk.tag("team/pushed", "v1")
     api = huggingface_hub.HfApi()
+    api.auth_check("team/pushed")
     assert set(api.list_repo_files("team/pushed")) == set(contents_of(pushed))
     assert [each.path for each in api.list_repo_tree("team/pushed", "docs")] == [
         "docs/deep",

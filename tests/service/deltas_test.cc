@@ -114,6 +114,16 @@ TEST_F(DeltasTest, AFineTuneIsStoredAgainstItsBaseModelUnderLongerNamesAndInAnot
   EXPECT_TRUE(Must(LoadModel("tuned")) == tuned);
 }
 
+TEST_F(DeltasTest, ExportedWeightsFindTheirBaseInATrainingState) {
+  Tensors state;
+  for (const auto& [name, bytes] : model_.tensors()) state["model." + name] = bytes;
+  ASSERT_OK(client_.Save("base", DriftingModel::AsSource(state)));
+  model_.Step(10);
+  const SaveResult saved = Must(Publish("exported", {.delta = true, .base = "base"}));
+  EXPECT_LT(saved.checkpoint.stored_bytes(), model_.bytes() / 12);
+  EXPECT_TRUE(Must(LoadModel("exported")) == model_.tensors());
+}
+
 TEST_F(DeltasTest, ValuesThatShareNothingTakeNoMoreThanCompressedAndKeepNoBase) {
   ASSERT_OK(Publish());
   model_ = DriftingModel({2 * kMiB + 1000, 100, 300 * kKiB, 3 * kMiB}, /*seed=*/2);

@@ -21,6 +21,7 @@ class UpdateTest : public DriftingTest {
     for (const char* method : {"Read", "ReadDifferences"}) calls_.Take(method);
     std::vector<MutableBytes> memory;
     std::vector<std::string> before;
+    before.reserve(targets.size());
     for (const LoadTarget& target : targets)
       before.emplace_back(AsText(memory.emplace_back(target.into)));
     Update update = Must(Must(client_.Open("r"))->FetchUpdate(targets, base_id, {.order = order}));

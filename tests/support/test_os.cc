@@ -59,7 +59,7 @@ void TestOs::SetWaitingHook(Hook hook) {
   SetHook([this, shared = std::make_shared<Hook>(std::move(hook))](std::string_view operation,
                                                                    const Path& path) {
     // SetHook may destroy this closure while the lock is released.
-    const std::shared_ptr<Hook> running = shared;
+    const std::shared_ptr<Hook> running = shared;  // NOLINT(performance-unnecessary-copy-*)
     std::recursive_mutex& mutex = mutex_;
     mutex.unlock();
     Status result = (*running)(operation, path);

@@ -23,7 +23,7 @@ Status RunGateway(const Invocation& call) {
                   .order = order.value_or(kNativeOrder),
                   .order_is_asked = order.has_value(),
                   .model = call.Get("--model")},
-      .on_failure = [](const Status& error) { PrintNote(MessageOf(error)); },
+      .log = [](const std::string& message) { PrintNote(message); },
       .stop = call.stop};
   const StatusOr<std::unique_ptr<HttpServer>> gateway = StartGateway(options);
   if (!gateway.ok())

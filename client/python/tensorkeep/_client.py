@@ -122,6 +122,9 @@ def save_options(
 ) -> _native.SaveOptions:
     if not isinstance(notes, Mapping | None):
         raise UsageError(f"notes map names to text, as in {{'commit': '4f2a'}}; not {notes!r}")
+    for name, value in {"compress": compress, "delta": delta}.items():
+        if value not in (True, False, None):
+            raise UsageError(f"`{name}` is True, False or None, not {value!r}")
     if not reuse and (delta or base is not None):
         raise UsageError("`delta` and `base` need `reuse`, which is turned off")
     return _native.SaveOptions(

@@ -4,9 +4,9 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem  # type: ignore[import-untyped]
 
 from tensorkeep import _native
 from tensorkeep._client import connect
@@ -60,9 +60,8 @@ class TensorkeepFileSystem(AbstractFileSystem):  # type: ignore[misc]
         byte_order: str | None = None,
         cast: Any = None,
         model: str | None = None,
-        **options: Any,
     ) -> None:
-        super().__init__(**options)
+        super().__init__()
         if byte_order not in (None, "native", "little", "big", "source"):
             raise ValueError(
                 f"the byte order is 'native', 'little', 'big' or 'source', not {byte_order!r}"
@@ -134,11 +133,16 @@ class TensorkeepFileSystem(AbstractFileSystem):  # type: ignore[misc]
             data: bytes = file.read(len(wanted))
         return data
 
+    def _refuse_change(self, path: str, *_: Any, **__: Any) -> NoReturn:
+        raise OSError(errno.EROFS, "checkpoints cannot be changed; use save or push", path)
+
+    mkdir = makedirs = rmdir = rm_file = cp_file = _refuse_change
+
     def _open(
         self, path: str, mode: str = "rb", block_size: int | None = None, **options: Any
     ) -> "_File":
         if mode != "rb":
-            raise OSError(errno.EROFS, "checkpoints cannot be changed; use save or push", path)
+            self._refuse_change(path)
         options.pop("size", None)
         folder, inner = self._folder_of(path) if "/" in path else (None, "")
         if folder is None or inner not in folder.sizes:

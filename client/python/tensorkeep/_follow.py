@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import numbers
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +20,12 @@ from tensorkeep.errors import DamagedError, NotFoundError, PreconditionError, Us
 
 # The pause between two looks at the run is a tenth of the time waited so far, within these bounds.
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.02, 0.2
+
+
+def _seconds(timeout: float | None) -> float:
+    if not isinstance(timeout, numbers.Real | None):
+        raise UsageError(f"`timeout` is a number of seconds or None, not {timeout!r}")
+    return math.inf if timeout is None else float(timeout)
 
 
 class Follower:
@@ -66,12 +73,12 @@ class Follower:
             raise StopIteration
         return checkpoint
 
-    def poll(self, timeout: float = 0.0) -> Checkpoint | None:
+    def poll(self, timeout: float | None = 0.0) -> Checkpoint | None:
         """Loads the latest version and returns it, unless the state has that already and no other
-        comes within `timeout` seconds."""
+        comes within `timeout` seconds. None means no limit."""
         if self._is_closed:
             raise UsageError(f"the follower of {self._name} is closed")
-        start, opened = time.monotonic(), list[Loader]()
+        start, limit, opened = time.monotonic(), _seconds(timeout), list[Loader]()
 
         def look(_: object) -> tuple[Checkpoint | None, bool]:
             # Until it is open, retention can remove the checkpoint at the trainer's next commit.
@@ -79,7 +86,7 @@ class Follower:
                 if latest := self._find_other_version():
                     opened.append(self._open(latest))
                     return latest, False
-            return None, time.monotonic() - start >= timeout
+            return None, time.monotonic() - start >= limit
 
         self._ranks.meet(bool, len)
         try:
@@ -172,5 +179,5 @@ def follow(
     if not isinstance(cast, bool):
         raise UsageError(f"`cast` is True or False, not {cast!r}; the state has the dtypes")
     surgery = Surgery(False, partial, rename, cast)
-    limit = math.inf if timeout is None else timeout
+    limit = _seconds(timeout)
     return Follower(name, into, server, surgery, limit, allow_pickle, distributed, retry_seconds)

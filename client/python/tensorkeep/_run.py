@@ -87,6 +87,7 @@ class Run:
         self._options = functools.partial(
             save_options, compress=compress, delta=delta, store_as=store_as, reuse=reuse
         )
+        self._options(base=base)  # Refuses a mistake now, and not at the first save.
         self._base, self._previous = base, Previous() if delta else None
         self._allow_pickle, self._distributed = allow_pickle, distributed
         self._planner, self._preemption = Planner(), Preemption()

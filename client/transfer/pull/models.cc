@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <absl/base/attributes.h>
 #include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 
@@ -40,7 +41,7 @@ StatusOr<std::vector<ModelInState>> ReadRecordedModels(const Source& source, uin
 }
 
 // Strips the tags that only say what kind of dict or tensor a value is.
-const State& WithoutKindTags(const State& state) {
+const State& WithoutKindTags(const State& state ABSL_ATTRIBUTE_LIFETIME_BOUND) {
   const std::string& tag = state.node().tagged().tag();
   const bool is_kind = tag == tags::kOrderedDict || tag == tags::kParameter ||
                        tag == tags::kArray || tag == tags::kComposite;

@@ -19,6 +19,7 @@ class BlobMatcher {
 
   // Returns the older blob that has the name of this one, or a view of that name. Failing that, it
   // drops leading parts of the name, so that "model.fc.weight" finds a base model's "fc.weight".
+  // Failing that too, it tries the older names without their first part.
   StatusOr<std::optional<uint32_t>> Find(const v1::Manifest& newer, uint32_t blob);
 
  private:

@@ -224,6 +224,27 @@ def test_the_command_line_pushes_deltas_and_pulls_over_an_older_file(link, tmp_p
     assert torch.equal(load_file(pulled)["weight"], model.weight)
 
 
+@pytest.mark.parametrize("keep", [2, 10])
+def test_a_run_fits_a_quota_of_its_forecast_peak(cli, keep):
+    plan = ["estimate", "--params", "2M", "--optimizer", "none", "--keep", keep, "--delta"]
+    cli("quota", "tight", int(1.1 * cli.json(*plan)["peak_bytes"]))
+    weights = (0.02 * torch.randn(2_000_000)).bfloat16()
+    run = tk.Run("tight/run", delta=True, keep_last=keep)
+    for step in range(60):
+        weights.view(torch.int16)[torch.randint(len(weights), (20_000,))] += 1
+        run.save({"weights": weights}, step)
+    assert torch.equal(tk.load("tight/run@59")["weights"], weights)
+
+
+def test_mistaken_options_are_refused_at_once():
+    with pytest.raises(tk.UsageError, match="True, False or None"):
+        tk.Run("r", delta="off")
+    with pytest.raises(tk.UsageError, match="need `reuse`"):
+        tk.Run("r", delta=True, reuse=False)
+    with pytest.raises(tk.UsageError, match="seconds"):
+        tk.follow("r", into={"w": torch.ones(1)}, timeout="5")
+
+
 def test_the_forecast_with_deltas_lies_between_one_base_and_all_in_full(cli):
     plan = ["estimate", "--params", "1B", "--optimizer", "none", "--keep", 50, "--delta"]
     few, most = (cli.json(*plan, "--changed", each)["kept_bytes"] for each in ("1%", "50%"))

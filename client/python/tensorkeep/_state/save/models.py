@@ -34,10 +34,13 @@ def _is_model(module: Any) -> bool:
 
 
 def _parts_of(path: str, module: Any) -> Iterator[tuple[str, Any]]:
-    """Yields the outermost models, and the other modules with parameters that lie beside them."""
+    """Yields the outermost models, and the other modules with parameters that lie beside them
+    or around them."""
     if _is_model(module):
         yield path, module
     elif any(map(_is_model, module.modules())):
+        if next(module.parameters(recurse=False), None) is not None:
+            yield path, module
         for name, child in module.named_children():
             yield from _parts_of(plain_name(join(path, name)), child)
     elif next(module.parameters(), None) is not None:
@@ -55,6 +58,8 @@ def _describe(path: str, module: Any, sorted_names: list[str]) -> Iterator[str]:
         return
     adapters = list((_is_model(module) and getattr(module, "peft_config", None)) or [None])
     name = ".".join(step for step in path.split(".") if step != "_orig_mod")
+    if not name and not _is_model(module):
+        name = "whole"
     for adapter in adapters:
         place = {"name": join(name, adapter) if len(adapters) > 1 else name, "prefix": prefix}
         try:
