@@ -115,9 +115,9 @@ TEST(SegmentIndex, EncodesToTheDocumentedBytes) {
     EXPECT_FALSE(SegmentIndex::Decode(own, AsBytes(encoded).last(size)).ok()) << size;
 
   std::string newer = encoded;
-  newer[newer.size() - 4] = 2;
+  newer[newer.size() - 4] = 3;
   EXPECT_TRUE(Fails(SegmentIndex::Decode(own, AsBytes(newer)), StatusCode::kFailedPrecondition,
-                    "format 2"));
+                    "format 3"));
 }
 
 TEST(CommitRecord, NoticesAnyFlippedByte) {

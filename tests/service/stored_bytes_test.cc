@@ -93,7 +93,7 @@ TEST_F(StoredBytesTest, TheServerChecksWhatAClientHasCompressed) {
                       StatusCode::kDataLoss, "does not match the checksum"));
   }
   EXPECT_TRUE(IsRefused(send([](auto& request) { request.set_byte_order(v1::BYTE_ORDER_BIG); }),
-                        "a compressed one is little-endian"));
+                        "is little-endian and under"));
   EXPECT_TRUE(
       IsRefused(send([](auto& request) { request.add_sent_sizes(1); }), "as many sent sizes"));
   EXPECT_TRUE(IsRefused(send([](auto& request) { request.set_sent_sizes(0, 9'999); }),

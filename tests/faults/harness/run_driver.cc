@@ -312,10 +312,10 @@ Orders RunDriver::Damage() {
   const auto segments = Must(node_.store.catalog().Read(
       [&](server::Transaction& tx) { return server::ListSegments(tx, victim->id()); }));
   damage_.Add(victim->id());
-  // The last segment holds the weights.
-  FlipBit(objects_ / ObjectName(segments.back().object, kSegmentKind), 100);
+  // This byte is in the seed, which is never shared or the base of a delta.
+  FlipBit(objects_ / ObjectName(segments.front().object, kSegmentKind), 10);
   saved.damaged = true;
-  EXPECT_EQ(Must(client_.Verify(*victim)).damaged_blobs, std::vector<std::string>{"weights"});
+  EXPECT_EQ(Must(client_.Verify(*victim)).damaged_blobs, std::vector<std::string>{"seed"});
   // At once, and not at some point within a later action.
   EXPECT_OK(server::SweepRun(node_.store, Must(ParseName(run_))));
   EXPECT_OK(client_.List(ById(*victim))) << "its damage removed it";
