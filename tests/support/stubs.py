@@ -25,6 +25,8 @@ def pb(tmp_path_factory):
         importlib.reload(importlib.import_module("tensorkeep"))
         for module in [*(f"{proto.stem}_pb2" for proto in protos), "service_pb2_grpc"]:
             names |= vars(importlib.import_module(f"tensorkeep.v1.{module}"))
+        # Each module has a DESCRIPTOR of its own.
+        names["DESCRIPTOR"] = importlib.import_module("tensorkeep.v1.service_pb2").DESCRIPTOR
     return SimpleNamespace(**names)
 
 
