@@ -1,5 +1,6 @@
 import functools
 import shutil
+import signal
 
 import pytest
 import torch
@@ -13,6 +14,11 @@ from tools.local_cluster import KEYS, Postgres, Seaweed
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="put every store in PostgreSQL and S3")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would its children, to which tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

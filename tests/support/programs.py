@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import time
+import weakref
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,6 +62,8 @@ class Listener:
 
     def __init__(self, command):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        # Tests read the log after the process has ended.
+        weakref.finalize(self, self._log.close)
         self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log)
         self.address = wait_until(self._address, "a server to start")[1]
 
