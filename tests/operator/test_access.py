@@ -173,7 +173,8 @@ def test_every_route_with_data_needs_the_right_token(secured, victim):
     source = "".join(path.read_text() for path in (ROOT / "server/web").glob("*.cc"))
     routes = set(re.findall(r'"(/\w[\w/]*)"', source))
     open_routes = {"/healthz", "/readyz"}
-    assert len(routes) == 10
+    assert len(routes) == 11
+    secured.admin("metric", "secret/run", "secret_loss=1")
     query = "?name=secret/run&project=secret&params=1B&dtype=bf16&optimizer=adam&keep=1"
     for route in routes - open_routes:
         assert secured.get(route + query)[0] == secured.get(route + query, "wrong")[0] == 401

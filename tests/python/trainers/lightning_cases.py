@@ -5,9 +5,11 @@ Each case runs once with files and once with the plug-in. It returns what its us
 """
 
 import datetime
+import functools
 import itertools
 import math
 import shutil
+import tempfile
 from unittest import mock
 
 import lightning
@@ -121,7 +123,11 @@ class Way:
 
 def compare(case, folder, name):
     files, stored = Way(folder / "files"), Way(folder / "stored", name)
-    assert_same_values(case(stored), case(files))
+    # Lightning moves a temporary file into place. From another file system that is a copy, which
+    # would write through a link into the checkpoint that it names.
+    with mock.patch("tempfile.mkstemp", functools.partial(tempfile.mkstemp, dir=folder.parent)):
+        with_files = case(files)
+    assert_same_values(case(stored), with_files)
     barrier()
 
     def is_checkpoint(path):
