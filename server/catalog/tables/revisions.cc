@@ -1,5 +1,7 @@
 #include "server/catalog/tables/revisions.h"
 
+#include <algorithm>
+
 #include "server/catalog/tables/checkpoints.h"
 
 namespace tensorkeep::server {
@@ -59,8 +61,10 @@ bool HasRevision(Transaction& tx, const Revision& revision) {
 }
 
 std::vector<std::string> ListChangedAfter(Transaction& tx, uint64_t number) {
-  return tx.All<std::string>("SELECT subject FROM changes WHERE revision > $1 ORDER BY subject",
-                             number);
+  // With ORDER BY, SQLite would read every change through the index on the subject.
+  auto subjects = tx.All<std::string>("SELECT subject FROM changes WHERE revision > $1", number);
+  std::ranges::sort(subjects);
+  return subjects;
 }
 
 std::vector<std::string> ListAllSubjects(Transaction& tx) {
