@@ -134,8 +134,10 @@ def test_a_push_resumes_after_the_server_is_killed(tk, server, large):
     with Server(server.data, listen=server.address) as restarted:
         pushed = json.loads(push.communicate()[0])
         assert pushed["sent_bytes"] <= large.stat().st_size + 4 * 2**26
-        # Servers that share a store leave a cut-off segment to the collector.
-        wait_until(lambda: len(restarted.objects("*.segment")) == 17, "only the 17 segments")
+        if server.places:
+            # Servers that share a store leave a cut-off segment to the collector.
+            wait_until(lambda: len(restarted.objects("*.segment")) <= 17, "the collector")
+        assert len(restarted.objects("*.segment")) == 17
         with subprocess.Popen(tk.command("pull", "m", "-"), stdout=subprocess.PIPE) as pull:
             subprocess.run(["cmp", "-", large], stdin=pull.stdout, check=True)
 

@@ -90,7 +90,7 @@ def test_a_restarted_job_keeps_the_operators_milestones_and_is_told_once(cli):
     run = resumed(keep_last=2)
     with pytest.warns(UserWarning, match="overrules .* every multiple of 1000") as told:
         [run.save(state_of(0), step) for step in (3100, 3200, 3300)]
-    assert sum("overrules" in str(each.message) for each in told) == 1
+    assert len(told) == 1
     assert steps_of(cli) == [1000, 2000, 3000, 3200, 3300]
     policies = cli.json("retain", "r")
     assert (policies["policy"]["every"], policies["job_policy"]["last"]) == (1000, 2)

@@ -35,9 +35,10 @@ def test_the_newest_snapshot_and_the_milestones_are_stored_when_the_server_retur
     server.kill()
     with pytest.warns(UserWarning, match="cannot reach the server") as told:
         save_steps(run, range(2, 12))
-    messages = [str(each.message) for each in told if each.category is UserWarning]
-    assert "m@3 waits in memory until the server is back, in place of default/m@2" in messages[0]
-    assert "after the milestone default/m@4" in messages[2]
+    assert "m@3 waits in memory until the server is back, in place of default/m@2" in str(
+        told[0].message
+    )
+    assert "after the milestone default/m@4" in str(told[2].message)
     with Server(server.data, listen=server.address):
         assert run.wait().step == 11
         assert stored() == {1: 1, 4: 4, 8: 8, 11: 11}
