@@ -29,7 +29,8 @@ StatusOr<std::string> IdentityOf(Os& os, const Path& folder) {
   std::string found(id.size(), '\0');
   const Status read = file->ReadAt(0, AsMutableBytes(found));
   if (!absl::IsOutOfRange(read)) TK_RETURN_IF_ERROR(read);
-  if (read.ok() && Hash::FromHex(found)) return found;
+  // One that is found is written again, since the process that made it may have failed to sync it.
+  if (read.ok() && Hash::FromHex(found)) id = found;
   TK_RETURN_IF_ERROR(file->WriteAt(0, AsBytes(id)));
   TK_RETURN_IF_ERROR(file->Sync());
   TK_RETURN_IF_ERROR(os.SyncDirectory(folder));

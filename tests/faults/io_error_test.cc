@@ -18,11 +18,15 @@ Status ErrorOf(Errno error, std::string_view operation) {
   return takes_room ? Error(StatusCode::kResourceExhausted, "injected ENOSPC") : OkStatus();
 }
 
-// Once the disk is well again, the same process goes on, and so does the next after a loss of
-// power.
+// Once the disk is well again, the same process goes on, and so does the next after a kill, a loss
+// of power, or both.
 Status CheckAftermath(Rig& rig) {
-  if (!rig.node) TK_RETURN_IF_ERROR(rig.Start());
   std::mt19937_64 random(RunSeed());
+  Rig next(rig.disk->AfterKill(), rig.ledger);
+  TK_RETURN_IF_ERROR(Annotate(next.Start(), "after a kill"));
+  TK_RETURN_IF_ERROR(Annotate(Rig(next.disk->AfterPowerLoss(0, random), rig.ledger).Audit(),
+                              "after a kill, a restart and a loss of power"));
+  if (!rig.node) TK_RETURN_IF_ERROR(rig.Start());
   TK_RETURN_IF_ERROR(Annotate(Rig(rig.disk->AfterPowerLoss(0.5, random), rig.ledger).Audit(),
                               "after a loss of power at once"));
   // In another project, since a scenario may have filled its own.

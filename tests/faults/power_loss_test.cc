@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/config/setting.h"
 #include "tests/faults/harness/sampling.h"
 #include "tests/faults/harness/scenarios.h"
 #include "tests/support/testing.h"
@@ -102,6 +103,26 @@ TEST(PowerLoss, AnUploadThatEndsWhileItsCommitRecordIsWrittenLeavesNoRecordWitho
   EXPECT_TRUE(Fails(upload.Commit(), StatusCode::kFailedPrecondition, "aborted"));
   rig.os.SetHook(nullptr);
   EXPECT_OK(audit);
+}
+
+TEST(PowerLoss, AFolderStillOwnsItsBucketIfItsFirstStartFailedToSyncItsIdentity) {
+  const server::Places places = {.data = kStorePath,
+                                 .s3 = {.bucket = "tensorkeep",
+                                        .prefix = RandomHash().Hex() + "/",
+                                        .endpoint = Variable("TENSORKEEP_TEST_S3_ENDPOINT"),
+                                        .cache_bytes = 0}};
+  if (places.s3.endpoint.empty()) GTEST_SKIP() << "it needs tools/local_cluster.py";
+  Rig rig;
+  rig.os.SetHook([&](std::string_view operation, const Path& path) {
+    if (operation != "sync" || path.filename() != "IDENTITY") return OkStatus();
+    rig.disk->ForgetUnsyncedWrites(path);
+    return Error(StatusCode::kInternal, "injected");
+  });
+  EXPECT_TRUE(Fails(server::Storage::Open(rig.os, places), StatusCode::kInternal, "injected"));
+  rig.os.SetHook(nullptr);
+  ASSERT_OK(server::Storage::Open(rig.os, places));
+  std::mt19937_64 random(1);
+  EXPECT_OK(server::Storage::Open(*rig.disk->AfterPowerLoss(0, random), places));
 }
 
 }  // namespace

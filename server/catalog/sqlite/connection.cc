@@ -63,8 +63,7 @@ class SqliteConnection final : public SqlConnection {
         // A short log keeps the folder's size close to that of its objects.
         "PRAGMA wal_autocheckpoint = 128",
         "PRAGMA journal_size_limit = 1048576",
-        // A killed process may have logged a commit without syncing it. Make it durable before
-        // anything is deleted or acknowledged because of it.
+        // Empties the log that a killed process has left.
         "PRAGMA wal_checkpoint(TRUNCATE)",
     }));
     return OpenWitness(file.parent_path() / kWitnessFile);

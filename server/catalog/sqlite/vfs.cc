@@ -43,6 +43,14 @@ struct Vfs : sqlite3_vfs {
   Vfs& operator=(const Vfs&) = delete;
   ~Vfs() { sqlite3_vfs_unregister(this); }
 
+  // On a full disk, takes the room from the ballast.
+  Status Write(File& file, uint64_t offset, Bytes bytes) {
+    Status status = file.WriteAt(offset, bytes);
+    while (absl::IsResourceExhausted(status) && ballast.Shed())
+      status = file.WriteAt(offset, bytes);
+    return status;
+  }
+
   Os& os;
   const Path database;
   const std::string name = fmt::format("tensorkeep-{:x}", reinterpret_cast<uintptr_t>(this));
@@ -69,10 +77,7 @@ struct VfsFile : sqlite3_file {
   }
 
   int Write(Bytes bytes, uint64_t offset) const {
-    Status status = file->WriteAt(offset, bytes);
-    while (absl::IsResourceExhausted(status) && vfs.ballast.Shed())
-      status = file->WriteAt(offset, bytes);
-    return CodeOf(status, SQLITE_IOERR_WRITE);
+    return CodeOf(vfs.Write(*file, offset, bytes), SQLITE_IOERR_WRITE);
   }
 
   int Sync() {
@@ -191,6 +196,22 @@ constexpr sqlite3_io_methods kFileMethods = {
         },
 };
 
+// Writes an earlier process's log again in place, and syncs it. If that process's last sync failed,
+// Linux still serves the commit from its cache, but no later sync writes it. A loss of power would
+// then undo a commit that this process has acted on.
+Status MakeLogDurable(Vfs& vfs, const Path& path) {
+  const StatusOr<FileInfo> info = vfs.os.Stat(path);
+  if (!info.ok()) return absl::IsNotFound(info.status()) ? OkStatus() : info.status();
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<File> log, vfs.os.Open(path, OpenMode::kOpenOrCreate));
+  std::vector<std::byte> buffer(std::min(info->size, kMiB));
+  for (uint64_t offset = 0; offset < info->size; offset += buffer.size()) {
+    buffer.resize(std::min<uint64_t>(buffer.size(), info->size - offset));
+    TK_RETURN_IF_ERROR(log->ReadAt(offset, buffer));
+    TK_RETURN_IF_ERROR(vfs.Write(*log, offset, buffer));
+  }
+  return log->Sync();
+}
+
 Status OpenInto(Vfs& vfs, const char* name, int flags, sqlite3_file* memory) {
   memory->pMethods = nullptr;
   if (name == nullptr) return Error(StatusCode::kInternal, "temporary tables belong in memory");
@@ -202,6 +223,7 @@ Status OpenInto(Vfs& vfs, const char* name, int flags, sqlite3_file* memory) {
     TK_ASSIGN_OR_RETURN(const bool locked, file->TryLock());
     if (!locked) return Error(StatusCode::kFailedPrecondition, "another program has {} open", name);
     TK_ASSIGN_OR_RETURN(const FileInfo info, file->Stat());
+    TK_RETURN_IF_ERROR(MakeLogDurable(vfs, sqlite3_filename_wal(name)));
     vfs.ballast.Refill(info.size);
   }
   new (memory) VfsFile{{&kFileMethods}, vfs, std::move(file), is_database};

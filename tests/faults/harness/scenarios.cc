@@ -151,6 +151,19 @@ std::unique_ptr<Rig> Killed() {
   return killed;
 }
 
+// Killed after the log failed to sync a purge, which the next process can read all the same.
+std::unique_ptr<Rig> KilledAfterAFailedSync() {
+  const std::unique_ptr<Rig> rig = ThreeCheckpoints();
+  rig->os.SetHook([&](std::string_view operation, const Path& path) {
+    if (operation != "sync" || path.extension() != ".db-wal") return OkStatus();
+    rig->disk->ForgetUnsyncedWrites(path);
+    return Error(StatusCode::kInternal, "injected");
+  });
+  rig->Purge("p/kept@1").IgnoreError();
+  rig->os.SetHook(nullptr);
+  return std::make_unique<Rig>(rig->disk->AfterKill(), rig->ledger);
+}
+
 }  // namespace
 
 std::vector<Scenario> AllScenarios() {
@@ -228,6 +241,7 @@ std::vector<Scenario> AllScenarios() {
          return rig.Start();
        }},
       {"Recovery", Killed, [](Rig& rig) { return rig.Start(); }},
+      {"RecoveryFromAFailedSync", KilledAfterAFailedSync, [](Rig& rig) { return rig.Start(); }},
   };
 }
 
