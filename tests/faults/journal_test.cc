@@ -2,8 +2,10 @@
 #include <gtest/gtest.h>
 
 #include "server/app/rebuild.h"
+#include "server/catalog/tables/objects.h"
 #include "server/checkpoints/lifecycle/collector.h"
 #include "server/checkpoints/lifecycle/upkeep.h"
+#include "server/checkpoints/offline/reconcile.h"
 #include "server/checkpoints/save/settle.h"
 #include "server/journal/ownership.h"
 #include "tests/faults/harness/rig.h"
@@ -242,6 +244,29 @@ TEST_F(JournalTest, ACutOffCommitGoesToTheTrashIfItsRunHasChanged) {
     EXPECT_EQ(Must(Sample::ReadAndCheck(rig->client(), "p/r@latest")).number, 5);
     EXPECT_OK(rig->CheckNothingLeaks());
   }
+}
+
+TEST_F(JournalTest, ACatalogThatCatchesUpTakesBackWhatItHadHalfReleased) {
+  // In the other history, a reader stops the collector between the commit record and the segments.
+  Rig other(rig_.disk->AfterKill());
+  Must(other.Start());
+  const std::unique_ptr<Checkpoint> reader = Must(other.client().Open("p/r@1"));
+  Must(other.Purge("p/r@1"));
+  ASSERT_FALSE(Must(other.node->store.catalog().Write([&](server::Transaction& tx) {
+    return server::DropReferences(tx, reader->info().id(), /*most=*/1);
+  })));
+
+  AddTag("p/r@1", "kept");
+  rig_.Stop();
+  Must(rig_.disk->Remove(kStorePath / "WITNESS"));
+  for (const char* file : {"catalog.db", "catalog.db-wal"})
+    rig_.disk->Put(kStorePath / file, other.disk->Get(kStorePath / file));
+  rig_.node = std::make_unique<Node>(Must(server::Storage::OpenToFill(rig_.os, {kStorePath})),
+                                     server::Settings());
+  EXPECT_TRUE(Must(server::Reconcile(rig_.node->store, /*despite_gaps=*/false)).was_behind);
+  Must(server::Collect(rig_.node->store));
+  EXPECT_OK(rig_.CheckLedger());
+  EXPECT_OK(rig_.CheckNothingLeaks());
 }
 
 TEST_F(JournalTest, ADryRunAndAListingNeverWriteToTheCatalog) {

@@ -263,5 +263,28 @@ TEST(Scrub, ItKeepsToItsRateAndChecksNothingBeforeItIsDue) {
   EXPECT_EQ(Must(rig.client().List())[0].verified_unix_ms(), rig.os.NowUnixMs());
 }
 
+TEST(Scrub, AnObjectThatIsUnavailableIsNotDamageAndHoldsUpNoOtherCheckpoint) {
+  Rig rig;
+  Must(rig.Start());
+  // The two of project "p" share chunks, and so are scrubbed together.
+  for (const char* name : {"p/r@1", "p/r@2", "q/r@1"}) {
+    Must(rig.Save(name, {1}));
+    rig.os.Advance(std::chrono::days(8));
+  }
+  Path away;
+  rig.os.SetHook([&](std::string_view, const Path& path) {
+    if (path.extension() == ".commit" && away.empty()) away = path;
+    return path == away ? Error(StatusCode::kUnavailable, "away") : OkStatus();
+  });
+  std::set<std::string> checked;
+  const server::Scrubber scrubber = {
+      rig.node->store, [](std::chrono::duration<double>) { return OkStatus(); },
+      [&](const server::CheckpointRow& row) { checked.insert(row.name()); }};
+  EXPECT_TRUE(Fails(scrubber.Run(), StatusCode::kUnavailable, "away"));
+  rig.os.SetHook(nullptr);
+  EXPECT_EQ(checked, (std::set<std::string>{"p/r@2", "q/r@1"}));
+  for (const v1::CheckpointInfo& info : Must(rig.client().List())) EXPECT_FALSE(info.damaged());
+}
+
 }  // namespace
 }  // namespace tensorkeep

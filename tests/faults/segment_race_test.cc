@@ -8,6 +8,7 @@
 #include "tests/faults/harness/cluster.h"
 #include "tests/faults/harness/sample.h"
 #include "tests/support/postgres.h"
+#include "tests/support/test_os.h"
 
 namespace tensorkeep {
 namespace {
@@ -73,12 +74,13 @@ class SegmentRaces : public testing::TestWithParam<int> {
   }
 
   const TempFolder folder_;
+  TestOs os_;
   const Sample sample_{{.number = 2}};
   std::atomic<int> appends_ = 0;
   std::map<int, Rival> rivals_;
   std::vector<std::future<void>> running_;
   Cluster cluster_{
-      Os::Real(), folder_.path(), {}, [this](server::Access access) { BeforeCommit(access); }};
+      os_, folder_.path(), {}, [this](server::Access access) { BeforeCommit(access); }};
   const Client& client_ = cluster_.front().client;
 };
 
@@ -120,6 +122,26 @@ TEST_P(SegmentRaces, AnAbortLeavesNothingStoredOrCharged) {
 TEST_P(SegmentRaces, OneOfTwoAttemptsCounts) {
   Upload upload = Must(client_.Begin("p/r", sample_.source().manifest()));
   ASSERT_OK(WriteAgainst(upload, [&] { EXPECT_OK(upload.Write(sample_.source())); }));
+  ExpectCommitsWhole(upload);
+}
+
+// Here the write fails: just after its first transaction, or just before its second.
+TEST_P(SegmentRaces, OneThatFailsIsGivenUpWithoutWaitingForAWriter) {
+  Upload upload = Must(client_.Begin("p/r", sample_.source().manifest()));
+  const std::string_view failing = GetParam() == 1 ? "create" : "sync";
+  os_.SetHook([failing](std::string_view operation, const Path& path) {
+    const bool fails = operation == failing && path.extension() == ".segment";
+    return fails ? Error(StatusCode::kInternal, "injected") : OkStatus();
+  });
+  std::future<Status> written;
+  ASSERT_OK(cluster_.front().store.catalog().Write([&](server::Transaction& writer) {
+    writer.Flush();
+    written = std::async(std::launch::async,
+                         [&] { return upload.Write(sample_.source(), kFrozenWriter).status(); });
+    EXPECT_EQ(written.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  }));
+  EXPECT_TRUE(Fails(written.get(), StatusCode::kInternal, "injected"));
+  os_.SetHook(nullptr);
   ExpectCommitsWhole(upload);
 }
 
