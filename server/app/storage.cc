@@ -24,15 +24,20 @@ bool UsesFolder(const Places& places) {
 // Returns the folder's random id, creating it on first use. It is kept outside the catalog, so that
 // it survives a rebuild.
 StatusOr<std::string> IdentityOf(Os& os, const Path& folder) {
-  TK_ASSIGN_OR_RETURN(const auto file, os.Open(folder / "IDENTITY", OpenMode::kOpenOrCreate));
+  const Path path = folder / "IDENTITY";
   std::string id = RandomHash().Hex();
   std::string found(id.size(), '\0');
-  const Status read = file->ReadAt(0, AsMutableBytes(found));
-  if (!absl::IsOutOfRange(read)) TK_RETURN_IF_ERROR(read);
-  // One that is found is written again, since the process that made it may have failed to sync it.
-  if (read.ok() && Hash::FromHex(found)) id = found;
-  TK_RETURN_IF_ERROR(file->WriteAt(0, AsBytes(id)));
-  TK_RETURN_IF_ERROR(file->Sync());
+  const StatusOr<std::unique_ptr<File>> file = os.Open(path, OpenMode::kRead);
+  const Status read = file.ok() ? (*file)->ReadAt(0, AsMutableBytes(found)) : file.status();
+  if (!absl::IsNotFound(read) && !absl::IsOutOfRange(read)) TK_RETURN_IF_ERROR(read);
+  if (read.ok() && Hash::FromHex(found)) return found;
+
+  // The file gets its name only once it is synced, so no later start reads an id that may be lost.
+  const Path partial = folder / "IDENTITY.partial";
+  TK_ASSIGN_OR_RETURN(const auto created, os.Open(partial, OpenMode::kOpenOrCreate));
+  TK_RETURN_IF_ERROR(created->WriteAt(0, AsBytes(id)));
+  TK_RETURN_IF_ERROR(created->Sync());
+  TK_RETURN_IF_ERROR(os.Rename(partial, path));
   TK_RETURN_IF_ERROR(os.SyncDirectory(folder));
   return id;
 }

@@ -114,7 +114,7 @@ TEST(PowerLoss, AFolderStillOwnsItsBucketIfItsFirstStartFailedToSyncItsIdentity)
   if (places.s3.endpoint.empty()) GTEST_SKIP() << "it needs tools/local_cluster.py";
   Rig rig;
   rig.os.SetHook([&](std::string_view operation, const Path& path) {
-    if (operation != "sync" || path.filename() != "IDENTITY") return OkStatus();
+    if (operation != "sync" || path.stem() != "IDENTITY") return OkStatus();
     rig.disk->ForgetUnsyncedWrites(path);
     return Error(StatusCode::kInternal, "injected");
   });

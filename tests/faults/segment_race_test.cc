@@ -135,6 +135,7 @@ TEST_P(SegmentRaces, OneThatFailsIsGivenUpWithoutWaitingForAWriter) {
   });
   std::future<Status> written;
   ASSERT_OK(cluster_.front().store.catalog().Write([&](server::Transaction& writer) {
+    writer.Run("SET LOCAL idle_in_transaction_session_timeout = 0");
     writer.Flush();
     written = std::async(std::launch::async,
                          [&] { return upload.Write(sample_.source(), kFrozenWriter).status(); });
