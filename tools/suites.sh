@@ -101,7 +101,7 @@ run_suite() {
   case $1 in
     all)
       phase lint lint
-      for each in release e2e asan tsan teeth s390x cluster conda; do run_suite "$each"; done
+      for each in release e2e asan tsan teeth fuzz s390x cluster conda; do run_suite "$each"; done
       ;;
     release | asan | s390x | conda)
       phase "$1 build" build "$1" all
@@ -125,6 +125,7 @@ run_suite() {
       phase "tools, s390x programs and packages" prepare_slow_python_tests
       phase "tests/e2e over PostgreSQL and S3" run_pytest --cluster tests/e2e
       ;;
+    fuzz) phase "each fuzz target, briefly" tools/fuzz.sh 10 ;;
     image) phase image check_image ;;
     *) refuse_usage ;;
   esac

@@ -13,15 +13,14 @@ namespace {
 constexpr const char* kRemedyPayload = "tensorkeep/remedy";
 
 // Status::ToString shows the payload, so it names the options. In the order of Remedy.
-constexpr auto kOptions = std::to_array<std::string_view>(
+constexpr auto kOptions = std::to_array<const char*>(
     {"opaque", "source_order", "only", "only=*", "only or lossy", "cast, only or lossy", "lossy",
      "order", "format=torch", "model"});
 
 }  // namespace
 
 Status Suggest(Remedy remedy, Status error) {
-  error.SetPayload(kRemedyPayload,
-                   absl::Cord(std::string(kOptions.at(static_cast<size_t>(remedy)))));
+  error.SetPayload(kRemedyPayload, absl::Cord(kOptions.at(static_cast<size_t>(remedy))));
   return error;
 }
 
