@@ -13,9 +13,9 @@ namespace {
 constexpr const char* kRemedyPayload = "tensorkeep/remedy";
 
 // Status::ToString shows the payload, so it names the options. In the order of Remedy.
-constexpr auto kOptions = std::to_array<const char*>(
-    {"opaque", "source_order", "only", "only=*", "only or lossy", "cast, only or lossy", "lossy",
-     "order", "format=torch", "model"});
+constexpr auto kOptions =
+    std::to_array<const char*>({"opaque", "source_order", "only", "only=*", "only or lossy",
+                                "cast, only or lossy", "lossy", "order", "format=torch", "model"});
 
 }  // namespace
 
