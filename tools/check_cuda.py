@@ -1,4 +1,4 @@
-"""Runs the CUDA tests and the stall's benchmark from a wheel, with this Python's own PyTorch.
+"""Runs the CUDA tests and benchmark from a wheel, with this Python's own PyTorch.
 
 It installs the wheel into a temporary folder, and needs no network and no other package.
 """
@@ -33,7 +33,7 @@ def main() -> int:
         )
         checks = [
             ["-m", "unittest", "--verbose", "tests.cuda.test_cuda"],
-            ["-m", "tests.cuda.stall"],
+            ["-m", "tests.cuda.benchmark"],
         ]
 
         def fails(step: list[str]) -> bool:

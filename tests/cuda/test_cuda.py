@@ -3,15 +3,19 @@
 These use unittest, so that `./dev cuda` needs only PyTorch on that machine.
 """
 
+import os
+import subprocess
+import sys
 import tempfile
 import unittest
 
+import numpy as np
 import torch
 
 import tensorkeep as tk
+from tensorkeep._memory.pinned import pin
+from tensorkeep._memory.spare_pages import new_pages
 from tensorkeep._ranks.fingerprints import weighted_sums
-from tensorkeep._transfer.pinned import pinned_array
-from tensorkeep._transfer.spare_pages import new_pages
 from tests.cuda.device import DEVICE
 
 # Of a matrix whose square keeps a GPU busy for a while.
@@ -27,7 +31,8 @@ class CudaTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
-        self.addCleanup(tk.serve(folder.name).close)
+        self.server = tk.serve(folder.name)
+        self.addCleanup(self.server.close)
 
     def test_tensors_of_any_layout_come_back_on_either_device(self):
         base = torch.randn(64, 8, 33, 5, device=DEVICE)
@@ -84,16 +89,83 @@ class CudaTest(unittest.TestCase):
         assert tk.Run("m").restore(second) == 3
         assert_identical(train(second), uninterrupted)
 
+    @unittest.skipIf(DEVICE == "cpu", "the other tests of ranks cover the CPU")
+    def test_ranks_resume_bit_for_bit(self):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
+        torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+        environment = os.environ | {"TENSORKEEP_SERVER": self.server.address}
+        # NCCL refuses two ranks on one GPU.
+        jobs = [(each, "gloo", 2) for each in ("ddp", "zero", "fsdp1", "fsdp2")]
+        for parallelism, backend, ranks in [*jobs, ("fsdp2", "nccl", 1)]:
+            job = [f"--nproc-per-node={ranks}", "-m", "tests.cuda.ranks_job", parallelism, backend]
+            with self.subTest(parallelism=parallelism, backend=backend):
+                subprocess.run([*torchrun, *job], env=environment, check=True, timeout=300)
+
     def test_a_fingerprint_on_the_device_is_the_one_on_the_host(self):
         values, keys = torch.randn(1001, 33).half(), torch.randint(-(2**63), 2**63 - 1, (2, 4096))
         on_device = weighted_sums(values.to(DEVICE), keys.to(DEVICE))
         assert_identical(on_device.cpu(), weighted_sums(values, keys))
 
     @unittest.skipIf(DEVICE == "cpu", "this needs CUDA itself")
-    def test_pinned_memory_is_not_rounded_up(self):
-        pinned = pinned_array(new_pages(2**20 + 1))
-        assert pinned.size == 2**20 + 1
-        assert torch.from_numpy(pinned).is_pinned()
+    def test_a_refusal_to_pin_is_a_warning_and_fails_no_later_kernel(self):
+        pages = new_pages(2**20 + 1)
+        array = np.frombuffer(pages, np.uint8)
+        pin(array, pages, DEVICE)
+        assert torch.from_numpy(array).is_pinned()
+        with self.assertWarnsRegex(UserWarning, "1,048,577 bytes of host memory cannot be pinned"):
+            pin(array, pages, DEVICE)
+        assert torch.ones(3, device=DEVICE).sum() == 3
+
+    @unittest.skipIf(DEVICE == "cpu", "this needs CUDA itself")
+    def test_a_captured_step_goes_on_from_a_restore_bit_for_bit(self):
+        model, inputs = torch.nn.Linear(64, 64, device=DEVICE), torch.randn(8, 64, device=DEVICE)
+        rate = torch.tensor(0.01, device=DEVICE)
+        optimizer = torch.optim.AdamW(model.parameters(), rate, capturable=True)
+        state, graph = {"model": model, "optim": optimizer}, torch.cuda.CUDAGraph()
+
+        def step():
+            optimizer.zero_grad()
+            model(inputs).square().sum().backward()
+            optimizer.step()
+
+        def replayed():
+            for _ in range(3):
+                graph.replay()
+                rate.mul_(0.5)
+            return model.weight.detach().clone()
+
+        # The first step makes the optimizer's state, which a capture may not.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda.synchronize()
+            step()
+            torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            step()
+        run = tk.Run("m")
+        run.save(state, wait=False)
+        uninterrupted = replayed()
+        for options in {}, {"partial": True}:
+            run.restore(state, **options)
+            assert_identical(replayed(), uninterrupted)
+
+    def test_a_state_of_several_batches_is_restored_and_followed(self):
+        shapes = [(4096, 4097), (3,), (2**26 + 1,), (2049, 4096), (5, 7), (4096, 4096)]
+        saved = {f"w{i}": torch.randn(shape, device=DEVICE) for i, shape in enumerate(shapes)}
+        held = {name: torch.zeros_like(each) for name, each in saved.items()}
+        held["w5"] = held["w5"].T
+        run = tk.Run("m", delta=True)
+        run.save(saved)
+        with tk.follow("m", into=held) as follower:
+            next(follower)
+            assert_identical(held, saved)
+            for each in saved.values():
+                each.view(-1)[::97] += 1
+            run.save(saved)
+            next(follower)
+            assert_identical(held, saved)
+        run.restore(held, 1)
+        assert_identical(held, tk.load("m@1", device=DEVICE))
+        assert not torch.equal(held["w2"], saved["w2"])
 
     def test_a_tensor_that_the_state_lacks_comes_back_on_the_device(self):
         saved, state = {"ema": {"w": torch.randn(3, device=DEVICE)}}, {"ema": {}}

@@ -37,6 +37,32 @@ def test_an_optimizer_that_dcp_saved_keeps_its_state():
     assert_same_values(fresh["optim"].state_dict(), saved["optim"].state_dict())
 
 
+@pytest.mark.parametrize("partial", [False, True])
+def test_an_optimizer_keeps_the_tensors_of_its_rates_and_step_counts(partial):
+    def with_rates(first, second):
+        model = torch.nn.Linear(3, 2)
+        groups = [{"params": [model.weight], "lr": first}, {"params": [model.bias], "lr": second}]
+        optimizer = torch.optim.Adam(groups)
+        model(torch.randn(3)).sum().backward()
+        optimizer.step()
+        return {"model": model, "optim": optimizer}
+
+    saved = with_rates(torch.tensor(0.5), torch.tensor(0.25))
+    saved["optim"].step()
+    tk.Run("m").save(saved)
+    rates = torch.tensor(1.0), torch.tensor(1.0)
+    state = with_rates(*rates)
+    count = state["optim"].state[state["model"].bias]["step"]
+    tk.Run("m").restore(state, partial=partial)
+    assert (*rates, count) == (0.5, 0.25, 2)
+    assert state["optim"].param_groups[1]["lr"] is rates[1]
+    assert state["optim"].state[state["model"].bias]["step"] is count
+
+    sharing = with_rates(*[torch.tensor(1.0)] * 2)
+    tk.Run("m").restore(sharing, partial=partial)
+    assert [group["lr"] for group in sharing["optim"].param_groups] == [0.5, 0.25]
+
+
 def test_another_kind_of_optimizer_is_a_mismatch():
     tk.save(job(torch.optim.SGD, 1), "m")
     with pytest.raises(tk.MismatchError, match="the state a Adam"):

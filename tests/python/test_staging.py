@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import tensorkeep as tk
+from tensorkeep._memory.spare_pages import SparePages
 from tensorkeep._state.live.sizes import staged_bytes_of
-from tensorkeep._transfer.spare_pages import SparePages
 
 MIB = 2**20
 

@@ -1,6 +1,7 @@
 """Classes and tensors of other kinds come back as what they were, without pickle."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import logging.config
@@ -17,9 +18,9 @@ from torch.testing._internal.logging_tensor import LoggingTensor
 from torch.testing._internal.two_tensor import TwoTensor
 
 import tensorkeep as tk
+from tensorkeep._memory.pinned import pin
+from tensorkeep._memory.spare_pages import new_pages
 from tensorkeep._ranks.fingerprints import weighted_sums
-from tensorkeep._transfer.pinned import pinned_array
-from tensorkeep._transfer.spare_pages import new_pages
 from tests.e2e.tensors import assert_same_values, random_bits
 from tests.python import scripts
 
@@ -200,7 +201,12 @@ def test_a_shard_must_be_a_box_of_its_tensor():
 def test_pinned_memory_has_its_exact_size_and_is_unpinned_when_dropped(monkeypatch):
     runtime = unittest.mock.Mock(**{"cudaHostRegister.return_value": 0})
     monkeypatch.setattr(torch.cuda, "cudart", lambda: runtime)
-    part = pinned_array(new_pages(33 * 2**20))[1:]
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    pages = new_pages(33 * 2**20)
+    whole = np.frombuffer(pages, np.uint8)
+    pin(whole, pages, "cuda:1")
+    part = whole[1:]
+    del whole
     address, size, _ = runtime.cudaHostRegister.call_args.args
     assert (address + 1, size) == (part.ctypes.data, 33 * 2**20)
     runtime.cudaHostUnregister.assert_not_called()

@@ -53,7 +53,7 @@ def test_tensors_that_overlap_get_each_change_once(link, monkeypatch, bounce_byt
         square = flat.view(1024, 1024)
         return {"columns": square[:, :9], "rows": square[5:700], "flat": flat, "turned": square.T}
 
-    monkeypatch.setattr(batches, "_BOUNCE_BYTES", bounce_bytes)
+    monkeypatch.setattr(batches, "_LEAST_BATCH_BYTES", bounce_bytes)
     values, held = torch.randn(2**20), torch.zeros(2**20)
     with tk.follow("r", into=with_views(held), server=link.address) as follower:
         for _ in range(3):
@@ -135,7 +135,7 @@ def test_a_follower_waits_for_a_tag_and_goes_back_with_a_rollback():
 
 
 def test_after_an_error_the_state_is_the_old_version_and_the_next_call_goes_on(server, monkeypatch):
-    monkeypatch.setattr(batches, "_BOUNCE_BYTES", 1)
+    monkeypatch.setattr(batches, "_LEAST_BATCH_BYTES", 1)
     weights = {name: torch.randn(600, 1024).bfloat16() for name in "abc"}
     held = {name: torch.zeros(1024, 600, dtype=torch.bfloat16).T for name in weights}
     tk.save(weights, "policy")

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import tensorkeep as tk
+from tensorkeep._memory.free_memory import free_memory_bytes
 from tensorkeep._transfer import background
-from tensorkeep._transfer.free_memory import free_memory_bytes
 from tests.python import scripts
 from tests.python.test_run import resident_bytes
 from tests.support.programs import Relay, Server, wait_until

@@ -8,6 +8,8 @@ import numpy as np
 
 Tensor: TypeAlias = Any
 
+_ALIGNMENT = 64
+
 
 def imported_torch() -> Any:
     """Returns the torch module, or None if the program has not imported it."""
@@ -37,6 +39,10 @@ def is_plain(tensor: Tensor) -> bool:
         and tensor.layout is torch.strided
         and not (tensor.is_quantized or tensor.is_nested)
     )
+
+
+def is_on_gpu(tensor: Tensor) -> bool:
+    return bool(getattr(tensor, "is_cuda", False))
 
 
 def has_memory(tensor: Tensor) -> bool:
@@ -152,6 +158,19 @@ def plain_like(tensor: Tensor) -> Tensor:
     if isinstance(tensor, np.ndarray):
         return np.empty(tensor.shape, tensor.dtype.newbyteorder("="))
     return imported_torch().empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+
+
+def aligned(size: int) -> int:
+    """Rounds a size up, so that values of any dtype can follow it in a buffer."""
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def laid_over(buffer: Any, offset: int, like: Tensor) -> Tensor:
+    """As `plain_like`, but in an array of bytes, at an `aligned` offset. `like` is not empty."""
+    memory = buffer[offset : offset + like.nbytes]
+    if isinstance(like, np.ndarray):
+        return memory.view(like.dtype.newbyteorder("=")).reshape(like.shape)
+    return imported_torch().from_numpy(memory).view(like.dtype).view(like.shape)
 
 
 def assign(target: Tensor, values: Tensor) -> None:

@@ -25,8 +25,8 @@ from typing import NamedTuple
 
 from tensorkeep import _native, _notices
 from tensorkeep._client import Checkpoint
+from tensorkeep._memory.free_memory import free_memory_bytes
 from tensorkeep._ranks.group import Ranks, require_same
-from tensorkeep._transfer.free_memory import free_memory_bytes
 from tensorkeep._transfer.outages import Probe
 from tensorkeep._transfer.saving import Save
 from tensorkeep._transfer.staging import Staging

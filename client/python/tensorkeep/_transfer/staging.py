@@ -1,24 +1,39 @@
 """Gives the C++ client the addresses of tensors, and copies those that it cannot read in place."""
 
+import collections
+import contextlib
 import itertools
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkeep import _native
+from tensorkeep._memory.pinned import pin
+from tensorkeep._memory.spare_pages import SparePages, new_pages, touch
 from tensorkeep._state.nodes import Span
 from tensorkeep._state.save.snapshot import Piece
-from tensorkeep._state.tensors import Tensor, address_of, imported_torch, resolved
-from tensorkeep._transfer.pinned import pinned_array
-from tensorkeep._transfer.spare_pages import SparePages, new_pages
+from tensorkeep._state.tensors import (
+    Tensor,
+    address_of,
+    aligned,
+    assign,
+    imported_torch,
+    is_on_gpu,
+    laid_over,
+    resolved,
+)
 
-_ALIGNMENT = 64
 # A smaller buffer is not worth preparing.
 _LEAST_SPARE_BYTES = 2**24
 
 
-def _is_on_gpu(tensor: Tensor) -> bool:
-    return bool(getattr(tensor, "is_cuda", False))
+class _Copy(NamedTuple):
+    """A tensor that is not empty, and its place in the buffer."""
+
+    size: int
+    offset: int
+    data: Tensor
 
 
 class Staging:
@@ -26,7 +41,7 @@ class Staging:
 
     def __init__(self) -> None:
         self._buffer: Any = np.empty(0, np.uint8)
-        self._pinned = False
+        self._is_for_gpu = False
         self._spare: SparePages | None = None
         # A CUDA stream for each GPU.
         self._streams: dict[Any, Any] = {}
@@ -45,74 +60,85 @@ class Staging:
     def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
         """Returns the memory of each piece. It is valid until the next call and, unless `copy_all`
         is true, only as long as the pieces are alive."""
-        addresses = [address_of(piece.data) for piece in pieces]
         offsets, end = {}, 0
-        for index, address in enumerate(addresses):
-            if copy_all or address is None:
-                offsets[index] = end
-                end += -(-pieces[index].data.nbytes // _ALIGNMENT) * _ALIGNMENT
-        gpus = {
-            pieces[i].data.device
-            for i in offsets
-            if addresses[i] is None and _is_on_gpu(pieces[i].data)
-        }
-        start = self._reserve(end, pinned=bool(gpus))
-        for gpu in gpus:
-            self._start_stream(gpu)
+        on_gpus: dict[Any, list[_Copy]] = collections.defaultdict(list)
+        on_host: list[tuple[int | None, _Copy]] = []
+        for index, (_, _, data, _) in enumerate(pieces):
+            size = data.nbytes
+            if size and is_on_gpu(data):
+                on_gpus[data.device].append(_Copy(size, end, data))
+            elif size and ((address := address_of(data)) is None or copy_all):
+                on_host.append((address, _Copy(size, end, data)))
+            else:
+                continue
+            offsets[index], end = end, end + aligned(size)
+        start = self._reserve(end, gpu=next(iter(on_gpus), None))
 
-        spans: list[Span] = []
-        copies = []
-        for index, ((blob, offset, data, _), address) in enumerate(
-            zip(pieces, addresses, strict=True)
-        ):
-            size, buffer_offset = data.nbytes, offsets.get(index)
-            if buffer_offset is not None:
-                if address is not None:
-                    copies.append((address, start + buffer_offset, size))
-                elif size > 0:
-                    self._convert(data, self._buffer[buffer_offset : buffer_offset + size])
-                address = start + buffer_offset
-            spans.append((blob.name, offset, data.shape, address or 0, size))
-        _native.copy_memory(copies)
-        for gpu in gpus:
-            self._streams[gpu].synchronize()
-        return spans
+        # The host does all of its own work while the GPUs copy.
+        with self._copying_from(on_gpus):
+            self._copy_on_host(on_host, start)
+            return [
+                (
+                    blob.name,
+                    box_offset,
+                    data.shape,
+                    start + offsets[index] if index in offsets else address_of(data) or 0,
+                    data.nbytes,
+                )
+                for index, (blob, box_offset, data, _) in enumerate(pieces)
+            ]
 
     def copies_of(self, spans: list[Span]) -> list[Span]:
         """Copies memory that is staged already. The result is valid until the next call."""
-        sizes = [-(-span[4] // _ALIGNMENT) * _ALIGNMENT for span in spans]
-        start = self._reserve(sum(sizes), pinned=False)
-        addresses = itertools.accumulate(sizes, initial=start)
+        sizes = [aligned(span[4]) for span in spans]
+        addresses = itertools.accumulate(sizes, initial=self._reserve(sum(sizes)))
         pairs = list(zip(spans, addresses, strict=False))
         _native.copy_memory([(span[3], to, span[4]) for span, to in pairs])
         return [(*span[:3], to, span[4]) for span, to in pairs]
 
-    def _start_stream(self, gpu: Any) -> None:
-        """Has our stream wait for the work that the job has queued, which makes the values."""
-        cuda = imported_torch().cuda
-        if gpu not in self._streams:
-            self._streams[gpu] = cuda.Stream(gpu)
-        self._streams[gpu].wait_stream(cuda.current_stream(gpu))
-
-    def _reserve(self, size: int, pinned: bool) -> int:
-        if size > self._buffer.size or pinned > self._pinned:
+    def _reserve(self, size: int, gpu: Any = None) -> int:
+        """Returns the address of at least `size` bytes, which are pinned if there is a `gpu`."""
+        if size > self._buffer.size or (gpu is not None and not self._is_for_gpu):
             # Free the old buffer first, so that the two never take up memory together.
-            self._buffer, self._pinned = np.empty(0, np.uint8), False
+            self._buffer, self._is_for_gpu = np.empty(0, np.uint8), False
             spare, self._spare = self._spare, None
             pages = spare.take(max(size, 1)) if spare else new_pages(size)
-            self._buffer = pinned_array(pages) if pinned else np.frombuffer(pages, np.uint8)
-            self._pinned = pinned
+            buffer = np.frombuffer(pages, np.uint8)
+            if gpu is not None:
+                # A GPU's writes do not tell the kernel that spare pages are in use again.
+                touch(pages)
+                pin(buffer, pages, gpu)
+            self._buffer, self._is_for_gpu = buffer, gpu is not None
         return int(self._buffer.ctypes.data)
 
-    def _convert(self, data: Tensor, destination: Any) -> None:
-        if isinstance(data, np.ndarray):
-            destination.view(data.dtype.newbyteorder("=")).reshape(data.shape)[...] = data
-            return
-        torch = imported_torch()
-        target = torch.from_numpy(destination).view(data.dtype).view(data.shape)
-        # Resolve first: a non-blocking copy would conjugate on the host before the values arrive.
-        if data.is_cuda:
-            with torch.cuda.stream(self._streams[data.device]):
-                target.copy_(resolved(data), non_blocking=True)
-        else:
-            target.copy_(resolved(data))
+    def _copy_on_host(self, copies: list[tuple[int | None, _Copy]], start: int) -> None:
+        """Each copy comes with the `address_of` its tensor."""
+        plain = []
+        for address, (size, offset, data) in copies:
+            if address is not None:
+                plain.append((address, start + offset, size))
+            else:
+                values = data if isinstance(data, np.ndarray) else resolved(data)
+                assign(laid_over(self._buffer, offset, data), values)
+        _native.copy_memory(plain)
+
+    @contextlib.contextmanager
+    def _copying_from(self, on_gpus: dict[Any, list[_Copy]]) -> Iterator[None]:
+        """Queues the copies, and waits for them at the end. It waits after an error too, or they
+        could overwrite the next save's values."""
+        with contextlib.ExitStack() as at_end:
+            for gpu, copies in on_gpus.items():
+                cuda = imported_torch().cuda
+                if gpu not in self._streams:
+                    self._streams[gpu] = cuda.Stream(gpu)
+                stream = self._streams[gpu]
+                # The work that the job has queued makes the values.
+                stream.wait_stream(cuda.current_stream(gpu))
+                at_end.callback(stream.synchronize)
+                with cuda.stream(stream):
+                    # Large ones first, so that the GPU is busy while the small ones are queued.
+                    for _, offset, data in sorted(copies, key=lambda copy: -copy.size):
+                        # Unresolved, a value would be conjugated on the host before it arrives.
+                        target = laid_over(self._buffer, offset, data)
+                        target.copy_(resolved(data), non_blocking=True)
+            yield

@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from tensorkeep import _native
 from tensorkeep._state.nodes import Shape, Span
-from tensorkeep._state.tensors import Tensor, address_of, assign, is_plain, plain_like
+from tensorkeep._state.restore.bouncing import BounceBuffer
+from tensorkeep._state.tensors import Tensor, address_of, aligned, assign, is_plain, plain_like
 
-# Tensors that the C++ client cannot fill directly, such as a GPU's, pass through bounce buffers in
-# host memory. A batch ends when its buffers reach this size.
-_BOUNCE_BYTES = 2**30
+# Tensors that the C++ client cannot fill directly, such as a GPU's, pass through a buffer in host
+# memory, in batches. Each batch costs a few round trips, and each byte of the buffer costs time to
+# touch and to pin. So there are about this many batches, within these bounds on their sizes.
+_BATCH_COUNT = 16
+_LEAST_BATCH_BYTES = 2**27
+_MOST_BATCH_BYTES = 2**30
 
 
 class Read(NamedTuple):
@@ -37,29 +41,36 @@ class Batch:
     def size(self) -> int:
         return sum(span[4] for span in self.spans) + sum(r.target.nbytes for r in self.bounced)
 
-    def load(self, stored: _native.Checkpoint) -> None:
-        buffers = [plain_like(read.target) for read in self.bounced]
+    def bounce_bytes(self) -> int:
+        return sum(aligned(read.target.nbytes) for read in self.bounced)
+
+    def load(self, stored: _native.Checkpoint, bounce: BounceBuffer) -> None:
+        buffers = bounce.stand_ins(self._targets())
         stored.load(self._spans_with(buffers), self._all_dtypes())
-        self._copy_back(buffers)
+        bounce.copy_out(buffers, self._targets())
 
     def fetch_update(
-        self, stored: _native.Checkpoint, base_id: str, shared: Container[int]
+        self, stored: _native.Checkpoint, bounce: BounceBuffer, base_id: str, shared: Container[int]
     ) -> _native.Update:
         """`shared` has the ids of the tensors that another batch may change."""
-        buffers = self._present_values()
-        self._kept = {i: buffers[i] for i, r in enumerate(self.bounced) if id(r.target) in shared}
+        buffers = self._present_values(bounce)
+        for index, read in enumerate(self.bounced):
+            if id(read.target) in shared:
+                self._kept[index] = plain_like(read.target)
+                assign(self._kept[index], buffers[index])
         return stored.fetch_update(self._spans_with(buffers), self._all_dtypes(), base_id)
 
-    def apply(self, update: _native.Update) -> None:
-        buffers = self._present_values()
+    def apply(self, update: _native.Update, bounce: BounceBuffer) -> None:
+        buffers = self._present_values(bounce)
         update.apply(self._spans_with(buffers))
-        self._copy_back(buffers)
+        bounce.copy_out(buffers, self._targets())
 
-    def _present_values(self) -> list[Tensor]:
-        buffers = [plain_like(read.target) for read in self.bounced]
-        for buffer, read in zip(buffers, self.bounced, strict=True):
-            target = read.target
-            assign(buffer, target.detach() if hasattr(target, "detach") else target)
+    def _targets(self) -> list[Tensor]:
+        return [read.target for read in self.bounced]
+
+    def _present_values(self, bounce: BounceBuffer) -> list[Tensor]:
+        buffers = bounce.stand_ins(self._targets())
+        bounce.copy_in(self._targets(), buffers)
         return [self._kept.get(i, buffer) for i, buffer in enumerate(buffers)]
 
     def _spans_with(self, buffers: list[Tensor]) -> list[Span]:
@@ -71,27 +82,33 @@ class Batch:
     def _all_dtypes(self) -> list[str]:
         return self.dtypes + [read.dtype for read in self.bounced]
 
-    def _copy_back(self, buffers: list[Tensor]) -> None:
-        for read, buffer in zip(self.bounced, buffers, strict=True):
-            assign(read.target, buffer)
-
 
 def batches_of(direct: list[Span], reads: list[Read]) -> list[Batch]:
     """`direct` is memory that takes its tensors' stored dtypes. Only the first batch fills any
     memory directly."""
-    batches, bounce_bytes = [Batch(direct, [""] * len(direct))], 0
+    batches, bounced = [Batch(direct, [""] * len(direct))], []
     for read in reads:
-        if bounce_bytes >= _BOUNCE_BYTES:
-            batches.append(Batch())
-            bounce_bytes = 0
-        size = read.target.nbytes
         if (address := address_of(read.target)) is None:
-            batches[-1].bounced.append(read)
-            bounce_bytes += size
+            bounced.append(read)
         else:
-            batches[0].spans.append((read.name, read.offset, read.shape, address, size))
+            span = read.name, read.offset, read.shape, address, read.target.nbytes
+            batches[0].spans.append(span)
             batches[0].dtypes.append(read.dtype)
+    sizes = [read.target.nbytes for read in bounced]
+    wanted = min(max(sum(sizes) // _BATCH_COUNT, _LEAST_BATCH_BYTES), _MOST_BATCH_BYTES)
+    # The buffer must hold the largest tensor in any case.
+    limit, filled = max(wanted, max(sizes, default=0)), 0
+    for read, size in zip(bounced, sizes, strict=True):
+        if filled + size > limit:
+            batches.append(Batch())
+            filled = 0
+        batches[-1].bounced.append(read)
+        filled += size
     return batches if direct or reads else []
+
+
+def buffer_for(batches: list[Batch]) -> BounceBuffer:
+    return BounceBuffer(max((batch.bounce_bytes() for batch in batches), default=0))
 
 
 def _sharing_memory(batches: list[Batch]) -> set[int]:
@@ -114,18 +131,18 @@ class Updater:
     def __init__(self, base_id: str) -> None:
         """`base_id` is the checkpoint that the tensors hold, or "" if that is not known."""
         self._base_id = base_id
-        self._fetched: list[tuple[Batch, _native.Update]] = []
+        self._fetched: list[tuple[Batch, _native.Update, BounceBuffer]] = []
         self.fetched_bytes = 0
 
     def fetch(self, stored: _native.Checkpoint, batches: list[Batch]) -> None:
-        shared = _sharing_memory(batches)
+        shared, bounce = _sharing_memory(batches), buffer_for(batches)
         for batch in batches:
-            update = batch.fetch_update(stored, self._base_id, shared)
+            update = batch.fetch_update(stored, bounce, self._base_id, shared)
             self._base_id = update.base_id
             self.fetched_bytes += update.fetched_bytes
-            self._fetched.append((batch, update))
+            self._fetched.append((batch, update, bounce))
 
     def apply(self) -> None:
         while self._fetched:
-            batch, update = self._fetched.pop(0)
-            batch.apply(update)
+            batch, update, bounce = self._fetched.pop(0)
+            batch.apply(update, bounce)

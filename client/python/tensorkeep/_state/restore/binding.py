@@ -161,6 +161,10 @@ class Binder:
         ):
             self._claim(fill)
 
+    def is_bound(self, tensor: Tensor) -> bool:
+        """Whether this plain tensor's memory is to receive a stored tensor."""
+        return identity_of(tensor) in self._bound
+
     def _claim(self, fill: _InPlaceFill) -> bool:
         """Claims the live memory. Returns False if any is broadcast or bound to another tensor."""
         for name, _, values in fill.leaves:

@@ -27,7 +27,7 @@ from tensorkeep._state.nodes import (
     kind_of,
     quoted,
 )
-from tensorkeep._state.restore.batches import Batch, Read, Updater, batches_of
+from tensorkeep._state.restore.batches import Batch, Read, Updater, batches_of, buffer_for
 from tensorkeep._state.restore.slices import Slice
 from tensorkeep._state.tensors import (
     Tensor,
@@ -263,8 +263,10 @@ class Loader:
         if self.updater and self._is_in_place:
             self.updater.apply()
         else:
-            for batch in self._batches():
-                batch.load(self.stored)
+            batches = self._batches()
+            bounce = buffer_for(batches)
+            for batch in batches:
+                batch.load(self.stored, bounce)
                 if self.updater:
                     self.updater.fetched_bytes += batch.size()
         self._warn_of_overflow()

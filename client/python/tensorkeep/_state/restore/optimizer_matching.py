@@ -3,6 +3,7 @@
 A *slot* is one value of a parameter's state, such as Adam's `exp_avg`.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensorkeep._state.alternatives import is_partial
 from tensorkeep._state.live.optimizers import Param, innermost, undo_casts
 from tensorkeep._state.nodes import Node, computed, constant, join, kind_of, map_of, quoted
 from tensorkeep._state.restore.binding import Binder, spec_of
+from tensorkeep._state.restore.held_tensors import HeldTensors
 from tensorkeep._state.restore.load_hooks import LoadHooks
 from tensorkeep._state.restore.loader import is_castable
 from tensorkeep._state.restore.matching import MatchContext
@@ -133,14 +135,15 @@ class OptimizerMatcher:
             if not self._resolver.is_foreign(value):
                 values[key] = context.without_template(value, join(path, key), self._binder)
         loaded = map_of((constant(key), values[key]) for key in saved if key in values)
-        return computed(self._guard_dtypes, loaded)
+        return computed(functools.partial(self._mend_after_load, HeldTensors(self._holder)), loaded)
 
-    def _guard_dtypes(self, loaded: dict[str, Any]) -> dict[str, Any]:
+    def _mend_after_load(self, held: HeldTensors, loaded: dict[str, Any]) -> dict[str, Any]:
         # Leave out a parameter whose saved dtype is unknown. Its dtype may have changed since, and
         # then PyTorch's cast is right.
         params = [param for param in self._params if self._specs or param.in_state]
         slots = dict(loaded["state"])
         self._context.at_end.append(lambda: undo_casts(self._holder, params, slots))
+        self._context.at_end.append(lambda: held.put_back(self._context.in_place.is_bound))
         return loaded
 
     def _add_mismatch(self, saved: object, live: object, path: str = "") -> None:

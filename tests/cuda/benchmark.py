@@ -1,5 +1,6 @@
-"""For how long a background save holds up a job on a GPU. Fails if that misses its target."""
+"""For how long a save and a restore hold up a job on a GPU. Fails if the save misses its target."""
 
+import functools
 import statistics
 import sys
 import tempfile
@@ -26,8 +27,7 @@ def seconds_of(function):
     return time.perf_counter() - start
 
 
-def measure():
-    state = {name: torch.randn(shape, device=DEVICE) for name, shape in gpt2_with_adamw().items()}
+def measure_stall(state):
     pinned = {name: torch.zeros(each.shape, pin_memory=HAS_GPU) for name, each in state.items()}
 
     def copy():
@@ -48,6 +48,29 @@ def measure():
     return ratio
 
 
+def measure_restore(state, folder):
+    tk.save(state, "restore")
+    torch.save(state, f"{folder}/state.pt")
+
+    def from_file():
+        for name, tensor in torch.load(f"{folder}/state.pt", "cpu", mmap=True).items():
+            state[name].copy_(tensor)
+
+    # The first reads of a checkpoint bring it into the page cache.
+    restore = functools.partial(tk.Run("restore").restore, state)
+    rounds = [(seconds_of(restore), seconds_of(from_file)) for _ in range(2 + ROUNDS)][2:]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    report("Seconds of a warm restore", ours)
+    report("Its rate / that of a mapped file, into the same tensors", theirs / ours)
+
+
+def main():
+    state = {name: torch.randn(shape, device=DEVICE) for name, shape in gpt2_with_adamw().items()}
+    with tempfile.TemporaryDirectory() as folder, tk.serve(f"{folder}/store"):
+        ratio = measure_stall(state)
+        measure_restore(state, folder)
+    return HAS_GPU and ratio > TARGET
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, tk.serve(folder):
-        sys.exit(measure() > TARGET and HAS_GPU)
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""Keeps an optimizer's tensors through its `load_state_dict`, which puts new ones in their places.
+
+A CUDA graph that has captured the optimizer's step goes on using the old tensors, such as the step
+counts and the learning rate. So does a job that sets the rate through a tensor of its own.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensorkeep._state.tensors import Tensor, assign, identity_of, is_instance, is_plain
+
+
+def _dicts_of(optimizer: Any) -> Iterator[tuple[object, dict[Any, Any]]]:
+    """Yields each group's settings and each parameter's state, with a key that outlasts a load."""
+    for number, group in enumerate(optimizer.param_groups):
+        yield ("group", number), group
+    for parameter, slots in optimizer.state.items():
+        if isinstance(slots, dict):
+            yield id(parameter), slots
+
+
+def _is_torch_tensor(value: Any) -> bool:
+    return is_instance(value, "torch", "Tensor") and is_plain(value)
+
+
+def _form_of(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.requires_grad
+
+
+class HeldTensors:
+    def __init__(self, optimizer: Any) -> None:
+        """Notes the optimizer's tensors of one element, or all of them if a graph may hold them."""
+        self._optimizer = optimizer
+        is_capturable = any(group.get("capturable") for group in optimizer.param_groups)
+        self._held = {
+            (place, key): value
+            for place, values in _dicts_of(optimizer)
+            for key, value in values.items()
+            if _is_torch_tensor(value) and (is_capturable or value.numel() == 1)
+        }
+
+    def put_back(self, is_restored: Callable[[Tensor], bool]) -> None:
+        """Moves the loaded values into the noted tensors, and gives the optimizer those again.
+
+        It leaves alone a tensor that `is_restored` in its own right. A tensor that was in several
+        places returns only to those that now share one tensor too.
+        """
+        places = [
+            (values, key, old, new)
+            for place, values in _dicts_of(self._optimizer)
+            for key, new in values.items()
+            if (old := self._held.get((place, key))) is not None and _is_torch_tensor(new)
+        ]
+        # For each old tensor, the one whose values it is to have.
+        sources = {identity_of(old): old for _, _, old, new in places if new is old}
+        for values, key, old, new in places:
+            if new is old or _form_of(new) != _form_of(old) or is_restored(old):
+                continue
+            if identity_of(sources.setdefault(identity_of(old), new)) == identity_of(new):
+                assign(old, new.detach())
+                values[key] = old
