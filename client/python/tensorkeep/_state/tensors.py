@@ -115,7 +115,8 @@ def identity_of(tensor: Tensor) -> tuple[object, ...]:
     # An empty shard has no address, but ranks should agree on what is tied.
     place = tensor.data_ptr() or (tensor.untyped_storage()._cdata, tensor.storage_offset())
     flags = tensor.is_conj(), tensor.is_neg()
-    if tensor.is_cpu and tensor.is_contiguous() and not any(flags):
+    # CUDA gives the host and all GPUs one space of addresses.
+    if (tensor.is_cpu or tensor.is_cuda) and tensor.is_contiguous() and True not in flags:
         return identity_at(place, tensor.dtype, tensor.shape)
     return place, tensor.device, tensor.dtype, tensor.shape, tensor.stride(), flags
 

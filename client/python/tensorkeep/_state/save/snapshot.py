@@ -111,7 +111,8 @@ class SnapshotBuilder:
     def _blob(self, path: str, whole: Tensor | Sharded, local: Tensor | None) -> Blob:
         device = ""
         if local is not None and not isinstance(local, np.ndarray):
-            device = "cpu" if local.is_cpu else local.device.type
+            # The flags are several times quicker to read than the device.
+            device = "cpu" if local.is_cpu else "cuda" if local.is_cuda else local.device.type
         return Blob(
             self._claim(path),
             dtype_name(whole.dtype),
