@@ -144,7 +144,7 @@ soak() {
       run_races 1
       ;;
     kills | overload)
-      build release programs tensorkeep-job
+      build release programs tensorkeep-job tensorkeep-probe
       install_package
       TENSORKEEP_SOAK=1 build/venv/bin/pytest --capture=no "tests/faults/test_$1.py"
       ;;

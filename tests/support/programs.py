@@ -104,9 +104,9 @@ class Listener:
 class Relay(Listener):
     """A link to a server that has a delay, or a limit on its rate."""
 
-    def __init__(self, server, round_trip_ms=0, bytes_per_second=0):
+    def __init__(self, server, round_trip_ms=0, bytes_per_second=0, under=()):
         link = server.address.rpartition(":")[2], str(round_trip_ms), str(bytes_per_second)
-        super().__init__([*program("tensorkeep-probe"), "relay", *link])
+        super().__init__([*under, *program("tensorkeep-probe"), "relay", *link])
 
 
 class Server(Listener):

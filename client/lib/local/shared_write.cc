@@ -14,24 +14,29 @@ constexpr uint64_t kSlotBytes = kMaxChunkBytes;
 // Presents a call of WriteShared as a call of Write.
 class RingStream final : public wire::Stream {
  public:
-  RingStream(wire::Stream& call, SharedMemory& memory) : call_(call), memory_(memory) {}
+  using TakeMemory = absl::FunctionRef<SharedMemory*()>;
+
+  // Takes memory only for the first message with data. The message before that fails if the server
+  // has refused the call, so a busy server's many refusals cost no memory.
+  RingStream(wire::Stream& call, TakeMemory take_memory) : call_(call), take_memory_(take_memory) {}
 
   Status Send(const google::protobuf::Message& message, const wire::Payload* payload) override {
     v1::WriteSharedRequest request;
     request.mutable_write()->CopyFrom(message);
-    if (std::exchange(is_first_, false)) {
+    if (payload == nullptr) return call_.Send(request);
+    if (memory_ == nullptr) {
+      memory_ = take_memory_();
+      if (memory_ == nullptr) return Error(StatusCode::kUnimplemented, "there is no shared memory");
       v1::SharedMemoryAddress& address = *request.mutable_memory();
-      address.set_process(memory_.address().process);
-      address.set_fd(memory_.address().descriptor);
-      address.set_secret(memory_.address().secret.Encode());
+      address.set_process(memory_->address().process);
+      address.set_fd(memory_->address().descriptor);
+      address.set_secret(memory_->address().secret.Encode());
     }
-    if (payload != nullptr) {
-      if (filled_count_ >= kSlots) TK_RETURN_IF_ERROR(AwaitFreeSlot());
-      request.set_offset(filled_count_++ % kSlots * kSlotBytes);
-      request.set_size(payload->size());
-      wire::PayloadReader(*payload).CopyTo(
-          memory_.writable_bytes().subspan(request.offset(), request.size()));
-    }
+    if (filled_count_ >= kSlots) TK_RETURN_IF_ERROR(AwaitFreeSlot());
+    request.set_offset(filled_count_++ % kSlots * kSlotBytes);
+    request.set_size(payload->size());
+    wire::PayloadReader(*payload).CopyTo(
+        memory_->writable_bytes().subspan(request.offset(), request.size()));
     return call_.Send(request);
   }
 
@@ -47,8 +52,8 @@ class RingStream final : public wire::Stream {
   }
 
   wire::Stream& call_;
-  SharedMemory& memory_;
-  bool is_first_ = true;
+  const TakeMemory take_memory_;
+  SharedMemory* memory_ = nullptr;
   uint64_t filled_count_ = 0;
 };
 
@@ -68,18 +73,16 @@ StatusOr<bool> SharedWriter::Write(Connection::Body body, const std::stop_token&
                       connection_.OffersShortcut(kSharedWritesFeature, stop));
   if (!is_offered) return false;
   std::unique_ptr<SharedMemory> memory;
+  const auto take_memory = [&] { return (memory = TakeMemory()).get(); };
+  const auto attempt = [&](wire::Stream& call) {
+    // The server may still be reading the memory of an attempt that has failed.
+    memory.reset();
+    RingStream ring(call, take_memory);
+    return body(ring);
+  };
   const Status status =
       connection_.Call(*v1::WriteSharedRequest::descriptor(),
-                       {.bulk = true, .wait_for_turn = true, .stop = stop, .duplex = true},
-                       [&](wire::Stream& call) -> Status {
-                         // The server may still be reading the memory of an attempt that has
-                         // failed, so drop that.
-                         memory = TakeMemory();
-                         if (!memory)
-                           return Error(StatusCode::kUnimplemented, "there is no shared memory");
-                         RingStream ring(call, *memory);
-                         return body(ring);
-                       });
+                       {.bulk = true, .wait_for_turn = true, .stop = stop, .duplex = true}, attempt);
   // The server runs as another user or in another container, or a proxy refuses the call. If the
   // caller lacks the right, Write says so too.
   if (absl::IsUnimplemented(status) || absl::IsPermissionDenied(status)) {
@@ -88,7 +91,7 @@ StatusOr<bool> SharedWriter::Write(Connection::Body body, const std::stop_token&
   }
   TK_RETURN_IF_ERROR(status);
   const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(memory));
+  if (memory) idle_.push_back(std::move(memory));
   return true;
 }
 

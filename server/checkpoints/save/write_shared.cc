@@ -10,7 +10,8 @@ namespace {
 
 StatusOr<std::unique_ptr<const SharedMemory>> OpenMemory(const v1::SharedMemoryAddress& address) {
   const std::optional<Hash> secret = Hash::Decode(address.secret());
-  if (!secret) return Invalid("the first message must name shared memory, with its 16-byte secret");
+  if (!secret)
+    return Invalid("the first message with data must name shared memory, with its 16-byte secret");
   if (auto memory = SharedMemory::Open({address.process(), address.fd(), *secret})) return memory;
   // The cause is left out, since it would tell the caller about this host's processes.
   return Error(StatusCode::kUnimplemented, "this server cannot open that memory; use Write");
@@ -29,12 +30,14 @@ class SharedRequests final : public wire::Stream {
     if (request_.size() > 0) TK_RETURN_IF_ERROR(call_.Send(v1::WriteSharedResponse()));
     TK_ASSIGN_OR_RETURN(const bool received, call_.Receive(request_));
     if (!received) return false;
+    dynamic_cast<v1::WriteRequest&>(message).Swap(request_.mutable_write());
+    *payload = {};
+    if (request_.size() == 0) return true;
     if (!memory_) {
       TK_ASSIGN_OR_RETURN(memory_, OpenMemory(request_.memory()));
     }
     if (!FitsWithin(request_.offset(), request_.size(), memory_->bytes().size()))
       return Invalid("a message's range lies outside the shared memory");
-    dynamic_cast<v1::WriteRequest&>(message).Swap(request_.mutable_write());
     *payload = {{memory_->bytes().subspan(request_.offset(), request_.size())}};
     return true;
   }
