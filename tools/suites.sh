@@ -55,6 +55,13 @@ run_races() {
     build/tsan/bin/faults-tests --gtest_brief=1 '--gtest_filter=Races.*'
 }
 
+# run_overload PRESET: gRPC's versions differ much in how they treat a crowd.
+run_overload() {
+  build "$1" programs tensorkeep-job tensorkeep-probe
+  install_package
+  TENSORKEEP_BUILD=$1 build/venv/bin/pytest --capture=no tests/faults/test_overload.py
+}
+
 # What the Python tests need, but for those that are marked `slow`.
 prepare_python_tests() {
   build release all
@@ -106,6 +113,7 @@ run_suite() {
     release | asan | s390x | conda)
       phase "$1 build" build "$1" all
       phase "$1 C++ tests" run_ctest "$1"
+      if [[ $1 == conda ]]; then phase "conda overload" run_overload conda; fi
       ;;
     tsan)
       phase "tsan build" build tsan faults-tests
@@ -143,10 +151,14 @@ soak() {
       build tsan faults-tests
       run_races 1
       ;;
-    kills | overload)
-      build release programs tensorkeep-job tensorkeep-probe
+    kills)
+      build release programs tensorkeep-job
       install_package
-      TENSORKEEP_SOAK=1 build/venv/bin/pytest --capture=no "tests/faults/test_$1.py"
+      TENSORKEEP_SOAK=1 build/venv/bin/pytest --capture=no tests/faults/test_kills.py
+      ;;
+    overload)
+      TENSORKEEP_SOAK=1 run_overload release
+      TENSORKEEP_SOAK=1 run_overload conda
       ;;
     *) refuse_usage ;;
   esac

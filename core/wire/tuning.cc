@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include <cstdlib>
+
 #include <absl/synchronization/mutex.h>
 
 #include "core/base/bytes.h"
@@ -15,6 +17,13 @@ void TuneProcessForGrpc() {
   mallopt(M_TRIM_THRESHOLD, 32 * kMiB);
   // Debian builds Abseil with deadlock detection on, which slows every lock in gRPC.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Connections keep their read buffers until the server's memory quota is used up, and only then
+  // does gRPC take some back. So with a few hundred connections, the quota is always nearly full.
+  // Current gRPC takes that for an emergency, and refuses all new connections and calls. These
+  // limits are shares of the quota, and it never reaches them.
+  for (const char* limit :
+       {"GRPC_EXPERIMENTAL_TARGET_MEMORY_PRESSURE", "GRPC_EXPERIMENTAL_MEMORY_PRESSURE_THRESHOLD"})
+    setenv(limit, "2", /*replace=*/0);
 }
 
 }  // namespace tensorkeep::wire

@@ -10,8 +10,9 @@ if(TENSORKEEP_FEWER_TESTS)
   set(stride 97)
 else()
   set(stride 29)
-  tk_program(tensorkeep-job SOURCES job_main.cc LINK tk_fault_testing)
 endif()
+
+tk_program(tensorkeep-job SOURCES job_main.cc LINK tk_fault_testing)
 
 tk_test(faults LINK tk_fault_testing spdlog::spdlog ENVIRONMENT TENSORKEEP_STRIDE=${stride} SOURCES
   harness/cluster.cc harness/promises.cc harness/run_driver.cc io_error_test.cc journal_test.cc

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "client/lib/rpc/connection.h"
+#include "core/wire/busy.h"
 #include "tests/service/fixture.h"
 
 namespace tensorkeep {
@@ -121,6 +122,24 @@ TEST_F(RecoveryTest, BusyIsWaitedOutAndAStalledCallLosesItsSlot) {
   const Client impatient({.server = server_->address(), .retry_for = std::chrono::seconds(10)});
   EXPECT_OK(impatient.Save("r", SourceOf(model_)));
   EXPECT_TRUE(absl::IsUnavailable(stalled.get()));
+}
+
+TEST_F(RecoveryTest, RetriesAtABusyServerOpenNoFurtherConnections) {
+  rpc_.data_slots = rpc_.queue_length = 0;
+  Restart();
+  const std::unique_ptr<Transport> transport = Must(Transport::Create(server_->address(), 4));
+  // The server runs in this process, so this counts both ends.
+  const auto sockets_after_refusal = [&] {
+    EXPECT_TRUE(wire::IsBusy(transport->Call(*v1::WriteRequest::descriptor(), {.bulk = true},
+                                             [](wire::Stream&) { return OkStatus(); })));
+    return std::ranges::count_if(
+        std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+          std::error_code gone;
+          return entry.is_socket(gone);
+        });
+  };
+  const auto at_first = sockets_after_refusal();
+  for (int retry = 0; retry < 4; ++retry) EXPECT_LE(sockets_after_refusal(), at_first);
 }
 
 TEST_F(RecoveryTest, AfterAnIoErrorTheServerIsNotReadyUntilItCanWriteAgain) {

@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "client/lib/local/shared_write.h"
 #include "core/os/shared_memory.h"
 #include "tests/service/counting_transport.h"
 #include "tests/service/fixture.h"
@@ -63,6 +64,23 @@ TEST_F(SharedWriteTest, NoDataCrossesTheSocketAndNoMemoryOutlivesTheSave) {
   ASSERT_OK(Save("other", model_));
   EXPECT_EQ(calls.Take("WriteShared").calls, 0);
   EXPECT_EQ(calls.Take("Write").bytes, 11 * kMiB + 5);
+}
+
+TEST_F(SharedWriteTest, ACallThatTheServerRefusesAsBusyMakesNoMemory) {
+  rpc_.data_slots = rpc_.queue_length = 0;
+  Restart();
+  Connection connection({.server = server_->address()}, nullptr);
+  std::stop_source after_one_attempt;
+  const auto send = [&](wire::Stream& stream) {
+    const wire::Payload data = {{AsBytes(small_.at("w"))}};
+    Status status = stream.Send(v1::WriteRequest());
+    if (status.ok()) status = stream.Send(v1::WriteRequest(), &data);
+    EXPECT_EQ(SharedMemoryCount(), 0);
+    after_one_attempt.request_stop();
+    return status;
+  };
+  EXPECT_FALSE(SharedWriter(connection).Write(send, after_one_attempt.get_token()).ok());
+  EXPECT_TRUE(after_one_attempt.stop_requested());
 }
 
 TEST_F(SharedWriteTest, ReuseAndCompressionWorkThere) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "client/lib/load/fetch.h"
+#include "core/base/hash.h"
 #include "core/base/limits.h"
 #include "core/base/parallel.h"
 #include "core/format/delta.h"

@@ -13,6 +13,7 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
 
+#include "client/lib/rpc/bulk_channels.h"
 #include "client/lib/rpc/spread.h"
 #include "core/base/limits.h"
 #include "core/config/address.h"
@@ -175,11 +176,11 @@ class GrpcTransport final : public Transport {
  public:
   GrpcTransport(const std::string& address, int bulk_connections,
                 const ChannelCredentials& credentials, std::string authorization)
-      : address_(address),
-        bulk_connections_(bulk_connections),
-        credentials_(credentials),
+      : bulk_connections_(bulk_connections),
         authorization_(std::move(authorization)),
-        control_(NewChannel(address, credentials, Link::kNear)) {}
+        control_(NewChannel(address, credentials, Link::kNear)),
+        near_bulk_([=] { return NewChannel(address, credentials, Link::kNear); }),
+        distant_bulk_([=] { return NewChannel(address, credentials, Link::kDistant); }) {}
 
   int stream_factor() const override {
     const std::scoped_lock lock(mutex_);
@@ -188,7 +189,21 @@ class GrpcTransport final : public Transport {
 
   Status Call(const google::protobuf::Descriptor& request, const CallOptions& options,
               absl::FunctionRef<Status(wire::Stream&)> body) override {
-    grpc::Channel& channel = options.bulk ? NextBulkChannel() : *control_;
+    if (!options.bulk) return CallOn(*control_, request, options, body);
+    const int factor = stream_factor();
+    BulkChannels& channels = factor > 1 ? distant_bulk_ : near_bulk_;
+    const auto channel = channels.Take(static_cast<size_t>(bulk_connections_) * factor);
+    Status status = CallOn(*channel, request, options, body);
+    // Only the calls that send data wait for their turn.
+    using enum BulkChannels::Outcome;
+    const auto if_admitted = options.wait_for_turn ? kSentData : kOther;
+    channels.Return(channel, wire::IsBusy(status) ? kRefusedAsBusy : if_admitted);
+    return status;
+  }
+
+ private:
+  Status CallOn(grpc::Channel& channel, const google::protobuf::Descriptor& request,
+                const CallOptions& options, absl::FunctionRef<Status(wire::Stream&)> body) {
     const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/false);
     // A channel that has failed rejects calls at once, so gRPC never polls it and never notices
     // that the server is back. Waiting on the channel polls it.
@@ -235,18 +250,6 @@ class GrpcTransport final : public Transport {
     return !remote.ok() || absl::IsCancelled(own) ? remote : own;
   }
 
- private:
-  grpc::Channel& NextBulkChannel() {
-    const int factor = stream_factor();
-    const std::scoped_lock lock(mutex_);
-    std::vector<std::shared_ptr<grpc::Channel>>& channels = factor > 1 ? distant_bulk_ : near_bulk_;
-    const size_t wanted = static_cast<size_t>(bulk_connections_) * factor;
-    if (channels.size() >= wanted) return *channels[next_bulk_++ % wanted];
-    const Link link = factor > 1 ? Link::kDistant : Link::kNear;
-    next_bulk_ = 0;
-    return *channels.emplace_back(NewChannel(address_, credentials_, link));
-  }
-
   // Load only ever adds to a call's time, so the shortest is the best measure of the link.
   void NoteRoundTrip(std::chrono::steady_clock::duration call_time,
                      const grpc::ClientContext& context) {
@@ -261,18 +264,14 @@ class GrpcTransport final : public Transport {
     round_trip_ = std::min(round_trip_.value_or(rest), rest);
   }
 
-  const std::string address_;
   const int bulk_connections_;
-  const ChannelCredentials credentials_;
   const std::string authorization_;
   const std::shared_ptr<grpc::Channel> control_;
+  BulkChannels near_bulk_;
+  BulkChannels distant_bulk_;
 
   mutable std::mutex mutex_;
   std::optional<Microseconds> round_trip_;
-  // Both lists grow on demand.
-  std::vector<std::shared_ptr<grpc::Channel>> near_bulk_;
-  std::vector<std::shared_ptr<grpc::Channel>> distant_bulk_;
-  size_t next_bulk_ = 0;
 };
 
 }  // namespace
