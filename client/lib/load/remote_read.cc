@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/fill_and_hash.h"
 #include "core/base/limits.h"
 #include "core/format/chunk_decoder.h"
 
@@ -55,8 +56,11 @@ class Receiver {
   static bool Copy(const wire::Payload& data, const Hash& checksum,
                    std::span<const MutableBytes> places) {
     wire::PayloadReader reader(data);
-    for (const MutableBytes place : places) reader.CopyTo(place);
-    return HashOf(std::vector<Bytes>(places.begin(), places.end())) == checksum;
+    const StatusOr<Hash> found = FillAndHash(places, [&](MutableBytes next) {
+      reader.CopyTo(next);
+      return OkStatus();
+    });
+    return found.ok() && *found == checksum;
   }
 
   bool Decode(const wire::Payload& data, const Hash& checksum,

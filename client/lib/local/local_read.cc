@@ -5,6 +5,7 @@
 #include <optional>
 #include <tuple>
 
+#include "core/base/fill_and_hash.h"
 #include "core/base/limits.h"
 #include "core/base/stop.h"
 #include "core/format/chunk_decoder.h"
@@ -82,10 +83,15 @@ class ExtentReader {
                               .size = extent.size(),
                               .stored_size = extent.stored_size(),
                               .codec = static_cast<Codec>(extent.codec())};
-    const auto read_stored = [&](MutableBytes stored) {
-      return file.reader->ReadAt(extent.offset(), stored,
+    uint64_t offset = extent.offset();
+    const auto read_stored = [&](MutableBytes next) {
+      return file.reader->ReadAt(std::exchange(offset, offset + next.size()), next,
                                  extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill);
     };
+    if (chunk.codec == Codec::kRaw) {
+      const StatusOr<Hash> found = FillAndHash({&into, 1}, read_stored);
+      return found.ok() && *found == chunk.checksum;
+    }
     return decoder_.Read(chunk, read_stored, into).value_or(false);
   }
 
