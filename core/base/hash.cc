@@ -69,17 +69,14 @@ Hash HashOf(std::span<const Bytes> pieces) {
   return {hash.high64, hash.low64};
 }
 
-StatusOr<Hash> FillAndHash(std::span<const MutableBytes> places,
-                           absl::FunctionRef<Status(MutableBytes)> fill_next) {
+StatusOr<Hash> FillAndHash(MutableBytes into, absl::FunctionRef<Status(MutableBytes)> fill_next) {
   constexpr size_t kPartBytes = 256 * kKiB;
   XXH3_state_t state{};
   XXH3_128bits_reset(&state);
-  for (const MutableBytes place : places) {
-    for (size_t done = 0; done < place.size(); done += kPartBytes) {
-      const MutableBytes part = place.subspan(done, std::min(kPartBytes, place.size() - done));
-      TK_RETURN_IF_ERROR(fill_next(part));
-      XXH3_128bits_update(&state, part.data(), part.size());
-    }
+  for (size_t done = 0; done < into.size(); done += kPartBytes) {
+    const MutableBytes part = into.subspan(done, std::min(kPartBytes, into.size() - done));
+    TK_RETURN_IF_ERROR(fill_next(part));
+    XXH3_128bits_update(&state, part.data(), part.size());
   }
   const XXH128_hash_t hash = XXH3_128bits_digest(&state);
   return Hash{hash.high64, hash.low64};

@@ -19,8 +19,8 @@ void TuneProcessForGrpc() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Connections keep their read buffers until the server's memory quota is used up, and only then
   // does gRPC take some back. So with a few hundred connections, the quota is always nearly full.
-  // Current gRPC takes that for an emergency, and refuses all new connections and calls. These
-  // limits are shares of the quota, and it never reaches them.
+  // Current gRPC takes that for an emergency, and refuses all new connections and calls. Setting
+  // its limits for that to twice the quota turns it off. The quota itself still holds.
   for (const char* limit :
        {"GRPC_EXPERIMENTAL_TARGET_MEMORY_PRESSURE", "GRPC_EXPERIMENTAL_MEMORY_PRESSURE_THRESHOLD"})
     setenv(limit, "2", /*replace=*/0);

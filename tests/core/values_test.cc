@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "core/base/fill_and_hash.h"
 #include "core/base/hash.h"
 #include "core/tensor/byte_order.h"
 #include "core/tensor/cast.h"
@@ -131,6 +132,21 @@ TEST(Hash, MatchesTheReference) {
   const std::vector<Bytes> pieces = {
       AsBytes(long_input).first(777), {}, AsBytes(long_input).subspan(777)};
   EXPECT_EQ(HashOf(pieces).Hex(), "077f8d86a61f4d7439cf9d035d60ad58");
+}
+
+TEST(Hash, FillingInPartsGivesTheHashOfTheWhole) {
+  const std::string source = RandomBytes(kMiB + 5, 1);
+  std::string filled(source.size(), '\0');
+  const MutableBytes room = std::as_writable_bytes(std::span(filled));
+  Bytes rest = AsBytes(source);
+  const auto copy_next = [&](MutableBytes next) {
+    CopyBytes(rest.first(next.size()), next);
+    rest = rest.subspan(next.size());
+    return OkStatus();
+  };
+  EXPECT_EQ(Must(FillAndHash(room, copy_next)), HashOf(AsBytes(source)));
+  EXPECT_TRUE(filled == source);
+  EXPECT_TRUE(IsRefused(FillAndHash(room, [](MutableBytes) { return Invalid("no"); }), "no"));
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ def are_at_rest(threads, idle):
     """gRPC may keep two pollers for each that it starts with. It also keeps the timer threads that
     it has added, which serve no call."""
     ours, pollers = "tensorkeep-serv", "grpcpp_sync_ser"
-    assert idle[ours] and idle[pollers]
+    assert idle.keys() >= {ours, pollers}
     return threads[ours] <= idle[ours] and threads[pollers] <= 2 * idle[pollers]
 
 
@@ -90,7 +90,7 @@ def link_to(server, round_trip_ms, running):
 def test_live_writers_finish_and_the_server_returns_to_rest(
     pb, tmp_path, monkeypatch, round_trip_ms
 ):
-    """With no round trip, the data passes through shared memory."""
+    """A round trip of None stands for shared memory."""
     monkeypatch.setenv("TENSORKEEP_TRANSPORT", "auto" if round_trip_ms is None else "grpc")
     with ExitStack() as running:
         running.callback(shutil.rmtree, tmp_path / "store")

@@ -63,6 +63,26 @@ def test_an_optimizer_keeps_the_tensors_of_its_rates_and_step_counts(partial):
     assert [group["lr"] for group in sharing["optim"].param_groups] == [0.5, 0.25]
 
 
+def test_a_rate_that_is_shared_stays_shared_unless_the_saved_ones_differ():
+    def with_rates(own, first, second):
+        weights = [torch.nn.Parameter(torch.randn(2)) for _ in range(2)]
+        optimizers = [
+            torch.optim.SGD([w], lr) for w, lr in zip(weights, (first, second), strict=True)
+        ]
+        return {"rate": own, "optimizers": optimizers}
+
+    def rates_of(state):
+        return [each.param_groups[0]["lr"] for each in state["optimizers"]]
+
+    half = torch.tensor(0.5)
+    tk.Run("m").save(with_rates(half, half, torch.tensor(0.25)))
+    rate = torch.tensor(1.0)
+    for state in with_rates(torch.tensor(1.0), rate, rate), with_rates(rate, rate, rate):
+        tk.Run("m").restore(state)
+        assert rates_of(state) == [0.5, 0.25]
+        assert rates_of(state)[0] is rate
+
+
 def test_another_kind_of_optimizer_is_a_mismatch():
     tk.save(job(torch.optim.SGD, 1), "m")
     with pytest.raises(tk.MismatchError, match="the state a Adam"):

@@ -26,6 +26,12 @@ TEST_F(BulkChannelsTest, CallsAtOnceGetTheirOwnUpToTheLimitAndLaterOnesReuseThem
   EXPECT_EQ(channels_.Take(2), first);
 }
 
+TEST_F(BulkChannelsTest, OneWhoseServerIsNotReadyIsNotUsedAgain) {
+  const auto first = channels_.Take(4);
+  channels_.Return(first, kRefusedAsNotReady);
+  EXPECT_NE(channels_.Take(4), first);
+}
+
 TEST_F(BulkChannelsTest, ACrowdedServerIsLeftOneThatHasSentNoData) {
   const auto first = channels_.Take(4);
   const auto second = channels_.Take(4);

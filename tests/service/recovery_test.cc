@@ -132,11 +132,11 @@ TEST_F(RecoveryTest, RetriesAtABusyServerOpenNoFurtherConnections) {
   const auto sockets_after_refusal = [&] {
     EXPECT_TRUE(wire::IsBusy(transport->Call(*v1::WriteRequest::descriptor(), {.bulk = true},
                                              [](wire::Stream&) { return OkStatus(); })));
-    return std::ranges::count_if(
-        std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
-          std::error_code gone;
-          return entry.is_socket(gone);
-        });
+    return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"),
+                                 [](const auto& entry) {
+                                   std::error_code gone;
+                                   return entry.is_socket(gone);
+                                 });
   };
   const auto at_first = sockets_after_refusal();
   for (int retry = 0; retry < 4; ++retry) EXPECT_LE(sockets_after_refusal(), at_first);

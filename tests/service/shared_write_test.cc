@@ -1,11 +1,12 @@
 // Saves on the server's host, whose data passes through shared memory.
+#include "client/lib/local/shared_write.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <fstream>
 
-#include "client/lib/local/shared_write.h"
 #include "core/os/shared_memory.h"
 #include "tests/service/counting_transport.h"
 #include "tests/service/fixture.h"

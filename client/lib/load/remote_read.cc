@@ -56,7 +56,12 @@ class Receiver {
   static bool Copy(const wire::Payload& data, const Hash& checksum,
                    std::span<const MutableBytes> places) {
     wire::PayloadReader reader(data);
-    const StatusOr<Hash> found = FillAndHash(places, [&](MutableBytes next) {
+    // Small tensors share a message.
+    if (places.size() != 1) {
+      for (const MutableBytes place : places) reader.CopyTo(place);
+      return HashOf(std::vector<Bytes>(places.begin(), places.end())) == checksum;
+    }
+    const StatusOr<Hash> found = FillAndHash(places[0], [&](MutableBytes next) {
       reader.CopyTo(next);
       return OkStatus();
     });

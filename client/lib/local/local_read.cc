@@ -88,8 +88,9 @@ class ExtentReader {
       return file.reader->ReadAt(std::exchange(offset, offset + next.size()), next,
                                  extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill);
     };
-    if (chunk.codec == Codec::kRaw) {
-      const StatusOr<Hash> found = FillAndHash({&into, 1}, read_stored);
+    // A disk is quicker with one large read.
+    if (chunk.codec == Codec::kRaw && !extent.bypass_cache()) {
+      const StatusOr<Hash> found = FillAndHash(into, read_stored);
       return found.ok() && *found == chunk.checksum;
     }
     return decoder_.Read(chunk, read_stored, into).value_or(false);

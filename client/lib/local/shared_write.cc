@@ -80,9 +80,9 @@ StatusOr<bool> SharedWriter::Write(Connection::Body body, const std::stop_token&
     RingStream ring(call, take_memory);
     return body(ring);
   };
-  const Status status =
-      connection_.Call(*v1::WriteSharedRequest::descriptor(),
-                       {.bulk = true, .wait_for_turn = true, .stop = stop, .duplex = true}, attempt);
+  const Status status = connection_.Call(
+      *v1::WriteSharedRequest::descriptor(),
+      {.bulk = true, .wait_for_turn = true, .stop = stop, .duplex = true}, attempt);
   // The server runs as another user or in another container, or a proxy refuses the call. If the
   // caller lacks the right, Write says so too.
   if (absl::IsUnimplemented(status) || absl::IsPermissionDenied(status)) {

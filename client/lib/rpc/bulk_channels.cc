@@ -23,9 +23,11 @@ void BulkChannels::Return(const Channel& channel, Outcome outcome) {
   if (entry == entries_.end()) return;
   --entry->call_count;
   entry->has_sent_data |= outcome == Outcome::kSentData;
-  // Its other calls, if it has any, keep it open until they end.
-  if (Clock::now() < crowded_until_ && (entry->has_sent_data || entries_.size() > 1))
-    entries_.erase(entry);
+  const bool is_a_burden =
+      Clock::now() < crowded_until_ && (entry->has_sent_data || entries_.size() > 1);
+  // Behind a load balancer, a new connection may reach a server that is ready. Any other calls keep
+  // the old one open until they end.
+  if (is_a_burden || outcome == Outcome::kRefusedAsNotReady) entries_.erase(entry);
 }
 
 }  // namespace tensorkeep

@@ -14,15 +14,16 @@ class Channel;
 namespace tensorkeep {
 
 // Each connection costs the server a descriptor and memory, and one that has sent data costs
-// megabytes, since gRPC keeps its read buffers. So there are only as many as there are calls at
-// once. While the server is crowded there is one, which is replaced once it has sent data.
+// megabytes, since gRPC keeps its read buffers. So there are only as many as there have been calls
+// at once. While the server is crowded they dwindle to one, which is replaced once it has sent
+// data.
 //
 // Safe to use from several threads.
 class BulkChannels {
  public:
   using Channel = std::shared_ptr<grpc::Channel>;
 
-  enum class Outcome : uint8_t { kRefusedAsBusy, kSentData, kOther };
+  enum class Outcome : uint8_t { kRefusedAsBusy, kRefusedAsNotReady, kSentData, kOther };
 
   explicit BulkChannels(std::function<Channel()> create) : create_(std::move(create)) {}
 

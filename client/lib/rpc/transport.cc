@@ -21,6 +21,7 @@
 #include "core/wire/busy.h"
 #include "core/wire/byte_buffer.h"
 #include "core/wire/raw_calls.h"
+#include "tensorkeep/v1/save.pb.h"
 
 namespace tensorkeep {
 namespace {
@@ -160,6 +161,13 @@ bool MayBeProxysBodyLimit(const Status& status) {
          absl::EndsWith(status.message(), "http2 header with status: 413");
 }
 
+BulkChannels::Outcome OutcomeOf(const google::protobuf::Descriptor& request, const Status& status) {
+  using enum BulkChannels::Outcome;
+  if (wire::IsBusy(status)) return kRefusedAsBusy;
+  if (status.GetPayload(Transport::kAnsweredByServerPayload)) return kRefusedAsNotReady;
+  return &request == v1::WriteRequest::descriptor() ? kSentData : kOther;
+}
+
 using Microseconds = std::chrono::microseconds;
 
 // A connection moves one window for each round trip, and both the server and the kernel's TCP
@@ -194,10 +202,7 @@ class GrpcTransport final : public Transport {
     BulkChannels& channels = factor > 1 ? distant_bulk_ : near_bulk_;
     const auto channel = channels.Take(static_cast<size_t>(bulk_connections_) * factor);
     Status status = CallOn(*channel, request, options, body);
-    // Only the calls that send data wait for their turn.
-    using enum BulkChannels::Outcome;
-    const auto if_admitted = options.wait_for_turn ? kSentData : kOther;
-    channels.Return(channel, wire::IsBusy(status) ? kRefusedAsBusy : if_admitted);
+    channels.Return(channel, OutcomeOf(request, status));
     return status;
   }
 

@@ -11,7 +11,7 @@ namespace {
 StatusOr<std::unique_ptr<const SharedMemory>> OpenMemory(const v1::SharedMemoryAddress& address) {
   const std::optional<Hash> secret = Hash::Decode(address.secret());
   if (!secret)
-    return Invalid("the first message with data must name shared memory, with its 16-byte secret");
+    return Invalid("shared memory must be named, with its 16-byte secret, before it is used");
   if (auto memory = SharedMemory::Open({address.process(), address.fd(), *secret})) return memory;
   // The cause is left out, since it would tell the caller about this host's processes.
   return Error(StatusCode::kUnimplemented, "this server cannot open that memory; use Write");
@@ -32,10 +32,10 @@ class SharedRequests final : public wire::Stream {
     if (!received) return false;
     dynamic_cast<v1::WriteRequest&>(message).Swap(request_.mutable_write());
     *payload = {};
-    if (request_.size() == 0) return true;
-    if (!memory_) {
+    if (!memory_ && (request_.has_memory() || request_.size() > 0)) {
       TK_ASSIGN_OR_RETURN(memory_, OpenMemory(request_.memory()));
     }
+    if (!memory_) return true;
     if (!FitsWithin(request_.offset(), request_.size(), memory_->bytes().size()))
       return Invalid("a message's range lies outside the shared memory");
     *payload = {{memory_->bytes().subspan(request_.offset(), request_.size())}};

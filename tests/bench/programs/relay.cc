@@ -122,8 +122,8 @@ class Pump {
 void RunUntilDone(Pump out, Pump back) {
   while (!out.is_done() || !back.is_done()) {
     const Clock::time_point now = Clock::now();
-    const timespec timeout = absl::ToTimespec(absl::FromChrono(
-        std::max(std::min(out.next_arrival(), back.next_arrival()), now) - now));
+    const timespec timeout = absl::ToTimespec(
+        absl::FromChrono(std::max(std::min(out.next_arrival(), back.next_arrival()), now) - now));
     std::array waits = {out.source(), back.source(), out.sink(), back.sink()};
     ppoll(waits.data(), waits.size(), &timeout, nullptr);
     out.Step(waits[0].revents != 0);
@@ -142,7 +142,7 @@ Status Relay(uint16_t target_port, const Link& link) {
   while (true) {
     std::thread([&, near = listener.Accept()] {
       const int far = ConnectTo(target_port);
-      RunUntilDone({near, far, out}, {far, near, back});
+      if (far >= 0) RunUntilDone({near, far, out}, {far, near, back});
       close(near);
       close(far);
     }).detach();

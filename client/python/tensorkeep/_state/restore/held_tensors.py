@@ -39,11 +39,11 @@ class HeldTensors:
             if _is_torch_tensor(value) and (is_capturable or value.numel() == 1)
         }
 
-    def put_back(self, is_restored: Callable[[Tensor], bool]) -> None:
+    def put_back(self, is_restored: Callable[[Tensor], bool], written: set[object]) -> None:
         """Moves the loaded values into the noted tensors, and gives the optimizer those again.
 
-        It leaves alone a tensor that `is_restored` in its own right. A tensor that was in several
-        places returns only to those that now share one tensor too.
+        A tensor gets values only once: not if it `is_restored` in its own right, or is in
+        `written`, which all optimizers share. It then returns only where those are the loaded ones.
         """
         places = [
             (values, key, old, new)
@@ -51,11 +51,13 @@ class HeldTensors:
             for key, new in values.items()
             if (old := self._held.get((place, key))) is not None and _is_torch_tensor(new)
         ]
-        # For each old tensor, the one whose values it is to have.
-        sources = {identity_of(old): old for _, _, old, new in places if new is old}
+        written.update(identity_of(old) for _, _, old, new in places if new is old)
         for values, key, old, new in places:
-            if new is old or _form_of(new) != _form_of(old) or is_restored(old):
+            if new is old or _form_of(new) != _form_of(old):
                 continue
-            if identity_of(sources.setdefault(identity_of(old), new)) == identity_of(new):
+            if not is_restored(old) and identity_of(old) not in written:
+                written.add(identity_of(old))
                 assign(old, new.detach())
+                values[key] = old
+            elif old.equal(new):
                 values[key] = old

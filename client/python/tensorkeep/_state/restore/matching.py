@@ -56,6 +56,8 @@ class MatchContext:
         self.unplaced: list[str] = []
         # Callbacks to run once every object has loaded its state.
         self.at_end: list[Callable[[], object]] = []
+        # The `identity_of` each tensor that an optimizer has been given back. See `HeldTensors`.
+        self.put_back: set[object] = set()
 
     def describe(self, node: Node) -> str:
         if spec := self.in_place.spec(node):

@@ -142,8 +142,9 @@ class OptimizerMatcher:
         # then PyTorch's cast is right.
         params = [param for param in self._params if self._specs or param.in_state]
         slots = dict(loaded["state"])
-        self._context.at_end.append(lambda: undo_casts(self._holder, params, slots))
-        self._context.at_end.append(lambda: held.put_back(self._context.in_place.is_bound))
+        context = self._context
+        context.at_end.append(lambda: undo_casts(self._holder, params, slots))
+        context.at_end.append(lambda: held.put_back(context.in_place.is_bound, context.put_back))
         return loaded
 
     def _add_mismatch(self, saved: object, live: object, path: str = "") -> None:
