@@ -83,6 +83,18 @@ def test_a_rate_that_is_shared_stays_shared_unless_the_saved_ones_differ():
         assert rates_of(state)[0] is rate
 
 
+def test_a_modules_expanded_buffer_is_a_mismatch():
+    saved, state = job(), job()
+    for each in saved, state:
+        each["model"].register_buffer("ids", torch.randn(5).expand(4, 5))
+    tk.Run("m").save(saved)
+    with pytest.raises(tk.MismatchError, match=r"'model\.ids': it is expanded"):
+        tk.Run("m").restore(state)
+    assert not torch.equal(state["model"].weight, saved["model"].weight)
+    tk.Run("m").restore(state, partial=True)
+    assert torch.equal(state["model"].weight, saved["model"].weight)
+
+
 def test_another_kind_of_optimizer_is_a_mismatch():
     tk.save(job(torch.optim.SGD, 1), "m")
     with pytest.raises(tk.MismatchError, match="the state a Adam"):

@@ -39,8 +39,8 @@ void Configure(grpc::ServerBuilder& builder) {
   // the quota gRPC frees those buffers; it cancels a call only if that is not enough.
   builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, static_cast<int>(256 * kKiB));
   // All endpoints share the quota. It is never destroyed, since gRPC runs until the process ends.
-  static const grpc::ResourceQuota& kQuota = (new grpc::ResourceQuota())->Resize(384 * kMiB);
-  builder.SetResourceQuota(kQuota);
+  static const auto* const kQuota = &(new grpc::ResourceQuota())->Resize(384 * kMiB);
+  builder.SetResourceQuota(*kQuota);
   // By default, a client that sends nothing would hold its file descriptor for two minutes.
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
   // Disable compression, since gRPC inflates a message before it checks the size.

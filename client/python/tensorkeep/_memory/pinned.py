@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import sys
 import weakref
 from typing import Any
 
@@ -19,8 +20,7 @@ def pin(array: Any, pages: mmap.mmap, gpu: Any) -> None:
     PyTorch's own allocator would round the size up to a power of two, and would keep the memory
     after it is released.
     """
-    import torch
-
+    torch = sys.modules["torch"]
     address = array.ctypes.data
     # With another device current, CUDA would set up a context there, which takes its memory.
     with torch.cuda.device(gpu):
