@@ -152,7 +152,7 @@ def test_the_command_for_cuda_runs_from_the_wheel_and_needs_a_gpu():
 
     rehearsed = check("--rehearse")
     assert rehearsed.returncode == 0, rehearsed.stderr
-    assert "OK (skipped=2)" in rehearsed.stderr
+    assert "OK (skipped=4)" in rehearsed.stderr
     assert "Stall / one copy" in rehearsed.stdout
     refused = check(CUDA_VISIBLE_DEVICES="")
     assert (refused.returncode, "sees no GPU" in refused.stderr) == (1, True)
