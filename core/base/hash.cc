@@ -9,8 +9,6 @@
 #include <absl/strings/escaping.h>
 #include <fmt/core.h>
 
-#include "core/base/fill_and_hash.h"
-
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 // Redirects the XXH3 calls to versions that pick the CPU's best instructions.
 #define XXH_STATIC_LINKING_ONLY
@@ -60,23 +58,17 @@ Hash HashOf(Bytes bytes) {
   return {hash.high64, hash.low64};
 }
 
-Hash HashOf(std::span<const Bytes> pieces) {
-  if (pieces.size() == 1) return HashOf(pieces[0]);
-  XXH3_state_t state{};
-  XXH3_128bits_reset(&state);
-  for (const Bytes piece : pieces) XXH3_128bits_update(&state, piece.data(), piece.size());
-  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
-  return {hash.high64, hash.low64};
-}
-
-StatusOr<Hash> FillAndHash(MutableBytes into, absl::FunctionRef<Status(MutableBytes)> fill_next) {
+StatusOr<Hash> FillAndHash(std::span<const MutableBytes> places,
+                           absl::FunctionRef<Status(MutableBytes)> fill_next) {
   constexpr size_t kPartBytes = 256 * kKiB;
   XXH3_state_t state{};
   XXH3_128bits_reset(&state);
-  for (size_t done = 0; done < into.size(); done += kPartBytes) {
-    const MutableBytes part = into.subspan(done, std::min(kPartBytes, into.size() - done));
-    TK_RETURN_IF_ERROR(fill_next(part));
-    XXH3_128bits_update(&state, part.data(), part.size());
+  for (const MutableBytes place : places) {
+    for (size_t done = 0; done < place.size(); done += kPartBytes) {
+      const MutableBytes part = place.subspan(done, std::min(kPartBytes, place.size() - done));
+      TK_RETURN_IF_ERROR(fill_next(part));
+      XXH3_128bits_update(&state, part.data(), part.size());
+    }
   }
   const XXH128_hash_t hash = XXH3_128bits_digest(&state);
   return Hash{hash.high64, hash.low64};

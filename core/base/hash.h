@@ -8,7 +8,10 @@
 #include <string>
 #include <string_view>
 
+#include <absl/functional/function_ref.h>
+
 #include "core/base/bytes.h"
+#include "core/base/status.h"
 
 namespace tensorkeep {
 
@@ -36,8 +39,11 @@ struct Hash {
 
 Hash HashOf(Bytes bytes);
 
-// Returns the hash of the concatenated pieces.
-Hash HashOf(std::span<const Bytes> pieces);
+// Has `fill_next` fill `places` in order, a part at a time, and returns the hash of them all. Each
+// part is hashed while it is still in the CPU's cache, into which a whole chunk and its source
+// would not fit.
+StatusOr<Hash> FillAndHash(std::span<const MutableBytes> places,
+                           absl::FunctionRef<Status(MutableBytes)> fill_next);
 
 // 128 bits from the system's entropy, for ids.
 Hash RandomHash();

@@ -9,9 +9,13 @@ Status ChunkDecoder::Decode(Codec codec, Bytes stored, MutableBytes into) {
   return (planes_ ? *planes_ : planes_.emplace()).Decode(stored, into);
 }
 
-StatusOr<bool> ChunkDecoder::Read(const ChunkEntry& chunk,
+StatusOr<bool> ChunkDecoder::Read(const ChunkEntry& chunk, ChunkSource source,
                                   absl::FunctionRef<Status(MutableBytes)> read_stored,
                                   MutableBytes into) {
+  if (chunk.codec == Codec::kRaw && source == ChunkSource::kMemory) {
+    TK_ASSIGN_OR_RETURN(const Hash found, FillAndHash(std::span(&into, 1), read_stored));
+    return found == chunk.checksum;
+  }
   if (chunk.codec == Codec::kRaw) {
     TK_RETURN_IF_ERROR(read_stored(into));
   } else {

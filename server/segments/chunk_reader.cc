@@ -52,7 +52,8 @@ Status ChunkReader::ReadUnchecked(const ChunkEntry& chunk, MutableBytes into) {
 
 Status ChunkReader::Decode(const ChunkEntry& chunk, ReadAhead& ahead, MutableBytes into) {
   const auto read_stored = [&](MutableBytes stored) { return ReadStored(chunk, ahead, stored); };
-  TK_ASSIGN_OR_RETURN(const bool is_sound, decoder_.Read(chunk, read_stored, into));
+  TK_ASSIGN_OR_RETURN(const bool is_sound,
+                      decoder_.Read(chunk, ChunkSource::kDevice, read_stored, into));
   if (is_sound) return OkStatus();
   if (cache_ == nullptr) return Mismatched(chunk);
   // The fault may be the cache's, so let the store decide.

@@ -1,6 +1,5 @@
 #include <numeric>
 
-#include "core/base/fill_and_hash.h"
 #include "core/base/hash.h"
 #include "core/tensor/byte_order.h"
 #include "core/tensor/cast.h"
@@ -129,24 +128,22 @@ TEST(Hash, MatchesTheReference) {
   EXPECT_EQ(HashOf(AsBytes(Ascending(241))).Hex(), "1da1cb61bcb8a2a102e8cd95421c6d02");
   const std::string long_input = Ascending(100'000);
   EXPECT_EQ(HashOf(AsBytes(long_input)).Encode(), FromHex("077f8d86a61f4d7439cf9d035d60ad58"));
-  const std::vector<Bytes> pieces = {
-      AsBytes(long_input).first(777), {}, AsBytes(long_input).subspan(777)};
-  EXPECT_EQ(HashOf(pieces).Hex(), "077f8d86a61f4d7439cf9d035d60ad58");
 }
 
 TEST(Hash, FillingInPartsGivesTheHashOfTheWhole) {
   const std::string source = RandomBytes(kMiB + 5, 1);
   std::string filled(source.size(), '\0');
   const MutableBytes room = std::as_writable_bytes(std::span(filled));
+  const std::vector<MutableBytes> places = {room.first(777), {}, room.subspan(777)};
   Bytes rest = AsBytes(source);
   const auto copy_next = [&](MutableBytes next) {
     CopyBytes(rest.first(next.size()), next);
     rest = rest.subspan(next.size());
     return OkStatus();
   };
-  EXPECT_EQ(Must(FillAndHash(room, copy_next)), HashOf(AsBytes(source)));
+  EXPECT_EQ(Must(FillAndHash(places, copy_next)), HashOf(AsBytes(source)));
   EXPECT_TRUE(filled == source);
-  EXPECT_TRUE(IsRefused(FillAndHash(room, [](MutableBytes) { return Invalid("no"); }), "no"));
+  EXPECT_TRUE(IsRefused(FillAndHash(places, [](MutableBytes) { return Invalid("no"); }), "no"));
 }
 
 }  // namespace

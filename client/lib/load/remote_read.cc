@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/fill_and_hash.h"
 #include "core/base/limits.h"
 #include "core/format/chunk_decoder.h"
 
@@ -56,12 +55,7 @@ class Receiver {
   static bool Copy(const wire::Payload& data, const Hash& checksum,
                    std::span<const MutableBytes> places) {
     wire::PayloadReader reader(data);
-    // Small tensors share a message.
-    if (places.size() != 1) {
-      for (const MutableBytes place : places) reader.CopyTo(place);
-      return HashOf(std::vector<Bytes>(places.begin(), places.end())) == checksum;
-    }
-    const StatusOr<Hash> found = FillAndHash(places[0], [&](MutableBytes next) {
+    const StatusOr<Hash> found = FillAndHash(places, [&](MutableBytes next) {
       reader.CopyTo(next);
       return OkStatus();
     });
@@ -76,11 +70,12 @@ class Receiver {
                               .size = static_cast<uint32_t>(places[0].size()),
                               .stored_size = static_cast<uint32_t>(data.size()),
                               .codec = Codec::kPlanes};
-    const auto read_stored = [&](MutableBytes stored) {
-      wire::PayloadReader(data).CopyTo(stored);
+    wire::PayloadReader reader(data);
+    const auto read_stored = [&](MutableBytes next) {
+      reader.CopyTo(next);
       return OkStatus();
     };
-    return decoder_.Read(chunk, read_stored, places[0]).value_or(false);
+    return decoder_.Read(chunk, ChunkSource::kMemory, read_stored, places[0]).value_or(false);
   }
 
   // The targets that are still untouched, and the rest of the one before them.

@@ -5,7 +5,6 @@
 #include <optional>
 #include <tuple>
 
-#include "core/base/fill_and_hash.h"
 #include "core/base/limits.h"
 #include "core/base/stop.h"
 #include "core/format/chunk_decoder.h"
@@ -84,16 +83,12 @@ class ExtentReader {
                               .stored_size = extent.stored_size(),
                               .codec = static_cast<Codec>(extent.codec())};
     uint64_t offset = extent.offset();
+    const CacheUse cache_use = extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill;
     const auto read_stored = [&](MutableBytes next) {
-      return file.reader->ReadAt(std::exchange(offset, offset + next.size()), next,
-                                 extent.bypass_cache() ? CacheUse::kBypass : CacheUse::kFill);
+      return file.reader->ReadAt(std::exchange(offset, offset + next.size()), next, cache_use);
     };
-    // A disk is quicker with one large read.
-    if (chunk.codec == Codec::kRaw && !extent.bypass_cache()) {
-      const StatusOr<Hash> found = FillAndHash(into, read_stored);
-      return found.ok() && *found == chunk.checksum;
-    }
-    return decoder_.Read(chunk, read_stored, into).value_or(false);
+    const ChunkSource source = extent.bypass_cache() ? ChunkSource::kDevice : ChunkSource::kMemory;
+    return decoder_.Read(chunk, source, read_stored, into).value_or(false);
   }
 
   bool ReadChunk(const v1::Extent& extent, MutableBytes into) {
