@@ -71,11 +71,15 @@ def threads_of(server):
 
 
 def are_at_rest(threads, idle):
-    """gRPC may keep two pollers for each that it starts with. It also keeps the timer threads that
-    it has added, which serve no call."""
+    """gRPC may keep two pollers for each that it starts with, and keeps the timer threads that it
+    has added. A thread left for each writer would be far over these bounds."""
     ours, pollers = "tensorkeep-serv", "grpcpp_sync_ser"
     assert idle.keys() >= {ours, pollers}
-    return threads[ours] <= idle[ours] and threads[pollers] <= 2 * idle[pollers]
+    return (
+        threads[ours] <= idle[ours]
+        and threads[pollers] <= 2 * idle[pollers]
+        and threads.total() <= 2 * idle.total()
+    )
 
 
 def link_to(server, round_trip_ms, running):
