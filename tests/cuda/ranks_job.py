@@ -13,7 +13,8 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import tensorkeep as tk
-from tests.cuda.device import DEVICE
+
+DEVICE = "cuda"
 
 
 def new_job(parallelism, seed):
@@ -46,8 +47,7 @@ def losses_of(job):
 
 
 def main(parallelism, backend):
-    if DEVICE != "cpu":
-        torch.cuda.set_device(0)
+    torch.cuda.set_device(0)
     dist.init_process_group(backend)
     first, second = new_job(parallelism, seed=0), new_job(parallelism, seed=7)
     losses_of(first)

@@ -307,8 +307,17 @@ def test_a_step_count_is_not_narrowed():
 def test_an_expanded_tensor_is_replaced_since_it_cannot_be_filled():
     saved, state = {"w": torch.randn(3, 4)}, {"w": torch.zeros(4).expand(3, 4)}
     tk.save(saved, "m")
-    tk.Run("m").restore(state)
+    with pytest.warns(UserWarning, match="'w' is expanded.*a new tensor takes its place"):
+        tk.Run("m").restore(state)
     assert_same_values(state, saved)
+
+
+def test_an_expanded_tensor_that_is_the_whole_state_is_a_mismatch():
+    state = torch.ones(4).expand(3, 4)
+    tk.save(torch.randn(3, 4), "m")
+    with pytest.raises(tk.MismatchError, match="is expanded"):
+        tk.Run("m").restore(state)
+    assert state.eq(1).all()
 
 
 def test_float4_from_safetensors_goes_into_pytorchs_pairs(write):

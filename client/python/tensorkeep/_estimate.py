@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tensorkeep._imported import imported_torch
 from tensorkeep._native import format_size
 from tensorkeep._state.live.optimizers import Param, innermost
 from tensorkeep._state.nodes import Blob
 from tensorkeep._state.save.encoder import Encoder
 from tensorkeep._state.save.snapshot import FutureTensor
-from tensorkeep._state.tensors import dtype_name, imported_torch, is_plain, is_tensor
+from tensorkeep._state.tensors import dtype_name, is_plain, is_tensor
 from tensorkeep.errors import NoSpaceError
 
 # The `like` of a FutureTensor that will be the same on every rank.

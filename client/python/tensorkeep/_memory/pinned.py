@@ -3,11 +3,11 @@
 import contextlib
 import mmap
 import os
-import sys
 import weakref
 from typing import Any
 
 from tensorkeep import _notices
+from tensorkeep._imported import imported_torch
 
 # cudaHostRegisterPortable, which makes the memory count as pinned for every device.
 _PORTABLE = 1
@@ -20,7 +20,7 @@ def pin(array: Any, pages: mmap.mmap, gpu: Any) -> None:
     PyTorch's own allocator would round the size up to a power of two, and would keep the memory
     after it is released.
     """
-    torch = sys.modules["torch"]
+    torch = imported_torch()
     address = array.ctypes.data
     # With another device current, CUDA would set up a context there, which takes its memory.
     with torch.cuda.device(gpu):

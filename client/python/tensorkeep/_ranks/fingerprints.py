@@ -7,15 +7,9 @@ from typing import Any
 import numpy as np
 
 from tensorkeep import _native
+from tensorkeep._imported import imported_torch
 from tensorkeep._state.save.snapshot import Piece
-from tensorkeep._state.tensors import (
-    Tensor,
-    address_of,
-    assign,
-    imported_torch,
-    plain_like,
-    resolved,
-)
+from tensorkeep._state.tensors import Tensor, address_of, assign, plain_like, resolved
 
 # A tensor on an accelerator is summed in blocks of this many 32-bit words.
 _BLOCK_WORDS = 2**21
@@ -50,7 +44,7 @@ def fingerprints_of(pieces: list[Piece], world_size: int) -> list[bytes | None]:
 
 def _of_copy(data: Tensor) -> bytes:
     copy = plain_like(data)
-    assign(copy, data if isinstance(data, np.ndarray) else data.detach())
+    assign(copy, data)
     return _native.hash_memory([(address_of(copy) or 0, copy.nbytes)])[0]
 
 

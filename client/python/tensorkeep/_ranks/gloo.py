@@ -14,8 +14,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tensorkeep._imported import imported_torch
 from tensorkeep._ranks.link import Job
-from tensorkeep._state.tensors import imported_torch
 from tensorkeep.errors import UnavailableError
 
 _SIZE_TAG, _MESSAGE_TAG, _UNUSED_TAG = 1, 2, 3

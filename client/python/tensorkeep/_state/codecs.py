@@ -9,14 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorkeep._imported import imported_torch, is_instance
 from tensorkeep._state import classes, composites, configs, jax_arrays, nodes
-from tensorkeep._state.tensors import (
-    Tensor,
-    dtype_name,
-    imported_torch,
-    in_memory_order,
-    is_instance,
-)
+from tensorkeep._state.tensors import Tensor, dtype_name, in_memory_order
 from tensorkeep.errors import UsageError
 
 T = TypeVar("T")

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from tensorkeep._imported import imported_torch
 from tensorkeep._state.classes import attributes_of, set_attributes
-from tensorkeep._state.tensors import Tensor, dtype_name, imported_torch
+from tensorkeep._state.tensors import Tensor, dtype_name
 
 # The forms of a tensor subclass. A FLATTENED one lists its inner tensors in `__tensor_flatten__`, a
 # WRAPPER only holds them as attributes, and one with OWN_STORAGE has memory of its own. These

@@ -7,9 +7,9 @@ saved: a restore takes that from the live container.
 import sys
 from typing import Any
 
+from tensorkeep._imported import is_instance
 from tensorkeep._state.classes import base_of
 from tensorkeep._state.jax_arrays import imported_jax
-from tensorkeep._state.tensors import is_instance
 
 _KEY_FIELDS = "key", "name", "idx"
 

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
+from tensorkeep._imported import imported_torch, is_instance
 from tensorkeep._state.nodes import Shape
-from tensorkeep._state.tensors import Tensor, imported_torch, is_instance, is_tensor
+from tensorkeep._state.tensors import Tensor, is_tensor
 from tensorkeep.errors import UsageError
 
 

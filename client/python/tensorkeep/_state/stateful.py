@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkeep._state.tensors import imported_torch, is_instance
+from tensorkeep._imported import imported_torch, is_instance
 
 _WRAPPED_NAMES = "_fsdp_wrapped_module", "_checkpoint_wrapped_module"
 

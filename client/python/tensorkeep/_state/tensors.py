@@ -1,25 +1,15 @@
 """Helpers that treat PyTorch's tensors and NumPy's arrays alike, without importing PyTorch."""
 
 import functools
-import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorkeep._imported import imported_torch, is_instance
+
 Tensor: TypeAlias = Any
 
 _ALIGNMENT = 64
-
-
-def imported_torch() -> Any:
-    """Returns the torch module, or None if the program has not imported it."""
-    return sys.modules.get("torch")
-
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    """isinstance, without importing the module."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(value, kind)
 
 
 def is_tensor(value: object) -> bool:
@@ -62,7 +52,7 @@ def has_memory(tensor: Tensor) -> bool:
 
 def is_dense_tensor(value: Any) -> bool:
     """Whether the value is a plain PyTorch tensor in row-major order, on any device. Most are."""
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     return (
         torch is not None
         and (type(value) is torch.Tensor or type(value) is torch.nn.Parameter)
@@ -72,11 +62,14 @@ def is_dense_tensor(value: Any) -> bool:
     )
 
 
-def is_broadcast(tensor: Tensor) -> bool:
-    """Whether several elements share an address, so that the tensor cannot be filled."""
-    strides = tensor.strides if isinstance(tensor, np.ndarray) else tensor.stride()
+def is_expanded(value: Any) -> bool:
+    """Whether the value is a plain tensor in which several elements share an address, so that it
+    cannot be filled."""
+    if not (is_tensor(value) and is_plain(value)) or 0 in value.shape:
+        return False
+    strides = value.strides if isinstance(value, np.ndarray) else value.stride()
     return 0 in strides and any(
-        n > 1 and stride == 0 for n, stride in zip(tensor.shape, strides, strict=True)
+        n > 1 and stride == 0 for n, stride in zip(value.shape, strides, strict=True)
     )
 
 
@@ -178,4 +171,4 @@ def assign(target: Tensor, values: Tensor) -> None:
     if isinstance(target, np.ndarray):
         target[...] = values
     else:
-        target.detach().copy_(values)
+        target.detach().copy_(values.detach())

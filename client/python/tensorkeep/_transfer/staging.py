@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkeep import _native
+from tensorkeep._imported import imported_torch
 from tensorkeep._memory.pinned import pin
 from tensorkeep._memory.spare_pages import SparePages, new_pages, touch
 from tensorkeep._state.nodes import Span
@@ -18,7 +19,6 @@ from tensorkeep._state.tensors import (
     address_of,
     aligned,
     assign,
-    imported_torch,
     is_on_gpu,
     laid_over,
     resolved,
@@ -60,16 +60,18 @@ class Staging:
     def spans(self, pieces: list[Piece], copy_all: bool) -> list[Span]:
         """Returns the memory of each piece. It is valid until the next call and, unless `copy_all`
         is true, only as long as the pieces are alive."""
-        offsets, end = {}, 0
+        # Where each piece will be read, by its index: in the buffer, or else in its own memory.
+        offsets, addresses, end = {}, {}, 0
         on_gpus: dict[Any, list[_Copy]] = collections.defaultdict(list)
         on_host: list[tuple[int | None, _Copy]] = []
         for index, (_, _, data, _) in enumerate(pieces):
             size = data.nbytes
             if size and is_on_gpu(data):
                 on_gpus[data.device].append(_Copy(size, end, data))
-            elif size and ((address := address_of(data)) is None or copy_all):
+            elif ((address := address_of(data)) is None or copy_all) and size:
                 on_host.append((address, _Copy(size, end, data)))
             else:
+                addresses[index] = address or 0
                 continue
             offsets[index], end = end, end + aligned(size)
         start = self._reserve(end, gpu=next(iter(on_gpus), None))
@@ -82,7 +84,7 @@ class Staging:
                     blob.name,
                     box_offset,
                     data.shape,
-                    start + offsets[index] if index in offsets else address_of(data) or 0,
+                    start + offsets[index] if index in offsets else addresses[index],
                     data.nbytes,
                 )
                 for index, (blob, box_offset, data, _) in enumerate(pieces)
@@ -118,8 +120,7 @@ class Staging:
             if address is not None:
                 plain.append((address, start + offset, size))
             else:
-                values = data if isinstance(data, np.ndarray) else resolved(data)
-                assign(laid_over(self._buffer, offset, data), values)
+                assign(laid_over(self._buffer, offset, data), data)
         _native.copy_memory(plain)
 
     @contextlib.contextmanager

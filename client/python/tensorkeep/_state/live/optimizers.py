@@ -3,18 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tensorkeep._imported import imported_torch, is_instance
 from tensorkeep._state.live.survey import Appearances, Survey
 from tensorkeep._state.nodes import TensorSpec
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import is_optimizer
-from tensorkeep._state.tensors import (
-    Tensor,
-    dtype_name,
-    imported_torch,
-    is_instance,
-    is_lazy,
-    is_tensor,
-)
+from tensorkeep._state.tensors import Tensor, dtype_name, is_lazy, is_tensor
 
 # A parameter that is not in the saved state is named by this prefix and its position.
 UNNAMED_PREFIX = "#"

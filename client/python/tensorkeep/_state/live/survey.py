@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from tensorkeep._imported import is_instance
 from tensorkeep._state.live.walking import MAX_DEPTH, SCALARS, children_of
 from tensorkeep._state.nodes import join
 from tensorkeep._state.sharding import Shard, is_dtensor
@@ -15,7 +16,7 @@ from tensorkeep._state.stateful import (
     plain_name,
     unwrap,
 )
-from tensorkeep._state.tensors import Tensor, identity_of, is_instance, is_plain
+from tensorkeep._state.tensors import Tensor, identity_of, is_plain
 
 
 @dataclasses.dataclass

@@ -70,7 +70,8 @@ class Batch:
 
     def _present_values(self, bounce: BounceBuffer) -> list[Tensor]:
         buffers = bounce.stand_ins(self._targets())
-        bounce.copy_in(self._targets(), buffers)
+        live = [i for i in range(len(buffers)) if i not in self._kept]
+        bounce.copy_in([self.bounced[i].target for i in live], [buffers[i] for i in live])
         return [self._kept.get(i, buffer) for i, buffer in enumerate(buffers)]
 
     def _spans_with(self, buffers: list[Tensor]) -> list[Span]:

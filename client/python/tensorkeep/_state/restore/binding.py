@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkeep import _native
+from tensorkeep._imported import imported_torch, is_instance
 from tensorkeep._state import classes, composites, jax_arrays, nodes
 from tensorkeep._state.composites import take_apart
 from tensorkeep._state.jax_arrays import is_jax_array
@@ -39,10 +40,8 @@ from tensorkeep._state.tensors import (
     has_memory,
     identity_at,
     identity_of,
-    imported_torch,
-    is_broadcast,
     is_dense_tensor,
-    is_instance,
+    is_expanded,
     is_plain,
     new_like,
 )
@@ -69,6 +68,10 @@ def _boxes_of(target: Any) -> list[tuple[Shape | None, Tensor]]:
         return [(None, target)]
     sharded = sharding_of(target)
     return [(None if v.shape == sharded.shape else at, v) for at, v in sharded.boxes]
+
+
+def has_expanded_values(target: Any) -> bool:
+    return not is_jax_array(target) and any(is_expanded(values) for _, values in _boxes_of(target))
 
 
 def _is_unwritable(tensor: Tensor) -> bool:
@@ -166,12 +169,11 @@ class Binder:
         return identity_of(tensor) in self._bound
 
     def _claim(self, fill: _InPlaceFill) -> bool:
-        """Claims the live memory. Returns False if any is broadcast or bound to another tensor."""
+        """Claims the live memory. Returns False if any is expanded or bound to another tensor."""
         for name, _, values in fill.leaves:
             stored = self.loader.entries[name].first_name
             if 0 not in values.shape and (
-                is_broadcast(values)
-                or self._bound.setdefault(identity_of(values), stored) != stored
+                is_expanded(values) or self._bound.setdefault(identity_of(values), stored) != stored
             ):
                 return False
         return True

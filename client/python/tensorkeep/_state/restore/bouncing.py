@@ -9,7 +9,7 @@ from tensorkeep._memory.pinned import pin
 from tensorkeep._memory.spare_pages import new_pages
 from tensorkeep._state.tensors import Tensor, aligned, assign, is_on_gpu, laid_over
 
-# Pinning less takes longer than it saves.
+# Pinning has a cost of its own, which a small restore has too few copies to repay.
 _LEAST_PINNED_BYTES = 2**24
 
 
@@ -30,7 +30,7 @@ class BounceBuffer:
     def copy_in(self, targets: list[Tensor], stand_ins: list[Tensor]) -> None:
         self._pin_for(targets)
         for target, stand_in in zip(targets, stand_ins, strict=True):
-            assign(stand_in, target if isinstance(target, np.ndarray) else target.detach())
+            assign(stand_in, target)
 
     def copy_out(self, stand_ins: list[Tensor], targets: list[Tensor]) -> None:
         self._pin_for(targets)

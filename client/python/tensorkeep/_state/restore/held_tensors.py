@@ -7,7 +7,8 @@ counts and the learning rate. So does a job that sets the rate through a tensor 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorkeep._state.tensors import Tensor, assign, identity_of, is_instance, is_plain
+from tensorkeep._imported import is_instance
+from tensorkeep._state.tensors import Tensor, assign, identity_of, is_plain
 
 
 def _dicts_of(optimizer: Any) -> Iterator[tuple[object, dict[Any, Any]]]:
@@ -57,7 +58,7 @@ class HeldTensors:
                 continue
             if not is_restored(old) and identity_of(old) not in written:
                 written.add(identity_of(old))
-                assign(old, new.detach())
+                assign(old, new)
                 values[key] = old
             elif old.equal(new):
                 values[key] = old

@@ -3,8 +3,8 @@
 import collections
 from typing import Any
 
+from tensorkeep._imported import imported_torch
 from tensorkeep._state.stateful import plain_name
-from tensorkeep._state.tensors import imported_torch
 
 
 class LoadHooks:

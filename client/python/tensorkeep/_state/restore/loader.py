@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorkeep import _native, _notices
 from tensorkeep._client import Checkpoint
+from tensorkeep._imported import imported_torch
 from tensorkeep._state import classes, jax_arrays, nodes
 from tensorkeep._state.codecs import DECODERS, TAGS_WITH_CLASS
 from tensorkeep._state.live.gc_pause import gc_paused
@@ -29,13 +30,7 @@ from tensorkeep._state.nodes import (
 )
 from tensorkeep._state.restore.batches import Batch, Read, Updater, batches_of, buffer_for
 from tensorkeep._state.restore.slices import Slice
-from tensorkeep._state.tensors import (
-    Tensor,
-    dtype_name,
-    identity_of,
-    imported_torch,
-    is_plain,
-)
+from tensorkeep._state.tensors import Tensor, dtype_name, identity_of, is_plain
 from tensorkeep.errors import UnsupportedError
 
 Framework: TypeAlias = Literal["torch", "numpy", "jax"]

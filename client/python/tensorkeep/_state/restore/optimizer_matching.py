@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from tensorkeep._imported import is_instance
 from tensorkeep._state import nodes
 from tensorkeep._state.alternatives import is_partial
 from tensorkeep._state.live.optimizers import Param, innermost, undo_casts
@@ -19,7 +20,7 @@ from tensorkeep._state.restore.matching import MatchContext
 from tensorkeep._state.restore.optimizer_pairing import Pairing
 from tensorkeep._state.sharding import empty_dtensor, is_dtensor
 from tensorkeep._state.stateful import is_zero_redundancy
-from tensorkeep._state.tensors import is_instance, is_plain
+from tensorkeep._state.tensors import is_plain
 
 # Settings that schedulers and wrappers add to the groups of any optimizer.
 _ADDED_SETTINGS = {

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tensorkeep._imported import imported_torch, is_instance
 from tensorkeep._native import DTYPES
 from tensorkeep._state import classes, jax_arrays, nodes
 from tensorkeep._state.codecs import codec_for
@@ -50,16 +51,7 @@ from tensorkeep._state.stateful import (
     plain_name,
     unwrap,
 )
-from tensorkeep._state.tensors import (
-    Tensor,
-    dtype_name,
-    imported_torch,
-    is_instance,
-    is_lazy,
-    is_plain,
-    is_tensor,
-    memory_order,
-)
+from tensorkeep._state.tensors import Tensor, dtype_name, is_lazy, is_plain, is_tensor, memory_order
 from tensorkeep.errors import UnsupportedError
 
 # A longer str or bytes is stored as a blob, and not in the tree.

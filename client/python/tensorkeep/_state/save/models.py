@@ -9,9 +9,9 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from tensorkeep._imported import is_instance
 from tensorkeep._state.nodes import join
 from tensorkeep._state.stateful import plain_name
-from tensorkeep._state.tensors import is_instance
 
 
 def describe_models(modules: Iterable[tuple[str, Any]], names: Collection[str]) -> bytes | None:

@@ -111,7 +111,7 @@ class SnapshotBuilder:
     def _blob(self, path: str, whole: Tensor | Sharded, local: Tensor | None) -> Blob:
         device = ""
         if local is not None and not isinstance(local, np.ndarray):
-            # The flags are several times quicker to read than the device.
+            # The flags spare making a device object for each tensor.
             device = "cpu" if local.is_cpu else "cuda" if local.is_cuda else local.device.type
         return Blob(
             self._claim(path),
