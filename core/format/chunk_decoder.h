@@ -23,9 +23,9 @@ enum class ChunkSource : uint8_t {
 class ChunkDecoder {
  public:
   // Fills `into`, which has the chunk's size, and returns whether it matches the checksum.
-  // `read_stored` must fill its argument with the chunk's next stored bytes. For an uncompressed
-  // chunk that lies in `into`, so nothing is copied. For a delta, `into` must hold its base on
-  // entry.
+  // `read_stored` must fill its argument with the chunk's next stored bytes. If the chunk is not
+  // compressed, the argument is part of `into`, so nothing is copied. For a delta, `into` must hold
+  // its base on entry.
   StatusOr<bool> Read(const ChunkEntry& chunk, ChunkSource source,
                       absl::FunctionRef<Status(MutableBytes)> read_stored, MutableBytes into);
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.ao import quantization
+from torch.testing._internal.two_tensor import TwoTensor
 
 import tensorkeep as tk
 from tests.e2e.tensors import assert_same_values, random_bits
@@ -304,12 +305,13 @@ def test_a_step_count_is_not_narrowed():
     assert torch.equal(slots["exp_avg"], slots["exp_avg"].bfloat16().float())
 
 
-def test_an_expanded_tensor_is_replaced_since_it_cannot_be_filled():
-    saved, state = {"w": torch.randn(3, 4)}, {"w": torch.zeros(4).expand(3, 4)}
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, lambda tensor: TwoTensor(tensor, tensor)])
+def test_an_expanded_tensor_is_replaced_since_it_cannot_be_filled(wrap):
+    saved, state = {"w": wrap(torch.randn(3, 4))}, {"w": wrap(torch.zeros(4).expand(3, 4))}
     tk.save(saved, "m")
     with pytest.warns(UserWarning, match="'w' is expanded.*a new tensor takes its place"):
         tk.Run("m").restore(state)
-    assert_same_values(state, saved)
+    assert torch.equal(state["w"], saved["w"])
 
 
 def test_an_expanded_tensor_that_is_the_whole_state_is_a_mismatch():

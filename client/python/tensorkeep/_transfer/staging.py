@@ -65,10 +65,11 @@ class Staging:
         on_gpus: dict[Any, list[_Copy]] = collections.defaultdict(list)
         on_host: list[tuple[int | None, _Copy]] = []
         for index, (_, _, data, _) in enumerate(pieces):
-            size = data.nbytes
-            if size and is_on_gpu(data):
+            size, on_gpu = data.nbytes, is_on_gpu(data)
+            address = None if on_gpu else address_of(data)
+            if size and on_gpu:
                 on_gpus[data.device].append(_Copy(size, end, data))
-            elif ((address := address_of(data)) is None or copy_all) and size:
+            elif size and (address is None or copy_all):
                 on_host.append((address, _Copy(size, end, data)))
             else:
                 addresses[index] = address or 0

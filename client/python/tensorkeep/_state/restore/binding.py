@@ -70,10 +70,6 @@ def _boxes_of(target: Any) -> list[tuple[Shape | None, Tensor]]:
     return [(None if v.shape == sharded.shape else at, v) for at, v in sharded.boxes]
 
 
-def has_expanded_values(target: Any) -> bool:
-    return not is_jax_array(target) and any(is_expanded(values) for _, values in _boxes_of(target))
-
-
 def _is_unwritable(tensor: Tensor) -> bool:
     return not tensor.flags.writeable if isinstance(tensor, np.ndarray) else not has_memory(tensor)
 
@@ -156,6 +152,14 @@ class Binder:
             return None
         kind = CompositeNode(*node[1]).class_name.replace(":", ".")
         return f"it was saved whole, as a {kind} that cannot be cut"
+
+    def has_expanded_values(self, target: Any, node: Node) -> bool:
+        """Whether the target, or a tensor inside it, `is_expanded`. `obstacle` must have returned
+        None."""
+        if is_jax_array(target) or is_dense_tensor(target):
+            return False
+        fill = self._in_place_fill(target, nodes.unwrapped(node))
+        return any(is_expanded(part[-1]) for part in (fill.leaves if fill else _boxes_of(target)))
 
     def reserve(self, target: Any, node: Node) -> None:
         """Claims the target's memory for a tensor that the target's owner will copy in."""

@@ -18,7 +18,7 @@ from tensorkeep._state.restore.object_matching import ObjectMatcher
 from tensorkeep._state.restore.trials import Doubts, cloned
 from tensorkeep._state.sharding import Shard
 from tensorkeep._state.stateful import plain_name
-from tensorkeep._state.tensors import is_dense_tensor, is_expanded, is_lazy, is_tensor
+from tensorkeep._state.tensors import is_dense_tensor, is_lazy, is_tensor
 
 
 @contextlib.contextmanager
@@ -93,12 +93,12 @@ def match_module(
         values[key] = inner = resolver.resolve(inner, place, essential=key in parameters)
         if is_lazy(target) or kind_of(inner) == nodes.PICKLED:
             continue
-        if is_expanded(target) and not hooks.may_resize(key):
-            line = f"{nodes.quoted(place)}: it is expanded, so the module cannot load into it"
-            add_difference(key, line, may_be_accepted=False)
-            continue
         if (difference := context.find_difference(target, inner, place)) is None:
-            matched.add(key)
+            if context.in_place.has_expanded_values(target, inner) and not hooks.may_resize(key):
+                line = f"{nodes.quoted(place)}: it is expanded, so the module cannot load into it"
+                add_difference(key, line, may_be_accepted=False)
+            else:
+                matched.add(key)
             continue
         was, live = context.in_place.spec(inner), spec_of(target)
         if was and was.shape == live.shape and 0 not in live.shape:

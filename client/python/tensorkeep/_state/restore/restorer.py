@@ -15,7 +15,6 @@ from tensorkeep._state.live.walking import children_of, is_tensor_or_shard, rest
 from tensorkeep._state.nodes import Node, join, kind_of, quoted
 from tensorkeep._state.rank_resolver import RankResolver
 from tensorkeep._state.restore import replacing
-from tensorkeep._state.restore.binding import has_expanded_values
 from tensorkeep._state.restore.loader import Loader, WholeTreeNeededError
 from tensorkeep._state.restore.matching import MatchContext, Surgery
 from tensorkeep._state.restore.module_matching import match_module, whole_on_every_rank
@@ -337,7 +336,7 @@ class Restorer:
         if difference := context.find_difference(target, node, path):
             context.mismatches.append(difference)
             return lambda: target
-        if has_expanded_values(target):
+        if context.in_place.has_expanded_values(target, node):
             problem = f"{quoted(path)} is expanded, so it cannot be filled"
             if not path:
                 context.mismatches.append(problem)
