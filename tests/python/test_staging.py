@@ -1,5 +1,8 @@
 """The buffer into which a background save copies the state."""
 
+import ctypes
+import mmap
+import platform
 import resource
 from pathlib import Path
 
@@ -7,10 +10,12 @@ import pytest
 import torch
 
 import tensorkeep as tk
+from tensorkeep._memory.huge_pages import are_huge_pages_allowed
 from tensorkeep._memory.spare_pages import SparePages
 from tensorkeep._state.live.sizes import staged_bytes_of
 
 MIB = 2**20
+KERNEL = tuple(map(int, platform.release().split(".")[:2]))
 
 
 def page_faults_of(function, *arguments, **options):
@@ -19,20 +24,46 @@ def page_faults_of(function, *arguments, **options):
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 
-def lazily_freed_bytes():
+def memory_bytes(kind):
     with Path("/proc/self/smaps_rollup").open() as lines:
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("LazyFree"))
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(kind))
+
+
+def split_huge_pages(array):
+    """A huge page cannot span two mappings, so this makes two for a moment."""
+    for at in range(0, array.size, MIB):
+        for rights in mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE:
+            page = ctypes.c_void_p(array.ctypes.data + at)
+            assert ctypes.CDLL(None).mprotect(page, ctypes.c_size_t(mmap.PAGESIZE), rights) == 0
 
 
 @pytest.mark.parametrize("first_call", ["restore", "estimate"])
 def test_the_first_save_finds_its_buffer_touched(server, first_call):
     state = {"w": torch.randn(32 * MIB)}
     with tk.Run(f"staging-{first_call}", server=server.address) as run:
-        before = lazily_freed_bytes()
+        before = memory_bytes("LazyFree")
         getattr(run, first_call)(state)
         # The kernel may have these pages back until they are used.
-        assert lazily_freed_bytes() - before == pytest.approx(128 * MIB, rel=0.1)
+        assert memory_bytes("LazyFree") - before == pytest.approx(128 * MIB, rel=0.1)
         run.save(state, wait=False)
+    assert torch.equal(tk.load(run.name, server=server.address)["w"], state["w"])
+
+
+@pytest.mark.skipif(KERNEL < (6, 1) or not are_huge_pages_allowed(), reason="no MADV_COLLAPSE")
+def test_a_save_rejoins_the_huge_pages_that_the_kernel_has_split(server):
+    state = {"w": torch.randn(32 * MIB)}
+    with tk.Run("staging-split", server=server.address) as run:
+        run.restore(state)
+        run.save(state, step=1, wait=False)
+        run.wait()
+        staging = run._background.staging
+        staging._collapsing.join()
+        split_huge_pages(staging._buffer)
+        before = memory_bytes("AnonHugePages")
+        state["w"].normal_()
+        run.save(state, step=2, wait=False)
+        staging._collapsing.join()
+        assert memory_bytes("AnonHugePages") - before > 100 * MIB
     assert torch.equal(tk.load(run.name, server=server.address)["w"], state["w"])
 
 

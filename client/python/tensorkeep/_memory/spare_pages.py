@@ -7,6 +7,8 @@ import threading
 
 import numpy as np
 
+from tensorkeep._memory.huge_pages import HUGE_PAGE_BYTES
+
 _STEP_BYTES = 2**25
 # Linux's number. Some builds of Python lack the name.
 _MADV_FREE = 8
@@ -26,7 +28,11 @@ def touch(pages: mmap.mmap, start: int = 0, end: int | None = None) -> None:
 
 class SparePages:
     """Memory that a background thread touches. Until it is taken and written to, the kernel may
-    have any of it back, so it never makes a job run out of memory."""
+    have any of it back, so it never makes a job run out of memory.
+
+    The kernel learns that a page has been written only when it tries to take it back, and that
+    splits a huge page. See `start_collapsing`.
+    """
 
     def __init__(self, size: int) -> None:
         free_bytes = os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE
@@ -38,9 +44,12 @@ class SparePages:
         self._thread.start()
 
     def _touch(self) -> None:
+        # A step that ended inside a huge page would split it.
+        first = -np.frombuffer(self._pages, np.uint8).ctypes.data % HUGE_PAGE_BYTES
+        touch(self._pages, 0, first)
         # A kernel that cannot take the pages back gets no more of them touched.
         with contextlib.suppress(OSError):
-            for start in range(0, self._wanted_bytes, _STEP_BYTES):
+            for start in range(first, self._wanted_bytes, _STEP_BYTES):
                 if self._is_taken:
                     return
                 touch(self._pages, start, start + _STEP_BYTES)

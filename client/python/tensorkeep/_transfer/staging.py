@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tensorkeep import _native
 from tensorkeep._imported import imported_torch
+from tensorkeep._memory.huge_pages import start_collapsing
 from tensorkeep._memory.pinned import pin
 from tensorkeep._memory.spare_pages import SparePages, new_pages, touch
 from tensorkeep._state.nodes import Span
@@ -43,6 +45,9 @@ class Staging:
         self._buffer: Any = np.empty(0, np.uint8)
         self._is_for_gpu = False
         self._spare: SparePages | None = None
+        # Whether the buffer was spare and is not pinned, so that the kernel may split its pages.
+        self._may_be_split = False
+        self._collapsing: threading.Thread | None = None
         # A CUDA stream for each GPU.
         self._streams: dict[Any, Any] = {}
 
@@ -80,6 +85,8 @@ class Staging:
         # The host does all of its own work while the GPUs copy.
         with self._copying_from(on_gpus):
             self._copy_on_host(on_host, start)
+            if on_host and self._may_be_split:
+                self._mend_pages()
             return [
                 (
                     blob.name,
@@ -103,6 +110,8 @@ class Staging:
         """Returns the address of at least `size` bytes, which are pinned if there is a `gpu`."""
         if size > self._buffer.size or (gpu is not None and not self._is_for_gpu):
             # Free the old buffer first, so that the two never take up memory together.
+            if self._collapsing:
+                self._collapsing.join()
             self._buffer, self._is_for_gpu = np.empty(0, np.uint8), False
             spare, self._spare = self._spare, None
             pages = spare.take(max(size, 1)) if spare else new_pages(size)
@@ -112,6 +121,7 @@ class Staging:
                 touch(pages)
                 pin(buffer, pages, gpu)
             self._buffer, self._is_for_gpu = buffer, gpu is not None
+            self._may_be_split = spare is not None and gpu is None
         return int(self._buffer.ctypes.data)
 
     def _copy_on_host(self, copies: list[tuple[int | None, _Copy]], start: int) -> None:
@@ -123,6 +133,12 @@ class Staging:
             else:
                 assign(laid_over(self._buffer, offset, data), data)
         _native.copy_memory(plain)
+
+    def _mend_pages(self) -> None:
+        if not (self._collapsing and self._collapsing.is_alive()):
+            # A save goes on even if no thread can be started.
+            with contextlib.suppress(RuntimeError):
+                self._collapsing = start_collapsing(self._buffer)
 
     @contextlib.contextmanager
     def _copying_from(self, on_gpus: dict[Any, list[_Copy]]) -> Iterator[None]:
