@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import platform
 import resource
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from tensorkeep._memory.spare_pages import SparePages
 from tensorkeep._state.live.sizes import staged_bytes_of
 
 MIB = 2**20
-KERNEL = tuple(map(int, platform.release().split(".")[:2]))
 
 
 def page_faults_of(function, *arguments, **options):
@@ -27,6 +25,17 @@ def page_faults_of(function, *arguments, **options):
 def memory_bytes(kind):
     with Path("/proc/self/smaps_rollup").open() as lines:
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(kind))
+
+
+def can_collapse():
+    madv_collapse = 25
+    with mmap.mmap(-1, 4 * MIB, mmap.MAP_PRIVATE) as pages:
+        pages.write(bytes(4 * MIB))
+        try:
+            pages.madvise(madv_collapse)
+        except OSError:
+            return False
+    return are_huge_pages_allowed() and mmap.PAGESIZE == 4096
 
 
 def split_huge_pages(array):
@@ -49,7 +58,7 @@ def test_the_first_save_finds_its_buffer_touched(server, first_call):
     assert torch.equal(tk.load(run.name, server=server.address)["w"], state["w"])
 
 
-@pytest.mark.skipif(KERNEL < (6, 1) or not are_huge_pages_allowed(), reason="no MADV_COLLAPSE")
+@pytest.mark.skipif(not can_collapse(), reason="the kernel makes no 2 MiB pages on request")
 def test_a_save_rejoins_the_huge_pages_that_the_kernel_has_split(server):
     state = {"w": torch.randn(32 * MIB)}
     with tk.Run("staging-split", server=server.address) as run:

@@ -45,8 +45,6 @@ class Staging:
         self._buffer: Any = np.empty(0, np.uint8)
         self._is_for_gpu = False
         self._spare: SparePages | None = None
-        # Whether the buffer was spare and is not pinned, so that the kernel may split its pages.
-        self._may_be_split = False
         self._collapsing: threading.Thread | None = None
         # A CUDA stream for each GPU.
         self._streams: dict[Any, Any] = {}
@@ -85,7 +83,7 @@ class Staging:
         # The host does all of its own work while the GPUs copy.
         with self._copying_from(on_gpus):
             self._copy_on_host(on_host, start)
-            if on_host and self._may_be_split:
+            if copy_all and not self._is_for_gpu and end >= _LEAST_SPARE_BYTES:
                 self._mend_pages()
             return [
                 (
@@ -121,7 +119,6 @@ class Staging:
                 touch(pages)
                 pin(buffer, pages, gpu)
             self._buffer, self._is_for_gpu = buffer, gpu is not None
-            self._may_be_split = spare is not None and gpu is None
         return int(self._buffer.ctypes.data)
 
     def _copy_on_host(self, copies: list[tuple[int | None, _Copy]], start: int) -> None:
@@ -135,6 +132,7 @@ class Staging:
         _native.copy_memory(plain)
 
     def _mend_pages(self) -> None:
+        """A fork splits huge pages that are not pinned, and so does an attempt to reclaim them."""
         if not (self._collapsing and self._collapsing.is_alive()):
             # A save goes on even if no thread can be started.
             with contextlib.suppress(RuntimeError):
