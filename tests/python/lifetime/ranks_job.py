@@ -34,6 +34,15 @@ def signal_server(number):
 def outlast_an_outage():
     run = tk.Run("outage", keep_last=100, keep_every=4)
     run.save(shard_of(1), 1)
+    make_way = run._background._make_way
+
+    def make_way_late(*arguments):
+        """Meanwhile the other ranks cancel the last save, which ends it on this rank too."""
+        time.sleep(0.4)
+        return make_way(*arguments)
+
+    if RANK == SIZE - 1:
+        run._background._make_way = make_way_late
     signal_server(signal.SIGSTOP)
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always")
@@ -42,7 +51,7 @@ def outlast_an_outage():
             run.save(shard_of(step), step, wait=False)
     signal_server(signal.SIGCONT)
     messages = [str(each.message) for each in told]
-    assert len(messages) == 5
+    assert len(messages) == 5, messages
     assert of_all_ranks(messages) == [messages] * SIZE
     assert run.wait().step == 7
     assert [tk.load(each)["w"].unique().tolist() for each in run.checkpoints()] == [[1], [4], [7]]

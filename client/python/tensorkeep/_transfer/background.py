@@ -109,6 +109,7 @@ class BackgroundSaves:
         self._queue: collections.deque[QueuedSave] = collections.deque()
         self._finished_count = 0
         self._last_stored: Checkpoint | None = None
+        self._was_last_cancelled = False
         # Each has the `_finished_count` from which it is known.
         self._failures: list[tuple[int, Error]] = []
         self._probe: Probe | None = None
@@ -122,6 +123,8 @@ class BackgroundSaves:
         finished or, if `may_queue`, the server is away. `name` returns the new save's name; if it
         raises on any rank, this raises on all. Submit the save within the `with`."""
         pause = self._pauser()
+        with self._changed:
+            last = self._queue[-1] if self._queue else None
         while True:
             clearance = ranks.meet(lambda: self._observe(ranks, name(), may_queue), self._decide)
             if clearance.may_go_on and (may_queue or not clearance.outage):
@@ -129,10 +132,10 @@ class BackgroundSaves:
             pause(clearance.outage)
         self._is_replacing, replaced = True, None
         try:
-            if clearance.outage:
-                replaced = self._make_way(clearance, name())
+            if clearance.outage and last:
+                replaced = self._make_way(clearance, last, name())
             else:
-                self._away_since = self._last_stored = None
+                self._away_since = self._last_stored = last = None
             yield clearance
         except BaseException:
             if replaced:
@@ -247,15 +250,15 @@ class BackgroundSaves:
 
         return pause
 
-    def _make_way(self, clearance: Clearance, name: str) -> QueuedSave | None:
+    def _make_way(self, clearance: Clearance, last: QueuedSave, name: str) -> QueuedSave | None:
         """Makes `staging` free for a new save, although the earlier ones are unfinished. Returns
-        the save that it has cancelled for that, if any."""
+        `last`, the newest of those, if it has cancelled it for that."""
         if self._away_since is None or clearance.is_overdue:
             self._away_since = time.monotonic()
         with self._changed:
-            if not self._queue:
+            # A quicker rank's cancellation may have ended it here already.
+            if not (self._queue or self._was_last_cancelled):
                 return None
-            last = self._queue[-1]
         notice = f"{clearance.outage}; {name} waits in memory until the server is back"
         if last.is_milestone:
             self.staging = Staging()
@@ -301,6 +304,7 @@ class BackgroundSaves:
         with self._changed:
             label = self._queue.popleft().label
             self._finished_count += 1
+            self._was_last_cancelled = isinstance(outcome, CancelledError)
             if isinstance(outcome, Checkpoint):
                 self._last_stored, self._away_since = outcome, None
             elif not isinstance(outcome, CancelledError):
