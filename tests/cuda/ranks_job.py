@@ -13,8 +13,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import tensorkeep as tk
-
-DEVICE = "cuda"
+from tests.cuda.device import DEVICE
 
 
 def new_job(parallelism, seed):

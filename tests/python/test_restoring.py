@@ -311,7 +311,19 @@ def test_an_expanded_tensor_is_replaced_since_it_cannot_be_filled(wrap):
     tk.save(saved, "m")
     with pytest.warns(UserWarning, match="'w' is expanded.*a new tensor takes its place"):
         tk.Run("m").restore(state)
-    assert torch.equal(state["w"], saved["w"])
+    assert type(state["w"]) is type(saved["w"])
+    for part in ("a", "b") if isinstance(saved["w"], TwoTensor) else ("data",):
+        assert_same_values({"w": getattr(state["w"], part)}, {"w": getattr(saved["w"], part)})
+
+
+def test_a_rate_saved_as_a_float_goes_into_the_jobs_tensor():
+    saved, state, rate = job(steps=1), job(), torch.tensor(0.5)
+    saved["optim"].param_groups[0]["lr"] = 0.125
+    state["optim"].param_groups[0]["lr"] = rate
+    tk.save(saved, "m")
+    tk.Run("m").restore(state)
+    assert state["optim"].param_groups[0]["lr"] is rate
+    assert rate.item() == 0.125
 
 
 def test_an_expanded_tensor_that_is_the_whole_state_is_a_mismatch():

@@ -62,10 +62,10 @@ def is_dense_tensor(value: Any) -> bool:
     )
 
 
-def is_expanded(value: Any) -> bool:
+def is_expanded(value: Tensor) -> bool:
     """Whether the value is a plain tensor in which several elements share an address, so that it
     cannot be filled."""
-    if not (is_tensor(value) and is_plain(value)) or 0 in value.shape:
+    if not is_plain(value) or 0 in value.shape:
         return False
     strides = value.strides if isinstance(value, np.ndarray) else value.stride()
     return 0 in strides and any(

@@ -28,6 +28,13 @@ def _form_of(tensor: Tensor) -> tuple[object, ...]:
     return tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.requires_grad
 
 
+def _as_tensor(loaded: Any, held: Tensor) -> Any:
+    """A rate may have been saved as a float, by a job that did not keep it in a tensor."""
+    if isinstance(loaded, float) and held.numel() == 1 and held.is_floating_point():
+        return held.new_full(held.shape, loaded, requires_grad=held.requires_grad)
+    return loaded
+
+
 class HeldTensors:
     def __init__(self, optimizer: Any) -> None:
         """Notes the optimizer's tensors of one element, or all of them if a graph may hold them."""
@@ -49,8 +56,9 @@ class HeldTensors:
         places = [
             (values, key, old, new)
             for place, values in _dicts_of(self._optimizer)
-            for key, new in values.items()
-            if (old := self._held.get((place, key))) is not None and _is_torch_tensor(new)
+            for key, loaded in values.items()
+            if (old := self._held.get((place, key))) is not None
+            and _is_torch_tensor(new := _as_tensor(loaded, old))
         ]
         written.update(identity_of(old) for _, _, old, new in places if new is old)
         for values, key, old, new in places:
